@@ -1,0 +1,7 @@
+//! The dom0 side of xptibench.
+//!
+//! Data flows one way: `plan` → `host` → `measure` → `store` → `analysis` → `report`.
+//! This library is internal and has no stable interface; the commands and their files do.
+
+pub mod cli;
+pub mod dataset;
