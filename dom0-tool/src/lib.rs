@@ -5,3 +5,4 @@
 
 pub mod cli;
 pub mod dataset;
+pub mod trace;

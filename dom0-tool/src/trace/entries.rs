@@ -1,0 +1,73 @@
+//! The ways in which a PV guest enters Xen, and counts of them.
+
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum EntryKind {
+    Iret,
+    Hypercall,
+    PageFault,
+    Trap,
+    Emulated,
+    PageTableWrite,
+    Fixup,
+}
+
+/// Entries to Xen by kind. A system call leaves no record on its way in; its return is an iret.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Entries {
+    /// `iret` hypercalls: returns from system calls, and also from events and faults.
+    pub irets: u64,
+    /// Every other hypercall. A multicall is one.
+    pub hypercalls: u64,
+    /// Page faults that Xen handed on to the guest.
+    pub page_faults: u64,
+    /// Other exceptions that Xen handed on to the guest.
+    pub traps: u64,
+    /// Privileged instructions and forced CPUIDs that Xen emulated.
+    pub emulated: u64,
+    /// Writes to page tables that Xen emulated.
+    pub page_table_writes: u64,
+    /// Faults that Xen settled itself: paging, GDT and LDT mappings, FPU state.
+    pub fixups: u64,
+}
+
+impl Entries {
+    pub fn total(&self) -> u64 {
+        self.irets
+            + self.hypercalls
+            + self.page_faults
+            + self.traps
+            + self.emulated
+            + self.page_table_writes
+            + self.fixups
+    }
+
+    #[inline(always)]
+    pub(super) fn count(&mut self, kind: EntryKind) {
+        *match kind {
+            EntryKind::Iret => &mut self.irets,
+            EntryKind::Hypercall => &mut self.hypercalls,
+            EntryKind::PageFault => &mut self.page_faults,
+            EntryKind::Trap => &mut self.traps,
+            EntryKind::Emulated => &mut self.emulated,
+            EntryKind::PageTableWrite => &mut self.page_table_writes,
+            EntryKind::Fixup => &mut self.fixups,
+        } += 1;
+    }
+}
+
+impl AddAssign for Entries {
+    fn add_assign(&mut self, other: Self) {
+        self.irets += other.irets;
+        self.hypercalls += other.hypercalls;
+        self.page_faults += other.page_faults;
+        self.traps += other.traps;
+        self.emulated += other.emulated;
+        self.page_table_writes += other.page_table_writes;
+        self.fixups += other.fixups;
+    }
+}

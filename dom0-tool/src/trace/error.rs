@@ -1,0 +1,49 @@
+//! Why a trace could not be read.
+
+use std::io;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TraceError {
+    #[error("cannot read past byte offset {offset}")]
+    Read { offset: u64, source: io::Error },
+    #[error("at byte offset {offset}: {fault}")]
+    Malformed { offset: u64, fault: Fault },
+}
+
+/// What is wrong with the bytes at some offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    #[error(
+        "the trace is empty; check that xentrace ran, and that its -e mask lets events through"
+    )]
+    Empty,
+    #[error("this is not xentrace output, which opens with a 12-byte window header")]
+    NotATrace,
+    #[error("this is a compressed file; unpack it on the way in: {0} -dc FILE | xptibench trace -")]
+    Compressed(&'static str),
+    #[error(
+        "no window starts here: the file is damaged, or the length of the window at byte offset \
+         {previous} is false"
+    )]
+    NoWindow { previous: u64 },
+    #[error("this window's length of {0} bytes is false: no Xen trace buffer could hold it")]
+    WindowLength(u32),
+    #[error("this window names pCPU {0}, a number that Xen never gives out; the file is damaged")]
+    PcpuNumber(u32),
+    #[error(
+        "the records do not end where the window at byte offset {window} says: its length is \
+         false, or the file is damaged"
+    )]
+    WindowEnd { window: u64 },
+    #[error("{0:#010x} is not the header of a Xen trace record; the file is damaged")]
+    Record(u32),
+}
+
+impl Fault {
+    pub(super) fn at(self, offset: u64) -> TraceError {
+        TraceError::Malformed {
+            offset,
+            fault: self,
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Trace records, as laid down in Xen's `public/trace.h`, and the events that we take from them.
+//!
+//! A record is a header word, a time stamp if the header's top bit is set, and up to seven words
+//! of payload. The ids and layouts used here are the same from Xen 4.10 to 4.22.
+
+use super::entries::EntryKind;
+use super::window::Piece;
+use super::{Cycles, DomId, Fault, TraceError, Vcpu};
+
+const HAS_TSC: u32 = 1 << 31;
+const ID_BITS: u32 = 0x0fff_ffff;
+
+const LOST_RECORDS: u32 = 0x1_f001;
+const CPU_CHANGE: u32 = 0x1_f003;
+const RUNSTATE_CHANGE: u32 = 0x2_1001;
+/// Where a runstate change keeps its two states, inside its id.
+const RUNSTATE_BITS: u32 = 0x330;
+const CONTINUE_RUNNING: u32 = 0x2_1002;
+const WAKE: u32 = 0x2_8004;
+const SWITCH: u32 = 0x2_800a;
+const SWITCH_INFNEXT: u32 = 0x2_800f;
+const SWITCH_INFCONT: u32 = 0x2_8011;
+const PV_ENTRY: u32 = 0x20_1000;
+/// A PV entry's number, and the flag for a 64-bit guest.
+const PV_ENTRY_BITS: u32 = 0x10f;
+const HYPERCALL_IRET: u32 = 23;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Runstate {
+    Running,
+    Runnable,
+    Blocked,
+    Offline,
+}
+
+impl Runstate {
+    #[inline(always)]
+    pub fn from_bits(bits: u32) -> Self {
+        match bits & 3 {
+            0 => Self::Running,
+            1 => Self::Runnable,
+            2 => Self::Blocked,
+            _ => Self::Offline,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+#[expect(dead_code, reason = "the full summary reads the rest")]
+pub(super) enum Event {
+    /// Mask 0x21000. A switch is a change from running, then a change to running.
+    Runstate {
+        vcpu: Vcpu,
+        old: Runstate,
+        new: Runstate,
+    },
+    /// Mask 0x21000: the scheduler ran and kept this vCPU.
+    Continue(Vcpu),
+    /// Mask 0x28000. Under core scheduling this and the next two name units, not vCPUs.
+    Switch {
+        prev: Vcpu,
+        next: Vcpu,
+    },
+    /// Mask 0x28000: the scheduler ran and kept this vCPU.
+    NoSwitch(Vcpu),
+    /// Mask 0x28000: how long the vCPU about to run was runnable.
+    Waited {
+        vcpu: Vcpu,
+        nanoseconds: u32,
+    },
+    /// Mask 0x28000: something tried to wake this vCPU, which may not have been asleep.
+    WakeCall(Vcpu),
+    /// Mask 0x201000. The record does not say whose entry it is.
+    Entry(EntryKind),
+    /// This pCPU's buffer was full from `since` until now.
+    Lost {
+        records: u32,
+        since: Cycles,
+    },
+    Other,
+}
+
+/// The size in bytes of the record that opens with `header`.
+#[inline(always)]
+pub(super) fn size(header: u32) -> usize {
+    (4 + (header >> 31) * 8 + (header >> 28 & 7) * 4) as usize
+}
+
+/// The little-endian word at byte `at`.
+#[inline(always)]
+pub(super) fn word(bytes: &[u8], at: usize) -> Option<u32> {
+    Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
+/// Calls `visit` for each record of the piece that has a time stamp, in order.
+#[inline(always)]
+pub(super) fn decode(
+    piece: &Piece<'_>,
+    mut visit: impl FnMut(Cycles, Event),
+) -> Result<(), TraceError> {
+    let mut rest = piece.records;
+    while let Some(header) = word(rest, 0) {
+        let offset = piece.offset + (piece.records.len() - rest.len()) as u64;
+        let window = piece.window_offset;
+        if header & ID_BITS == CPU_CHANGE {
+            return Err(Fault::WindowEnd { window }.at(offset));
+        }
+        let Some((record, after)) = rest.split_at_checked(size(header)) else {
+            return match piece.cut_short {
+                true => Ok(()),
+                false => Err(Fault::WindowEnd { window }.at(offset)),
+            };
+        };
+        let (tsc, payload) = match record[4..].split_first_chunk() {
+            Some((tsc, payload)) if header & HAS_TSC != 0 => {
+                (Some(u64::from_le_bytes(*tsc)), payload)
+            }
+            // No event that we count comes without a time, so those fail for want of a payload.
+            _ => (None, &[][..]),
+        };
+        let event =
+            event(header & ID_BITS, payload).ok_or_else(|| Fault::Record(header).at(offset))?;
+        if let Some(tsc) = tsc {
+            visit(Cycles(tsc), event);
+        }
+        rest = after;
+    }
+    Ok(())
+}
+
+/// `None` if Xen cannot have written this record.
+#[inline(always)]
+fn event(id: u32, payload: &[u8]) -> Option<Event> {
+    let word = |index: usize| word(payload, index * 4);
+    let vcpu = |index| {
+        Some(Vcpu::new(
+            DomId(word(index)? as u16),
+            word(index + 1)? as u16,
+        ))
+    };
+    Some(match id {
+        _ if id & !RUNSTATE_BITS == RUNSTATE_CHANGE => Event::Runstate {
+            vcpu: Vcpu(word(0)?),
+            old: Runstate::from_bits(id >> 8),
+            new: Runstate::from_bits(id >> 4),
+        },
+        CONTINUE_RUNNING => Event::Continue(Vcpu(word(0)?)),
+        SWITCH => Event::Switch {
+            prev: vcpu(0)?,
+            next: vcpu(2)?,
+        },
+        SWITCH_INFCONT => Event::NoSwitch(vcpu(0)?),
+        SWITCH_INFNEXT => Event::Waited {
+            vcpu: vcpu(0)?,
+            nanoseconds: word(2)?,
+        },
+        WAKE => Event::WakeCall(vcpu(0)?),
+        LOST_RECORDS => Event::Lost {
+            records: word(0)?,
+            since: Cycles(u64::from(word(2)?) | u64::from(word(3)?) << 32),
+        },
+        _ if id & !PV_ENTRY_BITS == PV_ENTRY => match id & 0xf {
+            0x3 => Event::Entry(EntryKind::Trap),
+            0x4 => Event::Entry(EntryKind::PageFault),
+            0x5 | 0x6 => Event::Entry(EntryKind::Emulated),
+            0x8..=0xa => Event::Entry(EntryKind::Fixup),
+            0xb | 0xc => Event::Entry(EntryKind::PageTableWrite),
+            0xd if word(0)? & 0xf_ffff == HYPERCALL_IRET => Event::Entry(EntryKind::Iret),
+            0xd => Event::Entry(EntryKind::Hypercall),
+            _ => Event::Other,
+        },
+        // Each class of events is one bit, which stray bytes seldom get right.
+        _ if (id >> 16).is_power_of_two() => Event::Other,
+        _ => return None,
+    })
+}

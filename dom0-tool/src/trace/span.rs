@@ -1,0 +1,120 @@
+//! Counts for one measured run: the part of a trace between two time stamps.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::ops::Range;
+
+use super::record::{Event, Runstate, decode};
+use super::window::{Batch, Reader};
+use super::{Cycles, DomId, Entries, Pcpu, TraceError};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SpanCounts {
+    /// Switches into any vCPU, dom0's and the idle domain's included.
+    pub host_switches: u64,
+    pub guest_switches: u64,
+    pub dom0_switches: u64,
+    /// Only a rough figure under `core_scheduling`.
+    pub scheduler_runs: u64,
+    /// Guest switches in each of the span's equal parts.
+    pub timeline: Vec<u64>,
+    /// Records lost in gaps that overlap the span.
+    pub lost_records: u64,
+    /// The trace ends inside a window.
+    pub truncated: bool,
+    /// The first and last time stamps of the whole trace.
+    pub extent: Option<Range<Cycles>>,
+    /// The bytes in the largest of the pCPUs' last windows. Loss at the very end of a trace leaves
+    /// no mark, so a last window that fills its buffer is the only sign of it.
+    pub fullest_last_window: usize,
+    /// The guests' entries to Xen. Left empty under `core_scheduling`, where a pCPU's own records
+    /// do not say what it is running.
+    pub entries: Entries,
+    /// Some pCPU was seen to schedule for its sibling.
+    pub core_scheduling: bool,
+}
+
+#[derive(Default)]
+struct PcpuState {
+    runs_guest: bool,
+    last_window: usize,
+}
+
+/// Counts the records whose time is in `span`, in one pass and in bounded memory.
+/// The trace's mask must include 0x21000.
+pub fn count_span(
+    input: impl Read,
+    span: Range<Cycles>,
+    guests: &[DomId],
+    bins: usize,
+) -> Result<SpanCounts, TraceError> {
+    let mut counts = SpanCounts {
+        timeline: vec![0; bins],
+        ..SpanCounts::default()
+    };
+    let mut pcpus = BTreeMap::<Pcpu, PcpuState>::new();
+    let (mut first, mut last) = (Cycles(u64::MAX), Cycles(0));
+    let (mut reader, mut batch) = (Reader::new(input), Batch::default());
+    while reader.read(&mut batch)? {
+        for piece in batch.pieces() {
+            let pcpu = pcpus.entry(piece.pcpu).or_default();
+            pcpu.last_window = piece.window_bytes;
+            decode(&piece, |tsc, event| {
+                (first, last) = (first.min(tsc), last.max(tsc));
+                let inside = span.contains(&tsc);
+                match event {
+                    Event::Runstate {
+                        vcpu,
+                        new: Runstate::Running,
+                        ..
+                    } => {
+                        pcpu.runs_guest = guests.contains(&vcpu.domain());
+                        counts.core_scheduling |= vcpu.is_idle_of_another(piece.pcpu);
+                        if inside {
+                            counts.host_switches += 1;
+                            counts.scheduler_runs += 1;
+                            counts.dom0_switches += u64::from(vcpu.domain() == DomId::DOM0);
+                            if pcpu.runs_guest {
+                                counts.guest_switch(tsc, &span);
+                            }
+                        }
+                    }
+                    Event::Continue(vcpu) => {
+                        pcpu.runs_guest = guests.contains(&vcpu.domain());
+                        counts.scheduler_runs += u64::from(inside);
+                    }
+                    Event::Entry(kind) if inside && pcpu.runs_guest => counts.entries.count(kind),
+                    Event::Lost { records, since } => {
+                        pcpu.runs_guest = false;
+                        if since < span.end && tsc >= span.start {
+                            counts.lost_records += u64::from(records);
+                        }
+                    }
+                    _ => {}
+                }
+            })?;
+        }
+    }
+    counts.truncated = reader.cut_at().is_some();
+    counts.extent = (first <= last).then_some(first..last);
+    counts.fullest_last_window = pcpus
+        .values()
+        .map(|pcpu| pcpu.last_window)
+        .max()
+        .unwrap_or(0);
+    if counts.core_scheduling {
+        counts.entries = Entries::default();
+    }
+    Ok(counts)
+}
+
+impl SpanCounts {
+    fn guest_switch(&mut self, tsc: Cycles, span: &Range<Cycles>) {
+        self.guest_switches += 1;
+        let elapsed = u128::from(tsc.0 - span.start.0);
+        let bin = elapsed * self.timeline.len() as u128 / u128::from(span.end.0 - span.start.0);
+        if let Some(bin) = self.timeline.get_mut(bin as usize) {
+            *bin += 1;
+        }
+    }
+}
