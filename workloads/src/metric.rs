@@ -18,3 +18,14 @@ pub struct Metric {
     pub unit: String,
     pub better: Better,
 }
+
+impl Metric {
+    pub(crate) fn new(name: impl Into<String>, value: f64, unit: &str, better: Better) -> Self {
+        Self {
+            name: name.into(),
+            value,
+            unit: unit.to_owned(),
+            better,
+        }
+    }
+}

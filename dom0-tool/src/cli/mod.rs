@@ -1,5 +1,6 @@
 //! The command line: one file a command, each taking arguments and giving an exit code.
 
+mod builtin;
 mod exit;
 pub mod output;
 
@@ -18,9 +19,14 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Run a built-in benchmark on this machine
+    Builtin(builtin::Args),
+}
 
 pub fn main() -> ExitCode {
-    let outcome: Result<Exit, Failure> = match Cli::parse().command {};
+    let outcome: Result<Exit, Failure> = match Cli::parse().command {
+        Command::Builtin(args) => builtin::run(&args),
+    };
     outcome.unwrap_or_else(Failure::announce).into()
 }

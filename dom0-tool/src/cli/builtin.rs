@@ -1,0 +1,16 @@
+//! `xptibench builtin`: runs a built-in benchmark here, as the agent does in a guest.
+
+use xptibench_workloads::builtin::Benchmark;
+
+use super::{Exit, Failure, OrExit, output};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    benchmark: Benchmark,
+}
+
+pub fn run(args: &Args) -> Result<Exit, Failure> {
+    output::print(&args.benchmark.run().or_exit(Exit::Failed)?)?;
+    Ok(Exit::Done)
+}

@@ -1,0 +1,159 @@
+//! A benchmark of wake-up latency that follows Chris Mason's schbench as it was in February 2018.
+//!
+//! It has that version's flags and output, all on stdout, and a first line that says what it is
+//! and how many samples it took. Today's schbench measures something else.
+
+mod futex;
+mod histogram;
+mod threads;
+
+use std::io;
+use std::time::Duration;
+
+use clap::{Args, value_parser};
+
+use threads::{Load, Tally};
+
+pub const LABEL: &str = "schbench (built into xptibench, 2018 algorithm)";
+
+const DEFAULT_MICROS: u64 = 30_000;
+const MOST_WORKERS: u64 = 1024;
+const MOST_PIPE_BYTES: usize = 1 << 20;
+/// The p99 at which `--auto` stops adding workers.
+const AUTO_P99_MICROS: u64 = 2000;
+
+#[derive(Args)]
+pub struct Options {
+    /// Threads that wake the workers
+    #[arg(short, long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u64).range(1..=256))]
+    message_threads: u64,
+    /// Workers for each message thread
+    #[arg(short, long, value_name = "N", default_value_t = 16, value_parser = value_parser!(u64).range(1..=MOST_WORKERS))]
+    threads: u64,
+    /// Length of the run
+    #[arg(short, long, value_name = "SECONDS", default_value_t = 30, value_parser = value_parser!(u64).range(1..=86_400))]
+    runtime: u64,
+    /// How long a message thread sleeps between rounds [default: 30000]
+    #[arg(short, long, value_name = "USEC", value_parser = value_parser!(u64).range(..=10_000_000))]
+    sleeptime: Option<u64>,
+    /// How long a woken worker spins [default: 30000, or 0 with --pipe]
+    #[arg(short, long, value_name = "USEC", value_parser = value_parser!(u64).range(..=10_000_000))]
+    cputime: Option<u64>,
+    /// Hand this many bytes back and forth without sleeping
+    #[arg(short, long, value_name = "BYTES", conflicts_with = "rps", value_parser = value_parser!(u32).range(1..=MOST_PIPE_BYTES as i64))]
+    pipe: Option<u32>,
+    /// Make requests at this total rate
+    #[arg(short = 'R', long, value_name = "N", value_parser = value_parser!(u64).range(1..=10_000_000))]
+    rps: Option<u64>,
+    /// Repeat with more workers until p99 reaches 2000 us; with --rps, at a higher rate until it
+    /// reaches five times --cputime
+    #[arg(short, long)]
+    auto: bool,
+}
+
+impl Options {
+    fn load(&self) -> Load {
+        let default = if self.pipe.is_some() {
+            0
+        } else {
+            DEFAULT_MICROS
+        };
+        Load {
+            dispatchers: self.message_threads,
+            workers: self.threads,
+            runtime: Duration::from_secs(self.runtime),
+            sleep: self.sleeptime.unwrap_or(default),
+            think: self.cputime.unwrap_or(default),
+            pipe_bytes: self.pipe.unwrap_or(0) as usize,
+            rate: self
+                .rps
+                .map_or(0, |total| (total / self.message_threads).max(1)),
+        }
+    }
+}
+
+pub fn run(options: &Options) -> io::Result<String> {
+    let mut load = options.load();
+    let mut passes = String::new();
+    loop {
+        let tally = threads::run(load)?;
+        let p99 = tally.latencies.percentile(990);
+        match heavier(load, p99).filter(|_| options.auto) {
+            Some(next) => {
+                passes += &format!(
+                    "cputime {} threads {} p99 {p99}\n",
+                    load.think, load.workers
+                );
+                load = next;
+            }
+            None => return Ok(passes + &report(load, &tally)),
+        }
+    }
+}
+
+/// The next load for `--auto`, unless this one has reached the limit.
+fn heavier(load: Load, p99: u64) -> Option<Load> {
+    if load.rate == 0 {
+        (p99 < AUTO_P99_MICROS && load.workers < MOST_WORKERS).then_some(Load {
+            workers: load.workers + 1,
+            ..load
+        })
+    } else {
+        (p99 < 5 * load.think).then_some(Load {
+            rate: load.rate + load.rate.div_ceil(50),
+            ..load
+        })
+    }
+}
+
+fn report(load: Load, Tally { latencies, rate }: &Tally) -> String {
+    let mut text = format!(
+        "{LABEL}: {} samples\nLatency percentiles (usec)\n",
+        latencies.samples
+    );
+    for permille in [500, 750, 900, 950, 990, 995, 999] {
+        let star = if permille == 990 { "*" } else { "" };
+        let percent = permille as f64 / 10.0;
+        text += &format!(
+            "\t{star}{percent:.4}th: {}\n",
+            latencies.percentile(permille)
+        );
+    }
+    // The original never raised its minimum from zero.
+    text += &format!("\tmin=0, max={}\n", latencies.max);
+    if load.pipe_bytes > 0 {
+        let each = rate / (load.dispatchers * load.workers) as f64;
+        text += &format!(
+            "avg worker transfer: {each:.2} ops/sec {}/s\n",
+            size(each * load.pipe_bytes as f64)
+        );
+    }
+    if load.rate > 0 {
+        let [p95, p99] = [950, 990].map(|permille| latencies.percentile(permille));
+        let [share95, share99] =
+            [p95, p99].map(|micros| micros as f64 * 100.0 / load.think.max(1) as f64);
+        text += &format!(
+            "rps: {rate:.2} p95 (usec) {p95} p99 (usec) {p99} p95/cputime {share95:.2}% p99/cputime {share99:.2}%\n"
+        );
+    }
+    text
+}
+
+fn size(mut bytes: f64) -> String {
+    for unit in ["B", "KB", "MB", "GB"] {
+        if bytes < 1024.0 {
+            return format!("{bytes:.2}{unit}");
+        }
+        bytes /= 1024.0;
+    }
+    format!("{bytes:.2}TB")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn byte_rates_are_those_of_the_2018_report() {
+        assert_eq!(super::size(478.63 * 4.0), "1.87KB");
+        assert_eq!(super::size(1791.82 * 4.0), "7.00KB");
+    }
+}

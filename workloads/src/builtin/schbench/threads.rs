@@ -1,0 +1,271 @@
+//! One timed pass of schbench: dispatchers, each waking workers of its own.
+
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
+use std::hint::{black_box, spin_loop};
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::futex::Word;
+use super::histogram::Histogram;
+
+/// What one pass does. Times are in microseconds.
+#[derive(Clone, Copy)]
+pub struct Load {
+    pub dispatchers: u64,
+    /// For each dispatcher.
+    pub workers: u64,
+    pub runtime: Duration,
+    pub sleep: u64,
+    pub think: u64,
+    /// Not zero in pipe mode.
+    pub pipe_bytes: usize,
+    /// Requests a second from each dispatcher; zero when workers set the pace.
+    pub rate: u64,
+}
+
+/// What some workers did.
+#[derive(Default)]
+pub struct Tally {
+    pub latencies: Histogram,
+    /// The sum of each worker's loops a second over its own life.
+    pub rate: f64,
+}
+
+/// The end of the stack of waiting workers.
+const NOBODY: usize = usize::MAX;
+
+/// Aligned so that workers share no cache line.
+#[derive(Default)]
+#[repr(align(128))]
+struct Worker {
+    word: Word,
+    woken_at: AtomicU64,
+    /// The worker below this one on the stack.
+    below: AtomicUsize,
+    /// The hand-off orders all uses, so this lock is never contended and makes no system call.
+    buffer: Mutex<Vec<u8>>,
+    /// When each pending request was made, at a fixed rate.
+    requests: Mutex<VecDeque<u64>>,
+}
+
+#[repr(align(128))]
+struct Group<'a> {
+    load: Load,
+    epoch: Instant,
+    stop: &'a AtomicBool,
+    word: Word,
+    /// The top of the lock-free stack of waiting workers.
+    top: AtomicUsize,
+    workers: Vec<Worker>,
+}
+
+pub fn run(load: Load) -> io::Result<Tally> {
+    let stop = AtomicBool::new(false);
+    let groups: Vec<_> = (0..load.dispatchers)
+        .map(|_| Group::new(load, &stop))
+        .collect();
+    supervise(
+        &groups,
+        &stop,
+        |group| &group.word,
+        |_, group| group.lead(),
+        || {
+            thread::sleep(load.runtime);
+        },
+    )
+}
+
+/// Runs `body` on a thread for each member while this thread does `meanwhile`. Then stops and
+/// joins them, which it also does if one of them cannot be started.
+fn supervise<T: Sync>(
+    members: &[T],
+    stop: &AtomicBool,
+    word: impl Fn(&T) -> &Word,
+    body: impl Fn(usize, &T) -> io::Result<Tally> + Sync,
+    meanwhile: impl FnOnce(),
+) -> io::Result<Tally> {
+    thread::scope(|scope| {
+        let body = &body;
+        let started: io::Result<Vec<_>> = members
+            .iter()
+            .enumerate()
+            .map(|(index, member)| {
+                thread::Builder::new()
+                    .stack_size(256 << 10)
+                    .spawn_scoped(scope, move || body(index, member))
+            })
+            .collect();
+        if started.is_ok() {
+            meanwhile();
+        }
+        stop.store(true, SeqCst);
+        members.iter().for_each(|member| word(member).signal());
+        let threads = started.map_err(|error| {
+            io::Error::other(format!("cannot start a thread ({error}); ask for fewer"))
+        })?;
+        let mut total = Tally::default();
+        for thread in threads {
+            let tally = thread
+                .join()
+                .map_err(|_| io::Error::other("a thread panicked"))??;
+            total.latencies.merge(&tally.latencies);
+            total.rate += tally.rate;
+        }
+        Ok(total)
+    })
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl<'a> Group<'a> {
+    fn new(load: Load, stop: &'a AtomicBool) -> Self {
+        let worker = |_| Worker {
+            buffer: Mutex::new(vec![0; load.pipe_bytes]),
+            ..Worker::default()
+        };
+        Self {
+            load,
+            epoch: Instant::now(),
+            stop,
+            word: Word::default(),
+            top: AtomicUsize::new(NOBODY),
+            workers: (0..load.workers).map(worker).collect(),
+        }
+    }
+
+    fn now(&self) -> u64 {
+        self.epoch.elapsed().as_micros() as u64
+    }
+
+    fn stopping(&self) -> bool {
+        self.stop.load(SeqCst)
+    }
+
+    /// The life of a dispatcher.
+    fn lead(&self) -> io::Result<Tally> {
+        let work = |index, worker: &Worker| Ok(self.work(index, worker));
+        supervise(
+            &self.workers,
+            self.stop,
+            |worker| &worker.word,
+            work,
+            || match self.load.rate {
+                0 => self.dispatch(),
+                rate => self.dispatch_at(rate),
+            },
+        )
+    }
+
+    fn dispatch(&self) {
+        let random = RandomState::new();
+        for round in 0_u64.. {
+            self.word.clear();
+            self.wake_all();
+            if self.stopping() {
+                return self.wake_all();
+            }
+            self.word.wait();
+            // Workers pile up meanwhile, so that they are woken in a batch.
+            if self.load.pipe_bytes == 0 && self.load.sleep > 0 {
+                let extra = random.hash_one(round) % (self.load.sleep / 4).max(1);
+                thread::sleep(Duration::from_micros(self.load.sleep + extra));
+            }
+        }
+    }
+
+    /// One stamp serves a whole batch, so that a dispatcher's own delays count as latency.
+    fn wake_all(&self) {
+        let mut next = self.top.swap(NOBODY, SeqCst);
+        let mut stamp = self.now();
+        while let Some(worker) = self.workers.get(next) {
+            next = worker.below.load(SeqCst);
+            if self.load.pipe_bytes > 0 {
+                black_box(&mut *lock(&worker.buffer)).fill(1);
+                stamp = self.now();
+            }
+            worker.woken_at.store(stamp, SeqCst);
+            worker.word.signal();
+        }
+    }
+
+    /// Hands requests to two thirds of the workers at a time, in rotation.
+    fn dispatch_at(&self, rate: u64) {
+        let batch = (self.load.workers * 2 / 3).max(1);
+        let pause = Duration::from_micros(1_000_000 / rate.div_ceil(batch));
+        let mut rotation = self.workers.iter().cycle();
+        while !self.stopping() {
+            thread::sleep(pause);
+            let stamp = self.now();
+            for worker in rotation.by_ref().take(batch as usize) {
+                lock(&worker.requests).push_back(stamp);
+                worker.word.signal();
+            }
+        }
+    }
+
+    /// The life of a worker.
+    fn work(&self, index: usize, worker: &Worker) -> Tally {
+        let mut latencies = Histogram::default();
+        let mut loops = 0_u64;
+        let born = self.now();
+        while !self.stopping() {
+            if self.load.rate == 0 {
+                self.think();
+                loops += 1;
+                match self.check_in(index, worker) {
+                    0 => {}
+                    waited => latencies.record(waited),
+                }
+            } else if let Some(made) = { lock(&worker.requests).pop_front() } {
+                self.think();
+                loops += 1;
+                latencies.record(self.now().saturating_sub(made + self.load.think).max(1));
+            } else {
+                worker.word.wait();
+            }
+        }
+        let rate = loops as f64 * 1e6 / self.now().saturating_sub(born).max(1) as f64;
+        Tally { latencies, rate }
+    }
+
+    /// Spins on the clock, not for a count, so time spent preempted is part of it.
+    fn think(&self) {
+        if self.load.think > 0 {
+            let until = self.now() + self.load.think;
+            while self.now() <= until {
+                spin_loop();
+            }
+        }
+    }
+
+    /// Waits for the dispatcher, and gives the time from its stamp until this worker ran.
+    fn check_in(&self, index: usize, worker: &Worker) -> u64 {
+        if self.load.pipe_bytes > 0 {
+            black_box(&mut *lock(&worker.buffer)).fill(2);
+        }
+        worker.word.clear();
+        worker.woken_at.store(self.now(), SeqCst);
+        loop {
+            let top = self.top.load(SeqCst);
+            worker.below.store(top, SeqCst);
+            if self
+                .top
+                .compare_exchange(top, index, SeqCst, SeqCst)
+                .is_ok()
+            {
+                break;
+            }
+        }
+        self.word.signal();
+        if !self.stopping() {
+            worker.word.wait();
+        }
+        self.now().saturating_sub(worker.woken_at.load(SeqCst))
+    }
+}

@@ -1,0 +1,45 @@
+//! Every workload that xptibench knows. A new one is a file here and a line in [`ALL`].
+
+mod hackbench;
+mod schbench;
+mod stress_ng;
+
+use crate::{Parser, Workload};
+
+static ALL: &[&dyn Workload] = &[
+    &hackbench::Hackbench,
+    &stress_ng::CPU,
+    &stress_ng::MEMCPY,
+    &stress_ng::MSG,
+    &schbench::Schbench,
+    &schbench::SchbenchPipe,
+];
+
+pub fn workloads() -> &'static [&'static dyn Workload] {
+    ALL
+}
+
+pub(crate) fn find(name: &str) -> Option<&'static dyn Workload> {
+    ALL.iter().copied().find(|workload| workload.name() == name)
+}
+
+pub fn names() -> Vec<&'static str> {
+    ALL.iter().map(|workload| workload.name()).collect()
+}
+
+/// Empty for a name that is not in the catalogue.
+pub fn parameter_names(workload: &str) -> Vec<&'static str> {
+    let parameters = find(workload).map_or(&[][..], Workload::parameters);
+    parameters.iter().map(|parameter| parameter.name).collect()
+}
+
+/// One parser for each tool, by name.
+pub fn parsers() -> Vec<Parser> {
+    let mut parsers: Vec<_> = ALL
+        .iter()
+        .filter_map(|workload| workload.parser())
+        .collect();
+    parsers.sort_by_key(|parser| parser.tool);
+    parsers.dedup_by_key(|parser| parser.tool);
+    parsers
+}

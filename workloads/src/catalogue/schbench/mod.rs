@@ -1,0 +1,176 @@
+//! schbench as it was in 2018: how long a woken thread waits before it runs.
+//!
+//! A wake-up is a futex call, often an interrupt to another vCPU, and a switch of that vCPU out
+//! of idle: three entries to Xen. In pipe mode the threads do nothing else. No distribution
+//! packages schbench, so both run [`crate::builtin`]'s.
+
+mod json;
+mod output;
+
+use std::time::Duration;
+
+use crate::{Better, Kind, Metric, Parameter, Parser, Program, ReadError, Settings, Workload};
+use output::{Block, Run};
+
+const DISPATCHERS: Parameter = Parameter {
+    name: "message_threads",
+    help: "threads that wake the workers",
+    kind: Kind::Integer {
+        full: 2,
+        lab: 2,
+        least: 1,
+        most: 256,
+    },
+};
+const WORKERS: Parameter = Parameter {
+    name: "threads",
+    help: "workers for each message thread",
+    kind: Kind::Integer {
+        full: 16,
+        lab: 8,
+        least: 1,
+        most: 1024,
+    },
+};
+const SLEEP: Parameter = Parameter {
+    name: "sleeptime",
+    help: "microseconds that a message thread sleeps between rounds",
+    kind: Kind::Integer {
+        full: 30_000,
+        lab: 500,
+        least: 0,
+        most: 10_000_000,
+    },
+};
+const THINK: Parameter = Parameter {
+    name: "cputime",
+    help: "microseconds that a woken worker spins",
+    kind: Kind::Integer {
+        full: 30_000,
+        lab: 50,
+        least: 0,
+        most: 10_000_000,
+    },
+};
+const BYTES: Parameter = Parameter {
+    name: "bytes",
+    help: "bytes written at each hand-off",
+    kind: Kind::Integer {
+        full: 4,
+        lab: 4,
+        least: 1,
+        most: 1 << 20,
+    },
+};
+
+pub struct Schbench;
+
+impl Workload for Schbench {
+    fn name(&self) -> &'static str {
+        "schbench"
+    }
+
+    fn summary(&self) -> &'static str {
+        "Tail latency of waking busy threads, by the 2018 algorithm"
+    }
+
+    fn parameters(&self) -> &'static [Parameter] {
+        &[Parameter::SECONDS, DISPATCHERS, WORKERS, SLEEP, THINK]
+    }
+
+    fn program(&self, settings: &Settings) -> Program {
+        program(settings, &[("-s", &SLEEP), ("-c", &THINK)])
+    }
+
+    fn expected(&self, settings: &Settings, _pcpus: u32) -> Duration {
+        // The round under way at the end is finished first.
+        let round = settings
+            .integer(&SLEEP)
+            .saturating_add(settings.integer(&THINK));
+        Duration::from_secs(settings.integer(&Parameter::SECONDS))
+            .saturating_add(Duration::from_micros(round))
+    }
+
+    fn read(&self, _settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
+        let run = Run::parse(text)?;
+        let (block, samples) = counted_block(&run)?;
+        let metrics = percentiles(block, samples);
+        if metrics.first().is_none_or(|metric| metric.name != "p99") {
+            return Err(ReadError::TooShort(format!(
+                "a p99 needs {} samples and schbench took {samples}; raise `seconds`, or lower \
+                 `sleeptime` and `cputime`",
+                output::samples_needed(output::P99)
+            )));
+        }
+        Ok(metrics)
+    }
+
+    fn parser(&self) -> Option<Parser> {
+        Some(Parser {
+            tool: "schbench",
+            parse: output::parse,
+        })
+    }
+}
+
+pub struct SchbenchPipe;
+
+impl Workload for SchbenchPipe {
+    fn name(&self) -> &'static str {
+        "schbench-pipe"
+    }
+
+    fn summary(&self) -> &'static str {
+        "Futex hand-offs between threads, by the 2018 algorithm"
+    }
+
+    fn parameters(&self) -> &'static [Parameter] {
+        &[Parameter::SECONDS, DISPATCHERS, WORKERS, BYTES]
+    }
+
+    fn program(&self, settings: &Settings) -> Program {
+        program(settings, &[("-p", &BYTES)])
+    }
+
+    fn expected(&self, settings: &Settings, _pcpus: u32) -> Duration {
+        Duration::from_secs(settings.integer(&Parameter::SECONDS))
+    }
+
+    fn read(&self, _settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
+        let run = Run::parse(text)?;
+        let (block, samples) = counted_block(&run)?;
+        let rate = run
+            .transfer
+            .ok_or_else(|| ReadError::Missing("`avg worker transfer` line".to_owned()))?;
+        let mut metrics = vec![Metric::new("throughput", rate, "ops/s", Better::Higher)];
+        metrics.extend(percentiles(block, samples));
+        Ok(metrics)
+    }
+}
+
+fn program(settings: &Settings, options: &[(&str, &Parameter)]) -> Program {
+    let shared = [
+        ("-m", &DISPATCHERS),
+        ("-t", &WORKERS),
+        ("-r", &Parameter::SECONDS),
+    ];
+    Program::BuiltIn(settings.arguments(&["schbench"], &[&shared, options].concat()))
+}
+
+/// The built-in schbench's one block, and the number of samples behind it.
+fn counted_block(run: &Run) -> Result<(&Block, u64), ReadError> {
+    let counted = run
+        .blocks
+        .first()
+        .and_then(|block| Some((block, block.samples?)));
+    counted.ok_or_else(|| ReadError::Missing("count of schbench's samples".to_owned()))
+}
+
+/// The percentiles that have enough samples behind them.
+fn percentiles(block: &Block, samples: u64) -> Vec<Metric> {
+    let rows = block
+        .rows
+        .iter()
+        .filter(|row| samples >= output::samples_needed(row.permille));
+    rows.map(|row| block.metric(row)).collect()
+}

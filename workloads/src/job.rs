@@ -1,0 +1,249 @@
+//! A workload with every parameter settled: what a plan stores and a guest runs.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::reading::quote;
+use crate::{
+    Metric, Needs, Output, Own, Pinning, Program, ReadError, Settings, Size, Value, Workload,
+    catalogue,
+};
+
+/// A deadline leaves room for this slowdown, and then for [`GRACE`].
+const WORST_SLOWDOWN: u32 = 10;
+/// Starting a program can take this long where the emulator's slowness shows on the clock.
+const GRACE: Duration = Duration::from_secs(60);
+
+/// Why a matrix's workload cannot be run.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum JobError {
+    #[error("there is no workload {}; `xptibench list` shows them", quote(.0))]
+    UnknownWorkload(String),
+    #[error("`{0}` is one of xptibench's workloads; give yours another name, or drop `command`")]
+    NameTaken(String),
+    #[error("{workload} has no parameter {}; it has {}", quote(.parameter), catalogue::parameter_names(.workload).join(", "))]
+    UnknownParameter {
+        workload: &'static str,
+        parameter: String,
+    },
+    #[error("`{parameter}` must be {rule}")]
+    BadValue { parameter: String, rule: String },
+}
+
+impl JobError {
+    pub(crate) fn bad_value(parameter: &str, rule: String) -> Self {
+        Self::BadValue {
+            parameter: parameter.to_owned(),
+            rule,
+        }
+    }
+
+    /// The key at fault, unless the workload's name is.
+    pub fn parameter(&self) -> Option<&str> {
+        match self {
+            Self::UnknownWorkload(_) => None,
+            Self::NameTaken(_) => Some("command"),
+            Self::UnknownParameter { parameter, .. } | Self::BadValue { parameter, .. } => {
+                Some(parameter)
+            }
+        }
+    }
+}
+
+/// A workload with every parameter settled.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(try_from = "Stored", into = "Stored")]
+pub struct Job(Source);
+
+#[derive(Clone)]
+enum Source {
+    Catalogue(&'static dyn Workload, Settings),
+    Own(String, Own),
+}
+
+impl Job {
+    /// A workload of the catalogue. `parameters` override the defaults of `size`.
+    pub fn new(
+        workload: &str,
+        parameters: &BTreeMap<String, Value>,
+        size: Size,
+    ) -> Result<Self, JobError> {
+        let workload = find(workload)?;
+        let known = workload.parameters();
+        let mut values: BTreeMap<_, _> = known
+            .iter()
+            .map(|p| (p.name.to_owned(), p.default(size)))
+            .collect();
+        for (name, value) in parameters {
+            let Some(parameter) = known.iter().find(|parameter| parameter.name == name) else {
+                return Err(JobError::UnknownParameter {
+                    workload: workload.name(),
+                    parameter: name.clone(),
+                });
+            };
+            if !parameter.accepts(value) {
+                let given = match value {
+                    Value::Text(text) => format!("the text {}", quote(text)),
+                    other => other.to_string(),
+                };
+                return Err(JobError::bad_value(
+                    name,
+                    format!("{}, not {given}", parameter.accepted()),
+                ));
+            }
+            values.insert(name.clone(), value.clone());
+        }
+        Ok(Self(Source::Catalogue(workload, Settings(values))))
+    }
+
+    /// A workload of the user's own.
+    pub fn own(name: &str, own: Own) -> Result<Self, JobError> {
+        if find(name).is_ok() {
+            return Err(JobError::NameTaken(name.to_owned()));
+        }
+        own.check()?;
+        Ok(Self(Source::Own(name.to_owned(), own)))
+    }
+
+    pub fn workload(&self) -> &str {
+        match &self.0 {
+            Source::Catalogue(workload, _) => workload.name(),
+            Source::Own(name, _) => name,
+        }
+    }
+
+    /// Such as `groups=4 loops=10`. Jobs of one name and description do the same work.
+    pub fn describe_parameters(&self) -> String {
+        match &self.0 {
+            Source::Catalogue(_, Settings(values)) => {
+                let pairs: Vec<_> = values
+                    .iter()
+                    .map(|(name, value)| format!("{name}={value}"))
+                    .collect();
+                pairs.join(" ")
+            }
+            Source::Own(_, own) => format!("command={:?} pattern={:?}", own.command, own.pattern),
+        }
+    }
+
+    pub fn program(&self) -> Program {
+        match &self.0 {
+            Source::Catalogue(workload, settings) => workload.program(settings),
+            Source::Own(_, own) => own.program(),
+        }
+    }
+
+    pub fn needs(&self) -> Needs {
+        match &self.0 {
+            Source::Catalogue(workload, _) => workload.needs(),
+            Source::Own(_, own) => own.needs(),
+        }
+    }
+
+    /// A rough length of one run, on the guest's clock, when the guest has `pcpus` to run on.
+    pub fn expected(&self, pcpus: u32) -> Duration {
+        match &self.0 {
+            Source::Catalogue(workload, settings) => workload.expected(settings, pcpus.max(1)),
+            Source::Own(_, own) => Duration::from_secs(own.seconds),
+        }
+    }
+
+    /// How long to wait before calling a run hung.
+    pub fn deadline(&self, pcpus: u32) -> Duration {
+        self.expected(pcpus)
+            .saturating_mul(WORST_SLOWDOWN)
+            .saturating_add(GRACE)
+    }
+
+    /// Whether the job may reach dom0's backends. Nothing rules that out for a user's command.
+    pub fn does_io(&self) -> bool {
+        match &self.0 {
+            Source::Catalogue(workload, _) => workload.does_io(),
+            Source::Own(..) => true,
+        }
+    }
+
+    pub fn pinning(&self) -> Pinning {
+        match &self.0 {
+            Source::Catalogue(workload, _) => workload.pinning(),
+            Source::Own(..) => Pinning::AsGuest,
+        }
+    }
+
+    /// The run's metrics, primary first, if its output shows that the work was done.
+    pub fn read(&self, output: &Output) -> Result<Vec<Metric>, ReadError> {
+        output.check_status()?;
+        match &self.0 {
+            Source::Catalogue(workload, settings) => workload.read(settings, &output.text()),
+            Source::Own(_, own) => own.read(output),
+        }
+    }
+
+    /// All operations that a probe did, warm-up included. `None` for other workloads.
+    pub fn operations(&self, output: &Output) -> Option<u64> {
+        match &self.0 {
+            Source::Catalogue(workload, _) => {
+                self.read(output).ok()?;
+                workload.operations(output)
+            }
+            Source::Own(..) => None,
+        }
+    }
+}
+
+fn find(name: &str) -> Result<&'static dyn Workload, JobError> {
+    catalogue::find(name).ok_or_else(|| JobError::UnknownWorkload(name.to_owned()))
+}
+
+/// A job in `plan.json`.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Stored {
+    workload: String,
+    #[serde(default)]
+    parameters: BTreeMap<String, Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    own: Option<Own>,
+}
+
+impl From<Job> for Stored {
+    fn from(job: Job) -> Self {
+        let workload = job.workload().to_owned();
+        let (parameters, own) = match job.0 {
+            Source::Catalogue(_, Settings(values)) => (values, None),
+            Source::Own(_, own) => (BTreeMap::new(), Some(own)),
+        };
+        Self {
+            workload,
+            parameters,
+            own,
+        }
+    }
+}
+
+/// Checks no limit, and lets a user's workload keep a name that the catalogue has since taken:
+/// a plan that was valid once stays readable.
+impl TryFrom<Stored> for Job {
+    type Error = JobError;
+
+    fn try_from(stored: Stored) -> Result<Self, JobError> {
+        Ok(Self(match stored.own {
+            Some(own) => Source::Own(stored.workload, own),
+            None => Source::Catalogue(find(&stored.workload)?, Settings(stored.parameters)),
+        }))
+    }
+}
+
+impl PartialEq for Job {
+    fn eq(&self, other: &Self) -> bool {
+        Stored::from(self.clone()) == Stored::from(other.clone())
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Job({} {})", self.workload(), self.describe_parameters())
+    }
+}

@@ -1,0 +1,144 @@
+//! The parameters of a workload: what each accepts, and its default at each size.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Which defaults a job starts from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Size {
+    /// For hardware.
+    Full,
+    /// About a second on one emulated pCPU that runs an instruction a nanosecond.
+    Lab,
+}
+
+/// The value of one parameter.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Value {
+    Integer(u64),
+    Flag(bool),
+    Text(String),
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Integer(integer) => integer.fmt(f),
+            Self::Flag(flag) => flag.fmt(f),
+            Self::Text(text) => text.fmt(f),
+        }
+    }
+}
+
+/// What a parameter accepts, and its defaults.
+#[derive(Clone, Copy, Debug)]
+pub enum Kind {
+    Integer {
+        full: u64,
+        lab: u64,
+        least: u64,
+        most: u64,
+    },
+    /// Off by default.
+    Flag,
+    /// A name that the benchmark itself checks, since its list changes between versions.
+    Word { default: &'static str },
+}
+
+const LONGEST_WORD: usize = 64;
+
+/// One thing that a matrix can set about a workload.
+#[derive(Clone, Copy, Debug)]
+pub struct Parameter {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub kind: Kind,
+}
+
+impl Parameter {
+    /// The length of a workload that runs for a fixed time.
+    pub(crate) const SECONDS: Self = Self {
+        name: "seconds",
+        help: "length of the run",
+        kind: Kind::Integer {
+            full: 30,
+            lab: 1,
+            least: 1,
+            most: 86_400,
+        },
+    };
+
+    pub fn default(&self, size: Size) -> Value {
+        match (self.kind, size) {
+            (Kind::Integer { full, .. }, Size::Full) => Value::Integer(full),
+            (Kind::Integer { lab, .. }, Size::Lab) => Value::Integer(lab),
+            (Kind::Flag, _) => Value::Flag(false),
+            (Kind::Word { default }, _) => Value::Text(default.to_owned()),
+        }
+    }
+
+    pub(crate) fn accepts(&self, value: &Value) -> bool {
+        match (self.kind, value) {
+            (Kind::Integer { least, most, .. }, Value::Integer(n)) => (least..=most).contains(n),
+            (Kind::Flag, Value::Flag(_)) => true,
+            (Kind::Word { .. }, Value::Text(word)) => {
+                word.len() <= LONGEST_WORD
+                    && word.starts_with(|c: char| c.is_ascii_alphanumeric())
+                    && word
+                        .chars()
+                        .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+            }
+            _ => false,
+        }
+    }
+
+    /// The accepted values, in words that follow "must be".
+    pub fn accepted(&self) -> String {
+        match self.kind {
+            Kind::Integer { least, most, .. } => format!("a whole number from {least} to {most}"),
+            Kind::Flag => "true or false".to_owned(),
+            Kind::Word { default } => format!("one word, such as \"{default}\""),
+        }
+    }
+}
+
+/// The values of a job's parameters.
+///
+/// A plan stored before a parameter existed lacks it and gets the full-size default, so a new
+/// parameter's full-size default must be what the workload did without it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Settings(pub(crate) BTreeMap<String, Value>);
+
+impl Settings {
+    pub(crate) fn value(&self, parameter: &Parameter) -> Value {
+        let stored = self.0.get(parameter.name).cloned();
+        stored.unwrap_or_else(|| parameter.default(Size::Full))
+    }
+
+    pub(crate) fn integer(&self, parameter: &Parameter) -> u64 {
+        match self.value(parameter) {
+            Value::Integer(integer) => integer,
+            Value::Flag(_) | Value::Text(_) => 0,
+        }
+    }
+
+    pub(crate) fn flag(&self, parameter: &Parameter) -> bool {
+        self.value(parameter) == Value::Flag(true)
+    }
+
+    /// `first`, then each option followed by its parameter's value.
+    pub(crate) fn arguments(&self, first: &[&str], options: &[(&str, &Parameter)]) -> Vec<String> {
+        let options = options.iter().flat_map(|&(option, parameter)| {
+            [option.to_owned(), self.value(parameter).to_string()]
+        });
+        first
+            .iter()
+            .map(|&word| word.to_owned())
+            .chain(options)
+            .collect()
+    }
+}
