@@ -1,5 +1,6 @@
 //! The benchmarks that xptibench carries itself, run as `xptibench builtin NAME ...`.
 
+mod probe;
 mod schbench;
 
 use std::io::{self, Write};
@@ -25,6 +26,8 @@ struct Cli {
 pub enum Benchmark {
     /// Wake-up latency, by schbench's algorithm of 2018
     Schbench(schbench::Options),
+    /// The time of one small operation
+    Probe(probe::Options),
 }
 
 impl Benchmark {
@@ -32,6 +35,7 @@ impl Benchmark {
     pub fn run(&self) -> io::Result<String> {
         match self {
             Self::Schbench(options) => schbench::run(options),
+            Self::Probe(options) => probe::run(options),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Every workload that xptibench knows. A new one is a file here and a line in [`ALL`].
 
 mod hackbench;
+mod probes;
 mod schbench;
 mod stress_ng;
 
@@ -13,6 +14,13 @@ static ALL: &[&dyn Workload] = &[
     &stress_ng::MSG,
     &schbench::Schbench,
     &schbench::SchbenchPipe,
+    &probes::CPU,
+    &probes::SYSCALL,
+    &probes::FAULT,
+    &probes::PIPE_SAME,
+    &probes::PIPE_CROSS,
+    &probes::IDLE_WAKE,
+    &probes::SWEEP,
 ];
 
 pub fn workloads() -> &'static [&'static dyn Workload] {

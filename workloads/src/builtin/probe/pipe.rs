@@ -1,0 +1,119 @@
+//! Round trips of one byte through a pair of pipes: two writes and two reads.
+//!
+//! There is a partner on our CPU and one on another. The choice of partner changes nothing but
+//! whether the hand-offs are task switches or vCPU switches.
+
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use super::affinity::pin;
+use super::timing::{self, Timing};
+
+const ECHO: u8 = 1;
+const QUIT: u8 = 0;
+
+enum Task {
+    Process(libc::pid_t),
+    Thread(JoinHandle<()>),
+}
+
+struct Partner {
+    to: PipeWriter,
+    from: PipeReader,
+    task: Option<Task>,
+}
+
+impl Partner {
+    /// Leaves this thread on `cpu`: a new task starts with its parent's affinity.
+    fn start(cpu: u16, as_thread: bool) -> io::Result<Self> {
+        pin(cpu)?;
+        let (their_input, to) = io::pipe()?;
+        let (from, their_output) = io::pipe()?;
+        let task = if as_thread {
+            Task::Thread(thread::Builder::new().spawn(move || echo(their_input, their_output))?)
+        } else {
+            // SAFETY: the child only closes, reads, writes and exits, none of which takes a lock.
+            match unsafe { libc::fork() } {
+                -1 => return Err(io::Error::last_os_error()),
+                0 => {
+                    // Without our ends, the child sees the end of its input if we are killed.
+                    drop((to, from));
+                    echo(their_input, their_output);
+                    // SAFETY: `_exit` runs none of the parent's destructors or handlers.
+                    unsafe { libc::_exit(0) }
+                }
+                child => Task::Process(child),
+            }
+        };
+        Ok(Self { to, from, task: Some(task) })
+    }
+
+    fn round_trip(&mut self) -> io::Result<()> {
+        self.to.write_all(&[ECHO])?;
+        self.from.read_exact(&mut [0])
+    }
+}
+
+impl Drop for Partner {
+    /// A later child holds copies of our ends, so closing them would not be noticed.
+    fn drop(&mut self) {
+        // An error means that the partner is gone already.
+        let _ = self.to.write_all(&[QUIT]);
+        match self.task.take() {
+            Some(Task::Thread(thread)) => drop(thread.join()),
+            Some(Task::Process(child)) => {
+                // SAFETY: waitpid accepts a null status, and the child is ours.
+                unsafe { libc::waitpid(child, std::ptr::null_mut(), 0) };
+            }
+            None => {}
+        }
+    }
+}
+
+fn echo(mut input: PipeReader, mut output: PipeWriter) {
+    let mut byte = [QUIT];
+    while input.read_exact(&mut byte).is_ok() && byte == [ECHO] && output.write_all(&byte).is_ok() {}
+}
+
+/// Says yes `percent` times in every hundred, evenly spread.
+struct Share {
+    percent: u8,
+    owed: u8,
+}
+
+impl Share {
+    fn next(&mut self) -> bool {
+        let sum = self.owed + self.percent;
+        self.owed = sum % 100;
+        sum >= 100
+    }
+}
+
+/// Runs on `own_cpu`, and sends `cross_percent` (at most 100) of the round trips to `other_cpu`.
+pub fn measure(length: Duration, [own_cpu, other_cpu]: [u16; 2], threads: bool, cross_percent: u8) -> io::Result<Timing> {
+    let start = |wanted: bool, cpu| wanted.then(|| Partner::start(cpu, threads)).transpose();
+    let mut far = start(cross_percent > 0, other_cpu)?;
+    let mut near = start(cross_percent < 100, own_cpu)?;
+    pin(own_cpu)?;
+    let mut crosses = Share { percent: cross_percent, owed: 0 };
+    timing::measure(length, || {
+        let partner = if crosses.next() { &mut far } else { &mut near };
+        partner.as_mut().map_or(Ok(()), Partner::round_trip)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_hundred_round_trips_hold_the_exact_share() {
+        for percent in 0..=100 {
+            let mut share = Share { percent, owed: 0 };
+            for _ in 0..3 {
+                assert_eq!((0..100).filter(|_| share.next()).count(), usize::from(percent));
+            }
+        }
+    }
+}

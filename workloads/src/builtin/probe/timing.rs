@@ -1,0 +1,69 @@
+//! Times an operation in batches, since reading the clock can itself be a system call.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+/// A batch lasts at least this fraction of the run, and at most about twice as long.
+const MOST_BATCHES: u32 = 40;
+/// Fewer give no useful median, so a very slow operation overruns its time.
+const FEWEST_BATCHES: usize = 9;
+
+pub struct Timing {
+    /// Over batches, which leaves out those that a stray timer or daemon disturbed.
+    pub median_ns: f64,
+    pub mean_ns: f64,
+    /// Warm-up included.
+    pub operations: u64,
+    pub elapsed: Duration,
+}
+
+/// Batches double until they are long enough to count; the shorter ones are the warm-up.
+pub fn measure(length: Duration, mut operation: impl FnMut() -> io::Result<()>) -> io::Result<Timing> {
+    // The first operation also waits for partners to start and pages to arrive.
+    operation()?;
+    let (mut operations, mut size) = (1, 1_u64);
+    let (mut timed_operations, mut timed) = (0, Duration::ZERO);
+    let mut batches = Vec::with_capacity(2 * MOST_BATCHES as usize);
+    let start = Instant::now();
+    let mut elapsed = Duration::ZERO;
+    while elapsed < length || batches.len() < FEWEST_BATCHES {
+        for _ in 0..size {
+            operation()?;
+        }
+        let took = start.elapsed() - elapsed;
+        elapsed += took;
+        operations += size;
+        if took < length / MOST_BATCHES {
+            size *= 2;
+        } else {
+            batches.push(took.as_nanos() as f64 / size as f64);
+            timed_operations += size;
+            timed += took;
+        }
+    }
+    batches.sort_by(f64::total_cmp);
+    Ok(Timing {
+        median_ns: batches[batches.len() / 2],
+        mean_ns: timed.as_nanos() as f64 / timed_operations as f64,
+        operations,
+        elapsed,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_operation_is_counted() {
+        let mut calls = 0;
+        let length = Duration::from_millis(20);
+        let timing = measure(length, || {
+            calls = std::hint::black_box(calls + 1);
+            Ok(())
+        })
+        .unwrap();
+        assert_eq!(timing.operations, calls);
+        assert!(timing.elapsed >= length);
+    }
+}

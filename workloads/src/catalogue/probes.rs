@@ -1,0 +1,126 @@
+//! Probes: each repeats one small operation, so that a slowdown can be put down to a cause.
+//!
+//! | Probe | System calls | Page faults | vCPU switches, roughly |
+//! |---|---|---|---|
+//! | `cpu` | 0 | 0 | 0 |
+//! | `syscall` | 1 | 0 | 0 |
+//! | `fault` | 1/256 | 1 | 0 |
+//! | `pipe-same` | 4 | 0 | 0 |
+//! | `pipe-cross` | 4 | 0 | 2, guest to guest |
+//! | `idle-wake` | 1 | 0 | 2, of which only the one out of idle adds to the latency |
+//! | `sweep` | 4 | 0 | 2 for each round trip that crosses |
+//!
+//! The first two columns are exact. Take switches from a trace, never from this table.
+
+use std::time::Duration;
+
+use crate::reading::{lines, number};
+use crate::{Better, Kind, Metric, Output, Parameter, Pinning, Program, ReadError, Settings, Workload};
+
+const MILLISECONDS: Parameter = Parameter {
+    name: "milliseconds",
+    help: "length of the run",
+    kind: Kind::Integer { full: 5000, lab: 300, least: 10, most: 3_600_000 },
+};
+const THREADS: Parameter = Parameter { name: "threads", help: "threads in place of processes", kind: Kind::Flag };
+const CROSS_PERCENT: Parameter = Parameter {
+    name: "cross_percent",
+    help: "share of round trips that go to the other vCPU",
+    kind: Kind::Integer { full: 50, lab: 50, least: 0, most: 100 },
+};
+
+pub static CPU: Probe = Probe::plain("probe-cpu", "A step of integer arithmetic: a control");
+pub static SYSCALL: Probe = Probe::plain("probe-syscall", "One system call that does nothing");
+pub static FAULT: Probe = Probe::plain("probe-fault", "One page fault on fresh memory");
+pub static IDLE_WAKE: Probe = Probe::plain("probe-idle-wake", "How late an idle vCPU wakes from a short sleep");
+pub static PIPE_SAME: Probe = Probe {
+    parameters: &[MILLISECONDS, THREADS],
+    ..Probe::plain("probe-pipe-same", "A round trip through pipes on one vCPU")
+};
+pub static PIPE_CROSS: Probe = Probe {
+    name: "probe-pipe-cross",
+    summary: "The same round trip between two vCPUs that share a pCPU",
+    parameters: &[MILLISECONDS, THREADS],
+    pinning: Pinning::FirstTwoTogether,
+};
+pub static SWEEP: Probe = Probe {
+    name: "probe-sweep",
+    summary: "A mix of those round trips, in which only the switch rate varies",
+    parameters: &[MILLISECONDS, THREADS, CROSS_PERCENT],
+    pinning: Pinning::FirstTwoTogether,
+};
+
+pub struct Probe {
+    name: &'static str,
+    summary: &'static str,
+    /// Each is passed as the option of the same name.
+    parameters: &'static [Parameter],
+    pinning: Pinning,
+}
+
+impl Probe {
+    const fn plain(name: &'static str, summary: &'static str) -> Self {
+        Self { name, summary, parameters: &[MILLISECONDS], pinning: Pinning::AsGuest }
+    }
+}
+
+impl Workload for Probe {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn summary(&self) -> &'static str {
+        self.summary
+    }
+
+    fn parameters(&self) -> &'static [Parameter] {
+        self.parameters
+    }
+
+    fn program(&self, settings: &Settings) -> Program {
+        let mut args = settings.arguments(&["probe", self.name.trim_start_matches("probe-")], &[]);
+        for parameter in self.parameters {
+            let option = format!("--{}", parameter.name.replace('_', "-"));
+            match parameter.kind {
+                Kind::Flag => args.extend(settings.flag(parameter).then_some(option)),
+                _ => args.extend([option, settings.value(parameter).to_string()]),
+            }
+        }
+        Program::BuiltIn(args)
+    }
+
+    fn expected(&self, settings: &Settings, _pcpus: u32) -> Duration {
+        Duration::from_millis(settings.integer(&MILLISECONDS))
+    }
+
+    fn pinning(&self) -> Pinning {
+        self.pinning
+    }
+
+    fn read(&self, settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
+        let (asked, elapsed) = (settings.integer(&MILLISECONDS), figure(text, "elapsed:", "ms")?);
+        if elapsed < asked as f64 {
+            return Err(ReadError::NotDone(format!("the probe ran for {elapsed} ms of {asked}")));
+        }
+        figure(text, "operations:", "in all")?;
+        Ok(vec![
+            Metric::new("latency", figure(text, "latency:", "ns")?, "ns", Better::Lower),
+            Metric::new("mean_latency", figure(text, "mean:", "ns")?, "ns", Better::Lower),
+        ])
+    }
+
+    fn operations(&self, output: &Output) -> Option<u64> {
+        figure(&output.stdout, "operations:", "in all").ok().map(|count| count as u64)
+    }
+}
+
+/// The number, above zero, in the line `LABEL NUMBER UNIT`.
+fn figure(text: &str, label: &str, unit: &str) -> Result<f64, ReadError> {
+    let (line, word) = lines(text)
+        .find_map(|line| Some((line, line.strip_prefix(label)?.strip_suffix(unit)?)))
+        .ok_or_else(|| ReadError::Missing(format!("`{label}` line from the probe")))?;
+    match number(word.trim(), line)? {
+        0.0 => Err(ReadError::NotDone(format!("the probe's `{label}` is zero"))),
+        value => Ok(value),
+    }
+}
