@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::own::check_files;
 use crate::reading::quote;
 use crate::{
     Metric, Needs, Output, Own, Pinning, Program, ReadError, Settings, Size, Value, Workload,
@@ -61,7 +63,7 @@ pub struct Job(Source);
 #[derive(Clone)]
 enum Source {
     Catalogue(&'static dyn Workload, Settings),
-    Own(String, Own),
+    Own(String, Own, Vec<PathBuf>),
 }
 
 impl Job {
@@ -105,13 +107,28 @@ impl Job {
             return Err(JobError::NameTaken(name.to_owned()));
         }
         own.check()?;
-        Ok(Self(Source::Own(name.to_owned(), own)))
+        Ok(Self(Source::Own(name.to_owned(), own, Vec::new())))
+    }
+
+    /// Gives a workload of the user's own the host's files and folders that its command needs.
+    pub fn with_files(mut self, files: Vec<PathBuf>) -> Result<Self, JobError> {
+        check_files(&files)?;
+        match &mut self.0 {
+            Source::Own(_, _, slot) => *slot = files,
+            Source::Catalogue(workload, _) => {
+                return Err(JobError::UnknownParameter {
+                    workload: workload.name(),
+                    parameter: "files".to_owned(),
+                });
+            }
+        }
+        Ok(self)
     }
 
     pub fn workload(&self) -> &str {
         match &self.0 {
             Source::Catalogue(workload, _) => workload.name(),
-            Source::Own(name, _) => name,
+            Source::Own(name, ..) => name,
         }
     }
 
@@ -125,21 +142,23 @@ impl Job {
                     .collect();
                 pairs.join(" ")
             }
-            Source::Own(_, own) => format!("command={:?} pattern={:?}", own.command, own.pattern),
+            Source::Own(_, own, _) => {
+                format!("command={:?} pattern={:?}", own.command, own.pattern)
+            }
         }
     }
 
     pub fn program(&self) -> Program {
         match &self.0 {
             Source::Catalogue(workload, settings) => workload.program(settings),
-            Source::Own(_, own) => own.program(),
+            Source::Own(_, own, files) => own.program(files),
         }
     }
 
     pub fn needs(&self) -> Needs {
         match &self.0 {
-            Source::Catalogue(workload, _) => workload.needs(),
-            Source::Own(_, own) => own.needs(),
+            Source::Catalogue(workload, settings) => workload.needs(settings),
+            Source::Own(_, own, files) => own.needs(files),
         }
     }
 
@@ -147,7 +166,7 @@ impl Job {
     pub fn expected(&self, pcpus: u32) -> Duration {
         match &self.0 {
             Source::Catalogue(workload, settings) => workload.expected(settings, pcpus.max(1)),
-            Source::Own(_, own) => Duration::from_secs(own.seconds),
+            Source::Own(_, own, _) => Duration::from_secs(own.seconds),
         }
     }
 
@@ -161,8 +180,30 @@ impl Job {
     /// Whether the job may reach dom0's backends. Nothing rules that out for a user's command.
     pub fn does_io(&self) -> bool {
         match &self.0 {
-            Source::Catalogue(workload, _) => workload.does_io(),
+            Source::Catalogue(..) => self.scratch_disk().is_some() || self.peer().is_some(),
             Source::Own(..) => true,
+        }
+    }
+
+    /// The size in MiB of the blank disk to attach, and to name in [`crate::DISK_VARIABLE`].
+    ///
+    /// Each run makes a new file system on it, so one disk of the largest size serves every job.
+    pub fn scratch_disk(&self) -> Option<u64> {
+        match &self.0 {
+            Source::Catalogue(workload, settings) => workload.scratch_disk(settings),
+            Source::Own(..) => None,
+        }
+    }
+
+    /// What a second guest, with the same image, runs while the measured one runs
+    /// [`Self::program`]. Both need [`crate::SERVER_VARIABLE`] and a network between them.
+    ///
+    /// Either may start first, and each fails if the other does. [`Self::read`] takes the
+    /// measured guest's output with the peer's stdout added to its own.
+    pub fn peer(&self) -> Option<Program> {
+        match &self.0 {
+            Source::Catalogue(workload, settings) => workload.peer(settings),
+            Source::Own(..) => None,
         }
     }
 
@@ -178,7 +219,20 @@ impl Job {
         output.check_status()?;
         match &self.0 {
             Source::Catalogue(workload, settings) => workload.read(settings, &output.text()),
-            Source::Own(_, own) => own.read(output),
+            Source::Own(_, own, _) => own.read(output),
+        }
+    }
+
+    /// The requests a second that a valid run reached, if it missed the rate asked of it.
+    ///
+    /// That is a finding and no failure. [`Self::read`] then gives informational metrics only.
+    pub fn saturation(&self, output: &Output) -> Option<f64> {
+        match &self.0 {
+            Source::Catalogue(workload, settings) => {
+                self.read(output).ok()?;
+                workload.saturation(settings, &output.text())
+            }
+            Source::Own(..) => None,
         }
     }
 
@@ -206,19 +260,22 @@ struct Stored {
     parameters: BTreeMap<String, Value>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     own: Option<Own>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    files: Vec<PathBuf>,
 }
 
 impl From<Job> for Stored {
     fn from(job: Job) -> Self {
         let workload = job.workload().to_owned();
-        let (parameters, own) = match job.0 {
-            Source::Catalogue(_, Settings(values)) => (values, None),
-            Source::Own(_, own) => (BTreeMap::new(), Some(own)),
+        let (parameters, own, files) = match job.0 {
+            Source::Catalogue(_, Settings(values)) => (values, None, Vec::new()),
+            Source::Own(_, own, files) => (BTreeMap::new(), Some(own), files),
         };
         Self {
             workload,
             parameters,
             own,
+            files,
         }
     }
 }
@@ -230,7 +287,7 @@ impl TryFrom<Stored> for Job {
 
     fn try_from(stored: Stored) -> Result<Self, JobError> {
         Ok(Self(match stored.own {
-            Some(own) => Source::Own(stored.workload, own),
+            Some(own) => Source::Own(stored.workload, own, stored.files),
             None => Source::Catalogue(find(&stored.workload)?, Settings(stored.parameters)),
         }))
     }

@@ -9,15 +9,26 @@ pub mod builtin;
 mod catalogue;
 mod job;
 mod metric;
+mod needs;
 mod own;
 mod parameter;
 mod reading;
+mod span;
 mod workload;
 
-pub use catalogue::{names, parameter_names, parsers, workloads};
+pub use catalogue::{names, parameter_names, parameters, parsers, workloads};
 pub use job::{Job, JobError};
 pub use metric::{Better, Metric};
+pub use needs::{Crate, FILES_FOLDER, Needs};
 pub use own::Own;
 pub use parameter::{Kind, Parameter, Settings, Size, Value};
 pub use reading::{Output, Parsed, Parser, ReadError};
-pub use workload::{Needs, Pinning, Program, Workload};
+pub use span::{Moment, Span};
+pub use workload::{Pinning, Program, Workload};
+
+/// The environment variable that names the blank disk of [`Job::scratch_disk`].
+pub const DISK_VARIABLE: &str = "XPTIBENCH_DISK";
+/// Names a folder to use where there is no such disk.
+pub const SCRATCH_VARIABLE: &str = "XPTIBENCH_SCRATCH";
+/// Holds the measured guest's IP address, in that guest and in its [`Job::peer`].
+pub const SERVER_VARIABLE: &str = "XPTIBENCH_SERVER";

@@ -17,6 +17,9 @@ pub struct Metric {
     pub value: f64,
     pub unit: String,
     pub better: Better,
+    /// Shown beside the others but never compared by ratio, and never primary. It may be zero.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub informational: bool,
 }
 
 impl Metric {
@@ -26,6 +29,7 @@ impl Metric {
             value,
             unit: unit.to_owned(),
             better,
+            informational: false,
         }
     }
 }

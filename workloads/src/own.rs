@@ -1,15 +1,21 @@
 //! A workload of the user's own: a shell command, and a pattern that finds its one figure.
 
+use std::collections::HashSet;
+use std::path::PathBuf;
+
 use regex_lite::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
 use crate::reading::{number, quote};
-use crate::{Better, JobError, Metric, Needs, Output, Parameter, Program, ReadError, Value};
+use crate::{
+    Better, FILES_FOLDER, JobError, Metric, Needs, Output, Parameter, Program, ReadError, Value,
+};
 
 const LONGEST_COMMAND: usize = 16 * 1024;
 const LONGEST_PATTERN: usize = 1024;
 const LONGEST_LABEL: usize = 64;
 const MOST_PACKAGES: usize = 256;
+const MOST_FILES: usize = 256;
 
 /// What a matrix says about a workload of the user's own.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,11 +93,15 @@ impl Own {
         }
     }
 
-    pub(crate) fn program(&self) -> Program {
-        Program::Installed(vec!["sh".to_owned(), "-c".to_owned(), self.command.clone()])
+    pub(crate) fn program(&self, files: &[PathBuf]) -> Program {
+        let script = match files {
+            [] => self.command.clone(),
+            _ => format!("cd {FILES_FOLDER} || exit\n{}", self.command),
+        };
+        Program::Installed(vec!["sh".to_owned(), "-c".to_owned(), script])
     }
 
-    pub(crate) fn needs(&self) -> Needs {
+    pub(crate) fn needs(&self, files: &[PathBuf]) -> Needs {
         // Debian's packages take these two for granted and do not declare them.
         let mut packages = vec!["coreutils".to_owned(), "dash".to_owned()];
         packages.extend(self.packages.iter().cloned());
@@ -101,6 +111,8 @@ impl Own {
             packages,
             programs: vec!["sh".to_owned()],
             whole_packages: true,
+            files: files.to_vec(),
+            ..Needs::default()
         }
     }
 
@@ -128,6 +140,25 @@ impl Own {
             &self.unit,
             self.better,
         )])
+    }
+}
+
+/// The files share one folder in the guest, so their names must differ.
+pub(crate) fn check_files(files: &[PathBuf]) -> Result<(), JobError> {
+    let fault = |rule: String| Err(JobError::bad_value("files", rule));
+    if files.len() > MOST_FILES {
+        return fault(format!("a list of at most {MOST_FILES} files or folders"));
+    }
+    let mut names = HashSet::new();
+    match files
+        .iter()
+        .find(|file| file.file_name().is_none_or(|name| !names.insert(name)))
+    {
+        Some(file) => fault(format!(
+            "files or folders that each end in a name of their own, which {} does not",
+            quote(&file.to_string_lossy())
+        )),
+        None => Ok(()),
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Metric, Output, Parameter, Parser, ReadError, Settings};
+use crate::{Metric, Needs, Output, Parameter, Parser, ReadError, Settings};
 
 /// What a guest runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,27 +14,6 @@ pub enum Program {
     Installed(Vec<String>),
     /// Arguments for [`crate::builtin::main`].
     BuiltIn(Vec<String>),
-}
-
-/// What a guest image must hold. A built-in benchmark needs nothing.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Needs {
-    /// Debian packages.
-    pub packages: Vec<String>,
-    /// The programs to take from them.
-    pub programs: Vec<String>,
-    /// Whether all of the packages' files are needed, not only those programs.
-    pub whole_packages: bool,
-}
-
-impl Needs {
-    pub(crate) fn program(program: &str, package: &str) -> Self {
-        Self {
-            packages: vec![package.to_owned()],
-            programs: vec![program.to_owned()],
-            whole_packages: false,
-        }
-    }
 }
 
 /// Where dom0 must put the guest's vCPUs for a run.
@@ -59,16 +38,21 @@ pub trait Workload: Sync {
 
     fn program(&self, settings: &Settings) -> Program;
 
-    fn needs(&self) -> Needs {
+    fn needs(&self, _settings: &Settings) -> Needs {
         Needs::default()
     }
 
     /// A rough length of one run when the guest has `pcpus` (at least 1) to run on.
     fn expected(&self, settings: &Settings, pcpus: u32) -> Duration;
 
-    /// Whether it reaches dom0's backends, so that dom0's own speed matters to it.
-    fn does_io(&self) -> bool {
-        false
+    /// The size in MiB of the blank disk that it needs.
+    fn scratch_disk(&self, _settings: &Settings) -> Option<u64> {
+        None
+    }
+
+    /// What a second guest runs meanwhile.
+    fn peer(&self, _settings: &Settings) -> Option<Program> {
+        None
     }
 
     fn pinning(&self) -> Pinning {
@@ -77,6 +61,11 @@ pub trait Workload: Sync {
 
     /// The metrics, primary first, once `text` (both streams) shows that the work was done.
     fn read(&self, settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError>;
+
+    /// The requests a second that a valid run reached, if it missed the rate asked of it.
+    fn saturation(&self, _settings: &Settings, _text: &str) -> Option<f64> {
+        None
+    }
 
     /// How many operations the process did in its whole life, where that is known exactly.
     fn operations(&self, _output: &Output) -> Option<u64> {

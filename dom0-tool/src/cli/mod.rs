@@ -2,7 +2,9 @@
 
 mod builtin;
 mod exit;
+mod list;
 pub mod output;
+mod parse;
 
 use std::process::ExitCode;
 
@@ -20,12 +22,18 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show the workloads, or the parameters of one
+    List(list::Args),
+    /// Read the figures in a benchmark's saved output
+    Parse(parse::Args),
     /// Run a built-in benchmark on this machine
     Builtin(builtin::Args),
 }
 
 pub fn main() -> ExitCode {
     let outcome: Result<Exit, Failure> = match Cli::parse().command {
+        Command::List(args) => list::run(&args),
+        Command::Parse(args) => parse::run(&args),
         Command::Builtin(args) => builtin::run(&args),
     };
     outcome.unwrap_or_else(Failure::announce).into()

@@ -8,6 +8,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use crate::{Moment, Span};
+
 pub(crate) use schbench::LABEL as SCHBENCH_LABEL;
 
 /// Run a built-in benchmark on this machine
@@ -33,10 +35,13 @@ pub enum Benchmark {
 impl Benchmark {
     /// Runs the benchmark and gives what it has to say.
     pub fn run(&self) -> io::Result<String> {
-        match self {
+        let start = Moment::now();
+        let report = match self {
             Self::Schbench(options) => schbench::run(options),
             Self::Probe(options) => probe::run(options),
-        }
+        }?;
+        let end = Moment::now();
+        Ok(format!("{report}{}\n", Span { start, end }))
     }
 }
 

@@ -81,7 +81,7 @@ impl Workload for Hackbench {
         Program::Installed(argv)
     }
 
-    fn needs(&self) -> Needs {
+    fn needs(&self, _settings: &Settings) -> Needs {
         Needs::program("hackbench", "rt-tests")
     }
 

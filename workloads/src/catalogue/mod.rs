@@ -5,7 +5,7 @@ mod probes;
 mod schbench;
 mod stress_ng;
 
-use crate::{Parser, Workload};
+use crate::{Parameter, Parser, Workload};
 
 static ALL: &[&dyn Workload] = &[
     &hackbench::Hackbench,
@@ -35,10 +35,15 @@ pub fn names() -> Vec<&'static str> {
     ALL.iter().map(|workload| workload.name()).collect()
 }
 
+/// Everything that a matrix can set about a workload.
+pub fn parameters(workload: &dyn Workload) -> impl Iterator<Item = &'static Parameter> + use<> {
+    workload.parameters().iter()
+}
+
 /// Empty for a name that is not in the catalogue.
 pub fn parameter_names(workload: &str) -> Vec<&'static str> {
-    let parameters = find(workload).map_or(&[][..], Workload::parameters);
-    parameters.iter().map(|parameter| parameter.name).collect()
+    let all = find(workload).into_iter().flat_map(parameters);
+    all.map(|parameter| parameter.name).collect()
 }
 
 /// One parser for each tool, by name.

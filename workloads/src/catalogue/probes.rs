@@ -15,24 +15,43 @@
 use std::time::Duration;
 
 use crate::reading::{lines, number};
-use crate::{Better, Kind, Metric, Output, Parameter, Pinning, Program, ReadError, Settings, Workload};
+use crate::{
+    Better, Kind, Metric, Output, Parameter, Pinning, Program, ReadError, Settings, Workload,
+};
 
 const MILLISECONDS: Parameter = Parameter {
     name: "milliseconds",
     help: "length of the run",
-    kind: Kind::Integer { full: 5000, lab: 300, least: 10, most: 3_600_000 },
+    kind: Kind::Integer {
+        full: 5000,
+        lab: 300,
+        least: 10,
+        most: 3_600_000,
+    },
 };
-const THREADS: Parameter = Parameter { name: "threads", help: "threads in place of processes", kind: Kind::Flag };
+const THREADS: Parameter = Parameter {
+    name: "threads",
+    help: "threads in place of processes",
+    kind: Kind::Flag,
+};
 const CROSS_PERCENT: Parameter = Parameter {
     name: "cross_percent",
     help: "share of round trips that go to the other vCPU",
-    kind: Kind::Integer { full: 50, lab: 50, least: 0, most: 100 },
+    kind: Kind::Integer {
+        full: 50,
+        lab: 50,
+        least: 0,
+        most: 100,
+    },
 };
 
 pub static CPU: Probe = Probe::plain("probe-cpu", "A step of integer arithmetic: a control");
 pub static SYSCALL: Probe = Probe::plain("probe-syscall", "One system call that does nothing");
 pub static FAULT: Probe = Probe::plain("probe-fault", "One page fault on fresh memory");
-pub static IDLE_WAKE: Probe = Probe::plain("probe-idle-wake", "How late an idle vCPU wakes from a short sleep");
+pub static IDLE_WAKE: Probe = Probe::plain(
+    "probe-idle-wake",
+    "How late an idle vCPU wakes from a short sleep",
+);
 pub static PIPE_SAME: Probe = Probe {
     parameters: &[MILLISECONDS, THREADS],
     ..Probe::plain("probe-pipe-same", "A round trip through pipes on one vCPU")
@@ -60,7 +79,12 @@ pub struct Probe {
 
 impl Probe {
     const fn plain(name: &'static str, summary: &'static str) -> Self {
-        Self { name, summary, parameters: &[MILLISECONDS], pinning: Pinning::AsGuest }
+        Self {
+            name,
+            summary,
+            parameters: &[MILLISECONDS],
+            pinning: Pinning::AsGuest,
+        }
     }
 }
 
@@ -98,19 +122,36 @@ impl Workload for Probe {
     }
 
     fn read(&self, settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
-        let (asked, elapsed) = (settings.integer(&MILLISECONDS), figure(text, "elapsed:", "ms")?);
+        let (asked, elapsed) = (
+            settings.integer(&MILLISECONDS),
+            figure(text, "elapsed:", "ms")?,
+        );
         if elapsed < asked as f64 {
-            return Err(ReadError::NotDone(format!("the probe ran for {elapsed} ms of {asked}")));
+            return Err(ReadError::NotDone(format!(
+                "the probe ran for {elapsed} ms of {asked}"
+            )));
         }
         figure(text, "operations:", "in all")?;
         Ok(vec![
-            Metric::new("latency", figure(text, "latency:", "ns")?, "ns", Better::Lower),
-            Metric::new("mean_latency", figure(text, "mean:", "ns")?, "ns", Better::Lower),
+            Metric::new(
+                "latency",
+                figure(text, "latency:", "ns")?,
+                "ns",
+                Better::Lower,
+            ),
+            Metric::new(
+                "mean_latency",
+                figure(text, "mean:", "ns")?,
+                "ns",
+                Better::Lower,
+            ),
         ])
     }
 
     fn operations(&self, output: &Output) -> Option<u64> {
-        figure(&output.stdout, "operations:", "in all").ok().map(|count| count as u64)
+        figure(&output.stdout, "operations:", "in all")
+            .ok()
+            .map(|count| count as u64)
     }
 }
 

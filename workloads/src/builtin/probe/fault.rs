@@ -17,7 +17,10 @@ struct Mapping(*mut libc::c_void);
 
 impl Mapping {
     fn new() -> io::Result<Self> {
-        let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let (access, kind) = (
+            libc::PROT_READ | libc::PROT_WRITE,
+            libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
+        );
         // SAFETY: a fresh anonymous mapping, at an address that the kernel picks, aliases nothing.
         let start = unsafe { libc::mmap(ptr::null_mut(), BYTES, access, kind, -1, 0) };
         if start == libc::MAP_FAILED {
@@ -31,7 +34,12 @@ impl Mapping {
 
     fn touch(&self, page: usize) {
         // SAFETY: the remainder keeps the write inside the mapping.
-        unsafe { self.0.cast::<u8>().add(page % PAGES * PAGE_BYTES).write_volatile(1) };
+        unsafe {
+            self.0
+                .cast::<u8>()
+                .add(page % PAGES * PAGE_BYTES)
+                .write_volatile(1)
+        };
     }
 
     fn advise(&self, advice: libc::c_int) -> io::Result<()> {
@@ -74,7 +82,9 @@ pub fn measure(length: Duration) -> io::Result<Timing> {
     })?;
     let (faults, writes) = (faults_so_far() - before, timing.operations);
     if faults < writes {
-        return Err(io::Error::other(format!("the kernel counted {faults} page faults for {writes} fresh pages")));
+        return Err(io::Error::other(format!(
+            "the kernel counted {faults} page faults for {writes} fresh pages"
+        )));
     }
     Ok(timing)
 }

@@ -73,7 +73,12 @@ pub fn run(options: &Options) -> io::Result<String> {
         if cross_percent > 0 && partners.other_cpu == options.cpu {
             return Err(io::Error::other("--other-cpu must differ from --cpu"));
         }
-        pipe::measure(length, [options.cpu, partners.other_cpu], partners.threads, cross_percent)
+        pipe::measure(
+            length,
+            [options.cpu, partners.other_cpu],
+            partners.threads,
+            cross_percent,
+        )
     };
     let timing = match &options.probe {
         Probe::Cpu => arithmetic(length),
@@ -82,7 +87,10 @@ pub fn run(options: &Options) -> io::Result<String> {
         Probe::PipeSame(partners) => round_trips(partners, 0),
         Probe::PipeCross(partners) => round_trips(partners, 100),
         Probe::IdleWake => naps(length),
-        Probe::Sweep { cross_percent, partners } => round_trips(partners, *cross_percent),
+        Probe::Sweep {
+            cross_percent,
+            partners,
+        } => round_trips(partners, *cross_percent),
     }?;
     Ok(format!(
         "probe (built into xptibench)\nlatency: {:.4} ns\nmean: {:.4} ns\noperations: {} in all\nelapsed: {} ms\n",

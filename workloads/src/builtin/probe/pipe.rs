@@ -46,7 +46,11 @@ impl Partner {
                 child => Task::Process(child),
             }
         };
-        Ok(Self { to, from, task: Some(task) })
+        Ok(Self {
+            to,
+            from,
+            task: Some(task),
+        })
     }
 
     fn round_trip(&mut self) -> io::Result<()> {
@@ -73,7 +77,8 @@ impl Drop for Partner {
 
 fn echo(mut input: PipeReader, mut output: PipeWriter) {
     let mut byte = [QUIT];
-    while input.read_exact(&mut byte).is_ok() && byte == [ECHO] && output.write_all(&byte).is_ok() {}
+    while input.read_exact(&mut byte).is_ok() && byte == [ECHO] && output.write_all(&byte).is_ok() {
+    }
 }
 
 /// Says yes `percent` times in every hundred, evenly spread.
@@ -91,12 +96,20 @@ impl Share {
 }
 
 /// Runs on `own_cpu`, and sends `cross_percent` (at most 100) of the round trips to `other_cpu`.
-pub fn measure(length: Duration, [own_cpu, other_cpu]: [u16; 2], threads: bool, cross_percent: u8) -> io::Result<Timing> {
+pub fn measure(
+    length: Duration,
+    [own_cpu, other_cpu]: [u16; 2],
+    threads: bool,
+    cross_percent: u8,
+) -> io::Result<Timing> {
     let start = |wanted: bool, cpu| wanted.then(|| Partner::start(cpu, threads)).transpose();
     let mut far = start(cross_percent > 0, other_cpu)?;
     let mut near = start(cross_percent < 100, own_cpu)?;
     pin(own_cpu)?;
-    let mut crosses = Share { percent: cross_percent, owed: 0 };
+    let mut crosses = Share {
+        percent: cross_percent,
+        owed: 0,
+    };
     timing::measure(length, || {
         let partner = if crosses.next() { &mut far } else { &mut near };
         partner.as_mut().map_or(Ok(()), Partner::round_trip)
@@ -112,7 +125,10 @@ mod tests {
         for percent in 0..=100 {
             let mut share = Share { percent, owed: 0 };
             for _ in 0..3 {
-                assert_eq!((0..100).filter(|_| share.next()).count(), usize::from(percent));
+                assert_eq!(
+                    (0..100).filter(|_| share.next()).count(),
+                    usize::from(percent)
+                );
             }
         }
     }

@@ -18,7 +18,10 @@ pub struct Timing {
 }
 
 /// Batches double until they are long enough to count; the shorter ones are the warm-up.
-pub fn measure(length: Duration, mut operation: impl FnMut() -> io::Result<()>) -> io::Result<Timing> {
+pub fn measure(
+    length: Duration,
+    mut operation: impl FnMut() -> io::Result<()>,
+) -> io::Result<Timing> {
     // The first operation also waits for partners to start and pages to arrive.
     operation()?;
     let (mut operations, mut size) = (1, 1_u64);

@@ -98,7 +98,7 @@ impl Workload for Stressor {
         Program::Installed(argv)
     }
 
-    fn needs(&self) -> Needs {
+    fn needs(&self, _settings: &Settings) -> Needs {
         Needs::program("stress-ng", "stress-ng")
     }
 
