@@ -5,6 +5,8 @@ mod exit;
 mod list;
 pub mod output;
 mod parse;
+mod trace;
+mod trace_table;
 
 use std::process::ExitCode;
 
@@ -26,6 +28,8 @@ enum Command {
     List(list::Args),
     /// Read the figures in a benchmark's saved output
     Parse(parse::Args),
+    /// Count the switches, wake-ups and entries to Xen in a xentrace file
+    Trace(trace::Args),
     /// Run a built-in benchmark on this machine
     Builtin(builtin::Args),
 }
@@ -34,6 +38,7 @@ pub fn main() -> ExitCode {
     let outcome: Result<Exit, Failure> = match Cli::parse().command {
         Command::List(args) => list::run(&args),
         Command::Parse(args) => parse::run(&args),
+        Command::Trace(args) => trace::run(&args),
         Command::Builtin(args) => builtin::run(&args),
     };
     outcome.unwrap_or_else(Failure::announce).into()

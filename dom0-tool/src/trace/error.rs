@@ -8,6 +8,14 @@ pub enum TraceError {
     Read { offset: u64, source: io::Error },
     #[error("at byte offset {offset}: {fault}")]
     Malformed { offset: u64, fault: Fault },
+    #[error("the trace names more than {0} vCPUs; it is damaged, or must be recorded in parts")]
+    TooManyVcpus(usize),
+    #[error("cannot start the decoding threads; try --threads 1")]
+    Threads(#[source] io::Error),
+    #[error("cannot keep large windows in a temporary file; set TMPDIR to a folder with room")]
+    Spill(#[source] io::Error),
+    #[error("cannot write the Perfetto timeline")]
+    Export(#[source] io::Error),
 }
 
 /// What is wrong with the bytes at some offset.

@@ -43,10 +43,14 @@ impl Runstate {
             _ => Self::Offline,
         }
     }
+
+    #[inline(always)]
+    pub fn is_asleep(self) -> bool {
+        matches!(self, Self::Blocked | Self::Offline)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
-#[expect(dead_code, reason = "the full summary reads the rest")]
 pub(super) enum Event {
     /// Mask 0x21000. A switch is a change from running, then a change to running.
     Runstate {

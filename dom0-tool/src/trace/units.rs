@@ -1,6 +1,8 @@
 //! The names and quantities that a trace speaks of.
 
 use std::fmt;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +12,57 @@ use serde::{Deserialize, Serialize};
 )]
 #[serde(transparent)]
 pub struct Cycles(pub u64);
+
+/// The rate of a host's time-stamp counter.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(transparent)]
+pub struct Mhz(f64);
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "give the frequency in MHz, from {} to {}, as `xl info` prints cpu_mhz: 2445.406, for example",
+    Mhz::PLAUSIBLE.start(),
+    Mhz::PLAUSIBLE.end()
+)]
+pub struct BadMhz;
+
+impl Mhz {
+    /// Narrow enough to catch a figure in GHz, kHz or Hz.
+    const PLAUSIBLE: RangeInclusive<f64> = 50.0..=50_000.0;
+
+    pub fn new(mhz: f64) -> Result<Self, BadMhz> {
+        Self::PLAUSIBLE
+            .contains(&mhz)
+            .then_some(Self(mhz))
+            .ok_or(BadMhz)
+    }
+
+    pub fn microseconds(self, cycles: f64) -> f64 {
+        cycles / self.0
+    }
+
+    pub fn seconds(self, cycles: f64) -> f64 {
+        self.microseconds(cycles) / 1e6
+    }
+
+    pub(super) fn cycles(self, nanoseconds: u32) -> u64 {
+        (f64::from(nanoseconds) * self.0 / 1e3) as u64
+    }
+}
+
+impl FromStr for Mhz {
+    type Err = BadMhz;
+
+    fn from_str(text: &str) -> Result<Self, BadMhz> {
+        Self::new(text.trim().parse().map_err(|_| BadMhz)?)
+    }
+}
+
+impl fmt::Display for Mhz {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} MHz", self.0)
+    }
+}
 
 /// A domain's number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -14,7 +14,7 @@ const MAGIC: [u8; 4] = 0x2001_f003_u32.to_le_bytes();
 /// Xen keeps a buffer's size in pages in 16 bits.
 const MAX_WINDOW_BYTES: u32 = 4096 << 16;
 /// The most that Xen's `NR_CPUS` can be configured to, rounded up.
-const MAX_PCPUS: u32 = 1 << 14;
+pub(super) const MAX_PCPUS: u32 = 1 << 14;
 /// Small enough to be still in the CPU's cache when it is decoded.
 const READ_BYTES: usize = 128 << 10;
 const MAX_PIECE_BYTES: usize = 1 << 20;

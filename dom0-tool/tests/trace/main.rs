@@ -1,5 +1,6 @@
 //! The trace decoder, on traces from real Xen and on records laid out by hand.
 #![cfg(test)]
 
+mod command;
 mod samples;
 mod span;

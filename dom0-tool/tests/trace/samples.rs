@@ -6,6 +6,7 @@ use std::process::Command;
 
 pub struct Expected {
     pub file: String,
+    pub cpu_mhz: String,
     pub switches: u64,
     /// `None` where the trace cannot say.
     pub scheduler_runs: Option<u64>,
@@ -44,6 +45,7 @@ fn row(line: &str) -> Expected {
     };
     Expected {
         file: cells[0].to_owned(),
+        cpu_mhz: cells[1].to_owned(),
         switches: cells[2].parse().unwrap(),
         scheduler_runs: cells[3].parse().ok(),
         lost_records: cells[4].parse().unwrap(),

@@ -1,0 +1,247 @@
+//! A trace's summary as text. A column that the trace cannot fill is left out.
+
+use crate::trace::{Bin, Counts, Detail, DomId, Entries, Summary, Vcpu, Waits};
+
+const TIMELINE_ROWS: usize = 16;
+const BAR_WIDTH: f64 = 40.0;
+
+/// The host, a pCPU, a domain or a vCPU.
+struct Row<'a> {
+    name: String,
+    switches: Option<u64>,
+    counts: &'a Counts,
+    detail: Option<&'a Detail>,
+}
+
+/// A heading, and how to fill a cell under it.
+type Column<T> = (&'static str, fn(&T) -> Option<String>);
+
+pub fn render(summary: &Summary) -> String {
+    let host = Row {
+        name: "host".to_owned(),
+        switches: summary.switches,
+        counts: &summary.counts,
+        detail: summary.detail.as_ref(),
+    };
+    let mut rows = vec![host];
+    rows.extend(pcpu_rows(summary).chain(domain_rows(summary)));
+    let entries = rows
+        .iter()
+        .filter_map(|row| Some((&*row.name, row.counts.entries.as_ref()?)));
+    let details = rows
+        .iter()
+        .filter_map(|row| Some((&*row.name, row.detail?)));
+    let sections = [
+        overview(summary),
+        table(
+            "Switches in",
+            &switch_columns(),
+            rows.iter().map(|row| (&*row.name, row)),
+        ),
+        table("Entries to Xen", &ENTRY_COLUMNS, entries),
+        table("Detail", &DETAIL_COLUMNS, details),
+        timeline(summary),
+    ];
+    let sections: Vec<_> = sections
+        .into_iter()
+        .filter(|text| !text.is_empty())
+        .collect();
+    sections.join("\n")
+}
+
+fn overview(summary: &Summary) -> String {
+    let known = |count: Option<u64>| count.map_or("unknown".to_owned(), |n| n.to_string());
+    let rate = summary
+        .switch_rate
+        .map(|rate| format!(" ({rate:.0} a second)"));
+    let length = match summary.seconds.zip(summary.cpu_mhz) {
+        Some((seconds, mhz)) => format!("{seconds:.3} s at {mhz}"),
+        None => format!("{} cycles (for times, give --cpu-mhz)", summary.cycles),
+    };
+    let mut text = format!(
+        "Host switches   {}{}\nScheduler runs  {}\nLost records    {}\nLength          {length}\n",
+        known(summary.switches),
+        rate.unwrap_or_default(),
+        known(summary.counts.scheduler_runs),
+        summary.lost_records,
+    );
+    if let Some(units) = summary.unit_switches {
+        text += &format!("Core switches   {units}\n");
+    }
+    if summary.core_scheduling {
+        text += "The host schedules whole cores, so sibling pCPUs are counted together.\n";
+    }
+    if summary.truncated {
+        text += "The trace is cut short. The counts go up to the cut.\n";
+    }
+    text
+}
+
+fn pcpu_rows(summary: &Summary) -> impl Iterator<Item = Row<'_>> {
+    summary.pcpus.iter().map(|pcpu| {
+        let siblings: Vec<_> = pcpu
+            .siblings
+            .iter()
+            .map(|sibling| format!("+{sibling}"))
+            .collect();
+        Row {
+            name: format!("pCPU {}{}", pcpu.pcpu, siblings.concat()),
+            switches: pcpu.switches,
+            counts: &pcpu.counts,
+            detail: None,
+        }
+    })
+}
+
+fn domain_rows(summary: &Summary) -> impl Iterator<Item = Row<'_>> {
+    summary.domains.iter().flat_map(|domain| {
+        let whole = Row {
+            name: match domain.domid {
+                DomId::IDLE => "idle domain".to_owned(),
+                domid => format!("domain {domid}"),
+            },
+            switches: domain.switches_in,
+            counts: &domain.counts,
+            detail: domain.detail.as_ref(),
+        };
+        std::iter::once(whole).chain(domain.vcpus.iter().map(|vcpu| Row {
+            name: format!("  {}", Vcpu::new(domain.domid, vcpu.vcpu)),
+            switches: vcpu.switches_in,
+            counts: &vcpu.counts,
+            detail: vcpu.detail.as_ref(),
+        }))
+    })
+}
+
+fn switch_columns<'a>() -> [Column<Row<'a>>; 8] {
+    [
+        ("all", |row| count(row.switches?)),
+        ("guest>guest", |row| count(row.counts.guest_to_guest?)),
+        ("guest>idle", |row| count(row.counts.guest_to_idle?)),
+        ("idle>guest", |row| count(row.counts.idle_to_guest?)),
+        ("?>guest", |row| {
+            count(row.counts.unknown_to_guest.filter(|n| *n > 0)?)
+        }),
+        ("scheduler runs", |row| count(row.counts.scheduler_runs?)),
+        ("wake-ups", |row| count(row.counts.wakeups?)),
+        ("wake calls", |row| count(row.counts.wake_calls?)),
+    ]
+}
+
+const ENTRY_COLUMNS: [Column<Entries>; 8] = [
+    ("all", |entries| count(entries.total())),
+    ("irets", |entries| count(entries.irets)),
+    ("hypercalls", |entries| count(entries.hypercalls)),
+    ("page faults", |entries| count(entries.page_faults)),
+    ("traps", |entries| count(entries.traps)),
+    ("emulated", |entries| count(entries.emulated)),
+    ("PTE writes", |entries| count(entries.page_table_writes)),
+    ("fixups", |entries| count(entries.fixups)),
+];
+
+const DETAIL_COLUMNS: [Column<Detail>; 9] = [
+    ("migrations", |detail| count(detail.migrations)),
+    ("running s", |detail| seconds(detail.running_seconds?)),
+    ("runnable s", |detail| seconds(detail.runnable_seconds?)),
+    ("blocked s", |detail| seconds(detail.blocked_seconds?)),
+    ("offline s", |detail| {
+        seconds(detail.offline_seconds.filter(|time| *time > 0.0)?)
+    }),
+    ("wait p50 µs", |detail| wait(detail, |waits| waits.p50)),
+    ("p90", |detail| wait(detail, |waits| waits.p90)),
+    ("p99", |detail| wait(detail, |waits| waits.p99)),
+    ("max", |detail| wait(detail, |waits| waits.max)),
+];
+
+fn count(count: u64) -> Option<String> {
+    Some(count.to_string())
+}
+
+fn seconds(seconds: f64) -> Option<String> {
+    Some(format!("{seconds:.3}"))
+}
+
+fn wait(detail: &Detail, pick: fn(&Waits) -> f64) -> Option<String> {
+    Some(format!("{:.1}", pick(detail.wait_us.as_ref()?)))
+}
+
+/// Empty if no cell can be filled.
+fn table<'a, T: 'a>(
+    title: &str,
+    columns: &[Column<T>],
+    rows: impl Iterator<Item = (&'a str, &'a T)>,
+) -> String {
+    let (names, rows): (Vec<_>, Vec<_>) = rows.unzip();
+    let names: Vec<_> = std::iter::once(title).chain(names).collect();
+    let width = names.iter().map(|name| name.len()).max().unwrap_or(0);
+    let mut lines: Vec<_> = names.iter().map(|name| format!("{name:width$}")).collect();
+    let mut filled = false;
+    for (heading, cell) in columns {
+        let cells: Vec<_> = rows.iter().map(|row| cell(row)).collect();
+        let Some(widest) = cells.iter().flatten().map(String::len).max() else {
+            continue;
+        };
+        filled = true;
+        let width = widest.max(heading.chars().count());
+        let cells = cells.iter().map(|cell| cell.as_deref().unwrap_or("-"));
+        for (line, cell) in lines.iter_mut().zip(std::iter::once(*heading).chain(cells)) {
+            *line += &format!("  {cell:>width$}");
+        }
+    }
+    if filled {
+        lines.join("\n") + "\n"
+    } else {
+        String::new()
+    }
+}
+
+/// Several bins taken together.
+struct Period {
+    start: String,
+    switches: u64,
+    /// Switches a cycle. `None` where records are missing.
+    density: Option<f64>,
+    rate: Option<f64>,
+}
+
+fn timeline(summary: &Summary) -> String {
+    let period = |bins: &[Bin]| {
+        let switches = bins.iter().map(|bin| bin.switches).sum();
+        let cycles = bins.iter().map(|bin| bin.cycles.0).sum::<u64>() as f64;
+        let complete = cycles > 0.0 && bins.iter().all(|bin| bin.complete);
+        let density = complete.then(|| switches as f64 / cycles);
+        Period {
+            start: match bins[0].start_seconds {
+                Some(seconds) => format!("{seconds:.3} s"),
+                None => format!("{} cycles", bins[0].start_cycles),
+            },
+            switches,
+            density,
+            rate: density
+                .zip(summary.cpu_mhz)
+                .map(|(density, mhz)| density / mhz.seconds(1.0)),
+        }
+    };
+    let bins_a_row = summary.timeline.len().div_ceil(TIMELINE_ROWS).max(1);
+    let periods: Vec<_> = summary.timeline.chunks(bins_a_row).map(period).collect();
+    let columns: [Column<Period>; 2] = [
+        ("host switches", |period| count(period.switches)),
+        ("a second", |period| Some(format!("{:.0}", period.rate?))),
+    ];
+    let text = table(
+        "From",
+        &columns,
+        periods.iter().map(|period| (&*period.start, period)),
+    );
+    let peak = periods
+        .iter()
+        .filter_map(|period| period.density)
+        .fold(f64::MIN_POSITIVE, f64::max);
+    let bars = periods.iter().map(|period| match period.density {
+        Some(density) => "#".repeat((density / peak * BAR_WIDTH).round() as usize),
+        None => "(incomplete)".to_owned(),
+    });
+    let bars = std::iter::once(String::new()).chain(bars);
+    let line = |(line, bar)| format!("{line}  {bar}").trim_end().to_owned() + "\n";
+    text.lines().zip(bars).map(line).collect()
+}

@@ -1,0 +1,218 @@
+//! Follows every vCPU from state to state, through steps that come in order of time.
+
+use super::step::{Action, Step};
+use super::{Export, Life, Lives};
+use crate::trace::record::Runstate;
+use crate::trace::roster::{Roster, Slot};
+use crate::trace::window::MAX_PCPUS;
+use crate::trace::{Cycles, Mhz, Pcpu, Source, TraceError, Vcpu};
+
+/// Where a vCPU runs or last ran, worked out in two ways. Which holds is known only at the end.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    /// The pCPU that wrote the record: right unless the host schedules whole cores.
+    logged: Option<Pcpu>,
+    /// The place of the vCPU that it replaced, and so on back to an idle vCPU, whose number is
+    /// its pCPU's.
+    inherited: Option<Pcpu>,
+}
+
+#[derive(Default)]
+struct Track {
+    /// `None` before the vCPU's first step, and after a gap.
+    state: Option<Runstate>,
+    since: Cycles,
+    place: Place,
+    inherited_migrations: u64,
+    life: Life,
+}
+
+pub(super) struct Machine<'a> {
+    source: Source,
+    cpu_mhz: Option<Mhz>,
+    export: Option<Export<'a>>,
+    tracks: Roster<Track>,
+    /// The vCPUs whose state is known.
+    known: Vec<Slot>,
+    /// By the pCPU that wrote the record, the place just left by a vCPU.
+    vacated: Vec<Option<Pcpu>>,
+    open_gaps: u64,
+    core_scheduling: bool,
+    contradictions: u64,
+    out_of_order: bool,
+}
+
+impl<'a> Machine<'a> {
+    pub fn new(cpu_mhz: Option<Mhz>, export: Option<Export<'a>>) -> Self {
+        Self {
+            source: Source::Switches,
+            cpu_mhz,
+            export,
+            tracks: Roster::default(),
+            known: Vec::new(),
+            vacated: vec![None; MAX_PCPUS as usize],
+            open_gaps: 0,
+            core_scheduling: false,
+            contradictions: 0,
+            out_of_order: false,
+        }
+    }
+
+    pub fn source(&self) -> Source {
+        self.source
+    }
+
+    /// Starts again, to follow mask 0x21000 alone.
+    pub fn turn_to_runstates(&mut self) {
+        *self = Self {
+            source: Source::Runstates,
+            open_gaps: self.open_gaps,
+            ..Self::new(self.cpu_mhz, self.export.take())
+        };
+    }
+
+    #[inline(always)]
+    pub fn apply(&mut self, logger: Pcpu, step: Step) {
+        match step.action() {
+            Action::Change { source, old, new } if source == self.source && self.open_gaps == 0 => {
+                self.change(logger, step, old, new);
+            }
+            Action::Waited { nanoseconds }
+                if self.source == Source::Switches && self.open_gaps == 0 =>
+            {
+                self.waited(step, nanoseconds);
+            }
+            // While any pCPU loses records, any vCPU may change its state unseen.
+            Action::GapOpens => {
+                self.open_gaps += 1;
+                self.forget(step.at);
+            }
+            Action::GapCloses => {
+                self.open_gaps -= 1;
+                self.vacated[usize::from(logger.0)] = None;
+            }
+            Action::Change { .. } | Action::Waited { .. } => {}
+        }
+    }
+
+    #[inline(always)]
+    fn change(&mut self, logger: Pcpu, Step { at, vcpu, .. }: Step, old: Runstate, new: Runstate) {
+        let slot = self.tracks.slot(vcpu);
+        let track = &self.tracks[slot];
+        match track.state {
+            _ if at < track.since => self.out_of_order = true,
+            Some(state) if state == old => {
+                let cycles = self.close(slot, old, at);
+                let waited = old == Runstate::Runnable && new == Runstate::Running;
+                if waited && self.source == Source::Runstates && !vcpu.is_idle() {
+                    self.tracks[slot].life.waits.add(cycles);
+                }
+            }
+            Some(_) => self.contradictions += 1,
+            None => self.known.push(slot),
+        }
+        let track = &mut self.tracks[slot];
+        (track.state, track.since) = (Some(new), at);
+        let vacated = &mut self.vacated[usize::from(logger.0)];
+        if new == Runstate::Running {
+            self.core_scheduling |= vcpu.is_idle_of_another(logger);
+            let replaced = vacated.take();
+            let stayed = old == Runstate::Running;
+            track.arrive(Place {
+                logged: Some(logger),
+                inherited: idle_place(vcpu).or(if stayed { Some(logger) } else { replaced }),
+            });
+        } else if old == Runstate::Running {
+            track.place.logged = Some(logger);
+            *vacated = idle_place(vcpu).or(track.place.inherited);
+        }
+    }
+
+    /// Mask 0x28000 tells of a wait only when it is over.
+    fn waited(&mut self, Step { at, vcpu, .. }: Step, nanoseconds: u32) {
+        let cycles = self.cpu_mhz.map_or(0, |mhz| mhz.cycles(nanoseconds));
+        let slot = self.tracks.slot(vcpu);
+        let track = &mut self.tracks[slot];
+        if !vcpu.is_idle() {
+            track.life.waits.add(cycles);
+        }
+        if track.state == Some(Runstate::Blocked) {
+            let woke = Cycles(at.0.saturating_sub(cycles)).max(track.since);
+            self.close(slot, Runstate::Blocked, woke);
+            let track = &mut self.tracks[slot];
+            (track.state, track.since) = (Some(Runstate::Runnable), woke);
+        }
+    }
+
+    /// Counts the vCPU's time in `state` up to `at`, and gives its length.
+    #[inline(always)]
+    fn close(&mut self, slot: Slot, state: Runstate, at: Cycles) -> u64 {
+        let track = &mut self.tracks[slot];
+        let (since, place) = (track.since, track.place);
+        let cycles = at.0.saturating_sub(since.0);
+        track.life.cycles[state as usize] += u128::from(cycles);
+        if let Some(export) = &mut self.export {
+            let pcpu = if self.core_scheduling {
+                place.inherited
+            } else {
+                place.logged
+            };
+            export.slice(self.tracks.vcpu(slot), state, pcpu, since, cycles);
+        }
+        cycles
+    }
+
+    /// Counts every vCPU's time up to `at`, after which nothing is known of it.
+    #[cold]
+    fn forget(&mut self, at: Cycles) {
+        for slot in std::mem::take(&mut self.known) {
+            if let Some(state) = self.tracks[slot].state.take() {
+                self.close(slot, state, at);
+            }
+            self.tracks[slot].place = Place::default();
+        }
+    }
+
+    pub fn check(&mut self) -> Result<(), TraceError> {
+        self.tracks.check()?;
+        self.export.as_mut().map_or(Ok(()), Export::check)
+    }
+
+    pub fn finish(mut self, end: Cycles) -> Result<(Lives, Option<Export<'a>>), TraceError> {
+        self.forget(end);
+        self.check()?;
+        let life = |(vcpu, mut track): (Vcpu, Track)| {
+            if self.core_scheduling {
+                track.life.migrations = track.inherited_migrations;
+            }
+            if vcpu.is_idle() {
+                track.life.migrations = 0;
+            }
+            (vcpu, track.life)
+        };
+        let lives = Lives {
+            vcpus: self.tracks.into_values().map(life).collect(),
+            source: self.source,
+            contradictions: self.contradictions,
+            out_of_order: self.out_of_order,
+        };
+        Ok((lives, self.export))
+    }
+}
+
+impl Track {
+    #[inline(always)]
+    fn arrive(&mut self, place: Place) {
+        let moved = |from: Option<Pcpu>, to: Option<Pcpu>| {
+            u64::from(from.is_some() & to.is_some() & (from != to))
+        };
+        self.life.migrations += moved(self.place.logged, place.logged);
+        self.inherited_migrations += moved(self.place.inherited, place.inherited);
+        self.place = place;
+    }
+}
+
+#[inline(always)]
+fn idle_place(vcpu: Vcpu) -> Option<Pcpu> {
+    vcpu.is_idle().then_some(Pcpu(vcpu.number()))
+}

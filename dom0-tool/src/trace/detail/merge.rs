@@ -1,0 +1,158 @@
+//! Puts the pCPUs' steps in order of time, holding back only as many as it must.
+//!
+//! xentrace empties the buffers in rounds, each in rising order of pCPU, so a window whose pCPU is
+//! no higher than the last one's opens a new round. Whatever happened before a round began has
+//! been written when it ends. So at the end of a round, all steps are in that are no later than
+//! the latest of the round before, even those of pCPUs that have been silent.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+use std::io;
+
+use super::lanes::Lanes;
+use super::machine::Machine;
+use super::step::{Action, Step, Steps, Stretch};
+use super::{Export, Lives};
+use crate::trace::{Cycles, Mhz, Pcpu, Source, TraceError};
+
+/// A merge visits every lane, so it waits until this many steps have come in since the last one.
+const FEW_STEPS: usize = 1 << 16;
+/// Up to this many, wait also for the pCPU that is furthest behind: it may have a gap to report.
+const MANY_STEPS: usize = 1 << 19;
+
+pub(in crate::trace) struct Merger<'a> {
+    machine: Machine<'a>,
+    lanes: Lanes,
+    held: usize,
+    /// The latest window's pCPU and offset.
+    window: Option<(Pcpu, u64)>,
+    latest: Cycles,
+    /// `latest` as it stood when this round began.
+    before_round: Cycles,
+    /// No earlier step is still to come.
+    settled: Cycles,
+    /// Steps taken in since the last merge.
+    fresh: usize,
+}
+
+impl<'a> Merger<'a> {
+    pub fn new(cpu_mhz: Option<Mhz>, export: Option<Export<'a>>) -> Self {
+        Self {
+            machine: Machine::new(cpu_mhz, export),
+            lanes: Lanes::default(),
+            held: 0,
+            window: None,
+            latest: Cycles(0),
+            before_round: Cycles(0),
+            settled: Cycles(0),
+            fresh: 0,
+        }
+    }
+
+    pub fn add(&mut self, steps: &Steps) -> Result<(), TraceError> {
+        for stretch in steps.stretches() {
+            let window = (stretch.pcpu, stretch.window_offset);
+            let last = self.window.replace(window);
+            if last.is_some_and(|last| last != window && last.0 >= stretch.pcpu) {
+                self.end_round().map_err(TraceError::Spill)?;
+            }
+            self.take_in(&stretch).map_err(TraceError::Spill)?;
+        }
+        self.machine.check()
+    }
+
+    /// Merges the rest. The vCPUs are taken to stay in their last states until `end`, or in a
+    /// trace that was `cut` short, only as long as every pCPU is accounted for.
+    pub fn finish(
+        mut self,
+        end: Cycles,
+        cut: bool,
+    ) -> Result<(Lives, Option<Export<'a>>), TraceError> {
+        let end = if cut {
+            self.settled.max(self.furthest_behind())
+        } else {
+            end
+        };
+        self.merge_until(end).map_err(TraceError::Spill)?;
+        self.machine.finish(end)
+    }
+
+    /// Keeps the steps of mask 0x21000 if the trace has any, and those of 0x28000 until then.
+    fn take_in(&mut self, stretch: &Stretch<'_>) -> io::Result<()> {
+        if self.machine.source() == Source::Switches {
+            if !stretch.steps.iter().any(|step| step.is_from_runstates()) {
+                return self.hold(stretch.pcpu, stretch.steps);
+            }
+            self.machine.turn_to_runstates();
+        }
+        let redundant = |step: &Step| {
+            matches!(
+                step.action(),
+                Action::Waited { .. }
+                    | Action::Change {
+                        source: Source::Switches,
+                        ..
+                    }
+            )
+        };
+        stretch
+            .steps
+            .split(redundant)
+            .try_for_each(|steps| self.hold(stretch.pcpu, steps))
+    }
+
+    fn hold(&mut self, pcpu: Pcpu, steps: &[Step]) -> io::Result<()> {
+        self.held += steps.len();
+        self.fresh += steps.len();
+        self.latest = steps
+            .iter()
+            .map(|step| step.at)
+            .fold(self.latest, Cycles::max);
+        self.lanes.push(pcpu, steps)
+    }
+
+    fn end_round(&mut self) -> io::Result<()> {
+        self.settled = std::mem::replace(&mut self.before_round, self.latest);
+        if self.fresh < FEW_STEPS {
+            return Ok(());
+        }
+        self.fresh = 0;
+        self.merge_until(self.settled.min(self.furthest_behind()))?;
+        if self.held > MANY_STEPS {
+            self.merge_until(self.settled)?;
+        }
+        Ok(())
+    }
+
+    fn furthest_behind(&self) -> Cycles {
+        let latest = self.lanes.lanes.values().map(|lane| lane.latest);
+        latest.min().unwrap_or_default()
+    }
+
+    fn merge_until(&mut self, limit: Cycles) -> io::Result<()> {
+        let Lanes { lanes, store } = &mut self.lanes;
+        let mut lanes: Vec<_> = lanes.iter_mut().collect();
+        let mut heads = BinaryHeap::new();
+        for (index, (_, lane)) in lanes.iter_mut().enumerate() {
+            heads.extend(lane.peek(store)?.map(|step| Reverse((step.at, index))));
+        }
+        while let Some(mut head) = heads.peek_mut() {
+            let Reverse((at, index)) = *head;
+            if at > limit {
+                break;
+            }
+            let (pcpu, lane) = &mut lanes[index];
+            if let Some(step) = lane.peek(store)? {
+                self.machine.apply(**pcpu, step);
+                self.held -= 1;
+                lane.advance();
+            }
+            match lane.peek(store)? {
+                Some(next) => *head = Reverse((next.at, index)),
+                None => drop(PeekMut::pop(head)),
+            }
+        }
+        Ok(())
+    }
+}
