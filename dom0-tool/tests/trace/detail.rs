@@ -1,0 +1,274 @@
+//! `--detail`, against the plain way: hold the whole trace, sort it by time and walk through it.
+
+use std::collections::BTreeMap;
+
+use xptibench::trace::{Detail, Summary, Warning, summarize};
+
+use crate::records::{IDLE, RUNNING, Record, Window, lay_out, masked, side_by_side};
+use crate::{CPU_MHZ, detailed, sample, summary};
+
+#[derive(Default)]
+struct Life {
+    last: Option<(u32, u64)>,
+    pcpu: Option<u32>,
+    migrations: u64,
+    cycles: [u64; 4],
+    waits: Vec<u64>,
+}
+
+/// For traces that lost nothing.
+fn walk(windows: &[Window]) -> BTreeMap<u32, Life> {
+    let mut records: Vec<_> = windows
+        .iter()
+        .flat_map(|window| {
+            window
+                .records
+                .iter()
+                .map(|record| (record.tsc.unwrap(), window.pcpu, record))
+        })
+        .collect();
+    records.sort_by_key(|(tsc, ..)| *tsc);
+    let mut lives = BTreeMap::<u32, Life>::new();
+    for &(tsc, pcpu, record) in &records {
+        let stayed = (record.id == 0x21002).then_some((RUNNING, RUNNING));
+        let Some((old, new)) = record.states().or(stayed) else {
+            continue;
+        };
+        let life = lives.entry(record.words[0]).or_default();
+        if let Some((state, since)) = life.last.replace((new, tsc)) {
+            assert_eq!(state, old);
+            life.cycles[old as usize] += tsc - since;
+            life.waits
+                .extend(((old, new) == (1, RUNNING)).then_some(tsc - since));
+        }
+        if old == RUNNING || new == RUNNING {
+            life.migrations += u64::from(life.pcpu.replace(pcpu).is_some_and(|last| last != pcpu));
+        }
+    }
+    for life in lives.values_mut() {
+        let (state, since) = life.last.unwrap();
+        life.cycles[state as usize] += records.last().unwrap().0 - since;
+        life.waits.sort_unstable();
+    }
+    lives
+}
+
+fn guests(summary: &Summary) -> BTreeMap<u32, &Detail> {
+    let mut details = BTreeMap::new();
+    for domain in summary
+        .domains
+        .iter()
+        .filter(|domain| u32::from(domain.domid.0) != IDLE)
+    {
+        for vcpu in &domain.vcpus {
+            details.insert(
+                u32::from(domain.domid.0) << 16 | u32::from(vcpu.vcpu),
+                vcpu.detail.as_ref().unwrap(),
+            );
+        }
+    }
+    details
+}
+
+#[track_caller]
+fn assert_near(found: f64, expected: f64, share: f64) {
+    assert!(
+        (found - expected).abs() <= expected * share,
+        "{found} is not {expected}"
+    );
+}
+
+fn assert_matches_the_walk(windows: &[Window]) {
+    let (found, lives) = (summary(windows), walk(windows));
+    assert_eq!(found.warnings, []);
+    assert!(
+        guests(&found)
+            .keys()
+            .eq(lives.keys().filter(|vcpu| *vcpu >> 16 != IDLE))
+    );
+    for (vcpu, detail) in guests(&found) {
+        let life = &lives[&vcpu];
+        assert!(found.core_scheduling || detail.migrations == life.migrations);
+        let times = [
+            detail.running_seconds,
+            detail.runnable_seconds,
+            detail.blocked_seconds,
+        ];
+        for (seconds, cycles) in times.into_iter().zip(life.cycles) {
+            assert_near(seconds.unwrap() * CPU_MHZ * 1e6, cycles as f64, 1e-12);
+        }
+        let waits = detail.wait_us.as_ref().unwrap();
+        assert_eq!(waits.count, life.waits.len() as u64);
+        for (wait, percent) in [
+            (waits.p50, 50),
+            (waits.p90, 90),
+            (waits.p99, 99),
+            (waits.max, 100),
+        ] {
+            let exact = life.waits[(life.waits.len() * percent).div_ceil(100) - 1];
+            assert_near(wait * CPU_MHZ, exact as f64, 0.016);
+        }
+    }
+}
+
+#[test]
+fn the_samples_match_the_walk() {
+    for name in [
+        "hackbench-16vcpu",
+        "pipe-probe",
+        "runstate-only",
+        "core-scheduling",
+    ] {
+        assert_matches_the_walk(&sample(name));
+    }
+}
+
+#[test]
+fn a_trace_that_is_merged_as_it_streams_matches_the_walk() {
+    let windows = masked(&sample("hackbench-16vcpu"), 0x21000);
+    assert_matches_the_walk(&side_by_side(&windows, 6, 1_234_567));
+}
+
+/// d1v0 runs for 10 cycles and waits for 10, on each of `pcpus` in turn: a window for each.
+fn wanderer(pcpus: &[u32], turns: u64, start: u64) -> Vec<Window> {
+    let window = |(index, pcpu): (usize, &u32)| {
+        let records = (index as u64..turns).step_by(pcpus.len()).flat_map(|turn| {
+            let record = |id, after| Record {
+                id,
+                tsc: Some(start + 20 * turn + after),
+                words: vec![1 << 16],
+            };
+            [record(0x21101, 0), record(0x21011, 10)]
+        });
+        Window {
+            pcpu: *pcpu,
+            records: records.collect(),
+        }
+    };
+    pcpus.iter().enumerate().map(window).collect()
+}
+
+#[test]
+fn windows_too_large_for_memory_go_through_a_file() {
+    let found = summary(&wanderer(&[0, 1], 900_000, 0));
+    let detail = found.detail.unwrap();
+    assert_eq!((detail.migrations, found.warnings), (899_999, vec![]));
+    assert_near(detail.running_seconds.unwrap() * CPU_MHZ * 1e6, 9e6, 1e-12);
+}
+
+#[test]
+fn a_silent_pcpu_neither_stalls_the_merge_nor_is_left_behind() {
+    let rounds = (0..30).flat_map(|round| {
+        let pcpus = if round % 29 == 0 {
+            &[0, 1, 2][..]
+        } else {
+            &[0, 2]
+        };
+        wanderer(pcpus, 12_000, round * 240_000)
+    });
+    assert_matches_the_walk(&rounds.collect::<Vec<_>>());
+}
+
+#[test]
+fn a_trace_whose_time_runs_backwards_gets_counts_but_no_detail() {
+    let windows = sample("runstate-only");
+    let found = summary(&[&windows[..], &windows].concat());
+    assert_eq!((found.switches, found.detail), (Some(2 * 1381), None));
+    assert_eq!(found.warnings, [Warning::OutOfOrder]);
+}
+
+#[test]
+fn an_untraced_pcpu_is_noticed() {
+    let mut windows = sample("pipe-probe");
+    windows.retain(|window| window.pcpu == 0);
+    assert!(matches!(
+        summary(&windows).warnings[..],
+        [Warning::Contradictions(_)]
+    ));
+}
+
+#[test]
+fn mask_0x28000_gives_nearly_the_same_detail() {
+    let windows = sample("hackbench-16vcpu");
+    let [exact, derived] =
+        [0x21000, 0x28000].map(|mask| summary(&masked(&windows, mask)).detail.unwrap());
+    assert_eq!(derived.migrations, exact.migrations);
+    assert_near(
+        derived.running_seconds.unwrap(),
+        exact.running_seconds.unwrap(),
+        0.01,
+    );
+    assert_near(
+        derived.runnable_seconds.unwrap(),
+        exact.runnable_seconds.unwrap(),
+        0.01,
+    );
+    assert_near(
+        derived.blocked_seconds.unwrap(),
+        exact.blocked_seconds.unwrap(),
+        0.01,
+    );
+    assert_near(
+        derived.wait_us.unwrap().p90,
+        exact.wait_us.unwrap().p90,
+        0.04,
+    );
+}
+
+#[test]
+fn under_core_scheduling_the_pcpu_that_writes_a_record_is_not_where_the_vcpu_runs() {
+    let mut tsc = 0;
+    let mut switch = |pcpu, prev: u32, next: u32| {
+        tsc += 10;
+        let record = |id, vcpu| Record {
+            id,
+            tsc: Some(tsc),
+            words: vec![vcpu],
+        };
+        Window {
+            pcpu,
+            records: vec![record(0x21011, prev), record(0x21101, next)],
+        }
+    };
+    let (guest, idle) = (1 << 16, |pcpu| IDLE << 16 | pcpu);
+    let windows = [
+        switch(0, idle(1), guest),
+        switch(0, guest, idle(1)),
+        switch(1, idle(1), guest),
+        switch(0, guest, idle(1)),
+        switch(2, idle(3), guest),
+    ];
+    assert_eq!(summary(&windows).detail.unwrap().migrations, 1);
+}
+
+#[test]
+fn time_in_which_records_are_missing_is_left_out() {
+    let pcpu_seconds = |found: &Summary| -> f64 {
+        let running = |detail: &Option<Detail>| detail.as_ref().unwrap().running_seconds.unwrap();
+        found
+            .domains
+            .iter()
+            .map(|domain| running(&domain.detail))
+            .sum()
+    };
+    // From the first of the sample's two lost-records records to the end of the second's gap.
+    let gap = (76_582_756_282_u64 - 70_169_746_899) as f64 / (CPU_MHZ * 1e6);
+    let lossy = summary(&sample("lost-records"));
+    assert_eq!(lossy.warnings, [Warning::LostRecords(22653)]);
+    assert_near(
+        pcpu_seconds(&lossy),
+        2.0 * (lossy.seconds.unwrap() - gap),
+        0.005,
+    );
+    assert!(
+        lossy
+            .timeline
+            .iter()
+            .all(|bin| bin.complete == bin.switch_rate.is_some())
+    );
+    assert!(lossy.timeline.iter().any(|bin| !bin.complete));
+
+    let bytes = lay_out(&sample("pipe-probe"));
+    let cut = summarize(&bytes[..300_001], detailed()).unwrap();
+    assert_eq!(cut.warnings, [Warning::CutShort { offset: 300_001 }]);
+}
