@@ -16,9 +16,10 @@ const RUNSTATE_CHANGE: u32 = 0x2_1001;
 /// Where a runstate change keeps its two states, inside its id.
 const RUNSTATE_BITS: u32 = 0x330;
 const CONTINUE_RUNNING: u32 = 0x2_1002;
+const SLEEP: u32 = 0x2_8003;
 const WAKE: u32 = 0x2_8004;
+const BLOCK: u32 = 0x2_8006;
 const SWITCH: u32 = 0x2_800a;
-const SWITCH_INFNEXT: u32 = 0x2_800f;
 const SWITCH_INFCONT: u32 = 0x2_8011;
 const PV_ENTRY: u32 = 0x20_1000;
 /// A PV entry's number, and the flag for a 64-bit guest.
@@ -60,18 +61,15 @@ pub(super) enum Event {
     },
     /// Mask 0x21000: the scheduler ran and kept this vCPU.
     Continue(Vcpu),
-    /// Mask 0x28000. Under core scheduling this and the next two name units, not vCPUs.
+    /// Mask 0x28000. Under core scheduling this and the next name units, not vCPUs.
     Switch {
         prev: Vcpu,
         next: Vcpu,
     },
     /// Mask 0x28000: the scheduler ran and kept this vCPU.
     NoSwitch(Vcpu),
-    /// Mask 0x28000: how long the vCPU about to run was runnable.
-    Waited {
-        vcpu: Vcpu,
-        nanoseconds: u32,
-    },
+    /// Mask 0x28000: this vCPU blocks or is paused, unless it is woken first.
+    SleepCall(Vcpu),
     /// Mask 0x28000: something tried to wake this vCPU, which may not have been asleep.
     WakeCall(Vcpu),
     /// Mask 0x201000. The record does not say whose entry it is.
@@ -154,10 +152,7 @@ fn event(id: u32, payload: &[u8]) -> Option<Event> {
             next: vcpu(2)?,
         },
         SWITCH_INFCONT => Event::NoSwitch(vcpu(0)?),
-        SWITCH_INFNEXT => Event::Waited {
-            vcpu: vcpu(0)?,
-            nanoseconds: word(2)?,
-        },
+        SLEEP | BLOCK => Event::SleepCall(vcpu(0)?),
         WAKE => Event::WakeCall(vcpu(0)?),
         LOST_RECORDS => Event::Lost {
             records: word(0)?,

@@ -51,7 +51,7 @@ pub fn summarize(input: impl Read + Send, options: Options<'_>) -> Result<Summar
     let export = perfetto
         .zip(cpu_mhz)
         .map(|(out, mhz)| Export::new(out, mhz));
-    let mut merger = detail.then(|| Merger::new(cpu_mhz, export));
+    let mut merger = detail.then(|| Merger::new(export));
     let mut stitcher = Stitcher::default();
     let decode = if detail { count_and_list } else { count };
     let outcome = pipeline::run(input, threads, decode, |decoded| {

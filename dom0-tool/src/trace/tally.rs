@@ -225,7 +225,7 @@ impl Pass<'_> {
                 self.occupant = Occupant::Unknown;
                 self.out.gaps.push(since.min(tsc)..tsc);
             }
-            Event::Waited { .. } | Event::Other => {}
+            Event::SleepCall(_) | Event::Other => {}
         }
     }
 

@@ -44,10 +44,6 @@ impl Mhz {
     pub fn seconds(self, cycles: f64) -> f64 {
         self.microseconds(cycles) / 1e6
     }
-
-    pub(super) fn cycles(self, nanoseconds: u32) -> u64 {
-        (f64::from(nanoseconds) * self.0 / 1e3) as u64
-    }
 }
 
 impl FromStr for Mhz {

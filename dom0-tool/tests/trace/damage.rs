@@ -11,7 +11,7 @@ use crate::{detailed, sample};
 fn record() -> impl Strategy<Value = Record> {
     let id = prop_oneof![
         4 => (0..4_u32, 0..4_u32).prop_map(|(old, new)| 0x21001 | old << 8 | new << 4),
-        4 => prop::sample::select(&[0x21002, 0x28004, 0x2800a, 0x2800f, 0x28011, 0x20100d, 0x1f001, 0x1f002]),
+        4 => prop::sample::select(&[0x21002, 0x28004, 0x2800a, 0x28006, 0x28011, 0x20100d, 0x1f001, 0x1f002]),
     ];
     let tsc = prop_oneof![20 => 0..1000_u64, 1 => any::<u64>(), 1 => Just(u64::MAX)];
     let word = prop::sample::select(&[0, 1, IDLE, 1 << 16, IDLE << 16, IDLE << 16 | 1, u32::MAX]);

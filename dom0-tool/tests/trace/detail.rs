@@ -189,30 +189,28 @@ fn an_untraced_pcpu_is_noticed() {
 
 #[test]
 fn mask_0x28000_gives_nearly_the_same_detail() {
-    let windows = sample("hackbench-16vcpu");
-    let [exact, derived] =
-        [0x21000, 0x28000].map(|mask| summary(&masked(&windows, mask)).detail.unwrap());
-    assert_eq!(derived.migrations, exact.migrations);
-    assert_near(
-        derived.running_seconds.unwrap(),
-        exact.running_seconds.unwrap(),
-        0.01,
-    );
-    assert_near(
-        derived.runnable_seconds.unwrap(),
-        exact.runnable_seconds.unwrap(),
-        0.01,
-    );
-    assert_near(
-        derived.blocked_seconds.unwrap(),
-        exact.blocked_seconds.unwrap(),
-        0.01,
-    );
-    assert_near(
-        derived.wait_us.unwrap().p90,
-        exact.wait_us.unwrap().p90,
-        0.04,
-    );
+    for name in ["hackbench-16vcpu", "pipe-probe", "lost-records"] {
+        let windows = sample(name);
+        let [exact, derived] = [0x21000, 0x28000].map(|mask| summary(&masked(&windows, mask)));
+        assert_eq!(derived.warnings, exact.warnings);
+        let [exact, derived] = [exact, derived].map(|found| found.detail.unwrap());
+        assert_eq!(derived.migrations, exact.migrations);
+        let times = |detail: &Detail| {
+            [
+                detail.running_seconds,
+                detail.runnable_seconds,
+                detail.blocked_seconds,
+            ]
+        };
+        for (derived, exact) in times(&derived).into_iter().zip(times(&exact)) {
+            assert_near(derived.unwrap(), exact.unwrap(), 0.01);
+        }
+        assert_near(
+            derived.wait_us.unwrap().p90,
+            exact.wait_us.unwrap().p90,
+            0.04,
+        );
+    }
 }
 
 #[test]

@@ -23,10 +23,15 @@ fn from_xenalyze(windows: &[Window], mask: u32) -> Table {
     let mut table = Table::new();
     for line in String::from_utf8_lossy(&dump.stdout).lines() {
         // After the time comes a column for each pCPU, with an x under the one that wrote this.
-        let Some(pcpu) = line.get(15..).and_then(|rest| rest.find('x')) else {
+        // The first line has no time, and one more space.
+        let line = line
+            .strip_prefix(&" ".repeat(16))
+            .or(line.get(15..))
+            .unwrap_or("");
+        let Some(pcpu) = line.find('x') else {
             continue;
         };
-        let words: Vec<_> = line[15 + pcpu..]
+        let words: Vec<_> = line[pcpu..]
             .split_whitespace()
             .skip_while(|word| !word.starts_with('d'))
             .collect();

@@ -1,11 +1,11 @@
 //! Follows every vCPU from state to state, through steps that come in order of time.
 
-use super::step::{Action, Step};
+use super::step::{Action, Hint, Step};
 use super::{Export, Life, Lives};
 use crate::trace::record::Runstate;
 use crate::trace::roster::{Roster, Slot};
 use crate::trace::window::MAX_PCPUS;
-use crate::trace::{Cycles, Mhz, Pcpu, Source, TraceError, Vcpu};
+use crate::trace::{Cycles, Pcpu, Source, TraceError, Vcpu};
 
 /// Where a vCPU runs or last ran, worked out in two ways. Which holds is known only at the end.
 #[derive(Clone, Copy, Default)]
@@ -22,6 +22,8 @@ struct Track {
     /// `None` before the vCPU's first step, and after a gap.
     state: Option<Runstate>,
     since: Cycles,
+    /// Under mask 0x28000: it asked to sleep and has not been woken.
+    sleepy: bool,
     place: Place,
     inherited_migrations: u64,
     life: Life,
@@ -29,7 +31,6 @@ struct Track {
 
 pub(super) struct Machine<'a> {
     source: Source,
-    cpu_mhz: Option<Mhz>,
     export: Option<Export<'a>>,
     tracks: Roster<Track>,
     /// The vCPUs whose state is known.
@@ -43,10 +44,9 @@ pub(super) struct Machine<'a> {
 }
 
 impl<'a> Machine<'a> {
-    pub fn new(cpu_mhz: Option<Mhz>, export: Option<Export<'a>>) -> Self {
+    pub fn new(export: Option<Export<'a>>) -> Self {
         Self {
             source: Source::Switches,
-            cpu_mhz,
             export,
             tracks: Roster::default(),
             known: Vec::new(),
@@ -67,20 +67,18 @@ impl<'a> Machine<'a> {
         *self = Self {
             source: Source::Runstates,
             open_gaps: self.open_gaps,
-            ..Self::new(self.cpu_mhz, self.export.take())
+            ..Self::new(self.export.take())
         };
     }
 
     #[inline(always)]
     pub fn apply(&mut self, logger: Pcpu, step: Step) {
         match step.action() {
-            Action::Change { source, old, new } if source == self.source && self.open_gaps == 0 => {
-                self.change(logger, step, old, new);
+            Action::Change { old, new } if self.open_gaps == 0 => {
+                self.change(logger, step, old, new)
             }
-            Action::Waited { nanoseconds }
-                if self.source == Source::Switches && self.open_gaps == 0 =>
-            {
-                self.waited(step, nanoseconds);
+            Action::Hint(hint) if self.open_gaps == 0 && self.source == Source::Switches => {
+                self.infer(logger, step, hint);
             }
             // While any pCPU loses records, any vCPU may change its state unseen.
             Action::GapOpens => {
@@ -91,7 +89,7 @@ impl<'a> Machine<'a> {
                 self.open_gaps -= 1;
                 self.vacated[usize::from(logger.0)] = None;
             }
-            Action::Change { .. } | Action::Waited { .. } => {}
+            Action::Change { .. } | Action::Hint(_) => {}
         }
     }
 
@@ -104,7 +102,7 @@ impl<'a> Machine<'a> {
             Some(state) if state == old => {
                 let cycles = self.close(slot, old, at);
                 let waited = old == Runstate::Runnable && new == Runstate::Running;
-                if waited && self.source == Source::Runstates && !vcpu.is_idle() {
+                if waited && !vcpu.is_idle() {
                     self.tracks[slot].life.waits.add(cycles);
                 }
             }
@@ -128,20 +126,21 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// Mask 0x28000 tells of a wait only when it is over.
-    fn waited(&mut self, Step { at, vcpu, .. }: Step, nanoseconds: u32) {
-        let cycles = self.cpu_mhz.map_or(0, |mhz| mhz.cycles(nanoseconds));
-        let slot = self.tracks.slot(vcpu);
-        let track = &mut self.tracks[slot];
-        if !vcpu.is_idle() {
-            track.life.waits.add(cycles);
-        }
-        if track.state == Some(Runstate::Blocked) {
-            let woke = Cycles(at.0.saturating_sub(cycles)).max(track.since);
-            self.close(slot, Runstate::Blocked, woke);
-            let track = &mut self.tracks[slot];
-            (track.state, track.since) = (Some(Runstate::Runnable), woke);
-        }
+    fn infer(&mut self, logger: Pcpu, step: Step, hint: Hint) {
+        use Runstate::{Blocked, Runnable, Running};
+        let track = self.tracks.of(step.vcpu);
+        let sleepy = std::mem::replace(&mut track.sleepy, hint == Hint::Sleeps);
+        let (old, new) = match (hint, track.state) {
+            (Hint::Leaves, _) => (Running, if sleepy { Blocked } else { Runnable }),
+            // A wake-up can be written just before the block that it undoes.
+            (Hint::Arrives, Some(Blocked)) => (Blocked, Running),
+            (Hint::Arrives, _) => (Runnable, Running),
+            (Hint::Stays, _) => (Running, Running),
+            (Hint::Sleeps, Some(Runnable)) => (Runnable, Blocked),
+            (Hint::Wakes, Some(Blocked)) => (Blocked, Runnable),
+            (Hint::Sleeps | Hint::Wakes, _) => return,
+        };
+        self.change(logger, step, old, new);
     }
 
     /// Counts the vCPU's time in `state` up to `at`, and gives its length.
@@ -169,7 +168,8 @@ impl<'a> Machine<'a> {
             if let Some(state) = self.tracks[slot].state.take() {
                 self.close(slot, state, at);
             }
-            self.tracks[slot].place = Place::default();
+            let track = &mut self.tracks[slot];
+            (track.place, track.sleepy) = (Place::default(), false);
         }
     }
 

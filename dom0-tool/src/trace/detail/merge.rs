@@ -12,9 +12,9 @@ use std::io;
 
 use super::lanes::Lanes;
 use super::machine::Machine;
-use super::step::{Action, Step, Steps, Stretch};
+use super::step::{Step, Steps, Stretch};
 use super::{Export, Lives};
-use crate::trace::{Cycles, Mhz, Pcpu, Source, TraceError};
+use crate::trace::{Cycles, Pcpu, Source, TraceError};
 
 /// A merge visits every lane, so it waits until this many steps have come in since the last one.
 const FEW_STEPS: usize = 1 << 16;
@@ -37,9 +37,9 @@ pub(in crate::trace) struct Merger<'a> {
 }
 
 impl<'a> Merger<'a> {
-    pub fn new(cpu_mhz: Option<Mhz>, export: Option<Export<'a>>) -> Self {
+    pub fn new(export: Option<Export<'a>>) -> Self {
         Self {
-            machine: Machine::new(cpu_mhz, export),
+            machine: Machine::new(export),
             lanes: Lanes::default(),
             held: 0,
             window: None,
@@ -81,24 +81,14 @@ impl<'a> Merger<'a> {
     /// Keeps the steps of mask 0x21000 if the trace has any, and those of 0x28000 until then.
     fn take_in(&mut self, stretch: &Stretch<'_>) -> io::Result<()> {
         if self.machine.source() == Source::Switches {
-            if !stretch.steps.iter().any(|step| step.is_from_runstates()) {
+            if !stretch.steps.iter().any(|step| step.is_change()) {
                 return self.hold(stretch.pcpu, stretch.steps);
             }
             self.machine.turn_to_runstates();
         }
-        let redundant = |step: &Step| {
-            matches!(
-                step.action(),
-                Action::Waited { .. }
-                    | Action::Change {
-                        source: Source::Switches,
-                        ..
-                    }
-            )
-        };
         stretch
             .steps
-            .split(redundant)
+            .split(|step| step.is_hint())
             .try_for_each(|steps| self.hold(stretch.pcpu, steps))
     }
 

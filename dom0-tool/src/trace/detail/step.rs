@@ -2,22 +2,31 @@
 
 use crate::trace::record::{Event, Runstate};
 use crate::trace::window::Piece;
-use crate::trace::{Cycles, Pcpu, Source, Vcpu};
+use crate::trace::{Cycles, Pcpu, Vcpu};
 
+/// Mask 0x28000 also says how long each vCPU "was runnable", but that is not used: on Xen 4.17 it
+/// includes the time that the vCPU was blocked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Action {
-    /// From running to running says that the scheduler kept the vCPU.
+    /// Mask 0x21000. From running to running says that the scheduler kept the vCPU.
     Change {
-        source: Source,
         old: Runstate,
         new: Runstate,
     },
-    /// Kept to the nearest 2 ns.
-    Waited {
-        nanoseconds: u32,
-    },
+    /// Mask 0x28000.
+    Hint(Hint),
     GapOpens,
     GapCloses,
+}
+
+/// What mask 0x28000 tells of a vCPU, from which its state must be worked out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Hint {
+    Leaves,
+    Arrives,
+    Stays,
+    Sleeps,
+    Wakes,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -27,10 +36,16 @@ pub(super) struct Step {
     action: u32,
 }
 
-const FROM_SWITCHES: u32 = 0x10;
-const GAP_OPENS: u32 = 0x20;
-const GAP_CLOSES: u32 = 0x21;
-const WAITED: u32 = 1 << 31;
+const GAP_OPENS: u32 = 0x10;
+const GAP_CLOSES: u32 = 0x11;
+const FIRST_HINT: u32 = 0x12;
+const HINTS: [Hint; 5] = [
+    Hint::Leaves,
+    Hint::Arrives,
+    Hint::Stays,
+    Hint::Sleeps,
+    Hint::Wakes,
+];
 
 impl Step {
     pub const BYTES: usize = 16;
@@ -38,17 +53,10 @@ impl Step {
     #[inline(always)]
     fn new(at: Cycles, vcpu: Vcpu, action: Action) -> Self {
         let action = match action {
-            Action::Change { source, old, new } => {
-                let flag = if source == Source::Switches {
-                    FROM_SWITCHES
-                } else {
-                    0
-                };
-                flag | (old as u32) << 2 | new as u32
-            }
-            Action::Waited { nanoseconds } => WAITED | nanoseconds >> 1,
+            Action::Change { old, new } => (old as u32) << 2 | new as u32,
             Action::GapOpens => GAP_OPENS,
             Action::GapCloses => GAP_CLOSES,
+            Action::Hint(hint) => FIRST_HINT + hint as u32,
         };
         Self { at, vcpu, action }
     }
@@ -57,24 +65,21 @@ impl Step {
     pub fn action(self) -> Action {
         match self.action {
             bits @ ..GAP_OPENS => Action::Change {
-                source: if bits < FROM_SWITCHES {
-                    Source::Runstates
-                } else {
-                    Source::Switches
-                },
                 old: Runstate::from_bits(bits >> 2),
                 new: Runstate::from_bits(bits),
             },
             GAP_OPENS => Action::GapOpens,
             GAP_CLOSES => Action::GapCloses,
-            bits => Action::Waited {
-                nanoseconds: bits << 1,
-            },
+            bits => Action::Hint(HINTS[(bits - FIRST_HINT) as usize]),
         }
     }
 
-    pub fn is_from_runstates(self) -> bool {
-        self.action < FROM_SWITCHES
+    pub fn is_change(self) -> bool {
+        self.action < GAP_OPENS
+    }
+
+    pub fn is_hint(self) -> bool {
+        self.action >= FIRST_HINT
     }
 
     pub fn to_bytes(self) -> [u8; Self::BYTES] {
@@ -117,31 +122,30 @@ impl Steps {
     /// has `seen_runstates` spares itself those steps.
     #[inline(always)]
     pub fn push(&mut self, at: Cycles, event: Event, seen_runstates: &mut bool) {
-        use Runstate::{Blocked, Runnable, Running};
         let mut push = |at, vcpu, action| self.steps.push(Step::new(at, vcpu, action));
-        let change = |source, old, new| Action::Change { source, old, new };
         match event {
             Event::Runstate { vcpu, old, new } => {
                 *seen_runstates = true;
-                push(at, vcpu, change(Source::Runstates, old, new));
+                push(at, vcpu, Action::Change { old, new });
             }
             Event::Continue(vcpu) => {
                 *seen_runstates = true;
-                push(at, vcpu, change(Source::Runstates, Running, Running));
+                let (old, new) = (Runstate::Running, Runstate::Running);
+                push(at, vcpu, Action::Change { old, new });
             }
             Event::Lost { since, .. } => {
                 push(since.min(at), Vcpu(0), Action::GapOpens);
                 push(at, Vcpu(0), Action::GapCloses);
             }
             _ if *seen_runstates => {}
-            // Until `Waited` says how much of its time away was spent runnable, `prev` is blocked.
             Event::Switch { prev, next } => {
-                push(at, prev, change(Source::Switches, Running, Blocked));
-                push(at, next, change(Source::Switches, Runnable, Running));
+                push(at, prev, Action::Hint(Hint::Leaves));
+                push(at, next, Action::Hint(Hint::Arrives));
             }
-            Event::NoSwitch(vcpu) => push(at, vcpu, change(Source::Switches, Running, Running)),
-            Event::Waited { vcpu, nanoseconds } => push(at, vcpu, Action::Waited { nanoseconds }),
-            Event::WakeCall(_) | Event::Entry(_) | Event::Other => {}
+            Event::NoSwitch(vcpu) => push(at, vcpu, Action::Hint(Hint::Stays)),
+            Event::SleepCall(vcpu) => push(at, vcpu, Action::Hint(Hint::Sleeps)),
+            Event::WakeCall(vcpu) => push(at, vcpu, Action::Hint(Hint::Wakes)),
+            Event::Entry(_) | Event::Other => {}
         }
     }
 
