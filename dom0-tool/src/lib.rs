@@ -3,6 +3,9 @@
 //! Data flows one way: `plan` → `host` → `measure` → `store` → `analysis` → `report`.
 //! This library is internal and has no stable interface; the commands and their files do.
 
+pub mod analysis;
 pub mod cli;
 pub mod dataset;
+pub mod report;
+pub mod store;
 pub mod trace;

@@ -5,6 +5,7 @@ mod exit;
 mod list;
 pub mod output;
 mod parse;
+pub mod report;
 mod trace;
 mod trace_table;
 
@@ -26,6 +27,8 @@ struct Cli {
 enum Command {
     /// Show the workloads, or the parameters of one
     List(list::Args),
+    /// Compare variants, from results folders, CSV tables or Phoronix files
+    Report(report::Args),
     /// Read the figures in a benchmark's saved output
     Parse(parse::Args),
     /// Count the switches, wake-ups and entries to Xen in a xentrace file
@@ -37,6 +40,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let outcome: Result<Exit, Failure> = match Cli::parse().command {
         Command::List(args) => list::run(&args),
+        Command::Report(args) => report::run(&args),
         Command::Parse(args) => parse::run(&args),
         Command::Trace(args) => trace::run(&args),
         Command::Builtin(args) => builtin::run(&args),

@@ -1,0 +1,105 @@
+//! The CI gate: tests of "slower by more than the margin", with Holm's correction.
+
+use serde::Serialize;
+
+use super::estimate::ratio;
+use super::welch::TAIL;
+use super::{Analysis, Comparison, Contrast};
+
+/// What the user asked the gate to enforce.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Rules {
+    pub fail_on_regression: bool,
+    pub require_within: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GateOutcome {
+    Passed,
+    Regression,
+    NotWithin,
+    /// The plan is unfinished, or a row has no interval.
+    Undecided,
+}
+
+/// One variant's primary metric of one workload.
+#[derive(Debug)]
+pub struct GatedRow<'a> {
+    pub comparison: &'a Comparison<'a>,
+    /// One-sided, before Holm's correction.
+    pub p: Option<f64>,
+    pub adjusted_p: Option<f64>,
+    /// The smallest true slowdown that would fail this row four times in five.
+    pub detectable: Option<f64>,
+    /// Shown to be no slower than the margin.
+    pub no_slower: bool,
+}
+
+impl GatedRow<'_> {
+    /// The level is that of one end of the printed interval, so a row that fails the gate always
+    /// has the verdict "slower", by more than the margin.
+    pub fn regressed(&self) -> bool {
+        self.adjusted_p.is_some_and(|p| p < TAIL)
+    }
+}
+
+#[derive(Debug)]
+pub struct Gate<'a> {
+    pub rules: Rules,
+    pub rows: Vec<GatedRow<'a>>,
+    interim: bool,
+}
+
+impl<'a> Gate<'a> {
+    pub fn new(analysis: &'a Analysis<'a>, rules: Rules) -> Self {
+        let comparisons = analysis.contrasts.iter().flat_map(Contrast::primaries);
+        let tests = comparisons.clone().count() as f64;
+        let top = analysis.margin.ratio();
+        let row = |comparison: &'a Comparison<'a>| {
+            let interval = comparison.interval();
+            // A lone regression has the smallest p, and meets Holm's strictest step.
+            let excess = interval.map(|interval| interval.spread.detectable(TAIL / tests));
+            let detectable = excess.map(|excess| ratio(top.ln() + excess));
+            GatedRow {
+                comparison,
+                p: interval.map(|interval| interval.p_above(top)),
+                adjusted_p: None,
+                detectable,
+                no_slower: interval.is_some_and(|interval| interval.high <= top)
+                    && !comparison.uneven_failures(),
+            }
+        };
+        let mut rows: Vec<_> = comparisons.map(row).collect();
+
+        let tested = rows.iter_mut().filter_map(|row| Some((row.p?, row)));
+        let mut tested: Vec<_> = tested.collect();
+        tested.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let mut adjusted: f64 = 0.0;
+        for (step, (p, row)) in tested.into_iter().enumerate() {
+            adjusted = adjusted.max(p * (tests - step as f64)).min(1.0);
+            row.adjusted_p = Some(adjusted);
+        }
+        Self {
+            rules,
+            rows,
+            interim: analysis.dataset.interim,
+        }
+    }
+
+    /// Nothing, unless the user asked for a gate.
+    pub fn outcome(&self) -> Option<GateOutcome> {
+        let any = |test: fn(&GatedRow<'a>) -> bool| self.rows.iter().any(test);
+        (self.rules != Rules::default()).then(|| {
+            if self.interim || self.rows.is_empty() || any(|row| row.p.is_none()) {
+                GateOutcome::Undecided
+            } else if self.rules.fail_on_regression && any(GatedRow::regressed) {
+                GateOutcome::Regression
+            } else if self.rules.require_within && any(|row| !row.no_slower) {
+                GateOutcome::NotWithin
+            } else {
+                GateOutcome::Passed
+            }
+        })
+    }
+}

@@ -1,0 +1,185 @@
+//! Samples to comparisons, correlations, costs and the CI gate. The method is in `docs/statistics.md`.
+
+mod compare;
+mod correlation;
+mod costs;
+mod estimate;
+mod gate;
+mod geomean;
+mod grouping;
+mod outliers;
+mod pooling;
+mod prediction;
+mod series;
+mod switches;
+mod verdict;
+mod welch;
+
+use serde::Serialize;
+
+pub use compare::{Comparison, OnHost, Side};
+pub use correlation::{Correlation, Finding, Point, RankTest};
+pub use costs::{Cost, Costs, Driver, NoSwitchCost};
+pub use estimate::{Estimate, Interval};
+pub use gate::{Gate, GateOutcome, GatedRow, Rules};
+pub use geomean::Geomean;
+pub use outliers::Outlier;
+pub use prediction::{EntryRates, Prediction};
+pub use series::{BootSamples, Cell, Series, Subject};
+pub use switches::{Counter, Switches};
+pub use verdict::{BootsNeeded, Judgement, Margin, Verdict};
+pub use welch::{Difference, Spread};
+
+use crate::dataset::{Clock, Dataset, Sample};
+
+/// One figure for each side of a comparison.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Pair<T> {
+    pub baseline: T,
+    pub variant: T,
+}
+
+impl<T> Pair<T> {
+    pub fn map<'s, U>(&'s self, mut convert: impl FnMut(&'s T) -> U) -> Pair<U> {
+        Pair {
+            baseline: convert(&self.baseline),
+            variant: convert(&self.variant),
+        }
+    }
+
+    pub fn both(&self) -> [&T; 2] {
+        [&self.baseline, &self.variant]
+    }
+}
+
+/// Why the samples cannot be analysed.
+#[derive(Debug, thiserror::Error)]
+#[error("{reason}")]
+pub struct Refusal {
+    pub reason: String,
+    /// The offending samples' positions in the dataset, for the caller to turn into rows.
+    pub samples: Vec<usize>,
+}
+
+impl Refusal {
+    fn new(dataset: &Dataset, offenders: &[&Sample], reason: String) -> Self {
+        let position = |offender: &&Sample| {
+            let mut samples = dataset.samples.iter();
+            samples.position(|sample| std::ptr::eq(sample, *offender))
+        };
+        Self {
+            reason,
+            samples: offenders.iter().filter_map(position).collect(),
+        }
+    }
+}
+
+/// Everything that a report can say.
+#[derive(Debug)]
+pub struct Analysis<'a> {
+    pub dataset: &'a Dataset,
+    pub baseline: &'a str,
+    pub margin: Margin,
+    pub emulated: bool,
+    pub clock: Option<Clock>,
+    /// Every variant, the baseline first: the order of each series' cells.
+    pub variants: Vec<&'a str>,
+    pub series: Vec<Series<'a>>,
+    /// The informational metrics, which are shown and never judged.
+    pub unjudged: Vec<Series<'a>>,
+    /// One for each variant but the baseline.
+    pub contrasts: Vec<Contrast<'a>>,
+    pub outliers: Vec<Outlier<'a>>,
+    /// The input's own warnings, then those of the analysis.
+    pub warnings: Vec<String>,
+}
+
+/// One variant against the baseline.
+#[derive(Debug)]
+pub struct Contrast<'a> {
+    pub variant: &'a str,
+    /// One for each series, in the same order.
+    pub comparisons: Vec<Comparison<'a>>,
+    pub geomean: Option<Geomean>,
+    /// Absent when no switches were counted.
+    pub correlation: Option<Correlation<'a>>,
+    /// Absent without the probes.
+    pub costs: Option<Costs<'a>>,
+}
+
+impl<'a> Contrast<'a> {
+    /// The comparison of each workload's primary metric.
+    pub fn primaries(&self) -> impl Iterator<Item = &Comparison<'a>> + Clone {
+        self.comparisons.iter().filter(|row| row.subject.primary)
+    }
+}
+
+/// Compares every variant with the dataset's baseline, or else with its first variant.
+pub fn analyse(dataset: &Dataset, margin: Margin) -> Result<Analysis<'_>, Refusal> {
+    let variants = grouping::variants(dataset)?;
+    let (unjudged, series): (Vec<_>, Vec<_>) = grouping::group(dataset, &variants)?
+        .into_iter()
+        .partition(|series| series.subject.informational);
+    let (emulated, clock) = pooling::timing(dataset)?;
+    let mut warnings = dataset.warnings.clone();
+    warnings.extend(pooling::check(dataset, &series)?);
+    warnings.extend(grouping::lookalikes(&variants, &series));
+    // An exported table brings along the warnings of its first analysis.
+    let warnings = distinct(warnings);
+
+    let contrast = |(index, &variant): (usize, &_)| {
+        let compare = |series| compare::compare(series, variant, index, margin);
+        let comparisons: Vec<_> = series.iter().map(compare).collect();
+        Contrast {
+            variant,
+            geomean: geomean::geomean(&series, &comparisons, index, margin),
+            correlation: correlation::correlate(&comparisons, dataset.no_hypervisor),
+            costs: costs::costs(dataset, &series, &comparisons, index, margin),
+            comparisons,
+        }
+    };
+    Ok(Analysis {
+        dataset,
+        baseline: variants.first().copied().unwrap_or_default(),
+        margin,
+        emulated,
+        clock,
+        contrasts: variants.iter().enumerate().skip(1).map(contrast).collect(),
+        outliers: outliers::flag(&series),
+        variants,
+        series,
+        unjudged,
+        warnings,
+    })
+}
+
+/// The arithmetic mean, of anything but nothing.
+fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let add = |(sum, count), value| (sum + value, count + 1.0);
+    let (sum, count) = values.into_iter().fold((0.0, 0.0), add);
+    (count > 0.0).then(|| sum / count)
+}
+
+/// The first of each set of equal items.
+pub fn distinct<T: Clone + Eq + std::hash::Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut seen = std::collections::HashSet::new();
+    let items = items.into_iter();
+    items.filter(|item| seen.insert(item.clone())).collect()
+}
+
+/// Splits items by key, keeping the order in which the keys first appear.
+pub fn group_by<K: Copy + Eq + std::hash::Hash, T>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> Vec<(K, Vec<T>)> {
+    let mut positions = std::collections::HashMap::new();
+    let mut groups: Vec<(K, Vec<T>)> = Vec::new();
+    for item in items {
+        let position = *positions.entry(key(&item)).or_insert_with(|| {
+            groups.push((key(&item), Vec::new()));
+            groups.len() - 1
+        });
+        groups[position].1.push(item);
+    }
+    groups
+}

@@ -1,0 +1,130 @@
+//! Verdicts: what one interval says against the margin.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::Serialize;
+
+use super::{Estimate, Interval};
+
+/// The largest difference that does not matter.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Margin {
+    percent: f64,
+}
+
+impl Margin {
+    pub fn fraction(self) -> f64 {
+        self.percent / 100.0
+    }
+
+    /// The top of the band; its reciprocal is the bottom.
+    pub fn ratio(self) -> f64 {
+        1.0 + self.fraction()
+    }
+}
+
+impl Default for Margin {
+    fn default() -> Self {
+        Self { percent: 2.0 }
+    }
+}
+
+impl FromStr for Margin {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        // A bare 0.5 could mean 0.5% or 50%, and a CI gate would hang on the guess.
+        let number = (text.trim().strip_suffix('%'))
+            .ok_or("write the margin with a percent sign, such as 2% or 0.5%")?;
+        match number.trim().replace(',', ".").parse::<f64>() {
+            Ok(percent) if (0.0..=1000.0).contains(&percent) => Ok(Self {
+                percent: percent.abs(),
+            }),
+            _ => Err("the margin must be between 0% and 1000%"),
+        }
+    }
+}
+
+impl fmt::Display for Margin {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}%", self.percent)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Slower,
+    Faster,
+    Within,
+    Inconclusive,
+}
+
+/// How many boots of each variant a fresh run would need for a verdict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BootsNeeded {
+    About(usize),
+    Over(usize),
+}
+
+/// A verdict with its qualifiers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Judgement {
+    pub verdict: Verdict,
+    /// The whole interval lies outside the margin.
+    pub beyond_margin: bool,
+    /// Within the margin, yet the interval excludes no change.
+    pub small_but_real: bool,
+    /// What the interval says, where failed runs make it unsafe to say so.
+    pub withheld: Option<Verdict>,
+    pub boots_needed: Option<BootsNeeded>,
+}
+
+/// `boots` is the smaller side's count; `uneven_failures`, that one side failed more often.
+pub(super) fn judge(
+    estimate: Option<Estimate>,
+    margin: Margin,
+    boots: usize,
+    uneven_failures: bool,
+) -> Option<Judgement> {
+    let interval = estimate?.interval?;
+    let Interval { low, high, .. } = interval;
+    let (bottom, top) = (margin.ratio().recip(), margin.ratio());
+    let verdict = if bottom <= low && high <= top {
+        Verdict::Within
+    } else if low > 1.0 {
+        Verdict::Slower
+    } else if high < 1.0 {
+        Verdict::Faster
+    } else {
+        Verdict::Inconclusive
+    };
+    // The runs that failed may have been the slow ones.
+    let withhold = uneven_failures && matches!(verdict, Verdict::Within | Verdict::Faster);
+    let more_boots_help = verdict == Verdict::Inconclusive && !interval.spread.from_rounding;
+    Some(Judgement {
+        verdict: if withhold {
+            Verdict::Inconclusive
+        } else {
+            verdict
+        },
+        beyond_margin: !withhold && (low > top || high < bottom),
+        small_but_real: !withhold && verdict == Verdict::Within && (low > 1.0 || high < 1.0),
+        withheld: withhold.then_some(verdict),
+        boots_needed: more_boots_help.then(|| boots_needed(&interval, margin, boots)),
+    })
+}
+
+/// Supposes that the slowdown and the variation are as they were seen.
+fn boots_needed(interval: &Interval, margin: Margin, boots: usize) -> BootsNeeded {
+    const MOST: usize = 1000;
+    // An interval gives a verdict once it clears either no change or the edge of the margin.
+    let room = (interval.log.abs()).max(margin.ratio().ln() - interval.log.abs());
+    let too_few = |&count: &usize| interval.spread.detectable_with(count) > room;
+    let counts: Vec<usize> = (boots + 1..=MOST).collect();
+    match counts.get(counts.partition_point(too_few)) {
+        Some(&count) => BootsNeeded::About(count),
+        None => BootsNeeded::Over(MOST.max(boots)),
+    }
+}

@@ -1,0 +1,143 @@
+//! Welch's t for the difference between two sets of boots, averaged over hosts.
+
+use statrs::distribution::{ContinuousCDF, StudentsT};
+
+use super::{Pair, mean};
+
+/// The chance that the truth lies beyond one given end of an interval.
+pub(super) const TAIL: f64 = 0.025;
+/// The chance of success that "boots needed" and "could have caught" aim for.
+const POWER: f64 = 0.8;
+/// A standard error below this share of the values is floating-point residue, not variation.
+const NO_VARIATION: f64 = 1e-12;
+/// The least half-width of an interval that rests on the values' last digit.
+const FINEST: f64 = 1e-6;
+
+/// The variant's mean less the baseline's.
+#[derive(Clone, Copy, Debug)]
+pub struct Difference {
+    pub value: f64,
+    /// Absent when a side has a single boot.
+    pub spread: Option<Spread>,
+}
+
+/// How well a [`Difference`] is known.
+#[derive(Clone, Copy, Debug)]
+pub struct Spread {
+    /// Of the 95% interval.
+    pub half_width: f64,
+    pub standard_error: f64,
+    pub degrees_of_freedom: f64,
+    /// Every boot gave the same value, so the width is that of the values' rounding.
+    pub from_rounding: bool,
+    /// The squared standard error that one boot a side would have.
+    variance_per_boot: f64,
+    /// What each further boot a side would add to the degrees of freedom.
+    freedom_per_boot: f64,
+}
+
+impl Difference {
+    /// Takes, for each host, one figure for every boot on each side. `rounding` gives the most
+    /// that rounded values can move the difference, and is asked only if no boots differ.
+    pub fn new(hosts: &[Pair<Vec<f64>>], rounding: impl FnOnce() -> f64) -> Option<Self> {
+        let difference = |host: &Pair<Vec<f64>>| {
+            Some(mean(host.variant.iter().copied())? - mean(host.baseline.iter().copied())?)
+        };
+        Some(Self {
+            value: mean(hosts.iter().map(difference).collect::<Option<Vec<_>>>()?)?,
+            spread: Spread::new(hosts, rounding),
+        })
+    }
+
+    pub fn interval(&self) -> Option<[f64; 2]> {
+        let half_width = self.spread?.half_width;
+        Some([self.value - half_width, self.value + half_width])
+    }
+}
+
+impl Spread {
+    fn new(hosts: &[Pair<Vec<f64>>], rounding: impl FnOnce() -> f64) -> Option<Self> {
+        // Each term is a variance with its degrees of freedom.
+        let mut terms = Vec::new();
+        let mut single_boot_terms = Vec::new();
+        for host in hosts {
+            let [a, b] = [variance(&host.baseline)?, variance(&host.variant)?];
+            let [m, n] = host.both().map(|boots| boots.len() as f64);
+            if host.baseline.len() == host.variant.len() {
+                terms.extend([(a / m, m - 1.0), (b / n, n - 1.0)]);
+            } else {
+                // Welch's own degrees of freedom cover too seldom with few and unequal boots.
+                terms.push((a / m + b / n, m.min(n) - 1.0));
+            }
+            single_boot_terms.extend([(a, 1.0), (b, 1.0)]);
+        }
+        let of_average = |terms: &[(f64, f64)]| {
+            terms.iter().map(|term| term.0).sum::<f64>() / (hosts.len() as f64).powi(2)
+        };
+
+        let values = hosts.iter().flat_map(Pair::both).flatten();
+        let size = values.fold(1.0, |size: f64, value| size.max(value.abs()));
+        let mut standard_error = of_average(&terms).sqrt();
+        let from_rounding = standard_error < NO_VARIATION * size;
+        let degrees_of_freedom = match from_rounding {
+            true => terms.iter().map(|term| term.1).sum(),
+            false => satterthwaite(&terms),
+        };
+        let t = t_beyond(TAIL, degrees_of_freedom);
+        if from_rounding {
+            standard_error = rounding().max(FINEST) / t;
+        }
+        Some(Self {
+            half_width: t * standard_error,
+            standard_error,
+            degrees_of_freedom,
+            from_rounding,
+            variance_per_boot: of_average(&single_boot_terms),
+            freedom_per_boot: satterthwaite(&single_boot_terms),
+        })
+    }
+
+    /// The one-sided p-value of a difference that lies `excess` above the one tested for.
+    pub(super) fn p(&self, excess: f64) -> f64 {
+        let t = excess / self.standard_error;
+        student(self.degrees_of_freedom).map_or(1.0, |student| student.sf(t))
+    }
+
+    /// The smallest true excess that a one-sided test at `level` finds four times in five.
+    pub(super) fn detectable(&self, level: f64) -> f64 {
+        errors_to_detect(level, self.degrees_of_freedom) * self.standard_error
+    }
+
+    /// The same for an end of the 95% interval, in a fresh run of `boots` a side.
+    pub(super) fn detectable_with(&self, boots: usize) -> f64 {
+        let freedom = self.freedom_per_boot * (boots - 1) as f64;
+        errors_to_detect(TAIL, freedom) * (self.variance_per_boot / boots as f64).sqrt()
+    }
+}
+
+fn errors_to_detect(level: f64, degrees_of_freedom: f64) -> f64 {
+    t_beyond(level, degrees_of_freedom) + t_beyond(1.0 - POWER, degrees_of_freedom)
+}
+
+/// The sample variance, of two values or more.
+pub(super) fn variance(values: &[f64]) -> Option<f64> {
+    let centre = mean(values.iter().copied())?;
+    let squares: f64 = values.iter().map(|value| (value - centre).powi(2)).sum();
+    (values.len() > 1).then(|| squares / (values.len() - 1) as f64)
+}
+
+fn satterthwaite(terms: &[(f64, f64)]) -> f64 {
+    let total: f64 = terms.iter().map(|term| term.0).sum();
+    let shares = terms.iter().map(|(u, df)| (u / total).powi(2) / df);
+    // `max` also turns the NaN of no variance at all into the most cautious answer.
+    shares.sum::<f64>().recip().max(1.0)
+}
+
+fn student(degrees_of_freedom: f64) -> Option<StudentsT> {
+    StudentsT::new(0.0, 1.0, degrees_of_freedom).ok()
+}
+
+/// The value that Student's t exceeds with the chance `tail`.
+fn t_beyond(tail: f64, degrees_of_freedom: f64) -> f64 {
+    student(degrees_of_freedom).map_or(f64::INFINITY, |student| -student.inverse_cdf(tail))
+}

@@ -1,0 +1,140 @@
+//! `xptibench report`: verdicts from results, in any format, and the CI gate.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+
+use super::{Exit, Failure, OrExit, output};
+use crate::analysis::{Gate, GateOutcome, Margin, Refusal, Rules, analyse, distinct};
+use crate::dataset::Dataset;
+use crate::report::{self, Format};
+use crate::store::input::{self, Origins};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Results folders, CSV tables and Phoronix composite.xml files
+    #[arg(required = true, value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+    /// The variant to compare the others with [default: the input's own, or its first]
+    #[arg(long, value_name = "NAME")]
+    baseline: Option<String>,
+    /// The largest difference that does not matter
+    #[arg(
+        long,
+        default_value_t,
+        value_name = "PERCENT",
+        allow_hyphen_values = true
+    )]
+    margin: Margin,
+    /// Exit 1 if a workload is shown to be slower by more than the margin
+    #[arg(long)]
+    fail_on_regression: bool,
+    /// Exit 4 unless every workload is shown to be no slower than the margin
+    #[arg(long)]
+    require_within: bool,
+    /// [default: by the extension of --output, or table]
+    #[arg(long, value_enum, ignore_case = true)]
+    format: Option<Format>,
+    /// Write to this file instead of stdout
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+pub fn run(args: &Args) -> Result<Exit, Failure> {
+    if let Some(path) = &args.output {
+        spare_the_inputs(path, &args.inputs).or_exit(Exit::BadInput)?;
+    }
+    let (dataset, origins) =
+        input::load(&args.inputs, args.baseline.as_deref()).or_exit(Exit::BadInput)?;
+    let analysis = analyse(&dataset, args.margin).map_err(|refusal| locate(refusal, &origins));
+    let analysis = analysis.or_exit(Exit::BadInput)?;
+    let rules = Rules {
+        fail_on_regression: args.fail_on_regression,
+        require_within: args.require_within,
+    };
+    let gate = Gate::new(&analysis, rules);
+
+    let by_extension = args.output.as_deref().and_then(Format::of_file);
+    let format = args.format.or(by_extension).unwrap_or(Format::Table);
+    let text = report::render(format, &analysis, &gate).or_exit(Exit::BadInput)?;
+    match &args.output {
+        Some(path) => write(path, &text).or_exit(Exit::BadInput)?,
+        None => output::print(&text)?,
+    }
+    // A CI log shows stderr even when the report has gone elsewhere.
+    let on_screen = format == Format::Table
+        && args.output.is_none()
+        && io::IsTerminal::is_terminal(&io::stdout());
+    for line in report::gate_findings(&analysis, &gate)
+        .iter()
+        .filter(|_| !on_screen)
+    {
+        // With stderr gone, the exit code still tells.
+        let _ = writeln!(io::stderr(), "{line}");
+    }
+    Ok(match gate.outcome() {
+        None | Some(GateOutcome::Passed) => Exit::Done,
+        Some(GateOutcome::Regression) => Exit::Regression,
+        Some(GateOutcome::Undecided) => Exit::Failed,
+        Some(GateOutcome::NotWithin) => Exit::NotWithin,
+    })
+}
+
+/// The end of a run: writes the HTML page, and prints the table.
+pub fn conclude(dataset: &Dataset, html_path: &Path) -> Result<(), Failure> {
+    let analysis = analyse(dataset, Margin::default()).or_exit(Exit::Failed)?;
+    let gate = Gate::new(&analysis, Rules::default());
+    let render = |format| report::render(format, &analysis, &gate).or_exit(Exit::Failed);
+    // Neither failing may cost the user the other.
+    let written = write(html_path, &render(Format::Html)?).or_exit(Exit::Failed);
+    output::print(&render(Format::Table)?).and(written)
+}
+
+/// The slowdowns so far, or why there are none, for a run that is still going.
+pub fn interim_table(dataset: &Dataset) -> String {
+    match analyse(dataset, Margin::default()) {
+        Ok(analysis) => report::interim_table(&analysis),
+        Err(refusal) => format!("No interim table: {refusal}\n"),
+    }
+}
+
+fn write(path: &Path, text: &str) -> anyhow::Result<()> {
+    fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn spare_the_inputs(output: &Path, inputs: &[PathBuf]) -> anyhow::Result<()> {
+    use std::os::unix::fs::MetadataExt;
+    let identity = |path: &Path| {
+        let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+        Some((file.dev(), file.ino()))
+    };
+    let target = identity(output);
+    let is_target = |path: &Path| target.is_some() && identity(path) == target;
+    match inputs
+        .iter()
+        .any(|input| is_target(input) || is_target(&input.join("composite.xml")))
+    {
+        true => Err(anyhow!(
+            "--output {} would overwrite an input; name another file",
+            output.display()
+        )),
+        false => Ok(()),
+    }
+}
+
+/// Adds the files and lines of the samples that were refused.
+fn locate(refusal: Refusal, origins: &Origins) -> anyhow::Error {
+    let places = distinct(
+        refusal
+            .samples
+            .iter()
+            .filter_map(|&sample| origins.of(sample)),
+    );
+    let reason = report::printable(&refusal.reason);
+    match places.is_empty() {
+        true => anyhow!(reason),
+        false => anyhow!("{}: {reason}", places.join(" and ")),
+    }
+}

@@ -1,0 +1,54 @@
+//! A report's blocks as HTML.
+
+use maud::{Markup, html};
+
+use crate::report::document::{Align, Block, Table, printable};
+
+pub fn blocks(blocks: &[Block]) -> Markup {
+    html! {
+        @for block in blocks {
+            @match block {
+                Block::Heading(text) => h2 { (printable(text)) },
+                Block::Paragraph(text) => p { (printable(text)) },
+                Block::Caution(text) => p.caution { (printable(text)) },
+                Block::List(items) => ul { @for item in items { li { (printable(item)) } } },
+                Block::Table(content) => (table(content)),
+                Block::Facts(title, facts) => {
+                    h3 { (printable(title)) }
+                    dl {
+                        @for (label, value) in facts {
+                            dt { (printable(label)) }
+                            dd { (printable(value)) }
+                        }
+                    }
+                },
+            }
+        }
+    }
+}
+
+fn table(table: &Table) -> Markup {
+    let figure = |column: usize| table.columns[column].1 == Align::Right;
+    html! {
+        div.table {
+            table {
+                thead {
+                    tr {
+                        @for (column, (name, _)) in table.columns.iter().enumerate() {
+                            th.figure[figure(column)] { (printable(name)) }
+                        }
+                    }
+                }
+                tbody {
+                    @for row in &table.rows {
+                        tr.continued[row[0].is_empty()] {
+                            @for (column, cell) in row.iter().enumerate() {
+                                td.figure[figure(column)] { (printable(cell)) }
+                            }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! JSON. Its keys are public: add to them, but never rename or remove one.
+
+use serde_json::{Value, json};
+
+use super::{RenderError, sections};
+use crate::analysis::{
+    Analysis, BootsNeeded, Comparison, Contrast, Cost, Counter, Estimate, Gate, Judgement, Side,
+};
+use crate::dataset::Clock;
+
+const FORMAT: u32 = 1;
+
+pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
+    let dataset = analysis.dataset;
+    let contrasts = || analysis.contrasts.iter();
+    let report = json!({
+        "format": FORMAT,
+        "producer": super::PRODUCER,
+        "baseline": analysis.baseline,
+        "variants": analysis.variants,
+        "margin": analysis.margin.fraction(),
+        "interim": dataset.interim,
+        "emulated": analysis.emulated,
+        // Only the lab has any other clock.
+        "clock": analysis.clock.unwrap_or(Clock::Wall),
+        "no_hypervisor": dataset.no_hypervisor,
+        "caveats": sections::caveats(analysis),
+        "warnings": analysis.warnings,
+        "comparisons": list(contrasts().flat_map(|contrast| &contrast.comparisons).map(comparison)),
+        "geomeans": list(contrasts().filter_map(geomean)),
+        "correlations": list(contrasts().filter_map(correlation)),
+        "costs": list(contrasts().filter_map(costs)),
+        "gate": self::gate(gate),
+        "informational": informational(analysis),
+        "outliers": list(analysis.outliers.iter().map(|outlier| {
+            let sample = outlier.sample;
+            json!({
+                "variant": sample.variant, "workload": sample.workload, "metric": sample.metric,
+                "host": sample.conditions.host, "boot": sample.boot, "repeat": sample.repeat,
+                "value": sample.value, "median": outlier.median,
+            })
+        })),
+        "failed_runs": list(dataset.failures.iter().map(|run| json!({
+            "variant": run.variant, "workload": run.workload, "host": run.host, "boot": run.boot,
+            "reason": run.reason,
+        }))),
+        "saturated_runs": list(dataset.saturations.iter().map(|run| json!({
+            "variant": run.variant, "workload": run.workload, "host": run.host, "boot": run.boot,
+            "rate": run.rate,
+        }))),
+        "boots": list(dataset.boots.iter().map(|boot| json!({
+            "variant": boot.variant, "host": boot.host, "boot": boot.boot, "cpu": boot.cpu,
+            "xen_version": boot.xen_version, "build_id": boot.build_id,
+            "command_line": boot.command_line, "facts": boot.facts,
+        }))),
+    });
+    Ok(serde_json::to_string_pretty(&report)? + "\n")
+}
+
+fn list(items: impl Iterator<Item = Value>) -> Value {
+    items.collect()
+}
+
+/// Joins the keys of objects.
+fn joined<const N: usize>(objects: [Value; N]) -> Value {
+    let keys = objects.into_iter().filter_map(|object| match object {
+        Value::Object(keys) => Some(keys),
+        _ => None,
+    });
+    Value::Object(keys.flatten().collect())
+}
+
+fn estimate(estimate: Option<Estimate>) -> Value {
+    let interval = estimate.and_then(|estimate| estimate.interval);
+    json!({
+        "slowdown": estimate.map(|estimate| estimate.slowdown()),
+        "interval": interval.map(|interval| [interval.low, interval.high]),
+        "at_most_apart": interval.map(|interval| interval.apart()),
+    })
+}
+
+fn judgement(judgement: Option<Judgement>) -> Value {
+    let boots_needed = match judgement.and_then(|judgement| judgement.boots_needed) {
+        Some(BootsNeeded::About(boots)) => Some(boots),
+        Some(BootsNeeded::Over(_)) | None => None,
+    };
+    json!({
+        "verdict": judgement.map(|judgement| judgement.verdict),
+        "beyond_margin": judgement.map(|judgement| judgement.beyond_margin),
+        "small_but_real": judgement.map(|judgement| judgement.small_but_real),
+        "withheld": judgement.map(|judgement| judgement.withheld.is_some()),
+        "boots_needed": boots_needed,
+    })
+}
+
+fn comparison(row: &Comparison) -> Value {
+    let (subject, sides) = (&row.subject, &row.sides);
+    let rate = |counter| sides.map(|side| side.switches(counter).per_second);
+    let per_work = |counter| sides.map(|side: &Side| side.switches(counter).per_work);
+    let hosts = row.hosts.iter().map(|host| {
+        joined([
+            json!({ "host": host.host, "counted": host.counted }),
+            estimate(host.estimate),
+        ])
+    });
+    let names = json!({
+        "variant": row.variant,
+        "workload": subject.workload,
+        "metric": subject.metric,
+        "primary": subject.primary,
+        "unit": subject.unit,
+        "better": subject.better,
+        "built_in": subject.built_in,
+    });
+    let figures = json!({
+        "value": sides.map(|side| side.value),
+        "boots": sides.map(|side| side.boots),
+        "failures": sides.map(|side| side.failures),
+        "saturated_at": sides.map(|side| side.saturated_at),
+        "boot_sd": sides.map(|side| side.boot_sd),
+        "repeat_sd": sides.map(|side| side.repeat_sd),
+        "host_switch_rate": rate(Counter::Host),
+        "guest_switch_rate": rate(Counter::Guest),
+        "task_switch_rate": rate(Counter::Task),
+        "unit_of_work": subject.unit_of_work(),
+        "host_switches_per_work": per_work(Counter::Host),
+        "guest_switches_per_work": per_work(Counter::Guest),
+        "task_switches_per_work": per_work(Counter::Task),
+        "dom0_share": sides.map(|side| side.dom0_share),
+        "hosts": list(hosts),
+    });
+    joined([
+        names,
+        estimate(row.estimate),
+        judgement(row.judgement),
+        figures,
+    ])
+}
+
+fn geomean(contrast: &Contrast) -> Option<Value> {
+    let mean = contrast.geomean.as_ref()?;
+    let names = json!({ "variant": contrast.variant, "workloads": mean.workloads });
+    Some(joined([
+        names,
+        estimate(Some(mean.estimate)),
+        judgement(mean.judgement),
+    ]))
+}
+
+fn correlation(contrast: &Contrast) -> Option<Value> {
+    let correlation = contrast.correlation.as_ref()?;
+    let test = correlation.test;
+    Some(json!({
+        "variant": contrast.variant,
+        "against": correlation.against,
+        "n": correlation.points.len(),
+        "spearman": test.map(|test| test.spearman),
+        "p": test.map(|test| test.p),
+        "exact": test.map(|test| test.exact),
+        "leave_one_out": test.and_then(|test| test.leave_one_out),
+        "finding": correlation.finding(),
+    }))
+}
+
+fn costs(contrast: &Contrast) -> Option<Value> {
+    let costs = contrast.costs.as_ref()?;
+    let cost = |cost: Option<Cost>| {
+        json!({
+            "value": cost.map(|cost| cost.nanoseconds.value),
+            "interval": cost.and_then(|cost| cost.nanoseconds.interval()),
+            "share_of_probe": cost.map(|cost| cost.share_of_probe),
+            "drives": cost.and_then(|cost| cost.drives),
+        })
+    };
+    let predictions = costs.predictions.iter().map(|row| {
+        json!({
+            "workload": row.workload,
+            "switches": row.switches,
+            "syscalls": row.syscalls,
+            "faults": row.faults,
+            "predicted": row.predicted(),
+            "measured": row.measured,
+            "unexplained": row.unexplained(),
+            "entries_per_second": row.per_second,
+        })
+    });
+    Some(json!({
+        "variant": contrast.variant,
+        "per_switch_ns": cost(costs.per_switch.ok()),
+        "per_syscall_ns": cost(costs.per_syscall),
+        "per_fault_ns": cost(costs.per_fault),
+        "driver": costs.driver(),
+        "predictions": list(predictions),
+    }))
+}
+
+fn gate(gate: &Gate) -> Value {
+    let rows = gate.rows.iter().map(|row| {
+        json!({
+            "variant": row.comparison.variant,
+            "workload": row.comparison.subject.workload,
+            "p": row.p,
+            "adjusted_p": row.adjusted_p,
+            "regressed": row.regressed(),
+            "no_slower": row.no_slower,
+            "detectable": row.detectable,
+        })
+    });
+    joined([
+        json!(gate.rules),
+        json!({ "outcome": gate.outcome(), "rows": list(rows) }),
+    ])
+}
+
+fn informational(analysis: &Analysis) -> Value {
+    list(analysis.unjudged.iter().flat_map(|series| {
+        let subject = series.subject;
+        analysis
+            .variants
+            .iter()
+            .zip(&series.cells)
+            .map(move |(variant, cell)| {
+                json!({
+                    "variant": variant, "workload": subject.workload, "metric": subject.metric,
+                    "unit": subject.unit, "mean": cell.plain_mean(),
+                })
+            })
+    }))
+}

@@ -1,0 +1,86 @@
+//! One analysis in every form that users need: one file a format.
+//!
+//! The formats for people lay out the same `sections`, so they cannot disagree.
+
+mod csv;
+mod document;
+mod html;
+mod json;
+mod junit;
+mod markdown;
+mod numbers;
+mod phoronix;
+mod plain;
+mod sections;
+mod xml;
+
+use std::path::Path;
+
+pub use document::printable;
+pub use plain::interim_table;
+pub use sections::gate_findings;
+
+use crate::analysis::{Analysis, Gate};
+
+const PRODUCER: &str = concat!("xptibench ", env!("CARGO_PKG_VERSION"));
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// For a terminal of 80 columns
+    Table,
+    /// ASCII in 72 columns, with the set-up, for a mailing list
+    Mail,
+    /// For a pull request or a wiki
+    #[value(alias = "md")]
+    Markdown,
+    /// Every figure, for scripts
+    Json,
+    /// The samples, in a table that `report` reads back
+    Csv,
+    /// One page with plots, which needs no network
+    Html,
+    /// One test case a workload, for CI systems
+    Junit,
+    /// A Phoronix Test Suite composite.xml
+    Phoronix,
+}
+
+impl Format {
+    /// The format that a file's extension stands for, where it stands for only one.
+    pub fn of_file(path: &Path) -> Option<Self> {
+        match path.extension()?.to_ascii_lowercase().to_str()? {
+            "md" => Some(Self::Markdown),
+            "json" => Some(Self::Json),
+            "csv" => Some(Self::Csv),
+            "html" | "htm" => Some(Self::Html),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RenderError {
+    #[error("cannot write JSON")]
+    Json(#[from] serde_json::Error),
+    #[error("cannot write CSV")]
+    Csv(#[from] ::csv::Error),
+    #[error("cannot write the report")]
+    Io(#[from] std::io::Error),
+    #[error("the report is not valid text")]
+    Text(#[from] std::string::FromUtf8Error),
+    #[error("a Phoronix file needs at least one result, and the input has no samples")]
+    NoResults,
+}
+
+pub fn render(format: Format, analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
+    match format {
+        Format::Table => Ok(plain::table(analysis, gate)),
+        Format::Mail => Ok(plain::mail(analysis, gate)),
+        Format::Markdown => Ok(markdown::render(analysis, gate)),
+        Format::Json => json::render(analysis, gate),
+        Format::Csv => csv::render(analysis),
+        Format::Html => Ok(html::render(analysis, gate)),
+        Format::Junit => junit::render(analysis, gate),
+        Format::Phoronix => phoronix::render(analysis),
+    }
+}

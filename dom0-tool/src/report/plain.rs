@@ -1,0 +1,204 @@
+//! Plain text: the terminal's table, and the mail.
+
+use textwrap::{Options, WordSeparator, WordSplitter, WrapAlgorithm};
+use unicode_width::UnicodeWidthStr;
+
+use super::document::{Align, Block, Table, printable};
+use super::sections::{self, setup, verdicts};
+use crate::analysis::{Analysis, Gate};
+
+const GAP: &str = "  ";
+
+struct Page {
+    width: usize,
+    clean: fn(&str) -> String,
+}
+
+const TERMINAL: Page = Page {
+    width: 80,
+    clean: printable,
+};
+/// Leaves room for quoting in replies.
+const MAIL: Page = Page {
+    width: 72,
+    clean: ascii,
+};
+
+pub fn table(analysis: &Analysis, gate: &Gate) -> String {
+    TERMINAL.lay_out(&sections::body(analysis, gate))
+}
+
+/// The slowdowns alone, for a run that is still going.
+pub fn interim_table(analysis: &Analysis) -> String {
+    let mut blocks = sections::cautions(analysis);
+    for contrast in &analysis.contrasts {
+        blocks.push(Block::Heading(verdicts::title(analysis, contrast)));
+        blocks.extend(verdicts::primary_table(analysis, contrast));
+    }
+    TERMINAL.lay_out(&blocks)
+}
+
+pub fn mail(analysis: &Analysis, gate: &Gate) -> String {
+    let mut blocks = sections::body(analysis, gate);
+    blocks.extend(setup::section(analysis));
+    blocks.push(Block::Paragraph(format!(
+        "Reported by {}.",
+        super::PRODUCER
+    )));
+    MAIL.lay_out(&blocks)
+}
+
+/// Other characters are written as code points, so that different names stay different.
+fn ascii(text: &str) -> String {
+    let shown = |c: char| match c {
+        'µ' | 'μ' => "u".into(),
+        c if c.is_ascii() => c.to_string(),
+        c => c.escape_unicode().to_string(),
+    };
+    printable(text).chars().map(shown).collect()
+}
+
+/// Breaks only at spaces, so that names and options stay whole wherever they fit.
+fn wrap(text: &str, width: usize, first: &str, later: &str) -> Vec<String> {
+    // Keeps `p = 0.05` on one line.
+    const BOUND: &str = "p\u{a0}=\u{a0}";
+    let text = text.replace("p = ", BOUND);
+    let options = Options::new(width)
+        .word_separator(WordSeparator::AsciiSpace)
+        .word_splitter(WordSplitter::NoHyphenation)
+        .wrap_algorithm(WrapAlgorithm::FirstFit)
+        .initial_indent(first)
+        .subsequent_indent(later);
+    textwrap::wrap(&text, options)
+        .into_iter()
+        .map(|line| line.replace(BOUND, "p = "))
+        .collect()
+}
+
+impl Page {
+    fn lay_out(&self, blocks: &[Block]) -> String {
+        let text = |block| {
+            self.lines(block)
+                .iter()
+                .flat_map(|line| [line.trim_end(), "\n"])
+                .collect()
+        };
+        blocks.iter().map(text).collect::<Vec<String>>().join("\n")
+    }
+
+    fn lines(&self, block: &Block) -> Vec<String> {
+        let wrapped =
+            |text: &str, first, later| wrap(&(self.clean)(text), self.width, first, later);
+        match block {
+            Block::Heading(text) => {
+                let mut lines = wrapped(text, "", "");
+                let widest = lines.iter().map(|line| line.width()).max();
+                lines.push("=".repeat(widest.unwrap_or(0)));
+                lines
+            }
+            Block::Paragraph(text) | Block::Caution(text) => wrapped(text, "", ""),
+            Block::List(items) => items
+                .iter()
+                .flat_map(|item| wrapped(item, "  * ", "    "))
+                .collect(),
+            Block::Facts(title, facts) => {
+                let facts = facts.iter().flat_map(|(label, value)| {
+                    wrapped(&format!("{label}: {value}"), "  ", "      ")
+                });
+                wrapped(title, "", "").into_iter().chain(facts).collect()
+            }
+            Block::Table(table) => self.table(table),
+        }
+    }
+
+    fn table(&self, table: &Table) -> Vec<String> {
+        let clean = |text: &String| (self.clean)(text);
+        let header: Vec<_> = table
+            .columns
+            .iter()
+            .map(|column| clean(&column.0))
+            .collect();
+        let rows: Vec<Vec<_>> = table
+            .rows
+            .iter()
+            .map(|row| row.iter().map(clean).collect())
+            .collect();
+        let aligns: Vec<_> = table.columns.iter().map(|column| column.1).collect();
+        let widths = self.fit(&header, &rows, &aligns);
+
+        let lines_of = |row: &[String]| {
+            let cells: Vec<_> = row
+                .iter()
+                .zip(&widths)
+                .map(|(cell, &width)| wrap(cell, width, "", ""))
+                .collect();
+            let line = |line: usize| {
+                let parts = cells
+                    .iter()
+                    .zip(&widths)
+                    .zip(&aligns)
+                    .map(|((cell, width), align)| {
+                        let text = cell.get(line).map_or("", String::as_str);
+                        let padding = " ".repeat(width.saturating_sub(text.width()));
+                        match align {
+                            Align::Left => format!("{text}{padding}"),
+                            Align::Right => format!("{padding}{text}"),
+                        }
+                    });
+                parts.collect::<Vec<_>>().join(GAP)
+            };
+            (0..cells.iter().map(Vec::len).max().unwrap_or(0))
+                .map(line)
+                .collect::<Vec<_>>()
+        };
+        let rule: Vec<_> = widths.iter().map(|&width| "-".repeat(width)).collect();
+        let all = [&header, &rule].into_iter().chain(&rows);
+        all.flat_map(|row| lines_of(row)).collect()
+    }
+
+    /// Narrows the columns until they fit, by the least harmful means first: wrapping headings,
+    /// wrapping phrases, breaking long names, and last of all breaking figures.
+    fn fit(&self, header: &[String], rows: &[Vec<String>], aligns: &[Align]) -> Vec<usize> {
+        const SHORTEST_NAME: usize = 10;
+        const NARROWEST: usize = 4;
+        let word = |text: &String| text.split(' ').map(str::width).max().unwrap_or(0);
+        let stages = |column: usize| {
+            let cells = rows.iter().map(|row| &row[column]);
+            let whole = cells.clone().map(|cell| cell.width()).max().unwrap_or(0);
+            let words = cells
+                .map(word)
+                .max()
+                .unwrap_or(0)
+                .max(word(&header[column]));
+            let unwrapped = whole.max(words);
+            let (wrapped, broken) = match aligns[column] {
+                Align::Left => (words, words.min(SHORTEST_NAME)),
+                Align::Right => (unwrapped, unwrapped),
+            };
+            [
+                whole.max(header[column].width()),
+                unwrapped,
+                wrapped,
+                broken,
+                NARROWEST,
+            ]
+        };
+        let stages: Vec<_> = (0..header.len()).map(stages).collect();
+        let mut widths: Vec<_> = stages
+            .iter()
+            .map(|stages| stages[0].min(self.width))
+            .collect();
+        let room = self.width - GAP.len() * (header.len() - 1);
+        for stage in 1..5 {
+            while widths.iter().sum::<usize>() > room {
+                let slack = (widths.iter_mut().zip(&stages))
+                    .filter(|(width, least)| **width > least[stage]);
+                match slack.max_by_key(|(width, _)| **width) {
+                    Some((width, _)) => *width -= 1,
+                    None => break,
+                }
+            }
+        }
+        widths
+    }
+}

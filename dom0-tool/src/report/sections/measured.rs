@@ -1,0 +1,157 @@
+//! The absolute values, how much they vary, and the runs that failed or stand out.
+
+use super::{boot_name, listed};
+use crate::analysis::{Analysis, Series, Side, Subject, distinct};
+use crate::report::document::Align::{Left, Right};
+use crate::report::document::{Block, or_unknown, table};
+use crate::report::numbers::{self, percent};
+
+pub fn section(analysis: &Analysis) -> Vec<Block> {
+    let mut blocks = values(analysis);
+    blocks.extend(unjudged(analysis));
+    blocks.extend(built_in(analysis).map(Block::Paragraph));
+    blocks.extend(incidents(analysis));
+    if !blocks.is_empty() {
+        blocks.insert(0, Block::Heading("Measured values".into()));
+    }
+    blocks
+}
+
+pub fn with_unit(value: f64, unit: &str) -> String {
+    format!("{} {unit}", numbers::value(value))
+        .trim_end()
+        .into()
+}
+
+/// The metric's name, where the unit does not already tell it.
+fn name(subject: &Subject) -> String {
+    match subject.primary && matches!(subject.metric, "time" | "throughput" | "latency" | "") {
+        true => subject.workload.into(),
+        false => format!("{} {}", subject.workload, subject.metric),
+    }
+}
+
+/// The first two cells of a row for each variant, with the series named only once.
+fn leading<'a>(analysis: &'a Analysis, series: &'a Series) -> impl Iterator<Item = [String; 2]> {
+    let names = [name(&series.subject)]
+        .into_iter()
+        .chain(std::iter::repeat(String::new()));
+    names
+        .zip(&analysis.variants)
+        .map(|(name, &variant)| [name, variant.into()])
+}
+
+fn values(analysis: &Analysis) -> Vec<Block> {
+    let measured = |series: &&Series| !series.subject.metric.is_empty();
+    let rows = analysis.series.iter().filter(measured).flat_map(|series| {
+        let rows = leading(analysis, series).zip(&series.cells);
+        rows.map(|([name, variant], cell)| {
+            let side = Side::of(cell, &series.subject);
+            [
+                name,
+                variant,
+                or_unknown(
+                    side.value
+                        .map(|value| with_unit(value, series.subject.unit)),
+                ),
+                side.boots.to_string(),
+                or_unknown(side.boot_sd.map(percent)),
+                or_unknown(side.repeat_sd.map(percent)),
+            ]
+        })
+    });
+    let columns = [
+        ("Workload", Left),
+        ("Variant", Left),
+        ("Value", Right),
+        ("Boots", Right),
+        ("Boot SD", Right),
+        ("Repeat SD", Right),
+    ];
+    let Some(Block::Table(table)) = table(columns, rows) else {
+        return Vec::new();
+    };
+    let key = "Values are geometric means. Boot SD is the variation between boots, and repeat SD \
+               that within a boot.";
+    let key = (table.columns.len() > 4).then(|| Block::Paragraph(key.into()));
+    [Block::Table(table)].into_iter().chain(key).collect()
+}
+
+fn unjudged(analysis: &Analysis) -> Option<Block> {
+    let rows = analysis.unjudged.iter().flat_map(|series| {
+        let rows = leading(analysis, series).zip(&series.cells);
+        rows.map(|([name, variant], cell)| {
+            let mean = cell
+                .plain_mean()
+                .map(|mean| with_unit(mean, series.subject.unit));
+            [name, variant, or_unknown(mean)]
+        })
+    });
+    table(
+        [
+            ("For information", Left),
+            ("Variant", Left),
+            ("Mean", Right),
+        ],
+        rows,
+    )
+}
+
+pub fn built_in(analysis: &Analysis) -> Option<String> {
+    let subjects = analysis.series.iter().map(|series| &series.subject);
+    let names = distinct(
+        subjects
+            .filter(|subject| subject.built_in)
+            .map(Subject::family),
+    );
+    (!names.is_empty()).then(|| {
+        format!(
+            "Measured with benchmarks built into xptibench: {}.",
+            names.join(", ")
+        )
+    })
+}
+
+fn incidents(analysis: &Analysis) -> Vec<Block> {
+    let place = |workload: &str, variant: &str, host: &Option<_>, boot: &str| {
+        format!(
+            "{workload} under {variant}, {}",
+            boot_name(host.as_deref(), boot)
+        )
+    };
+    let failures = analysis.dataset.failures.iter().map(|run| {
+        format!(
+            "{}: {}",
+            place(&run.workload, &run.variant, &run.host, &run.boot),
+            run.reason
+        )
+    });
+    let saturations = analysis.dataset.saturations.iter().map(|run| {
+        let place = place(&run.workload, &run.variant, &run.host, &run.boot);
+        format!(
+            "{place}: saturated at {} requests a second",
+            numbers::digits(run.rate, 3)
+        )
+    });
+    let outliers = analysis.outliers.iter().map(|outlier| {
+        let sample = outlier.sample;
+        let host: &Option<crate::dataset::Text> = &sample.conditions.host;
+        format!(
+            "{}, repeat {}: {}, where the median is {}",
+            place(&sample.workload, &sample.variant, host, &sample.boot),
+            sample.repeat,
+            with_unit(sample.value, &sample.unit),
+            numbers::value(outlier.median)
+        )
+    });
+    let mut blocks = listed("Failed runs, which gave no sample:", failures);
+    blocks.extend(listed(
+        "Runs that could not keep up with their request rate:",
+        saturations,
+    ));
+    blocks.extend(listed(
+        "Outliers, which are kept in every figure:",
+        outliers,
+    ));
+    blocks
+}

@@ -1,0 +1,113 @@
+//! What a report says, one file a section, in blocks that any format can lay out.
+
+pub mod costs;
+mod gate;
+pub mod measured;
+pub mod setup;
+pub mod switching;
+pub mod verdicts;
+
+pub use gate::{gate, gate_findings};
+
+use super::document::Block;
+use crate::analysis::{Analysis, Gate, Subject};
+use crate::dataset::Clock;
+
+/// The longest list that a report for people prints. JSON has them whole.
+const LONGEST_LIST: usize = 12;
+
+/// The sections that the text formats share, in order.
+pub fn body(analysis: &Analysis, gate: &Gate) -> Vec<Block> {
+    let mut blocks = cautions(analysis);
+    for contrast in &analysis.contrasts {
+        blocks.extend(verdicts::section(analysis, contrast));
+        blocks.extend(verdicts::details(analysis, contrast));
+        blocks.extend(costs::section(analysis, contrast));
+        blocks.extend(switching::section(analysis, contrast));
+    }
+    blocks.extend(measured::section(analysis));
+    blocks.extend(self::gate(analysis, gate));
+    blocks
+}
+
+/// What the kind of run means for its figures. Every format carries these.
+pub fn caveats(analysis: &Analysis) -> Vec<&'static str> {
+    let caveats = [
+        analysis.dataset.interim.then_some(
+            "Interim: the plan is not finished. Do not stop it because of what these figures \
+             show; that makes false alarms far more likely.",
+        ),
+        analysis.emulated.then_some(match analysis.clock {
+            Some(Clock::Instructions) => {
+                "Emulated, on the instruction clock: these figures and verdicts count \
+                 instructions, and miss TLB, cache and lock-contention costs."
+            }
+            _ => {
+                "Emulated: these figures time the emulator, and say little about the cost on \
+                 hardware."
+            }
+        }),
+        analysis.dataset.no_hypervisor.then_some(
+            "No hypervisor: Linux ran by itself, and the switches are its own task switches.",
+        ),
+    ];
+    caveats.into_iter().flatten().collect()
+}
+
+/// The caveats, the input's warnings, and why there is nothing to compare.
+pub fn caution_texts(analysis: &Analysis) -> Vec<String> {
+    let warnings = analysis.warnings.iter();
+    let mut texts: Vec<_> = caveats(analysis).into_iter().map(String::from).collect();
+    texts.extend(warnings.map(|warning| format!("Warning: {warning}")));
+    if analysis.dataset.samples.is_empty() {
+        texts.push("There are no samples, so there is nothing to compare.".into());
+    } else if analysis.contrasts.is_empty() {
+        let only = analysis.baseline;
+        texts.push(format!(
+            "{only} is the only variant, so there is nothing to compare."
+        ));
+    }
+    texts
+}
+
+pub fn cautions(analysis: &Analysis) -> Vec<Block> {
+    caution_texts(analysis)
+        .into_iter()
+        .map(Block::Caution)
+        .collect()
+}
+
+/// A row's name: the workload, and the metric unless it is the primary one.
+pub fn label(subject: &Subject) -> String {
+    match subject.primary {
+        true => subject.workload.into(),
+        false => format!("{} {}", subject.workload, subject.metric),
+    }
+}
+
+pub fn host_name(host: Option<&str>) -> &str {
+    host.unwrap_or("unnamed host")
+}
+
+/// `boot 3`, or `boot 3 on alpha`.
+pub fn boot_name(host: Option<&str>, boot: &str) -> String {
+    match host {
+        Some(host) => format!("boot {boot} on {host}"),
+        None => format!("boot {boot}"),
+    }
+}
+
+/// An introduction and a list of bounded length, or nothing for no items.
+fn listed(introduction: &str, mut items: impl ExactSizeIterator<Item = String>) -> Vec<Block> {
+    let mut shown: Vec<_> = items.by_ref().take(LONGEST_LIST).collect();
+    if items.len() > 0 {
+        shown.push(format!(
+            "and {} more; --format json has them all",
+            items.len()
+        ));
+    }
+    match shown.is_empty() {
+        true => Vec::new(),
+        false => vec![Block::Paragraph(introduction.into()), Block::List(shown)],
+    }
+}

@@ -1,0 +1,116 @@
+//! Switch rates, and whether the workloads that switch more slow down more.
+
+use crate::analysis::{Analysis, Contrast, Correlation, Counter, Finding};
+use crate::report::document::Align::{Left, Right};
+use crate::report::document::{Block, or_unknown, table};
+use crate::report::numbers::{count, digits, p_value, percent};
+
+pub fn noun(counter: Counter) -> &'static str {
+    match counter {
+        Counter::Guest => "guest switches",
+        Counter::Host => "host switches",
+        Counter::Task => "Linux task switches",
+    }
+}
+
+pub fn section(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
+    let Some(counter) = counter(analysis, contrast) else {
+        return Vec::new();
+    };
+    let mut blocks = vec![Block::Heading(format!(
+        "Switch rates: {}",
+        contrast.variant
+    ))];
+    let rows = contrast.primaries().filter_map(|row| {
+        let [baseline, variant] = row.sides.both().map(|side| side.switches(counter));
+        baseline.per_second.or(variant.per_second)?;
+        let figure = |figure: Option<f64>| or_unknown(figure.map(|figure| digits(figure, 3)));
+        Some([
+            row.subject.workload.into(),
+            figure(baseline.per_second),
+            figure(variant.per_second),
+            figure(baseline.per_work),
+            figure(variant.per_work),
+            or_unknown(row.subject.unit_of_work().map(String::from)),
+            or_unknown(row.sides.baseline.dom0_share.map(percent)),
+        ])
+    });
+    let columns = [
+        ("Workload", Left),
+        ("Baseline per second", Right),
+        ("Variant per second", Right),
+        ("Baseline per unit", Right),
+        ("Variant per unit", Right),
+        ("Unit", Left),
+        ("dom0 share", Right),
+    ];
+    blocks.extend(table(columns, rows));
+    let mut key = format!(
+        "These are {}. A slower variant does less work in a second, and so may switch less: \
+         compare the switches for each unit of work.",
+        noun(counter)
+    );
+    if contrast
+        .primaries()
+        .any(|row| row.sides.baseline.dom0_share.is_some())
+    {
+        key += " dom0's share is of the baseline's host switches.";
+    }
+    blocks.push(Block::Paragraph(key));
+    blocks.extend(
+        contrast
+            .correlation
+            .as_ref()
+            .map(finding)
+            .map(Block::Paragraph),
+    );
+    blocks
+}
+
+/// The counter of the correlation; with probes alone, the best one known.
+fn counter(analysis: &Analysis, contrast: &Contrast) -> Option<Counter> {
+    let candidates: &[Counter] = match &contrast.correlation {
+        Some(correlation) => return Some(correlation.against),
+        None if analysis.dataset.no_hypervisor => &[Counter::Task],
+        None => &[Counter::Guest, Counter::Host],
+    };
+    let sides = contrast.primaries().flat_map(|row| row.sides.both());
+    let known = |&counter: &Counter| {
+        sides
+            .clone()
+            .any(|side| side.switches(counter).per_second.is_some())
+    };
+    candidates.iter().copied().find(known)
+}
+
+/// The statistic, then a plain sentence that claims no more than it shows.
+pub fn finding(correlation: &Correlation) -> String {
+    let points = count(correlation.points.len(), "workload");
+    let mut text = String::new();
+    if let Some(test) = correlation.test {
+        text += &format!(
+            "Slowdown against the baseline's {} a second: Spearman {:.3}, {}",
+            noun(correlation.against),
+            test.spearman,
+            p_value(test.p)
+        );
+        if let Some([low, high]) = test.leave_one_out {
+            text += &format!("; {low:.2} to {high:.2} with any one workload left out");
+        }
+        text += ". ";
+    }
+    let between = "between switch rate and slowdown";
+    text + &match correlation.finding() {
+        Finding::TooFew => {
+            format!("With {points}, nothing can be said of a link {between}; that takes six.")
+        }
+        Finding::NotEstablished => format!("These {points} do not establish a link {between}."),
+        Finding::Positive => format!(
+            "Over these {points}, a higher switch rate is associated with a greater slowdown. \
+             That does not show that the switches cause it."
+        ),
+        Finding::Negative => format!(
+            "Over these {points}, a higher switch rate is associated with a smaller slowdown."
+        ),
+    }
+}

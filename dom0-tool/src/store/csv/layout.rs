@@ -1,0 +1,152 @@
+//! Finds a table's header, and with it the separator and the place of each column.
+
+use csv::{ReaderBuilder, StringRecord};
+
+use super::{Column, CsvError};
+use crate::store::text::quote;
+
+const SEPARATORS: [u8; 4] = *b",;\t|";
+/// How far down the header may be, under titles and comments.
+pub(super) const HEADER_WITHIN: usize = 100;
+const LONGEST_HEADER: usize = 1 << 16;
+
+pub(super) struct Layout<'t> {
+    pub separator: u8,
+    pub header: StringRecord,
+    places: [Option<usize>; Column::ALL.len()],
+    /// The text below the header, and how many lines are above that.
+    body: &'t str,
+    lines_above: u32,
+}
+
+fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
+    let mut builder = ReaderBuilder::new();
+    builder
+        .has_headers(false)
+        .flexible(true)
+        .delimiter(separator);
+    builder.from_reader(text.as_bytes())
+}
+
+/// A cell without its padding. A quote after a space is not the CSV parser's to remove.
+pub(super) fn bare(cell: &str) -> &str {
+    let padded = cell.starts_with(' ');
+    let cell = cell.trim();
+    let quoted = cell
+        .strip_prefix('"')
+        .and_then(|cell| cell.strip_suffix('"'));
+    quoted.filter(|_| padded).unwrap_or(cell)
+}
+
+impl<'t> Layout<'t> {
+    pub fn find(text: &'t str) -> Result<Self, CsvError> {
+        let mut closest: Option<Self> = None;
+        let mut offset = 0;
+        for (lines_above, line) in (1..).zip(text.split_inclusive('\n').take(HEADER_WITHIN)) {
+            offset += line.len();
+            for separator in SEPARATORS
+                .into_iter()
+                .filter(|_| line.len() <= LONGEST_HEADER)
+            {
+                let Some(Ok(header)) = reader(line, separator).records().next() else {
+                    continue;
+                };
+                let named: Vec<_> = header.iter().map(Column::named).collect();
+                let layout = Self {
+                    separator,
+                    places: Column::ALL
+                        .map(|column| named.iter().position(|it| *it == Some(column))),
+                    header,
+                    body: &text[offset..],
+                    lines_above,
+                };
+                if layout.missing().is_empty() {
+                    let count = |column| named.iter().filter(|it| **it == Some(column)).count();
+                    return match Column::ALL.into_iter().find(|&column| count(column) > 1) {
+                        Some(column) => Err(CsvError::ColumnTwice(lines_above, column.name())),
+                        None => Ok(layout),
+                    };
+                }
+                if closest
+                    .as_ref()
+                    .is_none_or(|it| layout.missing().len() < it.missing().len())
+                {
+                    closest = Some(layout);
+                }
+            }
+        }
+        // A line with most of the names was meant as the header.
+        match closest.filter(|layout| layout.missing().len() <= Column::required().len() / 2) {
+            Some(layout) => Err(CsvError::MissingColumns(
+                layout.lines_above,
+                layout.missing().join(", "),
+            )),
+            None => Err(CsvError::NoHeader),
+        }
+    }
+
+    fn missing(&self) -> Vec<&'static str> {
+        let required = Column::required().iter();
+        required
+            .filter(|&&column| self.places[column as usize].is_none())
+            .map(|column| column.name())
+            .collect()
+    }
+
+    /// Empty where the table or the row lacks the column.
+    pub fn cell<'r>(&self, record: &'r StringRecord, column: Column) -> &'r str {
+        let place = self.places[column as usize];
+        place.and_then(|place| record.get(place)).map_or("", bare)
+    }
+
+    /// Other columns are the user's own and are ignored, but a misspelt one of ours would
+    /// silently lose a label such as `emulated`.
+    pub fn misspellings(&self) -> impl Iterator<Item = String> {
+        let unknown = self
+            .header
+            .iter()
+            .filter(|heading| Column::named(heading).is_none());
+        unknown.filter_map(|heading| {
+            let lower = heading.trim().to_lowercase();
+            let meant = Column::ALL.into_iter().find(|&column| {
+                self.places[column as usize].is_none()
+                    && strsim::normalized_damerau_levenshtein(&lower, column.name()) >= 0.8
+            })?;
+            Some(format!(
+                "The column {} is ignored. Did you mean `{}`?",
+                quote(heading),
+                meant.name()
+            ))
+        })
+    }
+
+    /// Visits each row with its line number, but for blank rows, comments and repeated headers.
+    pub fn each_row(
+        &self,
+        mut visit: impl FnMut(u32, &StringRecord) -> Result<(), CsvError>,
+    ) -> Result<(), CsvError> {
+        let (mut reader, mut record) = (reader(self.body, self.separator), StringRecord::new());
+        while reader.read_record(&mut record)? {
+            // A record's position is that of the blank lines before it.
+            let (line, byte) = record
+                .position()
+                .map_or((0, 0), |at| (at.line(), at.byte()));
+            let rest = self.body.as_bytes().iter().skip(byte as usize);
+            let blank = rest.take_while(|&&byte| byte == b'\n').count();
+            let line = self.lines_above + line as u32 + blank as u32;
+
+            let first = record.iter().map(bare).find(|cell| !cell.is_empty());
+            let comment =
+                |first: &str| first.starts_with('#') && self.cell(&record, Column::Boot).is_empty();
+            let heading = |column: Column| {
+                self.cell(&record, column)
+                    .eq_ignore_ascii_case(column.name())
+            };
+            if first.is_none_or(comment) || (heading(Column::Value) && heading(Column::Boot)) {
+                continue;
+            }
+            visit(line, &record)?;
+        }
+        Ok(())
+    }
+}

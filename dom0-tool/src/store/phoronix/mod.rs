@@ -1,0 +1,265 @@
+//! Reads a Phoronix Test Suite `composite.xml`. It knows no boots, so each system is one boot.
+
+mod tree;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tree::Node;
+use xptibench_workloads::Better;
+
+use super::input::{Loaded, MOST_SAMPLES};
+use super::text::{LONGEST_NAME, Names, quote};
+use crate::analysis::{distinct, group_by};
+use crate::dataset::{Boot, Clock, Conditions, Counts, FailedRun, Sample, Text};
+
+const BOOT: &str = "1";
+
+#[derive(Debug, thiserror::Error)]
+pub enum PhoronixError {
+    #[error("line {0}: not well-formed XML: {1}")]
+    Syntax(u32, String),
+    #[error("line {0}: more than {1} levels or {2} elements, which no result file has")]
+    TooLarge(u32, usize, usize),
+    #[error("the root element is {0}, not `PhoronixTestSuite`; give a result's composite.xml")]
+    OtherXml(String),
+    #[error("line {0}: `{1}` is empty or longer than {LONGEST_NAME} bytes; give it a name")]
+    Name(u32, &'static str),
+    #[error("line {0}: {1} is not a finite number; correct it or remove the entry")]
+    Number(u32, String),
+    #[error("the file has more than {MOST_SAMPLES} values; report on a part of it")]
+    TooManySamples,
+    #[error("the file has no bar-graph result that is better when higher or when lower")]
+    NoResults,
+}
+
+/// What xptibench adds to a system's JSON, so that its labels survive the trip.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Labels {
+    #[serde(rename = "xptibench-emulated")]
+    pub emulated: Option<bool>,
+    #[serde(rename = "xptibench-clock")]
+    pub clock: Option<Clock>,
+    #[serde(rename = "xptibench-interim")]
+    pub interim: bool,
+    #[serde(rename = "xptibench-warnings")]
+    pub warnings: Vec<String>,
+}
+
+pub fn read(text: &str) -> Result<Loaded, PhoronixError> {
+    let root = tree::parse(text)?;
+    if !root.name.eq_ignore_ascii_case("PhoronixTestSuite") {
+        return Err(PhoronixError::OtherXml(quote(&root.name)));
+    }
+    let mut file = File::default();
+    for system in root.all("System") {
+        file.add_system(system)?;
+    }
+    let (results, skipped): (Vec<_>, Vec<_>) = root
+        .all("Result")
+        .partition(|result| direction(result).is_some());
+    let ours = root
+        .all("Generated")
+        .any(|it| it.text("TestClient").starts_with("xptibench"));
+    for (result, [workload, metric]) in results.iter().zip(names(&results, ours)) {
+        file.add_result(result, &workload, &metric)?;
+    }
+
+    let dataset = &mut file.loaded.dataset;
+    if dataset.samples.is_empty() && dataset.failures.is_empty() {
+        return Err(PhoronixError::NoResults);
+    }
+    if let Some(first) = skipped.first() {
+        dataset.warnings.push(format!(
+            "Left out {} of the Phoronix results, such as {}: only bar graphs that are better \
+             when higher or when lower can be compared.",
+            skipped.len(),
+            quote(first.text("Title"))
+        ));
+    }
+    dataset.variants = distinct(std::mem::take(&mut dataset.variants));
+    Ok(file.loaded)
+}
+
+fn direction(result: &Node) -> Option<Better> {
+    let is = |name, text: &str| result.text(name).eq_ignore_ascii_case(text);
+    match is("DisplayFormat", "BAR_GRAPH") || is("DisplayFormat", "") {
+        true if is("Proportion", "HIB") => Some(Better::Higher),
+        true if is("Proportion", "LIB") => Some(Better::Lower),
+        _ => None,
+    }
+}
+
+/// Each result's workload and metric. Results of one test that differ only in scale are metrics
+/// of one workload.
+fn names(results: &[&Node], ours: bool) -> Vec<[String; 2]> {
+    fn title(result: &Node) -> String {
+        let parts = [result.text("Title"), result.text("Description")];
+        parts
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .collect::<Vec<_>>()
+            .join(": ")
+    }
+    fn test(result: &Node) -> [&str; 2] {
+        [result.text("Identifier"), result.text("Arguments")]
+    }
+    let titles: Vec<_> = results.iter().map(|result| title(result)).collect();
+    let alike = group_by(titles.iter().zip(results), |(title, _)| *title);
+    let shared: HashMap<_, _> = (alike.into_iter())
+        .map(|(title, alike)| {
+            (
+                title,
+                alike.iter().any(|other| test(other.1) != test(alike[0].1)),
+            )
+        })
+        .collect();
+    let name = |(result, title): (&&Node, &String)| {
+        if ours {
+            return [result.text("Arguments"), result.text("Description")].map(String::from);
+        }
+        let metric = match result.text("Scale") {
+            "Seconds" => "time",
+            "" => "result",
+            scale => scale,
+        };
+        match shared[title] {
+            true => [
+                format!("{title} ({})", test(result).join(" ").trim()),
+                metric.into(),
+            ],
+            false => [title.clone(), metric.into()],
+        }
+    };
+    results.iter().zip(&titles).map(name).collect()
+}
+
+#[derive(Default)]
+struct File {
+    loaded: Loaded,
+    names: Names,
+    systems: HashMap<Text, Conditions>,
+}
+
+impl File {
+    fn name(
+        &mut self,
+        name: &str,
+        node: &Node,
+        element: &'static str,
+    ) -> Result<Text, PhoronixError> {
+        match name.len() {
+            1..=LONGEST_NAME => Ok(self.names.get(name)),
+            _ => Err(PhoronixError::Name(node.line, element)),
+        }
+    }
+
+    fn add_system(&mut self, system: &Node) -> Result<(), PhoronixError> {
+        let variant = self.name(system.text("Identifier"), system, "Identifier")?;
+        // The JSON is optional, and other programs' need not have our shape.
+        let labels: Labels = serde_json::from_str(system.text("JSON")).unwrap_or_default();
+        let dataset = &mut self.loaded.dataset;
+        dataset.interim |= labels.interim;
+        dataset.warnings.extend(labels.warnings);
+        dataset.variants.push(variant.clone());
+        let cpu = system
+            .text("Hardware")
+            .split(", ")
+            .find_map(|it| it.strip_prefix("Processor: "));
+        dataset.boots.push(Boot {
+            variant: variant.clone(),
+            host: None,
+            boot: BOOT.into(),
+            cpu: cpu.unwrap_or_default().into(),
+            xen_version: String::new(),
+            build_id: String::new(),
+            command_line: String::new(),
+            facts: ["Hardware", "Software"]
+                .map(|key| (key.into(), system.text(key).into()))
+                .into(),
+        });
+        let (emulated, clock) = (labels.emulated, labels.clock);
+        self.systems.insert(
+            variant,
+            Conditions {
+                emulated,
+                clock,
+                ..Conditions::default()
+            },
+        );
+        Ok(())
+    }
+
+    fn add_result(
+        &mut self,
+        result: &Node,
+        workload: &str,
+        metric: &str,
+    ) -> Result<(), PhoronixError> {
+        let workload = self.name(workload, result, "Title")?;
+        let metric = self.name(metric, result, "Scale")?;
+        let unit = self.names.get(result.text("Scale"));
+        let tool = [result.text("Identifier"), result.text("AppVersion")].join(" ");
+        // In a file of ours these two hold the workload's name, and say nothing more.
+        let known = |text: &str| {
+            Some(text.trim())
+                .filter(|it| !it.is_empty() && *it != &*workload)
+                .map(Text::from)
+        };
+        let (tool, parameters) = (known(&tool), known(result.text("Arguments")));
+        self.loaded.dataset.workloads.push(workload.clone());
+
+        for entry in result.all("Data").flat_map(|data| data.all("Entry")) {
+            let variant = self.name(entry.text("Identifier"), entry, "Identifier")?;
+            let (boot, dataset) = (self.names.get(BOOT), &mut self.loaded.dataset);
+            dataset.variants.push(variant.clone());
+            let Some(values) = [entry.text("RawString"), entry.text("Value")]
+                .into_iter()
+                .find(|it| !it.is_empty())
+            else {
+                let (workload, reason) = (workload.clone(), "the entry has no value".into());
+                dataset.failures.push(FailedRun {
+                    variant,
+                    workload,
+                    host: None,
+                    boot,
+                    reason,
+                });
+                continue;
+            };
+            let conditions = Arc::new(Conditions {
+                tool: tool.clone(),
+                parameters: parameters.clone(),
+                ..self.systems.get(&variant).cloned().unwrap_or_default()
+            });
+            for (repeat, word) in (1..).zip(
+                values
+                    .split(':')
+                    .map(str::trim)
+                    .filter(|word| !word.is_empty()),
+            ) {
+                if dataset.samples.len() >= MOST_SAMPLES {
+                    return Err(PhoronixError::TooManySamples);
+                }
+                let value = word.parse().ok().filter(|value: &f64| value.is_finite());
+                dataset.samples.push(Sample {
+                    variant: variant.clone(),
+                    workload: workload.clone(),
+                    metric: metric.clone(),
+                    unit: unit.clone(),
+                    better: direction(result).unwrap_or(Better::Lower),
+                    informational: false,
+                    boot: boot.clone(),
+                    repeat,
+                    value: value.ok_or_else(|| PhoronixError::Number(entry.line, quote(word)))?,
+                    counts: Counts::default(),
+                    conditions: conditions.clone(),
+                });
+                self.loaded.lines.push(entry.line);
+            }
+        }
+        Ok(())
+    }
+}
