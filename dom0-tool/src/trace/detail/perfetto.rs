@@ -104,12 +104,13 @@ impl<'a> Export<'a> {
         }
         for bin in &summary.timeline {
             let ts = Microseconds(self.nanoseconds(start.0 + bin.start_cycles.0));
-            let mut counter = |name: &str, value: f64| {
-                self.event(format_args!(r#""ph":"C","pid":{HOST},"ts":{ts},"name":"{name}","args":{{"value":{value:.0}}}"#));
+            // Perfetto joins the name and the key to label the track.
+            let mut counter = |name: &str, key: &str, value: f64| {
+                self.event(format_args!(r#""ph":"C","pid":{HOST},"ts":{ts},"name":"{name}","args":{{"{key}":{value:.0}}}"#));
             };
-            counter("host switches a second", bin.switch_rate.unwrap_or(0.0));
+            counter("host switches", "a second", bin.switch_rate.unwrap_or(0.0));
             if summary.lost_records > 0 || summary.truncated {
-                counter("records missing", f64::from(!bin.complete));
+                counter("records", "missing", f64::from(!bin.complete));
             }
         }
         self.check()?;
