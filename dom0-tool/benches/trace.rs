@@ -7,18 +7,20 @@
 
 #[path = "../tests/trace/peer.rs"]
 mod peer;
-#[expect(dead_code, reason = "shared with the tests")]
 #[path = "../tests/trace/records.rs"]
 mod records;
 #[expect(dead_code, reason = "shared with the tests")]
 #[path = "../tests/trace/samples.rs"]
 mod samples;
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::Instant;
+
+use records::{RUNNING, Window};
 
 const ROUNDS: usize = 3;
 const CPU_MHZ: &str = "2445.406";
@@ -41,8 +43,36 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
+/// Keeps the longest stretch that ends with every vCPU as it began, so that it can follow itself.
+fn trim_to_a_loop(windows: &mut [Window]) {
+    let mut changes = Vec::new();
+    for window in windows.iter() {
+        changes.extend(window.records.iter().filter_map(|record| {
+            let (_, state) = record.states()?;
+            let pcpu = (state == RUNNING).then_some(window.pcpu);
+            Some((record.tsc?, record.words[0], (state, pcpu)))
+        }));
+    }
+    changes.sort_unstable();
+    let (mut states, mut first_seen, mut longest) = (BTreeMap::new(), BTreeMap::new(), 0..0);
+    for (tsc, vcpu, state) in changes {
+        states.insert(vcpu, state);
+        let start = *first_seen.entry(states.clone()).or_insert(tsc);
+        if tsc - start > longest.end - longest.start {
+            longest = start..tsc;
+        }
+    }
+    for window in windows {
+        let inside = |tsc| longest.start < tsc && tsc <= longest.end;
+        window
+            .records
+            .retain(|record| record.tsc.is_some_and(inside));
+    }
+}
+
 fn write_trace(mask: u32, gib: u64) {
-    let sample = records::take_apart(&samples::unpack("hackbench-16vcpu.trace.xz"));
+    let mut sample = records::take_apart(&samples::unpack("hackbench-16vcpu.trace.xz"));
+    trim_to_a_loop(&mut sample);
     let windows = records::side_by_side(&records::masked(&sample, mask), 8, 1_234_567);
     let mut bytes = records::lay_out(&windows);
     let (mut offset, mut stamps) = (0, Vec::new());
@@ -169,6 +199,7 @@ fn compare(mask: u32) -> bool {
         );
     }
     let summary: serde_json::Value = serde_json::from_slice(&detail.stdout).unwrap();
+    assert_eq!(summary["warnings"], serde_json::json!([]));
     let migrations = summary["detail"]["migrations"].as_u64().unwrap();
     println!("{} switches, {migrations} migrations", summary["switches"]);
 
