@@ -1,23 +1,30 @@
 //! A value for each vCPU that a trace names.
 
+use std::collections::HashMap;
 use std::ops::{Index, IndexMut};
-
-use foldhash::HashMap;
 
 use super::{TraceError, Vcpu};
 
 /// Far more than a host runs. Bounds the memory that a damaged file can take.
-pub(super) const MAX_VCPUS: usize = 32_768;
+const MAX_VCPUS: usize = 32_768;
+const RECENT_BITS: u32 = 13;
 
 /// A vCPU's place in a `Roster`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Slot(u32);
 
-#[derive(Default)]
 pub(super) struct Roster<T> {
+    /// A cache in front of `slots`, which nearly every record would otherwise search.
+    recent: Box<[Option<(Vcpu, Slot)>; 1 << RECENT_BITS]>,
     slots: HashMap<Vcpu, Slot>,
     values: Vec<(Vcpu, T)>,
     overflowed: bool,
+}
+
+impl<T> Default for Roster<T> {
+    fn default() -> Self {
+        Self { recent: Box::new([None; _]), slots: HashMap::new(), values: Vec::new(), overflowed: false }
+    }
 }
 
 impl<T: Default> Roster<T> {
@@ -25,9 +32,15 @@ impl<T: Default> Roster<T> {
     /// out of the decoding loop.
     #[inline(always)]
     pub fn slot(&mut self, vcpu: Vcpu) -> Slot {
-        match self.slots.get(&vcpu) {
-            Some(slot) => *slot,
-            None => self.admit(vcpu),
+        // Fibonacci hashing spreads runs of consecutive numbers evenly.
+        let line = (vcpu.0.wrapping_mul(0x9e37_79b9) >> (32 - RECENT_BITS)) as usize;
+        match self.recent[line] {
+            Some((held, slot)) if held == vcpu => slot,
+            _ => {
+                let slot = self.find_or_admit(vcpu);
+                self.recent[line] = Some((vcpu, slot));
+                slot
+            }
         }
     }
 
@@ -38,7 +51,10 @@ impl<T: Default> Roster<T> {
     }
 
     #[cold]
-    fn admit(&mut self, vcpu: Vcpu) -> Slot {
+    fn find_or_admit(&mut self, vcpu: Vcpu) -> Slot {
+        if let Some(slot) = self.slots.get(&vcpu) {
+            return *slot;
+        }
         if self.values.len() == MAX_VCPUS {
             self.overflowed = true;
             return Slot(0);

@@ -95,12 +95,18 @@ impl Lane {
         Ok(())
     }
 
+    /// The next step, if `load` has been called since the last one was dropped.
     #[inline(always)]
-    pub fn peek(&mut self, store: &mut Store) -> io::Result<Option<Step>> {
-        match self.front.get(self.read) {
-            Some(step) => Ok(Some(*step)),
-            None => self.refill(store),
+    pub fn peek(&self) -> Option<&Step> {
+        self.front.get(self.read)
+    }
+
+    #[inline(always)]
+    pub fn load(&mut self, store: &mut Store) -> io::Result<()> {
+        if self.read == self.front.len() {
+            self.refill(store)?;
         }
+        Ok(())
     }
 
     /// Drops the step that `peek` gave.
@@ -110,14 +116,14 @@ impl Lane {
     }
 
     #[cold]
-    fn refill(&mut self, store: &mut Store) -> io::Result<Option<Step>> {
+    fn refill(&mut self, store: &mut Store) -> io::Result<()> {
         self.front.clear();
         self.read = 0;
         match self.middle.pop_front() {
             Some(chunk) => store.take(chunk, &mut self.front)?,
             None => std::mem::swap(&mut self.front, &mut self.back),
         }
-        Ok(self.front.first().copied())
+        Ok(())
     }
 }
 

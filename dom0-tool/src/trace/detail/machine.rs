@@ -1,5 +1,7 @@
 //! Follows every vCPU from state to state, through steps that come in order of time.
 
+use std::num::NonZeroU32;
+
 use super::step::{Action, Hint, Step};
 use super::{Export, Life, Lives};
 use crate::trace::record::Runstate;
@@ -7,14 +9,29 @@ use crate::trace::roster::{Roster, Slot};
 use crate::trace::window::MAX_PCPUS;
 use crate::trace::{Cycles, Pcpu, Source, TraceError, Vcpu};
 
+/// A pCPU's number plus one. An `Option` of it is one word, which makes the merge much faster.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Seat(NonZeroU32);
+
+impl Seat {
+    #[inline(always)]
+    fn on(pcpu: Pcpu) -> Option<Self> {
+        NonZeroU32::new(u32::from(pcpu.0) + 1).map(Self)
+    }
+
+    fn pcpu(self) -> Pcpu {
+        Pcpu((self.0.get() - 1) as u16)
+    }
+}
+
 /// Where a vCPU runs or last ran, worked out in two ways. Which holds is known only at the end.
 #[derive(Clone, Copy, Default)]
 struct Place {
     /// The pCPU that wrote the record: right unless the host schedules whole cores.
-    logged: Option<Pcpu>,
+    logged: Option<Seat>,
     /// The place of the vCPU that it replaced, and so on back to an idle vCPU, whose number is
     /// its pCPU's.
-    inherited: Option<Pcpu>,
+    inherited: Option<Seat>,
 }
 
 #[derive(Default)]
@@ -36,7 +53,7 @@ pub(super) struct Machine<'a> {
     /// The vCPUs whose state is known.
     known: Vec<Slot>,
     /// By the pCPU that wrote the record, the place just left by a vCPU.
-    vacated: Vec<Option<Pcpu>>,
+    vacated: Vec<Option<Seat>>,
     open_gaps: u64,
     core_scheduling: bool,
     contradictions: u64,
@@ -117,11 +134,11 @@ impl<'a> Machine<'a> {
             let replaced = vacated.take();
             let stayed = old == Runstate::Running;
             track.arrive(Place {
-                logged: Some(logger),
-                inherited: idle_place(vcpu).or(if stayed { Some(logger) } else { replaced }),
+                logged: Seat::on(logger),
+                inherited: idle_place(vcpu).or(if stayed { Seat::on(logger) } else { replaced }),
             });
         } else if old == Runstate::Running {
-            track.place.logged = Some(logger);
+            track.place.logged = Seat::on(logger);
             *vacated = idle_place(vcpu).or(track.place.inherited);
         }
     }
@@ -147,16 +164,17 @@ impl<'a> Machine<'a> {
     #[inline(always)]
     fn close(&mut self, slot: Slot, state: Runstate, at: Cycles) -> u64 {
         let track = &mut self.tracks[slot];
-        let (since, place) = (track.since, track.place);
+        let since = track.since;
         let cycles = at.0.saturating_sub(since.0);
         track.life.cycles[state as usize] += u128::from(cycles);
         if let Some(export) = &mut self.export {
+            let place = track.place;
             let pcpu = if self.core_scheduling {
                 place.inherited
             } else {
                 place.logged
             };
-            export.slice(self.tracks.vcpu(slot), state, pcpu, since, cycles);
+            export.slice(self.tracks.vcpu(slot), state, pcpu.map(Seat::pcpu), since, cycles);
         }
         cycles
     }
@@ -203,7 +221,7 @@ impl<'a> Machine<'a> {
 impl Track {
     #[inline(always)]
     fn arrive(&mut self, place: Place) {
-        let moved = |from: Option<Pcpu>, to: Option<Pcpu>| {
+        let moved = |from: Option<Seat>, to: Option<Seat>| {
             u64::from(from.is_some() & to.is_some() & (from != to))
         };
         self.life.migrations += moved(self.place.logged, place.logged);
@@ -213,6 +231,6 @@ impl Track {
 }
 
 #[inline(always)]
-fn idle_place(vcpu: Vcpu) -> Option<Pcpu> {
-    vcpu.is_idle().then_some(Pcpu(vcpu.number()))
+fn idle_place(vcpu: Vcpu) -> Option<Seat> {
+    Seat::on(Pcpu(vcpu.number())).filter(|_| vcpu.is_idle())
 }

@@ -5,14 +5,12 @@
 //! been written when it ends. So at the end of a round, all steps are in that are no later than
 //! the latest of the round before, even those of pCPUs that have been silent.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
 use std::io;
 
 use super::lanes::Lanes;
 use super::machine::Machine;
 use super::step::{Step, Steps, Stretch};
+use super::tournament::Tournament;
 use super::{Export, Lives};
 use crate::trace::{Cycles, Pcpu, Source, TraceError};
 
@@ -123,25 +121,19 @@ impl<'a> Merger<'a> {
     fn merge_until(&mut self, limit: Cycles) -> io::Result<()> {
         let Lanes { lanes, store } = &mut self.lanes;
         let mut lanes: Vec<_> = lanes.iter_mut().collect();
-        let mut heads = BinaryHeap::new();
+        let mut heads = Tournament::new(lanes.len());
         for (index, (_, lane)) in lanes.iter_mut().enumerate() {
-            heads.extend(lane.peek(store)?.map(|step| Reverse((step.at, index))));
+            lane.load(store)?;
+            heads.set(index, lane.peek().map(|step| step.at));
         }
-        while let Some(mut head) = heads.peek_mut() {
-            let Reverse((at, index)) = *head;
-            if at > limit {
-                break;
-            }
-            let (pcpu, lane) = &mut lanes[index];
-            if let Some(step) = lane.peek(store)? {
-                self.machine.apply(**pcpu, step);
-                self.held -= 1;
-                lane.advance();
-            }
-            match lane.peek(store)? {
-                Some(next) => *head = Reverse((next.at, index)),
-                None => drop(PeekMut::pop(head)),
-            }
+        while let Some((pcpu, lane)) = lanes.get_mut(heads.earliest())
+            && let Some(&step) = lane.peek().filter(|step| step.at <= limit)
+        {
+            lane.advance();
+            lane.load(store)?;
+            heads.set(heads.earliest(), lane.peek().map(|step| step.at));
+            self.machine.apply(**pcpu, step);
+            self.held -= 1;
         }
         Ok(())
     }

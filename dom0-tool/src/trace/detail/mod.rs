@@ -10,6 +10,7 @@ mod machine;
 mod merge;
 mod perfetto;
 mod step;
+mod tournament;
 
 pub(super) use life::{Life, Lives};
 pub(super) use merge::Merger;

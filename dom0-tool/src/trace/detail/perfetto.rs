@@ -4,7 +4,7 @@
 //! domain is a process with a thread for each vCPU, whose slices are its states. Times are the
 //! time-stamp counter's, in microseconds.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Arguments;
 use std::io::{self, Write};
 
@@ -22,7 +22,7 @@ pub(in crate::trace) struct Export<'a> {
     out: &'a mut (dyn Write + Send),
     mhz: Mhz,
     pcpus: BTreeSet<Pcpu>,
-    vcpus: foldhash::HashMap<Vcpu, u32>,
+    vcpus: BTreeMap<Vcpu, u32>,
     /// The first failure, kept for `check` so that the merge's loop has no error path.
     written: io::Result<()>,
 }
@@ -37,7 +37,7 @@ impl<'a> Export<'a> {
             out,
             mhz,
             pcpus: BTreeSet::new(),
-            vcpus: foldhash::HashMap::default(),
+            vcpus: BTreeMap::new(),
             written,
         }
     }
@@ -92,11 +92,11 @@ impl<'a> Export<'a> {
                 format_args!("pCPU {pcpu}"),
             );
         }
-        let vcpus = BTreeSet::from_iter(std::mem::take(&mut self.vcpus));
-        for &(vcpu, tid) in &vcpus {
+        let vcpus = std::mem::take(&mut self.vcpus);
+        for (vcpu, &tid) in &vcpus {
             self.name_thread(process(vcpu.domain()), tid, format_args!("{vcpu}"));
         }
-        for domain in BTreeSet::from_iter(vcpus.iter().map(|(vcpu, _)| vcpu.domain())) {
+        for domain in BTreeSet::from_iter(vcpus.keys().map(|vcpu| vcpu.domain())) {
             let pid = process(domain);
             self.event(format_args!(
                 r#""ph":"M","pid":{pid},"name":"process_name","args":{{"name":"domain {domain}"}}"#
