@@ -12,7 +12,7 @@ use super::TraceError;
 use super::window::{Batch, Reader};
 
 /// How many results may wait for their turn before the threads stop reading. Bounds the memory.
-const MAX_WAITING: usize = 6;
+const MAX_WAITING: usize = 16;
 
 pub(super) struct Outcome<W> {
     /// Each thread's state. Which batches went to which thread differs from run to run.

@@ -20,6 +20,8 @@ const SLEEP: u32 = 0x2_8003;
 const WAKE: u32 = 0x2_8004;
 const BLOCK: u32 = 0x2_8006;
 const SWITCH: u32 = 0x2_800a;
+const SWITCH_INFPREV: u32 = 0x2_800e;
+const SWITCH_INFNEXT: u32 = 0x2_800f;
 const SWITCH_INFCONT: u32 = 0x2_8011;
 const PV_ENTRY: u32 = 0x20_1000;
 /// A PV entry's number, and the flag for a 64-bit guest.
@@ -100,34 +102,68 @@ pub(super) fn decode(
     piece: &Piece<'_>,
     mut visit: impl FnMut(Cycles, Event),
 ) -> Result<(), TraceError> {
+    const CHANGE: u32 = timed(RUNSTATE_CHANGE, 1);
+    const LEAVES: u32 = timed(SWITCH_INFPREV, 3);
+    const ARRIVES: u32 = timed(SWITCH_INFNEXT, 4);
+    const SWITCHES: u32 = timed(SWITCH, 4);
     let mut rest = piece.records;
     while let Some(header) = word(rest, 0) {
-        let offset = piece.offset + (piece.records.len() - rest.len()) as u64;
-        let window = piece.window_offset;
-        if header & ID_BITS == CPU_CHANGE {
-            return Err(Fault::WindowEnd { window }.at(offset));
-        }
-        let Some((record, after)) = rest.split_at_checked(size(header)) else {
-            return match piece.cut_short {
-                true => Ok(()),
-                false => Err(Fault::WindowEnd { window }.at(offset)),
-            };
-        };
-        let (tsc, payload) = match record[4..].split_first_chunk() {
-            Some((tsc, payload)) if header & HAS_TSC != 0 => {
-                (Some(u64::from_le_bytes(*tsc)), payload)
+        // The arms do the same. Each is compiled for its own header, so the CPU can go on to the
+        // next record without waiting to work out this one's size.
+        let after = match header {
+            _ if header & !RUNSTATE_BITS == CHANGE => {
+                take(CHANGE | header & RUNSTATE_BITS, rest, &mut visit)
             }
-            // No event that we count comes without a time, so those fail for want of a payload.
-            _ => (None, &[][..]),
+            LEAVES => take(LEAVES, rest, &mut visit),
+            ARRIVES => take(ARRIVES, rest, &mut visit),
+            SWITCHES => take(SWITCHES, rest, &mut visit),
+            _ => take(header, rest, &mut visit),
         };
-        let event =
-            event(header & ID_BITS, payload).ok_or_else(|| Fault::Record(header).at(offset))?;
-        if let Some(tsc) = tsc {
-            visit(Cycles(tsc), event);
+        match after {
+            Some(after) => rest = after,
+            None => return stop(piece, header, rest.len()),
         }
-        rest = after;
     }
     Ok(())
+}
+
+/// The header of a record with a time stamp and so many words of payload.
+const fn timed(id: u32, words: u32) -> u32 {
+    HAS_TSC | words << 28 | id
+}
+
+/// Visits the record that `bytes` opens with and gives what follows, unless it is bad or not whole.
+#[inline(always)]
+fn take<'a>(
+    header: u32,
+    bytes: &'a [u8],
+    visit: &mut impl FnMut(Cycles, Event),
+) -> Option<&'a [u8]> {
+    let (record, after) = bytes.split_at_checked(size(header))?;
+    match record[4..].split_first_chunk() {
+        Some((tsc, payload)) if header & HAS_TSC != 0 => {
+            visit(
+                Cycles(u64::from_le_bytes(*tsc)),
+                event(header & ID_BITS, payload)?,
+            );
+        }
+        // No event that we count comes without a time, so those fail for want of a payload.
+        _ => _ = event(header & ID_BITS, &[])?,
+    }
+    Some(after)
+}
+
+/// Why the record `left` bytes from the piece's end could not be taken.
+#[cold]
+fn stop(piece: &Piece<'_>, header: u32, left: usize) -> Result<(), TraceError> {
+    let window = piece.window_offset;
+    let fault = match size(header) <= left {
+        _ if header & ID_BITS == CPU_CHANGE => Fault::WindowEnd { window },
+        true => Fault::Record(header),
+        false if piece.cut_short => return Ok(()),
+        false => Fault::WindowEnd { window },
+    };
+    Err(fault.at(piece.offset + (piece.records.len() - left) as u64))
 }
 
 /// `None` if Xen cannot have written this record.
@@ -146,6 +182,7 @@ fn event(id: u32, payload: &[u8]) -> Option<Event> {
             old: Runstate::from_bits(id >> 8),
             new: Runstate::from_bits(id >> 4),
         },
+        CPU_CHANGE => return None,
         CONTINUE_RUNNING => Event::Continue(Vcpu(word(0)?)),
         SWITCH => Event::Switch {
             prev: vcpu(0)?,

@@ -23,7 +23,12 @@ pub(super) struct Roster<T> {
 
 impl<T> Default for Roster<T> {
     fn default() -> Self {
-        Self { recent: Box::new([None; _]), slots: HashMap::new(), values: Vec::new(), overflowed: false }
+        Self {
+            recent: Box::new([None; _]),
+            slots: HashMap::new(),
+            values: Vec::new(),
+            overflowed: false,
+        }
     }
 }
 

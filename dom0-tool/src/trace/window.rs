@@ -17,7 +17,7 @@ const MAX_WINDOW_BYTES: u32 = 4096 << 16;
 pub(super) const MAX_PCPUS: u32 = 1 << 14;
 /// Small enough to be still in the CPU's cache when it is decoded.
 const READ_BYTES: usize = 128 << 10;
-const MAX_PIECE_BYTES: usize = 1 << 20;
+const MAX_PIECE_BYTES: usize = 256 << 10;
 
 const COMPRESSORS: [(&[u8], &str); 4] = [
     (b"\xfd7zXZ", "xz"),

@@ -112,7 +112,7 @@ fn where_windows_end_changes_nothing() {
 
 #[test]
 fn one_thread_and_many_agree() {
-    let bytes = lay_out(&side_by_side(&sample("hackbench-16vcpu"), 4, 1_234_567));
+    let bytes = lay_out(&side_by_side(&sample("hackbench-16vcpu"), 8, 1_234_567));
     let [one, many] = [1, 7].map(|threads| {
         let options = Options {
             cpu_mhz: Mhz::new(2445.406).ok(),
@@ -124,7 +124,7 @@ fn one_thread_and_many_agree() {
     });
     assert_eq!(
         (one.switches, &one.warnings[..]),
-        (Some(4 * 17541), &[][..])
+        (Some(8 * 17541), &[][..])
     );
     assert!(one.detail.as_ref().unwrap().migrations > 0);
     assert_eq!(one, many);

@@ -126,7 +126,7 @@ fn the_samples_match_the_walk() {
 #[test]
 fn a_trace_that_is_merged_as_it_streams_matches_the_walk() {
     let windows = masked(&sample("hackbench-16vcpu"), 0x21000);
-    assert_matches_the_walk(&side_by_side(&windows, 6, 1_234_567));
+    assert_matches_the_walk(&side_by_side(&windows, 10, 1_234_567));
 }
 
 /// d1v0 runs for 10 cycles and waits for 10, on each of `pcpus` in turn: a window for each.

@@ -174,7 +174,13 @@ impl<'a> Machine<'a> {
             } else {
                 place.logged
             };
-            export.slice(self.tracks.vcpu(slot), state, pcpu.map(Seat::pcpu), since, cycles);
+            export.slice(
+                self.tracks.vcpu(slot),
+                state,
+                pcpu.map(Seat::pcpu),
+                since,
+                cycles,
+            );
         }
         cycles
     }

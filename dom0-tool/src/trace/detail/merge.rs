@@ -14,8 +14,10 @@ use super::tournament::Tournament;
 use super::{Export, Lives};
 use crate::trace::{Cycles, Pcpu, Source, TraceError};
 
-/// A merge visits every lane, so it waits until this many steps have come in since the last one.
-const FEW_STEPS: usize = 1 << 16;
+/// The first merge waits for this many steps, so in a short trace the windows' order is free.
+const FIRST_STEPS: usize = 1 << 18;
+/// A merge visits every lane, so later ones wait for this many.
+const FEW_STEPS: usize = 1 << 13;
 /// Up to this many, wait also for the pCPU that is furthest behind: it may have a gap to report.
 const MANY_STEPS: usize = 1 << 19;
 
@@ -30,8 +32,8 @@ pub(in crate::trace) struct Merger<'a> {
     before_round: Cycles,
     /// No earlier step is still to come.
     settled: Cycles,
-    /// Steps taken in since the last merge.
-    fresh: usize,
+    /// How many steps the next merge waits for.
+    wanted: usize,
 }
 
 impl<'a> Merger<'a> {
@@ -44,7 +46,7 @@ impl<'a> Merger<'a> {
             latest: Cycles(0),
             before_round: Cycles(0),
             settled: Cycles(0),
-            fresh: 0,
+            wanted: FIRST_STEPS,
         }
     }
 
@@ -92,7 +94,7 @@ impl<'a> Merger<'a> {
 
     fn hold(&mut self, pcpu: Pcpu, steps: &[Step]) -> io::Result<()> {
         self.held += steps.len();
-        self.fresh += steps.len();
+        self.wanted = self.wanted.saturating_sub(steps.len());
         self.latest = steps
             .iter()
             .map(|step| step.at)
@@ -102,10 +104,10 @@ impl<'a> Merger<'a> {
 
     fn end_round(&mut self) -> io::Result<()> {
         self.settled = std::mem::replace(&mut self.before_round, self.latest);
-        if self.fresh < FEW_STEPS {
+        if self.wanted > 0 {
             return Ok(());
         }
-        self.fresh = 0;
+        self.wanted = FEW_STEPS;
         self.merge_until(self.settled.min(self.furthest_behind()))?;
         if self.held > MANY_STEPS {
             self.merge_until(self.settled)?;

@@ -15,7 +15,9 @@ pub(super) struct Tournament {
 
 impl Tournament {
     pub fn new(lanes: usize) -> Self {
-        Self { nodes: vec![Key::MAX; 2 * lanes.next_power_of_two()] }
+        Self {
+            nodes: vec![Key::MAX; 2 * lanes.next_power_of_two()],
+        }
     }
 
     /// `None` takes the lane out.
