@@ -1,3 +1,14 @@
-//! The part of xptibench that runs inside a guest, and the protocol that dom0 speaks with it.
+//! The part of xptibench that runs inside a guest, and both ends of its channel to dom0.
 //!
-//! This library is internal to xptibench and has no stable interface.
+//! The agent is plain: it gets a command and a deadline, and returns output, exit status and
+//! timing. This library is internal to xptibench and has no stable interface.
+
+pub mod channel;
+mod execute;
+mod facts;
+pub mod init;
+pub mod protocol;
+mod serve;
+pub mod store;
+
+pub use serve::serve;

@@ -1,0 +1,25 @@
+//! The matrices that are built into the binary.
+
+macro_rules! matrices {
+    ($($name:literal),* $(,)?) => {
+        &[$(($name, include_str!(concat!("../../../xen-configs/", $name, ".toml")))),*]
+    };
+}
+
+/// Name and text. The first line of each is a comment that says what it asks.
+pub const MATRICES: &[(&str, &str)] = matrices![
+    "quick",
+    "xpti",
+    "pcid",
+    "xpti-domains",
+    "spec-ctrl",
+    "schedulers",
+    "pv-pvh",
+    "explain",
+];
+
+pub fn find(name: &str) -> Option<&'static str> {
+    let name = super::document::normal(name);
+    let found = MATRICES.iter().find(|(known, _)| *known == name);
+    found.map(|&(_, text)| text)
+}

@@ -1,0 +1,162 @@
+//! The `workloads` list and the `[workload.NAME]` tables: parameters, sweeps and users' commands.
+
+use std::collections::BTreeMap;
+
+use toml::de::DeValue;
+use xptibench_workloads::{Better, Job, JobError, Own, Size, Value, names, parameter_names};
+
+use super::Workload;
+use super::document::{Node, Result, Table, normal, suggest};
+
+const MOST: usize = 500;
+const OWN_KEYS: &[&str] = &[
+    "command", "pattern", "metric", "unit", "better", "packages", "seconds",
+];
+
+pub fn read(matrix: &Table<'_>, size: Size, notes: &mut Vec<String>) -> Result<Vec<Workload>> {
+    let list = matrix.require("workloads", "[\"hackbench\", \"stress-ng-msg\"]")?;
+    let tables = matrix.read("workload", |node| node.open_table())?;
+    let tables = tables.map_or_else(Vec::new, |tables| tables.entries);
+    let mut listed: Vec<String> = Vec::new();
+    let mut workloads = Vec::new();
+    for item in list.items() {
+        let name = item.name()?;
+        if listed.contains(&normal(name)) {
+            return Err(item.error(format!("`{name}` is listed twice; use `repeats` for that")));
+        }
+        listed.push(normal(name));
+        let table = tables.iter().find(|table| normal(table.key) == normal(name));
+        match (built_in(name), table) {
+            (None, Some(table)) if has_command(table) => workloads.push(own(name, *table)?),
+            (Some(name), table) => workloads.extend(points(name, item, table, size)?),
+            (None, _) => return Err(unknown(item, name, &tables)),
+        }
+        if workloads.len() > MOST {
+            return Err(too_many(item));
+        }
+    }
+    if workloads.is_empty() {
+        return Err(list.error("`workloads` is empty; `xptibench list` shows the choices"));
+    }
+    for table in tables.iter().filter(|table| !listed.contains(&normal(table.key))) {
+        if built_in(table.key).is_none() && !has_command(table) {
+            return Err(unknown(*table, table.key, &[]));
+        }
+        notes.push(format!(
+            "[workload.{0}] is not used, because `{0}` is not in `workloads`.",
+            table.key
+        ));
+    }
+    Ok(workloads)
+}
+
+fn built_in(name: &str) -> Option<&'static str> {
+    names().into_iter().find(|known| *known == normal(name))
+}
+
+fn has_command(table: &Node<'_>) -> bool {
+    (table.open_table()).is_ok_and(|table| table.get("command").is_some())
+}
+
+fn unknown(node: Node<'_>, name: &str, tables: &[Node<'_>]) -> super::MatrixError {
+    let mut known = names();
+    known.extend(tables.iter().filter(|t| has_command(t)).map(|t| t.key));
+    node.error(format!("unknown workload `{name}`; {}", suggest(name, &known)))
+}
+
+fn too_many(node: Node<'_>) -> super::MatrixError {
+    node.error(format!(
+        "a matrix holds at most {MOST} workloads, counting each point of a sweep; split it"
+    ))
+}
+
+/// One workload for each combination of the swept parameters.
+fn points(
+    name: &'static str,
+    item: Node<'_>,
+    table: Option<&Node<'_>>,
+    size: Size,
+) -> Result<Vec<Workload>> {
+    let keys = parameter_names(name);
+    let table = table.map(|node| node.table(&keys)).transpose()?;
+    let mut points = vec![(Vec::new(), BTreeMap::new())];
+    for key in keys {
+        let Some(entry) = table.as_ref().and_then(|table| table.get(key)) else {
+            continue;
+        };
+        let values = sweep(entry)?;
+        if points.len() * values.len() > MOST {
+            return Err(too_many(entry));
+        }
+        let mut longer = Vec::new();
+        for point in &points {
+            for value in &values {
+                let (mut labels, mut parameters) = point.clone();
+                if values.len() > 1 {
+                    labels.push(format!("{key}={value}"));
+                }
+                parameters.insert(key.to_owned(), value.clone());
+                longer.push((labels, parameters));
+            }
+        }
+        points = longer;
+    }
+    let made = points.into_iter().map(|(labels, parameters)| {
+        let job = Job::new(name, &parameters, size)
+            .map_err(|error| at_its_key(&error, table.as_ref(), item))?;
+        let name = match labels.as_slice() {
+            [] => name.to_owned(),
+            labels => format!("{name}[{}]", labels.join(",")),
+        };
+        Ok(Workload { name, job })
+    });
+    made.collect()
+}
+
+fn sweep(entry: Node<'_>) -> Result<Vec<Value>> {
+    let items = entry.items();
+    if items.is_empty() || items.len() > MOST {
+        return Err(entry.must_be(format!("a value, or a list of 1 to {MOST} values")));
+    }
+    let mut values: Vec<Value> = Vec::new();
+    for item in items {
+        let value = match (item.unsigned(), item.value) {
+            (Some(number), _) => Value::Integer(number),
+            (None, DeValue::Boolean(flag)) => Value::Flag(*flag),
+            (None, DeValue::String(text)) => Value::Text(text.to_string()),
+            _ => return Err(item.must_be("a whole number of 0 or more, true, false or text")),
+        };
+        if values.iter().any(|other| other.to_string() == value.to_string()) {
+            return Err(item.error(format!("`{}` lists {value} twice; keep one", item.key)));
+        }
+        values.push(value);
+    }
+    Ok(values)
+}
+
+fn own(name: &str, node: Node<'_>) -> Result<Workload> {
+    let table = node.table(OWN_KEYS)?;
+    let directions = [("higher", Better::Higher), ("lower", Better::Lower)];
+    let packages = table.get("packages").map_or_else(Vec::new, |list| list.items());
+    let own = Own {
+        command: table.require("command", "\"...\"")?.string()?.to_owned(),
+        pattern: (table.require("pattern", "'took ([0-9.]+) s'")?.string()?).to_owned(),
+        metric: (table.read("metric", |node| node.name())?.unwrap_or("result")).to_owned(),
+        unit: table.require("unit", "\"s\"")?.name()?.to_owned(),
+        better: table.require("better", "\"lower\"")?.choice(&directions)?,
+        packages: (packages.iter())
+            .map(|package| package.name().map(str::to_owned))
+            .collect::<Result<_>>()?,
+        seconds: (table.read("seconds", |node| node.number(1..=86_400))?).map_or(60, u64::from),
+    };
+    let job = Job::own(name, own).map_err(|error| at_its_key(&error, Some(&table), node))?;
+    Ok(Workload {
+        name: name.to_owned(),
+        job,
+    })
+}
+
+fn at_its_key(error: &JobError, table: Option<&Table<'_>>, or: Node<'_>) -> super::MatrixError {
+    let key = table.zip(error.parameter()).and_then(|(table, key)| table.get(key));
+    key.unwrap_or(or).error(error)
+}

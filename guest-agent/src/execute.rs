@@ -1,0 +1,214 @@
+//! Runs one command to its end or its deadline, and leaves none of its processes behind.
+
+use std::collections::VecDeque;
+use std::io::{self, Read};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::Pid;
+use xptibench_workloads::{Output, Program};
+
+use crate::protocol::{OUTPUT_LIMIT, Outcome, Stamp, Task};
+use crate::{facts, init};
+
+/// How long killed processes get to go, and their pipes to close.
+const CLEAR_UP: Duration = Duration::from_secs(10);
+
+pub fn execute(task: &Task) -> io::Result<Outcome> {
+    let mut command = command(&task.program)?;
+    // The readers start first, so that making their threads is no part of the window.
+    let (stdout, stdout_pipe) = Capture::start()?;
+    let (stderr, stderr_pipe) = Capture::start()?;
+    command.stdout(stdout_pipe).stderr(stderr_pipe);
+
+    let switches_before = facts::task_switches();
+    let start = Stamp::now();
+    let child = command.spawn().map_err(|error| {
+        let program = command.get_program().display();
+        io::Error::new(error.kind(), format!("cannot start {program}: {error}"))
+    })?;
+    drop(command);
+    let pid = Pid::from_raw(child.id() as i32);
+
+    let (reaped, ends) = mpsc::channel();
+    thread::spawn(move || reap(pid, &reaped));
+    let in_time = ends.recv_timeout(task.deadline).ok();
+    let switches_after = facts::task_switches();
+    // An error here means that nothing was left to kill.
+    let _ = killpg(pid, Signal::SIGKILL);
+    if init::is_init() {
+        let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
+    }
+    // The sender goes when the reaper has no child left; only then is it safe to make another.
+    while ends.recv_timeout(CLEAR_UP).is_ok() {}
+
+    let (status, end) = in_time.unwrap_or((None, Stamp::now()));
+    Ok(Outcome {
+        output: Output {
+            stdout: stdout.finish(),
+            stderr: stderr.finish(),
+            status,
+            elapsed: Duration::from_nanos(end.nanos - start.nanos),
+        },
+        timed_out: in_time.is_none(),
+        start,
+        end,
+        task_switches: switches_after
+            .zip(switches_before)
+            .and_then(|(after, before)| after.checked_sub(before)),
+    })
+}
+
+fn command(program: &Program) -> io::Result<Command> {
+    let mut command = match program {
+        Program::Installed(argv) => {
+            let (name, args) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+            let mut command = Command::new(name);
+            // That path names this binary's own libraries, which are not the image's.
+            command.args(args).env_remove(init::LIBRARY_PATH);
+            command
+        }
+        Program::BuiltIn(args) => {
+            let mut command = Command::new(std::env::current_exe()?);
+            command.arg("builtin").args(args);
+            command
+        }
+    };
+    command
+        .env("LC_ALL", "C")
+        .current_dir(std::env::temp_dir())
+        .stdin(Stdio::null())
+        .process_group(0);
+    Ok(command)
+}
+
+/// Sends `pid`'s exit code, `None` after a signal. PID 1 reaps every orphan as well.
+fn reap(pid: Pid, reaped: &mpsc::Sender<(Option<i32>, Stamp)>) {
+    let awaited = (!init::is_init()).then_some(pid);
+    loop {
+        let code = match waitpid(awaited, None) {
+            Ok(WaitStatus::Exited(ended, code)) if ended == pid => Some(code),
+            Ok(WaitStatus::Signaled(ended, ..)) if ended == pid => None,
+            Ok(_) | Err(Errno::EINTR) => continue,
+            Err(_) => return,
+        };
+        let _ = reaped.send((code, Stamp::now()));
+    }
+}
+
+/// One output stream, read by a thread of its own.
+struct Capture {
+    kept: Arc<Mutex<Excerpt>>,
+    closed: mpsc::Receiver<()>,
+}
+
+impl Capture {
+    fn start() -> io::Result<(Self, io::PipeWriter)> {
+        let (mut reader, writer) = io::pipe()?;
+        let kept = Arc::new(Mutex::new(Excerpt::default()));
+        let (open, closed) = mpsc::channel();
+        let shared = Arc::clone(&kept);
+        thread::Builder::new().spawn(move || {
+            let _open: mpsc::Sender<()> = open;
+            let mut buffer = [0; 16 * 1024];
+            while let Ok(length @ 1..) = reader.read(&mut buffer) {
+                if let Ok(mut excerpt) = shared.lock() {
+                    excerpt.push(&buffer[..length]);
+                }
+            }
+        })?;
+        Ok((Self { kept, closed }, writer))
+    }
+
+    fn finish(self) -> String {
+        // A process that left its group may hold the pipe for ever.
+        let _ = self.closed.recv_timeout(CLEAR_UP);
+        self.kept
+            .lock()
+            .map(|excerpt| excerpt.text())
+            .unwrap_or_default()
+    }
+}
+
+/// The start and the end of a stream: banners are in one and results in the other.
+#[derive(Default)]
+struct Excerpt {
+    head: Vec<u8>,
+    tail: VecDeque<u8>,
+    dropped: usize,
+}
+
+impl Excerpt {
+    const HALF: usize = OUTPUT_LIMIT / 2;
+
+    fn push(&mut self, bytes: &[u8]) {
+        let (head, tail) = bytes.split_at(bytes.len().min(Self::HALF - self.head.len()));
+        self.head.extend(head);
+        self.tail.extend(tail);
+        let excess = self.tail.len().saturating_sub(Self::HALF);
+        self.tail.drain(..excess);
+        self.dropped += excess;
+    }
+
+    fn text(&self) -> String {
+        let mut bytes = self.head.clone();
+        if self.dropped > 0 {
+            bytes.extend(format!("\n[{} bytes left out]\n", self.dropped).bytes());
+        }
+        bytes.extend(&self.tail);
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shell(script: &str, deadline: Duration) -> Outcome {
+        let program = Program::Installed(vec!["sh".into(), "-c".into(), script.into()]);
+        execute(&Task { program, deadline }).unwrap()
+    }
+
+    const AMPLE: Duration = Duration::from_secs(120);
+
+    #[test]
+    fn returns_both_streams_and_the_status() {
+        let outcome = shell("echo out; echo err >&2; exit 7", AMPLE);
+        assert_eq!(outcome.output.stdout, "out\n");
+        assert_eq!(outcome.output.stderr, "err\n");
+        assert_eq!(outcome.output.status, Some(7));
+        assert!(!outcome.timed_out);
+        assert!(outcome.start.nanos < outcome.end.nanos);
+    }
+
+    #[test]
+    fn stops_a_command_at_its_deadline() {
+        let outcome = shell("sleep 1000 & wait", Duration::from_millis(100));
+        assert!(outcome.timed_out);
+        assert_eq!(outcome.output.status, None);
+    }
+
+    #[test]
+    fn keeps_both_ends_of_a_flood() {
+        let stdout = shell("echo first; seq 500000; echo last", AMPLE).output.stdout;
+        assert!(stdout.len() < OUTPUT_LIMIT + 100);
+        assert!(stdout.starts_with("first\n") && stdout.ends_with("\nlast\n"));
+        assert!(stdout.contains("bytes left out"));
+    }
+
+    #[test]
+    fn names_a_missing_program() {
+        let task = Task {
+            program: Program::Installed(vec!["no-such-benchmark".into()]),
+            deadline: AMPLE,
+        };
+        let error = execute(&task).unwrap_err().to_string();
+        assert!(error.contains("cannot start no-such-benchmark"), "{error}");
+    }
+}

@@ -1,0 +1,75 @@
+//! The duties of PID 1 in a diskless image.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+use std::process::Command;
+
+use nix::mount::{MsFlags, mount};
+use nix::sys::reboot::{RebootMode, reboot};
+use nix::sys::resource::{Resource, setrlimit};
+
+/// The kernel command line sets this for `/init`, whose libraries are kept apart from the image's.
+pub const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
+
+/// Where busybox's commands appear. Last in `PATH`, so that real programs win.
+const APPLETS: &str = "/applets";
+const BUSYBOX: &str = "/usr/bin/busybox";
+
+/// hackbench alone opens 40 descriptors a group.
+const OPEN_FILES: u64 = 1 << 20;
+
+/// Whether the kernel started this process. A container's first process has another name.
+pub fn is_init() -> bool {
+    std::process::id() == 1 && std::env::args_os().next().is_some_and(|name| name == "/init")
+}
+
+/// Serves dom0 until the guest is destroyed.
+pub fn be_guest() -> ! {
+    match prepare_system() {
+        Ok(()) => eprintln!("xptibench-agent: {}", crate::serve()),
+        Err(error) => eprintln!("xptibench-agent: {error}"),
+    }
+    power_off()
+}
+
+/// Mounts what programs expect to find. Call it before any thread is made.
+pub fn prepare_system() -> io::Result<()> {
+    for (kind, at) in [
+        ("proc", "/proc"),
+        ("sysfs", "/sys"),
+        ("devtmpfs", "/dev"),
+        ("devpts", "/dev/pts"),
+        ("tmpfs", "/dev/shm"),
+        ("tmpfs", "/tmp"),
+    ] {
+        mount_at(kind, kind, at, "")?;
+    }
+    // A kernel may be built without it; then it has no security modules to list.
+    let _ = mount_at("securityfs", "securityfs", "/sys/kernel/security", "");
+    setrlimit(Resource::RLIMIT_NOFILE, OPEN_FILES, OPEN_FILES)?;
+    // SAFETY: there is no other thread yet to read the environment.
+    unsafe { std::env::set_var("PATH", format!("/usr/sbin:/usr/bin:{APPLETS}")) };
+    if Path::new(BUSYBOX).exists() {
+        fs::create_dir_all(APPLETS)?;
+        Command::new(BUSYBOX)
+            .args(["--install", "-s", APPLETS])
+            .env_remove(LIBRARY_PATH)
+            .status()?;
+    }
+    Ok(())
+}
+
+pub fn mount_at(kind: &str, source: &str, at: &str, options: &str) -> io::Result<()> {
+    fs::create_dir_all(at)?;
+    mount(Some(source), at, Some(kind), MsFlags::empty(), Some(options))
+        .map_err(|errno| io::Error::other(format!("cannot mount {kind} on {at}: {errno}")))
+}
+
+pub fn power_off() -> ! {
+    nix::unistd::sync();
+    let Err(errno) = reboot(RebootMode::RB_POWER_OFF);
+    // The kernel panics when PID 1 exits, which ends the machine as well.
+    eprintln!("cannot power off: {errno}");
+    std::process::exit(1)
+}

@@ -1,0 +1,94 @@
+//! What dom0 and the agent say to each other.
+//!
+//! The agent opens with `Hello`. After that each `Request` gets one `Reply`. A run is two
+//! requests, so that several guests can be made ready and then started together.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use xptibench_workloads::{Output, Program};
+
+/// Raised whenever an older agent would misread a request.
+pub const VERSION: u32 = 1;
+
+/// How much of each of a workload's two streams is kept: its start and its end.
+pub const OUTPUT_LIMIT: usize = 256 * 1024;
+
+/// The agent waits this long on either side of a workload, so that the talk with dom0 falls
+/// outside the measured window.
+pub const QUIET: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Request {
+    Prepare(Task),
+    Go,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Task {
+    pub program: Program,
+    pub deadline: Duration,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reply {
+    Hello { version: u32, facts: GuestFacts },
+    Ready(Stamp),
+    Finished(Outcome),
+    /// The request could not be carried out at all.
+    Unable(String),
+}
+
+/// One moment on two of the guest's clocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub tsc: u64,
+    /// Nanoseconds on a clock that nothing adjusts.
+    pub nanos: u64,
+}
+
+impl Stamp {
+    pub fn now() -> Self {
+        let mut time = libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 0,
+        };
+        // SAFETY: `time` is a valid place to write to, and RDTSC touches no memory.
+        let tsc = unsafe {
+            libc::clock_gettime(libc::CLOCK_MONOTONIC_RAW, &raw mut time);
+            std::arch::x86_64::_rdtsc()
+        };
+        Self {
+            tsc,
+            nanos: time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Outcome {
+    pub output: Output,
+    pub timed_out: bool,
+    /// Just before the process was made.
+    pub start: Stamp,
+    /// Just after it was reaped.
+    pub end: Stamp,
+    /// Linux's own context switches in between.
+    pub task_switches: Option<u64>,
+}
+
+/// What a guest finds out about itself. `None` is something that its kernel does not show.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GuestFacts {
+    pub kernel: Option<String>,
+    pub command_line: Option<String>,
+    pub clocksource: Option<String>,
+    pub vcpus: Option<u32>,
+    /// Whether Linux's own page-table isolation is on.
+    pub pti: Option<bool>,
+    /// The active security modules, in order, with commas between.
+    pub lsms: Option<String>,
+}

@@ -1,0 +1,89 @@
+//! A xenstore connection on which nothing can hang.
+//!
+//! xenstore-rs has no timeouts, stalls once nine watch events go unread, and often loses a
+//! watch's first event in a guest. This wrapper is the only user of the crate.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
+use xenstore_rs::tokio::XsTokio;
+use xenstore_rs::{AsyncWatch, AsyncXs};
+
+/// Generous, because dom0 may share one emulated pCPU with a busy guest.
+const CALL_LIMIT: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+pub struct Store(XsTokio);
+
+impl Store {
+    pub async fn connect() -> io::Result<Self> {
+        wait_for_entropy();
+        limited(XsTokio::new()).await.map(Self)
+    }
+
+    /// `None` where there is no such key.
+    pub async fn read(&self, key: &str) -> io::Result<Option<Box<str>>> {
+        match limited(self.0.read(key)).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            read => read.map(Some),
+        }
+    }
+
+    pub async fn write(&self, key: &str, value: &str) -> io::Result<()> {
+        limited(self.0.write(key, value)).await
+    }
+
+    /// Events may be lost at the start, merged or spurious: read first, then wait, then read again.
+    pub async fn watch(&self, key: &str) -> io::Result<Watch> {
+        let mut events = Box::pin(limited(self.0.watch(key)).await?);
+        let fired = Arc::new(Notify::new());
+        let notify = Arc::clone(&fired);
+        let drain = tokio::spawn(async move {
+            while events.next().await.is_some() {
+                notify.notify_one();
+            }
+        });
+        Ok(Watch { fired, drain })
+    }
+}
+
+pub struct Watch {
+    fired: Arc<Notify>,
+    drain: JoinHandle<()>,
+}
+
+impl Watch {
+    /// Returns at once if the watch has fired since the last call.
+    pub async fn fired(&self) {
+        self.fired.notified().await;
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.drain.abort();
+    }
+}
+
+async fn limited<T>(call: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    tokio::time::timeout(CALL_LIMIT, call)
+        .await
+        .unwrap_or_else(|_| {
+            Err(io::Error::new(
+                io::ErrorKind::TimedOut,
+                "xenstored does not answer",
+            ))
+        })
+}
+
+/// Watch tokens are random. A static binary would poll /dev/random for them, for ever on an idle
+/// diskless kernel; the blocking system call makes the kernel gather what it lacks.
+fn wait_for_entropy() {
+    let mut byte = 0u8;
+    // SAFETY: the buffer is one valid byte.
+    unsafe { libc::syscall(libc::SYS_getrandom, &raw mut byte, 1usize, 0u32) };
+}
