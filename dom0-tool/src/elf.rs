@@ -1,0 +1,132 @@
+//! What images need to know about programs, and how they are cut down to what gets loaded.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use object::elf::{self, FileHeader64, ProgramHeader64};
+use object::read::elf::{Dyn, FileHeader, ProgramHeader};
+use object::{LittleEndian as LE, pod};
+
+pub const MAGIC: &[u8] = b"\x7fELF";
+
+/// What the dynamic linker will look for.
+#[derive(Debug, Default)]
+pub struct Links {
+    pub interpreter: Option<String>,
+    pub libraries: Vec<String>,
+    pub search: Vec<String>,
+}
+
+pub fn is_elf(file: &Path) -> bool {
+    let mut start = [0; 4];
+    let read = File::open(file).and_then(|mut file| file.read_exact(&mut start));
+    read.is_ok() && start == MAGIC
+}
+
+fn headers(bytes: &[u8]) -> Result<(&FileHeader64<LE>, &[ProgramHeader64<LE>])> {
+    let header = FileHeader64::<LE>::parse(bytes)?;
+    Ok((header, header.program_headers(LE, bytes)?))
+}
+
+/// Empty for anything but a dynamically linked 64-bit program or library.
+pub fn links(bytes: &[u8]) -> Links {
+    let Ok((_, segments)) = headers(bytes) else {
+        return Links::default();
+    };
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    let entries = (segments.iter())
+        .find_map(|segment| segment.dynamic(LE, bytes).ok()?)
+        .unwrap_or_default();
+    let tagged = |tag| {
+        let wanted = entries.iter().filter(move |entry| entry.d_tag(LE) == tag);
+        wanted.map(|entry| entry.d_val(LE))
+    };
+    let string = |offset: u64| {
+        let address = tagged(elf::DT_STRTAB).next()?.checked_add(offset)?;
+        let rest = segments.iter().find_map(|segment| {
+            let inside = address.checked_sub(segment.p_vaddr(LE))?;
+            let rest = segment.data(LE, bytes).ok()?.get(inside as usize..)?;
+            (segment.p_type(LE) == elf::PT_LOAD && !rest.is_empty()).then_some(rest)
+        })?;
+        rest.split(|&byte| byte == 0).next().map(text)
+    };
+    let paths = tagged(elf::DT_RUNPATH).chain(tagged(elf::DT_RPATH));
+    Links {
+        interpreter: (segments.iter()).find_map(|s| s.interpreter(LE, bytes).ok()?.map(text)),
+        libraries: tagged(elf::DT_NEEDED).filter_map(string).collect(),
+        search: (paths.filter_map(string))
+            .flat_map(|list| list.split(':').map(str::to_owned).collect::<Vec<_>>())
+            .collect(),
+    }
+}
+
+/// The GNU build id in hex, as `xl info` shows it.
+pub fn build_id(bytes: &[u8]) -> Option<String> {
+    fn find<H: FileHeader<Endian = LE>>(bytes: &[u8]) -> Option<String> {
+        let segments = H::parse(bytes).ok()?.program_headers(LE, bytes).ok()?;
+        let notes = segments.iter().filter_map(|s| s.notes(LE, bytes).ok()?);
+        let note = (notes.flat_map(|notes| notes.map_while(Result::ok)))
+            .find(|note| note.name() == b"GNU" && note.n_type(LE) == elf::NT_GNU_BUILD_ID)?;
+        Some(hex(note.desc()))
+    }
+    find::<elf::FileHeader32<LE>>(bytes).or_else(|| find::<FileHeader64<LE>>(bytes))
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn without_sections(header: &FileHeader64<LE>) -> FileHeader64<LE> {
+    FileHeader64 {
+        e_shoff: Default::default(),
+        e_shnum: Default::default(),
+        e_shstrndx: Default::default(),
+        ..*header
+    }
+}
+
+/// A program without its symbols, started by `interpreter` if it needs one.
+pub fn trim_program(bytes: &[u8], interpreter: &str) -> Result<Vec<u8>> {
+    let (header, segments) = headers(bytes)?;
+    let range = |segment: &ProgramHeader64<LE>| {
+        let (start, length) = segment.file_range(LE);
+        start as usize..(start + length) as usize
+    };
+    let end = segments.iter().map(|segment| range(segment).end).max();
+    let loaded = end.and_then(|end| bytes.get(..end));
+    let mut trimmed = loaded.context("the program is cut short")?.to_vec();
+    let header = without_sections(header);
+    trimmed[..size_of_val(&header)].copy_from_slice(pod::bytes_of(&header));
+    for segment in segments.iter().filter(|s| s.p_type(LE) == elf::PT_INTERP) {
+        let place = &mut trimmed[range(segment)];
+        ensure!(interpreter.len() < place.len(), "no room for {interpreter}");
+        place.fill(0);
+        place[..interpreter.len()].copy_from_slice(interpreter.as_bytes());
+    }
+    Ok(trimmed)
+}
+
+/// A kernel without padding or trailing zeroes, which its loader puts back. That halves Linux.
+pub fn trim_kernel(bytes: &[u8]) -> Result<Vec<u8>> {
+    let (header, segments) = headers(bytes)?;
+    let mut header = without_sections(header);
+    header.e_phoff.set(LE, size_of::<FileHeader64<LE>>() as u64);
+    let mut packed = vec![0; size_of_val(&header) + size_of_val(segments)];
+    let mut table = pod::bytes_of(&header).to_vec();
+    for segment in segments {
+        let mut data = segment.data(LE, bytes).ok().context("the kernel is cut short")?;
+        if segment.p_type(LE) == elf::PT_LOAD {
+            data = &data[..data.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)];
+        }
+        packed.resize(packed.len().next_multiple_of(4096), 0);
+        let mut moved = *segment;
+        moved.p_offset.set(LE, packed.len() as u64);
+        moved.p_filesz.set(LE, data.len() as u64);
+        table.extend(pod::bytes_of(&moved));
+        packed.extend(data);
+    }
+    packed[..table.len()].copy_from_slice(&table);
+    Ok(packed)
+}

@@ -1,0 +1,119 @@
+//! What a hypervisor file says about itself.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use flate2::read::GzDecoder;
+use serde::{Deserialize, Serialize};
+
+use crate::elf;
+
+/// Xen with all its debug symbols is about 40 MB.
+const LARGEST: u64 = 512 << 20;
+const GZIP: &[u8] = b"\x1f\x8b\x08";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Build {
+    pub id: String,
+    pub release: Option<Release>,
+    /// Its Kconfig settings, without `CONFIG_`. Empty where the build leaves them out.
+    pub config: BTreeMap<String, String>,
+}
+
+/// Tools work with the hypervisor of their own release only.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Release(u32, u32);
+
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.0, self.1)
+    }
+}
+
+impl Release {
+    /// From text that starts with `4.17`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (major, rest) = text.split_once('.')?;
+        let minor = rest.split(|c: char| !c.is_ascii_digit()).next()?;
+        Some(Self(major.parse().ok()?, minor.parse().ok()?))
+    }
+
+    pub fn running() -> Option<Self> {
+        let part = |name| fs::read_to_string(format!("/sys/hypervisor/version/{name}")).ok();
+        Self::parse(&format!("{}.{}", part("major")?.trim(), part("minor")?))
+    }
+
+    pub fn debian_folder(self) -> PathBuf {
+        format!("/usr/lib/xen-{self}/bin").into()
+    }
+}
+
+impl Build {
+    pub fn read(file: &Path) -> Result<Self> {
+        let bytes = Self::unpack(file)?;
+        let id = elf::build_id(&bytes).with_context(|| {
+            format!(
+                "{} has no build id, so nothing could show that it was the one booted; \
+                 link Xen with an ld that has --build-id",
+                file.display()
+            )
+        })?;
+        let config = embedded_config(&bytes).unwrap_or_default();
+        let heading = config.lines().find_map(|line| line.strip_prefix("# Xen/x86 "));
+        let settings = config.lines().filter_map(|line| {
+            let (name, value) = line.strip_prefix("CONFIG_")?.split_once('=')?;
+            Some((name.to_owned(), value.to_owned()))
+        });
+        Ok(Self {
+            id,
+            release: heading.and_then(Release::parse).or_else(|| efi_banner(&bytes)),
+            config: settings.collect(),
+        })
+    }
+
+    /// The file's bytes, without gzip.
+    pub fn unpack(file: &Path) -> Result<Vec<u8>> {
+        let limited = |reader: &mut dyn Read| {
+            let mut bytes = Vec::new();
+            reader.take(LARGEST).read_to_end(&mut bytes).map(|_| bytes)
+        };
+        let bytes = File::open(file)
+            .and_then(|mut file| limited(&mut file))
+            .and_then(|bytes| match bytes.starts_with(GZIP) {
+                true => limited(&mut GzDecoder::new(&bytes[..])),
+                false => Ok(bytes),
+            })
+            .with_context(|| format!("cannot read {}", file.display()))?;
+        let multiboot = 0x1bad_b002_u32.to_le_bytes();
+        let boots = bytes.chunks(4).take(2048).any(|word| word == multiboot);
+        ensure!(
+            bytes.starts_with(elf::MAGIC) && boots && (bytes.len() as u64) < LARGEST,
+            "{} is no hypervisor that can be booted; use the build's xen.gz or xen, \
+             not xen.efi or xen-syms",
+            file.display()
+        );
+        Ok(bytes)
+    }
+}
+
+fn embedded_config(bytes: &[u8]) -> Option<String> {
+    let starts = (0..bytes.len()).filter(|&at| bytes[at] == GZIP[0] && bytes[at..].starts_with(GZIP));
+    starts.take(1000).find_map(|at| {
+        let mut text = String::new();
+        let mut reader = GzDecoder::new(&bytes[at..]).take(1 << 20);
+        reader.read_to_string(&mut text).ok()?;
+        text.contains("CONFIG_X86").then_some(text)
+    })
+}
+
+/// The EFI entry point greets with "Xen 4.17.7", in UTF-16.
+fn efi_banner(bytes: &[u8]) -> Option<Release> {
+    bytes.windows(32).find_map(|window| {
+        let rest = window.strip_prefix(b"X\0e\0n\0 \0")?;
+        Release::parse(&rest.iter().step_by(2).map(|&byte| char::from(byte)).collect::<String>())
+    })
+}

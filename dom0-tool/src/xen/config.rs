@@ -1,0 +1,130 @@
+//! xl.cfg files: ours are written here, and users' are read for their guest's shape.
+
+use std::fmt::Write;
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::plan::{Guest, GuestType, Mebibytes};
+
+const LARGEST: u64 = 1 << 20;
+
+/// One domain of ours.
+pub struct Config<'a> {
+    pub name: &'a str,
+    pub guest: &'a Guest,
+    pub source: Source<'a>,
+    pub disk: Option<&'a Path>,
+    pub bridge: Option<&'a str>,
+}
+
+pub enum Source<'a> {
+    Image {
+        kernel: &'a Path,
+        ramdisk: &'a Path,
+        command_line: &'a str,
+    },
+    /// The text of the user's own xl.cfg.
+    Own(&'a str),
+}
+
+impl Config<'_> {
+    /// The last setting of a key wins, so ours can follow the user's.
+    pub fn text(&self) -> Result<String> {
+        let guest = self.guest;
+        let mut text = String::new();
+        match self.source {
+            Source::Own(own) => writeln!(text, "{own}\n\n# Set by xptibench:")?,
+            Source::Image { kernel, ramdisk, command_line } => {
+                writeln!(text, "kernel = {}", quote(utf8(kernel)?)?)?;
+                writeln!(text, "ramdisk = {}", quote(utf8(ramdisk)?)?)?;
+                writeln!(text, "cmdline = {}", quote(command_line)?)?;
+                // Xen would otherwise trap RDTSC wherever it distrusts the host's counter.
+                writeln!(text, "tsc_mode = \"native\"")?;
+                if guest.kind == GuestType::Hvm {
+                    writeln!(text, "vnc = 0\nvga = \"none\"\nserial = \"pty\"")?;
+                }
+            }
+        }
+        writeln!(text, "name = {}", quote(self.name)?)?;
+        writeln!(text, "type = \"{}\"", guest.kind)?;
+        writeln!(text, "vcpus = {}\nmemory = {}", guest.vcpus, guest.memory.0)?;
+        match (&guest.cpus, &self.source) {
+            (Some(cpus), _) => writeln!(text, "cpus = {}", quote(cpus)?)?,
+            // Any value keeps xl from choosing NUMA nodes differently in each boot.
+            (None, Source::Image { .. }) => writeln!(text, "cpus = \"all\"")?,
+            (None, Source::Own(_)) => {}
+        }
+        if let Some(disk) = self.disk {
+            // `target` takes the rest of the string, commas included.
+            let spec = format!("format=raw,vdev=xvda,access=rw,backendtype=phy,target={}", utf8(disk)?);
+            writeln!(text, "disk = [{}]", quote(&spec)?)?;
+        }
+        if let Some(bridge) = self.bridge {
+            writeln!(text, "vif = [{}]", quote(&format!("type=vif,bridge={bridge}"))?)?;
+        }
+        Ok(text)
+    }
+}
+
+fn utf8(path: &Path) -> Result<&str> {
+    path.to_str().with_context(|| format!("{} is not UTF-8; rename it", path.display()))
+}
+
+/// xl's hex and octal escapes do not work, so what would need one is refused.
+fn quote(text: &str) -> Result<String> {
+    ensure!(!text.contains(char::is_control), "xl.cfg cannot hold {text:?}; rename it");
+    Ok(format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")))
+}
+
+/// The user's xl.cfg, as xl can take it.
+pub fn read(file: &Path) -> Result<String> {
+    let shown = file.display();
+    let size = fs::metadata(file).with_context(|| format!("cannot read {shown}"))?.len();
+    ensure!(size <= LARGEST, "{shown} is over 1 MiB, so it is no xl.cfg");
+    Ok(crate::text::decode(&fs::read(file)?).replace("\r\n", "\n"))
+}
+
+pub fn read_shape(file: &Path) -> Result<(GuestType, u32, Mebibytes)> {
+    shape(&read(file)?).with_context(|| format!("in {}", file.display()))
+}
+
+fn shape(text: &str) -> Result<(GuestType, u32, Mebibytes)> {
+    let value = |wanted: &str| {
+        let code = text.lines().filter_map(|line| line.split('#').next());
+        let settings = code.flat_map(|line| line.split(';')).filter_map(|s| s.split_once('='));
+        let last = settings.filter(|(key, _)| key.trim() == wanted).next_back();
+        last.map(|(_, value)| value.trim().trim_matches(['"', '\'']))
+    };
+    let kind = match value("type").or(value("builder")) {
+        Some("hvm") => GuestType::Hvm,
+        Some("pvh") => GuestType::Pvh,
+        _ => GuestType::Pv,
+    };
+    let vcpus = value("vcpus").map_or(Ok(1), str::parse);
+    let memory = value("memory").and_then(|memory| memory.parse().ok());
+    Ok((
+        kind,
+        vcpus.context("`vcpus` must be a whole number")?,
+        Mebibytes(memory.context("`memory` must be set, as a whole number of MiB")?),
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_stays_inside_its_quotes() {
+        assert_eq!(quote(r#"a"; b=$c\"#).unwrap(), r#""a\"; b=$c\\""#);
+        assert!(quote("a\nb").is_err());
+    }
+
+    #[test]
+    fn finds_the_shape_that_xl_would() {
+        let text = "# memory = 1\nbuilder='hvm'; vcpus = 2 # two\nmemory=512\nmemory = \"768\"\n";
+        assert_eq!(shape(text).unwrap(), (GuestType::Hvm, 2, Mebibytes(768)));
+        assert!(shape("name = 'a'").unwrap_err().to_string().contains("`memory`"));
+    }
+}

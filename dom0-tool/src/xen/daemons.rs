@@ -1,0 +1,40 @@
+//! Starts what dom0 needs before it can make a domain, where nothing else has.
+//!
+//! That is so in the lab, and on a host whose own tools do not match the hypervisor booted.
+
+use std::fs;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::Tools;
+use crate::process;
+
+const LIMIT: Duration = Duration::from_secs(120);
+
+impl Tools {
+    pub fn ensure_daemons(&self) -> Result<()> {
+        // With xenstore in a stub domain there is no socket, and nothing to start.
+        let answers = || self.domains().is_ok_and(|all| all.len() > 1);
+        let has_stub = || std::path::Path::new("/run/xenstored.pid").exists() && answers();
+        if UnixStream::connect("/run/xenstored/socket").is_ok() || has_stub() {
+            return Ok(());
+        }
+        if let Some(modprobe) = process::which("modprobe") {
+            let modules = ["xen-evtchn", "xen-privcmd", "xen-gntdev", "xen-gntalloc", "xenfs"];
+            // They may be built in. One that is really missing shows below.
+            process::finish(std::process::Command::new(modprobe).arg("-qa").args(modules), LIMIT)?;
+        }
+        if !fs::exists("/proc/xen/capabilities")? {
+            xptibench_agent::init::mount_at("xenfs", "xenfs", "/proc/xen", "")?;
+        }
+        for folder in ["/run/xen", "/run/xenstored", "/var/lib/xen", "/var/lib/xenstored", "/var/log/xen"] {
+            fs::create_dir_all(folder)?;
+        }
+        process::run(self.command("xenstored").args(["--pid-file", "/run/xenstored.pid"]), LIMIT)?;
+        process::run(&mut self.command("xen-init-dom0"), LIMIT)?;
+        process::run(&mut self.command("xenconsoled"), LIMIT)?;
+        Ok(())
+    }
+}

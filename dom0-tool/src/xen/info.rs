@@ -1,0 +1,92 @@
+//! What `xl info` prints.
+
+use std::str::FromStr;
+
+use anyhow::{Context, Result};
+
+use crate::plan::Mebibytes;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Info {
+    pub pcpus: u32,
+    /// Above `pcpus` where CPUs are parked.
+    pub cpu_ids: u32,
+    pub threads_per_core: u32,
+    pub cpu_mhz: f64,
+    /// PCID and INVPCID: Xen uses neither without the other.
+    pub has_pcid: bool,
+    pub runs_pv: bool,
+    pub runs_hvm: bool,
+    pub total_memory: Mebibytes,
+    pub free_memory: Mebibytes,
+    pub version: String,
+    pub scheduler: String,
+    pub command_line: String,
+    pub build_id: String,
+}
+
+impl Info {
+    pub fn parse(text: &str) -> Result<Self> {
+        let words = |key| field::<String>(text, key).unwrap_or_default();
+        let has_bit = |word: usize, bit: u32| {
+            let word = words("hw_caps").split(':').nth(word).map(|w| u32::from_str_radix(w, 16));
+            word.is_some_and(|word| word.is_ok_and(|word| word >> bit & 1 == 1))
+        };
+        Ok(Self {
+            pcpus: field(text, "nr_cpus")?,
+            cpu_ids: field::<u32>(text, "max_cpu_id")?.saturating_add(1),
+            threads_per_core: field(text, "threads_per_core")?,
+            cpu_mhz: field(text, "cpu_mhz")?,
+            has_pcid: has_bit(1, 17) && has_bit(5, 10),
+            runs_pv: words("xen_caps").contains("xen-3.0-x86_64"),
+            runs_hvm: words("xen_caps").contains("hvm-3.0-x86_64"),
+            total_memory: Mebibytes(field(text, "total_memory")?),
+            free_memory: Mebibytes(field(text, "free_memory")?),
+            version: field(text, "xen_version")?,
+            scheduler: field(text, "xen_scheduler")?,
+            command_line: field(text, "xen_commandline")?,
+            build_id: words("build_id"),
+        })
+    }
+}
+
+fn field<T: FromStr>(text: &str, key: &str) -> Result<T> {
+    let value = text.lines().find_map(|line| {
+        let (name, value) = line.split_once(':')?;
+        (name.trim() == key).then(|| value.trim().parse().ok())?
+    });
+    value.with_context(|| format!("`xl info` gives no {key}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SAMPLE: &str = include_str!("../../tests/samples/xl-info.txt");
+
+    #[test]
+    fn reads_a_real_listing() {
+        let info = Info::parse(SAMPLE).unwrap();
+        assert_eq!((info.pcpus, info.cpu_ids, info.cpu_mhz), (2, 2, 2445.406));
+        assert_eq!(info.free_memory, Mebibytes(2014));
+        assert!(info.runs_pv && info.runs_hvm && !info.has_pcid);
+        assert!(info.command_line.ends_with("dom0_max_vcpus=2 xpti=true"));
+        assert_eq!(info.build_id, "151b373fd64b321593bf987fd923cd10dabadac4");
+    }
+
+    #[test]
+    fn pcid_takes_both_features() {
+        let with = |caps| {
+            let text = SAMPLE.replace("80002001:20100800:00000007:00000000:00000000", caps);
+            Info::parse(&text).unwrap().has_pcid
+        };
+        assert!(with("80022001:20100800:00000007:00000000:00000400"));
+        assert!(!with("80022001:20100800:00000007:00000000:00000000"));
+    }
+
+    #[test]
+    fn names_a_missing_key() {
+        let error = Info::parse(&SAMPLE.replace("cpu_mhz", "x")).unwrap_err();
+        assert_eq!(error.to_string(), "`xl info` gives no cpu_mhz");
+    }
+}

@@ -1,0 +1,102 @@
+//! A variant's own Xen tools: found in a build's folder, and copied with their libraries.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Release, Tools};
+use crate::elf;
+
+pub const REQUIRED: [&str; 5] = ["xl", "xentrace", "xenstored", "xen-init-dom0", "xenconsoled"];
+pub const OPTIONAL: [&str; 1] = ["xenperf"];
+
+/// These belong with the dynamic linker, so they come from wherever the tools run.
+pub const GLIBC: [&str; 7] = [
+    "ld-linux-x86-64.so.2",
+    "libc.so.6",
+    "libm.so.6",
+    "libdl.so.2",
+    "librt.so.1",
+    "libutil.so.1",
+    "libpthread.so.0",
+];
+
+const SYSTEM_LIBRARIES: [&str; 4] = ["/usr/lib/x86_64-linux-gnu", "/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"];
+
+/// A whole Xen source tree, built, has about 15,000.
+const MOST_FILES: usize = 200_000;
+
+pub struct Toolset {
+    /// Programs and libraries by file name.
+    files: BTreeMap<String, PathBuf>,
+}
+
+impl Toolset {
+    pub fn find(folder: &Path) -> Result<Self> {
+        let shown = folder.display();
+        let mut files = BTreeMap::new();
+        for (seen, entry) in walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().enumerate() {
+            ensure!(
+                seen < MOST_FILES,
+                "{shown} holds over {MOST_FILES} files; name the build's dist/install folder"
+            );
+            let entry = entry.with_context(|| format!("cannot read the tools folder {shown}"))?;
+            let name = entry.file_name().to_string_lossy();
+            let wanted = name.contains(".so") || REQUIRED.iter().chain(&OPTIONAL).any(|n| *n == name);
+            if wanted && elf::is_elf(entry.path()) {
+                files.entry(name.into_owned()).or_insert(entry.into_path());
+            }
+        }
+        let missing: Vec<&str> = REQUIRED.into_iter().filter(|name| !files.contains_key(*name)).collect();
+        ensure!(
+            missing.is_empty(),
+            "{shown} lacks {}; name the dist/install folder that `make dist-tools` fills",
+            missing.join(", ")
+        );
+        Ok(Self { files })
+    }
+
+    pub fn release(&self) -> Option<Release> {
+        release_of(self.files.get("xl")?)
+    }
+
+    /// Fills `bin` and `lib` in `folder`. A library that the build lacks comes from this machine.
+    pub fn copy_to(&self, folder: &Path) -> Result<()> {
+        let programs = REQUIRED.into_iter().chain(OPTIONAL);
+        let mut wanted: Vec<_> = programs.map(|name| ("bin", name.to_owned())).collect();
+        while let Some((place, name)) = wanted.pop() {
+            let on_machine = || {
+                let mut files = SYSTEM_LIBRARIES.iter().map(|folder| Path::new(folder).join(&name));
+                files.find(|file| elf::is_elf(file))
+            };
+            let copy = folder.join(place).join(&name);
+            let Some(source) = self.files.get(&name).cloned().or_else(on_machine) else {
+                continue;
+            };
+            if copy.exists() || GLIBC.contains(&&*name) || name.contains('/') {
+                continue;
+            }
+            fs::create_dir_all(folder.join(place))?;
+            fs::copy(&source, &copy).with_context(|| format!("cannot copy {}", source.display()))?;
+            let libraries = elf::links(&fs::read(&copy)?).libraries;
+            wanted.extend(libraries.into_iter().map(|name| ("lib", name)));
+        }
+        Ok(())
+    }
+}
+
+/// libxenlight's file name carries the release.
+fn release_of(xl: &Path) -> Option<Release> {
+    let libraries = elf::links(&fs::read(xl).ok()?).libraries;
+    let version = |name: &String| Release::parse(name.strip_prefix("libxenlight.so.")?);
+    libraries.iter().find_map(version)
+}
+
+/// Whether this machine's own tools would work under that release.
+pub fn host_has(release: Release) -> bool {
+    let xl = Tools::default().command("xl");
+    let current = release_of(Path::new(xl.get_program())).or_else(Release::running);
+    current == Some(release) || release.debian_folder().join("xl").exists()
+}

@@ -1,0 +1,71 @@
+//! Xen's own scheduler counters, in builds that have them.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::Tools;
+use crate::process;
+
+/// Each pCPU's counters. They are 32 bits wide and wrap.
+pub struct Reading {
+    switches: Vec<u32>,
+    scheduler_runs: Vec<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Totals {
+    pub switches: u64,
+    pub scheduler_runs: u64,
+}
+
+impl Tools {
+    pub fn perf_counters(&self) -> Result<Reading> {
+        let limit = Duration::from_secs(120);
+        Reading::parse(&process::run(self.command("xenperf").arg("-f"), limit)?)
+    }
+}
+
+impl Reading {
+    fn parse(text: &str) -> Result<Self> {
+        let counter = |wanted: &str| {
+            let values = text.lines().find_map(|line| {
+                let (name, values) = line.split_once("T=")?;
+                let each = values.split_whitespace().skip(1).map(|value| value.parse().ok());
+                (name.trim() == wanted).then(|| each.collect())?
+            });
+            values.with_context(|| format!("xenperf shows no `{wanted}`"))
+        };
+        Ok(Self {
+            switches: counter("sched: context switches")?,
+            scheduler_runs: counter("sched: runs through scheduler")?,
+        })
+    }
+
+    pub fn since(&self, earlier: &Self) -> Totals {
+        // A counter that is zero everywhere is printed without its pCPUs.
+        let grown = |now: &[u32], then: &[u32]| {
+            let then = then.iter().chain(std::iter::repeat(&0));
+            (now.iter().zip(then)).map(|(now, then)| u64::from(now.wrapping_sub(*then))).sum()
+        };
+        Totals {
+            switches: grown(&self.switches, &earlier.switches),
+            scheduler_runs: grown(&self.scheduler_runs, &earlier.scheduler_runs),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn differences_survive_a_wrap() {
+        let earlier = "sched: context switches T=4294967295 4294967290 5\n\
+                       sched: runs through scheduler T=         0 \n";
+        let now = include_str!("../../tests/samples/hackbench-16vcpu.xenperf.txt");
+        let totals = Reading::parse(now).unwrap().since(&Reading::parse(earlier).unwrap());
+        assert_eq!((totals.switches, totals.scheduler_runs), (17_333 + 6 - 5, 17_596));
+    }
+}

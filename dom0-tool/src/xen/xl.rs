@@ -1,0 +1,122 @@
+//! The `xl` commands that xptibench uses.
+
+use std::ffi::OsStr;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::{Info, Tools};
+use crate::plan::Mebibytes;
+use crate::process;
+use crate::trace::DomId;
+
+/// Building or scrubbing a domain of hundreds of GiB takes minutes.
+const LIMIT: Duration = Duration::from_secs(900);
+/// Without xenstored, some questions wait for ever.
+const QUESTION_LIMIT: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Domain {
+    pub name: String,
+    pub id: DomId,
+    pub memory: Mebibytes,
+    /// It has shut down or crashed, or is being destroyed.
+    pub ended: bool,
+}
+
+impl Tools {
+    fn xl(&self, args: &[&(impl AsRef<OsStr> + ?Sized)], limit: Duration) -> Result<String> {
+        // In a group of its own, so that Ctrl-C cannot leave a domain half made.
+        process::run(self.command("xl").args(args).process_group(0), limit)
+    }
+
+    pub fn info(&self) -> Result<Info> {
+        Info::parse(&self.xl(&["info"], QUESTION_LIMIT)?)
+    }
+
+    pub fn boot_log(&self) -> Result<String> {
+        self.xl(&["dmesg"], QUESTION_LIMIT)
+    }
+
+    /// dom0 is the first.
+    pub fn domains(&self) -> Result<Vec<Domain>> {
+        parse_list(&self.xl(&["list"], QUESTION_LIMIT)?)
+    }
+
+    /// Leaves no monitor behind, so the domain stays when it ends, and is never restarted.
+    pub fn create(&self, config: &Path, name: &str) -> Result<DomId> {
+        let args = ["create".as_ref(), "-q".as_ref(), "-e".as_ref(), config.as_os_str()];
+        self.xl(&args, LIMIT)?;
+        let made = self.domains()?.into_iter().find(|domain| domain.name == name);
+        Ok(made.with_context(|| format!("xl made {name}, but does not list it"))?.id)
+    }
+
+    pub fn destroy(&self, domain: DomId) -> Result<()> {
+        self.xl(&["destroy", &domain.to_string()], LIMIT).map(drop)
+    }
+
+    pub fn pin(&self, domain: DomId, vcpu: u32, pcpus: &str) -> Result<()> {
+        let args = ["vcpu-pin", &domain.to_string(), &vcpu.to_string(), pcpus];
+        self.xl(&args, QUESTION_LIMIT).map(drop)
+    }
+
+    /// For each of the domain's vCPUs, the pCPUs that it may run on, as `pin` takes them.
+    pub fn affinities(&self, domain: DomId) -> Result<Vec<String>> {
+        let list = self.xl(&["vcpu-list", &domain.to_string()], QUESTION_LIMIT)?;
+        Ok(parse_affinities(&list))
+    }
+
+    /// What `xenpm get-cpufreq-para` says of the first pCPU, where Xen drives the frequency.
+    pub fn frequency_settings(&self) -> Option<String> {
+        let mut xenpm = self.command("xenpm");
+        process::run(xenpm.args(["get-cpufreq-para", "0"]), QUESTION_LIMIT).ok()
+    }
+}
+
+fn parse_list(text: &str) -> Result<Vec<Domain>> {
+    let domain = |line: &str| {
+        // A name may hold spaces, so the columns are counted from the right.
+        let words: Vec<&str> = line.split_whitespace().collect();
+        let [name @ .., id, memory, _, state, _] = words.as_slice() else {
+            return None;
+        };
+        Some(Domain {
+            name: name.join(" "),
+            id: DomId(id.parse().ok()?),
+            memory: Mebibytes(memory.parse().ok()?),
+            ended: state.get(3..)? != "---",
+        })
+    };
+    let lines = text.lines().skip(1);
+    lines.map(|line| domain(line).with_context(|| format!("cannot read `xl list`: {line}"))).collect()
+}
+
+fn parse_affinities(text: &str) -> Vec<String> {
+    let hard = |line: &str| Some(line.rsplit_once(" / ")?.0.split_whitespace().last()?.to_owned());
+    text.lines().skip(1).filter_map(hard).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_domains_whatever_their_names() {
+        let text = "Name ID Mem VCPUs\tState\tTime(s)\n\
+                    Domain-0      0  1024     2     r-----      48.1\n\
+                    web 1         7   512    16     ---sc-       1.0\n";
+        let domains = parse_list(text).unwrap();
+        assert!(!domains[0].ended && domains[1].ended);
+        assert_eq!((&*domains[1].name, domains[1].id), ("web 1", DomId(7)));
+        assert!(parse_list("Name\nnonsense\n").is_err());
+    }
+
+    #[test]
+    fn reads_hard_affinity() {
+        let text = include_str!("../../tests/samples/xl-vcpu-list.txt");
+        let text = text.replacen("all / all", "2-5,8 / all", 1);
+        assert_eq!(parse_affinities(&text)[..2], ["2-5,8", "all"]);
+    }
+}
