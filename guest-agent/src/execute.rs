@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -12,23 +13,34 @@ use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
-use xptibench_workloads::{Output, Program};
+use xptibench_workloads::{Moment, Output, Program};
 
-use crate::protocol::{OUTPUT_LIMIT, Outcome, Stamp, Task};
+use crate::protocol::{OUTPUT_LIMIT, Outcome, Task};
 use crate::{facts, init};
 
 /// How long killed processes get to go, and their pipes to close.
 const CLEAR_UP: Duration = Duration::from_secs(10);
+
+/// The process group of the command in progress, or 0.
+static RUNNING: AtomicI32 = AtomicI32::new(0);
+
+/// Makes an `execute` in another thread return now.
+pub fn cancel() {
+    if let group @ 1.. = RUNNING.load(Ordering::SeqCst) {
+        // An error means that it has just ended.
+        let _ = killpg(Pid::from_raw(group), Signal::SIGKILL);
+    }
+}
 
 pub fn execute(task: &Task) -> io::Result<Outcome> {
     let mut command = command(&task.program)?;
     // The readers start first, so that making their threads is no part of the window.
     let (stdout, stdout_pipe) = Capture::start()?;
     let (stderr, stderr_pipe) = Capture::start()?;
-    command.stdout(stdout_pipe).stderr(stderr_pipe);
+    command.envs(&task.environment).stdout(stdout_pipe).stderr(stderr_pipe);
 
     let switches_before = facts::task_switches();
-    let start = Stamp::now();
+    let start = Moment::now();
     let child = command.spawn().map_err(|error| {
         let program = command.get_program().display();
         io::Error::new(error.kind(), format!("cannot start {program}: {error}"))
@@ -36,9 +48,11 @@ pub fn execute(task: &Task) -> io::Result<Outcome> {
     drop(command);
     let pid = Pid::from_raw(child.id() as i32);
 
+    RUNNING.store(pid.as_raw(), Ordering::SeqCst);
     let (reaped, ends) = mpsc::channel();
     thread::spawn(move || reap(pid, &reaped));
     let in_time = ends.recv_timeout(task.deadline).ok();
+    RUNNING.store(0, Ordering::SeqCst);
     let switches_after = facts::task_switches();
     // An error here means that nothing was left to kill.
     let _ = killpg(pid, Signal::SIGKILL);
@@ -48,7 +62,7 @@ pub fn execute(task: &Task) -> io::Result<Outcome> {
     // The sender goes when the reaper has no child left; only then is it safe to make another.
     while ends.recv_timeout(CLEAR_UP).is_ok() {}
 
-    let (status, end) = in_time.unwrap_or((None, Stamp::now()));
+    let (status, end) = in_time.unwrap_or((None, Moment::now()));
     Ok(Outcome {
         output: Output {
             stdout: stdout.finish(),
@@ -70,8 +84,7 @@ fn command(program: &Program) -> io::Result<Command> {
         Program::Installed(argv) => {
             let (name, args) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
             let mut command = Command::new(name);
-            // That path names this binary's own libraries, which are not the image's.
-            command.args(args).env_remove(init::LIBRARY_PATH);
+            command.args(args);
             command
         }
         Program::BuiltIn(args) => {
@@ -89,7 +102,7 @@ fn command(program: &Program) -> io::Result<Command> {
 }
 
 /// Sends `pid`'s exit code, `None` after a signal. PID 1 reaps every orphan as well.
-fn reap(pid: Pid, reaped: &mpsc::Sender<(Option<i32>, Stamp)>) {
+fn reap(pid: Pid, reaped: &mpsc::Sender<(Option<i32>, Moment)>) {
     let awaited = (!init::is_init()).then_some(pid);
     loop {
         let code = match waitpid(awaited, None) {
@@ -98,7 +111,7 @@ fn reap(pid: Pid, reaped: &mpsc::Sender<(Option<i32>, Stamp)>) {
             Ok(_) | Err(Errno::EINTR) => continue,
             Err(_) => return,
         };
-        let _ = reaped.send((code, Stamp::now()));
+        let _ = reaped.send((code, Moment::now()));
     }
 }
 
@@ -172,7 +185,7 @@ mod tests {
 
     fn shell(script: &str, deadline: Duration) -> Outcome {
         let program = Program::Installed(vec!["sh".into(), "-c".into(), script.into()]);
-        execute(&Task { program, deadline }).unwrap()
+        execute(&Task::new(program, deadline)).unwrap()
     }
 
     const AMPLE: Duration = Duration::from_secs(120);
@@ -204,10 +217,7 @@ mod tests {
 
     #[test]
     fn names_a_missing_program() {
-        let task = Task {
-            program: Program::Installed(vec!["no-such-benchmark".into()]),
-            deadline: AMPLE,
-        };
+        let task = Task::new(Program::Installed(vec!["no-such-benchmark".into()]), AMPLE);
         let error = execute(&task).unwrap_err().to_string();
         assert!(error.contains("cannot start no-such-benchmark"), "{error}");
     }

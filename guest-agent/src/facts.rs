@@ -20,7 +20,18 @@ pub fn gather() -> GuestFacts {
             .and_then(|mut found| found.next())
             .map(|flags| flags.split(' ').any(|flag| flag == "pti")),
         lsms: read("/sys/kernel/security/lsm"),
+        unknown_options: unknown_options(),
     }
+}
+
+fn unknown_options() -> Option<String> {
+    const READ_ALL: libc::c_int = 3;
+    let mut log = vec![0u8; 1 << 18];
+    // SAFETY: the kernel writes at most the given length into `log`.
+    let length = unsafe { libc::klogctl(READ_ALL, log.as_mut_ptr().cast(), log.len() as _) };
+    let log = String::from_utf8_lossy(log.get(..usize::try_from(length).ok()?)?);
+    let rest = &log[log.find("Unknown kernel command line parameters")?..];
+    rest.lines().next().map(str::to_owned)
 }
 
 /// Linux's count of its own context switches since it booted.

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io;
+use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::process::Command;
 
@@ -9,8 +10,8 @@ use nix::mount::{MsFlags, mount};
 use nix::sys::reboot::{RebootMode, reboot};
 use nix::sys::resource::{Resource, setrlimit};
 
-/// The kernel command line sets this for `/init`, whose libraries are kept apart from the image's.
-pub const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
+/// The kernel modules in this folder are loaded in the order of their names.
+pub const MODULES: &str = "/modules";
 
 /// Where busybox's commands appear. Last in `PATH`, so that real programs win.
 const APPLETS: &str = "/applets";
@@ -54,10 +55,36 @@ pub fn prepare_system() -> io::Result<()> {
         fs::create_dir_all(APPLETS)?;
         Command::new(BUSYBOX)
             .args(["--install", "-s", APPLETS])
-            .env_remove(LIBRARY_PATH)
             .status()?;
     }
-    Ok(())
+    load_modules();
+    nix::unistd::sethostname("guest")?;
+    raise_loopback()
+}
+
+/// A kernel of the user's own refuses them, and may well have them built in.
+fn load_modules() {
+    let entries = fs::read_dir(MODULES).into_iter().flatten().flatten();
+    let mut files: Vec<_> = entries.map(|entry| entry.path()).collect();
+    files.sort();
+    for file in files {
+        let loaded = fs::read(&file).and_then(|bytes| Ok(nix::kmod::init_module(&bytes, c"")?));
+        if let Err(error) = loaded {
+            eprintln!("cannot load {}: {error}", file.display());
+        }
+    }
+}
+
+fn raise_loopback() -> io::Result<()> {
+    let socket = std::net::UdpSocket::bind("0.0.0.0:0")?;
+    // SAFETY: all zeroes is a valid request, and the call reads only that request.
+    let result = unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+        request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
+        libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request)
+    };
+    Ok(nix::errno::Errno::result(result).map(drop)?)
 }
 
 pub fn mount_at(kind: &str, source: &str, at: &str, options: &str) -> io::Result<()> {

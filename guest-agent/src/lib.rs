@@ -4,8 +4,8 @@
 //! timing. This library is internal to xptibench and has no stable interface.
 
 pub mod channel;
-mod execute;
-mod facts;
+pub mod execute;
+pub mod facts;
 pub mod init;
 pub mod protocol;
 mod serve;

@@ -3,10 +3,11 @@
 //! The agent opens with `Hello`. After that each `Request` gets one `Reply`. A run is two
 //! requests, so that several guests can be made ready and then started together.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use xptibench_workloads::{Output, Program};
+use xptibench_workloads::{Moment, Output, Program};
 
 /// Raised whenever an older agent would misread a request.
 pub const VERSION: u32 = 1;
@@ -29,42 +30,23 @@ pub enum Request {
 pub struct Task {
     pub program: Program,
     pub deadline: Duration,
+    pub environment: BTreeMap<String, String>,
+}
+
+impl Task {
+    pub fn new(program: Program, deadline: Duration) -> Self {
+        Self { program, deadline, environment: BTreeMap::new() }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Reply {
     Hello { version: u32, facts: GuestFacts },
-    Ready(Stamp),
+    Ready(Moment),
     Finished(Outcome),
     /// The request could not be carried out at all.
     Unable(String),
-}
-
-/// One moment on two of the guest's clocks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamp {
-    pub tsc: u64,
-    /// Nanoseconds on a clock that nothing adjusts.
-    pub nanos: u64,
-}
-
-impl Stamp {
-    pub fn now() -> Self {
-        let mut time = libc::timespec {
-            tv_sec: 0,
-            tv_nsec: 0,
-        };
-        // SAFETY: `time` is a valid place to write to, and RDTSC touches no memory.
-        let tsc = unsafe {
-            libc::clock_gettime(libc::CLOCK_MONOTONIC_RAW, &raw mut time);
-            std::arch::x86_64::_rdtsc()
-        };
-        Self {
-            tsc,
-            nanos: time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64,
-        }
-    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -72,9 +54,9 @@ pub struct Outcome {
     pub output: Output,
     pub timed_out: bool,
     /// Just before the process was made.
-    pub start: Stamp,
+    pub start: Moment,
     /// Just after it was reaped.
-    pub end: Stamp,
+    pub end: Moment,
     /// Linux's own context switches in between.
     pub task_switches: Option<u64>,
 }
@@ -91,4 +73,6 @@ pub struct GuestFacts {
     pub pti: Option<bool>,
     /// The active security modules, in order, with commas between.
     pub lsms: Option<String>,
+    /// The line in which Linux lists the options that it does not know.
+    pub unknown_options: Option<String>,
 }

@@ -3,10 +3,12 @@
 use std::convert::Infallible;
 use std::io;
 
+use xptibench_workloads::Moment;
+
 use crate::channel::{Channel, ChannelError};
 use crate::execute::execute;
 use crate::facts;
-use crate::protocol::{QUIET, Reply, Request, Stamp, Task, VERSION};
+use crate::protocol::{QUIET, Reply, Request, Task, VERSION};
 use crate::store::Store;
 
 #[derive(Debug, thiserror::Error)]
@@ -42,7 +44,7 @@ async fn converse() -> Result<Infallible, ServeError> {
         let reply = match dom0.receive().await? {
             Request::Prepare(task) => {
                 prepared = Some(task);
-                Reply::Ready(Stamp::now())
+                Reply::Ready(Moment::now())
             }
             Request::Go => match prepared.take() {
                 Some(task) => run(task).await,

@@ -17,7 +17,7 @@ pub struct Moment {
 }
 
 impl Moment {
-    pub(crate) fn now() -> Self {
+    pub fn now() -> Self {
         let mut time = libc::timespec {
             tv_sec: 0,
             tv_nsec: 0,

@@ -1,0 +1,210 @@
+//! What goes into each image.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use xptibench_workloads::FILES_FOLDER;
+
+use super::apt::{Apt, Package};
+use super::archive::Entry;
+use super::modules::Modules;
+use super::own::Own;
+use super::tree::{Picker, Tree};
+use super::{GUEST, IN_LAB, KERNEL, LAB, PACKED_KERNEL, Wants, XEN, kernel};
+use crate::xen::{Build, Release, toolset};
+
+/// The lab machine reaches the results folder over 9p.
+const SHARE_MODULES: [&str; 5] = ["virtio_ring", "virtio", "virtio_pci", "9pnet_virtio", "9p"];
+const DOM0_MODULES: [&str; 5] = ["xen-evtchn", "xen-privcmd", "xenfs", "xen-gntdev", "xen-gntalloc"];
+
+/// What Xen's hotplug scripts call, where busybox will not do.
+const HOTPLUG_PACKAGES: [&str; 7] = ["bash", "busybox", "coreutils", "iproute2", "mount", "util-linux", "xenstore-utils"];
+const HOTPLUG_PROGRAMS: [&str; 12] = [
+    "bash", "busybox", "stat", "ip", "losetup", "flock", "xenstore-read", "xenstore-write",
+    "xenstore-list", "xenstore-rm", "xenstore-exists", "readlink",
+];
+
+const SETTINGS: [(&str, &str); 3] = [
+    ("/etc/passwd", "root:x:0:0::/tmp:/bin/sh\nnobody:x:65534:65534::/tmp:/bin/false\n"),
+    ("/etc/group", "root:x:0:\nnogroup:x:65534:\n"),
+    ("/etc/hosts", "127.0.0.1 localhost guest\n"),
+];
+
+/// Every input of an image but this program.
+#[derive(Debug)]
+pub struct Recipe<'a> {
+    wants: &'a Wants,
+    kernel: Package,
+    /// The hypervisor, and the packages of the lab's dom0.
+    xen: Option<(Package, Vec<Package>)>,
+    guest: Vec<Package>,
+    /// Those of `guest` that go in whole.
+    whole: Vec<Package>,
+}
+
+impl<'a> Recipe<'a> {
+    pub fn resolve(apt: &Apt, wants: &'a Wants) -> Result<Self> {
+        let mut names = vec!["libc6".to_owned(), "libgcc-s1".to_owned(), "busybox".to_owned()];
+        names.extend(wants.needs.iter().flat_map(|needs| needs.packages.clone()));
+        let whole = wants.needs.iter().filter(|needs| needs.whole_packages);
+        let whole: Vec<String> = whole.flat_map(|needs| needs.packages.clone()).collect();
+        let xen = (wants.lab && !wants.plain_linux).then(|| {
+            let hypervisor = apt.behind("xen-system-amd64", "xen-hypervisor-4")?;
+            let mut names = vec![apt.behind("xen-system-amd64", "xen-utils-4")?.name];
+            if wants.disk || wants.network {
+                names.extend(HOTPLUG_PACKAGES.map(String::from));
+            }
+            if wants.hvm {
+                names.extend(["qemu-system-xen", "seabios"].map(String::from));
+            }
+            anyhow::Ok((hypervisor, apt.closure(&names)?))
+        });
+        Ok(Self {
+            wants,
+            kernel: apt.behind("linux-image-amd64", "linux-image-")?,
+            xen: xen.transpose()?,
+            guest: apt.closure(&names)?,
+            whole: apt.closure(&whole)?,
+        })
+    }
+
+    /// Fills `out`, and returns the version of each package that gave a file.
+    pub fn build(&self, apt: &Apt, own: &Own, crates: &[PathBuf], out: &Path) -> Result<BTreeMap<String, String>> {
+        let mut all = vec![self.kernel.clone()];
+        all.extend(self.guest.iter().chain(self.xen.iter().flat_map(|(xen, dom0)| dom0.iter().chain([xen]))).cloned());
+        apt.unpack(&all)?;
+        let kernel_folder = apt.folder_of(&self.kernel);
+        let packed = boot_file(&kernel_folder, |name| name.starts_with("vmlinuz-"))?;
+        fs::write(out.join(KERNEL), kernel::unpack(&packed)?)?;
+        fs::copy(packed, out.join(PACKED_KERNEL))?;
+        let modules = Modules::index(&kernel_folder)?;
+
+        let tree = Tree::index(apt, &self.guest)?;
+        let guest = self.guest(&tree, own, crates)?;
+        let mut used: Vec<Package> = guest.used.iter().copied().chain([&self.kernel]).cloned().collect();
+        let own_modules = self.wants.needs.iter().flat_map(|needs| &needs.modules);
+        let write = |mut archive: super::archive::Archive, drivers: Vec<&str>, name| {
+            let names: Vec<&str> = drivers.into_iter().chain(own_modules.clone().map(String::as_str)).collect();
+            modules.add_to(&mut archive, &names)?;
+            archive.write(&out.join(name))
+        };
+        let drivers = [(self.wants.disk, "xen-blkfront"), (self.wants.network, "xen-netfront")];
+        write(guest.archive.clone(), wanted(&drivers), GUEST)?;
+
+        if let Some((hypervisor, packages)) = &self.xen {
+            let file = boot_file(&apt.folder_of(hypervisor), |name| name.ends_with("-amd64.gz"))?;
+            fs::write(out.join(XEN), Build::unpack(&file)?)?;
+            let release = Release::parse(&hypervisor.version).context("Xen's package has no release")?;
+            let tree = Tree::index(apt, packages)?;
+            let dom0 = self.dom0(&tree, release, own, &modules, out)?;
+            dom0.archive.write(&out.join(LAB))?;
+            used.extend(dom0.used.iter().copied().chain([hypervisor]).cloned());
+        } else if self.wants.lab {
+            let mut archive = guest.archive;
+            archive.add(IN_LAB, Entry::Folder);
+            write(archive, [&SHARE_MODULES[..], &wanted(&[(self.wants.disk, "virtio_blk")])].concat(), LAB)?;
+        }
+        Ok(used.into_iter().map(|package| (package.name, package.version)).collect())
+    }
+
+    fn guest<'t>(&self, tree: &'t Tree<'t>, own: &Own, crates: &[PathBuf]) -> Result<Picker<'t>> {
+        let mut guest = base(tree, own);
+        guest.take_whole(&self.whole)?;
+        for needs in &self.wants.needs {
+            for program in &needs.programs {
+                let built = crates.iter().any(|file| file.ends_with(program));
+                if !built {
+                    guest.take_program(program)?;
+                }
+            }
+            for pattern in &needs.paths {
+                guest.take_below(pattern)?;
+            }
+            for file in &needs.files {
+                add_own(&mut guest, file, Path::new(FILES_FOLDER))?;
+            }
+        }
+        for program in crates {
+            add_own(&mut guest, program, Path::new("/usr/bin"))?;
+        }
+        if !self.wants.needs.is_empty() {
+            // glibc loads it unannounced, to end a thread.
+            guest.take_library("libgcc_s.so.1")?;
+        }
+        if self.wants.network || !self.whole.is_empty() {
+            guest.take_program("busybox")?;
+        }
+        Ok(guest)
+    }
+
+    fn dom0<'t>(&self, tree: &'t Tree<'t>, release: Release, own: &Own, modules: &Modules, out: &Path) -> Result<Picker<'t>> {
+        let Wants { disk, network, hvm, .. } = *self.wants;
+        let mut dom0 = base(tree, own);
+        for program in toolset::REQUIRED.iter().chain(&toolset::OPTIONAL) {
+            dom0.take_program(&release.debian_folder().join(program).to_string_lossy())?;
+        }
+        // A variant's own tools bring every library but these.
+        for library in toolset::GLIBC.into_iter().chain(["libgcc_s.so.1"]) {
+            dom0.take_library(library)?;
+        }
+        dom0.archive.add("/var/run", Entry::Link("/run".into()));
+        dom0.archive.add("/var/lock", Entry::Folder);
+        dom0.archive.add("/run", Entry::Folder);
+        dom0.archive.add("/etc/xen/xl.conf", Entry::Text(String::new()));
+        if disk || network {
+            dom0.take_below("/etc/xen/scripts")?;
+            for program in HOTPLUG_PROGRAMS {
+                dom0.take_program(program)?;
+            }
+        }
+        if hvm {
+            dom0.take_program("/usr/libexec/xen-qemu-system-i386")?;
+            for pattern in [&format!("/usr/lib/xen-{release}/boot/hvmloader"), "/usr/share/seabios", "/usr/share/qemu/linuxboot_dma.bin", "/usr/share/qemu/kvmvapic.bin"] {
+                dom0.take_below(pattern)?;
+            }
+        }
+        for name in [KERNEL, GUEST].into_iter().chain(hvm.then_some(PACKED_KERNEL)) {
+            dom0.archive.add(Path::new(IN_LAB).join(name), Entry::File(out.join(name)));
+        }
+        let backends = [(disk, "loop"), (disk, "xen-blkback"), (network, "bridge"), (network, "xen-netback")];
+        let names = [&SHARE_MODULES[..], &DOM0_MODULES, &wanted(&backends)].concat();
+        modules.add_to(&mut dom0.archive, &names)?;
+        Ok(dom0)
+    }
+}
+
+fn wanted<'a>(choices: &[(bool, &'a str)]) -> Vec<&'a str> {
+    choices.iter().filter_map(|&(wanted, name)| wanted.then_some(name)).collect()
+}
+
+fn base<'t>(tree: &'t Tree<'t>, own: &Own) -> Picker<'t> {
+    let mut picker = tree.picker();
+    own.add_to(&mut picker.archive);
+    for (path, text) in SETTINGS {
+        picker.archive.add(path, Entry::Text(text.to_owned()));
+    }
+    picker
+}
+
+/// Adds a file or folder of this machine under its own name, with any libraries that the packages have for it.
+fn add_own(picker: &mut Picker<'_>, source: &Path, folder: &Path) -> Result<()> {
+    for found in walkdir::WalkDir::new(source).follow_links(true) {
+        let found = found?;
+        let path = folder.join(found.path().strip_prefix(source.parent().unwrap_or(source))?);
+        if found.file_type().is_file() {
+            picker.take_needs_of(found.path(), &path)?;
+            picker.archive.add(path, Entry::File(found.into_path()));
+        } else if found.file_type().is_dir() {
+            picker.archive.add(path, Entry::Folder);
+        }
+    }
+    Ok(())
+}
+
+fn boot_file(package: &Path, is_it: impl Fn(&str) -> bool) -> Result<PathBuf> {
+    let mut files = fs::read_dir(package.join("boot"))?.flatten();
+    let found = files.find(|entry| is_it(&entry.file_name().to_string_lossy()));
+    Ok(found.with_context(|| format!("{} has nothing to boot", package.display()))?.path())
+}

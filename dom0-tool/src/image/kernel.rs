@@ -1,0 +1,56 @@
+//! Gets the ELF kernel out of a bzImage. Under emulation, unpacking it takes longer than booting it.
+
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+
+use crate::{elf, process};
+
+const PACKERS: [(&[u8], &str, &str); 3] = [
+    (b"\xfd7zXZ", "xz", "xz-utils"),
+    (b"\x28\xb5\x2f\xfd", "zstd", "zstd"),
+    (b"\x1f\x8b", "gzip", "gzip"),
+];
+
+pub fn unpack(file: &Path) -> Result<Vec<u8>> {
+    let bytes = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    if bytes.starts_with(elf::MAGIC) {
+        return elf::trim_kernel(&bytes);
+    }
+    let payload = payload(&bytes).with_context(|| format!("{} is no Linux kernel", file.display()))?;
+    let Some((_, program, package)) = PACKERS.iter().find(|(magic, ..)| payload.starts_with(magic)) else {
+        bail!("{} is packed with neither xz, zstd nor gzip", file.display());
+    };
+    // All but gzip have the unpacked size added after their end.
+    let stream = if *program == "gzip" { payload } else { &payload[..payload.len() - 4] };
+    let mut packed = tempfile::NamedTempFile::new()?;
+    packed.write_all(stream)?;
+    let mut command = process::installed(program, package)?;
+    let limit = Duration::from_secs(600);
+    elf::trim_kernel(&process::run_for_bytes(command.arg("-dc").arg(packed.path()), limit)?)
+}
+
+/// From the x86 boot protocol's setup header.
+fn payload(bytes: &[u8]) -> Option<&[u8]> {
+    let word = |at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?) as usize);
+    (bytes.get(0x202..0x206)? == b"HdrS").then_some(())?;
+    let start = (usize::from(bytes[0x1f1]) + 1) * 512 + word(0x248)?;
+    bytes.get(start..start + word(0x24c)?)
+}
+
+/// What `uname -r` will give, for a bzImage or an ELF kernel. `None` for any other file.
+pub fn release(bytes: &[u8]) -> Option<String> {
+    let text = if bytes.starts_with(elf::MAGIC) {
+        let banner = b"Linux version ";
+        let is_banner = |w: &[u8]| w.starts_with(banner) && w[banner.len()].is_ascii_digit();
+        &bytes[bytes.windows(banner.len() + 1).position(is_banner)? + banner.len()..]
+    } else {
+        payload(bytes)?;
+        bytes.get(0x200 + usize::from(u16::from_le_bytes([bytes[0x20e], bytes[0x20f]]))..)?
+    };
+    let word = text.get(..128)?.split(|byte| !byte.is_ascii_graphic()).next()?;
+    String::from_utf8(word.to_vec()).ok()
+}
