@@ -1,0 +1,46 @@
+//! Keeps what a guest writes to its console, within bounds.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+const MOST_SAVED: usize = 1 << 20;
+const TAIL: usize = 8 << 10;
+
+#[derive(Default)]
+pub struct Console {
+    tail: Arc<Mutex<Vec<u8>>>,
+}
+
+impl Console {
+    /// Reads the terminal that xenconsoled made, until it goes with the domain.
+    pub fn follow(&self, terminal: &Path, save_to: &Path) -> io::Result<()> {
+        let mut input = OpenOptions::new().read(true).custom_flags(libc::O_NOCTTY).open(terminal)?;
+        let mut saved = File::create(save_to)?;
+        let tail = Arc::clone(&self.tail);
+        thread::spawn(move || {
+            let (mut buffer, mut total) = ([0; 4096], 0);
+            while let Ok(length @ 1..) = input.read(&mut buffer) {
+                if let Ok(mut tail) = tail.lock() {
+                    tail.extend(&buffer[..length]);
+                    let excess = tail.len().saturating_sub(TAIL);
+                    tail.drain(..excess);
+                }
+                total += length;
+                if total <= MOST_SAVED {
+                    // A full disk shows in the journal.
+                    let _ = saved.write_all(&buffer[..length]);
+                }
+            }
+        });
+        Ok(())
+    }
+
+    pub fn tail(&self) -> String {
+        let text = self.tail.lock().map(|tail| String::from_utf8_lossy(&tail).into_owned());
+        crate::process::last_lines(&text.unwrap_or_default(), 100)
+    }
+}

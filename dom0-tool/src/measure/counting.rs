@@ -1,0 +1,174 @@
+//! Counts a run's switches, cut to the workload's own start and end.
+//!
+//! Tracing starts before the workload and stops after it. The guest stamps both ends of its work,
+//! and only the records between those stamps are counted.
+
+use std::fs::{self, File};
+use std::ops::Range;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use xptibench_agent::protocol::Outcome;
+use xptibench_workloads::{Moment, Span};
+
+use super::guests::Ping;
+use crate::plan::{Counters, Pass};
+use crate::store::folder::Counted;
+use crate::trace::{Cycles, DomId, SpanCounts, count_span};
+use crate::xen::Tools;
+use crate::xen::xenperf::{Reading, Totals};
+use crate::xen::xentrace::{Buffer, Events, Tracer};
+
+const TIMELINE_BINS: usize = 50;
+
+/// How one boot counts.
+pub struct Counter {
+    pub tools: Tools,
+    pub source: Counters,
+    pub has_perf: bool,
+    pub buffer: Buffer,
+    pub cpu_mhz: f64,
+    /// `sched-gran` is not `cpu`.
+    pub core_scheduling: bool,
+    pub trace_file: PathBuf,
+}
+
+/// Counting in progress.
+pub struct Counting<'a> {
+    counter: &'a Counter,
+    pass: Pass,
+    tracer: Option<Tracer>,
+    perf: Option<(Reading, Cycles)>,
+}
+
+impl Counter {
+    pub fn begin(&self, pass: Pass) -> Result<Counting<'_>> {
+        let events = if pass == Pass::Entries { Events::Entries } else { Events::Switches };
+        let trace = || self.tools.trace_to(&self.trace_file, events, self.buffer);
+        Ok(Counting {
+            counter: self,
+            pass,
+            tracer: (self.source == Counters::Trace).then(trace).transpose()?,
+            perf: self.read_perf()?,
+        })
+    }
+
+    fn read_perf(&self) -> Result<Option<(Reading, Cycles)>> {
+        let read = || Ok((self.tools.perf_counters()?, Cycles(Moment::now().tsc)));
+        self.has_perf.then(read).transpose()
+    }
+
+    fn count(&self, span: &Range<Cycles>, guests: &[DomId]) -> Result<SpanCounts> {
+        let file = File::open(&self.trace_file)?;
+        count_span(file, span.clone(), guests, TIMELINE_BINS).context("xentrace wrote a trace that cannot be read")
+    }
+
+    fn seconds(&self, cycles: u64) -> f64 {
+        cycles as f64 / (self.cpu_mhz * 1e6)
+    }
+
+    fn why_void(&self, counts: &SpanCounts, span: &Range<Cycles>) -> Option<&'static str> {
+        let covered = counts.extent.as_ref().is_some_and(|all| all.start <= span.start && span.end <= all.end);
+        if counts.lost_records > 0 || self.buffer.is_filled_by(counts.fullest_last_window) {
+            Some("the trace lost records")
+        } else if counts.truncated || !covered {
+            Some("the trace does not cover the run")
+        } else {
+            None
+        }
+    }
+}
+
+impl Counting<'_> {
+    /// `runs` are the measured guests'; `guests` includes a client guest.
+    pub fn end(mut self, runs: &[(Ping, &Outcome)], guests: &[DomId], keep: Option<PathBuf>) -> Result<Counted> {
+        let counter = self.counter;
+        let perf = self.perf.take().zip(counter.read_perf()?);
+        let tracer = self.tracer.take();
+        let traced = tracer.map(|mut tracer| tracer.stop()).transpose()?.is_some();
+        let spans = runs.iter().map(|(ping, outcome)| on_host_clock(window(outcome), *ping, counter.cpu_mhz));
+        let span = spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+        let Some(span) = span.filter(|span| !span.is_empty()) else {
+            return Ok(Counted::default());
+        };
+        let mut counted = Counted {
+            seconds: Some(counter.seconds(span.end.0 - span.start.0)),
+            task_switches: runs.iter().map(|(_, outcome)| task_switches(outcome)).sum(),
+            perf: perf.as_ref().map(|((before, _), (after, _))| after.since(before)),
+            ..Counted::default()
+        };
+        if !traced {
+            // Those counters cannot be cut, so they would include a server's start.
+            if let Some(perf) = counted.perf.filter(|_| runs.iter().all(|(_, run)| run.output.span().is_none())) {
+                counted.host_switches = Some(perf.switches);
+                counted.scheduler_runs = Some(perf.scheduler_runs);
+            }
+            return Ok(counted);
+        }
+        let counts = counter.count(&span, guests)?;
+        counted.void = counter.why_void(&counts, &span).map(str::to_owned);
+        if counted.void.is_none() {
+            let per_pcpu = !counter.core_scheduling && !counts.core_scheduling;
+            counted.host_switches = Some(counts.host_switches);
+            counted.guest_switches = Some(counts.guest_switches);
+            counted.dom0_switches = Some(counts.dom0_switches);
+            counted.scheduler_runs = per_pcpu.then_some(counts.scheduler_runs);
+            counted.entries = (per_pcpu && self.pass == Pass::Entries).then_some(counts.entries);
+            counted.timeline = counts.timeline;
+            if let Some(((_, from), (_, to))) = perf {
+                let wide = counter.count(&(from..to), guests)?;
+                let totals = Totals { switches: wide.host_switches, scheduler_runs: wide.scheduler_runs };
+                counted.traced_beside_perf = (wide.lost_records == 0).then_some(totals);
+            }
+        }
+        if let Some(kept) = keep {
+            let moved = fs::rename(&counter.trace_file, &kept).or_else(|_| fs::copy(&counter.trace_file, &kept).map(drop));
+            moved.with_context(|| format!("cannot write {}", kept.display()))?;
+        }
+        Ok(counted)
+    }
+}
+
+impl Drop for Counting<'_> {
+    fn drop(&mut self) {
+        self.tracer = None;
+        // There is none when nothing was traced, or when it was kept.
+        let _ = fs::remove_file(&self.counter.trace_file);
+    }
+}
+
+/// The part that the workload marks as measured, or else its whole life.
+pub fn window(outcome: &Outcome) -> Span {
+    outcome.output.span().unwrap_or(Span { start: outcome.start, end: outcome.end })
+}
+
+pub fn task_switches(outcome: &Outcome) -> Option<u64> {
+    outcome.output.span().map_or(outcome.task_switches, |_| None)
+}
+
+/// A PV guest reads the host's own counter, and the ping shows that. Any other guest's has an
+/// offset, so its time is placed by the ping, to within half of the ping's length.
+fn on_host_clock(span: Span, ping: Ping, cpu_mhz: f64) -> Range<Cycles> {
+    let place = |moment: Moment| {
+        if (ping.before..=ping.after).contains(&ping.guest.tsc) {
+            return Cycles(moment.tsc);
+        }
+        let since = moment.nanos.saturating_sub(ping.guest.nanos) as f64 * cpu_mhz / 1e3;
+        Cycles(ping.before.midpoint(ping.after).saturating_add(since as u64))
+    };
+    place(span.start)..place(span.end)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_guest_counter_is_trusted_only_where_the_ping_shows_it_to_be_the_hosts() {
+        let moment = |tsc, nanos| Moment { tsc, nanos };
+        let span = Span { start: moment(1500, 600), end: moment(9000, 4100) };
+        let ping = |tsc| Ping { before: 1000, guest: moment(tsc, 100), after: 1200 };
+        assert_eq!(on_host_clock(span, ping(1050), 2000.0), Cycles(1500)..Cycles(9000));
+        assert_eq!(on_host_clock(span, ping(50), 2000.0), Cycles(2100)..Cycles(9100));
+    }
+}

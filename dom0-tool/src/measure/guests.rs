@@ -1,0 +1,246 @@
+//! Our guests: made through xl, spoken to over xenstore, and destroyed when dropped.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures_util::future::try_join_all;
+use xptibench_agent::channel::Channel;
+use xptibench_agent::protocol::{self, GuestFacts, Outcome, Reply, Request, Task};
+use xptibench_agent::store::{Store, Watch};
+use xptibench_workloads::{Moment, Program};
+
+use super::Boot;
+use super::console::Console;
+use super::devices::{Bridge, Disk};
+use crate::plan::{GuestType, Plan, Site};
+use crate::trace::DomId;
+use crate::xen::config::{self, Config, Source};
+use crate::xen::{Domain, Tools};
+use crate::{image, interrupt};
+
+/// A user's own guest may check its disks first.
+const BOOT_LIMIT: Duration = Duration::from_secs(600);
+/// For an answer that takes no work, or for passing on the longest output.
+const TALK_LIMIT: Duration = Duration::from_secs(60);
+
+/// Self-tests of ciphers take much of an emulated boot.
+const OPTIONS: &str = "console=hvc0 quiet oops=panic cryptomgr.notests";
+
+/// Of the measured guest on the private bridge; the client's is the next. RFC 2544's range.
+pub const SERVER: &str = "198.18.0.1";
+
+pub fn is_ours(plan: &Plan, domain: &Domain) -> bool {
+    domain.name.starts_with(&format!("xptibench-{}-", plan.id))
+}
+
+/// Removes what a killed run of this plan left. Other domains are never touched.
+pub fn remove_leftovers(plan: &Plan, tools: &Tools) -> Result<()> {
+    for domain in tools.domains()?.iter().filter(|domain| is_ours(plan, domain)) {
+        tools.destroy(domain.id)?;
+    }
+    drop(Bridge::of(plan));
+    Ok(())
+}
+
+struct Guest {
+    id: DomId,
+    channel: Channel,
+}
+
+/// One moment as a guest saw it, and dom0's time-stamp counter just before and after.
+#[derive(Clone, Copy)]
+pub struct Ping {
+    pub before: u64,
+    pub guest: Moment,
+    pub after: u64,
+}
+
+pub struct Guests<'a> {
+    boot: &'a Boot<'a>,
+    tools: Tools,
+    store: Store,
+    released: Watch,
+    /// The measured guests, then the client if there is one.
+    up: Vec<Guest>,
+    consoles: Vec<Console>,
+    disks: Vec<Disk>,
+    bridge: Option<Bridge>,
+    /// How many domains this boot has made.
+    made: u32,
+}
+
+impl<'a> Guests<'a> {
+    pub async fn connect(boot: &'a Boot<'a>, tools: Tools) -> Result<Self> {
+        let store = Store::connect().await.context("cannot reach xenstored")?;
+        let released = store.watch("@releaseDomain").await?;
+        remove_leftovers(boot.plan(), &tools)?;
+        let mut disks = Vec::new();
+        if let Some(size) = boot.plan().scratch_disk() {
+            for index in 0..boot.variant().guest.count {
+                disks.push(Disk::create(boot.scratch.join(format!("disk-{index}")), size)?);
+            }
+        }
+        let bridge = boot.plan().has_client_guest().then(|| Bridge::create(boot.plan())).transpose()?;
+        Ok(Self { boot, tools, store, released, up: Vec::new(), consoles: Vec::new(), disks, bridge, made: 0 })
+    }
+
+    pub fn ids(&self) -> Vec<DomId> {
+        self.up.iter().map(|guest| guest.id).collect()
+    }
+
+    pub fn consoles(&self) -> String {
+        self.consoles.iter().map(Console::tail).collect::<Vec<_>>().join("\n").trim().to_owned()
+    }
+
+    /// Makes every guest and waits for its agent.
+    pub async fn start(&mut self) -> Result<Vec<GuestFacts>> {
+        self.consoles.clear();
+        let count = self.boot.variant().guest.count + u32::from(self.bridge.is_some());
+        for index in 0..count {
+            interrupt::check()?;
+            self.create(index as usize).await?;
+        }
+        let hello = |reply| match reply {
+            Reply::Hello { version: protocol::VERSION, facts } => Ok(facts),
+            Reply::Hello { .. } => bail!("the guest's agent is of another xptibench version; install this one's"),
+            other => Err(unexpected(other)),
+        };
+        let replies = self.talk(vec![None; count as usize], BOOT_LIMIT).await?;
+        let facts = replies.into_iter().map(hello).collect::<Result<_>>()?;
+        if self.bridge.is_some() {
+            self.raise_network().await?;
+        }
+        Ok(facts)
+    }
+
+    async fn create(&mut self, index: usize) -> Result<()> {
+        let (boot, guest) = (self.boot, &self.boot.variant().guest);
+        self.made += 1;
+        let name = format!("xptibench-{}-{}", boot.plan().id, self.made);
+        let own = guest.config.as_ref().map(|file| config::read(&boot.files.join(file))).transpose()?;
+        let usual = if guest.kind == GuestType::Hvm { image::PACKED_KERNEL } else { image::KERNEL };
+        let kernel = guest.kernel.as_ref().map_or(boot.image.join(usual), |file| boot.files.join(file));
+        let ramdisk = boot.image.join(image::GUEST);
+        let lab = if matches!(boot.plan().site, Site::Lab(_)) { crate::host::lab::LINUX_OPTIONS } else { "" };
+        let words: Vec<&str> = OPTIONS.split(' ').chain(lab.split_whitespace()).chain(guest.linux.words()).collect();
+        let config = Config {
+            name: &name,
+            guest,
+            source: own.as_deref().map_or(Source::Image { kernel: &kernel, ramdisk: &ramdisk, command_line: &words.join(" ") }, Source::Own),
+            disk: self.disks.get(index).map(|disk| &*disk.0),
+            bridge: self.bridge.as_ref().map(|bridge| &*bridge.0),
+        }.text()?;
+        let file = boot.own_folder().join(format!("guest-{}.cfg", self.made));
+        fs::write(&file, config).with_context(|| format!("cannot write {}", file.display()))?;
+        let id = self.tools.create(&file, &name)?;
+        let channel = Channel::to_guest(self.store.clone(), id.0).await?;
+        self.up.push(Guest { id, channel });
+
+        let console = Console::default();
+        // Without xenconsoled there is no terminal, and only the record of a failure is poorer.
+        if let Ok(terminal) = tokio::time::timeout(Duration::from_secs(10), self.terminal(id)).await {
+            console.follow(Path::new(&*terminal?), &file.with_extension("console"))?;
+        }
+        self.consoles.push(console);
+        Ok(())
+    }
+
+    async fn terminal(&self, id: DomId) -> Result<Box<str>> {
+        let key = format!("/local/domain/{id}/console/tty");
+        let watch = self.store.watch(&key).await?;
+        loop {
+            match self.store.read(&key).await? {
+                Some(path) if path.starts_with("/dev/pts/") => return Ok(path),
+                _ => watch.fired().await,
+            }
+        }
+    }
+
+    async fn raise_network(&mut self) -> Result<()> {
+        let task = |host: usize| {
+            let script = format!("until ip link set eth0 up; do sleep 1; done; ip addr add 198.18.0.{host}/24 dev eth0");
+            Task::new(Program::Installed(vec!["sh".into(), "-c".into(), script]), TALK_LIMIT)
+        };
+        self.prepare((1..=self.up.len()).map(task).collect()).await?;
+        for outcome in self.go(self.up.len(), TALK_LIMIT).await? {
+            ensure!(outcome.output.status == Some(0), "the guest has no network: {}", crate::process::last_lines(&outcome.output.stderr, 2));
+        }
+        Ok(())
+    }
+
+    /// Hands the first guests a task each, one after another so that each ping is short.
+    pub async fn prepare(&mut self, tasks: Vec<Task>) -> Result<Vec<Ping>> {
+        let mut pings = Vec::new();
+        for (index, task) in tasks.into_iter().enumerate() {
+            let before = Moment::now().tsc;
+            match self.talk_from(index, vec![Some(Request::Prepare(task))], TALK_LIMIT).await?.pop() {
+                Some(Reply::Ready(guest)) => pings.push(Ping { before, guest, after: Moment::now().tsc }),
+                other => return Err(other.map_or_else(|| anyhow!("a guest is missing"), unexpected)),
+            }
+        }
+        Ok(pings)
+    }
+
+    /// Starts the first `count` guests' tasks together, and waits for all of them.
+    pub async fn go(&mut self, count: usize, deadline: Duration) -> Result<Vec<Outcome>> {
+        let replies = self.talk(vec![Some(Request::Go); count], deadline + TALK_LIMIT).await?;
+        let finished = |reply| match reply {
+            Reply::Finished(outcome) => Ok(outcome),
+            other => Err(unexpected(other)),
+        };
+        replies.into_iter().map(finished).collect()
+    }
+
+    async fn talk(&mut self, requests: Vec<Option<Request>>, limit: Duration) -> Result<Vec<Reply>> {
+        self.talk_from(0, requests, limit).await
+    }
+
+    /// Sends each guest from `first` on its request, if any, and takes one reply from each.
+    async fn talk_from(&mut self, first: usize, requests: Vec<Option<Request>>, limit: Duration) -> Result<Vec<Reply>> {
+        let ids = self.ids();
+        let exchanges = self.up.iter_mut().skip(first).zip(requests).map(async |(guest, request)| {
+            if let Some(request) = request {
+                guest.channel.send(&request).await?;
+            }
+            guest.channel.receive::<Reply>().await
+        });
+        let an_end = async {
+            loop {
+                self.released.fired().await;
+                let domains = self.tools.domains()?;
+                let alive = |id: &DomId| domains.iter().any(|domain| domain.id == *id && !domain.ended);
+                ensure!(ids.iter().all(alive), "the guest crashed or shut down");
+            }
+        };
+        tokio::select! {
+            replies = try_join_all(exchanges) => Ok(replies?),
+            error = an_end => error,
+            () = tokio::time::sleep(limit) => bail!("the guest did not answer within {} s", limit.as_secs()),
+            signal = interrupt::arrival() => Err(signal.into()),
+        }
+    }
+
+    pub fn destroy(&mut self) -> Result<()> {
+        self.up.clear();
+        let domains = self.tools.domains()?;
+        let mut ours = domains.iter().filter(|domain| is_ours(self.boot.plan(), domain));
+        ours.try_for_each(|domain| self.tools.destroy(domain.id))
+    }
+}
+
+impl Drop for Guests<'_> {
+    fn drop(&mut self) {
+        if let Err(error) = self.destroy() {
+            eprintln!("warning: a guest is still there; `xptibench abort` removes it: {error:#}");
+        }
+    }
+}
+
+fn unexpected(reply: Reply) -> anyhow::Error {
+    match reply {
+        Reply::Unable(why) => anyhow!("in the guest: {}", crate::process::last_lines(&why, 1).chars().take(300).collect::<String>()),
+        _ => anyhow!("the guest's agent answered out of turn"),
+    }
+}

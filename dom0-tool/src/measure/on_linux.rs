@@ -1,0 +1,63 @@
+//! Runs a boot's workloads on this Linux itself, with no hypervisor.
+
+use anyhow::Result;
+use tokio::runtime::Runtime;
+use xptibench_agent::execute::{cancel, execute};
+use xptibench_agent::facts;
+use xptibench_agent::protocol::Task;
+use xptibench_workloads::{DISK_VARIABLE, Job, SCRATCH_VARIABLE};
+
+use super::{Boot, Log, Subject, counting, verify};
+use crate::interrupt;
+use crate::plan::{Pass, Site};
+use crate::store::folder::{Counted, RunResult, Step};
+
+pub struct OnLinux<'a> {
+    boot: &'a Boot<'a>,
+    runtime: Runtime,
+    cpus: u32,
+}
+
+impl<'a> OnLinux<'a> {
+    pub(super) fn start(boot: &'a Boot<'a>, log: &mut Log<'_>) -> Result<Self> {
+        let (variant, host, guest) = (boot.variant(), super::linux_facts(), facts::gather());
+        verify::linux(&variant.guest, &guest).map_err(|why| verify::refusal(variant, &why))?;
+        let cpus = host.pcpus;
+        log.write(Step::Verified { host: Box::new(host) })?;
+        log.write(Step::GuestUp { guest })?;
+        Ok(Self { boot, runtime: super::runtime()?, cpus })
+    }
+}
+
+impl Subject for OnLinux<'_> {
+    fn run(&mut self, job: &Job, _: Pass, _: usize) -> Result<RunResult> {
+        let mut task = Task::new(job.program(), job.deadline(self.cpus));
+        // Only the lab has a disk that is ours to format.
+        let (name, place) = match self.boot.plan().site {
+            Site::Lab(_) => (DISK_VARIABLE, "/dev/vda".into()),
+            _ => (SCRATCH_VARIABLE, self.boot.scratch.to_string_lossy()),
+        };
+        task.environment.insert(name.to_owned(), place.into_owned());
+        let executed = self.runtime.block_on(async {
+            tokio::select! {
+                executed = tokio::task::spawn_blocking(move || execute(&task)) => anyhow::Ok(executed?),
+                signal = interrupt::arrival() => {
+                    cancel();
+                    Err(signal.into())
+                }
+            }
+        })?;
+        Ok(match executed {
+            Ok(outcome) => {
+                let window = counting::window(&outcome);
+                let counted = Counted {
+                    seconds: Some((window.end.nanos - window.start.nanos) as f64 / 1e9),
+                    task_switches: counting::task_switches(&outcome),
+                    ..Counted::default()
+                };
+                RunResult { outcomes: vec![outcome], counted, ..RunResult::default() }
+            }
+            Err(error) => RunResult { lost: Some(error.to_string()), ..RunResult::default() },
+        })
+    }
+}

@@ -1,0 +1,177 @@
+//! Runs a boot's workloads in guests. A guest that fails costs one run, and is made again.
+
+use std::fs;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tokio::runtime::Runtime;
+use xptibench_agent::protocol::{GuestFacts, Task};
+use xptibench_workloads::{DISK_VARIABLE, Job, Pinning, SERVER_VARIABLE};
+
+use super::counting::Counter;
+use super::guests::{Guests, SERVER, is_ours};
+use super::{Boot, Log, Subject, verify};
+use crate::interrupt::Interrupted;
+use crate::plan::{Counters, Pass, Plan};
+use crate::process::last_lines;
+use crate::store::folder::{Ending, HostFacts, RunResult, Step};
+use crate::trace::DomId;
+use crate::xen::xentrace::Buffer;
+use crate::xen::{BootLog, Tools};
+
+/// Lets a new guest finish what its kernel put off.
+const SETTLE: Duration = Duration::from_secs(1);
+
+pub struct OnXen<'a> {
+    boot: &'a Boot<'a>,
+    // Before the runtime, which its watches need until they are dropped.
+    guests: Guests<'a>,
+    runtime: Runtime,
+    counter: Counter,
+    pcpus: u32,
+}
+
+impl<'a> OnXen<'a> {
+    pub(super) fn start(boot: &'a Boot<'a>, log: &mut Log<'_>) -> Result<Self> {
+        let (plan, variant) = (boot.plan(), boot.variant());
+        let tools = super::tools_of(variant, &boot.files);
+        let failed = |error: anyhow::Error| Ending::Failed(format!("{error:#}"));
+        let info = tools.ensure_daemons().and_then(|()| tools.info()).map_err(failed)?;
+        let text = tools.boot_log()?;
+        fs::write(boot.own_folder().join("xen.log"), &text).context("cannot save Xen's log")?;
+        let (boot_log, linux) = (BootLog(&text), super::linux_facts());
+        verify::xen(variant, &info, &boot_log, &linux.kernel_command_line).map_err(|why| verify::refusal(variant, &why))?;
+        let xen = verify::xen_facts(&info, &boot_log);
+        let counter = Counter {
+            source: plan.counters,
+            has_perf: plan.counters != Counters::None && tools.perf_counters().is_ok(),
+            buffer: Buffer::for_host(&info, plan.widest_events()),
+            cpu_mhz: info.cpu_mhz,
+            core_scheduling: xen.granularity.as_ref().is_some_and(|unit| unit != "cpu"),
+            trace_file: boot.scratch.join("trace"),
+            tools: tools.clone(),
+        };
+        ensure!(
+            plan.counters != Counters::Perf || counter.has_perf,
+            "the Xen of variant {} has no perf counters; build it with CONFIG_PERF_COUNTERS, or set counters = \"trace\"",
+            variant.name
+        );
+        let host = HostFacts { pcpus: info.pcpus, xen: Some(xen), ..linux };
+        log.write(Step::Verified { host: Box::new(host) })?;
+
+        check_alone(plan, &tools)?;
+        let runtime = super::runtime()?;
+        let guests = runtime.block_on(Guests::connect(boot, tools))?;
+        let mut this = Self { boot, guests, runtime, counter, pcpus: info.pcpus };
+        for guest in this.start_guests()? {
+            log.write(Step::GuestUp { guest })?;
+        }
+        Ok(this)
+    }
+
+    fn start_guests(&mut self) -> Result<Vec<GuestFacts>> {
+        let variant = self.boot.variant();
+        let facts = match self.runtime.block_on(self.guests.start()) {
+            Err(error) if !error.is::<Interrupted>() => {
+                thread::sleep(SETTLE);
+                let console = last_lines(&self.guests.consoles(), 12);
+                let why = format!("the guest did not start: {error:#}\n{console}");
+                return Err(Ending::Failed(why.trim().to_owned()).into());
+            }
+            started => started?,
+        };
+        for facts in &facts {
+            verify::linux(&variant.guest, facts).map_err(|why| verify::refusal(variant, &why))?;
+        }
+        thread::sleep(SETTLE);
+        Ok(facts)
+    }
+
+    fn tasks(&self, job: &Job) -> Vec<Task> {
+        let guest = &self.boot.variant().guest;
+        let share = (self.pcpus / guest.count).clamp(1, guest.vcpus);
+        // More guests than pCPUs take turns.
+        let deadline = job.deadline(share) * guest.count.div_ceil(self.pcpus);
+        let mut environment = Vec::new();
+        environment.extend(job.scratch_disk().map(|_| (DISK_VARIABLE.to_owned(), "/dev/xvda".to_owned())));
+        environment.extend(job.peer().map(|_| (SERVER_VARIABLE.to_owned(), SERVER.to_owned())));
+        let programs = (0..guest.count).map(|_| job.program()).chain(job.peer());
+        programs.map(|program| Task { program, deadline, environment: environment.iter().cloned().collect() }).collect()
+    }
+
+    /// Puts each guest's first two vCPUs on one pCPU, and returns how to put them back.
+    fn pin_together(&self) -> Result<Vec<(DomId, u32, String)>> {
+        let (tools, mut undo) = (&self.counter.tools, Vec::new());
+        for id in self.guests.ids() {
+            let affinities = tools.affinities(id)?;
+            let first = affinities.first().ok_or_else(|| anyhow!("xl lists no vCPU of domain {id}"))?;
+            // pCPU 0 takes more interrupts, and pCPU 1 is parked without SMT.
+            let pcpu = match first.split([',', '-']).next() {
+                Some("all") | None => if self.pcpus > 2 { "2" } else { "0" },
+                Some(pcpu) => pcpu,
+            };
+            for (vcpu, affinity) in (0..2).zip(&affinities) {
+                tools.pin(id, vcpu, pcpu)?;
+                undo.push((id, vcpu, affinity.clone()));
+            }
+        }
+        Ok(undo)
+    }
+
+    fn measure(&mut self, job: &Job, pass: Pass, index: usize) -> Result<RunResult> {
+        let (tasks, ids) = (self.tasks(job), self.guests.ids());
+        let (count, deadline) = (tasks.len(), tasks[0].deadline);
+        let counting = self.counter.begin(pass)?;
+        let talk = self.runtime.block_on(async {
+            let pings = self.guests.prepare(tasks).await?;
+            anyhow::Ok((pings, self.guests.go(count, deadline).await?))
+        });
+        let (pings, mut outcomes) = match talk {
+            Ok(answers) => answers,
+            Err(error) => return Ok(RunResult { lost: Some(format!("{error:#}")), ..RunResult::default() }),
+        };
+        let peer = job.peer().and_then(|_| outcomes.pop());
+        let runs: Vec<_> = pings.into_iter().zip(&outcomes).collect();
+        let keep = self.boot.plan().keep_traces.then(|| self.boot.own_folder().join(format!("run-{index}.trace")));
+        let counted = counting.end(&runs, &ids, keep)?;
+        Ok(RunResult { outcomes, peer, counted, ..RunResult::default() })
+    }
+}
+
+impl Subject for OnXen<'_> {
+    fn run(&mut self, job: &Job, pass: Pass, index: usize) -> Result<RunResult> {
+        check_alone(self.boot.plan(), &self.counter.tools)?;
+        if self.guests.ids().is_empty() {
+            self.start_guests()?;
+        }
+        let pinned = job.pinning() == Pinning::FirstTwoTogether;
+        let undo = if pinned { self.pin_together()? } else { Vec::new() };
+        let mut result = self.measure(job, pass, index)?;
+        if result.metrics(job).is_err() {
+            // The last words may still be on their way.
+            thread::sleep(SETTLE);
+            result.console = Some(self.guests.consoles());
+        }
+        if result.lost.is_some() || result.timed_out() {
+            self.guests.destroy()?;
+            return Ok(result);
+        }
+        for (id, vcpu, affinity) in undo {
+            self.counter.tools.pin(id, vcpu, &affinity)?;
+        }
+        Ok(result)
+    }
+}
+
+/// Other domains spoil the measurement, and would run with a mitigation off.
+fn check_alone(plan: &Plan, tools: &Tools) -> Result<()> {
+    if plan.allow_domains {
+        return Ok(());
+    }
+    let domains = tools.domains()?;
+    let others = domains.iter().filter(|domain| domain.is_a_guest() && !is_ours(plan, domain));
+    let names: Vec<&str> = others.map(|domain| &*domain.name).collect();
+    ensure!(names.is_empty(), "other domains are running ({}); shut them down", names.join(", "));
+    Ok(())
+}

@@ -1,0 +1,188 @@
+//! Whether a variant is in force. Xen and Linux both ignore a bad option and boot anyway.
+//!
+//! An error is a sentence that quotes the evidence.
+
+use xptibench_agent::protocol::GuestFacts;
+
+use crate::plan::options::{boolean, name_of};
+use crate::plan::{Guest, GuestType, Options, Variant};
+use crate::store::folder::{Ending, XenFacts};
+use crate::xen::{BootLog, Info};
+
+type Verdict = Result<(), String>;
+
+pub fn refusal(variant: &Variant, why: &str) -> Ending {
+    Ending::Refused(format!("variant {} is not in force: {why}", variant.name))
+}
+
+pub fn xen(variant: &Variant, info: &Info, log: &BootLog<'_>, dom0_command_line: &str) -> Verdict {
+    let options = &variant.xen;
+    if let Some(own) = variant.hypervisor.as_ref().filter(|own| own.build.id != info.build_id) {
+        return Err(format!("its hypervisor has build id {}, and the running one has {}", own.build.id, info.build_id));
+    }
+    on_command_line(options, &info.command_line, "Xen's")?;
+    on_command_line(&variant.dom0, dom0_command_line, "dom0's")?;
+    if !log.has_its_start() {
+        return Err("the start of Xen's log is gone, and with it the proof; boot Xen with conring_size=1M loglvl=info".into());
+    }
+    for (rejected, line) in log.rejections() {
+        if let Some(word) = setting_of(options, name_of(rejected)) {
+            return Err(format!("Xen rejected `{word}`. Its log says: {line}"));
+        }
+    }
+    xpti(options, log)?;
+    pcid(options, info, log)?;
+    let settings = [
+        ("sched", Some(info.scheduler.as_str()), "Using scheduler:"),
+        ("sched-gran", log.granularity(), "Scheduling granularity:"),
+    ];
+    for (name, found, line) in settings {
+        if options.values(name).last().is_some_and(|wanted| Some(wanted) != found) {
+            return Err(had_no_effect(options, name, log.line(line)));
+        }
+    }
+    if options.values("smt").last().and_then(boolean) == Some(false) && info.threads_per_core > 1 {
+        return Err(format!("`smt` is off, but `xl info` shows {} threads a core", info.threads_per_core));
+    }
+    Ok(())
+}
+
+fn setting_of<'a>(options: &'a Options, name: &str) -> Option<&'a str> {
+    options.words().rfind(|word| name_of(word) == name)
+}
+
+fn had_no_effect(options: &Options, name: &str, line: Option<&str>) -> String {
+    let word = setting_of(options, name).unwrap_or(name);
+    match line {
+        Some(line) => format!("`{word}` did not take effect. Xen's log says: {line}"),
+        None => format!("Xen's log has no line that shows `{word}` in effect"),
+    }
+}
+
+/// Each word must be there, and no later word from elsewhere may set the same option.
+fn on_command_line(options: &Options, command_line: &str, whose: &str) -> Verdict {
+    for word in options.words() {
+        let mut settings = command_line.split_whitespace().filter(|other| name_of(other) == name_of(word));
+        if !settings.clone().any(|other| other == word) || settings.next_back() != setting_of(options, name_of(word)) {
+            return Err(format!("`{word}` is missing from {whose} command line, or overridden: {command_line}"));
+        }
+    }
+    Ok(())
+}
+
+fn xpti(options: &Options, log: &BootLog<'_>) -> Verdict {
+    let (mut dom0, mut domu) = (None, None);
+    for item in options.values("xpti").flat_map(|list| list.split(',')) {
+        let value = item.split_once('=').map_or(Some(!item.starts_with("no-")), |(_, value)| boolean(value));
+        match name_of(item) {
+            "dom0" => dom0 = value,
+            "domu" => domu = value,
+            "" => (dom0, domu) = (Some(true), Some(true)),
+            _ => (dom0, domu) = (boolean(item), boolean(item)),
+        }
+    }
+    let found = log.xpti();
+    let holds = |wanted: Option<bool>, found| wanted.is_none() || wanted == found;
+    if holds(dom0, found.map(|xpti| xpti.dom0)) && holds(domu, found.map(|xpti| xpti.domu)) {
+        return Ok(());
+    }
+    Err(had_no_effect(options, "xpti", log.xpti_line()))
+}
+
+/// Whether domains with XPTI, and domains without it, are to get PCID.
+fn pcid_policy(value: &str) -> (bool, bool) {
+    let for_xpti = value.strip_prefix("xpti=").and_then(boolean).unwrap_or(value != "no-xpti");
+    boolean(value).map_or((for_xpti, !for_xpti), |all| (all, all))
+}
+
+fn pcid(options: &Options, info: &Info, log: &BootLog<'_>) -> Verdict {
+    let Some((with_xpti, without)) = options.values("pcid").last().map(pcid_policy) else {
+        return Ok(());
+    };
+    let line = log.xpti_line();
+    // That line speaks of XPTI domains only.
+    let shown = line.map(|line| line.contains("(with PCID)"));
+    match (with_xpti || without) && !info.has_pcid {
+        true => Err(had_no_effect(options, "pcid", line) + "; this CPU lacks PCID or INVPCID"),
+        false if shown != Some(with_xpti) => Err(had_no_effect(options, "pcid", line)),
+        false => Ok(()),
+    }
+}
+
+pub fn xen_facts(info: &Info, log: &BootLog<'_>) -> XenFacts {
+    let last = |name| {
+        let word = info.command_line.split(' ').rfind(|word| name_of(word) == name)?;
+        Some(word.split_once('=').map_or(if word.starts_with("no-") { "0" } else { "1" }, |(_, value)| value))
+    };
+    let (with_xpti, without) = pcid_policy(last("pcid").unwrap_or("xpti"));
+    let usable = info.has_pcid && last("invpcid").and_then(boolean) != Some(false);
+    let has_xpti = log.xpti().is_some_and(|xpti| xpti.domu);
+    XenFacts {
+        version: info.version.clone(),
+        build_id: info.build_id.clone(),
+        command_line: info.command_line.clone(),
+        cpu_mhz: info.cpu_mhz,
+        debug: log.is_debug(),
+        xpti: log.xpti(),
+        pcid: usable && if has_xpti { with_xpti } else { without },
+        scheduler: info.scheduler.clone(),
+        granularity: log.granularity().map(str::to_owned),
+        mitigations: log.mitigations(),
+        // GRUB puts that word first on every Xen command line.
+        rejected: (log.rejections()).filter(|(name, _)| *name != "placeholder").map(|(_, line)| line.to_owned()).collect(),
+    }
+}
+
+/// For a guest's kernel, or for plain Linux.
+pub fn linux(guest: &Guest, facts: &GuestFacts) -> Verdict {
+    let options = &guest.linux;
+    on_command_line(options, facts.command_line.as_deref().unwrap_or_default(), "Linux's")?;
+    let running = facts.kernel.as_deref().unwrap_or("unknown");
+    if let Some(release) = guest.release.as_deref().filter(|&release| release != running) {
+        return Err(format!("its kernel is {release}, and the running one is {running}"));
+    }
+    let limits_cpus = ["maxcpus", "nr_cpus", "nosmp", "nosmt"].iter().any(|name| setting_of(options, name).is_some());
+    if let Some(up) = facts.vcpus.filter(|&up| up != guest.vcpus && guest.kind != GuestType::None && !limits_cpus) {
+        return Err(format!("the guest brought up {up} of its {} vCPUs", guest.vcpus));
+    }
+    for word in options.words() {
+        let last = setting_of(options, name_of(word)) == Some(word);
+        if last {
+            pti(word, facts)?;
+            security_modules(word, facts)?;
+        }
+    }
+    Ok(())
+}
+
+fn pti(word: &str, facts: &GuestFacts) -> Verdict {
+    let wanted = match word {
+        "pti=on" => true,
+        "pti=off" | "nopti" => false,
+        _ if word.starts_with("pti=") && word != "pti=auto" => {
+            return Err(format!("Linux does not know `{word}`; use pti=on, pti=off or pti=auto"));
+        }
+        _ => return Ok(()),
+    };
+    let state = if wanted { "lacks" } else { "has" };
+    (facts.pti == Some(wanted)).then_some(()).ok_or_else(|| format!("`{word}` did not take effect: /proc/cpuinfo {state} the flag pti"))
+}
+
+fn security_modules(word: &str, facts: &GuestFacts) -> Verdict {
+    let (modules, wanted) = match word.split_once('=') {
+        Some(("lsm" | "security", "none" | "")) => return Ok(()),
+        Some(("lsm" | "security", list)) => (list, true),
+        Some((module @ ("apparmor" | "selinux"), value)) => (module, value != "0"),
+        _ => return Ok(()),
+    };
+    let active = facts.lsms.as_deref().unwrap_or("none");
+    // Linux before 6.4 runs this one without listing it.
+    let wrong = |module: &&str| *module != "integrity" && active.split(',').any(|name| name == *module) != wanted;
+    match modules.split(',').find(wrong) {
+        Some(module) => Err(format!("`{word}` did not take effect for {module}: the active security modules are {active}")),
+        None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,169 @@
+//! From a folder's journals to samples. Raw outputs are parsed here, each time they are read.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use xptibench_workloads::{Better, Metric};
+
+use super::{Attempt, Counted, Folder, RunResult, doubts};
+use crate::dataset::{Boot, Conditions, Counts, Dataset, EntryPass, FailedRun, Sample, SaturatedRun, Text};
+use crate::plan::{GuestType, Pass, Workload};
+
+impl Folder {
+    pub fn dataset(&self) -> Result<Dataset> {
+        let (plan, state) = (&self.plan, self.state()?);
+        let mut dataset = Dataset {
+            baseline: Some(plan.baseline.as_str().into()),
+            variants: plan.variants.iter().map(|variant| variant.name.as_str().into()).collect(),
+            workloads: plan.workloads.iter().map(|workload| workload.name.as_str().into()).collect(),
+            interim: !state.pending.is_empty(),
+            no_hypervisor: plan.is_plain_linux(),
+            ..Dataset::default()
+        };
+        let counted: Vec<&Attempt> = (0..plan.slots.len()).filter_map(|slot| state.counted(slot)).collect();
+        for attempt in &counted {
+            dataset.boots.push(self.boot(attempt));
+            let mut conditions = BTreeMap::new();
+            for (run, result) in attempt.results() {
+                self.add_run(&mut dataset, attempt, run, result, &mut conditions);
+            }
+        }
+        for (&slot, reason) in state.gave_up.iter().filter(|(slot, _)| state.counted(**slot).is_none()) {
+            let tried = state.attempts.iter().rfind(|attempt| attempt.slot == slot);
+            let boot = tried.map_or_else(|| format!("{}-slot-{slot}", plan.id), |tried| self.boot_label(tried.boot));
+            dataset.failures.extend(dataset.workloads.iter().map(|workload| FailedRun {
+                variant: dataset.variants[plan.slots[slot].variant].clone(),
+                workload: workload.clone(),
+                host: Some(plan.host.as_str().into()),
+                boot: boot.as_str().into(),
+                reason: format!("the boot failed: {}", reason.lines().next().unwrap_or_default()),
+            }));
+        }
+        dataset.warnings = doubts::after_running(plan, &state, &counted);
+        Ok(dataset)
+    }
+
+    fn add_run(&self, dataset: &mut Dataset, attempt: &Attempt, run: usize, result: &RunResult, conditions: &mut BTreeMap<usize, Arc<Conditions>>) {
+        let slot = &self.plan.slots[attempt.slot];
+        let run = slot.runs[run];
+        let job = &self.plan.workloads[run.workload].job;
+        let variant = dataset.variants[slot.variant].clone();
+        let workload = dataset.workloads[run.workload].clone();
+        let host = Some(Text::from(self.plan.host.as_str()));
+        let boot = Text::from(self.boot_label(attempt.boot));
+        let counted = &result.counted;
+        let operations = || result.outputs().map(|output| job.operations(&output).map(|n| n as f64)).sum();
+        match (run.pass, result.metrics(job)) {
+            (Pass::Repeat(_), Err(reason)) => dataset.failures.push(FailedRun { variant, workload, host, boot, reason }),
+            (Pass::Repeat(repeat), Ok(mut metrics)) => {
+                let conditions = conditions.entry(run.workload).or_insert_with(|| self.conditions(attempt.slot, run.workload));
+                if job.does_io() {
+                    metrics.extend(dom0_cost(&metrics, counted));
+                }
+                let counts = counts(counted, operations());
+                dataset.samples.extend(metrics.into_iter().map(|metric| Sample {
+                    variant: variant.clone(),
+                    workload: workload.clone(),
+                    metric: metric.name.into(),
+                    unit: metric.unit.into(),
+                    better: metric.better,
+                    informational: metric.informational,
+                    boot: boot.clone(),
+                    repeat,
+                    value: metric.value,
+                    counts: counts.clone(),
+                    conditions: Arc::clone(conditions),
+                }));
+                if let Some(rate) = result.outputs().find_map(|output| job.saturation(&output)) {
+                    dataset.saturations.push(SaturatedRun { variant, workload, host, boot, rate });
+                }
+            }
+            (Pass::Entries, metrics) => {
+                let primary = metrics.ok().and_then(|metrics| metrics.into_iter().find(|m| !m.informational));
+                if let (Some(primary), Some(entries), Some(seconds)) = (primary, counted.entries, counted.seconds) {
+                    let (operations, value, cpu_seconds) = (operations(), primary.value, counted.guest_seconds);
+                    dataset.entry_passes.push(EntryPass { variant, workload, host, boot, seconds, operations, value, cpu_seconds, entries });
+                }
+            }
+        }
+    }
+
+    fn conditions(&self, slot: usize, workload: usize) -> Arc<Conditions> {
+        let plan = &self.plan;
+        let Workload { job, tool, .. } = &plan.workloads[workload];
+        let guest = &plan.variant_of(slot).guest;
+        // Nothing is known of the programs in a user's own guest.
+        let tool = tool.as_deref().filter(|_| guest.config.is_none());
+        Arc::new(Conditions {
+            host: Some(plan.host.as_str().into()),
+            emulated: Some(plan.emulated),
+            clock: Some(plan.clock()),
+            parameters: Some(job.describe_parameters().into()),
+            tool: tool.map(Text::from),
+            guest: Some(guest.to_string().into()),
+        })
+    }
+
+    fn boot(&self, attempt: &Attempt) -> Boot {
+        let variant = self.plan.variant_of(attempt.slot);
+        let host = attempt.host().cloned().unwrap_or_default();
+        let guest = attempt.guest().cloned().unwrap_or_default();
+        let xen = host.xen.as_ref();
+        let on_off = |on: bool| if on { "on" } else { "off" }.to_owned();
+        let is_pv = variant.guest.kind == GuestType::Pv;
+        let own = |label| if xen.is_some() { format!("Guest {label}") } else { format!("Linux {label}") };
+        let facts = [
+            ("XPTI".to_owned(), xen.and_then(|xen| xen.xpti).map(|xpti| xpti.to_string())),
+            ("PCID".to_owned(), xen.filter(|_| is_pv).map(|xen| on_off(xen.pcid))),
+            ("Scheduler".to_owned(), xen.map(|xen| xen.scheduler.clone())),
+            ("Granularity".to_owned(), xen.and_then(|xen| xen.granularity.clone())),
+            ("Debug build".to_owned(), xen.and_then(|xen| xen.debug).map(|debug| if debug { "yes" } else { "no" }.to_owned())),
+            ("pCPUs".to_owned(), Some(host.pcpus.to_string())),
+            ("dom0 kernel".to_owned(), xen.map(|_| host.kernel.clone())),
+            (own("kernel"), guest.kernel),
+            (own("command line"), guest.command_line.filter(|_| xen.is_some())),
+            (own("clocksource"), guest.clocksource),
+            (own("PTI"), guest.pti.map(on_off)),
+            (own("LSMs"), guest.lsms),
+        ];
+        Boot {
+            variant: variant.name.as_str().into(),
+            host: Some(self.plan.host.as_str().into()),
+            boot: self.boot_label(attempt.boot).into(),
+            cpu: host.cpu.clone(),
+            xen_version: xen.map(|xen| xen.version.clone()).unwrap_or_default(),
+            build_id: xen.map(|xen| xen.build_id.clone()).unwrap_or_default(),
+            // The mark differs in every boot, and is no setting.
+            command_line: xen.map_or(&host.kernel_command_line, |xen| &xen.command_line)
+                .split(' ').filter(|word| !word.starts_with(crate::host::MARK)).collect::<Vec<_>>().join(" "),
+            facts: facts.into_iter().filter_map(|(label, value)| Some((label, value?))).collect(),
+        }
+    }
+}
+
+fn counts(counted: &Counted, operations: Option<f64>) -> Counts {
+    Counts {
+        seconds: counted.seconds,
+        host_switches: counted.host_switches,
+        guest_switches: counted.guest_switches,
+        dom0_switches: counted.dom0_switches,
+        task_switches: counted.task_switches,
+        scheduler_runs: counted.scheduler_runs,
+        operations,
+        timeline: counted.timeline.clone(),
+    }
+}
+
+/// dom0's CPU time for each unit of the workload's first rate: a request, an I/O, a megabyte.
+fn dom0_cost(metrics: &[Metric], counted: &Counted) -> Option<Metric> {
+    let (rate, unit) = metrics.iter().find_map(|m| Some((m.value, m.unit.strip_suffix("/s")?)))?;
+    let value = counted.dom0_seconds? * 1e6 / (rate * counted.seconds?);
+    (value.is_finite() && value > 0.0).then(|| Metric {
+        name: "dom0-cpu".into(),
+        value,
+        unit: format!("us/{}", unit.strip_suffix('s').unwrap_or(unit)),
+        better: Better::Lower,
+        informational: false,
+    })
+}
