@@ -1,0 +1,42 @@
+//! `xptibench image build`: makes the images for a matrix ahead of a run, or for another machine.
+
+use std::path::PathBuf;
+
+use super::{Exit, Failure, OrExit, matrix, output};
+use crate::image::{self, Source, Wants};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Build the guest and lab images for a matrix, and print their folder
+    Build(Build),
+}
+
+#[derive(clap::Args)]
+struct Build {
+    /// A matrix file, or the name of a ready one
+    #[arg(default_value = "quick")]
+    matrix: PathBuf,
+    #[command(flatten)]
+    source: Source,
+    /// Put the images here, to be given to `run --image` on any machine
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+pub fn run(args: &Args) -> Result<Exit, Failure> {
+    let Command::Build(args) = &args.command;
+    let matrix = matrix::load(&args.matrix, true).or_exit(Exit::BadInput)?.matrix;
+    let wants = Wants::new(&matrix.workloads, &matrix.variants, true);
+    let folder = image::obtain(&wants, &args.source, |image| {
+        args.out.as_deref().map(|out| image.copy_to(out)).transpose()?;
+        Ok(args.out.clone().unwrap_or(image.folder.clone()))
+    });
+    output::print(&format!("{}\n", folder.or_exit(Exit::Failed)?.display()))?;
+    Ok(Exit::Done)
+}

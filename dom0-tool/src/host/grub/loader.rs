@@ -1,0 +1,121 @@
+//! The GRUB that this host boots with: its files, its programs, and whether it can be trusted
+//! with a one-time boot.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::menu::{self, Entry};
+use crate::image::kernel;
+use crate::measure::linux_facts;
+use crate::process;
+use crate::xen::{Build, Info};
+
+const LIMIT: Duration = Duration::from_secs(300);
+
+pub struct Loader {
+    /// `grub`, or `grub2` where the distribution names it so.
+    name: &'static str,
+}
+
+impl Loader {
+    pub fn find() -> Result<Self> {
+        let mut loaders = ["grub", "grub2"].into_iter().map(|name| Self { name });
+        loaders.find(|loader| loader.file("grub.cfg").exists()).context("there is no /boot/grub/grub.cfg")
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        Path::new("/boot").join(self.name).join(name)
+    }
+
+    fn tool(&self, name: &str) -> Result<Command> {
+        process::installed(&format!("{}-{name}", self.name), "grub2-common")
+    }
+
+    fn config(&self, name: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.file(name)).unwrap_or_default()).into_owned()
+    }
+
+    /// GRUB forgets a one-time entry by writing to grubenv, which it cannot do everywhere.
+    pub fn check_one_time(&self) -> Result<()> {
+        let (config, env) = (self.config("grub.cfg"), self.file("grubenv"));
+        ensure!(config.contains("save_env next_entry"), "grub.cfg has no one-time boot (next_entry)");
+        ensure!(config.contains("custom.cfg"), "grub.cfg does not read custom.cfg");
+        ensure!(env.exists(), "there is no {}", env.display());
+        let probe = |target: &str| process::run(self.tool("probe")?.arg(format!("--target={target}")).arg(&env), LIMIT);
+        if let Some(kind) = unwritable(&probe("abstraction")?, &probe("fs")?) {
+            bail!("{} is on {kind}, where GRUB cannot clear a one-time entry, so a variant that fails would be booted for ever", env.display());
+        }
+        Ok(())
+    }
+
+    /// The entry armed for the next boot. After use the key stays, empty.
+    pub fn armed(&self) -> Result<Option<String>> {
+        let list = self.edit_env(&["list"])?;
+        let entry = list.lines().find_map(|line| line.strip_prefix("next_entry="));
+        Ok(entry.filter(|entry| !entry.is_empty()).map(str::to_owned))
+    }
+
+    pub fn edit_env(&self, args: &[&str]) -> Result<String> {
+        process::run(self.tool("editenv")?.arg(self.file("grubenv")).args(args), LIMIT)
+    }
+
+    pub fn check_script(&self, script: &[u8]) -> Result<()> {
+        let file = tempfile::NamedTempFile::new_in("/run")?;
+        fs::write(&file, script)?;
+        process::run(self.tool("script-check")?.arg(file.path()), LIMIT).map(drop)
+    }
+
+    /// The menu entry that loads what is running now. `xen` is `None` on plain Linux.
+    pub fn running_entry(&self, xen: Option<&Info>) -> Result<Entry> {
+        let linux = linux_facts();
+        let boots_this_xen = |entry: &Entry| {
+            let id = entry.hypervisor().map(|file| Some(Build::read(&on_host(file)?).ok()?.id));
+            id == xen.map(|xen| Some(xen.build_id.clone()))
+        };
+        let boots_this_linux = |entry: &Entry| {
+            let release = || kernel::release(&fs::read(on_host(entry.kernel()?)?).ok()?);
+            release().as_ref() == Some(&linux.kernel)
+        };
+        let running = format!("{} {}", xen.map_or("", |xen| &xen.command_line), linux.kernel_command_line);
+        let mut all = menu::entries(&(self.config("grub.cfg") + &self.config("custom.cfg")));
+        all.sort_by_cached_key(|entry| entry.distance(&running));
+        let found = all.into_iter().find(|entry| boots_this_linux(entry) && boots_this_xen(entry));
+        found.context("no entry of GRUB's menu loads what is running now; after an upgrade, reboot first")
+    }
+}
+
+/// From what grub-probe says of a file.
+fn unwritable(abstraction: &str, file_system: &str) -> Option<&'static str> {
+    let kinds = [("lvm", "LVM"), ("raid", "RAID"), ("diskfilter", "RAID"), ("cryptodisk", "an encrypted disk"), ("btrfs", "btrfs"), ("zfs", "ZFS")];
+    let found = kinds.into_iter().find(|(word, _)| abstraction.contains(word) || file_system.contains(word));
+    found.map(|(_, kind)| kind)
+}
+
+/// Where one of GRUB's paths is in this system, if it exists. They start at the top of /boot's
+/// file system.
+pub fn on_host(path: &str) -> Option<PathBuf> {
+    use std::os::unix::fs::MetadataExt;
+
+    let path = path.split_once(')').map_or(path, |(_, rest)| rest);
+    let device = |folder: &str| Some(fs::metadata(folder).ok()?.dev());
+    let top = if device("/boot") == device("/") { "" } else { "/boot" };
+    Some(PathBuf::from(format!("{top}{path}"))).filter(|file| file.is_file())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn knows_where_a_one_time_boot_is_not_one_time() {
+        assert_eq!(unwritable("\n", "ext2\n"), None);
+        assert_eq!(unwritable("lvm \n", "ext2\n"), Some("LVM"));
+        assert_eq!(unwritable("diskfilter mdraid1x \n", "ext2\n"), Some("RAID"));
+        assert_eq!(unwritable("", "btrfs\n"), Some("btrfs"));
+        assert_eq!(unwritable("", "zfs\n"), Some("ZFS"));
+    }
+}

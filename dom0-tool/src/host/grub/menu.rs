@@ -1,0 +1,154 @@
+//! GRUB's menu entries: finding the host's, and making ours from it.
+
+use crate::plan::Options;
+
+const XEN: [&str; 2] = ["multiboot2", "multiboot"];
+const MODULE: [&str; 2] = ["module2", "module"];
+const LINUX: [&str; 3] = ["linux", "linuxefi", "linux16"];
+const INITRD: [&str; 3] = ["initrd", "initrdefi", "initrd16"];
+
+/// The commands between an entry's braces.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry(pub String);
+
+/// What our entry does differently from the host's. Paths are GRUB's.
+#[derive(Default)]
+pub struct Changes {
+    pub hypervisor: Option<String>,
+    pub xen: Options,
+    pub kernel: Option<String>,
+    pub initrd: Option<String>,
+    pub linux: Options,
+}
+
+/// A command that loads something.
+struct Load<'a> {
+    /// The command and its own flags.
+    command: Vec<&'a str>,
+    file: &'a str,
+    options: Vec<&'a str>,
+}
+
+impl<'a> Load<'a> {
+    fn parse(line: &'a str, commands: &[&str]) -> Option<Self> {
+        let words: Vec<&str> = line.split_whitespace().collect();
+        commands.contains(words.first()?).then_some(())?;
+        let at = 1 + words[1..].iter().position(|word| !word.starts_with("--"))?;
+        Some(Self { command: words[..at].to_vec(), file: words[at], options: words[at + 1..].to_vec() })
+    }
+
+    /// Single quotes keep `$`, `;` and the rest as text, and `Options` hold no quote.
+    fn with(&self, file: Option<&str>, more: &Options) -> String {
+        let own = self.options.iter().take_while(|word| !word.starts_with('#'));
+        // With that, a Xen that panics would wait for a person.
+        let own = own.filter(|word| crate::plan::options::name_of(word) != "noreboot");
+        let words = self.command.iter().copied().chain([file.unwrap_or(self.file)]).chain(own.copied());
+        let words: Vec<String> = words.map(str::to_owned).chain(more.words().map(|word| format!("'{word}'"))).collect();
+        format!("\t{}", words.join(" "))
+    }
+}
+
+pub fn entries(config: &str) -> Vec<Entry> {
+    let (mut found, mut lines) = (Vec::new(), config.lines());
+    while lines.any(|line| line.trim_start().starts_with("menuentry ") && line.trim_end().ends_with('{')) {
+        let body: Vec<&str> = lines.by_ref().take_while(|line| line.trim() != "}").collect();
+        found.push(Entry(body.join("\n")));
+    }
+    found
+}
+
+impl Entry {
+    fn load(&self, commands: &[&str]) -> Option<Load<'_>> {
+        self.0.lines().find_map(|line| Load::parse(line, commands))
+    }
+
+    pub fn hypervisor(&self) -> Option<&str> {
+        Some(self.load(&XEN)?.file)
+    }
+
+    /// dom0's is Xen's first module.
+    pub fn kernel(&self) -> Option<&str> {
+        Some(self.load(if self.hypervisor().is_some() { &MODULE } else { &LINUX })?.file)
+    }
+
+    /// How many options it and those command lines do not have in common.
+    pub fn distance(&self, running: &str) -> usize {
+        let loads = [self.load(&XEN), self.load(&MODULE), self.load(&LINUX)];
+        let own: Vec<&str> = loads.into_iter().flatten().flat_map(|load| load.options).collect();
+        let running: Vec<&str> = running.split_whitespace().collect();
+        let missing = |these: &[&str], those: &[&str]| these.iter().filter(|word| !those.contains(word)).count();
+        missing(&own, &running) + missing(&running, &own)
+    }
+
+    pub fn files(&self) -> Vec<&str> {
+        let files_of = |line| match Load::parse(line, &INITRD) {
+            Some(load) => [vec![load.file], load.options].concat(),
+            None => Load::parse(line, &[&XEN[..], &MODULE, &LINUX].concat()).map(|load| load.file).into_iter().collect(),
+        };
+        self.0.lines().flat_map(files_of).collect()
+    }
+
+    pub fn changed(&self, changes: &Changes) -> Self {
+        let mut kernel_seen = false;
+        let lines = self.0.lines().filter(|line| line.trim() != "savedefault").map(|line| {
+            if let Some(xen) = Load::parse(line, &XEN) {
+                xen.with(changes.hypervisor.as_deref(), &changes.xen)
+            } else if let Some(linux) = Load::parse(line, &[&MODULE[..], &LINUX].concat()).filter(|_| !kernel_seen) {
+                kernel_seen = true;
+                linux.with(changes.kernel.as_deref(), &changes.linux)
+            } else if let Some((load, file)) = Load::parse(line, &INITRD).zip(changes.initrd.as_ref()) {
+                format!("\t{} {file}", load.command.join(" "))
+            } else {
+                line.to_owned()
+            }
+        });
+        Self(lines.collect::<Vec<_>>().join("\n"))
+    }
+
+    /// Where nothing could be loaded, GRUB would wait at its menu for ever; this entry resets.
+    pub fn text(&self, id: &str) -> String {
+        format!("menuentry 'xptibench (one boot only)' --id {id} {{\n{}\n\tboot\n\tsleep 5\n\treboot\n}}\n", self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn xen_entry() -> Entry {
+        let all = entries(include_str!("../../../tests/samples/grub.cfg"));
+        all.into_iter().find(|entry| entry.hypervisor().is_some()).unwrap()
+    }
+
+    fn options(text: &str) -> Options {
+        text.to_owned().try_into().unwrap()
+    }
+
+    #[test]
+    fn lists_the_files_of_a_generated_entry() {
+        let files = ["/boot/xen-4.17-amd64.gz", "/boot/vmlinuz-6.1.0-59-amd64", "/boot/initrd.img-6.1.0-59-amd64"];
+        assert_eq!(xen_entry().files(), files);
+        assert_eq!(xen_entry().kernel(), Some(files[1]));
+    }
+
+    #[test]
+    fn our_entry_quotes_its_options_and_drops_what_would_strand_the_host() {
+        let host = Entry(xen_entry().0.replace(" com1=", " noreboot com1=") + "\n\tsavedefault");
+        let changes = Changes {
+            hypervisor: Some("/boot/ours".into()),
+            xen: options("a=$b;halt {c}"),
+            linux: options("panic=5"),
+            ..Changes::default()
+        };
+        let text = host.changed(&changes).0;
+        assert!(text.contains("\tmultiboot2 /boot/ours placeholder console=com1 com1=115200 dom0_mem=1024M,max:1024M ${xen_rm_opts} 'a=$b;halt' '{c}'\n"), "{text}");
+        assert!(text.contains(" quiet 'panic=5'\n") && text.ends_with("--nounzip   /boot/initrd.img-6.1.0-59-amd64"), "{text}");
+    }
+
+    #[test]
+    fn the_entry_that_was_booted_is_nearer_than_its_recovery_twin() {
+        let recovery = Entry(xen_entry().0.replace("quiet", "single"));
+        let running = "placeholder console=com1 com1=115200 placeholder ro console=hvc0 quiet";
+        assert!(xen_entry().distance(running) < recovery.distance(running));
+    }
+}

@@ -1,0 +1,84 @@
+//! The systemd unit that resumes a plan after each reboot.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::process;
+use crate::store::folder::{Folder, replace_file};
+
+const FILE: &str = "/etc/systemd/system/xptibench-resume.service";
+const LINK: &str = "/etc/systemd/system/multi-user.target.wants/xptibench-resume.service";
+const FOLDER_KEY: &str = "WorkingDirectory=";
+
+/// In the work folder: the copy of this program that the unit runs.
+pub const PROGRAM: &str = "xptibench";
+
+/// It runs before xendomains, so that between two of our boots the usual one starts no guests.
+fn text(root: &Path) -> String {
+    // The dot keeps a last space or backslash from meaning something to systemd.
+    let root = root.display().to_string().replace('%', "%%");
+    format!(
+        "[Unit]\n\
+         Description=Resume an xptibench run\n\
+         After=xen.service xencommons.service xenstored.service xenconsoled.service xen-init-dom0.service\n\
+         Before=xendomains.service libvirtd.service libvirt-guests.service\n\n\
+         [Service]\n\
+         Type=oneshot\n\
+         TimeoutStartSec=infinity\n\
+         KillMode=process\n\
+         {FOLDER_KEY}{root}/.\n\
+         ExecStart=-/usr/bin/env work/{PROGRAM} resume . --after-reboot\n\
+         StandardOutput=journal+console\n\n\
+         [Install]\n\
+         WantedBy=multi-user.target\n"
+    )
+}
+
+/// The results folder that the installed unit resumes.
+pub fn owner() -> Option<String> {
+    let text = fs::read_to_string(FILE).ok()?;
+    let root = text.lines().find_map(|line| line.strip_prefix(FOLDER_KEY)?.strip_suffix("/."));
+    Some(root?.replace("%%", "%"))
+}
+
+pub fn check_systemd() -> Result<()> {
+    ensure!(Path::new("/run/systemd/system").exists(), "this host does not run systemd");
+    Ok(())
+}
+
+pub fn install(folder: &Folder) -> Result<()> {
+    if let Some(other) = owner().filter(|other| Path::new(other) != folder.root) {
+        anyhow::bail!("the run in {other} has this host; wait for it, or end it with `xptibench abort`");
+    }
+    let write = || {
+        replace_file(Path::new(FILE), text(&folder.root).as_bytes())?;
+        if !Path::new(LINK).exists() {
+            fs::create_dir_all(Path::new(LINK).with_file_name(""))?;
+            std::os::unix::fs::symlink(FILE, LINK)?;
+        }
+        io::Result::Ok(())
+    };
+    write().with_context(|| format!("cannot write {FILE}"))
+}
+
+pub fn remove(folder: &Folder) -> Result<()> {
+    // A folder that was moved still takes its unit with it; a copy leaves the original's alone.
+    let is_ours = |owner: String| Path::new(&owner) == folder.root || !Path::new(&owner).exists();
+    if !owner().is_some_and(is_ours) {
+        return Ok(());
+    }
+    for file in [LINK, FILE].into_iter().filter(|file| Path::new(file).symlink_metadata().is_ok()) {
+        fs::remove_file(file).with_context(|| format!("cannot remove {file}"))?;
+    }
+    Ok(())
+}
+
+pub fn reboot() -> Result<()> {
+    nix::unistd::sync();
+    let mut systemctl = process::installed("systemctl", "systemd")?;
+    process::run(systemctl.args(["--no-block", "reboot"]), Duration::from_secs(300)).map(drop)
+}

@@ -1,0 +1,57 @@
+//! The lab machine's `/init`: does what a distribution's start-up would, then measures as on any host.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use nix::sys::reboot::{RebootMode, reboot};
+use xptibench_agent::init;
+
+use crate::host::marked_boot;
+use crate::image::IN_LAB;
+use crate::measure::Boot;
+use crate::store::folder::Folder;
+
+/// The 9p tag of the results folder.
+pub(super) const SHARE: &str = "results";
+pub(super) const SLOT: &str = "xptibench.slot=";
+pub(super) const COMPLAINT: &str = "xptibench in the lab:";
+
+pub fn is_here() -> bool {
+    Path::new(IN_LAB).exists()
+}
+
+pub fn be_init() -> ! {
+    if let Err(error) = measure() {
+        eprintln!("{COMPLAINT} {error:#}");
+    }
+    // A reset ends QEMU, and unlike a power-off it needs no ACPI.
+    let _ = reboot(RebootMode::RB_AUTOBOOT);
+    init::power_off()
+}
+
+fn measure() -> Result<()> {
+    init::prepare_system()?;
+    init::mount_at("9p", SHARE, "/results", "trans=virtio,version=9p2000.L,msize=512000")
+        .context("a lab kernel of your own needs 9p and virtio built in")?;
+    let folder = Folder::open(Path::new("/results"))?;
+    let line = fs::read_to_string("/proc/cmdline")?;
+    let slot = line.split_whitespace().find_map(|word| word.strip_prefix(SLOT)?.parse().ok());
+    let (slot, number) = slot.zip(marked_boot(&folder.plan)).context("the command line names no boot")?;
+    // Time runs on while dom0 waits for 9p, so nothing under a deadline may read from there.
+    let variant = folder.plan.variant_of(slot);
+    let kernel = variant.guest.kernel.iter().filter(|_| !folder.plan.is_plain_linux());
+    for own in variant.tools.iter().chain(kernel) {
+        for file in walkdir::WalkDir::new(folder.root.join(own)) {
+            let file = file?;
+            let copy = Path::new(IN_LAB).join(file.path().strip_prefix(&folder.root)?);
+            if file.file_type().is_file() {
+                fs::create_dir_all(copy.parent().unwrap_or(&copy))?;
+                fs::copy(file.path(), copy)?;
+            }
+        }
+    }
+    init::mount_at("tmpfs", "tmpfs", "/scratch", "size=90%")?;
+    let boot = Boot { folder: &folder, number, slot, image: IN_LAB.into(), files: IN_LAB.into(), scratch: "/scratch".into() };
+    boot.measure(&mut |_| {}).map(drop)
+}
