@@ -116,9 +116,15 @@ pub fn trim_kernel(bytes: &[u8]) -> Result<Vec<u8>> {
     let mut packed = vec![0; size_of_val(&header) + size_of_val(segments)];
     let mut table = pod::bytes_of(&header).to_vec();
     for segment in segments {
-        let mut data = segment.data(LE, bytes).ok().context("the kernel is cut short")?;
+        let mut data = segment
+            .data(LE, bytes)
+            .ok()
+            .context("the kernel is cut short")?;
         if segment.p_type(LE) == elf::PT_LOAD {
-            data = &data[..data.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)];
+            data = &data[..data
+                .iter()
+                .rposition(|&byte| byte != 0)
+                .map_or(0, |last| last + 1)];
         }
         packed.resize(packed.len().next_multiple_of(4096), 0);
         let mut moved = *segment;

@@ -6,6 +6,15 @@
 pub mod analysis;
 pub mod cli;
 pub mod dataset;
+pub mod elf;
+pub mod host;
+pub mod image;
+mod interrupt;
+pub mod measure;
+pub mod plan;
+mod process;
 pub mod report;
 pub mod store;
+mod text;
 pub mod trace;
+pub mod xen;

@@ -1,5 +1,12 @@
 use std::process::ExitCode;
 
+use xptibench::host::lab::inside as lab;
+use xptibench_agent::init;
+
 fn main() -> ExitCode {
-    xptibench::cli::main()
+    match init::is_init() {
+        true if lab::is_here() => lab::be_init(),
+        true => init::be_guest(),
+        false => xptibench::cli::main(),
+    }
 }

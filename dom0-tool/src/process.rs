@@ -51,7 +51,11 @@ pub fn finish(command: &mut Command, limit: Duration) -> Result<Finished> {
         .spawn()
         .with_context(|| format!("cannot start {}", command.get_program().display()))?;
     let Some(status) = wait(child, limit)? else {
-        bail!("`{}` did not end within {} s", describe(command), limit.as_secs());
+        bail!(
+            "`{}` did not end within {} s",
+            describe(command),
+            limit.as_secs()
+        );
     };
     Ok(Finished {
         status,
@@ -92,9 +96,17 @@ pub fn tie_to_us(command: &mut Command, signal: Signal) -> &mut Command {
 /// Looks in the system's folders too, which the `PATH` of a user or a service may lack.
 pub fn which(program: impl AsRef<Path>) -> Option<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let system = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
+    let system = [
+        "/usr/local/sbin",
+        "/usr/local/bin",
+        "/usr/sbin",
+        "/usr/bin",
+        "/sbin",
+        "/bin",
+    ];
     let runs = |file: &PathBuf| {
-        let mode = |meta: std::fs::Metadata| meta.is_file() && meta.permissions().mode() & 0o111 != 0;
+        let mode =
+            |meta: std::fs::Metadata| meta.is_file() && meta.permissions().mode() & 0o111 != 0;
         file.metadata().is_ok_and(mode)
     };
     std::env::split_paths(&path)

@@ -37,7 +37,10 @@ pub fn execute(task: &Task) -> io::Result<Outcome> {
     // The readers start first, so that making their threads is no part of the window.
     let (stdout, stdout_pipe) = Capture::start()?;
     let (stderr, stderr_pipe) = Capture::start()?;
-    command.envs(&task.environment).stdout(stdout_pipe).stderr(stderr_pipe);
+    command
+        .envs(&task.environment)
+        .stdout(stdout_pipe)
+        .stderr(stderr_pipe);
 
     let switches_before = facts::task_switches();
     let start = Moment::now();
@@ -209,7 +212,9 @@ mod tests {
 
     #[test]
     fn keeps_both_ends_of_a_flood() {
-        let stdout = shell("echo first; seq 500000; echo last", AMPLE).output.stdout;
+        let stdout = shell("echo first; seq 500000; echo last", AMPLE)
+            .output
+            .stdout;
         assert!(stdout.len() < OUTPUT_LIMIT + 100);
         assert!(stdout.starts_with("first\n") && stdout.ends_with("\nlast\n"));
         assert!(stdout.contains("bytes left out"));

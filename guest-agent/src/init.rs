@@ -22,7 +22,10 @@ const OPEN_FILES: u64 = 1 << 20;
 
 /// Whether the kernel started this process. A container's first process has another name.
 pub fn is_init() -> bool {
-    std::process::id() == 1 && std::env::args_os().next().is_some_and(|name| name == "/init")
+    std::process::id() == 1
+        && std::env::args_os()
+            .next()
+            .is_some_and(|name| name == "/init")
 }
 
 /// Serves dom0 until the guest is destroyed.
@@ -82,15 +85,25 @@ fn raise_loopback() -> io::Result<()> {
         let mut request: libc::ifreq = std::mem::zeroed();
         request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
         request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
-        libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request)
+        libc::ioctl(
+            socket.as_raw_fd(),
+            libc::SIOCSIFFLAGS as _,
+            &raw const request,
+        )
     };
     Ok(nix::errno::Errno::result(result).map(drop)?)
 }
 
 pub fn mount_at(kind: &str, source: &str, at: &str, options: &str) -> io::Result<()> {
     fs::create_dir_all(at)?;
-    mount(Some(source), at, Some(kind), MsFlags::empty(), Some(options))
-        .map_err(|errno| io::Error::other(format!("cannot mount {kind} on {at}: {errno}")))
+    mount(
+        Some(source),
+        at,
+        Some(kind),
+        MsFlags::empty(),
+        Some(options),
+    )
+    .map_err(|errno| io::Error::other(format!("cannot mount {kind} on {at}: {errno}")))
 }
 
 pub fn power_off() -> ! {

@@ -35,14 +35,21 @@ pub struct Task {
 
 impl Task {
     pub fn new(program: Program, deadline: Duration) -> Self {
-        Self { program, deadline, environment: BTreeMap::new() }
+        Self {
+            program,
+            deadline,
+            environment: BTreeMap::new(),
+        }
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Reply {
-    Hello { version: u32, facts: GuestFacts },
+    Hello {
+        version: u32,
+        facts: GuestFacts,
+    },
     Ready(Moment),
     Finished(Outcome),
     /// The request could not be carried out at all.

@@ -34,20 +34,30 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         eprintln!("That run had already finished.");
     } else {
         held.record(&Event::Aborted).or_exit(Exit::Failed)?;
-        eprintln!("Aborted. What was measured is kept, for `xptibench report` or `xptibench resume`.");
+        eprintln!(
+            "Aborted. What was measured is kept, for `xptibench report` or `xptibench resume`."
+        );
     }
     resume::return_to_usual_entry(&held.folder, args.reboot).or_exit(Exit::Failed)?;
     Ok(Exit::Done)
 }
 
 fn stop_holder(folder: &Folder) -> Result<()> {
-    let Some(pid) = folder.holder() else { return Ok(()) };
+    let Some(pid) = folder.holder() else {
+        return Ok(());
+    };
     // The kernel gives 0 for a process that we cannot see, and to `kill` that means our own group.
-    ensure!(pid.as_raw() > 0, "the run is in another container or on another machine; abort it there");
+    ensure!(
+        pid.as_raw() > 0,
+        "the run is in another container or on another machine; abort it there"
+    );
     kill(pid, Signal::SIGTERM)?;
     let began = Instant::now();
     while folder.holder().is_some() {
-        ensure!(began.elapsed() < PATIENCE, "process {pid} will not stop; kill it, and run this again");
+        ensure!(
+            began.elapsed() < PATIENCE,
+            "process {pid} will not stop; kill it, and run this again"
+        );
         thread::sleep(Duration::from_millis(100));
     }
     Ok(())

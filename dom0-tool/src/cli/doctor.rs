@@ -22,10 +22,27 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
-    let matrix = matrix::load(&args.matrix, args.lab).or_exit(Exit::BadInput)?.matrix;
-    let intent = Intent { reboot: !args.no_reboot, allow_domains: args.allow_domains };
-    let survey = if args.lab { Survey::of_lab(&matrix) } else { Survey::of_host(&matrix, intent) };
-    let lines: Vec<String> = survey.findings.iter().map(|finding| format!("{finding}\n")).collect();
+    let matrix = matrix::load(&args.matrix, args.lab)
+        .or_exit(Exit::BadInput)?
+        .matrix;
+    let intent = Intent {
+        reboot: !args.no_reboot,
+        allow_domains: args.allow_domains,
+    };
+    let survey = if args.lab {
+        Survey::of_lab(&matrix)
+    } else {
+        Survey::of_host(&matrix, intent)
+    };
+    let lines: Vec<String> = survey
+        .findings
+        .iter()
+        .map(|finding| format!("{finding}\n"))
+        .collect();
     output::print(&lines.concat())?;
-    Ok(if survey.has_problem() { Exit::Failed } else { Exit::Done })
+    Ok(if survey.has_problem() {
+        Exit::Failed
+    } else {
+        Exit::Done
+    })
 }

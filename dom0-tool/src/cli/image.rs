@@ -31,10 +31,15 @@ struct Build {
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
     let Command::Build(args) = &args.command;
-    let matrix = matrix::load(&args.matrix, true).or_exit(Exit::BadInput)?.matrix;
+    let matrix = matrix::load(&args.matrix, true)
+        .or_exit(Exit::BadInput)?
+        .matrix;
     let wants = Wants::new(&matrix.workloads, &matrix.variants, true);
     let folder = image::obtain(&wants, &args.source, |image| {
-        args.out.as_deref().map(|out| image.copy_to(out)).transpose()?;
+        args.out
+            .as_deref()
+            .map(|out| image.copy_to(out))
+            .transpose()?;
         Ok(args.out.clone().unwrap_or(image.folder.clone()))
     });
     output::print(&format!("{}\n", folder.or_exit(Exit::Failed)?.display()))?;

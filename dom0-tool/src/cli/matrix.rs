@@ -7,8 +7,6 @@ use xptibench_workloads::Size;
 
 use crate::plan::{Matrix, ready, suggest};
 
-const LARGEST_MIB: u64 = 1;
-
 pub struct Named {
     /// Without folder or ending.
     pub name: String,
@@ -22,14 +20,21 @@ pub fn load(given: &Path, lab: bool) -> Result<Named> {
         Some(text) if !given.is_file() => text.to_owned(),
         None if !given.exists() => {
             let names: Vec<&str> = ready::MATRICES.iter().map(|&(name, _)| name).collect();
-            bail!("{shown} is neither a file nor a ready matrix; {}", suggest(&name, &names))
+            bail!(
+                "{shown} is neither a file nor a ready matrix; {}",
+                suggest(&name, &names)
+            )
         }
-        _ => crate::text::read(given, LARGEST_MIB).with_context(|| format!("cannot read {shown}"))?,
+        _ => crate::text::read_settings(given)?,
     };
     let base = std::path::absolute(given)?.with_file_name("");
     let size = if lab { Size::Lab } else { Size::Full };
     Ok(Named {
-        name: given.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
+        name: given
+            .file_stem()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned(),
         matrix: Matrix::read(&text, &base, size).with_context(|| shown.to_string())?,
         text,
     })

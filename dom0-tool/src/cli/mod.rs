@@ -1,11 +1,19 @@
 //! The command line: one file a command, each taking arguments and giving an exit code.
 
+mod abort;
 mod builtin;
+mod doctor;
 mod exit;
+mod image;
 mod list;
+mod matrix;
 pub mod output;
 mod parse;
 pub mod report;
+mod resume;
+mod run;
+mod status;
+mod top;
 mod trace;
 mod trace_table;
 
@@ -25,6 +33,16 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Boot each variant of a matrix, run its workloads, and report
+    Run(Box<run::Args>),
+    /// Carry on with a run that was interrupted, or that waits for a reboot
+    Resume(resume::Args),
+    /// Show how far a run has come
+    Status(status::Args),
+    /// Stop a run, and remove its guests, tracing, boot entry and unit
+    Abort(abort::Args),
+    /// Check that this host can run a matrix, and what would spoil the measurement
+    Doctor(doctor::Args),
     /// Show the workloads, or the parameters of one
     List(list::Args),
     /// Compare variants, from results folders, CSV tables or Phoronix files
@@ -33,12 +51,23 @@ enum Command {
     Parse(parse::Args),
     /// Count the switches, wake-ups and entries to Xen in a xentrace file
     Trace(trace::Args),
+    /// Show live switch rates by domain
+    Top(top::Args),
+    /// Build the images that guests and the lab boot
+    Image(image::Args),
     /// Run a built-in benchmark on this machine
     Builtin(builtin::Args),
 }
 
 pub fn main() -> ExitCode {
     let outcome: Result<Exit, Failure> = match Cli::parse().command {
+        Command::Run(args) => run::run(&args),
+        Command::Resume(args) => resume::run(&args),
+        Command::Status(args) => status::run(&args),
+        Command::Abort(args) => abort::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
+        Command::Top(args) => top::run(&args),
+        Command::Image(args) => image::run(&args),
         Command::List(args) => list::run(&args),
         Command::Report(args) => report::run(&args),
         Command::Parse(args) => parse::run(&args),

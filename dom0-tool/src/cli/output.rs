@@ -8,14 +8,16 @@ use super::{Exit, Failure, OrExit};
 
 /// Prints a command's result. A reader that left early, as `head` does, is no error.
 pub fn print(text: &str) -> Result<(), Failure> {
-    let mut stdout = io::stdout().lock();
-    match stdout
-        .write_all(text.as_bytes())
-        .and_then(|()| stdout.flush())
-    {
+    match try_print(text) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written
             .context("cannot write to stdout")
             .or_exit(Exit::Failed),
     }
+}
+
+pub fn try_print(text: &str) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(text.as_bytes())?;
+    stdout.flush()
 }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
 use clap::builder::PossibleValuesParser;
 use xptibench_workloads::{Metric, parsers};
 
@@ -67,25 +67,7 @@ fn read(path: &Path) -> anyhow::Result<String> {
     } else {
         Box::new(File::open(path)?)
     };
-    let mut bytes = Vec::new();
-    source
-        .take((LARGEST_MIB << 20) + 1)
-        .read_to_end(&mut bytes)?;
-    ensure!(
-        bytes.len() as u64 <= LARGEST_MIB << 20,
-        "it is larger than {LARGEST_MIB} MiB; keep only the output of one run"
-    );
-    // A byte-order mark overrides the guess, as in the UTF-16 that PowerShell saves.
-    let guess = match str::from_utf8(&bytes) {
-        Ok(_) => encoding_rs::UTF_8,
-        Err(_) => encoding_rs::WINDOWS_1252,
-    };
-    let (text, ..) = guess.decode(&bytes);
-    ensure!(
-        !text.contains('\0'),
-        "it is not text; save the output as UTF-8"
-    );
-    Ok(text.into_owned())
+    crate::text::read(source, LARGEST_MIB)
 }
 
 fn table(metrics: &[Metric]) -> String {

@@ -1,8 +1,8 @@
 //! `xptibench resume`: does the next steps of a plan. `run` ends here too.
 
+use std::fs;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
-use std::fs;
 
 use anyhow::{Context, Result, anyhow};
 
@@ -26,7 +26,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
-    let mut held = Folder::open(&args.folder).and_then(Folder::hold).or_exit(Exit::BadInput)?;
+    let mut held = Folder::open(&args.folder)
+        .and_then(Folder::hold)
+        .or_exit(Exit::BadInput)?;
     if !args.after_reboot {
         let state = held.folder.state().or_exit(Exit::BadInput)?;
         if state.last == Some(Event::Finished) {
@@ -35,7 +37,11 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         confirm(&held.folder.plan, state.pending.len(), args.yes)?;
         held.record(&Event::Resumed).or_exit(Exit::Failed)?;
     }
-    let shown = if args.after_reboot { held.folder.root.clone() } else { args.folder.clone() };
+    let shown = if args.after_reboot {
+        held.folder.root.clone()
+    } else {
+        args.folder.clone()
+    };
     carry_on(held, &shown)
 }
 
@@ -45,7 +51,9 @@ pub(super) fn confirm(plan: &Plan, boots: usize, yes: bool) -> Result<(), Failur
     }
     let (host, reboots) = (&plan.host, boots + 1);
     if !io::stdin().is_terminal() {
-        let why = anyhow!("this would reboot {host} {reboots} times, and there is no terminal to ask on; give --yes");
+        let why = anyhow!(
+            "this would reboot {host} {reboots} times, and there is no terminal to ask on; give --yes"
+        );
         return Err(why).or_exit(Exit::BadInput);
     }
     eprint!("Reboot {host} {reboots} times, starting now? [y/N] ");
@@ -60,23 +68,34 @@ pub(super) fn confirm(plan: &Plan, boots: usize, yes: bool) -> Result<(), Failur
 pub(super) fn carry_on(mut held: Held, shown: &Path) -> Result<Exit, Failure> {
     interrupt::catch().or_exit(Exit::Failed)?;
     let mut first_round = |folder: &Folder| match folder.dataset() {
-        Ok(dataset) => format!("\n{}", report::interim_table(dataset)),
+        Ok(dataset) => format!("\n{}", report::interim_table(&dataset)),
         Err(error) => format!("warning: {error:#}"),
     };
     let standing = host::carry_on(&mut held, &mut first_round);
     if matches!(standing, Ok(Standing::Rebooting)) {
-        eprintln!("It goes on by itself. To follow it: xptibench status {}", held.folder.root.display());
+        eprintln!(
+            "It goes on by itself. To follow it: xptibench status {}",
+            held.folder.root.display()
+        );
         return Ok(Exit::Done);
     }
-    let cleaned = host::clean_up(&held.folder).context("the host is not as it was; see `xptibench abort`");
-    let by_request = standing.as_ref().is_err_and(|error| error.is::<Interrupted>());
+    let cleaned =
+        host::clean_up(&held.folder).context("the host is not as it was; see `xptibench abort`");
+    let by_request = standing
+        .as_ref()
+        .is_err_and(|error| error.is::<Interrupted>());
     let exit = match standing {
         Ok(Standing::NeedsBoot(instructions)) => output::print(&instructions).map(|()| Exit::Done),
         Ok(_) => finish(&mut held, cleaned.is_ok()),
         Err(error) => {
             // With the disk full, even this cannot be written.
-            let _ = held.record(&Event::Stopped { reason: format!("{error:#}") });
-            let next = format!("What was measured is kept. To go on: xptibench resume {}", shown.display());
+            let _ = held.record(&Event::Stopped {
+                reason: format!("{error:#}"),
+            });
+            let next = format!(
+                "What was measured is kept. To go on: xptibench resume {}",
+                shown.display()
+            );
             Err(anyhow!("{error:#}\n{next}")).or_exit(Exit::Failed)
         }
     };
@@ -100,10 +119,12 @@ fn finish(held: &mut Held, host_is_clean: bool) -> Result<Exit, Failure> {
 
 fn conclude(folder: &Folder) -> Result<Exit, Failure> {
     let dataset = folder.dataset().or_exit(Exit::Failed)?;
-    let failures = dataset.failures.len();
-    report::conclude(dataset, &folder.root.join("report.html"))?;
-    if failures > 0 {
-        eprintln!("error: some runs failed; `xptibench status {}` has their reasons", folder.root.display());
+    report::conclude(&dataset, &folder.root.join("report.html"))?;
+    if !dataset.failures.is_empty() {
+        eprintln!(
+            "error: some runs failed; `xptibench status {}` has their reasons",
+            folder.root.display()
+        );
         return Ok(Exit::Failed);
     }
     Ok(Exit::Done)
@@ -118,6 +139,8 @@ pub(super) fn return_to_usual_entry(folder: &Folder, reboot: bool) -> Result<()>
         eprintln!("Rebooting into the host's usual entry");
         return grub::unit::reboot();
     }
-    eprintln!("warning: the host is still in a variant's boot, where a mitigation may be off; reboot it before starting guests");
+    eprintln!(
+        "warning: the host is still in a variant's boot, where a mitigation may be off; reboot it before starting guests"
+    );
     Ok(())
 }

@@ -55,11 +55,21 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
-    let matrix::Named { name, text, mut matrix } = matrix::load(&args.matrix, args.lab).or_exit(Exit::BadInput)?;
+    let matrix::Named {
+        name,
+        text,
+        mut matrix,
+    } = matrix::load(&args.matrix, args.lab).or_exit(Exit::BadInput)?;
     matrix.boots = args.boots.unwrap_or(matrix.boots);
-    matrix.check_length().map_err(|why| anyhow!(why)).or_exit(Exit::BadInput)?;
+    matrix
+        .check_length()
+        .map_err(|why| anyhow!(why))
+        .or_exit(Exit::BadInput)?;
     let time = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
-    let out = args.out.clone().unwrap_or_else(|| format!("xptibench-runs/{name}-{time}").into());
+    let out = args
+        .out
+        .clone()
+        .unwrap_or_else(|| format!("xptibench-runs/{name}-{time}").into());
     folder::check_unused(&out).or_exit(Exit::BadInput)?;
     matrix.notes.iter().for_each(|note| eprintln!("{note}"));
 
@@ -73,7 +83,10 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     resume::confirm(&plan, plan.slots.len(), args.yes)?;
 
     let wants = Wants::new(&plan.workloads, &plan.variants, args.lab);
-    let own_guests = plan.variants.iter().all(|variant| variant.guest.config.is_some());
+    let own_guests = plan
+        .variants
+        .iter()
+        .all(|variant| variant.guest.config.is_some());
     let create = |image: Option<&Image>| create(&out, plan, &text, image);
     let held = match &args.image {
         _ if own_guests || wants.plain_linux && !args.lab => create(None),
@@ -82,44 +95,85 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
             image.check_serves(&wants).or_exit(Exit::BadInput)?;
             create(Some(&image))
         }
-        None => image::obtain(&wants, &args.source, |image| Ok(create(Some(image)))).or_exit(Exit::Failed)?,
+        None => image::obtain(&wants, &args.source, |image| Ok(create(Some(image))))
+            .or_exit(Exit::Failed)?,
     }?;
     eprintln!("Results go to {}", out.display());
-    folder::before_running(&held.folder.plan).iter().for_each(|doubt| eprintln!("warning: {doubt}"));
+    folder::before_running(&held.folder.plan)
+        .iter()
+        .for_each(|doubt| eprintln!("warning: {doubt}"));
     resume::carry_on(held, &out)
 }
 
 fn make_plan(args: &Args, matrix: Matrix) -> Result<Plan> {
-    let intent = Intent { reboot: !args.no_reboot, allow_domains: args.allow_domains };
-    let survey = if args.lab { Survey::of_lab(&matrix) } else { Survey::of_host(&matrix, intent) };
-    for finding in survey.findings.iter().filter(|finding| finding.level != Level::Fine) {
+    let intent = Intent {
+        reboot: !args.no_reboot,
+        allow_domains: args.allow_domains,
+    };
+    let survey = if args.lab {
+        Survey::of_lab(&matrix)
+    } else {
+        Survey::of_host(&matrix, intent)
+    };
+    for finding in survey
+        .findings
+        .iter()
+        .filter(|finding| finding.level != Level::Fine)
+    {
         eprintln!("{finding}");
     }
     // A plan is worth seeing on any machine.
-    ensure!(args.dry_run || !survey.has_problem(), "this machine cannot run the matrix as it is");
+    ensure!(
+        args.dry_run || !survey.has_problem(),
+        "this machine cannot run the matrix as it is"
+    );
     let site = match survey.entry {
         _ if args.lab => Site::Lab(matrix.lab),
         _ if args.no_reboot => Site::ByHand,
-        entry => Site::Grub { entry: entry.unwrap_or_default() },
+        entry => Site::Grub {
+            entry: entry.unwrap_or_default(),
+        },
     };
-    let own_name = || if args.lab { Ok("lab".into()) } else { nix::unistd::gethostname().map(|name| name.to_string_lossy().into_owned()) };
-    let pcpus = if survey.pcpus == 0 { matrix.variants[0].guest.vcpus } else { survey.pcpus };
+    let own_name = || {
+        if args.lab {
+            Ok("lab".into())
+        } else {
+            nix::unistd::gethostname().map(|name| name.to_string_lossy().into_owned())
+        }
+    };
+    let pcpus = if survey.pcpus == 0 {
+        matrix.variants[0].guest.vcpus
+    } else {
+        survey.pcpus
+    };
     Ok(Plan {
         emulated: survey.emulated,
         keep_traces: args.keep_traces,
         allow_domains: args.allow_domains,
         usual_build: survey.build,
-        ..Plan::new(matrix, site, args.host.clone().map_or_else(own_name, Ok)?, pcpus)
+        ..Plan::new(
+            matrix,
+            site,
+            args.host.clone().map_or_else(own_name, Ok)?,
+            pcpus,
+        )
     })
 }
 
-fn create(out: &Path, mut plan: Plan, matrix: &str, image: Option<&Image>) -> Result<Held, Failure> {
+fn create(
+    out: &Path,
+    mut plan: Plan,
+    matrix: &str,
+    image: Option<&Image>,
+) -> Result<Held, Failure> {
     if let (Site::Lab(_), Some(image)) = (&plan.site, image) {
         fit_to_lab(&mut plan, image).or_exit(Exit::BadInput)?;
     }
     plan.record_packages(image.map(|image| &image.manifest));
     let fill = |folder: &mut Folder| {
-        image.map(|image| image.copy_to(&folder.work())).transpose()?;
+        image
+            .map(|image| image.copy_to(&folder.work()))
+            .transpose()?;
         if matches!(folder.plan.site, Site::Grub { .. }) {
             keep_program(folder)?;
         }
@@ -133,9 +187,15 @@ fn fit_to_lab(plan: &mut Plan, image: &Image) -> Result<()> {
     if plan.is_plain_linux() {
         return Ok(());
     }
-    let usual = plan.usual_build.insert(Build::read(&image.folder.join(image::XEN))?).release;
+    let usual = plan
+        .usual_build
+        .insert(Build::read(&image.folder.join(image::XEN))?)
+        .release;
     let check = |variant| checks::check_tools(variant, usual, |release| Some(release) == usual);
-    plan.variants.iter().try_for_each(check).map_err(|why| anyhow!("{why}; {}", checks::TOOLS_FIX))
+    plan.variants
+        .iter()
+        .try_for_each(check)
+        .map_err(|why| anyhow!("{why}; {}", checks::TOOLS_FIX))
 }
 
 /// The unit runs a copy, so that the user's may be upgraded or removed meanwhile.
@@ -157,21 +217,34 @@ fn summary(plan: &Plan) -> String {
     let all: Vec<usize> = (0..plan.slots.len()).collect();
     let runs: usize = plan.slots.iter().map(|slot| slot.runs.len()).sum();
     let place = match plan.site {
-        Site::Lab(lab) if lab.clock == Clock::Instructions => format!("emulated, on the instruction clock, {} side by side", plan.side_by_side().min(all.len())),
+        Site::Lab(lab) if lab.clock == Clock::Instructions => format!(
+            "emulated, on the instruction clock, {} side by side",
+            plan.side_by_side().min(all.len())
+        ),
         Site::Lab(_) => "emulated, on the wall clock, one at a time".into(),
         Site::Grub { .. } => format!("on {}, with {} reboots", plan.host, all.len() + 1),
         Site::ByHand => format!("on {}, rebooted by you", plan.host),
     };
-    format!("{} boots and {runs} runs, {place}: about {}.\n", all.len(), roughly(plan.time_for(&all)))
+    format!(
+        "{} boots and {runs} runs, {place}: about {}.\n",
+        all.len(),
+        roughly(plan.time_for(&all))
+    )
 }
 
 fn schedule(plan: &Plan) -> String {
     let mut text = String::from("\nVariants\n");
     for variant in &plan.variants {
-        let file = |file: Option<&PathBuf>| file.map(|file| file.display().to_string()).unwrap_or_default();
+        let file = |file: Option<&PathBuf>| {
+            file.map(|file| file.display().to_string())
+                .unwrap_or_default()
+        };
         let parts = [
             ("xen", variant.xen.to_string()),
-            ("hypervisor", file(variant.hypervisor.as_ref().map(|own| &own.file))),
+            (
+                "hypervisor",
+                file(variant.hypervisor.as_ref().map(|own| &own.file)),
+            ),
             ("tools", file(variant.tools.as_ref())),
             ("dom0", variant.dom0.to_string()),
             ("guest", variant.guest.to_string()),
@@ -179,18 +252,43 @@ fn schedule(plan: &Plan) -> String {
             ("kernel", file(variant.guest.kernel.as_ref())),
             ("linux", variant.guest.linux.to_string()),
         ];
-        let _ = writeln!(text, "  {}{}", variant.name, if variant.name == plan.baseline { " (baseline)" } else { "" });
+        let _ = writeln!(
+            text,
+            "  {}{}",
+            variant.name,
+            if variant.name == plan.baseline {
+                " (baseline)"
+            } else {
+                ""
+            }
+        );
         for (label, value) in parts.iter().filter(|(_, value)| !value.is_empty()) {
             let _ = writeln!(text, "    {label}: {value}");
         }
     }
-    let _ = writeln!(text, "\nWorkloads, each repeated {} in a boot", if plan.repeats == 1 { "once".into() } else { format!("{} times", plan.repeats) });
+    let _ = writeln!(
+        text,
+        "\nWorkloads, each repeated {} in a boot",
+        if plan.repeats == 1 {
+            "once".into()
+        } else {
+            format!("{} times", plan.repeats)
+        }
+    );
     for workload in &plan.workloads {
-        let _ = writeln!(text, "  {}: {}", workload.name, workload.job.describe_parameters());
+        let _ = writeln!(
+            text,
+            "  {}: {}",
+            workload.name,
+            workload.job.describe_parameters()
+        );
     }
     let _ = writeln!(text, "\nBoots, shuffled with seed = {}", plan.seed);
     for round in plan.slots.chunk_by(|a, b| a.round == b.round) {
-        let names: Vec<&str> = round.iter().map(|slot| &*plan.variants[slot.variant].name).collect();
+        let names: Vec<&str> = round
+            .iter()
+            .map(|slot| &*plan.variants[slot.variant].name)
+            .collect();
         let _ = writeln!(text, "  round {}: {}", round[0].round, names.join(", "));
     }
     text

@@ -78,10 +78,18 @@ fn status(folder: &Folder, state: &State) -> Status {
         reason,
         in_variant: marked_boot(plan).is_some(),
         planned: plan.slots.len(),
-        complete: state.attempts.iter().filter(|attempt| attempt.is_complete()).count(),
+        complete: state
+            .attempts
+            .iter()
+            .filter(|attempt| attempt.is_complete())
+            .count(),
         given_up: state.gave_up.len(),
         seconds_left: plan.time_for(&state.pending).as_secs(),
-        boots: state.attempts.iter().map(|attempt| boot(folder, attempt, running)).collect(),
+        boots: state
+            .attempts
+            .iter()
+            .map(|attempt| boot(folder, attempt, running))
+            .collect(),
     }
 }
 
@@ -96,7 +104,11 @@ fn boot(folder: &Folder, attempt: &Attempt, running: bool) -> BootStatus {
     };
     let failures = attempt.results().filter_map(|(run, result)| {
         let workload = &plan.workloads[slot.runs[run].workload];
-        Some(format!("{}: {}", workload.name, result.metrics(&workload.job).err()?))
+        Some(format!(
+            "{}: {}",
+            workload.name,
+            result.metrics(&workload.job).err()?
+        ))
     });
     BootStatus {
         boot: attempt.boot.to_string(),
@@ -110,17 +122,47 @@ fn boot(folder: &Folder, attempt: &Attempt, running: bool) -> BootStatus {
 }
 
 fn table(status: &Status, folder: &Path) -> String {
-    let Status { state, planned, complete, given_up, .. } = status;
+    let Status {
+        state,
+        planned,
+        complete,
+        given_up,
+        ..
+    } = status;
     let mut text = format!("{state}: {complete} of {planned} boots complete");
     if *given_up > 0 {
         let _ = write!(text, ", {given_up} given up");
     }
     if status.seconds_left > 0 {
-        let _ = write!(text, ", about {} left", roughly(std::time::Duration::from_secs(status.seconds_left)));
+        let _ = write!(
+            text,
+            ", about {} left",
+            roughly(std::time::Duration::from_secs(status.seconds_left))
+        );
     }
-    let _ = writeln!(text, "{}\n\nboot  round  runs  state        variant", status.reason.as_ref().map(|why| format!("\n{why}")).unwrap_or_default());
-    for BootStatus { boot, round, variant, state, reason, runs, failures } in &status.boots {
-        let _ = writeln!(text, "{boot}  {round:>5}  {runs:>4}  {state:<11}  {variant}");
+    let _ = writeln!(
+        text,
+        "{}\n\nboot  round  runs  state        variant",
+        status
+            .reason
+            .as_ref()
+            .map(|why| format!("\n{why}"))
+            .unwrap_or_default()
+    );
+    for BootStatus {
+        boot,
+        round,
+        variant,
+        state,
+        reason,
+        runs,
+        failures,
+    } in &status.boots
+    {
+        let _ = writeln!(
+            text,
+            "{boot}  {round:>5}  {runs:>4}  {state:<11}  {variant}"
+        );
         for line in reason.iter().chain(failures).flat_map(|why| why.lines()) {
             let _ = writeln!(text, "      {line}");
         }

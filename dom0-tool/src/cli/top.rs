@@ -27,7 +27,10 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
 }
 
 fn watch(args: &Args) -> Result<()> {
-    ensure!(xen::role() == Role::Dom0, "this is no Xen dom0; `xptibench trace FILE` reads a trace made on one");
+    ensure!(
+        xen::role() == Role::Dom0,
+        "this is no Xen dom0; `xptibench trace FILE` reads a trace made on one"
+    );
     let tools = Tools::default();
     let info = tools.info()?;
     interrupt::catch()?;
@@ -36,12 +39,21 @@ fn watch(args: &Args) -> Result<()> {
     let mut follower = Follower::new(pipe);
     let (mut shown, mut earlier) = (0, Progress::default());
     while interrupt::check().is_ok() && Some(shown) != args.iterations {
-        let Some(now) = follower.advance()? else { break };
-        let cycles = now.latest.zip(earlier.latest).map(|(now, then)| now.0.saturating_sub(then.0));
+        let Some(now) = follower.advance()? else {
+            break;
+        };
+        let cycles = now
+            .latest
+            .zip(earlier.latest)
+            .map(|(now, then)| now.0.saturating_sub(then.0));
         match cycles.map(|cycles| cycles as f64 / (info.cpu_mhz * 1e6)) {
             Some(seconds) if seconds < f64::from(args.delay) => continue,
             Some(seconds) => {
-                let clear = if io::stdout().is_terminal() { "\x1b[H\x1b[J" } else { "" };
+                let clear = if io::stdout().is_terminal() {
+                    "\x1b[H\x1b[J"
+                } else {
+                    ""
+                };
                 let text = screen(&earlier, now, seconds, &tools.domains()?);
                 if output::try_print(&format!("{clear}{text}")).is_err() {
                     break;
@@ -62,14 +74,24 @@ fn screen(earlier: &Progress, now: &Progress, seconds: f64, domains: &[Domain]) 
     if now.lost_records > earlier.lost_records {
         return "The trace lost records, so this interval has no rates.\n\n".into();
     }
-    let grown = |id: DomId| now.switches.get(&id).unwrap_or(&0) - earlier.switches.get(&id).unwrap_or(&0);
-    let mut rows: Vec<(u64, DomId, &str)> = domains.iter().map(|domain| (grown(domain.id), domain.id, &*domain.name)).collect();
+    let grown =
+        |id: DomId| now.switches.get(&id).unwrap_or(&0) - earlier.switches.get(&id).unwrap_or(&0);
+    let mut rows: Vec<(u64, DomId, &str)> = domains
+        .iter()
+        .map(|domain| (grown(domain.id), domain.id, &*domain.name))
+        .collect();
     rows.push((grown(DomId::IDLE), DomId::IDLE, "(idle)"));
     rows.sort_by_key(|&(count, id, _)| (std::cmp::Reverse(count), id));
     let all: u64 = now.switches.keys().map(|&id| grown(id)).sum();
-    let mut text = format!("{:.0} host switches/s over {seconds:.1} s\nswitches/s  share  domid  name\n", all as f64 / seconds);
+    let mut text = format!(
+        "{:.0} host switches/s over {seconds:.1} s\nswitches/s  share  domid  name\n",
+        all as f64 / seconds
+    );
     for (count, id, name) in rows {
-        let (rate, share) = (count as f64 / seconds, 100.0 * count as f64 / all.max(1) as f64);
+        let (rate, share) = (
+            count as f64 / seconds,
+            100.0 * count as f64 / all.max(1) as f64,
+        );
         let _ = writeln!(text, "{rate:>10.0}  {share:>4.0}%  {id:>5}  {name}");
     }
     text + "\n"
@@ -82,11 +104,25 @@ mod tests {
 
     #[test]
     fn rates_are_of_the_interval_alone() {
-        let at = |guest, idle| Progress { switches: [(DomId(3), guest), (DomId::IDLE, idle)].into(), ..Progress::default() };
-        let domains = [Domain { name: "web".into(), id: DomId(3), memory: Mebibytes(512), ended: false }];
+        let at = |guest, idle| Progress {
+            switches: [(DomId(3), guest), (DomId::IDLE, idle)].into(),
+            ..Progress::default()
+        };
+        let domains = [Domain {
+            name: "web".into(),
+            id: DomId(3),
+            memory: Mebibytes(512),
+            ended: false,
+        }];
         let text = screen(&at(100, 50), &at(700, 250), 2.0, &domains);
-        assert!(text.starts_with("400 host switches/s") && text.contains("300    75%      3  web"), "{text}");
-        let lossy = Progress { lost_records: 1, ..at(700, 250) };
+        assert!(
+            text.starts_with("400 host switches/s") && text.contains("300    75%      3  web"),
+            "{text}"
+        );
+        let lossy = Progress {
+            lost_records: 1,
+            ..at(700, 250)
+        };
         assert!(screen(&at(100, 50), &lossy, 2.0, &domains).contains("no rates"));
     }
 }

@@ -48,7 +48,9 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     };
     let input = open(&args.file).with_context(|| format!("cannot read {name}"));
     let input = input.or_exit(Exit::BadInput)?;
-    let cpu_mhz = args.cpu_mhz;
+    let cpu_mhz = args
+        .cpu_mhz
+        .or_else(|| Mhz::new(crate::xen::cpu_mhz()?).ok());
     let export = args.perfetto.as_deref().map(|path| {
         Export::create(path, &input, cpu_mhz)
             .with_context(|| format!("cannot write {}", path.display()))

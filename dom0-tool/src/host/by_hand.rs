@@ -16,15 +16,24 @@ pub fn carry_on(held: &mut Held, progress: &mut Progress) -> Result<Standing> {
     super::close_open_attempts(held)?;
     let (state, now) = (held.folder.state()?, this_boot()?);
     // A second set of samples from one boot would pass for independent evidence.
-    let used = state.attempts.iter().any(|attempt| attempt.from == now && attempt.is_complete());
-    let in_force = |slot: &&usize| why_not(&held.folder, held.folder.plan.variant_of(**slot)).is_none();
-    match (state.pending.first(), state.pending.iter().filter(|_| !used).find(in_force)) {
+    let used = state
+        .attempts
+        .iter()
+        .any(|attempt| attempt.from == now && attempt.is_complete());
+    let in_force =
+        |slot: &&usize| why_not(&held.folder, held.folder.plan.variant_of(**slot)).is_none();
+    match (
+        state.pending.first(),
+        state.pending.iter().filter(|_| !used).find(in_force),
+    ) {
         (_, Some(&slot)) => {
             super::check_space(&held.folder)?;
             let boot = held.begin_attempt(slot, now)?;
             measure_here(held, boot, slot, progress)?;
         }
-        (Some(_), None) if used => progress.say("This boot has been measured; each boot counts once."),
+        (Some(_), None) if used => {
+            progress.say("This boot has been measured; each boot counts once.")
+        }
         (Some(&slot), None) => {
             let variant = held.folder.plan.variant_of(slot);
             let why = why_not(&held.folder, variant).unwrap_or_default();
@@ -48,45 +57,97 @@ fn why_not(folder: &Folder, variant: &Variant) -> Option<String> {
     let (plan, linux) = (&folder.plan, measure::linux_facts().kernel_command_line);
     if plan.is_plain_linux() {
         let verdict = verify::linux(&variant.guest, &xptibench_agent::facts::gather());
-        let other_kernel = plan.variants.iter().any(|other| other.guest.release.is_some() && other.guest.release == Some(measure::linux_facts().kernel));
-        let other_kernel = (other_kernel && variant.guest.release.is_none()).then(|| "the running kernel is another variant's".to_owned());
-        return verdict.err().or(other_kernel).or_else(|| left_over(plan, variant, |v| &v.guest.linux, &linux));
+        let other_kernel = plan.variants.iter().any(|other| {
+            other.guest.release.is_some()
+                && other.guest.release == Some(measure::linux_facts().kernel)
+        });
+        let other_kernel = (other_kernel && variant.guest.release.is_none())
+            .then(|| "the running kernel is another variant's".to_owned());
+        return verdict
+            .err()
+            .or(other_kernel)
+            .or_else(|| left_over(plan, variant, |v| &v.guest.linux, &linux));
     }
     let tools = measure::tools_of(variant, &folder.root);
     let (info, log) = match tools.info().and_then(|info| Ok((info, tools.boot_log()?))) {
         Ok(both) => both,
         Err(error) => return Some(format!("{error:#}")),
     };
-    let builds = || plan.variants.iter().filter_map(|other| other.hypervisor.as_ref());
-    let other_build = variant.hypervisor.is_none() && builds().any(|own| own.build.id == info.build_id);
+    let builds = || {
+        plan.variants
+            .iter()
+            .filter_map(|other| other.hypervisor.as_ref())
+    };
+    let other_build =
+        variant.hypervisor.is_none() && builds().any(|own| own.build.id == info.build_id);
     (verify::xen(variant, &info, &BootLog(&log), &linux).err())
         .or_else(|| other_build.then(|| "the running hypervisor is another variant's".to_owned()))
         .or_else(|| left_over(plan, variant, |v| &v.xen, &info.command_line))
         .or_else(|| left_over(plan, variant, |v| &v.dom0, &linux))
 }
 
-fn left_over(plan: &Plan, variant: &Variant, options: fn(&Variant) -> &Options, command_line: &str) -> Option<String> {
-    let mut theirs = plan.variants.iter().flat_map(|other| options(other).words());
-    let set_here = |word: &str| options(variant).words().any(|own| name_of(own) == name_of(word));
-    let word = theirs.find(|word| !set_here(word) && command_line.split(' ').any(|given| given == *word))?;
-    Some(format!("`{word}` belongs to another variant; take it off the command line"))
+fn left_over(
+    plan: &Plan,
+    variant: &Variant,
+    options: fn(&Variant) -> &Options,
+    command_line: &str,
+) -> Option<String> {
+    let mut theirs = plan
+        .variants
+        .iter()
+        .flat_map(|other| options(other).words());
+    let set_here = |word: &str| {
+        options(variant)
+            .words()
+            .any(|own| name_of(own) == name_of(word))
+    };
+    let word = theirs
+        .find(|word| !set_here(word) && command_line.split(' ').any(|given| given == *word))?;
+    Some(format!(
+        "`{word}` belongs to another variant; take it off the command line"
+    ))
 }
 
 fn instructions(folder: &Folder, slot: usize) -> Result<String> {
     let (plan, variant) = (&folder.plan, folder.plan.variant_of(slot));
-    let mut text = format!("Next is {}, in round {} of {}. Reboot with:\n", variant.name, plan.slots[slot].round, plan.rounds());
-    let file = |file: Option<&std::path::PathBuf>| file.map_or("the host's own".to_owned(), |file| folder.root.join(file).display().to_string());
+    let mut text = format!(
+        "Next is {}, in round {} of {}. Reboot with:\n",
+        variant.name,
+        plan.slots[slot].round,
+        plan.rounds()
+    );
+    let file = |file: Option<&std::path::PathBuf>| {
+        file.map_or("the host's own".to_owned(), |file| {
+            folder.root.join(file).display().to_string()
+        })
+    };
     if plan.is_plain_linux() {
-        writeln!(text, "  kernel:         {}", file(variant.guest.kernel.as_ref()))?;
+        writeln!(
+            text,
+            "  kernel:         {}",
+            file(variant.guest.kernel.as_ref())
+        )?;
         writeln!(text, "  Linux options:  {}", variant.guest.linux)?;
     } else {
-        writeln!(text, "  hypervisor:     {}", file(variant.hypervisor.as_ref().map(|own| &own.file)))?;
-        writeln!(text, "  Xen options:    {} {}", grub::LOG_OPTIONS, variant.xen)?;
+        writeln!(
+            text,
+            "  hypervisor:     {}",
+            file(variant.hypervisor.as_ref().map(|own| &own.file))
+        )?;
+        writeln!(
+            text,
+            "  Xen options:    {} {}",
+            grub::LOG_OPTIONS,
+            variant.xen
+        )?;
         if !variant.dom0.is_empty() {
             writeln!(text, "  dom0 options:   {}", variant.dom0)?;
         }
     }
-    writeln!(text, "Put the options after the host's own, in place of the last variant's. Then run:")?;
+    writeln!(
+        text,
+        "Put the options after the host's own, in place of the last variant's. Then run:"
+    )?;
     writeln!(text, "  xptibench resume {}", folder.root.display())?;
     Ok(text)
 }

@@ -25,8 +25,18 @@ impl Progress {
             left[slot] = plan.boot_time(slot);
         }
         let style = ProgressStyle::with_template("[{bar:30}] {percent:>3}% {wide_msg}");
-        let bar = ProgressBar::new(1000).with_style(style.unwrap_or(ProgressStyle::default_bar()).progress_chars("=> "));
-        let progress = Self { plan: plan.clone(), bar, began: Instant::now(), left, done: Duration::ZERO };
+        let bar = ProgressBar::new(1000).with_style(
+            style
+                .unwrap_or(ProgressStyle::default_bar())
+                .progress_chars("=> "),
+        );
+        let progress = Self {
+            plan: plan.clone(),
+            bar,
+            began: Instant::now(),
+            left,
+            done: Duration::ZERO,
+        };
         progress.redraw();
         progress
     }
@@ -34,12 +44,16 @@ impl Progress {
     /// A line that stays.
     pub fn say(&self, line: &str) {
         // A closed stderr is no reason to stop measuring.
-        self.bar.suspend(|| drop(writeln!(std::io::stderr(), "{line}")));
+        self.bar
+            .suspend(|| drop(writeln!(std::io::stderr(), "{line}")));
     }
 
     fn about(&self, slot: usize, news: &str) -> String {
         let (round, rounds) = (self.plan.slots[slot].round, self.plan.rounds());
-        format!("round {round}/{rounds}, {}: {news}", self.plan.variant_of(slot).name)
+        format!(
+            "round {round}/{rounds}, {}: {news}",
+            self.plan.variant_of(slot).name
+        )
     }
 
     /// A line that the bar stands in for.
@@ -57,16 +71,31 @@ impl Progress {
         match step {
             Step::Verified { host } => {
                 let xen = host.xen.as_ref().map(|xen| {
-                    let xpti = xen.xpti.map(|xpti| format!(", XPTI {xpti}")).unwrap_or_default();
+                    let xpti = xen
+                        .xpti
+                        .map(|xpti| format!(", XPTI {xpti}"))
+                        .unwrap_or_default();
                     format!("Xen {}, {}{xpti}", xen.version, xen.scheduler)
                 });
-                self.detail(slot, &format!("verified {}", xen.unwrap_or(format!("Linux {}", host.kernel))));
+                self.detail(
+                    slot,
+                    &format!(
+                        "verified {}",
+                        xen.unwrap_or(format!("Linux {}", host.kernel))
+                    ),
+                );
             }
             Step::RunStarted { run: 0 } => self.advance(slot, self.plan.start_up_time()),
             Step::RunFinished { run, result } => self.run_finished(slot, *run, result),
-            Step::Ended { ending: Ending::Complete } => {
+            Step::Ended {
+                ending: Ending::Complete,
+            } => {
                 self.advance(slot, self.left[slot]);
-                let left = self.left.iter().any(|left| !left.is_zero()).then(|| format!("; {}", self.time_left()));
+                let left = self
+                    .left
+                    .iter()
+                    .any(|left| !left.is_zero())
+                    .then(|| format!("; {}", self.time_left()));
                 self.say(&self.about(slot, &format!("done{}", left.unwrap_or_default())));
             }
             _ => {}
@@ -74,23 +103,37 @@ impl Progress {
     }
 
     fn run_finished(&mut self, slot: usize, run: usize, result: &RunResult) {
-        let Some(&run) = self.plan.slots[slot].runs.get(run) else { return };
+        let Some(&run) = self.plan.slots[slot].runs.get(run) else {
+            return;
+        };
         let workload = &self.plan.workloads[run.workload];
         let name = &workload.name;
         match result.metrics(&workload.job).as_deref() {
-            Err(why) => self.say(&format!("warning: {}", self.about(slot, &format!("{name} failed: {why}")))),
+            Err(why) => self.say(&format!(
+                "warning: {}",
+                self.about(slot, &format!("{name} failed: {why}"))
+            )),
             Ok(_) if run.pass == Pass::Entries => self.detail(slot, &format!("{name} traced")),
-            Ok([first, ..]) => self.detail(slot, &format!("{name} {} {}", rounded(first.value), first.unit)),
+            Ok([first, ..]) => self.detail(
+                slot,
+                &format!("{name} {} {}", rounded(first.value), first.unit),
+            ),
             Ok([]) => {}
         }
         if let Some(why) = &result.counted.void {
-            self.say(&format!("warning: {}", self.about(slot, &format!("{name} has no switch rate: {why}"))));
+            self.say(&format!(
+                "warning: {}",
+                self.about(slot, &format!("{name} has no switch rate: {why}"))
+            ));
         }
         self.advance(slot, self.plan.run_time(slot, run));
     }
 
     pub fn died(&mut self, slot: usize, reason: &str) {
-        self.say(&format!("warning: {}", self.about(slot, &format!("the boot failed: {reason}"))));
+        self.say(&format!(
+            "warning: {}",
+            self.about(slot, &format!("the boot failed: {reason}"))
+        ));
         self.left[slot] = self.plan.boot_time(slot);
     }
 
@@ -107,7 +150,8 @@ impl Progress {
 
     fn redraw(&self) {
         let all = self.done + self.left.iter().sum::<Duration>();
-        self.bar.set_position((self.done.as_millis() * 1000 / all.as_millis().max(1)) as u64);
+        self.bar
+            .set_position((self.done.as_millis() * 1000 / all.as_millis().max(1)) as u64);
         self.bar.set_message(self.time_left());
     }
 
@@ -118,7 +162,9 @@ impl Progress {
         let lanes = self.plan.side_by_side().min(open).max(1) as u32;
         let sees_whole_boots = matches!(self.plan.site, crate::plan::Site::Lab(_));
         let left = match self.done {
-            done if sees_whole_boots && done >= self.plan.start_up_time() * lanes => work.mul_f64(self.began.elapsed().div_duration_f64(done)),
+            done if sees_whole_boots && done >= self.plan.start_up_time() * lanes => {
+                work.mul_f64(self.began.elapsed().div_duration_f64(done))
+            }
             _ => work / lanes,
         };
         format!("about {} left", roughly(left))

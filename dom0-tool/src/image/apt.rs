@@ -28,7 +28,9 @@ pub struct Source {
 fn word(text: &str) -> Result<String, &'static str> {
     let plain = |c: char| c.is_ascii_graphic() && !"\"#[]".contains(c);
     let valid = !text.is_empty() && text.chars().all(plain);
-    valid.then(|| text.to_owned()).ok_or("it must be one word, without quotes, # or brackets")
+    valid
+        .then(|| text.to_owned())
+        .ok_or("it must be one word, without quotes, # or brackets")
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,7 +55,10 @@ impl Apt {
             fs::create_dir_all(apt.state.join(folder))?;
         }
         fs::create_dir_all(&apt.unpacked)?;
-        let state = apt.state.to_str().filter(|state| !state.contains(['"', '\n']));
+        let state = apt
+            .state
+            .to_str()
+            .filter(|state| !state.contains(['"', '\n']));
         let state = state.context("apt cannot use that cache folder; set XPTIBENCH_CACHE")?;
         // An empty status file makes apt list every dependency. The machine's hooks are not run.
         let mut config = format!(
@@ -109,18 +114,27 @@ impl Apt {
     fn field(&self, name: &str, field: &str) -> Result<String> {
         let mut show = self.command("apt-cache")?;
         let text = process::run(show.args(["show", "--no-all-versions", name]), LIMIT)?;
-        let value = text.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(": "));
-        Ok(value.with_context(|| format!("the package {name} has no {field}"))?.to_owned())
+        let value = text
+            .lines()
+            .find_map(|line| line.strip_prefix(field)?.strip_prefix(": "));
+        Ok(value
+            .with_context(|| format!("the package {name} has no {field}"))?
+            .to_owned())
     }
 
     pub fn candidate(&self, name: &str) -> Result<Package> {
-        Ok(Package { name: name.to_owned(), version: self.field(name, "Version")? })
+        Ok(Package {
+            name: name.to_owned(),
+            version: self.field(name, "Version")?,
+        })
     }
 
     /// The package that a metapackage stands for today: its dependency whose name starts so.
     pub fn behind(&self, meta: &str, start: &str) -> Result<Package> {
         let depends = self.field(meta, "Depends")?;
-        let name = depends.split([' ', ',']).find(|word| word.starts_with(start));
+        let name = depends
+            .split([' ', ','])
+            .find(|word| word.starts_with(start));
         self.candidate(name.with_context(|| format!("{meta} depends on no {start}*"))?)
     }
 
@@ -130,7 +144,10 @@ impl Apt {
         let text = process::run(install.args(["-s", "install", "--"]).args(names), LIMIT)?;
         let package = |line: &str| {
             let (name, rest) = line.strip_prefix("Inst ")?.split_once(" (")?;
-            Some(Package { name: name.to_owned(), version: rest.split(' ').next()?.to_owned() })
+            Some(Package {
+                name: name.to_owned(),
+                version: rest.split(' ').next()?.to_owned(),
+            })
         };
         let mut packages: Vec<Package> = text.lines().filter_map(package).collect();
         packages.sort();
@@ -138,11 +155,15 @@ impl Apt {
     }
 
     pub fn folder_of(&self, package: &Package) -> PathBuf {
-        self.unpacked.join(format!("{}_{}", package.name, package.version))
+        self.unpacked
+            .join(format!("{}_{}", package.name, package.version))
     }
 
     pub fn unpack(&self, packages: &[Package]) -> Result<()> {
-        let mut missing: Vec<&Package> = packages.iter().filter(|p| !self.folder_of(p).exists()).collect();
+        let mut missing: Vec<&Package> = packages
+            .iter()
+            .filter(|p| !self.folder_of(p).exists())
+            .collect();
         missing.sort();
         missing.dedup();
         if missing.is_empty() {
@@ -152,7 +173,10 @@ impl Apt {
         let scratch = tempfile::tempdir_in(&self.unpacked)?;
         let wanted = missing.iter().map(|p| format!("{}={}", p.name, p.version));
         let mut download = self.command("apt-get")?;
-        download.arg("download").args(wanted).current_dir(scratch.path());
+        download
+            .arg("download")
+            .args(wanted)
+            .current_dir(scratch.path());
         if let Err(error) = process::run(&mut download, LIMIT) {
             fs::remove_file(self.stamp())?;
             return Err(error.context("the download failed; run this again, to read fresh lists"));
@@ -160,7 +184,9 @@ impl Apt {
         for entry in fs::read_dir(scratch.path())?.collect::<Result<Vec<_>, _>>()? {
             let file = entry.file_name();
             let name = file.to_string_lossy();
-            let package = missing.iter().find(|p| name.split('_').next() == Some(&p.name));
+            let package = missing
+                .iter()
+                .find(|p| name.split('_').next() == Some(&p.name));
             let package = package.with_context(|| format!("apt fetched {name} unasked"))?;
             let part = scratch.path().join("part");
             let mut extract = process::installed("dpkg-deb", "dpkg")?;
@@ -176,17 +202,34 @@ fn source_line(source: &Source) -> Result<Option<String>> {
         return Ok(None);
     }
     let release = fs::read_to_string("/etc/os-release").unwrap_or_default();
-    let own_suite = release.lines().find_map(|line| line.strip_prefix("VERSION_CODENAME="));
-    let suite = source.suite.as_deref().or(own_suite).context("give --suite as well")?;
+    let own_suite = release
+        .lines()
+        .find_map(|line| line.strip_prefix("VERSION_CODENAME="));
+    let suite = source
+        .suite
+        .as_deref()
+        .or(own_suite)
+        .context("give --suite as well")?;
     let mirror = source.mirror.clone().map_or_else(own_mirror, Ok)?;
-    Ok(Some(format!("deb [arch=amd64 signed-by={KEYRING}] {mirror} {suite} main\n")))
+    Ok(Some(format!(
+        "deb [arch=amd64 signed-by={KEYRING}] {mirror} {suite} main\n"
+    )))
 }
 
 /// The first of this machine's sources that is Debian's main archive.
 fn own_mirror() -> Result<String> {
     let mut targets = process::installed("apt-get", "apt")?;
-    targets.args(["indextargets", "--no-release-info", "--format", "$(REPO_URI)"]);
+    targets.args([
+        "indextargets",
+        "--no-release-info",
+        "--format",
+        "$(REPO_URI)",
+    ]);
     let text = process::run(&mut targets, LIMIT)?;
-    let found = text.lines().find(|uri| uri.ends_with("/debian/") || uri.ends_with("/debian.list/"));
-    Ok(found.context("this machine's apt has no Debian mirror; give --mirror")?.to_owned())
+    let found = text
+        .lines()
+        .find(|uri| uri.ends_with("/debian/") || uri.ends_with("/debian.list/"));
+    Ok(found
+        .context("this machine's apt has no Debian mirror; give --mirror")?
+        .to_owned())
 }

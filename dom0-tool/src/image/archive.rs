@@ -29,7 +29,11 @@ impl Archive {
         if self.0.contains_key(&path) {
             return false;
         }
-        for folder in path.ancestors().skip(1).filter(|folder| folder.parent().is_some()) {
+        for folder in path
+            .ancestors()
+            .skip(1)
+            .filter(|folder| folder.parent().is_some())
+        {
             self.0.entry(folder.to_owned()).or_insert(Entry::Folder);
         }
         self.0.insert(path, entry);
@@ -41,7 +45,8 @@ impl Archive {
         for (inode, (path, entry)) in (1..).zip(&self.0) {
             let (mode, bytes) = match entry {
                 Entry::File(source) => {
-                    let bytes = fs::read(source).with_context(|| format!("cannot read {}", source.display()))?;
+                    let bytes = fs::read(source)
+                        .with_context(|| format!("cannot read {}", source.display()))?;
                     let runs = source.metadata()?.permissions().mode() & 0o100 != 0;
                     (if runs { 0o100_755 } else { 0o100_644 }, bytes)
                 }
@@ -51,9 +56,14 @@ impl Archive {
                 Entry::Folder => (0o040_755, Vec::new()),
             };
             let name = path.strip_prefix("/")?.to_str();
-            let name = name.with_context(|| format!("{} is not UTF-8; rename it", path.display()))?;
-            let size = u32::try_from(bytes.len()).with_context(|| format!("{name} is over 4 GiB"))?;
-            let mut writer = Builder::new(name).ino(inode).mode(mode).write(&mut out, size);
+            let name =
+                name.with_context(|| format!("{} is not UTF-8; rename it", path.display()))?;
+            let size =
+                u32::try_from(bytes.len()).with_context(|| format!("{name} is over 4 GiB"))?;
+            let mut writer = Builder::new(name)
+                .ino(inode)
+                .mode(mode)
+                .write(&mut out, size);
             writer.write_all(&bytes)?;
             writer.finish()?;
         }

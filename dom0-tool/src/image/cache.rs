@@ -21,10 +21,15 @@ const MOST_OWN_BYTES: u64 = 2 << 30;
 const MOST_OWN_FILES: usize = 200_000;
 
 /// `then` runs while nothing else can prune the image.
-pub fn obtain<T>(wants: &Wants, source: &Source, then: impl FnOnce(&Image) -> Result<T>) -> Result<T> {
+pub fn obtain<T>(
+    wants: &Wants,
+    source: &Source,
+    then: impl FnOnce(&Image) -> Result<T>,
+) -> Result<T> {
     let cache = cache_folder()?;
     let images = cache.join("images");
-    fs::create_dir_all(&images).with_context(|| format!("cannot make {}; set XPTIBENCH_CACHE", images.display()))?;
+    fs::create_dir_all(&images)
+        .with_context(|| format!("cannot make {}; set XPTIBENCH_CACHE", images.display()))?;
     let lock = File::create(cache.join("lock"))?;
     if lock.try_lock().is_err() {
         eprintln!("Waiting for another xptibench to finish with the image cache");
@@ -34,10 +39,17 @@ pub fn obtain<T>(wants: &Wants, source: &Source, then: impl FnOnce(&Image) -> Re
     let recipe = Recipe::resolve(&apt, wants)?;
     let own = Own::read()?;
     let inputs = format!("{recipe:?} {}", own_files(wants)?);
-    let folder = images.join(digest(own.0.iter().map(|(_, bytes)| &bytes[..]).chain([inputs.as_bytes()])));
+    let folder = images.join(digest(
+        own.0
+            .iter()
+            .map(|(_, bytes)| &bytes[..])
+            .chain([inputs.as_bytes()]),
+    ));
     if Image::open(&folder).is_err() {
         let crates = || wants.needs.iter().flat_map(|needs| &needs.crates);
-        let programs: Vec<PathBuf> = crates().map(|wanted| install(&cache, wanted)).collect::<Result<_>>()?;
+        let programs: Vec<PathBuf> = crates()
+            .map(|wanted| install(&cache, wanted))
+            .collect::<Result<_>>()?;
         eprintln!("Building the image");
         let part = images.join("part");
         for stale in [&part, &folder].into_iter().filter(|path| path.exists()) {
@@ -52,7 +64,10 @@ pub fn obtain<T>(wants: &Wants, source: &Source, then: impl FnOnce(&Image) -> Re
             packages,
             made_for: wants.clone(),
         };
-        fs::write(part.join(MANIFEST), serde_json::to_string_pretty(&manifest)?)?;
+        fs::write(
+            part.join(MANIFEST),
+            serde_json::to_string_pretty(&manifest)?,
+        )?;
         fs::rename(part, &folder)?;
     }
     File::open(&folder)?.set_modified(SystemTime::now())?;
@@ -61,10 +76,22 @@ pub fn obtain<T>(wants: &Wants, source: &Source, then: impl FnOnce(&Image) -> Re
 }
 
 fn cache_folder() -> Result<PathBuf> {
-    let set = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let usual = || Some(set("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("xptibench"));
+    let set = |name| {
+        std::env::var_os(name)
+            .filter(|value| !value.is_empty())
+            .map(PathBuf::from)
+    };
+    let usual = || {
+        Some(
+            set("XDG_CACHE_HOME")
+                .or_else(|| Some(std::env::home_dir()?.join(".cache")))?
+                .join("xptibench"),
+        )
+    };
     let folder = set("XPTIBENCH_CACHE").or_else(usual);
-    Ok(std::path::absolute(folder.context("there is no home folder; set XPTIBENCH_CACHE")?)?)
+    Ok(std::path::absolute(folder.context(
+        "there is no home folder; set XPTIBENCH_CACHE",
+    )?)?)
 }
 
 pub fn digest(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
@@ -77,11 +104,20 @@ pub fn digest(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
 fn own_files(wants: &Wants) -> Result<String> {
     let (mut notes, mut bytes) = (Vec::new(), 0);
     for root in wants.needs.iter().flat_map(|needs| &needs.files) {
-        for found in walkdir::WalkDir::new(root).follow_links(true).sort_by_file_name() {
+        for found in walkdir::WalkDir::new(root)
+            .follow_links(true)
+            .sort_by_file_name()
+        {
             let found = found?;
             let meta = found.metadata()?;
             bytes += meta.len();
-            notes.push(format!("{:?} {} {:?} {:?}", found.path(), meta.len(), meta.modified()?, meta.permissions()));
+            notes.push(format!(
+                "{:?} {} {:?} {:?}",
+                found.path(),
+                meta.len(),
+                meta.modified()?,
+                meta.permissions()
+            ));
             ensure!(
                 bytes <= MOST_OWN_BYTES && notes.len() <= MOST_OWN_FILES,
                 "a matrix's `files` can hold 2 GiB in {MOST_OWN_FILES} files; for more, use a guest with its own `config`"
@@ -92,13 +128,19 @@ fn own_files(wants: &Wants) -> Result<String> {
 }
 
 fn install(cache: &Path, wanted: &Crate) -> Result<PathBuf> {
-    let Crate { name, version, program } = wanted;
+    let Crate {
+        name,
+        version,
+        program,
+    } = wanted;
     let root = cache.join("crates").join(format!("{name}-{version}"));
     let file = root.join("bin").join(program);
     if !file.exists() {
         eprintln!("Compiling {name} {version}, which Debian lacks; this takes minutes, once");
         let mut cargo = process::installed("cargo", "cargo-web")?;
-        cargo.args(["install", "--locked", name, "--version", version, "--root"]).arg(&root);
+        cargo
+            .args(["install", "--locked", name, "--version", version, "--root"])
+            .arg(&root);
         process::run(&mut cargo, Duration::from_secs(2 * 3600))?;
     }
     Ok(file)

@@ -17,17 +17,44 @@ use crate::xen::{Build, Release, toolset};
 
 /// The lab machine reaches the results folder over 9p.
 const SHARE_MODULES: [&str; 5] = ["virtio_ring", "virtio", "virtio_pci", "9pnet_virtio", "9p"];
-const DOM0_MODULES: [&str; 5] = ["xen-evtchn", "xen-privcmd", "xenfs", "xen-gntdev", "xen-gntalloc"];
+const DOM0_MODULES: [&str; 5] = [
+    "xen-evtchn",
+    "xen-privcmd",
+    "xenfs",
+    "xen-gntdev",
+    "xen-gntalloc",
+];
 
 /// What Xen's hotplug scripts call, where busybox will not do.
-const HOTPLUG_PACKAGES: [&str; 7] = ["bash", "busybox", "coreutils", "iproute2", "mount", "util-linux", "xenstore-utils"];
+const HOTPLUG_PACKAGES: [&str; 7] = [
+    "bash",
+    "busybox",
+    "coreutils",
+    "iproute2",
+    "mount",
+    "util-linux",
+    "xenstore-utils",
+];
 const HOTPLUG_PROGRAMS: [&str; 12] = [
-    "bash", "busybox", "stat", "ip", "losetup", "flock", "xenstore-read", "xenstore-write",
-    "xenstore-list", "xenstore-rm", "xenstore-exists", "readlink",
+    "bash",
+    "busybox",
+    "stat",
+    "ip",
+    "losetup",
+    "flock",
+    "xenstore-read",
+    "xenstore-write",
+    "xenstore-list",
+    "xenstore-rm",
+    "xenstore-exists",
+    "readlink",
 ];
 
 const SETTINGS: [(&str, &str); 3] = [
-    ("/etc/passwd", "root:x:0:0::/tmp:/bin/sh\nnobody:x:65534:65534::/tmp:/bin/false\n"),
+    (
+        "/etc/passwd",
+        "root:x:0:0::/tmp:/bin/sh\nnobody:x:65534:65534::/tmp:/bin/false\n",
+    ),
     ("/etc/group", "root:x:0:\nnogroup:x:65534:\n"),
     ("/etc/hosts", "127.0.0.1 localhost guest\n"),
 ];
@@ -46,7 +73,11 @@ pub struct Recipe<'a> {
 
 impl<'a> Recipe<'a> {
     pub fn resolve(apt: &Apt, wants: &'a Wants) -> Result<Self> {
-        let mut names = vec!["libc6".to_owned(), "libgcc-s1".to_owned(), "busybox".to_owned()];
+        let mut names = vec![
+            "libc6".to_owned(),
+            "libgcc-s1".to_owned(),
+            "busybox".to_owned(),
+        ];
         names.extend(wants.needs.iter().flat_map(|needs| needs.packages.clone()));
         let whole = wants.needs.iter().filter(|needs| needs.whole_packages);
         let whole: Vec<String> = whole.flat_map(|needs| needs.packages.clone()).collect();
@@ -71,9 +102,24 @@ impl<'a> Recipe<'a> {
     }
 
     /// Fills `out`, and returns the version of each package that gave a file.
-    pub fn build(&self, apt: &Apt, own: &Own, crates: &[PathBuf], out: &Path) -> Result<BTreeMap<String, String>> {
+    pub fn build(
+        &self,
+        apt: &Apt,
+        own: &Own,
+        crates: &[PathBuf],
+        out: &Path,
+    ) -> Result<BTreeMap<String, String>> {
         let mut all = vec![self.kernel.clone()];
-        all.extend(self.guest.iter().chain(self.xen.iter().flat_map(|(xen, dom0)| dom0.iter().chain([xen]))).cloned());
+        all.extend(
+            self.guest
+                .iter()
+                .chain(
+                    self.xen
+                        .iter()
+                        .flat_map(|(xen, dom0)| dom0.iter().chain([xen])),
+                )
+                .cloned(),
+        );
         apt.unpack(&all)?;
         let kernel_folder = apt.folder_of(&self.kernel);
         let packed = boot_file(&kernel_folder, |name| name.starts_with("vmlinuz-"))?;
@@ -83,20 +129,33 @@ impl<'a> Recipe<'a> {
 
         let tree = Tree::index(apt, &self.guest)?;
         let guest = self.guest(&tree, own, crates)?;
-        let mut used: Vec<Package> = guest.used.iter().copied().chain([&self.kernel]).cloned().collect();
+        let mut used: Vec<Package> = guest
+            .used
+            .iter()
+            .copied()
+            .chain([&self.kernel])
+            .cloned()
+            .collect();
         let own_modules = self.wants.needs.iter().flat_map(|needs| &needs.modules);
-        let write = |mut archive: super::archive::Archive, drivers: Vec<&str>, name| {
-            let names: Vec<&str> = drivers.into_iter().chain(own_modules.clone().map(String::as_str)).collect();
+        let write = |mut archive: super::archive::Archive, drivers: Vec<&'static str>, name| {
+            let names: Vec<&str> =
+                [drivers, own_modules.clone().map(String::as_str).collect()].concat();
             modules.add_to(&mut archive, &names)?;
             archive.write(&out.join(name))
         };
-        let drivers = [(self.wants.disk, "xen-blkfront"), (self.wants.network, "xen-netfront")];
+        let drivers = [
+            (self.wants.disk, "xen-blkfront"),
+            (self.wants.network, "xen-netfront"),
+        ];
         write(guest.archive.clone(), wanted(&drivers), GUEST)?;
 
         if let Some((hypervisor, packages)) = &self.xen {
-            let file = boot_file(&apt.folder_of(hypervisor), |name| name.ends_with("-amd64.gz"))?;
+            let file = boot_file(&apt.folder_of(hypervisor), |name| {
+                name.ends_with("-amd64.gz")
+            })?;
             fs::write(out.join(XEN), Build::unpack(&file)?)?;
-            let release = Release::parse(&hypervisor.version).context("Xen's package has no release")?;
+            let release =
+                Release::parse(&hypervisor.version).context("Xen's package has no release")?;
             let tree = Tree::index(apt, packages)?;
             let dom0 = self.dom0(&tree, release, own, &modules, out)?;
             dom0.archive.write(&out.join(LAB))?;
@@ -104,9 +163,20 @@ impl<'a> Recipe<'a> {
         } else if self.wants.lab {
             let mut archive = guest.archive;
             archive.add(IN_LAB, Entry::Folder);
-            write(archive, [&SHARE_MODULES[..], &wanted(&[(self.wants.disk, "virtio_blk")])].concat(), LAB)?;
+            write(
+                archive,
+                [
+                    &SHARE_MODULES[..],
+                    &wanted(&[(self.wants.disk, "virtio_blk")]),
+                ]
+                .concat(),
+                LAB,
+            )?;
         }
-        Ok(used.into_iter().map(|package| (package.name, package.version)).collect())
+        Ok(used
+            .into_iter()
+            .map(|package| (package.name, package.version))
+            .collect())
     }
 
     fn guest<'t>(&self, tree: &'t Tree<'t>, own: &Own, crates: &[PathBuf]) -> Result<Picker<'t>> {
@@ -139,8 +209,17 @@ impl<'a> Recipe<'a> {
         Ok(guest)
     }
 
-    fn dom0<'t>(&self, tree: &'t Tree<'t>, release: Release, own: &Own, modules: &Modules, out: &Path) -> Result<Picker<'t>> {
-        let Wants { disk, network, hvm, .. } = *self.wants;
+    fn dom0<'t>(
+        &self,
+        tree: &'t Tree<'t>,
+        release: Release,
+        own: &Own,
+        modules: &Modules,
+        out: &Path,
+    ) -> Result<Picker<'t>> {
+        let Wants {
+            disk, network, hvm, ..
+        } = *self.wants;
         let mut dom0 = base(tree, own);
         for program in toolset::REQUIRED.iter().chain(&toolset::OPTIONAL) {
             dom0.take_program(&release.debian_folder().join(program).to_string_lossy())?;
@@ -152,7 +231,8 @@ impl<'a> Recipe<'a> {
         dom0.archive.add("/var/run", Entry::Link("/run".into()));
         dom0.archive.add("/var/lock", Entry::Folder);
         dom0.archive.add("/run", Entry::Folder);
-        dom0.archive.add("/etc/xen/xl.conf", Entry::Text(String::new()));
+        dom0.archive
+            .add("/etc/xen/xl.conf", Entry::Text(String::new()));
         if disk || network {
             dom0.take_below("/etc/xen/scripts")?;
             for program in HOTPLUG_PROGRAMS {
@@ -161,14 +241,28 @@ impl<'a> Recipe<'a> {
         }
         if hvm {
             dom0.take_program("/usr/libexec/xen-qemu-system-i386")?;
-            for pattern in [&format!("/usr/lib/xen-{release}/boot/hvmloader"), "/usr/share/seabios", "/usr/share/qemu/linuxboot_dma.bin", "/usr/share/qemu/kvmvapic.bin"] {
+            for pattern in [
+                &format!("/usr/lib/xen-{release}/boot/hvmloader"),
+                "/usr/share/seabios",
+                "/usr/share/qemu/linuxboot_dma.bin",
+                "/usr/share/qemu/kvmvapic.bin",
+            ] {
                 dom0.take_below(pattern)?;
             }
         }
-        for name in [KERNEL, GUEST].into_iter().chain(hvm.then_some(PACKED_KERNEL)) {
-            dom0.archive.add(Path::new(IN_LAB).join(name), Entry::File(out.join(name)));
+        for name in [KERNEL, GUEST]
+            .into_iter()
+            .chain(hvm.then_some(PACKED_KERNEL))
+        {
+            dom0.archive
+                .add(Path::new(IN_LAB).join(name), Entry::File(out.join(name)));
         }
-        let backends = [(disk, "loop"), (disk, "xen-blkback"), (network, "bridge"), (network, "xen-netback")];
+        let backends = [
+            (disk, "loop"),
+            (disk, "xen-blkback"),
+            (network, "bridge"),
+            (network, "xen-netback"),
+        ];
         let names = [&SHARE_MODULES[..], &DOM0_MODULES, &wanted(&backends)].concat();
         modules.add_to(&mut dom0.archive, &names)?;
         Ok(dom0)
@@ -176,7 +270,10 @@ impl<'a> Recipe<'a> {
 }
 
 fn wanted<'a>(choices: &[(bool, &'a str)]) -> Vec<&'a str> {
-    choices.iter().filter_map(|&(wanted, name)| wanted.then_some(name)).collect()
+    choices
+        .iter()
+        .filter_map(|&(wanted, name)| wanted.then_some(name))
+        .collect()
 }
 
 fn base<'t>(tree: &'t Tree<'t>, own: &Own) -> Picker<'t> {
@@ -192,7 +289,11 @@ fn base<'t>(tree: &'t Tree<'t>, own: &Own) -> Picker<'t> {
 fn add_own(picker: &mut Picker<'_>, source: &Path, folder: &Path) -> Result<()> {
     for found in walkdir::WalkDir::new(source).follow_links(true) {
         let found = found?;
-        let path = folder.join(found.path().strip_prefix(source.parent().unwrap_or(source))?);
+        let path = folder.join(
+            found
+                .path()
+                .strip_prefix(source.parent().unwrap_or(source))?,
+        );
         if found.file_type().is_file() {
             picker.take_needs_of(found.path(), &path)?;
             picker.archive.add(path, Entry::File(found.into_path()));
@@ -206,5 +307,7 @@ fn add_own(picker: &mut Picker<'_>, source: &Path, folder: &Path) -> Result<()> 
 fn boot_file(package: &Path, is_it: impl Fn(&str) -> bool) -> Result<PathBuf> {
     let mut files = fs::read_dir(package.join("boot"))?.flatten();
     let found = files.find(|entry| is_it(&entry.file_name().to_string_lossy()));
-    Ok(found.with_context(|| format!("{} has nothing to boot", package.display()))?.path())
+    Ok(found
+        .with_context(|| format!("{} has nothing to boot", package.display()))?
+        .path())
 }

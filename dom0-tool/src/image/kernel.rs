@@ -20,17 +20,31 @@ pub fn unpack(file: &Path) -> Result<Vec<u8>> {
     if bytes.starts_with(elf::MAGIC) {
         return elf::trim_kernel(&bytes);
     }
-    let payload = payload(&bytes).with_context(|| format!("{} is no Linux kernel", file.display()))?;
-    let Some((_, program, package)) = PACKERS.iter().find(|(magic, ..)| payload.starts_with(magic)) else {
-        bail!("{} is packed with neither xz, zstd nor gzip", file.display());
+    let payload =
+        payload(&bytes).with_context(|| format!("{} is no Linux kernel", file.display()))?;
+    let Some((_, program, package)) = PACKERS
+        .iter()
+        .find(|(magic, ..)| payload.starts_with(magic))
+    else {
+        bail!(
+            "{} is packed with neither xz, zstd nor gzip",
+            file.display()
+        );
     };
     // All but gzip have the unpacked size added after their end.
-    let stream = if *program == "gzip" { payload } else { &payload[..payload.len() - 4] };
+    let stream = if *program == "gzip" {
+        payload
+    } else {
+        &payload[..payload.len() - 4]
+    };
     let mut packed = tempfile::NamedTempFile::new()?;
     packed.write_all(stream)?;
     let mut command = process::installed(program, package)?;
     let limit = Duration::from_secs(600);
-    elf::trim_kernel(&process::run_for_bytes(command.arg("-dc").arg(packed.path()), limit)?)
+    elf::trim_kernel(&process::run_for_bytes(
+        command.arg("-dc").arg(packed.path()),
+        limit,
+    )?)
 }
 
 /// From the x86 boot protocol's setup header.
@@ -51,6 +65,9 @@ pub fn release(bytes: &[u8]) -> Option<String> {
         payload(bytes)?;
         bytes.get(0x200 + usize::from(u16::from_le_bytes([bytes[0x20e], bytes[0x20f]]))..)?
     };
-    let word = text.get(..128)?.split(|byte| !byte.is_ascii_graphic()).next()?;
+    let word = text
+        .get(..128)?
+        .split(|byte| !byte.is_ascii_graphic())
+        .next()?;
     String::from_utf8(word.to_vec()).ok()
 }

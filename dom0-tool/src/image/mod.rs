@@ -93,21 +93,42 @@ impl Image {
                 let folder = folder.display();
                 format!("{folder} holds no image; make one with `xptibench image build --out`")
             })?;
-        let image = Self { folder: folder.to_owned(), manifest };
+        let image = Self {
+            folder: folder.to_owned(),
+            manifest,
+        };
         if let Some(name) = image.files().find(|name| !folder.join(name).is_file()) {
-            bail!("the image in {} lacks {name}; copy the whole folder", folder.display());
+            bail!(
+                "the image in {} lacks {name}; copy the whole folder",
+                folder.display()
+            );
         }
         Ok(image)
     }
 
     fn files(&self) -> impl Iterator<Item = &'static str> + use<> {
-        let Wants { lab, plain_linux, .. } = self.manifest.made_for;
-        let files = [(KERNEL, true), (PACKED_KERNEL, true), (GUEST, true), (XEN, lab && !plain_linux), (LAB, lab), (MANIFEST, true)];
-        files.into_iter().filter_map(|(name, there)| there.then_some(name))
+        let Wants {
+            lab, plain_linux, ..
+        } = self.manifest.made_for;
+        let files = [
+            (KERNEL, true),
+            (PACKED_KERNEL, true),
+            (GUEST, true),
+            (XEN, lab && !plain_linux),
+            (LAB, lab),
+            (MANIFEST, true),
+        ];
+        files
+            .into_iter()
+            .filter_map(|(name, there)| there.then_some(name))
     }
 
     pub fn check_serves(&self, wants: &Wants) -> Result<()> {
-        let Manifest { tool_version, made_for, .. } = &self.manifest;
+        let Manifest {
+            tool_version,
+            made_for,
+            ..
+        } = &self.manifest;
         let fix = format!(
             "the image in {} must be built again, with `xptibench image build MATRIX`",
             self.folder.display()
@@ -120,18 +141,30 @@ impl Image {
         );
         // The user's files are named by their paths on the machine that built the image.
         let portable = |needs: &Needs| Needs {
-            files: needs.files.iter().filter_map(|file| file.file_name()).map(PathBuf::from).collect(),
+            files: needs
+                .files
+                .iter()
+                .filter_map(|file| file.file_name())
+                .map(PathBuf::from)
+                .collect(),
             ..needs.clone()
         };
         let held: Vec<Needs> = made_for.needs.iter().map(portable).collect();
-        if let Some(needs) = wants.needs.iter().find(|needs| !held.contains(&portable(needs))) {
+        if let Some(needs) = wants
+            .needs
+            .iter()
+            .find(|needs| !held.contains(&portable(needs)))
+        {
             bail!("{fix}: it lacks what runs {}", needs.programs.join(", "));
         }
         let lacks = [
             (wants.disk && !made_for.disk, "disks"),
             (wants.network && !made_for.network, "a network"),
             (wants.lab && wants.hvm && !made_for.hvm, "HVM guests"),
-            (wants.lab && (!made_for.lab || wants.plain_linux != made_for.plain_linux), "this lab machine"),
+            (
+                wants.lab && (!made_for.lab || wants.plain_linux != made_for.plain_linux),
+                "this lab machine",
+            ),
         ];
         match lacks.into_iter().find(|(lacking, _)| *lacking) {
             Some((_, what)) => bail!("{fix}: it was not made for {what}"),
@@ -144,7 +177,11 @@ impl Image {
         fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
         for name in self.files() {
             let (from, to) = (self.folder.join(name), folder.join(name));
-            ensure!(!to.exists(), "{} exists; choose another folder", to.display());
+            ensure!(
+                !to.exists(),
+                "{} exists; choose another folder",
+                to.display()
+            );
             fs::hard_link(&from, &to)
                 .or_else(|_| fs::copy(&from, &to).map(drop))
                 .with_context(|| format!("cannot write {}", to.display()))?;

@@ -19,7 +19,10 @@ impl Own {
     pub fn read() -> Result<Self> {
         let program = fs::read("/proc/self/exe").context("cannot read this program's own file")?;
         let interpreter = format!("{FOLDER}/ld.so");
-        let mut files = vec![("/init".to_owned(), elf::trim_program(&program, &interpreter)?)];
+        let mut files = vec![(
+            "/init".to_owned(),
+            elf::trim_program(&program, &interpreter)?,
+        )];
         let links = elf::links(&program);
         if let Some(linker) = links.interpreter {
             files.push((interpreter, fs::read(linker)?));
@@ -34,8 +37,11 @@ impl Own {
             if name.starts_with("ld-linux") || files.iter().any(|(known, _)| *known == path) {
                 continue;
             }
-            let bytes = folders.iter().find_map(|folder| fs::read(folder.join(&name)).ok());
-            let bytes = bytes.with_context(|| format!("cannot find {name}, which this program uses"))?;
+            let bytes = folders
+                .iter()
+                .find_map(|folder| fs::read(folder.join(&name)).ok());
+            let bytes =
+                bytes.with_context(|| format!("cannot find {name}, which this program uses"))?;
             wanted.extend(elf::links(&bytes).libraries);
             files.push((path, bytes));
         }

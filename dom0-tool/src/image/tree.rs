@@ -15,7 +15,13 @@ const MERGED: [&str; 4] = ["bin", "sbin", "lib", "lib64"];
 const LIBRARIES: [&str; 2] = ["/usr/lib/x86_64-linux-gnu", "/usr/lib"];
 const PROGRAMS: [&str; 2] = ["/usr/sbin", "/usr/bin"];
 /// Nothing runs these.
-const UNUSED: [&str; 5] = ["/usr/share/doc", "/usr/share/man", "/usr/share/info", "/usr/share/locale", "/usr/share/lintian"];
+const UNUSED: [&str; 5] = [
+    "/usr/share/doc",
+    "/usr/share/man",
+    "/usr/share/info",
+    "/usr/share/locale",
+    "/usr/share/lintian",
+];
 const MOST_LINKS: usize = 40;
 
 pub struct Tree<'a> {
@@ -32,7 +38,12 @@ pub struct Picker<'a> {
 
 impl<'a> Tree<'a> {
     pub fn index(apt: &Apt, packages: &'a [Package]) -> Result<Self> {
-        let merged = MERGED.map(|name| (Path::new("/").join(name), (Entry::Link(Path::new("usr").join(name)), None)));
+        let merged = MERGED.map(|name| {
+            (
+                Path::new("/").join(name),
+                (Entry::Link(Path::new("usr").join(name)), None),
+            )
+        });
         let mut files = BTreeMap::from(merged);
         for package in packages {
             let root = apt.folder_of(package);
@@ -46,7 +57,10 @@ impl<'a> Tree<'a> {
                     kind if kind.is_dir() || in_usr && found.depth() == 1 => Entry::Folder,
                     kind if kind.is_symlink() => {
                         let target = fs::read_link(found.path())?;
-                        if Path::new("/usr").join(target.strip_prefix("/").unwrap_or(&target)) == path || target == path {
+                        if Path::new("/usr").join(target.strip_prefix("/").unwrap_or(&target))
+                            == path
+                            || target == path
+                        {
                             continue;
                         }
                         Entry::Link(target)
@@ -63,9 +77,16 @@ impl<'a> Tree<'a> {
         let mut archive = Archive::default();
         for name in MERGED {
             archive.add(Path::new("/usr").join(name), Entry::Folder);
-            archive.add(Path::new("/").join(name), Entry::Link(Path::new("usr").join(name)));
+            archive.add(
+                Path::new("/").join(name),
+                Entry::Link(Path::new("usr").join(name)),
+            );
         }
-        Picker { tree: self, archive, used: BTreeSet::new() }
+        Picker {
+            tree: self,
+            archive,
+            used: BTreeSet::new(),
+        }
     }
 
     /// Every link on the way to `path`, and then the file or folder itself.
@@ -80,7 +101,9 @@ impl<'a> Tree<'a> {
                     Component::ParentDir => drop(here.pop()),
                     _ => {}
                 }
-                if here.parent().is_some() && let Entry::Link(target) = &self.files.get(&here)?.0 {
+                if here.parent().is_some()
+                    && let Entry::Link(target) = &self.files.get(&here)?.0
+                {
                     path = here.parent()?.join(target).join(parts.as_path());
                     chain.push(here);
                     continue 'links;
@@ -96,7 +119,8 @@ impl<'a> Tree<'a> {
     fn below(&self, pattern: &Path) -> impl Iterator<Item = &PathBuf> {
         self.files.keys().filter(move |path| {
             let mut parts = path.iter();
-            (pattern.iter()).all(|want| parts.next().is_some_and(|part| want == "*" || want == part))
+            (pattern.iter())
+                .all(|want| parts.next().is_some_and(|part| want == "*" || want == part))
         })
     }
 }
@@ -111,7 +135,9 @@ impl Picker<'_> {
             let Some((entry, package)) = self.tree.files.get(&step) else {
                 continue;
             };
-            if self.archive.add(&step, entry.clone()) && let Entry::File(source) = entry {
+            if self.archive.add(&step, entry.clone())
+                && let Entry::File(source) = entry
+            {
                 self.used.extend(package);
                 self.take_needs_of(source, &step)?;
             }
@@ -130,7 +156,11 @@ impl Picker<'_> {
         }
         let origin = path.parent().unwrap_or(path).to_string_lossy();
         let search: Vec<String> = (links.search.iter())
-            .map(|folder| folder.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin))
+            .map(|folder| {
+                folder
+                    .replace("${ORIGIN}", &origin)
+                    .replace("$ORIGIN", &origin)
+            })
             .chain(LIBRARIES.map(String::from))
             .collect();
         // A library that is missing may be one that only an unused plug-in wants.
@@ -160,13 +190,21 @@ impl Picker<'_> {
     }
 
     pub fn take_below(&mut self, pattern: &str) -> Result<()> {
-        let merged = MERGED.iter().any(|name| Path::new(pattern).starts_with(Path::new("/").join(name)));
-        let pattern = PathBuf::from(if merged { format!("/usr{pattern}") } else { pattern.to_owned() });
+        let merged = MERGED
+            .iter()
+            .any(|name| Path::new(pattern).starts_with(Path::new("/").join(name)));
+        let pattern = PathBuf::from(if merged {
+            format!("/usr{pattern}")
+        } else {
+            pattern.to_owned()
+        });
         let mut found = None;
         for path in self.tree.below(&pattern) {
             found = Some(self.take(path)?);
         }
-        found.map(drop).with_context(|| format!("no package has {}", pattern.display()))
+        found
+            .map(drop)
+            .with_context(|| format!("no package has {}", pattern.display()))
     }
 
     pub fn take_whole(&mut self, packages: &[Package]) -> Result<()> {

@@ -18,7 +18,10 @@ pub struct Console {
 impl Console {
     /// Reads the terminal that xenconsoled made, until it goes with the domain.
     pub fn follow(&self, terminal: &Path, save_to: &Path) -> io::Result<()> {
-        let mut input = OpenOptions::new().read(true).custom_flags(libc::O_NOCTTY).open(terminal)?;
+        let mut input = OpenOptions::new()
+            .read(true)
+            .custom_flags(libc::O_NOCTTY)
+            .open(terminal)?;
         let mut saved = File::create(save_to)?;
         let tail = Arc::clone(&self.tail);
         thread::spawn(move || {
@@ -40,7 +43,10 @@ impl Console {
     }
 
     pub fn tail(&self) -> String {
-        let text = self.tail.lock().map(|tail| String::from_utf8_lossy(&tail).into_owned());
+        let text = self
+            .tail
+            .lock()
+            .map(|tail| String::from_utf8_lossy(&tail).into_owned());
         crate::process::last_lines(&text.unwrap_or_default(), 100)
     }
 }

@@ -43,7 +43,11 @@ pub struct Counting<'a> {
 
 impl Counter {
     pub fn begin(&self, pass: Pass) -> Result<Counting<'_>> {
-        let events = if pass == Pass::Entries { Events::Entries } else { Events::Switches };
+        let events = if pass == Pass::Entries {
+            Events::Entries
+        } else {
+            Events::Switches
+        };
         let trace = || self.tools.trace_to(&self.trace_file, events, self.buffer);
         Ok(Counting {
             counter: self,
@@ -60,7 +64,8 @@ impl Counter {
 
     fn count(&self, span: &Range<Cycles>, guests: &[DomId]) -> Result<SpanCounts> {
         let file = File::open(&self.trace_file)?;
-        count_span(file, span.clone(), guests, TIMELINE_BINS).context("xentrace wrote a trace that cannot be read")
+        count_span(file, span.clone(), guests, TIMELINE_BINS)
+            .context("xentrace wrote a trace that cannot be read")
     }
 
     fn seconds(&self, cycles: u64) -> f64 {
@@ -68,7 +73,10 @@ impl Counter {
     }
 
     fn why_void(&self, counts: &SpanCounts, span: &Range<Cycles>) -> Option<&'static str> {
-        let covered = counts.extent.as_ref().is_some_and(|all| all.start <= span.start && span.end <= all.end);
+        let covered = counts
+            .extent
+            .as_ref()
+            .is_some_and(|all| all.start <= span.start && span.end <= all.end);
         if counts.lost_records > 0 || self.buffer.is_filled_by(counts.fullest_last_window) {
             Some("the trace lost records")
         } else if counts.truncated || !covered {
@@ -81,12 +89,22 @@ impl Counter {
 
 impl Counting<'_> {
     /// `runs` are the measured guests'; `guests` includes a client guest.
-    pub fn end(mut self, runs: &[(Ping, &Outcome)], guests: &[DomId], keep: Option<PathBuf>) -> Result<Counted> {
+    pub fn end(
+        mut self,
+        runs: &[(Ping, &Outcome)],
+        guests: &[DomId],
+        keep: Option<PathBuf>,
+    ) -> Result<Counted> {
         let counter = self.counter;
         let perf = self.perf.take().zip(counter.read_perf()?);
         let tracer = self.tracer.take();
-        let traced = tracer.map(|mut tracer| tracer.stop()).transpose()?.is_some();
-        let spans = runs.iter().map(|(ping, outcome)| on_host_clock(window(outcome), *ping, counter.cpu_mhz));
+        let traced = tracer
+            .map(|mut tracer| tracer.stop())
+            .transpose()?
+            .is_some();
+        let spans = runs
+            .iter()
+            .map(|(ping, outcome)| on_host_clock(window(outcome), *ping, counter.cpu_mhz));
         let span = spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
         let Some(span) = span.filter(|span| !span.is_empty()) else {
             return Ok(Counted::default());
@@ -94,12 +112,17 @@ impl Counting<'_> {
         let mut counted = Counted {
             seconds: Some(counter.seconds(span.end.0 - span.start.0)),
             task_switches: runs.iter().map(|(_, outcome)| task_switches(outcome)).sum(),
-            perf: perf.as_ref().map(|((before, _), (after, _))| after.since(before)),
+            perf: perf
+                .as_ref()
+                .map(|((before, _), (after, _))| after.since(before)),
             ..Counted::default()
         };
         if !traced {
             // Those counters cannot be cut, so they would include a server's start.
-            if let Some(perf) = counted.perf.filter(|_| runs.iter().all(|(_, run)| run.output.span().is_none())) {
+            if let Some(perf) = counted
+                .perf
+                .filter(|_| runs.iter().all(|(_, run)| run.output.span().is_none()))
+            {
                 counted.host_switches = Some(perf.switches);
                 counted.scheduler_runs = Some(perf.scheduler_runs);
             }
@@ -117,12 +140,16 @@ impl Counting<'_> {
             counted.timeline = counts.timeline;
             if let Some(((_, from), (_, to))) = perf {
                 let wide = counter.count(&(from..to), guests)?;
-                let totals = Totals { switches: wide.host_switches, scheduler_runs: wide.scheduler_runs };
+                let totals = Totals {
+                    switches: wide.host_switches,
+                    scheduler_runs: wide.scheduler_runs,
+                };
                 counted.traced_beside_perf = (wide.lost_records == 0).then_some(totals);
             }
         }
         if let Some(kept) = keep {
-            let moved = fs::rename(&counter.trace_file, &kept).or_else(|_| fs::copy(&counter.trace_file, &kept).map(drop));
+            let moved = fs::rename(&counter.trace_file, &kept)
+                .or_else(|_| fs::copy(&counter.trace_file, &kept).map(drop));
             moved.with_context(|| format!("cannot write {}", kept.display()))?;
         }
         Ok(counted)
@@ -139,11 +166,17 @@ impl Drop for Counting<'_> {
 
 /// The part that the workload marks as measured, or else its whole life.
 pub fn window(outcome: &Outcome) -> Span {
-    outcome.output.span().unwrap_or(Span { start: outcome.start, end: outcome.end })
+    outcome.output.span().unwrap_or(Span {
+        start: outcome.start,
+        end: outcome.end,
+    })
 }
 
 pub fn task_switches(outcome: &Outcome) -> Option<u64> {
-    outcome.output.span().map_or(outcome.task_switches, |_| None)
+    outcome
+        .output
+        .span()
+        .map_or(outcome.task_switches, |_| None)
 }
 
 /// A PV guest reads the host's own counter, and the ping shows that. Any other guest's has an
@@ -154,7 +187,11 @@ fn on_host_clock(span: Span, ping: Ping, cpu_mhz: f64) -> Range<Cycles> {
             return Cycles(moment.tsc);
         }
         let since = moment.nanos.saturating_sub(ping.guest.nanos) as f64 * cpu_mhz / 1e3;
-        Cycles(ping.before.midpoint(ping.after).saturating_add(since as u64))
+        Cycles(
+            ping.before
+                .midpoint(ping.after)
+                .saturating_add(since as u64),
+        )
     };
     place(span.start)..place(span.end)
 }
@@ -166,9 +203,22 @@ mod tests {
     #[test]
     fn a_guest_counter_is_trusted_only_where_the_ping_shows_it_to_be_the_hosts() {
         let moment = |tsc, nanos| Moment { tsc, nanos };
-        let span = Span { start: moment(1500, 600), end: moment(9000, 4100) };
-        let ping = |tsc| Ping { before: 1000, guest: moment(tsc, 100), after: 1200 };
-        assert_eq!(on_host_clock(span, ping(1050), 2000.0), Cycles(1500)..Cycles(9000));
-        assert_eq!(on_host_clock(span, ping(50), 2000.0), Cycles(2100)..Cycles(9100));
+        let span = Span {
+            start: moment(1500, 600),
+            end: moment(9000, 4100),
+        };
+        let ping = |tsc| Ping {
+            before: 1000,
+            guest: moment(tsc, 100),
+            after: 1200,
+        };
+        assert_eq!(
+            on_host_clock(span, ping(1050), 2000.0),
+            Cycles(1500)..Cycles(9000)
+        );
+        assert_eq!(
+            on_host_clock(span, ping(50), 2000.0),
+            Cycles(2100)..Cycles(9100)
+        );
     }
 }

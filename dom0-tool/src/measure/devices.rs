@@ -15,10 +15,14 @@ impl Disk {
     /// The space is taken now, so that no run can fill the file system.
     pub fn create(file: PathBuf, size: Mebibytes) -> Result<Self> {
         let disk = Self(file);
-        let made = File::create(&disk.0).and_then(|file| {
-            Ok(nix::fcntl::posix_fallocate(file, 0, (size.0 << 20) as i64)?)
-        });
-        made.with_context(|| format!("cannot make the scratch disk {} of {size}", disk.0.display()))?;
+        let made = File::create(&disk.0)
+            .and_then(|file| Ok(nix::fcntl::posix_fallocate(file, 0, (size.0 << 20) as i64)?));
+        made.with_context(|| {
+            format!(
+                "cannot make the scratch disk {} of {size}",
+                disk.0.display()
+            )
+        })?;
         Ok(disk)
     }
 }
@@ -43,7 +47,10 @@ impl Bridge {
         let bridge = Self::of(plan);
         ip(&["link", "add", "name", &bridge.0, "type", "bridge"])?;
         // A link-local address would let the guests reach dom0. The key is absent without IPv6.
-        let _ = fs::write(format!("/proc/sys/net/ipv6/conf/{}/disable_ipv6", bridge.0), "1");
+        let _ = fs::write(
+            format!("/proc/sys/net/ipv6/conf/{}/disable_ipv6", bridge.0),
+            "1",
+        );
         ip(&["link", "set", &bridge.0, "arp", "off", "up"])?;
         Ok(bridge)
     }
@@ -60,5 +67,8 @@ impl Drop for Bridge {
 }
 
 fn ip(args: &[&str]) -> Result<String> {
-    process::run(process::installed("ip", "iproute2")?.args(args), Duration::from_secs(120))
+    process::run(
+        process::installed("ip", "iproute2")?.args(args),
+        Duration::from_secs(120),
+    )
 }

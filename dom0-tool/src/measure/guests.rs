@@ -16,7 +16,7 @@ use super::console::Console;
 use super::devices::{Bridge, Disk};
 use crate::plan::{GuestType, Plan, Site};
 use crate::trace::DomId;
-use crate::xen::config::{self, Config, Source};
+use crate::xen::config::{Config, Source};
 use crate::xen::{Domain, Tools};
 use crate::{image, interrupt};
 
@@ -37,7 +37,11 @@ pub fn is_ours(plan: &Plan, domain: &Domain) -> bool {
 
 /// Removes what a killed run of this plan left. Other domains are never touched.
 pub fn remove_leftovers(plan: &Plan, tools: &Tools) -> Result<()> {
-    for domain in tools.domains()?.iter().filter(|domain| is_ours(plan, domain)) {
+    for domain in tools
+        .domains()?
+        .iter()
+        .filter(|domain| is_ours(plan, domain))
+    {
         tools.destroy(domain.id)?;
     }
     drop(Bridge::of(plan));
@@ -79,11 +83,28 @@ impl<'a> Guests<'a> {
         let mut disks = Vec::new();
         if let Some(size) = boot.plan().scratch_disk() {
             for index in 0..boot.variant().guest.count {
-                disks.push(Disk::create(boot.scratch.join(format!("disk-{index}")), size)?);
+                disks.push(Disk::create(
+                    boot.scratch.join(format!("disk-{index}")),
+                    size,
+                )?);
             }
         }
-        let bridge = boot.plan().has_client_guest().then(|| Bridge::create(boot.plan())).transpose()?;
-        Ok(Self { boot, tools, store, released, up: Vec::new(), consoles: Vec::new(), disks, bridge, made: 0 })
+        let bridge = boot
+            .plan()
+            .has_client_guest()
+            .then(|| Bridge::create(boot.plan()))
+            .transpose()?;
+        Ok(Self {
+            boot,
+            tools,
+            store,
+            released,
+            up: Vec::new(),
+            consoles: Vec::new(),
+            disks,
+            bridge,
+            made: 0,
+        })
     }
 
     pub fn ids(&self) -> Vec<DomId> {
@@ -91,7 +112,13 @@ impl<'a> Guests<'a> {
     }
 
     pub fn consoles(&self) -> String {
-        self.consoles.iter().map(Console::tail).collect::<Vec<_>>().join("\n").trim().to_owned()
+        self.consoles
+            .iter()
+            .map(Console::tail)
+            .collect::<Vec<_>>()
+            .join("\n")
+            .trim()
+            .to_owned()
     }
 
     /// Makes every guest and waits for its agent.
@@ -103,8 +130,13 @@ impl<'a> Guests<'a> {
             self.create(index as usize).await?;
         }
         let hello = |reply| match reply {
-            Reply::Hello { version: protocol::VERSION, facts } => Ok(facts),
-            Reply::Hello { .. } => bail!("the guest's agent is of another xptibench version; install this one's"),
+            Reply::Hello {
+                version: protocol::VERSION,
+                facts,
+            } => Ok(facts),
+            Reply::Hello { .. } => {
+                bail!("the guest's agent is of another xptibench version; install this one's")
+            }
             other => Err(unexpected(other)),
         };
         let replies = self.talk(vec![None; count as usize], BOOT_LIMIT).await?;
@@ -119,19 +151,46 @@ impl<'a> Guests<'a> {
         let (boot, guest) = (self.boot, &self.boot.variant().guest);
         self.made += 1;
         let name = format!("xptibench-{}-{}", boot.plan().id, self.made);
-        let own = guest.config.as_ref().map(|file| config::read(&boot.files.join(file))).transpose()?;
-        let usual = if guest.kind == GuestType::Hvm { image::PACKED_KERNEL } else { image::KERNEL };
-        let kernel = guest.kernel.as_ref().map_or(boot.image.join(usual), |file| boot.files.join(file));
+        let own = guest
+            .config
+            .as_ref()
+            .map(|file| crate::text::read_settings(&boot.files.join(file)))
+            .transpose()?;
+        let usual = if guest.kind == GuestType::Hvm {
+            image::PACKED_KERNEL
+        } else {
+            image::KERNEL
+        };
+        let kernel = guest
+            .kernel
+            .as_ref()
+            .map_or(boot.image.join(usual), |file| boot.files.join(file));
         let ramdisk = boot.image.join(image::GUEST);
-        let lab = if matches!(boot.plan().site, Site::Lab(_)) { crate::host::lab::LINUX_OPTIONS } else { "" };
-        let words: Vec<&str> = OPTIONS.split(' ').chain(lab.split_whitespace()).chain(guest.linux.words()).collect();
+        let lab = if matches!(boot.plan().site, Site::Lab(_)) {
+            crate::host::lab::LINUX_OPTIONS
+        } else {
+            ""
+        };
+        let words: Vec<&str> = OPTIONS
+            .split(' ')
+            .chain(lab.split_whitespace())
+            .chain(guest.linux.words())
+            .collect();
         let config = Config {
             name: &name,
             guest,
-            source: own.as_deref().map_or(Source::Image { kernel: &kernel, ramdisk: &ramdisk, command_line: &words.join(" ") }, Source::Own),
+            source: own.as_deref().map_or(
+                Source::Image {
+                    kernel: &kernel,
+                    ramdisk: &ramdisk,
+                    command_line: &words.join(" "),
+                },
+                Source::Own,
+            ),
             disk: self.disks.get(index).map(|disk| &*disk.0),
             bridge: self.bridge.as_ref().map(|bridge| &*bridge.0),
-        }.text()?;
+        }
+        .text()?;
         let file = boot.own_folder().join(format!("guest-{}.cfg", self.made));
         fs::write(&file, config).with_context(|| format!("cannot write {}", file.display()))?;
         let id = self.tools.create(&file, &name)?;
@@ -140,7 +199,8 @@ impl<'a> Guests<'a> {
 
         let console = Console::default();
         // Without xenconsoled there is no terminal, and only the record of a failure is poorer.
-        if let Ok(terminal) = tokio::time::timeout(Duration::from_secs(10), self.terminal(id)).await {
+        if let Ok(terminal) = tokio::time::timeout(Duration::from_secs(10), self.terminal(id)).await
+        {
             console.follow(Path::new(&*terminal?), &file.with_extension("console"))?;
         }
         self.consoles.push(console);
@@ -160,12 +220,22 @@ impl<'a> Guests<'a> {
 
     async fn raise_network(&mut self) -> Result<()> {
         let task = |host: usize| {
-            let script = format!("until ip link set eth0 up; do sleep 1; done; ip addr add 198.18.0.{host}/24 dev eth0");
-            Task::new(Program::Installed(vec!["sh".into(), "-c".into(), script]), TALK_LIMIT)
+            let script = format!(
+                "until ip link set eth0 up; do sleep 1; done; ip addr add 198.18.0.{host}/24 dev eth0"
+            );
+            Task::new(
+                Program::Installed(vec!["sh".into(), "-c".into(), script]),
+                TALK_LIMIT,
+            )
         };
-        self.prepare((1..=self.up.len()).map(task).collect()).await?;
+        self.prepare((1..=self.up.len()).map(task).collect())
+            .await?;
         for outcome in self.go(self.up.len(), TALK_LIMIT).await? {
-            ensure!(outcome.output.status == Some(0), "the guest has no network: {}", crate::process::last_lines(&outcome.output.stderr, 2));
+            ensure!(
+                outcome.output.status == Some(0),
+                "the guest has no network: {}",
+                crate::process::last_lines(&outcome.output.stderr, 2)
+            );
         }
         Ok(())
     }
@@ -175,9 +245,19 @@ impl<'a> Guests<'a> {
         let mut pings = Vec::new();
         for (index, task) in tasks.into_iter().enumerate() {
             let before = Moment::now().tsc;
-            match self.talk_from(index, vec![Some(Request::Prepare(task))], TALK_LIMIT).await?.pop() {
-                Some(Reply::Ready(guest)) => pings.push(Ping { before, guest, after: Moment::now().tsc }),
-                other => return Err(other.map_or_else(|| anyhow!("a guest is missing"), unexpected)),
+            match self
+                .talk_from(index, vec![Some(Request::Prepare(task))], TALK_LIMIT)
+                .await?
+                .pop()
+            {
+                Some(Reply::Ready(guest)) => pings.push(Ping {
+                    before,
+                    guest,
+                    after: Moment::now().tsc,
+                }),
+                other => {
+                    return Err(other.map_or_else(|| anyhow!("a guest is missing"), unexpected));
+                }
             }
         }
         Ok(pings)
@@ -185,7 +265,9 @@ impl<'a> Guests<'a> {
 
     /// Starts the first `count` guests' tasks together, and waits for all of them.
     pub async fn go(&mut self, count: usize, deadline: Duration) -> Result<Vec<Outcome>> {
-        let replies = self.talk(vec![Some(Request::Go); count], deadline + TALK_LIMIT).await?;
+        let replies = self
+            .talk(vec![Some(Request::Go); count], deadline + TALK_LIMIT)
+            .await?;
         let finished = |reply| match reply {
             Reply::Finished(outcome) => Ok(outcome),
             other => Err(unexpected(other)),
@@ -193,24 +275,42 @@ impl<'a> Guests<'a> {
         replies.into_iter().map(finished).collect()
     }
 
-    async fn talk(&mut self, requests: Vec<Option<Request>>, limit: Duration) -> Result<Vec<Reply>> {
+    async fn talk(
+        &mut self,
+        requests: Vec<Option<Request>>,
+        limit: Duration,
+    ) -> Result<Vec<Reply>> {
         self.talk_from(0, requests, limit).await
     }
 
     /// Sends each guest from `first` on its request, if any, and takes one reply from each.
-    async fn talk_from(&mut self, first: usize, requests: Vec<Option<Request>>, limit: Duration) -> Result<Vec<Reply>> {
+    async fn talk_from(
+        &mut self,
+        first: usize,
+        requests: Vec<Option<Request>>,
+        limit: Duration,
+    ) -> Result<Vec<Reply>> {
         let ids = self.ids();
-        let exchanges = self.up.iter_mut().skip(first).zip(requests).map(async |(guest, request)| {
-            if let Some(request) = request {
-                guest.channel.send(&request).await?;
-            }
-            guest.channel.receive::<Reply>().await
-        });
+        let exchanges =
+            self.up
+                .iter_mut()
+                .skip(first)
+                .zip(requests)
+                .map(async |(guest, request)| {
+                    if let Some(request) = request {
+                        guest.channel.send(&request).await?;
+                    }
+                    guest.channel.receive::<Reply>().await
+                });
         let an_end = async {
             loop {
                 self.released.fired().await;
                 let domains = self.tools.domains()?;
-                let alive = |id: &DomId| domains.iter().any(|domain| domain.id == *id && !domain.ended);
+                let alive = |id: &DomId| {
+                    domains
+                        .iter()
+                        .any(|domain| domain.id == *id && !domain.ended)
+                };
                 ensure!(ids.iter().all(alive), "the guest crashed or shut down");
             }
         };
@@ -225,7 +325,9 @@ impl<'a> Guests<'a> {
     pub fn destroy(&mut self) -> Result<()> {
         self.up.clear();
         let domains = self.tools.domains()?;
-        let mut ours = domains.iter().filter(|domain| is_ours(self.boot.plan(), domain));
+        let mut ours = domains
+            .iter()
+            .filter(|domain| is_ours(self.boot.plan(), domain));
         ours.try_for_each(|domain| self.tools.destroy(domain.id))
     }
 }
@@ -240,7 +342,13 @@ impl Drop for Guests<'_> {
 
 fn unexpected(reply: Reply) -> anyhow::Error {
     match reply {
-        Reply::Unable(why) => anyhow!("in the guest: {}", crate::process::last_lines(&why, 1).chars().take(300).collect::<String>()),
+        Reply::Unable(why) => anyhow!(
+            "in the guest: {}",
+            crate::process::last_lines(&why, 1)
+                .chars()
+                .take(300)
+                .collect::<String>()
+        ),
         _ => anyhow!("the guest's agent answered out of turn"),
     }
 }

@@ -21,7 +21,8 @@ use crate::plan::{Pass, Plan, Variant};
 use crate::store::folder::journal::Journal;
 use crate::store::folder::{BootNumber, Ending, Folder, HostFacts, RunResult, Step};
 use crate::xen::Tools;
-pub use guests::{is_ours, remove_leftovers};
+pub use guests::remove_leftovers;
+pub use on_xen::check_alone;
 
 /// A boot in progress, and where its things are.
 pub struct Boot<'a> {
@@ -75,9 +76,13 @@ impl Boot<'_> {
         let ending = match self.work(&mut log) {
             Ok(()) => Ending::Complete,
             Err(error) if error.is::<Interrupted>() => return Err(error),
-            Err(error) => (error.downcast()).unwrap_or_else(|other| Ending::Stopped(format!("{other:#}"))),
+            Err(error) => {
+                (error.downcast()).unwrap_or_else(|other| Ending::Stopped(format!("{other:#}")))
+            }
         };
-        log.write(Step::Ended { ending: ending.clone() })?;
+        log.write(Step::Ended {
+            ending: ending.clone(),
+        })?;
         Ok(ending)
     }
 
@@ -93,7 +98,10 @@ impl Boot<'_> {
             let result = subject.run(&self.plan().workloads[run.workload].job, run.pass, index);
             // What a signal cut short is neither a result nor a failure.
             interrupt::check()?;
-            log.write(Step::RunFinished { run: index, result: Box::new(result?) })?;
+            log.write(Step::RunFinished {
+                run: index,
+                result: Box::new(result?),
+            })?;
         }
         Ok(())
     }
@@ -107,7 +115,9 @@ pub fn tools_of(variant: &Variant, files: &Path) -> Tools {
 pub fn linux_facts() -> HostFacts {
     let own = xptibench_agent::facts::gather();
     let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    let model = cpuinfo
+        .lines()
+        .find_map(|line| line.strip_prefix("model name")?.split_once(':'));
     HostFacts {
         cpu: model.map_or("unknown", |(_, name)| name.trim()).to_owned(),
         pcpus: own.vcpus.unwrap_or(1),
@@ -118,5 +128,7 @@ pub fn linux_facts() -> HostFacts {
 }
 
 fn runtime() -> Result<tokio::runtime::Runtime> {
-    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
+    Ok(tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?)
 }

@@ -23,9 +23,15 @@ impl<'a> OnLinux<'a> {
         let (variant, host, guest) = (boot.variant(), super::linux_facts(), facts::gather());
         verify::linux(&variant.guest, &guest).map_err(|why| verify::refusal(variant, &why))?;
         let cpus = host.pcpus;
-        log.write(Step::Verified { host: Box::new(host) })?;
+        log.write(Step::Verified {
+            host: Box::new(host),
+        })?;
         log.write(Step::GuestUp { guest })?;
-        Ok(Self { boot, runtime: super::runtime()?, cpus })
+        Ok(Self {
+            boot,
+            runtime: super::runtime()?,
+            cpus,
+        })
     }
 }
 
@@ -55,9 +61,16 @@ impl Subject for OnLinux<'_> {
                     task_switches: counting::task_switches(&outcome),
                     ..Counted::default()
                 };
-                RunResult { outcomes: vec![outcome], counted, ..RunResult::default() }
+                RunResult {
+                    outcomes: vec![outcome],
+                    counted,
+                    ..RunResult::default()
+                }
             }
-            Err(error) => RunResult { lost: Some(error.to_string()), ..RunResult::default() },
+            Err(error) => RunResult {
+                lost: Some(error.to_string()),
+                ..RunResult::default()
+            },
         })
     }
 }

@@ -37,11 +37,15 @@ impl<'a> OnXen<'a> {
         let (plan, variant) = (boot.plan(), boot.variant());
         let tools = super::tools_of(variant, &boot.files);
         let failed = |error: anyhow::Error| Ending::Failed(format!("{error:#}"));
-        let info = tools.ensure_daemons().and_then(|()| tools.info()).map_err(failed)?;
+        let info = tools
+            .ensure_daemons()
+            .and_then(|()| tools.info())
+            .map_err(failed)?;
         let text = tools.boot_log()?;
         fs::write(boot.own_folder().join("xen.log"), &text).context("cannot save Xen's log")?;
         let (boot_log, linux) = (BootLog(&text), super::linux_facts());
-        verify::xen(variant, &info, &boot_log, &linux.kernel_command_line).map_err(|why| verify::refusal(variant, &why))?;
+        verify::xen(variant, &info, &boot_log, &linux.kernel_command_line)
+            .map_err(|why| verify::refusal(variant, &why))?;
         let xen = verify::xen_facts(&info, &boot_log);
         let counter = Counter {
             source: plan.counters,
@@ -57,13 +61,25 @@ impl<'a> OnXen<'a> {
             "the Xen of variant {} has no perf counters; build it with CONFIG_PERF_COUNTERS, or set counters = \"trace\"",
             variant.name
         );
-        let host = HostFacts { pcpus: info.pcpus, xen: Some(xen), ..linux };
-        log.write(Step::Verified { host: Box::new(host) })?;
+        let host = HostFacts {
+            pcpus: info.pcpus,
+            xen: Some(xen),
+            ..linux
+        };
+        log.write(Step::Verified {
+            host: Box::new(host),
+        })?;
 
         check_alone(plan, &tools)?;
         let runtime = super::runtime()?;
         let guests = runtime.block_on(Guests::connect(boot, tools))?;
-        let mut this = Self { boot, guests, runtime, counter, pcpus: info.pcpus };
+        let mut this = Self {
+            boot,
+            guests,
+            runtime,
+            counter,
+            pcpus: info.pcpus,
+        };
         for guest in this.start_guests()? {
             log.write(Step::GuestUp { guest })?;
         }
@@ -94,10 +110,22 @@ impl<'a> OnXen<'a> {
         // More guests than pCPUs take turns.
         let deadline = job.deadline(share) * guest.count.div_ceil(self.pcpus);
         let mut environment = Vec::new();
-        environment.extend(job.scratch_disk().map(|_| (DISK_VARIABLE.to_owned(), "/dev/xvda".to_owned())));
-        environment.extend(job.peer().map(|_| (SERVER_VARIABLE.to_owned(), SERVER.to_owned())));
+        environment.extend(
+            job.scratch_disk()
+                .map(|_| (DISK_VARIABLE.to_owned(), "/dev/xvda".to_owned())),
+        );
+        environment.extend(
+            job.peer()
+                .map(|_| (SERVER_VARIABLE.to_owned(), SERVER.to_owned())),
+        );
         let programs = (0..guest.count).map(|_| job.program()).chain(job.peer());
-        programs.map(|program| Task { program, deadline, environment: environment.iter().cloned().collect() }).collect()
+        programs
+            .map(|program| Task {
+                program,
+                deadline,
+                environment: environment.iter().cloned().collect(),
+            })
+            .collect()
     }
 
     /// Puts each guest's first two vCPUs on one pCPU, and returns how to put them back.
@@ -105,10 +133,18 @@ impl<'a> OnXen<'a> {
         let (tools, mut undo) = (&self.counter.tools, Vec::new());
         for id in self.guests.ids() {
             let affinities = tools.affinities(id)?;
-            let first = affinities.first().ok_or_else(|| anyhow!("xl lists no vCPU of domain {id}"))?;
+            let first = affinities
+                .first()
+                .ok_or_else(|| anyhow!("xl lists no vCPU of domain {id}"))?;
             // pCPU 0 takes more interrupts, and pCPU 1 is parked without SMT.
             let pcpu = match first.split([',', '-']).next() {
-                Some("all") | None => if self.pcpus > 2 { "2" } else { "0" },
+                Some("all") | None => {
+                    if self.pcpus > 2 {
+                        "2"
+                    } else {
+                        "0"
+                    }
+                }
                 Some(pcpu) => pcpu,
             };
             for (vcpu, affinity) in (0..2).zip(&affinities) {
@@ -129,13 +165,27 @@ impl<'a> OnXen<'a> {
         });
         let (pings, mut outcomes) = match talk {
             Ok(answers) => answers,
-            Err(error) => return Ok(RunResult { lost: Some(format!("{error:#}")), ..RunResult::default() }),
+            Err(error) => {
+                return Ok(RunResult {
+                    lost: Some(format!("{error:#}")),
+                    ..RunResult::default()
+                });
+            }
         };
         let peer = job.peer().and_then(|_| outcomes.pop());
         let runs: Vec<_> = pings.into_iter().zip(&outcomes).collect();
-        let keep = self.boot.plan().keep_traces.then(|| self.boot.own_folder().join(format!("run-{index}.trace")));
+        let keep = self
+            .boot
+            .plan()
+            .keep_traces
+            .then(|| self.boot.own_folder().join(format!("run-{index}.trace")));
         let counted = counting.end(&runs, &ids, keep)?;
-        Ok(RunResult { outcomes, peer, counted, ..RunResult::default() })
+        Ok(RunResult {
+            outcomes,
+            peer,
+            counted,
+            ..RunResult::default()
+        })
     }
 }
 
@@ -146,7 +196,11 @@ impl Subject for OnXen<'_> {
             self.start_guests()?;
         }
         let pinned = job.pinning() == Pinning::FirstTwoTogether;
-        let undo = if pinned { self.pin_together()? } else { Vec::new() };
+        let undo = if pinned {
+            self.pin_together()?
+        } else {
+            Vec::new()
+        };
         let mut result = self.measure(job, pass, index)?;
         if result.metrics(job).is_err() {
             // The last words may still be on their way.
@@ -165,13 +219,19 @@ impl Subject for OnXen<'_> {
 }
 
 /// Other domains spoil the measurement, and would run with a mitigation off.
-fn check_alone(plan: &Plan, tools: &Tools) -> Result<()> {
+pub fn check_alone(plan: &Plan, tools: &Tools) -> Result<()> {
     if plan.allow_domains {
         return Ok(());
     }
     let domains = tools.domains()?;
-    let others = domains.iter().filter(|domain| domain.is_a_guest() && !is_ours(plan, domain));
+    let others = domains
+        .iter()
+        .filter(|domain| domain.is_a_guest() && !is_ours(plan, domain));
     let names: Vec<&str> = others.map(|domain| &*domain.name).collect();
-    ensure!(names.is_empty(), "other domains are running ({}); shut them down", names.join(", "));
+    ensure!(
+        names.is_empty(),
+        "other domains are running ({}); shut them down",
+        names.join(", ")
+    );
     Ok(())
 }

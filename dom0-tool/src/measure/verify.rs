@@ -17,8 +17,15 @@ pub fn refusal(variant: &Variant, why: &str) -> Ending {
 
 pub fn xen(variant: &Variant, info: &Info, log: &BootLog<'_>, dom0_command_line: &str) -> Verdict {
     let options = &variant.xen;
-    if let Some(own) = variant.hypervisor.as_ref().filter(|own| own.build.id != info.build_id) {
-        return Err(format!("its hypervisor has build id {}, and the running one has {}", own.build.id, info.build_id));
+    if let Some(own) = variant
+        .hypervisor
+        .as_ref()
+        .filter(|own| own.build.id != info.build_id)
+    {
+        return Err(format!(
+            "its hypervisor has build id {}, and the running one has {}",
+            own.build.id, info.build_id
+        ));
     }
     on_command_line(options, &info.command_line, "Xen's")?;
     on_command_line(&variant.dom0, dom0_command_line, "dom0's")?;
@@ -37,12 +44,19 @@ pub fn xen(variant: &Variant, info: &Info, log: &BootLog<'_>, dom0_command_line:
         ("sched-gran", log.granularity(), "Scheduling granularity:"),
     ];
     for (name, found, line) in settings {
-        if options.values(name).last().is_some_and(|wanted| Some(wanted) != found) {
+        if options
+            .values(name)
+            .last()
+            .is_some_and(|wanted| Some(wanted) != found)
+        {
             return Err(had_no_effect(options, name, log.line(line)));
         }
     }
     if options.values("smt").last().and_then(boolean) == Some(false) && info.threads_per_core > 1 {
-        return Err(format!("`smt` is off, but `xl info` shows {} threads a core", info.threads_per_core));
+        return Err(format!(
+            "`smt` is off, but `xl info` shows {} threads a core",
+            info.threads_per_core
+        ));
     }
     Ok(())
 }
@@ -62,9 +76,15 @@ fn had_no_effect(options: &Options, name: &str, line: Option<&str>) -> String {
 /// Each word must be there, and no later word from elsewhere may set the same option.
 fn on_command_line(options: &Options, command_line: &str, whose: &str) -> Verdict {
     for word in options.words() {
-        let mut settings = command_line.split_whitespace().filter(|other| name_of(other) == name_of(word));
-        if !settings.clone().any(|other| other == word) || settings.next_back() != setting_of(options, name_of(word)) {
-            return Err(format!("`{word}` is missing from {whose} command line, or overridden: {command_line}"));
+        let mut settings = command_line
+            .split_whitespace()
+            .filter(|other| name_of(other) == name_of(word));
+        if !settings.clone().any(|other| other == word)
+            || settings.next_back() != setting_of(options, name_of(word))
+        {
+            return Err(format!(
+                "`{word}` is missing from {whose} command line, or overridden: {command_line}"
+            ));
         }
     }
     Ok(())
@@ -73,7 +93,9 @@ fn on_command_line(options: &Options, command_line: &str, whose: &str) -> Verdic
 fn xpti(options: &Options, log: &BootLog<'_>) -> Verdict {
     let (mut dom0, mut domu) = (None, None);
     for item in options.values("xpti").flat_map(|list| list.split(',')) {
-        let value = item.split_once('=').map_or(Some(!item.starts_with("no-")), |(_, value)| boolean(value));
+        let value = item
+            .split_once('=')
+            .map_or(Some(!item.starts_with("no-")), |(_, value)| boolean(value));
         match name_of(item) {
             "dom0" => dom0 = value,
             "domu" => domu = value,
@@ -91,7 +113,10 @@ fn xpti(options: &Options, log: &BootLog<'_>) -> Verdict {
 
 /// Whether domains with XPTI, and domains without it, are to get PCID.
 fn pcid_policy(value: &str) -> (bool, bool) {
-    let for_xpti = value.strip_prefix("xpti=").and_then(boolean).unwrap_or(value != "no-xpti");
+    let for_xpti = value
+        .strip_prefix("xpti=")
+        .and_then(boolean)
+        .unwrap_or(value != "no-xpti");
     boolean(value).map_or((for_xpti, !for_xpti), |all| (all, all))
 }
 
@@ -111,8 +136,14 @@ fn pcid(options: &Options, info: &Info, log: &BootLog<'_>) -> Verdict {
 
 pub fn xen_facts(info: &Info, log: &BootLog<'_>) -> XenFacts {
     let last = |name| {
-        let word = info.command_line.split(' ').rfind(|word| name_of(word) == name)?;
-        Some(word.split_once('=').map_or(if word.starts_with("no-") { "0" } else { "1" }, |(_, value)| value))
+        let word = info
+            .command_line
+            .split(' ')
+            .rfind(|word| name_of(word) == name)?;
+        Some(word.split_once('=').map_or(
+            if word.starts_with("no-") { "0" } else { "1" },
+            |(_, value)| value,
+        ))
     };
     let (with_xpti, without) = pcid_policy(last("pcid").unwrap_or("xpti"));
     let usable = info.has_pcid && last("invpcid").and_then(boolean) != Some(false);
@@ -129,21 +160,42 @@ pub fn xen_facts(info: &Info, log: &BootLog<'_>) -> XenFacts {
         granularity: log.granularity().map(str::to_owned),
         mitigations: log.mitigations(),
         // GRUB puts that word first on every Xen command line.
-        rejected: (log.rejections()).filter(|(name, _)| *name != "placeholder").map(|(_, line)| line.to_owned()).collect(),
+        rejected: (log.rejections())
+            .filter(|(name, _)| *name != "placeholder")
+            .map(|(_, line)| line.to_owned())
+            .collect(),
     }
 }
 
 /// For a guest's kernel, or for plain Linux.
 pub fn linux(guest: &Guest, facts: &GuestFacts) -> Verdict {
     let options = &guest.linux;
-    on_command_line(options, facts.command_line.as_deref().unwrap_or_default(), "Linux's")?;
+    on_command_line(
+        options,
+        facts.command_line.as_deref().unwrap_or_default(),
+        "Linux's",
+    )?;
     let running = facts.kernel.as_deref().unwrap_or("unknown");
-    if let Some(release) = guest.release.as_deref().filter(|&release| release != running) {
-        return Err(format!("its kernel is {release}, and the running one is {running}"));
+    if let Some(release) = guest
+        .release
+        .as_deref()
+        .filter(|&release| release != running)
+    {
+        return Err(format!(
+            "its kernel is {release}, and the running one is {running}"
+        ));
     }
-    let limits_cpus = ["maxcpus", "nr_cpus", "nosmp", "nosmt"].iter().any(|name| setting_of(options, name).is_some());
-    if let Some(up) = facts.vcpus.filter(|&up| up != guest.vcpus && guest.kind != GuestType::None && !limits_cpus) {
-        return Err(format!("the guest brought up {up} of its {} vCPUs", guest.vcpus));
+    let limits_cpus = ["maxcpus", "nr_cpus", "nosmp", "nosmt"]
+        .iter()
+        .any(|name| setting_of(options, name).is_some());
+    if let Some(up) = facts
+        .vcpus
+        .filter(|&up| up != guest.vcpus && guest.kind != GuestType::None && !limits_cpus)
+    {
+        return Err(format!(
+            "the guest brought up {up} of its {} vCPUs",
+            guest.vcpus
+        ));
     }
     for word in options.words() {
         let last = setting_of(options, name_of(word)) == Some(word);
@@ -160,12 +212,16 @@ fn pti(word: &str, facts: &GuestFacts) -> Verdict {
         "pti=on" => true,
         "pti=off" | "nopti" => false,
         _ if word.starts_with("pti=") && word != "pti=auto" => {
-            return Err(format!("Linux does not know `{word}`; use pti=on, pti=off or pti=auto"));
+            return Err(format!(
+                "Linux does not know `{word}`; use pti=on, pti=off or pti=auto"
+            ));
         }
         _ => return Ok(()),
     };
     let state = if wanted { "lacks" } else { "has" };
-    (facts.pti == Some(wanted)).then_some(()).ok_or_else(|| format!("`{word}` did not take effect: /proc/cpuinfo {state} the flag pti"))
+    (facts.pti == Some(wanted))
+        .then_some(())
+        .ok_or_else(|| format!("`{word}` did not take effect: /proc/cpuinfo {state} the flag pti"))
 }
 
 fn security_modules(word: &str, facts: &GuestFacts) -> Verdict {
@@ -177,9 +233,13 @@ fn security_modules(word: &str, facts: &GuestFacts) -> Verdict {
     };
     let active = facts.lsms.as_deref().unwrap_or("none");
     // Linux before 6.4 runs this one without listing it.
-    let wrong = |module: &&str| *module != "integrity" && active.split(',').any(|name| name == *module) != wanted;
+    let wrong = |module: &&str| {
+        *module != "integrity" && active.split(',').any(|name| name == *module) != wanted
+    };
     match modules.split(',').find(wrong) {
-        Some(module) => Err(format!("`{word}` did not take effect for {module}: the active security modules are {active}")),
+        Some(module) => Err(format!(
+            "`{word}` did not take effect for {module}: the active security modules are {active}"
+        )),
         None => Ok(()),
     }
 }

@@ -29,7 +29,10 @@ pub fn parse(text: &str) -> Result<Spanned<DeValue<'_>>> {
         };
         MatrixError {
             line,
-            message: format!("not valid TOML: {}{hint}, in: {shown}", error.message().trim()),
+            message: format!(
+                "not valid TOML: {}{hint}, in: {shown}",
+                error.message().trim()
+            ),
         }
     })?;
     Ok(Spanned::new(0..0, DeValue::Table(table.into_inner())))
@@ -170,7 +173,10 @@ impl<'a> Node<'a> {
         let mut seen = std::collections::HashSet::new();
         match entries.iter().find(|entry| !seen.insert(normal(entry.key))) {
             Some(twin) => Err(twin.error(format!("`{}` is given twice; keep one", twin.key))),
-            None => Ok(Table { node: *self, entries }),
+            None => Ok(Table {
+                node: *self,
+                entries,
+            }),
         }
     }
 
@@ -200,7 +206,11 @@ impl<'a> Table<'a> {
         entries.find(|entry| normal(entry.key) == key)
     }
 
-    pub fn read<T>(&self, key: &str, read: impl FnOnce(Node<'a>) -> Result<T>) -> Result<Option<T>> {
+    pub fn read<T>(
+        &self,
+        key: &str,
+        read: impl FnOnce(Node<'a>) -> Result<T>,
+    ) -> Result<Option<T>> {
         self.get(key).map(read).transpose()
     }
 

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::Options;
 use super::document::{Node, Result};
 use super::variants::{existing_file, options};
+use super::{Options, Workload};
 
 const KEYS: &[&str] = &[
     "type", "vcpus", "memory", "count", "cpus", "kernel", "linux", "config",
@@ -23,6 +23,8 @@ pub struct Guest {
     /// The pCPUs that its vCPUs may use, as xl writes them.
     pub cpus: Option<String>,
     pub kernel: Option<PathBuf>,
+    /// What `uname -r` gives under `kernel`.
+    pub release: Option<String>,
     pub linux: Options,
     /// The user's own xl.cfg, which then decides the type and size.
     pub config: Option<PathBuf>,
@@ -34,10 +36,17 @@ pub enum GuestType {
     Pv,
     Pvh,
     Hvm,
+    /// No hypervisor and no guest: the workloads run on Linux itself.
+    None,
 }
 
 impl GuestType {
-    pub const NAMES: [(&str, Self); 3] = [("pv", Self::Pv), ("pvh", Self::Pvh), ("hvm", Self::Hvm)];
+    pub const NAMES: [(&str, Self); 4] = [
+        ("pv", Self::Pv),
+        ("pvh", Self::Pvh),
+        ("hvm", Self::Hvm),
+        ("none", Self::None),
+    ];
 }
 
 impl fmt::Display for GuestType {
@@ -91,6 +100,7 @@ impl Default for Guest {
             count: 1,
             cpus: None,
             kernel: None,
+            release: None,
             linux: Options::default(),
             config: None,
         }
@@ -99,7 +109,16 @@ impl Default for Guest {
 
 impl fmt::Display for Guest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { count, kind, vcpus, memory, .. } = self;
+        if self.kind == GuestType::None {
+            return f.write_str("plain Linux");
+        }
+        let Self {
+            count,
+            kind,
+            vcpus,
+            memory,
+            ..
+        } = self;
         write!(f, "{count} x {kind}, {vcpus} vCPUs, {memory}")?;
         match &self.cpus {
             Some(cpus) => write!(f, ", on pCPUs {cpus}"),
@@ -109,8 +128,12 @@ impl fmt::Display for Guest {
 }
 
 impl Guest {
-    pub fn total_memory(&self) -> Mebibytes {
-        Mebibytes(self.memory.0 * u64::from(self.count))
+    /// For all guests of a boot, with the client guest if a workload needs one.
+    pub fn memory_for(&self, workloads: &[Workload]) -> Mebibytes {
+        let client = workloads
+            .iter()
+            .any(|workload| workload.job.peer().is_some());
+        Mebibytes(self.memory.0 * (u64::from(self.count) + u64::from(client)))
     }
 
     /// This guest with the table's keys laid over it. Paths start at `base`.
@@ -131,7 +154,13 @@ impl Guest {
                 "memory" => guest.memory = Mebibytes::read(*entry)?,
                 "count" => guest.count = entry.number(1..=64)?,
                 "cpus" => guest.cpus = Some(cpu_list(*entry)?),
-                "kernel" => guest.kernel = Some(existing_file(*entry, base)?),
+                "kernel" => {
+                    let file = existing_file(*entry, base)?;
+                    guest.release = Some(kernel_release(&file).ok_or_else(|| {
+                        entry.must_be("an x86-64 Linux kernel: a bzImage, vmlinuz or vmlinux")
+                    })?);
+                    guest.kernel = Some(file);
+                }
                 "linux" => guest.linux = options(*entry, &guest.linux)?,
                 _ => {}
             }
@@ -143,15 +172,25 @@ impl Guest {
     }
 }
 
+fn kernel_release(file: &Path) -> Option<String> {
+    // A vmlinux with all its debug symbols is under 1 GiB.
+    (file.metadata().ok()?.len() < 2 << 30).then_some(())?;
+    crate::image::kernel::release(&std::fs::read(file).ok()?)
+}
+
 fn cpu_list(node: Node<'_>) -> Result<String> {
     let parts = node.items().into_iter().map(|item| match item.unsigned() {
         Some(cpu) => Ok(cpu.to_string()),
-        None => item.string().map(|text| text.replace(' ', "").to_lowercase()),
+        None => item
+            .string()
+            .map(|text| text.replace(' ', "").to_lowercase()),
     });
     let list = parts.collect::<Result<Vec<_>>>()?.join(",");
     let valid = |part: &str| {
         let part = part.strip_prefix('^').unwrap_or(part);
-        let part = part.trim_start_matches("nodes:").trim_start_matches("node:");
+        let part = part
+            .trim_start_matches("nodes:")
+            .trim_start_matches("node:");
         part == "all" || part.splitn(2, '-').all(|end| end.parse::<u16>().is_ok())
     };
     if !list.split(',').all(valid) {

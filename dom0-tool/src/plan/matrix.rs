@@ -5,12 +5,21 @@ use std::path::Path;
 use xptibench_workloads::Size;
 
 use super::document::{self, Node, Result, normal, suggest};
-use super::{Counters, Guest, Lab, Mebibytes, Variant, Workload, variants, workloads};
+use super::{Counters, Guest, GuestType, Lab, Mebibytes, Variant, Workload, variants, workloads};
 use crate::dataset::Clock;
 
 const KEYS: &[&str] = &[
-    "baseline", "boots", "repeats", "workloads", "counters", "seed", "workload", "guest", "lab",
-    "variant", "cross",
+    "baseline",
+    "boots",
+    "repeats",
+    "workloads",
+    "counters",
+    "seed",
+    "workload",
+    "guest",
+    "lab",
+    "variant",
+    "cross",
 ];
 
 /// What a guest gets in the lab, unless `[lab] memory` says otherwise.
@@ -40,7 +49,7 @@ impl Matrix {
         let document = document::parse(text)?;
         let table = Node::root(text, &document).table(KEYS)?;
         let mut notes = Vec::new();
-        let workloads = workloads::read(&table, size, &mut notes)?;
+        let workloads = workloads::read(&table, base, size, &mut notes)?;
         let guest = table.read("guest", |node| Guest::default().with(node, base))?;
         let mut variants = variants::read(&table, &guest.unwrap_or_default(), base)?;
         let (lab, lab_memory) = lab(table.get("lab"))?;
@@ -65,7 +74,35 @@ impl Matrix {
             notes,
         };
         matrix.check_length().map_err(|why| table.node.error(why))?;
+        matrix
+            .check_devices()
+            .map_err(|why| table.node.error(why))?;
         Ok(matrix)
+    }
+
+    pub fn is_plain_linux(&self) -> bool {
+        self.variants[0].guest.kind == GuestType::None
+    }
+
+    /// A client guest, its bridge and a scratch disk are things that we add to guests of our own.
+    fn check_devices(&self) -> std::result::Result<(), String> {
+        for Workload { name, job, .. } in &self.workloads {
+            for guest in self.variants.iter().map(|variant| &variant.guest) {
+                let own = guest.config.is_some();
+                if job.peer().is_some() && (own || guest.count > 1 || guest.kind == GuestType::None)
+                {
+                    return Err(format!(
+                        "{name} has its client in a second guest, which needs count = 1, no `config`, and Xen"
+                    ));
+                }
+                if job.scratch_disk().is_some() && own {
+                    return Err(format!(
+                        "{name} formats a scratch disk, so it does not run in a guest with its own `config`"
+                    ));
+                }
+            }
+        }
+        Ok(())
     }
 
     pub fn check_length(&self) -> std::result::Result<(), String> {

@@ -10,9 +10,11 @@ mod matrix;
 pub mod options;
 pub mod ready;
 mod schedule;
+mod tools;
 mod variants;
 mod workloads;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -20,6 +22,7 @@ use xptibench_workloads::Job;
 
 use crate::dataset::Clock;
 use crate::xen::Build;
+use crate::xen::xentrace::Events;
 pub use document::{MatrixError, suggest};
 pub use guest::{Guest, GuestType, Mebibytes};
 pub use matrix::Matrix;
@@ -47,6 +50,10 @@ pub struct Plan {
     pub keep_traces: bool,
     /// Whether to go on beside domains that are not ours.
     pub allow_domains: bool,
+    /// The hypervisor of variants that name none, where its file is known.
+    pub usual_build: Option<Build>,
+    /// The version of each package in the image.
+    pub packages: BTreeMap<String, String>,
     pub workloads: Vec<Workload>,
     pub variants: Vec<Variant>,
     pub slots: Vec<Slot>,
@@ -58,7 +65,9 @@ pub struct Plan {
 pub enum Site {
     Lab(Lab),
     /// `entry` is the host's own menu entry, which ours are made from.
-    Grub { entry: String },
+    Grub {
+        entry: String,
+    },
     ByHand,
 }
 
@@ -84,6 +93,8 @@ pub struct Workload {
     /// Each point of a sweep has its own: `hackbench[groups=4]`.
     pub name: String,
     pub job: Job,
+    /// Its program and that program's version, where known.
+    pub tool: Option<String>,
 }
 
 /// Paths are the user's in a `Matrix`, and relative to the results folder once a plan is stored.
@@ -130,7 +141,66 @@ pub enum Pass {
     Entries,
 }
 
+impl Variant {
+    /// With no options, as the host boots anyway.
+    pub fn named(name: &str, guest: &Guest) -> Self {
+        Self {
+            name: name.to_owned(),
+            xen: Options::default(),
+            dom0: Options::default(),
+            hypervisor: None,
+            tools: None,
+            guest: guest.clone(),
+        }
+    }
+}
+
 impl Plan {
+    pub fn baseline_variant(&self) -> &Variant {
+        let named = self
+            .variants
+            .iter()
+            .find(|variant| variant.name == self.baseline);
+        named.unwrap_or(&self.variants[0])
+    }
+
+    pub fn build_of<'a>(&'a self, variant: &'a Variant) -> Option<&'a Build> {
+        variant
+            .hypervisor
+            .as_ref()
+            .map(|own| &own.build)
+            .or(self.usual_build.as_ref())
+    }
+
+    pub fn is_plain_linux(&self) -> bool {
+        self.variants[0].guest.kind == GuestType::None
+    }
+
+    /// The size of disk that serves every workload that needs one.
+    pub fn scratch_disk(&self) -> Option<Mebibytes> {
+        self.workloads
+            .iter()
+            .filter_map(|workload| workload.job.scratch_disk())
+            .max()
+            .map(Mebibytes)
+    }
+
+    pub fn has_client_guest(&self) -> bool {
+        self.workloads
+            .iter()
+            .any(|workload| workload.job.peer().is_some())
+    }
+
+    /// What the trace buffer must be sized for.
+    pub fn widest_events(&self) -> Events {
+        let mut runs = self.slots.iter().take(1).flat_map(|slot| &slot.runs);
+        if runs.any(|run| run.pass == Pass::Entries) {
+            Events::Entries
+        } else {
+            Events::Switches
+        }
+    }
+
     pub fn variant_of(&self, slot: usize) -> &Variant {
         &self.variants[self.slots[slot].variant]
     }
@@ -148,9 +218,10 @@ impl Plan {
 
     /// Whether every index points at something, which a plan read from disk has yet to show.
     pub fn is_whole(&self) -> bool {
-        self.slots.iter().all(|slot| {
-            slot.variant < self.variants.len()
-                && (slot.runs.iter()).all(|run| run.workload < self.workloads.len())
-        })
+        !self.variants.is_empty()
+            && self.slots.iter().all(|slot| {
+                slot.variant < self.variants.len()
+                    && (slot.runs.iter()).all(|run| run.workload < self.workloads.len())
+            })
     }
 }

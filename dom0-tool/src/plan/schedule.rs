@@ -37,6 +37,8 @@ impl Plan {
             counters: matrix.counters,
             keep_traces: false,
             allow_domains: false,
+            usual_build: None,
+            packages: Default::default(),
             workloads: matrix.workloads,
             variants: matrix.variants,
         }
@@ -59,15 +61,29 @@ fn slots(matrix: &Matrix, seed: u32) -> Vec<Slot> {
                 runs.extend(order.into_iter().map(|workload| Run { workload, pass }));
             }
             runs.extend(entry_passes(matrix));
-            slots.push(Slot { round, variant, runs });
+            slots.push(Slot {
+                round,
+                variant,
+                runs,
+            });
         }
     }
     slots
 }
 
+impl Matrix {
+    pub fn counts_entries(&self) -> bool {
+        let has = |probe: &&str| {
+            self.workloads
+                .iter()
+                .any(|workload| workload.name == *probe)
+        };
+        self.counters == Counters::Trace && !self.is_plain_linux() && COST_PROBES.iter().all(has)
+    }
+}
+
 fn entry_passes(matrix: &Matrix) -> impl Iterator<Item = Run> {
-    let has = |probe: &&str| matrix.workloads.iter().any(|workload| workload.name == *probe);
-    let wanted = matrix.counters == Counters::Trace && COST_PROBES.iter().all(has);
+    let wanted = matrix.counts_entries();
     let workloads = matrix.workloads.iter().enumerate();
     workloads
         .filter(move |(_, workload)| wanted && !workload.name.starts_with("probe-"))

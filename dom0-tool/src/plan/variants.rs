@@ -7,7 +7,15 @@ use super::{Guest, GuestType, Hypervisor, Options, Variant};
 use crate::xen::{Build, toolset};
 
 const MOST: usize = 64;
-const KEYS: &[&str] = &["name", "xen", "linux", "dom0", "hypervisor", "tools", "guest"];
+const KEYS: &[&str] = &[
+    "name",
+    "xen",
+    "linux",
+    "dom0",
+    "hypervisor",
+    "tools",
+    "guest",
+];
 
 pub fn read(matrix: &Table<'_>, guest: &Guest, base: &Path) -> Result<Vec<Variant>> {
     let made = match (matrix.get("variant"), matrix.get("cross")) {
@@ -30,10 +38,22 @@ pub fn read(matrix: &Table<'_>, guest: &Guest, base: &Path) -> Result<Vec<Varian
     let mut variants: Vec<Variant> = Vec::new();
     for (node, variant) in made {
         let name = &variant.name;
-        if variants.iter().any(|other| normal(&other.name) == normal(name)) {
+        if variants
+            .iter()
+            .any(|other| normal(&other.name) == normal(name))
+        {
             return Err(node.error(format!("two variants are named `{name}`; rename one")));
         }
         check_guest(&variant).map_err(|why| node.error(format!("variant `{name}`: {why}")))?;
+        let is_plain = |variant: &Variant| variant.guest.kind == GuestType::None;
+        if variants
+            .first()
+            .is_some_and(|first| is_plain(first) != is_plain(&variant))
+        {
+            return Err(node.error(
+                "type = \"none\" must hold for every variant or for none; make two matrices",
+            ));
+        }
         variants.push(variant);
     }
     Ok(variants)
@@ -43,20 +63,9 @@ fn too_many(node: Node<'_>) -> super::MatrixError {
     node.error(format!("a matrix holds at most {MOST} variants; split it"))
 }
 
-fn plain(name: &str, guest: &Guest) -> Variant {
-    Variant {
-        name: name.to_owned(),
-        xen: Options::default(),
-        dom0: Options::default(),
-        hypervisor: None,
-        tools: None,
-        guest: guest.clone(),
-    }
-}
-
 fn listed(node: Node<'_>, guest: &Guest, base: &Path) -> Result<Variant> {
     let table = node.table(KEYS)?;
-    let mut variant = plain(table.require("name", "\"xpti-on\"")?.name()?, guest);
+    let mut variant = Variant::named(table.require("name", "\"xpti-on\"")?.name()?, guest);
     if let Some(overrides) = table.get("guest") {
         variant.guest = guest.with(overrides, base)?;
     }
@@ -91,7 +100,7 @@ fn append(variant: &mut Variant, node: Node<'_>) -> Result<()> {
 
 /// Every combination, the first list changing slowest. A variant is named by its options.
 fn crossed<'a>(node: Node<'a>, guest: &Guest) -> Result<Vec<(Node<'a>, Variant)>> {
-    let mut variants = vec![plain("", guest)];
+    let mut variants = vec![Variant::named("", guest)];
     for entry in node.table(&OPTION_KEYS)?.entries {
         let items = entry.items();
         let nested = items.iter().any(|item| item.value.is_array());
@@ -113,20 +122,39 @@ fn crossed<'a>(node: Node<'a>, guest: &Guest) -> Result<Vec<(Node<'a>, Variant)>
             variants = longer;
         }
     }
-    for unnamed in variants.iter_mut().filter(|variant| variant.name.is_empty()) {
+    for unnamed in variants
+        .iter_mut()
+        .filter(|variant| variant.name.is_empty())
+    {
         unnamed.name = "default".into();
     }
-    Ok(variants.into_iter().map(|variant| (node, variant)).collect())
+    Ok(variants
+        .into_iter()
+        .map(|variant| (node, variant))
+        .collect())
 }
 
 fn check_guest(variant: &Variant) -> std::result::Result<(), &'static str> {
     let guest = &variant.guest;
+    let uses_xen = !variant.xen.is_empty()
+        || !variant.dom0.is_empty()
+        || variant.hypervisor.is_some()
+        || variant.tools.is_some();
+    if guest.kind == GuestType::None
+        && (uses_xen || guest.count > 1 || guest.cpus.is_some() || guest.config.is_some())
+    {
+        return Err(
+            "with type = \"none\" there is no Xen and no guest; a variant can set `linux` and `kernel`",
+        );
+    }
     if guest.kind == GuestType::Pv && guest.linux.values("pti").last() == Some("on") {
         return Err("Linux ignores `pti=on` in a PV guest; give the guest type = \"pvh\"");
     }
     if guest.config.is_some() && (guest.kernel.is_some() || !guest.linux.is_empty()) {
-        return Err("a guest with its own `config` takes its kernel and options from there; \
-                    remove `kernel` and `linux`, or give each variant a config");
+        return Err(
+            "a guest with its own `config` takes its kernel and options from there; \
+                    remove `kernel` and `linux`, or give each variant a config",
+        );
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! The `workloads` list and the `[workload.NAME]` tables: parameters, sweeps and users' commands.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use toml::de::DeValue;
 use xptibench_workloads::{Better, Job, JobError, Own, Size, Value, names, parameter_names};
@@ -10,10 +11,15 @@ use super::document::{Node, Result, Table, normal, suggest};
 
 const MOST: usize = 500;
 const OWN_KEYS: &[&str] = &[
-    "command", "pattern", "metric", "unit", "better", "packages", "seconds",
+    "command", "pattern", "metric", "unit", "better", "packages", "files", "seconds",
 ];
 
-pub fn read(matrix: &Table<'_>, size: Size, notes: &mut Vec<String>) -> Result<Vec<Workload>> {
+pub fn read(
+    matrix: &Table<'_>,
+    base: &Path,
+    size: Size,
+    notes: &mut Vec<String>,
+) -> Result<Vec<Workload>> {
     let list = matrix.require("workloads", "[\"hackbench\", \"stress-ng-msg\"]")?;
     let tables = matrix.read("workload", |node| node.open_table())?;
     let tables = tables.map_or_else(Vec::new, |tables| tables.entries);
@@ -25,9 +31,11 @@ pub fn read(matrix: &Table<'_>, size: Size, notes: &mut Vec<String>) -> Result<V
             return Err(item.error(format!("`{name}` is listed twice; use `repeats` for that")));
         }
         listed.push(normal(name));
-        let table = tables.iter().find(|table| normal(table.key) == normal(name));
+        let table = tables
+            .iter()
+            .find(|table| normal(table.key) == normal(name));
         match (built_in(name), table) {
-            (None, Some(table)) if has_command(table) => workloads.push(own(name, *table)?),
+            (None, Some(table)) if has_command(table) => workloads.push(own(name, *table, base)?),
             (Some(name), table) => workloads.extend(points(name, item, table, size)?),
             (None, _) => return Err(unknown(item, name, &tables)),
         }
@@ -38,7 +46,10 @@ pub fn read(matrix: &Table<'_>, size: Size, notes: &mut Vec<String>) -> Result<V
     if workloads.is_empty() {
         return Err(list.error("`workloads` is empty; `xptibench list` shows the choices"));
     }
-    for table in tables.iter().filter(|table| !listed.contains(&normal(table.key))) {
+    for table in tables
+        .iter()
+        .filter(|table| !listed.contains(&normal(table.key)))
+    {
         if built_in(table.key).is_none() && !has_command(table) {
             return Err(unknown(*table, table.key, &[]));
         }
@@ -61,7 +72,10 @@ fn has_command(table: &Node<'_>) -> bool {
 fn unknown(node: Node<'_>, name: &str, tables: &[Node<'_>]) -> super::MatrixError {
     let mut known = names();
     known.extend(tables.iter().filter(|t| has_command(t)).map(|t| t.key));
-    node.error(format!("unknown workload `{name}`; {}", suggest(name, &known)))
+    node.error(format!(
+        "unknown workload `{name}`; {}",
+        suggest(name, &known)
+    ))
 }
 
 fn too_many(node: Node<'_>) -> super::MatrixError {
@@ -108,7 +122,11 @@ fn points(
             [] => name.to_owned(),
             labels => format!("{name}[{}]", labels.join(",")),
         };
-        Ok(Workload { name, job })
+        Ok(Workload {
+            name,
+            job,
+            tool: None,
+        })
     });
     made.collect()
 }
@@ -126,7 +144,10 @@ fn sweep(entry: Node<'_>) -> Result<Vec<Value>> {
             (None, DeValue::String(text)) => Value::Text(text.to_string()),
             _ => return Err(item.must_be("a whole number of 0 or more, true, false or text")),
         };
-        if values.iter().any(|other| other.to_string() == value.to_string()) {
+        if values
+            .iter()
+            .any(|other| other.to_string() == value.to_string())
+        {
             return Err(item.error(format!("`{}` lists {value} twice; keep one", item.key)));
         }
         values.push(value);
@@ -134,14 +155,19 @@ fn sweep(entry: Node<'_>) -> Result<Vec<Value>> {
     Ok(values)
 }
 
-fn own(name: &str, node: Node<'_>) -> Result<Workload> {
+fn own(name: &str, node: Node<'_>, base: &Path) -> Result<Workload> {
     let table = node.table(OWN_KEYS)?;
     let directions = [("higher", Better::Higher), ("lower", Better::Lower)];
-    let packages = table.get("packages").map_or_else(Vec::new, |list| list.items());
+    let packages = table
+        .get("packages")
+        .map_or_else(Vec::new, |list| list.items());
     let own = Own {
         command: table.require("command", "\"...\"")?.string()?.to_owned(),
         pattern: (table.require("pattern", "'took ([0-9.]+) s'")?.string()?).to_owned(),
-        metric: (table.read("metric", |node| node.name())?.unwrap_or("result")).to_owned(),
+        metric: (table
+            .read("metric", |node| node.name())?
+            .unwrap_or("result"))
+        .to_owned(),
         unit: table.require("unit", "\"s\"")?.name()?.to_owned(),
         better: table.require("better", "\"lower\"")?.choice(&directions)?,
         packages: (packages.iter())
@@ -149,14 +175,35 @@ fn own(name: &str, node: Node<'_>) -> Result<Workload> {
             .collect::<Result<_>>()?,
         seconds: (table.read("seconds", |node| node.number(1..=86_400))?).map_or(60, u64::from),
     };
-    let job = Job::own(name, own).map_err(|error| at_its_key(&error, Some(&table), node))?;
+    let file = |item: Node<'_>| {
+        let path = base.join(item.string()?);
+        let missing = format!(
+            "{} does not exist; paths start at the matrix file's folder",
+            path.display()
+        );
+        if path.exists() {
+            Ok(path)
+        } else {
+            Err(item.error(missing))
+        }
+    };
+    let files = table
+        .get("files")
+        .map_or_else(Vec::new, |list| list.items());
+    let files = files.into_iter().map(file).collect::<Result<_>>()?;
+    let job = Job::own(name, own)
+        .and_then(|job| job.with_files(files))
+        .map_err(|error| at_its_key(&error, Some(&table), node))?;
     Ok(Workload {
         name: name.to_owned(),
         job,
+        tool: None,
     })
 }
 
 fn at_its_key(error: &JobError, table: Option<&Table<'_>>, or: Node<'_>) -> super::MatrixError {
-    let key = table.zip(error.parameter()).and_then(|(table, key)| table.get(key));
+    let key = table
+        .zip(error.parameter())
+        .and_then(|(table, key)| table.get(key));
     key.unwrap_or(or).error(error)
 }

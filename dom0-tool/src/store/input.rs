@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::csv::{self, CsvError};
+use super::folder::Folder;
 use super::merge::{MergeError, merge};
 use super::phoronix::{self, PhoronixError};
 use super::text::decode;
@@ -27,6 +28,8 @@ pub enum InputError {
     Csv(PathBuf, #[source] CsvError),
     #[error("{0}")]
     Phoronix(PathBuf, #[source] PhoronixError),
+    #[error(transparent)]
+    Folder(anyhow::Error),
     #[error(transparent)]
     Merge(#[from] MergeError),
 }
@@ -75,7 +78,14 @@ fn load_one(path: &Path) -> Result<Loaded, InputError> {
         if composite.is_file() {
             return load_one(&composite);
         }
-        return other_kind("a folder that holds no results");
+        if !Folder::is_at(path) {
+            return other_kind("a folder that holds no results");
+        }
+        let dataset = Folder::open(path).and_then(|folder| folder.dataset());
+        return Ok(Loaded {
+            dataset: dataset.map_err(InputError::Folder)?,
+            lines: Vec::new(),
+        });
     }
     let bytes = read(path)?;
     if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xd0\xcf\x11\xe0") {

@@ -1,7 +1,8 @@
-//! Results on disk: what `report` reads.
+//! Results on disk: the folder that a run writes, and all that `report` reads.
 
 pub mod csv;
+pub mod folder;
 pub mod input;
 mod merge;
 pub mod phoronix;
-mod text;
+pub(crate) mod text;

@@ -7,7 +7,7 @@ use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use crate::dataset::Text;
 
 /// UTF-8, UTF-16 or Windows-1252, with every line ending made `\n`.
-pub(super) fn decode(bytes: Vec<u8>) -> String {
+pub(crate) fn decode(bytes: Vec<u8>) -> String {
     let encoding = match bytes[..] {
         [first, 0, _, 0, ..] if first != 0 => Some(UTF_16LE),
         [0, first, 0, ..] if first != 0 => Some(UTF_16BE),

@@ -24,7 +24,9 @@ impl<'a> BootLog<'a> {
     fn lines(&self) -> impl Iterator<Item = &'a str> {
         self.0.lines().filter_map(|line| {
             let line = line.strip_prefix("(XEN) ")?;
-            let stamped = line.strip_prefix('[').and_then(|rest| rest.split_once("] "));
+            let stamped = line
+                .strip_prefix('[')
+                .and_then(|rest| rest.split_once("] "));
             Some(stamped.map_or(line, |(_, rest)| rest).trim())
         })
     }
@@ -35,7 +37,9 @@ impl<'a> BootLog<'a> {
 
     /// Complaints about options come before the banner, so with the banner they may still be gone.
     pub fn has_its_start(&self) -> bool {
-        let first_is_whole = self.0.trim_start().starts_with("(XEN) ") || self.0.starts_with(" Xen ") || self.0.starts_with(" __");
+        let first_is_whole = self.0.trim_start().starts_with("(XEN) ")
+            || self.0.starts_with(" Xen ")
+            || self.0.starts_with(" __");
         self.line("Xen version").is_some() && first_is_whole
     }
 
@@ -80,7 +84,12 @@ impl<'a> BootLog<'a> {
 
     /// The lines that show what `spec-ctrl=` and `pv-l1tf=` came to.
     pub fn mitigations(&self) -> Vec<String> {
-        let starts = ["Xen settings:", "Support for HVM VMs:", "Support for PV VMs:", "PV L1TF shadowing:"];
+        let starts = [
+            "Xen settings:",
+            "Support for HVM VMs:",
+            "Support for PV VMs:",
+            "PV L1TF shadowing:",
+        ];
         let lines = starts.into_iter().filter_map(|start| self.line(start));
         lines.map(str::to_owned).collect()
     }
@@ -111,7 +120,10 @@ mod tests {
         for text in [plain, &plain.replace("(XEN) ", "(XEN) [    0.123456] ")] {
             let log = BootLog(text);
             assert_eq!(log.xpti().unwrap().to_string(), "dom0 on, domU on");
-            assert_eq!((log.granularity(), log.is_debug()), (Some("cpu"), Some(false)));
+            assert_eq!(
+                (log.granularity(), log.is_debug()),
+                (Some("cpu"), Some(false))
+            );
             assert!(log.has_its_start() && !log.cpu_needs_xpti());
         }
     }

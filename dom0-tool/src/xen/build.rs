@@ -63,14 +63,18 @@ impl Build {
             )
         })?;
         let config = embedded_config(&bytes).unwrap_or_default();
-        let heading = config.lines().find_map(|line| line.strip_prefix("# Xen/x86 "));
+        let heading = config
+            .lines()
+            .find_map(|line| line.strip_prefix("# Xen/x86 "));
         let settings = config.lines().filter_map(|line| {
             let (name, value) = line.strip_prefix("CONFIG_")?.split_once('=')?;
             Some((name.to_owned(), value.to_owned()))
         });
         Ok(Self {
             id,
-            release: heading.and_then(Release::parse).or_else(|| efi_banner(&bytes)),
+            release: heading
+                .and_then(Release::parse)
+                .or_else(|| efi_banner(&bytes)),
             config: settings.collect(),
         })
     }
@@ -101,7 +105,8 @@ impl Build {
 }
 
 fn embedded_config(bytes: &[u8]) -> Option<String> {
-    let starts = (0..bytes.len()).filter(|&at| bytes[at] == GZIP[0] && bytes[at..].starts_with(GZIP));
+    let starts =
+        (0..bytes.len()).filter(|&at| bytes[at] == GZIP[0] && bytes[at..].starts_with(GZIP));
     starts.take(1000).find_map(|at| {
         let mut text = String::new();
         let mut reader = GzDecoder::new(&bytes[at..]).take(1 << 20);
@@ -114,6 +119,12 @@ fn embedded_config(bytes: &[u8]) -> Option<String> {
 fn efi_banner(bytes: &[u8]) -> Option<Release> {
     bytes.windows(32).find_map(|window| {
         let rest = window.strip_prefix(b"X\0e\0n\0 \0")?;
-        Release::parse(&rest.iter().step_by(2).map(|&byte| char::from(byte)).collect::<String>())
+        Release::parse(
+            &rest
+                .iter()
+                .step_by(2)
+                .map(|&byte| char::from(byte))
+                .collect::<String>(),
+        )
     })
 }

@@ -1,14 +1,11 @@
 //! xl.cfg files: ours are written here, and users' are read for their guest's shape.
 
 use std::fmt::Write;
-use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
 use crate::plan::{Guest, GuestType, Mebibytes};
-
-const LARGEST: u64 = 1 << 20;
 
 /// One domain of ours.
 pub struct Config<'a> {
@@ -36,7 +33,11 @@ impl Config<'_> {
         let mut text = String::new();
         match self.source {
             Source::Own(own) => writeln!(text, "{own}\n\n# Set by xptibench:")?,
-            Source::Image { kernel, ramdisk, command_line } => {
+            Source::Image {
+                kernel,
+                ramdisk,
+                command_line,
+            } => {
                 writeln!(text, "kernel = {}", quote(utf8(kernel)?)?)?;
                 writeln!(text, "ramdisk = {}", quote(utf8(ramdisk)?)?)?;
                 writeln!(text, "cmdline = {}", quote(command_line)?)?;
@@ -58,42 +59,50 @@ impl Config<'_> {
         }
         if let Some(disk) = self.disk {
             // `target` takes the rest of the string, commas included.
-            let spec = format!("format=raw,vdev=xvda,access=rw,backendtype=phy,target={}", utf8(disk)?);
+            let spec = format!(
+                "format=raw,vdev=xvda,access=rw,backendtype=phy,target={}",
+                utf8(disk)?
+            );
             writeln!(text, "disk = [{}]", quote(&spec)?)?;
         }
         if let Some(bridge) = self.bridge {
-            writeln!(text, "vif = [{}]", quote(&format!("type=vif,bridge={bridge}"))?)?;
+            writeln!(
+                text,
+                "vif = [{}]",
+                quote(&format!("type=vif,bridge={bridge}"))?
+            )?;
         }
         Ok(text)
     }
 }
 
 fn utf8(path: &Path) -> Result<&str> {
-    path.to_str().with_context(|| format!("{} is not UTF-8; rename it", path.display()))
+    path.to_str()
+        .with_context(|| format!("{} is not UTF-8; rename it", path.display()))
 }
 
 /// xl's hex and octal escapes do not work, so what would need one is refused.
 fn quote(text: &str) -> Result<String> {
-    ensure!(!text.contains(char::is_control), "xl.cfg cannot hold {text:?}; rename it");
-    Ok(format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")))
-}
-
-/// The user's xl.cfg, as xl can take it.
-pub fn read(file: &Path) -> Result<String> {
-    let shown = file.display();
-    let size = fs::metadata(file).with_context(|| format!("cannot read {shown}"))?.len();
-    ensure!(size <= LARGEST, "{shown} is over 1 MiB, so it is no xl.cfg");
-    Ok(crate::text::decode(&fs::read(file)?).replace("\r\n", "\n"))
+    ensure!(
+        !text.contains(char::is_control),
+        "xl.cfg cannot hold {text:?}; rename it"
+    );
+    Ok(format!(
+        "\"{}\"",
+        text.replace('\\', "\\\\").replace('"', "\\\"")
+    ))
 }
 
 pub fn read_shape(file: &Path) -> Result<(GuestType, u32, Mebibytes)> {
-    shape(&read(file)?).with_context(|| format!("in {}", file.display()))
+    shape(&crate::text::read_settings(file)?).with_context(|| format!("in {}", file.display()))
 }
 
 fn shape(text: &str) -> Result<(GuestType, u32, Mebibytes)> {
     let value = |wanted: &str| {
         let code = text.lines().filter_map(|line| line.split('#').next());
-        let settings = code.flat_map(|line| line.split(';')).filter_map(|s| s.split_once('='));
+        let settings = code
+            .flat_map(|line| line.split(';'))
+            .filter_map(|s| s.split_once('='));
         let last = settings.filter(|(key, _)| key.trim() == wanted).next_back();
         last.map(|(_, value)| value.trim().trim_matches(['"', '\'']))
     };
@@ -125,6 +134,11 @@ mod tests {
     fn finds_the_shape_that_xl_would() {
         let text = "# memory = 1\nbuilder='hvm'; vcpus = 2 # two\nmemory=512\nmemory = \"768\"\n";
         assert_eq!(shape(text).unwrap(), (GuestType::Hvm, 2, Mebibytes(768)));
-        assert!(shape("name = 'a'").unwrap_err().to_string().contains("`memory`"));
+        assert!(
+            shape("name = 'a'")
+                .unwrap_err()
+                .to_string()
+                .contains("`memory`")
+        );
     }
 }

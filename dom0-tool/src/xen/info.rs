@@ -29,7 +29,10 @@ impl Info {
     pub fn parse(text: &str) -> Result<Self> {
         let words = |key| field::<String>(text, key).unwrap_or_default();
         let has_bit = |word: usize, bit: u32| {
-            let word = words("hw_caps").split(':').nth(word).map(|w| u32::from_str_radix(w, 16));
+            let word = words("hw_caps")
+                .split(':')
+                .nth(word)
+                .map(|w| u32::from_str_radix(w, 16));
             word.is_some_and(|word| word.is_ok_and(|word| word >> bit & 1 == 1))
         };
         Ok(Self {

@@ -44,8 +44,14 @@ impl Tools {
         let found = (versioned.and_then(process::which))
             .or_else(|| process::which(program))
             .or_else(|| {
-                let private = ["/usr/local/lib/xen/bin", "/usr/lib/xen/bin", "/usr/libexec/xen/bin"];
-                private.iter().find_map(|folder| process::which(format!("{folder}/{program}")))
+                let private = [
+                    "/usr/local/lib/xen/bin",
+                    "/usr/lib/xen/bin",
+                    "/usr/libexec/xen/bin",
+                ];
+                private
+                    .iter()
+                    .find_map(|folder| process::which(format!("{folder}/{program}")))
             });
         Command::new(found.unwrap_or_else(|| program.into()))
     }
@@ -63,7 +69,9 @@ pub fn role() -> Role {
     let read = |path| fs::read_to_string(path).unwrap_or_default();
     let features = read("/sys/hypervisor/properties/features");
     // XENFEAT_dom0 is bit 11 of the first word, which is printed last.
-    let first_word = features.trim().get(features.trim().len().saturating_sub(8)..);
+    let first_word = features
+        .trim()
+        .get(features.trim().len().saturating_sub(8)..);
     let flagged = first_word.and_then(|word| u32::from_str_radix(word, 16).ok());
     if read("/sys/hypervisor/type").trim() != "xen" {
         Role::NoXen

@@ -9,7 +9,13 @@ use anyhow::{Context, Result, ensure};
 use super::{Release, Tools};
 use crate::elf;
 
-pub const REQUIRED: [&str; 5] = ["xl", "xentrace", "xenstored", "xen-init-dom0", "xenconsoled"];
+pub const REQUIRED: [&str; 5] = [
+    "xl",
+    "xentrace",
+    "xenstored",
+    "xen-init-dom0",
+    "xenconsoled",
+];
 pub const OPTIONAL: [&str; 1] = ["xenperf"];
 
 /// These belong with the dynamic linker, so they come from wherever the tools run.
@@ -23,7 +29,12 @@ pub const GLIBC: [&str; 7] = [
     "libpthread.so.0",
 ];
 
-const SYSTEM_LIBRARIES: [&str; 4] = ["/usr/lib/x86_64-linux-gnu", "/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"];
+const SYSTEM_LIBRARIES: [&str; 4] = [
+    "/usr/lib/x86_64-linux-gnu",
+    "/lib/x86_64-linux-gnu",
+    "/usr/lib64",
+    "/usr/lib",
+];
 
 /// A whole Xen source tree, built, has about 15,000.
 const MOST_FILES: usize = 200_000;
@@ -37,19 +48,27 @@ impl Toolset {
     pub fn find(folder: &Path) -> Result<Self> {
         let shown = folder.display();
         let mut files = BTreeMap::new();
-        for (seen, entry) in walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().enumerate() {
+        for (seen, entry) in walkdir::WalkDir::new(folder)
+            .sort_by_file_name()
+            .into_iter()
+            .enumerate()
+        {
             ensure!(
                 seen < MOST_FILES,
                 "{shown} holds over {MOST_FILES} files; name the build's dist/install folder"
             );
             let entry = entry.with_context(|| format!("cannot read the tools folder {shown}"))?;
             let name = entry.file_name().to_string_lossy();
-            let wanted = name.contains(".so") || REQUIRED.iter().chain(&OPTIONAL).any(|n| *n == name);
+            let wanted =
+                name.contains(".so") || REQUIRED.iter().chain(&OPTIONAL).any(|n| *n == name);
             if wanted && elf::is_elf(entry.path()) {
                 files.entry(name.into_owned()).or_insert(entry.into_path());
             }
         }
-        let missing: Vec<&str> = REQUIRED.into_iter().filter(|name| !files.contains_key(*name)).collect();
+        let missing: Vec<&str> = REQUIRED
+            .into_iter()
+            .filter(|name| !files.contains_key(*name))
+            .collect();
         ensure!(
             missing.is_empty(),
             "{shown} lacks {}; name the dist/install folder that `make dist-tools` fills",
@@ -68,7 +87,9 @@ impl Toolset {
         let mut wanted: Vec<_> = programs.map(|name| ("bin", name.to_owned())).collect();
         while let Some((place, name)) = wanted.pop() {
             let on_machine = || {
-                let mut files = SYSTEM_LIBRARIES.iter().map(|folder| Path::new(folder).join(&name));
+                let mut files = SYSTEM_LIBRARIES
+                    .iter()
+                    .map(|folder| Path::new(folder).join(&name));
                 files.find(|file| elf::is_elf(file))
             };
             let copy = folder.join(place).join(&name);
@@ -79,7 +100,8 @@ impl Toolset {
                 continue;
             }
             fs::create_dir_all(folder.join(place))?;
-            fs::copy(&source, &copy).with_context(|| format!("cannot copy {}", source.display()))?;
+            fs::copy(&source, &copy)
+                .with_context(|| format!("cannot copy {}", source.display()))?;
             let libraries = elf::links(&fs::read(&copy)?).libraries;
             wanted.extend(libraries.into_iter().map(|name| ("lib", name)));
         }

@@ -32,7 +32,10 @@ impl Reading {
         let counter = |wanted: &str| {
             let values = text.lines().find_map(|line| {
                 let (name, values) = line.split_once("T=")?;
-                let each = values.split_whitespace().skip(1).map(|value| value.parse().ok());
+                let each = values
+                    .split_whitespace()
+                    .skip(1)
+                    .map(|value| value.parse().ok());
                 (name.trim() == wanted).then(|| each.collect())?
             });
             values.with_context(|| format!("xenperf shows no `{wanted}`"))
@@ -47,7 +50,9 @@ impl Reading {
         // A counter that is zero everywhere is printed without its pCPUs.
         let grown = |now: &[u32], then: &[u32]| {
             let then = then.iter().chain(std::iter::repeat(&0));
-            (now.iter().zip(then)).map(|(now, then)| u64::from(now.wrapping_sub(*then))).sum()
+            (now.iter().zip(then))
+                .map(|(now, then)| u64::from(now.wrapping_sub(*then)))
+                .sum()
         };
         Totals {
             switches: grown(&self.switches, &earlier.switches),
@@ -65,7 +70,12 @@ mod tests {
         let earlier = "sched: context switches T=4294967295 4294967290 5\n\
                        sched: runs through scheduler T=         0 \n";
         let now = include_str!("../../tests/samples/hackbench-16vcpu.xenperf.txt");
-        let totals = Reading::parse(now).unwrap().since(&Reading::parse(earlier).unwrap());
-        assert_eq!((totals.switches, totals.scheduler_runs), (17_333 + 6 - 5, 17_596));
+        let totals = Reading::parse(now)
+            .unwrap()
+            .since(&Reading::parse(earlier).unwrap());
+        assert_eq!(
+            (totals.switches, totals.scheduler_runs),
+            (17_333 + 6 - 5, 17_596)
+        );
     }
 }

@@ -59,7 +59,17 @@ impl Tools {
         // Both masks outlive a run in Xen, so both are always given. Xen wakes xentrace when a
         // buffer is half full, so it can poll seldom and cause few switches of its own.
         let mut command = self.command("xentrace");
-        command.args(["-D", "-c", "all", "-s", "500", "-e", mask, "-S", &buffer.0.to_string()]);
+        command.args([
+            "-D",
+            "-c",
+            "all",
+            "-s",
+            "500",
+            "-e",
+            mask,
+            "-S",
+            &buffer.0.to_string(),
+        ]);
         command
     }
 
@@ -68,7 +78,12 @@ impl Tools {
         refuse_second_reader()?;
         File::create(file).with_context(|| format!("cannot write {}", file.display()))?;
         let mut command = self.xentrace(events, buffer);
-        let mut tracer = Tracer::spawn(command.args(["-r", RESERVE_MB]).arg(file).stdout(Stdio::null()))?;
+        let mut tracer = Tracer::spawn(
+            command
+                .args(["-r", RESERVE_MB])
+                .arg(file)
+                .stdout(Stdio::null()),
+        )?;
         let began = Instant::now();
         while fs::metadata(file)?.len() == 0 {
             if tracer.has_ended() || began.elapsed() > LIMIT {
@@ -117,22 +132,30 @@ impl Tracer {
             .stderr(stderr.try_clone()?)
             .spawn()
             .context("cannot start xentrace")?;
-        Ok(Self { child: Some(child), stderr })
+        Ok(Self {
+            child: Some(child),
+            stderr,
+        })
     }
 
     fn has_ended(&mut self) -> bool {
         (self.child.as_mut()).is_none_or(|child| !matches!(child.try_wait(), Ok(None)))
     }
 
+    pub fn ask_to_stop(&mut self) -> Result<()> {
+        let running = !self.has_ended();
+        if let Some(child) = self.child.as_ref().filter(|_| running) {
+            kill(process::pid_of(child), Signal::SIGTERM)?;
+        }
+        Ok(())
+    }
+
     /// Waits until the last records are written.
     pub fn stop(&mut self) -> Result<()> {
-        let running = !self.has_ended();
+        self.ask_to_stop()?;
         let Some(child) = self.child.take() else {
             return Ok(());
         };
-        if running {
-            kill(process::pid_of(&child), Signal::SIGTERM)?;
-        }
         let status = process::wait(child, LIMIT)?.context("xentrace would not stop")?;
         let said = process::contents(self.stderr.try_clone()?)?;
         let said = process::last_lines(&String::from_utf8_lossy(&said), 2);

@@ -26,6 +26,13 @@ pub struct Domain {
     pub ended: bool,
 }
 
+impl Domain {
+    /// Whether it is running, and is neither dom0 nor the domain that holds xenstore.
+    pub fn is_a_guest(&self) -> bool {
+        self.id != DomId::DOM0 && self.name != "Xenstore" && !self.ended
+    }
+}
+
 impl Tools {
     fn xl(&self, args: &[&(impl AsRef<OsStr> + ?Sized)], limit: Duration) -> Result<String> {
         // In a group of its own, so that Ctrl-C cannot leave a domain half made.
@@ -47,10 +54,20 @@ impl Tools {
 
     /// Leaves no monitor behind, so the domain stays when it ends, and is never restarted.
     pub fn create(&self, config: &Path, name: &str) -> Result<DomId> {
-        let args = ["create".as_ref(), "-q".as_ref(), "-e".as_ref(), config.as_os_str()];
+        let args = [
+            "create".as_ref(),
+            "-q".as_ref(),
+            "-e".as_ref(),
+            config.as_os_str(),
+        ];
         self.xl(&args, LIMIT)?;
-        let made = self.domains()?.into_iter().find(|domain| domain.name == name);
-        Ok(made.with_context(|| format!("xl made {name}, but does not list it"))?.id)
+        let made = self
+            .domains()?
+            .into_iter()
+            .find(|domain| domain.name == name);
+        Ok(made
+            .with_context(|| format!("xl made {name}, but does not list it"))?
+            .id)
     }
 
     pub fn destroy(&self, domain: DomId) -> Result<()> {
@@ -90,11 +107,21 @@ fn parse_list(text: &str) -> Result<Vec<Domain>> {
         })
     };
     let lines = text.lines().skip(1);
-    lines.map(|line| domain(line).with_context(|| format!("cannot read `xl list`: {line}"))).collect()
+    lines
+        .map(|line| domain(line).with_context(|| format!("cannot read `xl list`: {line}")))
+        .collect()
 }
 
 fn parse_affinities(text: &str) -> Vec<String> {
-    let hard = |line: &str| Some(line.rsplit_once(" / ")?.0.split_whitespace().last()?.to_owned());
+    let hard = |line: &str| {
+        Some(
+            line.rsplit_once(" / ")?
+                .0
+                .split_whitespace()
+                .last()?
+                .to_owned(),
+        )
+    };
     text.lines().skip(1).filter_map(hard).collect()
 }
 

@@ -13,12 +13,20 @@ pub fn with_block(contents: Contents, id: &str, entry: &str) -> Vec<u8> {
     let (begin, end) = marks(id);
     let contents = without_block(contents, id);
     let note = if contents.is_none() { NEW_FILE } else { "" };
-    [contents.unwrap_or_default(), format!("{begin}{note}\n{entry}{end}").into_bytes()].concat()
+    [
+        contents.unwrap_or_default(),
+        format!("{begin}{note}\n{entry}{end}").into_bytes(),
+    ]
+    .concat()
 }
 
 pub fn without_block(contents: Contents, id: &str) -> Contents {
     let (bytes, (begin, end)) = (contents?, marks(id));
-    let find = |text: &str| bytes.windows(text.len()).position(|window| window == text.as_bytes());
+    let find = |text: &str| {
+        bytes
+            .windows(text.len())
+            .position(|window| window == text.as_bytes())
+    };
     let Some((from, to)) = find(&begin).zip(find(&end)).filter(|(from, to)| from < to) else {
         return Some(bytes);
     };
@@ -49,6 +57,9 @@ mod tests {
     #[test]
     fn what_the_user_added_meanwhile_is_kept() {
         let edited = [with_block(None, "ours", "entry\n"), b"theirs\n".to_vec()].concat();
-        assert_eq!(without_block(Some(edited), "ours"), Some(b"theirs\n".to_vec()));
+        assert_eq!(
+            without_block(Some(edited), "ours"),
+            Some(b"theirs\n".to_vec())
+        );
     }
 }

@@ -24,7 +24,9 @@ pub struct Loader {
 impl Loader {
     pub fn find() -> Result<Self> {
         let mut loaders = ["grub", "grub2"].into_iter().map(|name| Self { name });
-        loaders.find(|loader| loader.file("grub.cfg").exists()).context("there is no /boot/grub/grub.cfg")
+        loaders
+            .find(|loader| loader.file("grub.cfg").exists())
+            .context("there is no /boot/grub/grub.cfg")
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
@@ -42,12 +44,28 @@ impl Loader {
     /// GRUB forgets a one-time entry by writing to grubenv, which it cannot do everywhere.
     pub fn check_one_time(&self) -> Result<()> {
         let (config, env) = (self.config("grub.cfg"), self.file("grubenv"));
-        ensure!(config.contains("save_env next_entry"), "grub.cfg has no one-time boot (next_entry)");
-        ensure!(config.contains("custom.cfg"), "grub.cfg does not read custom.cfg");
+        ensure!(
+            config.contains("save_env next_entry"),
+            "grub.cfg has no one-time boot (next_entry)"
+        );
+        ensure!(
+            config.contains("custom.cfg"),
+            "grub.cfg does not read custom.cfg"
+        );
         ensure!(env.exists(), "there is no {}", env.display());
-        let probe = |target: &str| process::run(self.tool("probe")?.arg(format!("--target={target}")).arg(&env), LIMIT);
+        let probe = |target: &str| {
+            process::run(
+                self.tool("probe")?
+                    .arg(format!("--target={target}"))
+                    .arg(&env),
+                LIMIT,
+            )
+        };
         if let Some(kind) = unwritable(&probe("abstraction")?, &probe("fs")?) {
-            bail!("{} is on {kind}, where GRUB cannot clear a one-time entry, so a variant that fails would be booted for ever", env.display());
+            bail!(
+                "{} is on {kind}, where GRUB cannot clear a one-time entry, so a variant that fails would be booted for ever",
+                env.display()
+            );
         }
         Ok(())
     }
@@ -55,12 +73,17 @@ impl Loader {
     /// The entry armed for the next boot. After use the key stays, empty.
     pub fn armed(&self) -> Result<Option<String>> {
         let list = self.edit_env(&["list"])?;
-        let entry = list.lines().find_map(|line| line.strip_prefix("next_entry="));
+        let entry = list
+            .lines()
+            .find_map(|line| line.strip_prefix("next_entry="));
         Ok(entry.filter(|entry| !entry.is_empty()).map(str::to_owned))
     }
 
     pub fn edit_env(&self, args: &[&str]) -> Result<String> {
-        process::run(self.tool("editenv")?.arg(self.file("grubenv")).args(args), LIMIT)
+        process::run(
+            self.tool("editenv")?.arg(self.file("grubenv")).args(args),
+            LIMIT,
+        )
     }
 
     pub fn check_script(&self, script: &[u8]) -> Result<()> {
@@ -73,25 +96,44 @@ impl Loader {
     pub fn running_entry(&self, xen: Option<&Info>) -> Result<Entry> {
         let linux = linux_facts();
         let boots_this_xen = |entry: &Entry| {
-            let id = entry.hypervisor().map(|file| Some(Build::read(&on_host(file)?).ok()?.id));
+            let id = entry
+                .hypervisor()
+                .map(|file| Some(Build::read(&on_host(file)?).ok()?.id));
             id == xen.map(|xen| Some(xen.build_id.clone()))
         };
         let boots_this_linux = |entry: &Entry| {
             let release = || kernel::release(&fs::read(on_host(entry.kernel()?)?).ok()?);
             release().as_ref() == Some(&linux.kernel)
         };
-        let running = format!("{} {}", xen.map_or("", |xen| &xen.command_line), linux.kernel_command_line);
+        let running = format!(
+            "{} {}",
+            xen.map_or("", |xen| &xen.command_line),
+            linux.kernel_command_line
+        );
         let mut all = menu::entries(&(self.config("grub.cfg") + &self.config("custom.cfg")));
         all.sort_by_cached_key(|entry| entry.distance(&running));
-        let found = all.into_iter().find(|entry| boots_this_linux(entry) && boots_this_xen(entry));
-        found.context("no entry of GRUB's menu loads what is running now; after an upgrade, reboot first")
+        let found = all
+            .into_iter()
+            .find(|entry| boots_this_linux(entry) && boots_this_xen(entry));
+        found.context(
+            "no entry of GRUB's menu loads what is running now; after an upgrade, reboot first",
+        )
     }
 }
 
 /// From what grub-probe says of a file.
 fn unwritable(abstraction: &str, file_system: &str) -> Option<&'static str> {
-    let kinds = [("lvm", "LVM"), ("raid", "RAID"), ("diskfilter", "RAID"), ("cryptodisk", "an encrypted disk"), ("btrfs", "btrfs"), ("zfs", "ZFS")];
-    let found = kinds.into_iter().find(|(word, _)| abstraction.contains(word) || file_system.contains(word));
+    let kinds = [
+        ("lvm", "LVM"),
+        ("raid", "RAID"),
+        ("diskfilter", "RAID"),
+        ("cryptodisk", "an encrypted disk"),
+        ("btrfs", "btrfs"),
+        ("zfs", "ZFS"),
+    ];
+    let found = kinds
+        .into_iter()
+        .find(|(word, _)| abstraction.contains(word) || file_system.contains(word));
     found.map(|(_, kind)| kind)
 }
 
@@ -102,7 +144,11 @@ pub fn on_host(path: &str) -> Option<PathBuf> {
 
     let path = path.split_once(')').map_or(path, |(_, rest)| rest);
     let device = |folder: &str| Some(fs::metadata(folder).ok()?.dev());
-    let top = if device("/boot") == device("/") { "" } else { "/boot" };
+    let top = if device("/boot") == device("/") {
+        ""
+    } else {
+        "/boot"
+    };
     Some(PathBuf::from(format!("{top}{path}"))).filter(|file| file.is_file())
 }
 

@@ -34,24 +34,44 @@ impl<'a> Load<'a> {
         let words: Vec<&str> = line.split_whitespace().collect();
         commands.contains(words.first()?).then_some(())?;
         let at = 1 + words[1..].iter().position(|word| !word.starts_with("--"))?;
-        Some(Self { command: words[..at].to_vec(), file: words[at], options: words[at + 1..].to_vec() })
+        Some(Self {
+            command: words[..at].to_vec(),
+            file: words[at],
+            options: words[at + 1..].to_vec(),
+        })
     }
 
     /// Single quotes keep `$`, `;` and the rest as text, and `Options` hold no quote.
     fn with(&self, file: Option<&str>, more: &Options) -> String {
-        let own = self.options.iter().take_while(|word| !word.starts_with('#'));
+        let own = self
+            .options
+            .iter()
+            .take_while(|word| !word.starts_with('#'));
         // With that, a Xen that panics would wait for a person.
         let own = own.filter(|word| crate::plan::options::name_of(word) != "noreboot");
-        let words = self.command.iter().copied().chain([file.unwrap_or(self.file)]).chain(own.copied());
-        let words: Vec<String> = words.map(str::to_owned).chain(more.words().map(|word| format!("'{word}'"))).collect();
+        let words = self
+            .command
+            .iter()
+            .copied()
+            .chain([file.unwrap_or(self.file)])
+            .chain(own.copied());
+        let words: Vec<String> = words
+            .map(str::to_owned)
+            .chain(more.words().map(|word| format!("'{word}'")))
+            .collect();
         format!("\t{}", words.join(" "))
     }
 }
 
 pub fn entries(config: &str) -> Vec<Entry> {
     let (mut found, mut lines) = (Vec::new(), config.lines());
-    while lines.any(|line| line.trim_start().starts_with("menuentry ") && line.trim_end().ends_with('{')) {
-        let body: Vec<&str> = lines.by_ref().take_while(|line| line.trim() != "}").collect();
+    while lines
+        .any(|line| line.trim_start().starts_with("menuentry ") && line.trim_end().ends_with('{'))
+    {
+        let body: Vec<&str> = lines
+            .by_ref()
+            .take_while(|line| line.trim() != "}")
+            .collect();
         found.push(Entry(body.join("\n")));
     }
     found
@@ -68,46 +88,73 @@ impl Entry {
 
     /// dom0's is Xen's first module.
     pub fn kernel(&self) -> Option<&str> {
-        Some(self.load(if self.hypervisor().is_some() { &MODULE } else { &LINUX })?.file)
+        Some(
+            self.load(if self.hypervisor().is_some() {
+                &MODULE
+            } else {
+                &LINUX
+            })?
+            .file,
+        )
     }
 
     /// How many options it and those command lines do not have in common.
     pub fn distance(&self, running: &str) -> usize {
         let loads = [self.load(&XEN), self.load(&MODULE), self.load(&LINUX)];
-        let own: Vec<&str> = loads.into_iter().flatten().flat_map(|load| load.options).collect();
+        let own: Vec<&str> = loads
+            .into_iter()
+            .flatten()
+            .flat_map(|load| load.options)
+            .collect();
         let running: Vec<&str> = running.split_whitespace().collect();
-        let missing = |these: &[&str], those: &[&str]| these.iter().filter(|word| !those.contains(word)).count();
+        let missing = |these: &[&str], those: &[&str]| {
+            these.iter().filter(|word| !those.contains(word)).count()
+        };
         missing(&own, &running) + missing(&running, &own)
     }
 
     pub fn files(&self) -> Vec<&str> {
         let files_of = |line| match Load::parse(line, &INITRD) {
             Some(load) => [vec![load.file], load.options].concat(),
-            None => Load::parse(line, &[&XEN[..], &MODULE, &LINUX].concat()).map(|load| load.file).into_iter().collect(),
+            None => Load::parse(line, &[&XEN[..], &MODULE, &LINUX].concat())
+                .map(|load| load.file)
+                .into_iter()
+                .collect(),
         };
         self.0.lines().flat_map(files_of).collect()
     }
 
     pub fn changed(&self, changes: &Changes) -> Self {
         let mut kernel_seen = false;
-        let lines = self.0.lines().filter(|line| line.trim() != "savedefault").map(|line| {
-            if let Some(xen) = Load::parse(line, &XEN) {
-                xen.with(changes.hypervisor.as_deref(), &changes.xen)
-            } else if let Some(linux) = Load::parse(line, &[&MODULE[..], &LINUX].concat()).filter(|_| !kernel_seen) {
-                kernel_seen = true;
-                linux.with(changes.kernel.as_deref(), &changes.linux)
-            } else if let Some((load, file)) = Load::parse(line, &INITRD).zip(changes.initrd.as_ref()) {
-                format!("\t{} {file}", load.command.join(" "))
-            } else {
-                line.to_owned()
-            }
-        });
+        let lines = self
+            .0
+            .lines()
+            .filter(|line| line.trim() != "savedefault")
+            .map(|line| {
+                if let Some(xen) = Load::parse(line, &XEN) {
+                    xen.with(changes.hypervisor.as_deref(), &changes.xen)
+                } else if let Some(linux) =
+                    Load::parse(line, &[&MODULE[..], &LINUX].concat()).filter(|_| !kernel_seen)
+                {
+                    kernel_seen = true;
+                    linux.with(changes.kernel.as_deref(), &changes.linux)
+                } else if let Some((load, file)) =
+                    Load::parse(line, &INITRD).zip(changes.initrd.as_ref())
+                {
+                    format!("\t{} {file}", load.command.join(" "))
+                } else {
+                    line.to_owned()
+                }
+            });
         Self(lines.collect::<Vec<_>>().join("\n"))
     }
 
     /// Where nothing could be loaded, GRUB would wait at its menu for ever; this entry resets.
     pub fn text(&self, id: &str) -> String {
-        format!("menuentry 'xptibench (one boot only)' --id {id} {{\n{}\n\tboot\n\tsleep 5\n\treboot\n}}\n", self.0)
+        format!(
+            "menuentry 'xptibench (one boot only)' --id {id} {{\n{}\n\tboot\n\tsleep 5\n\treboot\n}}\n",
+            self.0
+        )
     }
 }
 
@@ -117,7 +164,9 @@ mod tests {
 
     fn xen_entry() -> Entry {
         let all = entries(include_str!("../../../tests/samples/grub.cfg"));
-        all.into_iter().find(|entry| entry.hypervisor().is_some()).unwrap()
+        all.into_iter()
+            .find(|entry| entry.hypervisor().is_some())
+            .unwrap()
     }
 
     fn options(text: &str) -> Options {
@@ -126,7 +175,11 @@ mod tests {
 
     #[test]
     fn lists_the_files_of_a_generated_entry() {
-        let files = ["/boot/xen-4.17-amd64.gz", "/boot/vmlinuz-6.1.0-59-amd64", "/boot/initrd.img-6.1.0-59-amd64"];
+        let files = [
+            "/boot/xen-4.17-amd64.gz",
+            "/boot/vmlinuz-6.1.0-59-amd64",
+            "/boot/initrd.img-6.1.0-59-amd64",
+        ];
         assert_eq!(xen_entry().files(), files);
         assert_eq!(xen_entry().kernel(), Some(files[1]));
     }
@@ -142,7 +195,11 @@ mod tests {
         };
         let text = host.changed(&changes).0;
         assert!(text.contains("\tmultiboot2 /boot/ours placeholder console=com1 com1=115200 dom0_mem=1024M,max:1024M ${xen_rm_opts} 'a=$b;halt' '{c}'\n"), "{text}");
-        assert!(text.contains(" quiet 'panic=5'\n") && text.ends_with("--nounzip   /boot/initrd.img-6.1.0-59-amd64"), "{text}");
+        assert!(
+            text.contains(" quiet 'panic=5'\n")
+                && text.ends_with("--nounzip   /boot/initrd.img-6.1.0-59-amd64"),
+            "{text}"
+        );
     }
 
     #[test]

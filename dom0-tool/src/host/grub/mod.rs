@@ -21,14 +21,15 @@ use super::{MARK, Standing, TRIES, marked_boot, measure_here, settle, this_boot}
 use crate::interrupt;
 use crate::plan::{Options, Plan, Site, Variant};
 use crate::store::folder::{Attempt, Ending, Event, Folder, Held, replace_file};
-use crate::xen::Info;
+use crate::xen::{Build, Info};
 use loader::{Loader, on_host};
 use menu::{Changes, Entry};
 
 /// Without these, the lines that prove a variant can be hidden or overwritten.
 pub const LOG_OPTIONS: &str = "conring_size=1M loglvl=info";
 /// Guests must not start where a mitigation may be off, and a boot that is stuck must reset.
-const LINUX_OPTIONS: &str = "panic=10 systemd.mask=xendomains.service systemd.crash_reboot rd.emergency=reboot rd.shell=0";
+const LINUX_OPTIONS: &str =
+    "panic=10 systemd.mask=xendomains.service systemd.crash_reboot rd.emergency=reboot rd.shell=0";
 
 /// For the rest of the host's start-up to pass.
 const SETTLE: Duration = Duration::from_secs(10);
@@ -43,6 +44,10 @@ pub fn inspect(xen: Option<&Info>) -> Result<String> {
     Ok(entry.0)
 }
 
+pub fn build_of(entry: &str) -> Option<Build> {
+    Build::read(&on_host(Entry(entry.to_owned()).hypervisor()?)?).ok()
+}
+
 fn id(plan: &Plan) -> String {
     format!("xptibench-{}", plan.id)
 }
@@ -55,16 +60,31 @@ pub fn carry_on(held: &mut Held, entry: &str, progress: &mut Progress) -> Result
     let Some(&slot) = state.pending.first() else {
         return Ok(Standing::Finished);
     };
-    let reboots = state.attempts.iter().filter(|attempt| !attempt.interrupted).count();
-    ensure!(reboots < TRIES * plan.slots.len(), "the plan has used up its {reboots} reboots");
+    let reboots = state
+        .attempts
+        .iter()
+        .filter(|attempt| !attempt.interrupted)
+        .count();
+    ensure!(
+        reboots < TRIES * plan.slots.len(),
+        "the plan has used up its {reboots} reboots"
+    );
     interrupt::check()?;
     super::check_space(&held.folder)?;
     check_no_guests(&held.folder)?;
     let boot = held.begin_attempt(slot, this_boot()?)?;
     unit::install(&held.folder)?;
-    arm(&held.folder, &Entry(entry.to_owned()), slot, &held.folder.boot_label(boot))?;
+    arm(
+        &held.folder,
+        &Entry(entry.to_owned()),
+        slot,
+        &held.folder.boot_label(boot),
+    )?;
     interrupt::check()?;
-    progress.say(&format!("Rebooting into {}", held.folder.plan.variant_of(slot).name));
+    progress.say(&format!(
+        "Rebooting into {}",
+        held.folder.plan.variant_of(slot).name
+    ));
     unit::reboot()?;
     Ok(Standing::Rebooting)
 }
@@ -99,7 +119,9 @@ pub fn check_no_guests(folder: &Folder) -> Result<()> {
 
 /// Shows before the first reboot that every variant's entry can be made.
 pub fn rehearse(plan: &Plan) -> Result<()> {
-    let Site::Grub { entry } = &plan.site else { return Ok(()) };
+    let Site::Grub { entry } = &plan.site else {
+        return Ok(());
+    };
     for variant in &plan.variants {
         let entry = Entry(entry.clone());
         let ours = entry.changed(&changes(plan, variant, &entry, "0")?);
@@ -110,21 +132,45 @@ pub fn rehearse(plan: &Plan) -> Result<()> {
 
 fn changes(plan: &Plan, variant: &Variant, host: &Entry, label: &str) -> Result<Changes> {
     let options = |text: String| Options::try_from(text);
-    let beside = |file: Option<&str>, name: &str| Some(format!("{}/{name}", file?.rsplit_once('/')?.0));
-    let own = if plan.is_plain_linux() { &variant.guest.linux } else { &variant.dom0 };
-    if variant.xen.values("noreboot").chain(own.values("panic")).next().is_some() {
-        bail!("variant {}: `noreboot` and `panic` decide whether a dead host comes back; remove them, or use --no-reboot", variant.name);
+    let beside =
+        |file: Option<&str>, name: &str| Some(format!("{}/{name}", file?.rsplit_once('/')?.0));
+    let own = if plan.is_plain_linux() {
+        &variant.guest.linux
+    } else {
+        &variant.dom0
+    };
+    if variant
+        .xen
+        .values("noreboot")
+        .chain(own.values("panic"))
+        .next()
+        .is_some()
+    {
+        bail!(
+            "variant {}: `noreboot` and `panic` decide whether a dead host comes back; remove them, or use --no-reboot",
+            variant.name
+        );
     }
     let mut changes = Changes {
-        hypervisor: variant.hypervisor.as_ref().and_then(|_| beside(host.hypervisor(), &id(plan))),
+        hypervisor: variant
+            .hypervisor
+            .as_ref()
+            .and_then(|_| beside(host.hypervisor(), &id(plan))),
         xen: options(format!("watchdog {LOG_OPTIONS} {}", variant.xen))?,
         linux: options(format!("{LINUX_OPTIONS} {MARK}{label} {own}"))?,
         ..Changes::default()
     };
     if plan.is_plain_linux() && variant.guest.kernel.is_some() {
         let release = variant.guest.release.as_deref().unwrap_or_default();
-        let names = [format!("initrd.img-{release}"), format!("initramfs-{release}.img"), format!("initrd-{release}")];
-        let initrd = names.iter().filter_map(|name| beside(host.kernel(), name)).find(|file| on_host(file).is_some());
+        let names = [
+            format!("initrd.img-{release}"),
+            format!("initramfs-{release}.img"),
+            format!("initrd-{release}"),
+        ];
+        let initrd = names
+            .iter()
+            .filter_map(|name| beside(host.kernel(), name))
+            .find(|file| on_host(file).is_some());
         changes.kernel = beside(host.kernel(), &id(plan));
         changes.initrd = Some(initrd.with_context(|| {
             format!("variant {}: /boot has no initramfs for its kernel {release}; install that kernel's modules and initramfs", variant.name)
@@ -143,10 +189,22 @@ fn arm(folder: &Folder, host: &Entry, slot: usize, label: &str) -> Result<()> {
     let (variant, id) = (plan.variant_of(slot), id(plan));
     loader.check_one_time()?;
     if let Some(other) = loader.armed()?.filter(|armed| *armed != id) {
-        bail!("GRUB is already armed to boot `{other}` once; reboot first, or run `grub-editenv - unset next_entry`");
+        bail!(
+            "GRUB is already armed to boot `{other}` once; reboot first, or run `grub-editenv - unset next_entry`"
+        );
     }
-    let kernel = variant.guest.kernel.as_ref().filter(|_| plan.is_plain_linux());
-    if let Some((own, copy)) = variant.hypervisor.as_ref().map(|own| &own.file).or(kernel).zip(boot_copy(plan, host)) {
+    let kernel = variant
+        .guest
+        .kernel
+        .as_ref()
+        .filter(|_| plan.is_plain_linux());
+    if let Some((own, copy)) = variant
+        .hypervisor
+        .as_ref()
+        .map(|own| &own.file)
+        .or(kernel)
+        .zip(boot_copy(plan, host))
+    {
         let own = folder.root.join(own);
         let bytes = fs::read(&own).with_context(|| format!("cannot read {}", own.display()))?;
         replace_file(&copy, &bytes).with_context(|| format!("cannot write {}", copy.display()))?;
@@ -155,7 +213,9 @@ fn arm(folder: &Folder, host: &Entry, slot: usize, label: &str) -> Result<()> {
     check_files(&ours)?;
     let file = loader.file("custom.cfg");
     let script = custom::with_block(read_if_there(&file)?, &id, &ours.text(&id));
-    loader.check_script(&script).context("custom.cfg would not be valid")?;
+    loader
+        .check_script(&script)
+        .context("custom.cfg would not be valid")?;
     // If it is a link, it stays one.
     let file = file.canonicalize().unwrap_or(file);
     replace_file(&file, &script).with_context(|| format!("cannot write {}", file.display()))?;
@@ -166,7 +226,11 @@ fn arm(folder: &Folder, host: &Entry, slot: usize, label: &str) -> Result<()> {
 }
 
 fn check_files(entry: &Entry) -> Result<()> {
-    match entry.files().into_iter().find(|file| on_host(file).is_none()) {
+    match entry
+        .files()
+        .into_iter()
+        .find(|file| on_host(file).is_none())
+    {
         Some(file) => bail!("the boot entry names {file}, which does not exist"),
         None => Ok(()),
     }
@@ -175,7 +239,9 @@ fn check_files(entry: &Entry) -> Result<()> {
 fn read_if_there(file: &Path) -> Result<custom::Contents> {
     match fs::read(file) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        read => read.map(Some).with_context(|| format!("cannot read {}", file.display())),
+        read => read
+            .map(Some)
+            .with_context(|| format!("cannot read {}", file.display())),
     }
 }
 
@@ -183,7 +249,9 @@ fn read_if_there(file: &Path) -> Result<custom::Contents> {
 pub fn remove(folder: &Folder) -> Result<()> {
     let (plan, id) = (&folder.plan, id(&folder.plan));
     let unit = unit::remove(folder);
-    let (Ok(loader), Site::Grub { entry }) = (Loader::find(), &plan.site) else { return unit };
+    let (Ok(loader), Site::Grub { entry }) = (Loader::find(), &plan.site) else {
+        return unit;
+    };
     let file = loader.file("custom.cfg");
     let before = read_if_there(&file)?;
     let after = custom::without_block(before.clone(), &id);
@@ -203,7 +271,9 @@ pub fn remove(folder: &Folder) -> Result<()> {
         None => fs::remove_file(&file),
     };
     nix::unistd::sync();
-    restored.with_context(|| format!("cannot restore {}", file.display())).and(unit)
+    restored
+        .with_context(|| format!("cannot restore {}", file.display()))
+        .and(unit)
 }
 
 fn overwrite(file: &Path, bytes: &[u8]) -> io::Result<()> {

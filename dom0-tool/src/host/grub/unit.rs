@@ -41,18 +41,25 @@ fn text(root: &Path) -> String {
 /// The results folder that the installed unit resumes.
 pub fn owner() -> Option<String> {
     let text = fs::read_to_string(FILE).ok()?;
-    let root = text.lines().find_map(|line| line.strip_prefix(FOLDER_KEY)?.strip_suffix("/."));
+    let root = text
+        .lines()
+        .find_map(|line| line.strip_prefix(FOLDER_KEY)?.strip_suffix("/."));
     Some(root?.replace("%%", "%"))
 }
 
 pub fn check_systemd() -> Result<()> {
-    ensure!(Path::new("/run/systemd/system").exists(), "this host does not run systemd");
+    ensure!(
+        Path::new("/run/systemd/system").exists(),
+        "this host does not run systemd"
+    );
     Ok(())
 }
 
 pub fn install(folder: &Folder) -> Result<()> {
     if let Some(other) = owner().filter(|other| Path::new(other) != folder.root) {
-        anyhow::bail!("the run in {other} has this host; wait for it, or end it with `xptibench abort`");
+        anyhow::bail!(
+            "the run in {other} has this host; wait for it, or end it with `xptibench abort`"
+        );
     }
     let write = || {
         replace_file(Path::new(FILE), text(&folder.root).as_bytes())?;
@@ -71,7 +78,10 @@ pub fn remove(folder: &Folder) -> Result<()> {
     if !owner().is_some_and(is_ours) {
         return Ok(());
     }
-    for file in [LINK, FILE].into_iter().filter(|file| Path::new(file).symlink_metadata().is_ok()) {
+    for file in [LINK, FILE]
+        .into_iter()
+        .filter(|file| Path::new(file).symlink_metadata().is_ok())
+    {
         fs::remove_file(file).with_context(|| format!("cannot remove {file}"))?;
     }
     Ok(())
@@ -80,5 +90,9 @@ pub fn remove(folder: &Folder) -> Result<()> {
 pub fn reboot() -> Result<()> {
     nix::unistd::sync();
     let mut systemctl = process::installed("systemctl", "systemd")?;
-    process::run(systemctl.args(["--no-block", "reboot"]), Duration::from_secs(300)).map(drop)
+    process::run(
+        systemctl.args(["--no-block", "reboot"]),
+        Duration::from_secs(300),
+    )
+    .map(drop)
 }

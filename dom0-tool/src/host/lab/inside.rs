@@ -32,15 +32,28 @@ pub fn be_init() -> ! {
 
 fn measure() -> Result<()> {
     init::prepare_system()?;
-    init::mount_at("9p", SHARE, "/results", "trans=virtio,version=9p2000.L,msize=512000")
-        .context("a lab kernel of your own needs 9p and virtio built in")?;
+    init::mount_at(
+        "9p",
+        SHARE,
+        "/results",
+        "trans=virtio,version=9p2000.L,msize=512000",
+    )
+    .context("a lab kernel of your own needs 9p and virtio built in")?;
     let folder = Folder::open(Path::new("/results"))?;
     let line = fs::read_to_string("/proc/cmdline")?;
-    let slot = line.split_whitespace().find_map(|word| word.strip_prefix(SLOT)?.parse().ok());
-    let (slot, number) = slot.zip(marked_boot(&folder.plan)).context("the command line names no boot")?;
+    let slot = line
+        .split_whitespace()
+        .find_map(|word| word.strip_prefix(SLOT)?.parse().ok());
+    let (slot, number) = slot
+        .zip(marked_boot(&folder.plan))
+        .context("the command line names no boot")?;
     // Time runs on while dom0 waits for 9p, so nothing under a deadline may read from there.
     let variant = folder.plan.variant_of(slot);
-    let kernel = variant.guest.kernel.iter().filter(|_| !folder.plan.is_plain_linux());
+    let kernel = variant
+        .guest
+        .kernel
+        .iter()
+        .filter(|_| !folder.plan.is_plain_linux());
     for own in variant.tools.iter().chain(kernel) {
         for file in walkdir::WalkDir::new(folder.root.join(own)) {
             let file = file?;
@@ -52,6 +65,13 @@ fn measure() -> Result<()> {
         }
     }
     init::mount_at("tmpfs", "tmpfs", "/scratch", "size=90%")?;
-    let boot = Boot { folder: &folder, number, slot, image: IN_LAB.into(), files: IN_LAB.into(), scratch: "/scratch".into() };
+    let boot = Boot {
+        folder: &folder,
+        number,
+        slot,
+        image: IN_LAB.into(),
+        files: IN_LAB.into(),
+        scratch: "/scratch".into(),
+    };
     boot.measure(&mut |_| {}).map(drop)
 }

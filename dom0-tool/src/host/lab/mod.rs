@@ -44,7 +44,12 @@ enum End {
     Killed(ExitStatus),
 }
 
-pub fn carry_on(held: &mut Held, lab: Lab, progress: &mut Progress, first_round: &mut dyn FnMut(&Folder) -> String) -> Result<Standing> {
+pub fn carry_on(
+    held: &mut Held,
+    lab: Lab,
+    progress: &mut Progress,
+    first_round: &mut dyn FnMut(&Folder) -> String,
+) -> Result<Standing> {
     super::close_open_attempts(held)?;
     let outcome = run_machines(held, lab, progress, first_round);
     // The machines are gone by now. If this cannot be written, the next `resume` will do it.
@@ -52,17 +57,32 @@ pub fn carry_on(held: &mut Held, lab: Lab, progress: &mut Progress, first_round:
     outcome.map(|()| Standing::Finished)
 }
 
-fn run_machines(held: &mut Held, lab: Lab, progress: &mut Progress, first_round: &mut dyn FnMut(&Folder) -> String) -> Result<()> {
+fn run_machines(
+    held: &mut Held,
+    lab: Lab,
+    progress: &mut Progress,
+    first_round: &mut dyn FnMut(&Folder) -> String,
+) -> Result<()> {
     let mut machines: Vec<Machine> = Vec::new();
     let (mut kills, mut first_round_open) = (0, false);
     loop {
         let (plan, pending) = (&held.folder.plan, held.folder.state()?.pending);
-        let Some(&next) = pending.first() else { return Ok(()) };
-        if std::mem::replace(&mut first_round_open, plan.slots[next].round == 1) && !first_round_open {
+        let Some(&next) = pending.first() else {
+            return Ok(());
+        };
+        if std::mem::replace(&mut first_round_open, plan.slots[next].round == 1)
+            && !first_round_open
+        {
             progress.say(&first_round(&held.folder));
         }
-        let waiting: Vec<usize> = pending.into_iter().filter(|slot| machines.iter().all(|m| m.slot != *slot)).collect();
-        for slot in waiting.into_iter().take(plan.side_by_side().saturating_sub(machines.len())) {
+        let waiting: Vec<usize> = pending
+            .into_iter()
+            .filter(|slot| machines.iter().all(|m| m.slot != *slot))
+            .collect();
+        for slot in waiting
+            .into_iter()
+            .take(plan.side_by_side().saturating_sub(machines.len()))
+        {
             super::check_space(&held.folder)?;
             let boot = held.begin_attempt(slot, super::this_boot()?)?;
             progress.booting(slot);
@@ -84,13 +104,20 @@ fn run_machines(held: &mut Held, lab: Lab, progress: &mut Progress, first_round:
                 if kills > MOST_KILLS {
                     bail!("QEMU keeps being killed ({status}); is this machine short of memory?");
                 }
-                progress.died(slot, &format!("QEMU was killed ({status}); it will be run again"));
+                progress.died(
+                    slot,
+                    &format!("QEMU was killed ({status}); it will be run again"),
+                );
             }
         }
     }
 }
 
-fn next_end(machines: &mut [Machine], folder: &Folder, progress: &mut Progress) -> Result<(usize, End)> {
+fn next_end(
+    machines: &mut [Machine],
+    folder: &Folder,
+    progress: &mut Progress,
+) -> Result<(usize, End)> {
     loop {
         interrupt::check()?;
         for (index, machine) in machines.iter_mut().enumerate() {
@@ -112,9 +139,15 @@ impl Machine {
             match step {
                 Step::Ended { ending } => return Ok(Some(End::Of(ending))),
                 Step::RunStarted { run } => {
-                    let (plan, guests) = (&folder.plan, folder.plan.variant_of(self.slot).guest.count);
-                    let job = plan.slots[self.slot].runs.get(run).map(|run| &plan.workloads[run.workload].job);
-                    self.overdue += job.map_or(Duration::ZERO, |job| job.deadline(1) * guests * SLOWEST_EMULATION);
+                    let (plan, guests) =
+                        (&folder.plan, folder.plan.variant_of(self.slot).guest.count);
+                    let job = plan.slots[self.slot]
+                        .runs
+                        .get(run)
+                        .map(|run| &plan.workloads[run.workload].job);
+                    self.overdue += job.map_or(Duration::ZERO, |job| {
+                        job.deadline(1) * guests * SLOWEST_EMULATION
+                    });
                 }
                 _ => {}
             }
@@ -126,12 +159,24 @@ impl Machine {
         // QEMU exits with 0 after a panic as after a power-off. It also does on SIGTERM, but says so.
         let ending = match exit {
             None if Instant::now() < self.overdue => return Ok(None),
-            None => Ending::Failed(format!("the lab machine hung\n{}", last_words(&log(qemu::SERIAL_LOG)))),
-            Some(status) if status.signal().is_some() || log(qemu::OWN_LOG).contains("terminating on signal") => {
+            None => Ending::Failed(format!(
+                "the lab machine hung\n{}",
+                last_words(&log(qemu::SERIAL_LOG))
+            )),
+            Some(status)
+                if status.signal().is_some()
+                    || log(qemu::OWN_LOG).contains("terminating on signal") =>
+            {
                 return Ok(Some(End::Killed(status)));
             }
-            Some(status) if status.success() => Ending::Failed(format!("the lab machine went down\n{}", last_words(&log(qemu::SERIAL_LOG)))),
-            Some(_) => Ending::Stopped(format!("QEMU failed: {}", process::last_lines(&log(qemu::OWN_LOG), 4))),
+            Some(status) if status.success() => Ending::Failed(format!(
+                "the lab machine went down\n{}",
+                last_words(&log(qemu::SERIAL_LOG))
+            )),
+            Some(_) => Ending::Stopped(format!(
+                "QEMU failed: {}",
+                process::last_lines(&log(qemu::OWN_LOG), 4)
+            )),
         };
         Ok(Some(End::Of(ending)))
     }
@@ -141,7 +186,10 @@ impl Machine {
 fn last_words(serial: &str) -> String {
     let signs = ["Panic on CPU", "Kernel panic", inside::COMPLAINT];
     match signs.iter().filter_map(|sign| serial.find(sign)).min() {
-        Some(at) => process::last_lines(&serial[at..].lines().take(3).collect::<Vec<_>>().join("\n"), 3),
+        Some(at) => process::last_lines(
+            &serial[at..].lines().take(3).collect::<Vec<_>>().join("\n"),
+            3,
+        ),
         None => process::last_lines(serial, 6),
     }
 }

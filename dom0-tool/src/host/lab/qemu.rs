@@ -28,12 +28,19 @@ const LINUX_ITSELF: u64 = 160;
 
 fn mebibytes(file: &Path) -> u64 {
     let files = walkdir::WalkDir::new(file).into_iter().flatten();
-    files.filter_map(|file| Some(file.metadata().ok()?.len())).sum::<u64>().div_ceil(1 << 20)
+    files
+        .filter_map(|file| Some(file.metadata().ok()?.len()))
+        .sum::<u64>()
+        .div_ceil(1 << 20)
 }
 
 pub fn check_guest_memory(plan: &Plan, image: &Path) -> Result<()> {
     let needed = Mebibytes(LINUX_ITSELF + 2 * mebibytes(&image.join(image::GUEST)));
-    let least = plan.variants.iter().map(|variant| variant.guest.memory).min();
+    let least = plan
+        .variants
+        .iter()
+        .map(|variant| variant.guest.memory)
+        .min();
     ensure!(
         least.is_none_or(|least| least >= needed),
         "these workloads' image needs guests of {needed} or more; raise `memory` in [lab] and [guest]"
@@ -45,28 +52,65 @@ pub fn check_guest_memory(plan: &Plan, image: &Path) -> Result<()> {
 pub fn start(folder: &Folder, lab: Lab, boot: BootNumber, slot: usize) -> Result<Child> {
     let (plan, guest) = (&folder.plan, &folder.plan.variant_of(slot).guest);
     let mut qemu = process::installed(PROGRAM, "qemu-system-x86")?;
-    qemu.args(["-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-nic", "none"]);
+    qemu.args([
+        "-nodefaults",
+        "-no-user-config",
+        "-display",
+        "none",
+        "-no-reboot",
+        "-nic",
+        "none",
+    ]);
     match lab.clock {
-        Clock::Instructions => qemu.args(["-accel", "tcg,thread=single", "-icount", "shift=0,sleep=off"]),
+        Clock::Instructions => qemu.args([
+            "-accel",
+            "tcg,thread=single",
+            "-icount",
+            "shift=0,sleep=off",
+        ]),
         Clock::Wall => qemu.args(["-accel", "tcg,thread=multi"]),
     };
     // Every variant gets the same CPU. Xen finds sibling threads on an Intel model only.
-    let virtualises = plan.variants.iter().any(|v| matches!(v.guest.kind, GuestType::Pvh | GuestType::Hvm));
+    let virtualises = plan
+        .variants
+        .iter()
+        .any(|v| matches!(v.guest.kind, GuestType::Pvh | GuestType::Hvm));
     let cpu = match (lab.threads, virtualises) {
         (2.., _) => "qemu64,vendor=GenuineIntel,family=6,model=42",
         (_, true) => "qemu64,+svm,+npt",
         _ => "qemu64",
     };
-    let topology = format!("{},cores={},threads={}", lab.pcpus, lab.pcpus / lab.threads, lab.threads);
+    let topology = format!(
+        "{},cores={},threads={}",
+        lab.pcpus,
+        lab.pcpus / lab.threads,
+        lab.threads
+    );
     qemu.args(["-cpu", cpu, "-smp", &topology]);
     qemu.args(["-serial", &format!("file:boots/{boot}/{SERIAL_LOG}")]);
-    qemu.args(["-virtfs", &format!("local,path=.,mount_tag={SHARE},security_model=none,multidevs=remap")]);
+    qemu.args([
+        "-virtfs",
+        &format!("local,path=.,mount_tag={SHARE},security_model=none,multidevs=remap"),
+    ]);
 
-    let linux = format!("quiet panic=-1 cryptomgr.notests {LINUX_OPTIONS} {MARK}{} {SLOT}{slot}", folder.boot_label(boot));
+    let linux = format!(
+        "quiet panic=-1 cryptomgr.notests {LINUX_OPTIONS} {MARK}{} {SLOT}{slot}",
+        folder.boot_label(boot)
+    );
     if plan.is_plain_linux() {
-        let kernel = guest.kernel.clone().unwrap_or(Path::new("work").join(image::KERNEL));
-        qemu.arg("-kernel").arg(kernel).args(["-initrd", &format!("work/{}", image::LAB)]);
-        qemu.args(["-append", &format!("console=ttyS0 {linux} {}", guest.linux), "-m", &guest.memory.0.to_string()]);
+        let kernel = guest
+            .kernel
+            .clone()
+            .unwrap_or(Path::new("work").join(image::KERNEL));
+        qemu.arg("-kernel")
+            .arg(kernel)
+            .args(["-initrd", &format!("work/{}", image::LAB)]);
+        qemu.args([
+            "-append",
+            &format!("console=ttyS0 {linux} {}", guest.linux),
+            "-m",
+            &guest.memory.0.to_string(),
+        ]);
         if let Some(size) = plan.scratch_disk() {
             add_disk(&mut qemu, size)?;
         }
@@ -74,28 +118,61 @@ pub fn start(folder: &Folder, lab: Lab, boot: BootNumber, slot: usize) -> Result
         add_xen(&mut qemu, folder, lab, slot, &linux);
     }
     let log = File::create(folder.boot_folder(boot).join(OWN_LOG))?;
-    qemu.current_dir(&folder.root).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-    process::tie_to_us(&mut qemu, Signal::SIGKILL).spawn().context("cannot start QEMU")
+    qemu.current_dir(&folder.root)
+        .stdin(Stdio::null())
+        .stdout(log.try_clone()?)
+        .stderr(log);
+    process::tie_to_us(&mut qemu, Signal::SIGKILL)
+        .spawn()
+        .context("cannot start QEMU")
 }
 
 fn add_xen(qemu: &mut Command, folder: &Folder, lab: Lab, slot: usize, linux: &str) {
     let (plan, variant) = (&folder.plan, folder.plan.variant_of(slot));
     // dom0 keeps its image, the variant's files, scratch disks and one trace in memory.
-    let disks = plan.scratch_disk().map_or(0, |size| size.0 * u64::from(variant.guest.count));
-    let trace = if plan.widest_events() == Events::Entries { 512 } else { 128 };
-    let device_models = if variant.guest.kind == GuestType::Hvm { 128 * u64::from(variant.guest.count) } else { 0 };
-    let dom0 = LINUX_ITSELF + 2 * mebibytes(&folder.work().join(image::LAB)) + mebibytes(&folder.root.join("files")) + disks + trace + device_models;
-    let guests = plan.guest_memory(variant).0;
+    let disks = plan
+        .scratch_disk()
+        .map_or(0, |size| size.0 * u64::from(variant.guest.count));
+    let trace = if plan.widest_events() == Events::Entries {
+        512
+    } else {
+        128
+    };
+    let device_models = if variant.guest.kind == GuestType::Hvm {
+        128 * u64::from(variant.guest.count)
+    } else {
+        0
+    };
+    let dom0 = LINUX_ITSELF
+        + 2 * mebibytes(&folder.work().join(image::LAB))
+        + mebibytes(&folder.root.join("files"))
+        + disks
+        + trace
+        + device_models;
+    let guests = variant.guest.memory_for(&plan.workloads).0;
     // Xen itself, its trace buffers, and its page tables for PVH and HVM guests.
-    let xen = 128 + 16 * u64::from(lab.pcpus) + guests / 16 + 2 * u64::from(variant.guest.vcpus * (variant.guest.count + 1));
+    let xen = 128
+        + 16 * u64::from(lab.pcpus)
+        + guests / 16
+        + 2 * u64::from(variant.guest.vcpus * (variant.guest.count + 1));
     qemu.args(["-m", &(dom0 + guests + xen).to_string()]);
 
     let own = variant.hypervisor.as_ref().map(|own| own.file.clone());
-    qemu.arg("-kernel").arg(own.unwrap_or(Path::new("work").join(image::XEN)));
-    let options = format!("console=com1 com1=115200 vga=current bootscrub=off dom0_mem={dom0}M,max:{dom0}M");
-    qemu.args(["-append", format!("{options} {} {}", grub::LOG_OPTIONS, variant.xen).trim()]);
-    let dom0 = format!("console=hvc0 {linux} {}", variant.dom0).trim().replace(',', ",,");
-    qemu.args(["-initrd", &format!("work/{} {dom0},work/{}", image::KERNEL, image::LAB)]);
+    qemu.arg("-kernel")
+        .arg(own.unwrap_or(Path::new("work").join(image::XEN)));
+    let options =
+        format!("console=com1 com1=115200 vga=current bootscrub=off dom0_mem={dom0}M,max:{dom0}M");
+    qemu.args([
+        "-append",
+        format!("{options} {} {}", grub::LOG_OPTIONS, variant.xen).trim(),
+    ]);
+    let dom0 = format!("console=hvc0 {linux} {}", variant.dom0)
+        .trim()
+        .replace(',', ",,");
+    qemu.args([
+        "-initrd",
+        &format!("work/{} {dom0},work/{}", image::KERNEL, image::LAB),
+    ]);
 }
 
 /// A file with no name, which goes when QEMU does. It becomes QEMU's descriptor 9.
@@ -112,6 +189,9 @@ fn add_disk(qemu: &mut Command, size: Mebibytes) -> Result<()> {
     };
     // SAFETY: the closure makes two system calls and allocates nothing.
     unsafe { qemu.pre_exec(hand_over) };
-    qemu.args(["-drive", "file=/proc/self/fd/9,format=raw,if=virtio,file.locking=off"]);
+    qemu.args([
+        "-drive",
+        "file=/proc/self/fd/9,format=raw,if=virtio,file.locking=off",
+    ]);
     Ok(())
 }

@@ -20,7 +20,16 @@ fn verdict(options: &str, log: &str) -> Verdict {
 
 #[test]
 fn accepts_what_the_log_bears_out() {
-    for options in ["", "xpti", "xpti=true", "xpti=dom0=1,domu", "no-xpti xpti=on", "xpti=default", "pcid=off", "sched=credit2 sched-gran=cpu"] {
+    for options in [
+        "",
+        "xpti",
+        "xpti=true",
+        "xpti=dom0=1,domu",
+        "no-xpti xpti=on",
+        "xpti=default",
+        "pcid=off",
+        "sched=credit2 sched-gran=cpu",
+    ] {
         assert_eq!(verdict(options, XPTI_ON), Ok(()), "{options}");
     }
 }
@@ -28,7 +37,11 @@ fn accepts_what_the_log_bears_out() {
 #[test]
 fn refuses_by_name_and_quotes_xen() {
     let cases = [
-        ("xpti=bogus", BAD, "parameter \"xpti\" has invalid value \"bogus\""),
+        (
+            "xpti=bogus",
+            BAD,
+            "parameter \"xpti\" has invalid value \"bogus\"",
+        ),
         ("nosuch=1", BAD, "parameter \"nosuch\" unknown!"),
         ("sched=null", BAD, "Could not find scheduler: null"),
         ("pcid=on", BAD, "(without PCID)"),
@@ -40,13 +53,20 @@ fn refuses_by_name_and_quotes_xen() {
     ];
     for (options, log, quoted) in cases {
         let why = verdict(options, log).unwrap_err();
-        assert!(why.contains(&format!("`{options}`")) && why.contains(quoted), "{why}");
+        assert!(
+            why.contains(&format!("`{options}`")) && why.contains(quoted),
+            "{why}"
+        );
     }
 }
 
 #[test]
 fn a_log_without_its_start_proves_nothing() {
-    assert!(verdict("nosuch=1", &BAD[300..]).unwrap_err().contains("conring_size"));
+    assert!(
+        verdict("nosuch=1", &BAD[300..])
+            .unwrap_err()
+            .contains("conring_size")
+    );
 }
 
 #[test]
@@ -62,7 +82,14 @@ fn an_option_must_be_the_last_of_its_name() {
 fn pcid_follows_xpti_unless_set() {
     let mut info = Info::parse(INFO).unwrap();
     info.has_pcid = true;
-    let cases = [("", XPTI_ON, true), ("", BAD, false), ("pcid=on", BAD, true), ("pcid=no-xpti", XPTI_ON, false), ("pcid=xpti=0", BAD, true), ("no-invpcid", XPTI_ON, false)];
+    let cases = [
+        ("", XPTI_ON, true),
+        ("", BAD, false),
+        ("pcid=on", BAD, true),
+        ("pcid=no-xpti", XPTI_ON, false),
+        ("pcid=xpti=0", BAD, true),
+        ("no-invpcid", XPTI_ON, false),
+    ];
     for (line, log, expected) in cases {
         info.command_line = line.into();
         assert_eq!(xen_facts(&info, &BootLog(log)).pcid, expected, "{line}");
@@ -72,7 +99,10 @@ fn pcid_follows_xpti_unless_set() {
 #[test]
 fn a_guest_must_show_its_options_in_effect() {
     let check = |options: &str| {
-        let guest = Guest { linux: options.to_owned().try_into().unwrap(), ..Guest::default() };
+        let guest = Guest {
+            linux: options.to_owned().try_into().unwrap(),
+            ..Guest::default()
+        };
         let facts = GuestFacts {
             command_line: Some(options.into()),
             vcpus: Some(16),
@@ -82,10 +112,22 @@ fn a_guest_must_show_its_options_in_effect() {
         };
         linux(&guest, &facts)
     };
-    for good in ["pti=off", "nopti", "pti=on pti=off", "lsm=apparmor", "selinux=0"] {
+    for good in [
+        "pti=off",
+        "nopti",
+        "pti=on pti=off",
+        "lsm=apparmor",
+        "selinux=0",
+    ] {
         assert_eq!(check(good), Ok(()), "{good}");
     }
-    for bad in ["pti=on", "pti=true", "lsm=apparmor,selinux", "security=smack", "apparmor=0"] {
+    for bad in [
+        "pti=on",
+        "pti=true",
+        "lsm=apparmor,selinux",
+        "security=smack",
+        "apparmor=0",
+    ] {
         assert!(check(bad).unwrap_err().contains(bad), "{bad}");
     }
 }

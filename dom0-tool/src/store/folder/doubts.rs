@@ -16,14 +16,27 @@ const AGREEMENT: (f64, u64) = (0.02, 50);
 /// What the plan alone shows.
 pub fn before_running(plan: &Plan) -> Vec<String> {
     let base = plan.baseline_variant();
-    let build = |variant: &'_ Variant| plan.build_of(variant).filter(|build| !build.config.is_empty()).cloned();
+    let build = |variant: &'_ Variant| {
+        plan.build_of(variant)
+            .filter(|build| !build.config.is_empty())
+            .cloned()
+    };
     let differing = |variant: &Variant| {
         let (ours, theirs) = (build(base)?.config, build(variant)?.config);
         let keys: BTreeSet<&String> = ours.keys().chain(theirs.keys()).collect();
         // Each compiler records its own version there.
-        let differs = |key: &&String| ours.get(*key) != theirs.get(*key) && !key.ends_with("_VERSION");
-        let keys: Vec<&str> = keys.into_iter().filter(differs).map(String::as_str).collect();
-        let more = if keys.len() > 6 { format!(" and {} more", keys.len() - 6) } else { String::new() };
+        let differs =
+            |key: &&String| ours.get(*key) != theirs.get(*key) && !key.ends_with("_VERSION");
+        let keys: Vec<&str> = keys
+            .into_iter()
+            .filter(differs)
+            .map(String::as_str)
+            .collect();
+        let more = if keys.len() > 6 {
+            format!(" and {} more", keys.len() - 6)
+        } else {
+            String::new()
+        };
         (!keys.is_empty()).then(|| format!(
             "The builds of {} and {} differ in configuration ({}{more}), which is part of any difference between them.",
             base.name, variant.name, keys[..keys.len().min(6)].join(", ")
@@ -34,27 +47,46 @@ pub fn before_running(plan: &Plan) -> Vec<String> {
 
 pub fn after_running(plan: &Plan, state: &State, counted: &[&Attempt]) -> Vec<String> {
     let mut doubts = before_running(plan);
-    let boots_of = |index: usize| counted.iter().copied().filter(move |attempt| plan.slots[attempt.slot].variant == index);
+    let boots_of = |index: usize| {
+        counted
+            .iter()
+            .copied()
+            .filter(move |attempt| plan.slots[attempt.slot].variant == index)
+    };
     let mut seen: Vec<(&Variant, &Attempt)> = Vec::new();
     for (index, variant) in plan.variants.iter().enumerate() {
-        let Some(first) = boots_of(index).next() else { continue };
+        let Some(first) = boots_of(index).next() else {
+            continue;
+        };
         let setting = state_of(variant, first);
         if boots_of(index).any(|boot| state_of(variant, boot) != setting) {
             doubts.push(format!("The boots of {} differ in build, kernel or state: the host changed during the run.", variant.name));
         }
-        if let Some((twin, _)) = seen.iter().find(|(other, boot)| state_of(other, boot) == setting) {
+        if let Some((twin, _)) = seen
+            .iter()
+            .find(|(other, boot)| state_of(other, boot) == setting)
+        {
             doubts.push(format!("{} and {} ended up with the same build and state, so any difference between them is noise.", twin.name, variant.name));
         }
         doubts.extend(ignored_options(variant, first));
         seen.push((variant, first));
     }
-    if let Some(&base) = seen.iter().find(|(variant, _)| variant.name == plan.baseline) {
-        seen.iter().for_each(|&other| against_baseline(plan, base, other, &mut doubts));
+    if let Some(&base) = seen
+        .iter()
+        .find(|(variant, _)| variant.name == plan.baseline)
+    {
+        seen.iter()
+            .for_each(|&other| against_baseline(plan, base, other, &mut doubts));
     }
     counters(plan, counted, &mut doubts);
-    let left_out = state.attempts.iter().filter(|a| !a.is_complete() && !a.is_open());
+    let left_out = state
+        .attempts
+        .iter()
+        .filter(|a| !a.is_complete() && !a.is_open());
     if let runs @ 1.. = left_out.map(|attempt| attempt.results().count()).sum() {
-        doubts.push(format!("Runs of boots that did not finish are kept but left out of the analysis: {runs}."));
+        doubts.push(format!(
+            "Runs of boots that did not finish are kept but left out of the analysis: {runs}."
+        ));
     }
     let mut said = BTreeSet::new();
     doubts.retain(|doubt| said.insert(doubt.clone()));
@@ -64,49 +96,91 @@ pub fn after_running(plan: &Plan, state: &State, counted: &[&Attempt]) -> Vec<St
 /// All that can make one boot differ from another.
 fn state_of(variant: &Variant, boot: &Attempt) -> String {
     let unshown = |options: &Options, shown: &[&str]| {
-        let words = options.words().filter(|word| !shown.contains(&name_of(word)));
+        let words = options
+            .words()
+            .filter(|word| !shown.contains(&name_of(word)));
         words.map(str::to_owned).collect::<Vec<_>>()
     };
     let host = boot.host().map(|host| {
-        let xen = host.xen.as_ref().map(|x| (&x.build_id, x.xpti, x.pcid, &x.scheduler, &x.granularity, &x.mitigations));
+        let xen = host.xen.as_ref().map(|x| {
+            (
+                &x.build_id,
+                x.xpti,
+                x.pcid,
+                &x.scheduler,
+                &x.granularity,
+                &x.mitigations,
+            )
+        });
         (xen, host.pcpus, &host.kernel)
     });
-    let guest = boot.guest().map(|guest| (&guest.kernel, guest.pti, &guest.lsms));
+    let guest = boot
+        .guest()
+        .map(|guest| (&guest.kernel, guest.pti, &guest.lsms));
     let own = &variant.guest;
-    let options = (unshown(&variant.xen, &SHOWN_IN_XEN), unshown(&own.linux, &SHOWN_IN_LINUX), &variant.dom0);
-    format!("{host:?} {guest:?} {options:?} {own} {:?} {:?}", own.kernel, own.config)
+    let options = (
+        unshown(&variant.xen, &SHOWN_IN_XEN),
+        unshown(&own.linux, &SHOWN_IN_LINUX),
+        &variant.dom0,
+    );
+    format!(
+        "{host:?} {guest:?} {options:?} {own} {:?} {:?}",
+        own.kernel, own.config
+    )
 }
 
 fn ignored_options(variant: &Variant, boot: &Attempt) -> Vec<String> {
     let xen = boot.host().and_then(|host| host.xen.as_ref());
     let rejected = xen.into_iter().flat_map(|xen| &xen.rejected);
-    let mut doubts: Vec<String> = rejected.map(|line| format!("Xen did not take one of the host's own options: {line}")).collect();
-    let line = boot.guest().and_then(|guest| guest.unknown_options.as_deref()).unwrap_or_default();
-    let unknown = |word: &&str| !SHOWN_IN_LINUX.contains(&name_of(word)) && line.split([' ', '"']).any(|listed| listed == *word);
+    let mut doubts: Vec<String> = rejected
+        .map(|line| format!("Xen did not take one of the host's own options: {line}"))
+        .collect();
+    let line = boot
+        .guest()
+        .and_then(|guest| guest.unknown_options.as_deref())
+        .unwrap_or_default();
+    let unknown = |word: &&str| {
+        !SHOWN_IN_LINUX.contains(&name_of(word))
+            && line.split([' ', '"']).any(|listed| listed == *word)
+    };
     doubts.extend(variant.guest.linux.words().filter(unknown).map(|word| {
         format!("Linux lists `{word}` of {} among the options that it does not know; check the spelling.", variant.name)
     }));
     doubts
 }
 
-fn against_baseline(plan: &Plan, (base, base_boot): (&Variant, &Attempt), (variant, boot): (&Variant, &Attempt), doubts: &mut Vec<String>) {
+fn against_baseline(
+    plan: &Plan,
+    (base, base_boot): (&Variant, &Attempt),
+    (variant, boot): (&Variant, &Attempt),
+    doubts: &mut Vec<String>,
+) {
     let pair = format!("{} and {}", base.name, variant.name);
     let pti = |boot: &Attempt| boot.guest().and_then(|guest| guest.pti);
     if pti(base_boot) != pti(boot) && plan.clock() == Clock::Instructions {
         doubts.push(format!("{pair} differ in Linux's KPTI. The instruction clock cannot see most of its cost, which is in CR3 writes and TLB refills."));
     }
     let xen = |boot: &Attempt| boot.host().and_then(|host| host.xen.clone());
-    let (Some(ours), Some(theirs)) = (xen(base_boot), xen(boot)) else { return };
+    let (Some(ours), Some(theirs)) = (xen(base_boot), xen(boot)) else {
+        return;
+    };
     if ours.debug != theirs.debug {
         doubts.push(format!("Only one of {pair} is a debug build, and its checks are part of any difference between them."));
     }
-    let (Some(ours), Some(theirs)) = (ours.xpti, theirs.xpti) else { return };
-    let has_pv = [base, variant].iter().any(|variant| variant.guest.kind == GuestType::Pv);
+    let (Some(ours), Some(theirs)) = (ours.xpti, theirs.xpti) else {
+        return;
+    };
+    let has_pv = [base, variant]
+        .iter()
+        .any(|variant| variant.guest.kind == GuestType::Pv);
     let domu_reaches = ours.domu != theirs.domu && has_pv;
     if ours.domu != theirs.domu && !has_pv {
         doubts.push(format!("{pair} differ in domU XPTI, which applies to PV guests only and cannot reach a {} guest.", variant.guest.kind));
     }
-    if ours.dom0 != theirs.dom0 && !domu_reaches && !plan.workloads.iter().any(|workload| workload.job.does_io()) {
+    if ours.dom0 != theirs.dom0
+        && !domu_reaches
+        && !plan.workloads.iter().any(|workload| workload.job.does_io())
+    {
         doubts.push(format!("{pair} differ in dom0 XPTI, which cannot reach these workloads: none does I/O through dom0."));
     }
 }
@@ -115,16 +189,25 @@ fn counters(plan: &Plan, counted: &[&Attempt], doubts: &mut Vec<String>) {
     for attempt in counted {
         for (run, result) in attempt.results() {
             let run = plan.slots[attempt.slot].runs[run];
-            let which = format!("a run of {} under {}", plan.workloads[run.workload].name, plan.variant_of(attempt.slot).name);
+            let which = format!(
+                "a run of {} under {}",
+                plan.workloads[run.workload].name,
+                plan.variant_of(attempt.slot).name
+            );
             let counts = &result.counted;
             if let Some(why) = &counts.void {
                 doubts.push(format!("Counts are void for {which}: {why}."));
             }
             if let (Some(perf), Some(traced)) = (counts.perf, counts.traced_beside_perf) {
-                let differ = |perf: u64, traced: u64| perf.abs_diff(traced) > AGREEMENT.1.max((perf as f64 * AGREEMENT.0) as u64);
-                let runs_differ = counts.scheduler_runs.is_some() && differ(perf.scheduler_runs, traced.scheduler_runs);
+                let differ = |perf: u64, traced: u64| {
+                    perf.abs_diff(traced) > AGREEMENT.1.max((perf as f64 * AGREEMENT.0) as u64)
+                };
+                let runs_differ = counts.scheduler_runs.is_some()
+                    && differ(perf.scheduler_runs, traced.scheduler_runs);
                 if differ(perf.switches, traced.switches) || runs_differ {
-                    doubts.push(format!("Xen's own counters and the trace differ by over 2% in {which}."));
+                    doubts.push(format!(
+                        "Xen's own counters and the trace differ by over 2% in {which}."
+                    ));
                 }
             }
         }

@@ -8,18 +8,25 @@ use anyhow::{Result, ensure};
 
 use crate::image::kernel;
 use crate::plan::{GuestType, Plan, Site};
+use crate::xen::Build;
 use crate::xen::toolset::Toolset;
-use crate::xen::{Build, config};
 
 /// Afterwards the plan's paths start at `root`.
 pub fn take_in(plan: &mut Plan, root: &Path) -> Result<()> {
     let in_lab = matches!(plan.site, Site::Lab(_));
-    let mut copies = Copies { root, made: Vec::new() };
+    let mut copies = Copies {
+        root,
+        made: Vec::new(),
+    };
     for variant in &mut plan.variants {
         if let Some(hypervisor) = &mut variant.hypervisor {
             copies.take(&mut hypervisor.file, "xen", |from, to| {
                 fs::write(to, Build::unpack(from)?)?;
-                ensure!(Build::read(to)? == hypervisor.build, "{} changed while it was read; run this again", from.display());
+                ensure!(
+                    Build::read(to)? == hypervisor.build,
+                    "{} changed while it was read; run this again",
+                    from.display()
+                );
                 Ok(())
             })?;
         }
@@ -28,15 +35,21 @@ pub fn take_in(plan: &mut Plan, root: &Path) -> Result<()> {
         }
         let guest = &mut variant.guest;
         if let Some(file) = &mut guest.config {
-            copies.take(file, "guest.cfg", |from, to| Ok(fs::write(to, config::read(from)?)?))?;
+            copies.take(file, "guest.cfg", |from, to| {
+                Ok(fs::write(to, crate::text::read_settings(from)?)?)
+            })?;
         }
         if let Some(file) = &mut guest.kernel {
             let unpack = in_lab && matches!(guest.kind, GuestType::Pv | GuestType::Pvh);
-            copies.take(file, if unpack { "vmlinux" } else { "kernel" }, |from, to| {
-                // Xen's loader knows more formats than we do, and is only slower.
-                let unpacked = unpack.then(|| kernel::unpack(from).ok()).flatten();
-                Ok(fs::write(to, unpacked.map_or_else(|| fs::read(from), Ok)?)?)
-            })?;
+            copies.take(
+                file,
+                if unpack { "vmlinux" } else { "kernel" },
+                |from, to| {
+                    // Xen's loader knows more formats than we do, and is only slower.
+                    let unpacked = unpack.then(|| kernel::unpack(from).ok()).flatten();
+                    Ok(fs::write(to, unpacked.map_or_else(|| fs::read(from), Ok)?)?)
+                },
+            )?;
         }
     }
     Ok(())
@@ -49,10 +62,18 @@ struct Copies<'a> {
 
 impl Copies<'_> {
     /// Variants that name the same file share one copy.
-    fn take(&mut self, path: &mut PathBuf, name: &'static str, copy: impl FnOnce(&Path, &Path) -> Result<()>) -> Result<()> {
+    fn take(
+        &mut self,
+        path: &mut PathBuf,
+        name: &'static str,
+        copy: impl FnOnce(&Path, &Path) -> Result<()>,
+    ) -> Result<()> {
         let key = (path.canonicalize()?, name);
         let known = self.made.iter().position(|made| *made == key);
-        let inner = PathBuf::from(format!("files/{}-{name}", known.unwrap_or(self.made.len()) + 1));
+        let inner = PathBuf::from(format!(
+            "files/{}-{name}",
+            known.unwrap_or(self.made.len()) + 1
+        ));
         if known.is_none() {
             fs::create_dir_all(self.root.join("files"))?;
             copy(path, &self.root.join(&inner))?;

@@ -49,7 +49,10 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
         let time = jiff::Timestamp::now();
         let line = serde_json::to_string(&Line { time, record })? + "\n";
         let length = self.file.metadata()?.len();
-        let written = self.file.write_all(line.as_bytes()).and_then(|()| self.file.sync_data());
+        let written = self
+            .file
+            .write_all(line.as_bytes())
+            .and_then(|()| self.file.sync_data());
         if written.is_err() {
             // Half a line must not end up before a later record. If this fails too, so will that.
             let _ = self.file.set_len(length);
@@ -70,7 +73,13 @@ pub struct Reader<T> {
 
 impl<T: DeserializeOwned> Reader<T> {
     pub fn new(path: &Path) -> Self {
-        Self { path: path.to_owned(), offset: 0, lines: 0, unended: false, records: PhantomData }
+        Self {
+            path: path.to_owned(),
+            offset: 0,
+            lines: 0,
+            unended: false,
+            records: PhantomData,
+        }
     }
 
     /// The records since the last call. Only the last line may be torn.
@@ -110,7 +119,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("journal.jsonl");
         let mut journal = Journal::open(&path).unwrap();
-        events.iter().for_each(|event| journal.append(event).unwrap());
+        events
+            .iter()
+            .for_each(|event| journal.append(event).unwrap());
         (folder, path)
     }
 
@@ -121,7 +132,10 @@ mod tests {
         let first = whole.iter().position(|&byte| byte == b'\n').unwrap();
         for cut in first..whole.len() - 1 {
             std::fs::write(&path, &whole[..cut]).unwrap();
-            Journal::open(&path).unwrap().append(&Event::Finished).unwrap();
+            Journal::open(&path)
+                .unwrap()
+                .append(&Event::Finished)
+                .unwrap();
             let events: Vec<Event> = Reader::new(&path).news().unwrap();
             assert_eq!(events, [Event::Aborted, Event::Finished], "cut at {cut}");
         }

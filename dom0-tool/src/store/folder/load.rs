@@ -7,7 +7,9 @@ use anyhow::Result;
 use xptibench_workloads::{Better, Metric};
 
 use super::{Attempt, Counted, Folder, RunResult, doubts};
-use crate::dataset::{Boot, Conditions, Counts, Dataset, EntryPass, FailedRun, Sample, SaturatedRun, Text};
+use crate::dataset::{
+    Boot, Conditions, Counts, Dataset, EntryPass, FailedRun, Sample, SaturatedRun, Text,
+};
 use crate::plan::{GuestType, Pass, Workload};
 
 impl Folder {
@@ -15,13 +17,23 @@ impl Folder {
         let (plan, state) = (&self.plan, self.state()?);
         let mut dataset = Dataset {
             baseline: Some(plan.baseline.as_str().into()),
-            variants: plan.variants.iter().map(|variant| variant.name.as_str().into()).collect(),
-            workloads: plan.workloads.iter().map(|workload| workload.name.as_str().into()).collect(),
+            variants: plan
+                .variants
+                .iter()
+                .map(|variant| variant.name.as_str().into())
+                .collect(),
+            workloads: plan
+                .workloads
+                .iter()
+                .map(|workload| workload.name.as_str().into())
+                .collect(),
             interim: !state.pending.is_empty(),
             no_hypervisor: plan.is_plain_linux(),
             ..Dataset::default()
         };
-        let counted: Vec<&Attempt> = (0..plan.slots.len()).filter_map(|slot| state.counted(slot)).collect();
+        let counted: Vec<&Attempt> = (0..plan.slots.len())
+            .filter_map(|slot| state.counted(slot))
+            .collect();
         for attempt in &counted {
             dataset.boots.push(self.boot(attempt));
             let mut conditions = BTreeMap::new();
@@ -29,22 +41,41 @@ impl Folder {
                 self.add_run(&mut dataset, attempt, run, result, &mut conditions);
             }
         }
-        for (&slot, reason) in state.gave_up.iter().filter(|(slot, _)| state.counted(**slot).is_none()) {
+        for (&slot, reason) in state
+            .gave_up
+            .iter()
+            .filter(|(slot, _)| state.counted(**slot).is_none())
+        {
             let tried = state.attempts.iter().rfind(|attempt| attempt.slot == slot);
-            let boot = tried.map_or_else(|| format!("{}-slot-{slot}", plan.id), |tried| self.boot_label(tried.boot));
-            dataset.failures.extend(dataset.workloads.iter().map(|workload| FailedRun {
-                variant: dataset.variants[plan.slots[slot].variant].clone(),
-                workload: workload.clone(),
-                host: Some(plan.host.as_str().into()),
-                boot: boot.as_str().into(),
-                reason: format!("the boot failed: {}", reason.lines().next().unwrap_or_default()),
-            }));
+            let boot = tried.map_or_else(
+                || format!("{}-slot-{slot}", plan.id),
+                |tried| self.boot_label(tried.boot),
+            );
+            dataset
+                .failures
+                .extend(dataset.workloads.iter().map(|workload| FailedRun {
+                    variant: dataset.variants[plan.slots[slot].variant].clone(),
+                    workload: workload.clone(),
+                    host: Some(plan.host.as_str().into()),
+                    boot: boot.as_str().into(),
+                    reason: format!(
+                        "the boot failed: {}",
+                        reason.lines().next().unwrap_or_default()
+                    ),
+                }));
         }
         dataset.warnings = doubts::after_running(plan, &state, &counted);
         Ok(dataset)
     }
 
-    fn add_run(&self, dataset: &mut Dataset, attempt: &Attempt, run: usize, result: &RunResult, conditions: &mut BTreeMap<usize, Arc<Conditions>>) {
+    fn add_run(
+        &self,
+        dataset: &mut Dataset,
+        attempt: &Attempt,
+        run: usize,
+        result: &RunResult,
+        conditions: &mut BTreeMap<usize, Arc<Conditions>>,
+    ) {
         let slot = &self.plan.slots[attempt.slot];
         let run = slot.runs[run];
         let job = &self.plan.workloads[run.workload].job;
@@ -53,37 +84,73 @@ impl Folder {
         let host = Some(Text::from(self.plan.host.as_str()));
         let boot = Text::from(self.boot_label(attempt.boot));
         let counted = &result.counted;
-        let operations = || result.outputs().map(|output| job.operations(&output).map(|n| n as f64)).sum();
+        let operations = || {
+            result
+                .outputs()
+                .map(|output| job.operations(&output).map(|n| n as f64))
+                .sum()
+        };
         match (run.pass, result.metrics(job)) {
-            (Pass::Repeat(_), Err(reason)) => dataset.failures.push(FailedRun { variant, workload, host, boot, reason }),
+            (Pass::Repeat(_), Err(reason)) => dataset.failures.push(FailedRun {
+                variant,
+                workload,
+                host,
+                boot,
+                reason,
+            }),
             (Pass::Repeat(repeat), Ok(mut metrics)) => {
-                let conditions = conditions.entry(run.workload).or_insert_with(|| self.conditions(attempt.slot, run.workload));
+                let conditions = conditions
+                    .entry(run.workload)
+                    .or_insert_with(|| self.conditions(attempt.slot, run.workload));
                 if job.does_io() {
                     metrics.extend(dom0_cost(&metrics, counted));
                 }
                 let counts = counts(counted, operations());
-                dataset.samples.extend(metrics.into_iter().map(|metric| Sample {
-                    variant: variant.clone(),
-                    workload: workload.clone(),
-                    metric: metric.name.into(),
-                    unit: metric.unit.into(),
-                    better: metric.better,
-                    informational: metric.informational,
-                    boot: boot.clone(),
-                    repeat,
-                    value: metric.value,
-                    counts: counts.clone(),
-                    conditions: Arc::clone(conditions),
-                }));
+                dataset
+                    .samples
+                    .extend(metrics.into_iter().map(|metric| Sample {
+                        variant: variant.clone(),
+                        workload: workload.clone(),
+                        metric: metric.name.into(),
+                        unit: metric.unit.into(),
+                        better: metric.better,
+                        informational: metric.informational,
+                        boot: boot.clone(),
+                        repeat,
+                        value: metric.value,
+                        counts: counts.clone(),
+                        conditions: Arc::clone(conditions),
+                    }));
                 if let Some(rate) = result.outputs().find_map(|output| job.saturation(&output)) {
-                    dataset.saturations.push(SaturatedRun { variant, workload, host, boot, rate });
+                    dataset.saturations.push(SaturatedRun {
+                        variant,
+                        workload,
+                        host,
+                        boot,
+                        rate,
+                    });
                 }
             }
             (Pass::Entries, metrics) => {
-                let primary = metrics.ok().and_then(|metrics| metrics.into_iter().find(|m| !m.informational));
-                if let (Some(primary), Some(entries), Some(seconds)) = (primary, counted.entries, counted.seconds) {
-                    let (operations, value, cpu_seconds) = (operations(), primary.value, counted.guest_seconds);
-                    dataset.entry_passes.push(EntryPass { variant, workload, host, boot, seconds, operations, value, cpu_seconds, entries });
+                let primary = metrics
+                    .ok()
+                    .and_then(|metrics| metrics.into_iter().find(|m| !m.informational));
+                if let (Some(primary), Some(entries), Some(seconds)) =
+                    (primary, counted.entries, counted.seconds)
+                {
+                    let (operations, value, cpu_seconds) =
+                        (operations(), primary.value, counted.guest_seconds);
+                    dataset.entry_passes.push(EntryPass {
+                        variant,
+                        workload,
+                        host,
+                        boot,
+                        seconds,
+                        operations,
+                        value,
+                        cpu_seconds,
+                        entries,
+                    });
                 }
             }
         }
@@ -112,17 +179,39 @@ impl Folder {
         let xen = host.xen.as_ref();
         let on_off = |on: bool| if on { "on" } else { "off" }.to_owned();
         let is_pv = variant.guest.kind == GuestType::Pv;
-        let own = |label| if xen.is_some() { format!("Guest {label}") } else { format!("Linux {label}") };
+        let own = |label| {
+            if xen.is_some() {
+                format!("Guest {label}")
+            } else {
+                format!("Linux {label}")
+            }
+        };
         let facts = [
-            ("XPTI".to_owned(), xen.and_then(|xen| xen.xpti).map(|xpti| xpti.to_string())),
-            ("PCID".to_owned(), xen.filter(|_| is_pv).map(|xen| on_off(xen.pcid))),
+            (
+                "XPTI".to_owned(),
+                xen.and_then(|xen| xen.xpti).map(|xpti| xpti.to_string()),
+            ),
+            (
+                "PCID".to_owned(),
+                xen.filter(|_| is_pv).map(|xen| on_off(xen.pcid)),
+            ),
             ("Scheduler".to_owned(), xen.map(|xen| xen.scheduler.clone())),
-            ("Granularity".to_owned(), xen.and_then(|xen| xen.granularity.clone())),
-            ("Debug build".to_owned(), xen.and_then(|xen| xen.debug).map(|debug| if debug { "yes" } else { "no" }.to_owned())),
+            (
+                "Granularity".to_owned(),
+                xen.and_then(|xen| xen.granularity.clone()),
+            ),
+            (
+                "Debug build".to_owned(),
+                xen.and_then(|xen| xen.debug)
+                    .map(|debug| if debug { "yes" } else { "no" }.to_owned()),
+            ),
             ("pCPUs".to_owned(), Some(host.pcpus.to_string())),
             ("dom0 kernel".to_owned(), xen.map(|_| host.kernel.clone())),
             (own("kernel"), guest.kernel),
-            (own("command line"), guest.command_line.filter(|_| xen.is_some())),
+            (
+                own("command line"),
+                guest.command_line.filter(|_| xen.is_some()),
+            ),
             (own("clocksource"), guest.clocksource),
             (own("PTI"), guest.pti.map(on_off)),
             (own("LSMs"), guest.lsms),
@@ -135,9 +224,16 @@ impl Folder {
             xen_version: xen.map(|xen| xen.version.clone()).unwrap_or_default(),
             build_id: xen.map(|xen| xen.build_id.clone()).unwrap_or_default(),
             // The mark differs in every boot, and is no setting.
-            command_line: xen.map_or(&host.kernel_command_line, |xen| &xen.command_line)
-                .split(' ').filter(|word| !word.starts_with(crate::host::MARK)).collect::<Vec<_>>().join(" "),
-            facts: facts.into_iter().filter_map(|(label, value)| Some((label, value?))).collect(),
+            command_line: xen
+                .map_or(&host.kernel_command_line, |xen| &xen.command_line)
+                .split(' ')
+                .filter(|word| !word.starts_with(crate::host::MARK))
+                .collect::<Vec<_>>()
+                .join(" "),
+            facts: facts
+                .into_iter()
+                .filter_map(|(label, value)| Some((label, value?)))
+                .collect(),
         }
     }
 }
@@ -157,7 +253,9 @@ fn counts(counted: &Counted, operations: Option<f64>) -> Counts {
 
 /// dom0's CPU time for each unit of the workload's first rate: a request, an I/O, a megabyte.
 fn dom0_cost(metrics: &[Metric], counted: &Counted) -> Option<Metric> {
-    let (rate, unit) = metrics.iter().find_map(|m| Some((m.value, m.unit.strip_suffix("/s")?)))?;
+    let (rate, unit) = metrics
+        .iter()
+        .find_map(|m| Some((m.value, m.unit.strip_suffix("/s")?)))?;
     let value = counted.dom0_seconds? * 1e6 / (rate * counted.seconds?);
     (value.is_finite() && value > 0.0).then(|| Metric {
         name: "dom0-cpu".into(),

@@ -41,20 +41,40 @@ pub struct Held {
 }
 
 impl Folder {
+    pub fn is_at(root: &Path) -> bool {
+        root.join(PLAN).exists()
+    }
+
     pub fn open(root: &Path) -> Result<Self> {
         let (file, shown) = (root.join(PLAN), root.display());
-        ensure!(root.is_dir(), "{shown} is no folder; name one that `xptibench run` made");
-        ensure!(file.is_file(), "{shown} has no {PLAN}; name a folder that `xptibench run` made");
-        ensure!(file.metadata()?.len() <= LARGEST_PLAN, "{} is too large to be a plan", file.display());
+        ensure!(
+            root.is_dir(),
+            "{shown} is no folder; name one that `xptibench run` made"
+        );
+        ensure!(
+            file.is_file(),
+            "{shown} has no {PLAN}; name a folder that `xptibench run` made"
+        );
+        ensure!(
+            file.metadata()?.len() <= LARGEST_PLAN,
+            "{} is too large to be a plan",
+            file.display()
+        );
         let damaged = || format!("{} is damaged; restore it from a copy", file.display());
         let text = fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
         let plan: serde_json::Value = serde_json::from_slice(&text).with_context(damaged)?;
-        if let Some(format) = plan["format"].as_u64().filter(|&format| format > FORMAT.into()) {
+        if let Some(format) = plan["format"]
+            .as_u64()
+            .filter(|&format| format > FORMAT.into())
+        {
             bail!("{shown} is in format {format}, which needs a newer xptibench than this one");
         }
         let plan: Plan = serde_json::from_value(plan).with_context(damaged)?;
         ensure!(plan.is_whole(), damaged());
-        Ok(Self { root: root.canonicalize()?, plan })
+        Ok(Self {
+            root: root.canonicalize()?,
+            plan,
+        })
     }
 
     pub fn state(&self) -> Result<State> {
@@ -86,40 +106,63 @@ impl Folder {
     /// descriptor of the file would drop the lock.
     pub fn holder(&self) -> Option<Pid> {
         let mut lock = whole_file_lock();
-        fcntl(File::open(self.root.join(LOCK)).ok()?, FcntlArg::F_GETLK(&mut lock)).ok()?;
+        fcntl(
+            File::open(self.root.join(LOCK)).ok()?,
+            FcntlArg::F_GETLK(&mut lock),
+        )
+        .ok()?;
         (i32::from(lock.l_type) != libc::F_UNLCK).then(|| Pid::from_raw(lock.l_pid))
     }
 
     pub fn hold(self) -> Result<Held> {
         let shown = self.root.display();
-        let lock = OpenOptions::new().create(true).append(true).open(self.root.join(LOCK));
+        let lock = OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(self.root.join(LOCK));
         let lock = lock.with_context(|| format!("cannot write in {shown}"))?;
         match fcntl(&lock, FcntlArg::F_SETLK(&whole_file_lock())) {
             Err(Errno::EAGAIN | Errno::EACCES) => bail!(
                 "another xptibench{} is working in {shown}; wait for it, or stop it with `xptibench abort`",
-                self.holder().map(|pid| format!(" (process {pid})")).unwrap_or_default()
+                self.holder()
+                    .map(|pid| format!(" (process {pid})"))
+                    .unwrap_or_default()
             ),
             locked => locked.with_context(|| format!("cannot lock {shown}"))?,
         };
-        Ok(Held { journal: Journal::open(&self.journal_file())?, folder: self, _lock: lock })
+        Ok(Held {
+            journal: Journal::open(&self.journal_file())?,
+            folder: self,
+            _lock: lock,
+        })
     }
 }
 
 /// A POSIX lock: it names its holder, no child inherits it, and it goes with its process.
 fn whole_file_lock() -> libc::flock {
-    libc::flock { l_type: libc::F_WRLCK as _, l_whence: libc::SEEK_SET as _, l_start: 0, l_len: 0, l_pid: 0 }
+    libc::flock {
+        l_type: libc::F_WRLCK as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: 0,
+        l_len: 0,
+        l_pid: 0,
+    }
 }
 
 pub fn check_unused(root: &Path) -> Result<()> {
     let empty = fs::read_dir(root).is_ok_and(|mut entries| entries.next().is_none());
     let shown = root.display();
     ensure!(
-        !root.join(PLAN).exists(),
+        !Folder::is_at(root),
         "{shown} already holds a run; continue it with `xptibench resume`, or choose another --out"
     );
-    ensure!(empty || root.symlink_metadata().is_err(), "{shown} already exists; choose another --out");
     ensure!(
-        root.to_str().is_some_and(|name| !name.contains(char::is_control)),
+        empty || root.symlink_metadata().is_err(),
+        "{shown} already exists; choose another --out"
+    );
+    ensure!(
+        root.to_str()
+            .is_some_and(|name| !name.contains(char::is_control)),
         "the name {root:?} cannot be passed to xl or QEMU; choose another --out"
     );
     Ok(())
@@ -127,12 +170,21 @@ pub fn check_unused(root: &Path) -> Result<()> {
 
 impl Held {
     /// `fill` adds the work folder's contents. The plan goes in last: without it, this is no run.
-    pub fn create(root: &Path, plan: Plan, matrix: &str, fill: impl FnOnce(&mut Folder) -> Result<()>) -> Result<Self> {
+    pub fn create(
+        root: &Path,
+        plan: Plan,
+        matrix: &str,
+        fill: impl FnOnce(&mut Folder) -> Result<()>,
+    ) -> Result<Self> {
         check_unused(root)?;
         let cannot = || format!("cannot make the results folder {}", root.display());
         fs::create_dir_all(root).with_context(cannot)?;
         File::create_new(root.join(LOCK)).with_context(cannot)?;
-        let mut held = Folder { root: root.canonicalize()?, plan }.hold()?;
+        let mut held = Folder {
+            root: root.canonicalize()?,
+            plan,
+        }
+        .hold()?;
         let folder = &mut held.folder;
         let filled = (|| {
             fs::write(root.join("matrix.toml"), matrix)?;
@@ -140,10 +192,15 @@ impl Held {
             fs::create_dir(folder.work())?;
             fill(folder)?;
             nix::unistd::syncfs(File::open(root)?)?;
-            Ok(replace_file(&root.join(PLAN), &serde_json::to_vec_pretty(&folder.plan)?)?)
+            Ok(replace_file(
+                &root.join(PLAN),
+                &serde_json::to_vec_pretty(&folder.plan)?,
+            )?)
         })();
         // All that is in it is ours, and none of it is a result.
-        filled.inspect_err(|_: &anyhow::Error| drop(fs::remove_dir_all(root))).with_context(cannot)?;
+        filled
+            .inspect_err(|_: &anyhow::Error| drop(fs::remove_dir_all(root)))
+            .with_context(cannot)?;
         Ok(held)
     }
 
@@ -182,6 +239,8 @@ pub fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
 }
 
 fn sync_folder_of(path: &Path) -> io::Result<()> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    let folder = path
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty());
     File::open(folder.unwrap_or(Path::new(".")))?.sync_all()
 }

@@ -26,14 +26,28 @@ impl fmt::Display for BootNumber {
 #[serde(tag = "event", rename_all = "kebab-case")]
 pub enum Event {
     /// Written before the boot is tried. `from` is Linux's id of the boot in progress then.
-    Attempt { boot: BootNumber, slot: usize, from: String },
+    Attempt {
+        boot: BootNumber,
+        slot: usize,
+        from: String,
+    },
     /// The boot was stopped from outside, which is not held against its variant.
-    Interrupted { boot: BootNumber },
+    Interrupted {
+        boot: BootNumber,
+    },
     /// The boot ended by itself before its work did.
-    Died { boot: BootNumber, reason: String },
-    GaveUp { slot: usize, reason: String },
+    Died {
+        boot: BootNumber,
+        reason: String,
+    },
+    GaveUp {
+        slot: usize,
+        reason: String,
+    },
     /// An error ended the run. It can be resumed.
-    Stopped { reason: String },
+    Stopped {
+        reason: String,
+    },
     Resumed,
     Aborted,
     Finished,
@@ -43,13 +57,26 @@ pub enum Event {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "step", rename_all = "kebab-case")]
 pub enum Step {
-    Started { slot: usize },
-    Verified { host: Box<HostFacts> },
-    GuestUp { guest: GuestFacts },
+    Started {
+        slot: usize,
+    },
+    Verified {
+        host: Box<HostFacts>,
+    },
+    GuestUp {
+        guest: GuestFacts,
+    },
     /// `run` is an index into the slot's runs.
-    RunStarted { run: usize },
-    RunFinished { run: usize, result: Box<RunResult> },
-    Ended { ending: Ending },
+    RunStarted {
+        run: usize,
+    },
+    RunFinished {
+        run: usize,
+        result: Box<RunResult>,
+    },
+    Ended {
+        ending: Ending,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
@@ -153,7 +180,10 @@ impl RunResult {
     }
 
     pub fn timed_out(&self) -> bool {
-        self.outcomes.iter().chain(&self.peer).any(|outcome| outcome.timed_out)
+        self.outcomes
+            .iter()
+            .chain(&self.peer)
+            .any(|outcome| outcome.timed_out)
     }
 
     /// The mean over the guests, or why the run gives no number.
@@ -164,13 +194,24 @@ impl RunResult {
         if self.timed_out() {
             return Err("it was still running at its deadline".into());
         }
-        let each = self.outputs().map(|output| job.read(&output).map_err(|error| error.to_string()));
+        let each = self
+            .outputs()
+            .map(|output| job.read(&output).map_err(|error| error.to_string()));
         let each: Vec<Vec<Metric>> = each.collect::<Result<_, _>>()?;
         let mean = |metric: &Metric| {
-            let value_in = |metrics: &Vec<Metric>| Some(metrics.iter().find(|m| m.name == metric.name)?.value);
+            let value_in =
+                |metrics: &Vec<Metric>| Some(metrics.iter().find(|m| m.name == metric.name)?.value);
             let sum: f64 = each.iter().map(value_in).sum::<Option<f64>>()?;
-            Some(Metric { value: sum / each.len() as f64, ..metric.clone() })
+            Some(Metric {
+                value: sum / each.len() as f64,
+                ..metric.clone()
+            })
         };
-        Ok(each.first().ok_or("no guest reported")?.iter().filter_map(mean).collect())
+        Ok(each
+            .first()
+            .ok_or("no guest reported")?
+            .iter()
+            .filter_map(mean)
+            .collect())
     }
 }

@@ -77,7 +77,14 @@ impl State {
             match event {
                 Event::Attempt { boot, slot, from } => {
                     let steps = Reader::new(&folder.boot_journal(boot)).news()?;
-                    let attempt = Attempt { boot, slot, from, steps, interrupted: false, died: None };
+                    let attempt = Attempt {
+                        boot,
+                        slot,
+                        from,
+                        steps,
+                        interrupted: false,
+                        died: None,
+                    };
                     let in_plan = |runs: usize| attempt.results().all(|(run, _)| run < runs);
                     ensure!(
                         slots.get(slot).is_some_and(|slot| in_plan(slot.runs.len())),
@@ -86,23 +93,35 @@ impl State {
                     );
                     state.attempts.push(attempt);
                 }
-                Event::Interrupted { boot } => state.amend(boot, |attempt| attempt.interrupted = true),
-                Event::Died { boot, reason } => state.amend(boot, |attempt| attempt.died = Some(reason)),
-                Event::GaveUp { slot, reason } if slot < slots.len() => drop(state.gave_up.insert(slot, reason)),
+                Event::Interrupted { boot } => {
+                    state.amend(boot, |attempt| attempt.interrupted = true)
+                }
+                Event::Died { boot, reason } => {
+                    state.amend(boot, |attempt| attempt.died = Some(reason))
+                }
+                Event::GaveUp { slot, reason } if slot < slots.len() => {
+                    drop(state.gave_up.insert(slot, reason))
+                }
                 _ => {}
             }
         }
-        let settled = |slot: &usize| state.gave_up.contains_key(slot) || state.counted(*slot).is_some();
+        let settled =
+            |slot: &usize| state.gave_up.contains_key(slot) || state.counted(*slot).is_some();
         state.pending = (0..slots.len()).filter(|slot| !settled(slot)).collect();
         Ok(state)
     }
 
     fn amend(&mut self, boot: BootNumber, change: impl FnOnce(&mut Attempt)) {
-        self.attempts.iter_mut().rfind(|attempt| attempt.boot == boot).map(change);
+        self.attempts
+            .iter_mut()
+            .rfind(|attempt| attempt.boot == boot)
+            .map(change);
     }
 
     /// The one boot of a slot whose samples go into the analysis.
     pub fn counted(&self, slot: usize) -> Option<&Attempt> {
-        self.attempts.iter().find(|attempt| attempt.slot == slot && attempt.is_complete())
+        self.attempts
+            .iter()
+            .find(|attempt| attempt.slot == slot && attempt.is_complete())
     }
 }
