@@ -1,0 +1,32 @@
+# Each target installs what it lacks, through scripts/setup.
+
+MATRIX ?= quick
+SCRIPTS = .ci/run $(shell grep -rl '^#!/bin/\(ba\)\?sh' scripts dom0-tool/tests $(wildcard packaging))
+
+.PHONY: run test lint test-slow bench
+
+# The XPTI comparison on real Xen under QEMU.
+run:
+	@scripts/setup build lab
+	@cargo build --locked --release --quiet --bin xptibench
+	@cargo run --locked --release --quiet --bin xptibench -- run $(MATRIX) --lab $(ARGS)
+
+test: lint
+	@scripts/setup build lab test
+	cargo test --locked --workspace
+
+lint:
+	@scripts/setup build test
+	cargo fmt --check
+	cargo check --locked --workspace
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	shellcheck $(SCRIPTS)
+
+# Hours of real Xen. ONLY=name picks tests by name.
+test-slow:
+	@scripts/setup build lab xen-source
+	cargo test --locked --release --workspace --no-fail-fast -- --ignored --test-threads 1 --nocapture $(ONLY)
+
+bench:
+	@scripts/setup build
+	cargo bench --locked --workspace --bench '*'
