@@ -26,6 +26,8 @@ struct Queue<T> {
     /// Results that have been committed, kept for their memory.
     spare: Vec<T>,
     error: Option<TraceError>,
+    /// A result will never be committed, so none after it will be.
+    stopped: bool,
 }
 
 struct Shared<R, T, C> {
@@ -55,11 +57,13 @@ pub(super) fn run<W: Default + Send, T: Default + Send>(
             next: 0,
             spare: Vec::new(),
             error: None,
+            stopped: false,
         }),
         room: Condvar::new(),
         commit: Mutex::new(commit),
     };
     let workers = pool.broadcast(|_| {
+        let _alarm = PanicAlarm(&shared.queue, &shared.room);
         let (mut worker, mut batch) = (W::default(), Batch::default());
         while let Some(mut result) = shared.wait_for_room() {
             let Some((number, read)) = shared.read(&mut batch) else {
@@ -78,12 +82,11 @@ pub(super) fn run<W: Default + Send, T: Default + Send>(
 impl<R: Read, T: Default, C: FnMut(&T) -> Result<(), TraceError>> Shared<R, T, C> {
     /// Gives a result to fill, or `None` once the run has failed.
     fn wait_for_room(&self) -> Option<T> {
-        let full =
-            |queue: &mut Queue<T>| queue.waiting.len() >= MAX_WAITING && queue.error.is_none();
+        let full = |queue: &mut Queue<T>| queue.waiting.len() >= MAX_WAITING && !queue.stopped;
         let queue = self.room.wait_while(lock(&self.queue), full);
         let mut queue = queue.unwrap_or_else(PoisonError::into_inner);
         let result = queue.spare.pop().unwrap_or_default();
-        queue.error.is_none().then_some(result)
+        (!queue.stopped).then_some(result)
     }
 
     fn read(&self, batch: &mut Batch) -> Option<(u64, Result<(), TraceError>)> {
@@ -114,10 +117,20 @@ impl<R: Read, T: Default, C: FnMut(&T) -> Result<(), TraceError>> Shared<R, T, C
                     guard.spare.push(result);
                     guard.next += 1;
                 }
-                Err(error) => guard.error = Some(error),
+                Err(error) => (guard.error, guard.stopped) = (Some(error), true),
             }
             self.room.notify_all();
         }
+    }
+}
+
+/// Stops the other threads if this one panics. They would wait for its result for ever.
+struct PanicAlarm<'a, T>(&'a Mutex<Queue<T>>, &'a Condvar);
+
+impl<T> Drop for PanicAlarm<'_, T> {
+    fn drop(&mut self) {
+        lock(self.0).stopped |= std::thread::panicking();
+        self.1.notify_all();
     }
 }
 
