@@ -48,9 +48,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     };
     let input = open(&args.file).with_context(|| format!("cannot read {name}"));
     let input = input.or_exit(Exit::BadInput)?;
-    let cpu_mhz = args
-        .cpu_mhz
-        .or_else(|| Mhz::new(crate::xen::cpu_mhz()?).ok());
+    let cpu_mhz = args.cpu_mhz.or_else(this_hosts_mhz);
     let export = args.perfetto.as_deref().map(|path| {
         Export::create(path, &input, cpu_mhz)
             .with_context(|| format!("cannot write {}", path.display()))
@@ -83,6 +81,15 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         None => Ok(()),
     }?;
     Ok(Exit::Done)
+}
+
+fn this_hosts_mhz() -> Option<Mhz> {
+    let mhz = Mhz::new(crate::xen::cpu_mhz()?).ok()?;
+    say(
+        "note",
+        format_args!("times use this host's {mhz}; for another host's trace, give --cpu-mhz"),
+    );
+    Some(mhz)
 }
 
 fn open(path: &Path) -> anyhow::Result<File> {

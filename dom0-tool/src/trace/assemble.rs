@@ -47,7 +47,13 @@ pub(super) fn assemble(scanned: Scanned) -> Summary {
     if lost_records > 0 {
         warnings.push(Warning::LostRecords(lost_records));
     }
-    let evidence = Evidence::weigh(&host, &stitcher, cut_at.is_some(), &mut warnings);
+    let evidence = Evidence::weigh(
+        &host,
+        tally.seen_runstates,
+        &stitcher,
+        cut_at.is_some(),
+        &mut warnings,
+    );
     let complete = warnings.is_empty();
     let usable = evidence.source.is_some() && !warnings.contains(&Warning::MaskChanged);
     let lives = lives.filter(|_| usable).and_then(|lives| {
@@ -98,9 +104,14 @@ pub(super) fn assemble(scanned: Scanned) -> Summary {
 }
 
 impl Evidence {
-    fn weigh(host: &Counters, stitcher: &Stitcher, cut: bool, warnings: &mut Vec<Warning>) -> Self {
+    fn weigh(
+        host: &Counters,
+        runstates: bool,
+        stitcher: &Stitcher,
+        cut: bool,
+        warnings: &mut Vec<Warning>,
+    ) -> Self {
         let [by_runstates, by_switches] = host.decisions;
-        let runstates = by_runstates.switches() + by_runstates.stays + host.wakeups > 0;
         let switch_records = by_switches.switches() + by_switches.stays + host.wake_calls > 0;
         let core_scheduling = stitcher.cores.seen();
         // A pCPU's records can stop between the two accounts of a switch: at the end, or at a gap.

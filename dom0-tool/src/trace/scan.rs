@@ -26,12 +26,6 @@ pub struct Options<'a> {
 }
 
 #[derive(Default)]
-struct Worker {
-    tally: Tally,
-    seen_runstates: bool,
-}
-
-#[derive(Default)]
 struct Decoded {
     seams: Seams,
     steps: Steps,
@@ -66,7 +60,7 @@ pub fn summarize(input: impl Read + Send, options: Options<'_>) -> Result<Summar
         ..Tally::default()
     };
     for worker in outcome.workers {
-        tally.merge(&worker.tally)?;
+        tally.merge(&worker)?;
     }
     let start = stitcher.extents().map(|extent| extent.start).min();
     let end = stitcher.extents().map(|extent| extent.end).max();
@@ -91,23 +85,23 @@ pub fn summarize(input: impl Read + Send, options: Options<'_>) -> Result<Summar
     Ok(summary)
 }
 
-fn count(worker: &mut Worker, batch: &Batch, out: &mut Decoded) -> Result<(), TraceError> {
+fn count(tally: &mut Tally, batch: &Batch, out: &mut Decoded) -> Result<(), TraceError> {
     out.seams.clear();
     for piece in batch.pieces() {
-        worker.tally.count(&piece, &mut out.seams, |_, _| {})?;
+        tally.count(&piece, &mut out.seams, |_, _, _| {})?;
     }
     Ok(())
 }
 
-fn count_and_list(worker: &mut Worker, batch: &Batch, out: &mut Decoded) -> Result<(), TraceError> {
+fn count_and_list(tally: &mut Tally, batch: &Batch, out: &mut Decoded) -> Result<(), TraceError> {
     out.seams.clear();
     out.steps.clear();
     for piece in batch.pieces() {
-        worker.tally.count(
+        tally.count(
             &piece,
             &mut out.seams,
             #[inline(always)]
-            |tsc, event| out.steps.push(tsc, event, &mut worker.seen_runstates),
+            |tsc, event, seen_runstates| out.steps.push(tsc, event, seen_runstates),
         )?;
         out.steps.end_piece(&piece);
     }

@@ -132,16 +132,19 @@ pub(super) struct Tally {
     pub vcpus: Roster<Counters>,
     /// Switches, by `Source`.
     pub timelines: [Timeline; 2],
+    /// Whether any record was of mask 0x21000.
+    pub seen_runstates: bool,
 }
 
 impl Tally {
-    /// Counts a piece. `also` sees every event, so that other work can share the pass.
+    /// Counts a piece. `also` sees every event, with `seen_runstates`, so that other work can
+    /// share the pass.
     #[inline(always)]
     pub fn count(
         &mut self,
         piece: &Piece<'_>,
         out: &mut Seams,
-        mut also: impl FnMut(Cycles, Event),
+        mut also: impl FnMut(Cycles, Event, bool),
     ) -> Result<(), TraceError> {
         let mut pass = Pass {
             tally: self,
@@ -164,7 +167,7 @@ impl Tally {
             #[inline(always)]
             |tsc, event| {
                 pass.visit(tsc, event);
-                also(tsc, event);
+                also(tsc, event, pass.tally.seen_runstates);
             },
         )?;
         pass.seam.occupant = match pass.occupant {
@@ -183,6 +186,7 @@ impl Tally {
         for (ours, theirs) in self.timelines.iter_mut().zip(&other.timelines) {
             ours.merge(theirs);
         }
+        self.seen_runstates |= other.seen_runstates;
         self.vcpus.check()
     }
 }
@@ -199,6 +203,9 @@ impl Pass<'_> {
     fn visit(&mut self, tsc: Cycles, event: Event) {
         self.seam.first = self.seam.first.min(tsc);
         self.seam.last = self.seam.last.max(tsc);
+        if let Event::Runstate { .. } | Event::Continue(_) = event {
+            self.tally.seen_runstates = true;
+        }
         match event {
             Event::Runstate { vcpu, old, new } => self.runstate(tsc, vcpu, old, new),
             Event::Continue(vcpu) => self.stay(Source::Runstates, vcpu),

@@ -51,6 +51,17 @@ fn any_one_damaged_word_is_survived() {
     assert!(refused > 20);
 }
 
+/// Part way through its first switch, a trace has one mask's account of it and half of the other's.
+#[test]
+fn the_counts_and_the_detail_believe_the_same_mask_at_any_cut() {
+    for name in ["lost-records", "pipe-probe"] {
+        let bytes = lay_out(&sample(name)[..1]);
+        for cut in (12..400).step_by(4) {
+            assert!(check(&bytes[..cut]).is_some());
+        }
+    }
+}
+
 #[test]
 fn a_flood_of_vcpus_is_refused() {
     let records = (0..40_000).map(|vcpu| Record {

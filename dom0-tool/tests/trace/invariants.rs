@@ -45,6 +45,11 @@ pub fn check(bytes: &[u8]) -> Option<Summary> {
         span.as_ref().ok().map(|span| span.truncated),
         Some(found.truncated)
     );
+    if let Some(detail) = &found.detail
+        && found.source == Some(Source::Switches)
+    {
+        assert_eq!(detail.offline_seconds, None, "only mask 0x21000 tells this");
+    }
     if let Some(switches) = found.switches {
         let by_pcpu = found.pcpus.iter().map(|pcpu| pcpu.switches);
         let by_domain = found.domains.iter().map(|domain| domain.switches_in);

@@ -22,7 +22,8 @@ fn plan(text: &str) -> Plan {
 fn every_ready_matrix_reads_at_both_sizes() {
     for (name, text) in ready::MATRICES {
         for size in [Size::Full, Size::Lab] {
-            Matrix::read(text, Path::new("."), size).unwrap_or_else(|error| panic!("{name}: {error}"));
+            Matrix::read(text, Path::new("."), size)
+                .unwrap_or_else(|error| panic!("{name}: {error}"));
         }
     }
 }
@@ -32,33 +33,76 @@ fn every_matrix_in_the_folder_is_built_in() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../xen-configs");
     for entry in folder.read_dir().unwrap() {
         let name = entry.unwrap().file_name().into_string().unwrap();
-        assert!(name.strip_suffix(".toml").is_none_or(|name| ready::find(name).is_some()), "{name}");
+        assert!(
+            name.strip_suffix(".toml")
+                .is_none_or(|name| ready::find(name).is_some()),
+            "{name}"
+        );
     }
 }
 
 #[test]
 fn workloads_and_two_variants_are_enough() {
     let matrix = with_two("").unwrap();
-    assert_eq!((&*matrix.baseline, matrix.boots, matrix.repeats), ("a", 5, 3));
-    assert_eq!(matrix.variants[1].guest.to_string(), "1 x pv, 16 vCPUs, 10240 MiB");
+    assert_eq!(
+        (&*matrix.baseline, matrix.boots, matrix.repeats),
+        ("a", 5, 3)
+    );
+    assert_eq!(
+        matrix.variants[1].guest.to_string(),
+        "1 x pv, 16 vCPUs, 10240 MiB"
+    );
 }
 
 #[test]
 fn a_mistake_gets_its_line_and_a_suggestion() {
     let cases = [
-        ("bots = 3", "line 2: unknown key `bots` in the matrix; did you mean `boots`?"),
-        ("boots = 0", "line 2: `boots` must be a whole number from 1 to 100"),
-        ("baseline = 'c'", "line 2: the baseline `c` is no variant; choose from a, b"),
-        ("[guest]\nvcpu = 2", "line 3: unknown key `vcpu` in guest; did you mean `vcpus`?"),
-        ("[guest]\ntype = 'pvv'", "line 3: `type` cannot be \"pvv\"; did you mean"),
-        ("[guest]\nmemory = '1,5G'", "line 3: `memory` must be a size"),
-        ("[guest]\nlinux = 'pti=on'", "Linux ignores `pti=on` in a PV guest"),
-        ("[guest]\nkernel = 'gone'", "line 3: the kernel file /nonexistent/gone does not exist"),
+        (
+            "bots = 3",
+            "line 2: unknown key `bots` in the matrix; did you mean `boots`?",
+        ),
+        (
+            "boots = 0",
+            "line 2: `boots` must be a whole number from 1 to 100",
+        ),
+        (
+            "baseline = 'c'",
+            "line 2: the baseline `c` is no variant; choose from a, b",
+        ),
+        (
+            "[guest]\nvcpu = 2",
+            "line 3: unknown key `vcpu` in guest; did you mean `vcpus`?",
+        ),
+        (
+            "[guest]\ntype = 'pvv'",
+            "line 3: `type` cannot be \"pvv\"; did you mean",
+        ),
+        (
+            "[guest]\nmemory = '1,5G'",
+            "line 3: `memory` must be a size",
+        ),
+        (
+            "[guest]\nlinux = 'pti=on'",
+            "Linux ignores `pti=on` in a PV guest",
+        ),
+        (
+            "[guest]\nkernel = 'gone'",
+            "line 3: the kernel file /nonexistent/gone does not exist",
+        ),
         ("[guest]\ntype = 'none'", "there is no Xen and no guest"),
-        ("[workload.hackbench]\ngroup = 4", "line 3: unknown key `group` in hackbench; did you mean `groups`?"),
-        ("[workload.hackbech]\ngroups = 4", "line 2: unknown workload `hackbech`; did you mean `hackbench`?"),
+        (
+            "[workload.hackbench]\ngroup = 4",
+            "line 3: unknown key `group` in hackbench; did you mean `groups`?",
+        ),
+        (
+            "[workload.hackbech]\ngroups = 4",
+            "line 2: unknown workload `hackbech`; did you mean `hackbench`?",
+        ),
         ("[[variant]]\nname = 'A'", "two variants are named `a`"),
-        ("[[variant]]\nname = 'c'\nxen = 'a=\"b\"'", "line 4: options cannot hold '\"'"),
+        (
+            "[[variant]]\nname = 'c'\nxen = 'a=\"b\"'",
+            "line 4: options cannot hold '\"'",
+        ),
         ("boots = “3”", "use straight quotes"),
     ];
     for (text, expected) in cases {
@@ -75,20 +119,45 @@ fn a_list_is_a_sweep_and_cross_is_every_combination() {
     let workloads: Vec<&str> = matrix.workloads.iter().map(|w| &*w.name).collect();
     assert_eq!(workloads, ["hackbench[groups=4]", "hackbench[groups=8]"]);
     let variants: Vec<String> = matrix.variants.iter().map(|v| v.xen.to_string()).collect();
-    assert_eq!(variants, ["xpti=false", "xpti=false smt=0", "xpti=true", "xpti=true smt=0"]);
+    assert_eq!(
+        variants,
+        [
+            "xpti=false",
+            "xpti=false smt=0",
+            "xpti=true",
+            "xpti=true smt=0"
+        ]
+    );
 }
 
 #[test]
 fn a_variant_overrides_only_the_guest_keys_that_it_names() {
-    let text = format!("workloads = ['hackbench']\n[guest]\nvcpus = 4\nmemory = '2G'{TWO}[variant.guest]\ntype = 'PVH'\ncpus = '2-5'");
-    let guests: Vec<String> = read(&text).unwrap().variants.iter().map(|v| v.guest.to_string()).collect();
-    assert_eq!(guests, ["1 x pv, 4 vCPUs, 2048 MiB", "1 x pvh, 4 vCPUs, 2048 MiB, on pCPUs 2-5"]);
+    let text = format!(
+        "workloads = ['hackbench']\n[guest]\nvcpus = 4\nmemory = '2G'{TWO}[variant.guest]\ntype = 'PVH'\ncpus = '2-5'"
+    );
+    let guests: Vec<String> = read(&text)
+        .unwrap()
+        .variants
+        .iter()
+        .map(|v| v.guest.to_string())
+        .collect();
+    assert_eq!(
+        guests,
+        [
+            "1 x pv, 4 vCPUs, 2048 MiB",
+            "1 x pvh, 4 vCPUs, 2048 MiB, on pCPUs 2-5"
+        ]
+    );
 }
 
 #[test]
 fn each_round_boots_every_variant_once_in_an_order_that_the_seed_fixes() {
     let first = plan("boots = 20\nseed = 7");
-    let rounds: Vec<[usize; 2]> = first.slots.chunks(2).map(|r| [r[0].variant, r[1].variant]).collect();
+    let rounds: Vec<[usize; 2]> = first
+        .slots
+        .chunks(2)
+        .map(|r| [r[0].variant, r[1].variant])
+        .collect();
     assert!(rounds.iter().all(|round| round[0] != round[1]));
     assert!(rounds.contains(&[0, 1]) && rounds.contains(&[1, 0]));
     assert_eq!(first.slots, plan("boots = 20\nseed = 7").slots);
@@ -98,15 +167,31 @@ fn each_round_boots_every_variant_once_in_an_order_that_the_seed_fixes() {
 #[test]
 fn entries_are_counted_only_beside_the_five_probes() {
     let passes = |name| {
-        let plan = Plan::new(read(ready::find(name).unwrap()).unwrap(), Site::ByHand, "host".into(), 1);
-        plan.slots[0].runs.iter().filter(|run| run.pass == Pass::Entries).count()
+        let plan = Plan::new(
+            read(ready::find(name).unwrap()).unwrap(),
+            Site::ByHand,
+            "host".into(),
+            1,
+        );
+        plan.slots[0]
+            .runs
+            .iter()
+            .filter(|run| run.pass == Pass::Entries)
+            .count()
     };
     assert_eq!((passes("quick"), passes("explain")), (0, 4));
 }
 
 #[test]
 fn deep_nesting_is_refused() {
-    assert!(with_two(&format!("seed = {}{}", "[".repeat(50_000), "]".repeat(50_000))).is_err());
+    assert!(
+        with_two(&format!(
+            "seed = {}{}",
+            "[".repeat(50_000),
+            "]".repeat(50_000)
+        ))
+        .is_err()
+    );
 }
 
 proptest! {

@@ -80,16 +80,18 @@ impl<'a> Merger<'a> {
 
     /// Keeps the steps of mask 0x21000 if the trace has any, and those of 0x28000 until then.
     fn take_in(&mut self, stretch: &Stretch<'_>) -> io::Result<()> {
+        let mut steps = stretch.steps;
         if self.machine.source() == Source::Switches {
-            if !stretch.steps.iter().any(|step| step.is_change()) {
-                return self.hold(stretch.pcpu, stretch.steps);
-            }
+            let Some(first) = steps.iter().position(|step| step.is_change()) else {
+                return self.hold(stretch.pcpu, steps);
+            };
+            // Holding these too keeps the result the same wherever the piece began.
+            self.hold(stretch.pcpu, &steps[..first])?;
             self.machine.turn_to_runstates();
+            steps = &steps[first..];
         }
-        stretch
-            .steps
-            .split(|step| step.is_hint())
-            .try_for_each(|steps| self.hold(stretch.pcpu, steps))
+        let mut wanted = steps.split(|step| step.is_hint());
+        wanted.try_for_each(|steps| self.hold(stretch.pcpu, steps))
     }
 
     fn hold(&mut self, pcpu: Pcpu, steps: &[Step]) -> io::Result<()> {

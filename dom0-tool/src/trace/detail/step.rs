@@ -121,15 +121,13 @@ impl Steps {
     /// Once a trace has shown a runstate record the merge ignores mask 0x28000, so a thread that
     /// has `seen_runstates` spares itself those steps.
     #[inline(always)]
-    pub fn push(&mut self, at: Cycles, event: Event, seen_runstates: &mut bool) {
+    pub fn push(&mut self, at: Cycles, event: Event, seen_runstates: bool) {
         let mut push = |at, vcpu, action| self.steps.push(Step::new(at, vcpu, action));
         match event {
             Event::Runstate { vcpu, old, new } => {
-                *seen_runstates = true;
                 push(at, vcpu, Action::Change { old, new });
             }
             Event::Continue(vcpu) => {
-                *seen_runstates = true;
                 let (old, new) = (Runstate::Running, Runstate::Running);
                 push(at, vcpu, Action::Change { old, new });
             }
@@ -137,7 +135,7 @@ impl Steps {
                 push(since.min(at), Vcpu(0), Action::GapOpens);
                 push(at, Vcpu(0), Action::GapCloses);
             }
-            _ if *seen_runstates => {}
+            _ if seen_runstates => {}
             Event::Switch { prev, next } => {
                 push(at, prev, Action::Hint(Hint::Leaves));
                 push(at, next, Action::Hint(Hint::Arrives));
