@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::own::check_files;
 use crate::reading::quote;
 use crate::{
-    Metric, Needs, Output, Own, Pinning, Program, ReadError, Settings, Size, Value, Workload,
-    catalogue,
+    Metric, Needs, Output, Own, Parameter, Pinning, Program, ReadError, Settings, Size, Value,
+    Workload, catalogue, counted,
 };
 
 /// A deadline leaves room for this slowdown, and then for [`GRACE`].
@@ -58,7 +58,10 @@ impl JobError {
 /// A workload with every parameter settled.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(try_from = "Stored", into = "Stored")]
-pub struct Job(Source);
+pub struct Job {
+    source: Source,
+    perf: bool,
+}
 
 #[derive(Clone)]
 enum Source {
@@ -80,7 +83,9 @@ impl Job {
             .map(|p| (p.name.to_owned(), p.default(size)))
             .collect();
         for (name, value) in parameters {
-            let Some(parameter) = known.iter().find(|parameter| parameter.name == name) else {
+            let Some(parameter) =
+                catalogue::parameters(workload).find(|parameter| parameter.name == name)
+            else {
                 return Err(JobError::UnknownParameter {
                     workload: workload.name(),
                     parameter: name.clone(),
@@ -98,7 +103,11 @@ impl Job {
             }
             values.insert(name.clone(), value.clone());
         }
-        Ok(Self(Source::Catalogue(workload, Settings(values))))
+        let perf = values.remove(Parameter::PERF.name) == Some(Value::Flag(true));
+        Ok(Self {
+            source: Source::Catalogue(workload, Settings(values)),
+            perf,
+        })
     }
 
     /// A workload of the user's own.
@@ -107,13 +116,21 @@ impl Job {
             return Err(JobError::NameTaken(name.to_owned()));
         }
         own.check()?;
-        Ok(Self(Source::Own(name.to_owned(), own, Vec::new())))
+        Ok(Self {
+            source: Source::Own(name.to_owned(), own, Vec::new()),
+            perf: false,
+        })
+    }
+
+    /// Sets what the parameter `perf` does, for a workload of the user's own.
+    pub fn with_perf(self, perf: bool) -> Self {
+        Self { perf, ..self }
     }
 
     /// Gives a workload of the user's own the host's files and folders that its command needs.
     pub fn with_files(mut self, files: Vec<PathBuf>) -> Result<Self, JobError> {
         check_files(&files)?;
-        match &mut self.0 {
+        match &mut self.source {
             Source::Own(_, _, slot) => *slot = files,
             Source::Catalogue(workload, _) => {
                 return Err(JobError::UnknownParameter {
@@ -126,7 +143,7 @@ impl Job {
     }
 
     pub fn workload(&self) -> &str {
-        match &self.0 {
+        match &self.source {
             Source::Catalogue(workload, _) => workload.name(),
             Source::Own(name, ..) => name,
         }
@@ -134,7 +151,7 @@ impl Job {
 
     /// Such as `groups=4 loops=10`. Jobs of one name and description do the same work.
     pub fn describe_parameters(&self) -> String {
-        match &self.0 {
+        let description = match &self.source {
             Source::Catalogue(_, Settings(values)) => {
                 let pairs: Vec<_> = values
                     .iter()
@@ -145,26 +162,40 @@ impl Job {
             Source::Own(_, own, _) => {
                 format!("command={:?} pattern={:?}", own.command, own.pattern)
             }
-        }
+        };
+        description + if self.perf { " perf=true" } else { "" }
     }
 
     pub fn program(&self) -> Program {
-        match &self.0 {
+        let program = match &self.source {
             Source::Catalogue(workload, settings) => workload.program(settings),
             Source::Own(_, own, files) => own.program(files),
+        };
+        if self.perf {
+            counted::program(program)
+        } else {
+            program
         }
     }
 
     pub fn needs(&self) -> Needs {
-        match &self.0 {
+        let mut needs = match &self.source {
             Source::Catalogue(workload, settings) => workload.needs(settings),
             Source::Own(_, own, files) => own.needs(files),
+        };
+        if self.scratch_disk().is_some() {
+            needs = catalogue::with_disk(needs);
+        }
+        if self.perf {
+            counted::needs(needs)
+        } else {
+            needs
         }
     }
 
     /// A rough length of one run, on the guest's clock, when the guest has `pcpus` to run on.
     pub fn expected(&self, pcpus: u32) -> Duration {
-        match &self.0 {
+        match &self.source {
             Source::Catalogue(workload, settings) => workload.expected(settings, pcpus.max(1)),
             Source::Own(_, own, _) => Duration::from_secs(own.seconds),
         }
@@ -179,7 +210,7 @@ impl Job {
 
     /// Whether the job may reach dom0's backends. Nothing rules that out for a user's command.
     pub fn does_io(&self) -> bool {
-        match &self.0 {
+        match &self.source {
             Source::Catalogue(..) => self.scratch_disk().is_some() || self.peer().is_some(),
             Source::Own(..) => true,
         }
@@ -189,7 +220,7 @@ impl Job {
     ///
     /// Each run makes a new file system on it, so one disk of the largest size serves every job.
     pub fn scratch_disk(&self) -> Option<u64> {
-        match &self.0 {
+        match &self.source {
             Source::Catalogue(workload, settings) => workload.scratch_disk(settings),
             Source::Own(..) => None,
         }
@@ -201,14 +232,14 @@ impl Job {
     /// Either may start first, and each fails if the other does. [`Self::read`] takes the
     /// measured guest's output with the peer's stdout added to its own.
     pub fn peer(&self) -> Option<Program> {
-        match &self.0 {
+        match &self.source {
             Source::Catalogue(workload, settings) => workload.peer(settings),
             Source::Own(..) => None,
         }
     }
 
     pub fn pinning(&self) -> Pinning {
-        match &self.0 {
+        match &self.source {
             Source::Catalogue(workload, _) => workload.pinning(),
             Source::Own(..) => Pinning::AsGuest,
         }
@@ -217,17 +248,22 @@ impl Job {
     /// The run's metrics, primary first, if its output shows that the work was done.
     pub fn read(&self, output: &Output) -> Result<Vec<Metric>, ReadError> {
         output.check_status()?;
-        match &self.0 {
+        let (output, counters) = counted::split(output);
+        let mut metrics = match &self.source {
             Source::Catalogue(workload, settings) => workload.read(settings, &output.text()),
-            Source::Own(_, own, _) => own.read(output),
+            Source::Own(_, own, _) => own.read(&output),
+        }?;
+        if self.perf {
+            metrics.extend(counted::metrics(&counters)?);
         }
+        Ok(metrics)
     }
 
     /// The requests a second that a valid run reached, if it missed the rate asked of it.
     ///
     /// That is a finding and no failure. [`Self::read`] then gives informational metrics only.
     pub fn saturation(&self, output: &Output) -> Option<f64> {
-        match &self.0 {
+        match &self.source {
             Source::Catalogue(workload, settings) => {
                 self.read(output).ok()?;
                 workload.saturation(settings, &output.text())
@@ -238,7 +274,7 @@ impl Job {
 
     /// All operations that a probe did, warm-up included. `None` for other workloads.
     pub fn operations(&self, output: &Output) -> Option<u64> {
-        match &self.0 {
+        match &self.source {
             Source::Catalogue(workload, _) => {
                 self.read(output).ok()?;
                 workload.operations(output)
@@ -262,12 +298,14 @@ struct Stored {
     own: Option<Own>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     files: Vec<PathBuf>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    perf: bool,
 }
 
 impl From<Job> for Stored {
     fn from(job: Job) -> Self {
         let workload = job.workload().to_owned();
-        let (parameters, own, files) = match job.0 {
+        let (parameters, own, files) = match job.source {
             Source::Catalogue(_, Settings(values)) => (values, None, Vec::new()),
             Source::Own(_, own, files) => (BTreeMap::new(), Some(own), files),
         };
@@ -276,6 +314,7 @@ impl From<Job> for Stored {
             parameters,
             own,
             files,
+            perf: job.perf,
         }
     }
 }
@@ -286,10 +325,14 @@ impl TryFrom<Stored> for Job {
     type Error = JobError;
 
     fn try_from(stored: Stored) -> Result<Self, JobError> {
-        Ok(Self(match stored.own {
+        let source = match stored.own {
             Some(own) => Source::Own(stored.workload, own, stored.files),
             None => Source::Catalogue(find(&stored.workload)?, Settings(stored.parameters)),
-        }))
+        };
+        Ok(Self {
+            source,
+            perf: stored.perf,
+        })
     }
 }
 

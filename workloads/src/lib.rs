@@ -7,6 +7,7 @@
 
 pub mod builtin;
 mod catalogue;
+mod counted;
 mod job;
 mod metric;
 mod needs;
@@ -14,6 +15,7 @@ mod own;
 mod parameter;
 mod reading;
 mod span;
+mod tools;
 mod workload;
 
 pub use catalogue::{names, parameter_names, parameters, parsers, workloads};

@@ -32,4 +32,35 @@ impl Metric {
             informational: false,
         }
     }
+
+    /// An informational metric.
+    pub(crate) fn note(name: impl Into<String>, value: f64, unit: &str, better: Better) -> Self {
+        Self {
+            informational: true,
+            ..Self::new(name, value, unit, better)
+        }
+    }
+
+    /// With `prefix` and a point before its name.
+    pub(crate) fn under(self, prefix: &str) -> Self {
+        Self {
+            name: format!("{prefix}.{}", self.name),
+            ..self
+        }
+    }
+
+    /// Anything but a time stays as it is.
+    pub(crate) fn in_milliseconds(self) -> Self {
+        let value = match &*self.unit {
+            "ns" => self.value / 1e6,
+            "us" => self.value / 1e3,
+            "s" => self.value * 1e3,
+            _ => return self,
+        };
+        Self {
+            value,
+            unit: "ms".to_owned(),
+            ..self
+        }
+    }
 }

@@ -43,6 +43,11 @@ impl Needs {
         Self::default().and_program(program, package)
     }
 
+    pub(crate) fn and_paths(mut self, paths: &[&str]) -> Self {
+        self.paths.extend(paths.iter().map(|&path| path.to_owned()));
+        self
+    }
+
     pub(crate) fn and_program(mut self, program: &str, package: &str) -> Self {
         if !self.packages.iter().any(|known| known == package) {
             self.packages.push(package.to_owned());

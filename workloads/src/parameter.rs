@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
@@ -47,6 +48,8 @@ pub enum Kind {
     Flag,
     /// A name that the benchmark itself checks, since its list changes between versions.
     Word { default: &'static str },
+    /// One of these; the first is the default.
+    Choice(&'static [&'static str]),
 }
 
 const LONGEST_WORD: usize = 64;
@@ -72,12 +75,42 @@ impl Parameter {
         },
     };
 
+    /// Every workload has it. It is stored only when set, so older plans describe the same job.
+    pub(crate) const PERF: Self = Self {
+        name: "perf",
+        help: "count with perf stat as well",
+        kind: Kind::Flag,
+    };
+
+    /// `defaults` are for full size and for the lab.
+    pub(crate) const fn integer(
+        name: &'static str,
+        help: &'static str,
+        [full, lab]: [u64; 2],
+        range: RangeInclusive<u64>,
+    ) -> Self {
+        let (least, most) = (*range.start(), *range.end());
+        Self {
+            name,
+            help,
+            kind: Kind::Integer {
+                full,
+                lab,
+                least,
+                most,
+            },
+        }
+    }
+
     pub fn default(&self, size: Size) -> Value {
         match (self.kind, size) {
             (Kind::Integer { full, .. }, Size::Full) => Value::Integer(full),
             (Kind::Integer { lab, .. }, Size::Lab) => Value::Integer(lab),
             (Kind::Flag, _) => Value::Flag(false),
             (Kind::Word { default }, _) => Value::Text(default.to_owned()),
+            (Kind::Choice(choices), _) => {
+                Value::Text(choices.first().copied().unwrap_or_default().to_owned())
+            }
         }
     }
 
@@ -92,6 +125,7 @@ impl Parameter {
                         .chars()
                         .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
             }
+            (Kind::Choice(choices), Value::Text(word)) => choices.contains(&word.as_str()),
             _ => false,
         }
     }
@@ -100,6 +134,7 @@ impl Parameter {
     pub fn accepted(&self) -> String {
         match self.kind {
             Kind::Integer { least, most, .. } => format!("a whole number from {least} to {most}"),
+            Kind::Choice(choices) => format!("one of {}", choices.join(", ")),
             Kind::Flag => "true or false".to_owned(),
             Kind::Word { default } => format!("one word, such as \"{default}\""),
         }
@@ -128,6 +163,21 @@ impl Settings {
 
     pub(crate) fn flag(&self, parameter: &Parameter) -> bool {
         self.value(parameter) == Value::Flag(true)
+    }
+
+    /// Each parameter as the long option of the same name.
+    pub(crate) fn options<'a>(
+        &self,
+        parameters: impl IntoIterator<Item = &'a Parameter>,
+    ) -> Vec<String> {
+        let option = |parameter: &Parameter| {
+            let option = format!("--{}", parameter.name.replace('_', "-"));
+            match self.value(parameter) {
+                Value::Flag(set) => set.then_some(option),
+                value => Some(format!("{option}={value}")),
+            }
+        };
+        parameters.into_iter().filter_map(option).collect()
     }
 
     /// `first`, then each option followed by its parameter's value.

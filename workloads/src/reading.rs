@@ -1,7 +1,9 @@
 //! A benchmark's raw output, and what every parser of it shares.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::Metric;
@@ -28,8 +30,10 @@ impl Output {
             Some(status) => format!("exit status {status}"),
             None => "ended by a signal".to_owned(),
         };
+        // A supervisor says what failed, and then quotes a log.
         let said = lines(&self.stderr)
-            .next_back()
+            .find(|line| line.starts_with("error: "))
+            .or_else(|| lines(&self.stderr).next_back())
             .or_else(|| lines(&self.stdout).next_back());
         Err(ReadError::Failed(match said {
             Some(line) => format!("{how}, after {}", quote(line)),
@@ -63,11 +67,63 @@ pub struct Parsed {
     pub warnings: Vec<String>,
 }
 
+impl Parsed {
+    pub(crate) fn push(&mut self, metric: Metric) {
+        self.metrics.push(metric);
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&Metric> {
+        self.metrics.iter().find(|metric| metric.name == name)
+    }
+
+    /// One run gives each figure once.
+    pub(crate) fn distinct(self) -> Result<Self, ReadError> {
+        let mut names = HashSet::new();
+        if self.metrics.iter().all(|metric| names.insert(&metric.name)) {
+            Ok(self)
+        } else {
+            Err(ReadError::SeveralRuns)
+        }
+    }
+
+    /// What a run keeps: `rate` under the name `throughput`, then those of `others` that are above
+    /// zero, with times in one unit. What `parse` only warns of fails a run.
+    pub(crate) fn for_run(&self, rate: &str, others: &[&str]) -> Result<Vec<Metric>, ReadError> {
+        if let Some(warning) = self.warnings.first() {
+            return Err(ReadError::Failed(warning.clone()));
+        }
+        let rate = self
+            .get(rate)
+            .ok_or_else(|| ReadError::Missing(format!("`{rate}`")))?;
+        let primary = Metric {
+            name: "throughput".to_owned(),
+            ..rate.clone()
+        };
+        let others = others
+            .iter()
+            .filter_map(|name| self.get(name))
+            .filter(|metric| metric.value > 0.0);
+        Ok([primary]
+            .into_iter()
+            .chain(others.cloned().map(Metric::in_milliseconds))
+            .collect())
+    }
+}
+
 /// Reads one tool's output without knowing how the tool was started.
 #[derive(Clone, Copy, Debug)]
 pub struct Parser {
     pub tool: &'static str,
     pub parse: fn(&str) -> Result<Parsed, ReadError>,
+}
+
+impl Parser {
+    pub(crate) const fn new(
+        tool: &'static str,
+        parse: fn(&str) -> Result<Parsed, ReadError>,
+    ) -> Self {
+        Self { tool, parse }
+    }
 }
 
 /// The lines that say something, without indentation or the `>` of a quoted mail.
@@ -80,7 +136,7 @@ pub(crate) fn lines(text: &str) -> impl DoubleEndedIterator<Item = &str> {
 
 /// A line for an error message: short, and harmless to a terminal whatever a guest wrote.
 pub(crate) fn quote(line: &str) -> String {
-    const LONGEST: usize = 160;
+    const LONGEST: usize = 240;
     let printable = |c: char| if c.is_control() { ' ' } else { c };
     let mut shown: String = line.chars().take(LONGEST).map(printable).collect();
     if line.chars().nth(LONGEST).is_some() {
@@ -114,4 +170,82 @@ pub(crate) fn set_once<T>(slot: &mut Option<T>, value: T) -> Result<(), ReadErro
         None => Ok(()),
         Some(_) => Err(ReadError::SeveralRuns),
     }
+}
+
+/// As [`number`], for a figure that is zero only when nothing was done.
+pub(crate) fn positive(word: &str, line: &str) -> Result<f64, ReadError> {
+    match number(word, line)? {
+        0.0 => Err(ReadError::NotDone(format!("{} shows none", quote(line)))),
+        value => Ok(value),
+    }
+}
+
+pub(crate) fn failed(tool: &str, line: &str) -> ReadError {
+    ReadError::Failed(format!("{tool} said {}", quote(line)))
+}
+
+/// The one line that starts with `label`, and its next word.
+pub(crate) fn sole<'a>(
+    text: &'a str,
+    label: &str,
+) -> Result<Option<(&'a str, &'a str)>, ReadError> {
+    let mut found = None;
+    for line in lines(text) {
+        if let Some(rest) = line.strip_prefix(label) {
+            set_once(
+                &mut found,
+                (line, rest.split_whitespace().next().unwrap_or_default()),
+            )?;
+        }
+    }
+    Ok(found)
+}
+
+/// The number, above zero, in the one line `LABEL NUMBER UNIT`. The unit shows that the number is
+/// whole, and not cut short.
+pub(crate) fn field(text: &str, label: &str, unit: &str) -> Result<Option<f64>, ReadError> {
+    let Some((line, word)) = sole(text, label)? else {
+        return Ok(None);
+    };
+    let after = line[label.len()..].trim_start()[word.len()..].trim_start();
+    if !after.starts_with(unit) {
+        return Err(ReadError::BadNumber(format!(
+            "{}: `{unit}` should follow it",
+            quote(line)
+        )));
+    }
+    positive(word, line).map(Some)
+}
+
+/// As [`field`], for a line that a built-in benchmark always prints.
+pub(crate) fn figure(text: &str, label: &str, unit: &str) -> Result<f64, ReadError> {
+    field(text, label, unit)?.ok_or_else(|| ReadError::Missing(format!("`{label}` line")))
+}
+
+/// The one JSON object that starts a line of `text`. Warnings may stand before and after it.
+pub(crate) fn json<T: DeserializeOwned>(text: &str, tool: &str) -> Result<T, ReadError> {
+    let text = lines(text)
+        .skip_while(|line| !line.starts_with('{'))
+        .collect::<Vec<_>>()
+        .join("\n");
+    let mut objects = serde_json::Deserializer::from_str(&text).into_iter();
+    match objects.next() {
+        Some(Ok(_)) if text[objects.byte_offset()..].trim_start().starts_with('{') => {
+            Err(ReadError::SeveralRuns)
+        }
+        Some(Ok(object)) => Ok(object),
+        Some(Err(error)) => Err(ReadError::Missing(format!(
+            "whole JSON report from {tool} ({})",
+            quote(&error.to_string())
+        ))),
+        None => Err(ReadError::Missing(format!("JSON from {tool}"))),
+    }
+}
+
+/// A tool's name for a test, as part of a metric's name.
+pub(crate) fn slug(name: &str) -> String {
+    let words = name
+        .split(|c: char| !c.is_alphanumeric() && c != '_')
+        .filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join("-").to_lowercase()
 }

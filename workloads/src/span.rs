@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Output;
 
-const LABEL: &str = "xptibench-span";
+pub(crate) const LABEL: &str = "xptibench-span";
 
 /// One instant on the two clocks that the agent reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

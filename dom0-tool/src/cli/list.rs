@@ -1,8 +1,9 @@
-//! `xptibench list`: the workloads, or the parameters of one.
+//! `xptibench list`: the workloads and ready matrices, or the parameters of one workload.
 
 use xptibench_workloads::{JobError, Parameter, Size, Workload, parameters, workloads};
 
 use super::{Exit, Failure, OrExit, output};
+use crate::plan::ready;
 
 const WIDTH: usize = 80;
 
@@ -30,9 +31,15 @@ fn catalogue() -> String {
     let rows = workloads()
         .iter()
         .map(|workload| (workload.name(), workload.summary().to_owned()));
+    let matrices = ready::MATRICES.iter().map(|&(name, text)| {
+        let question = text.lines().next().unwrap_or_default();
+        (name, question.trim_start_matches("# ").to_owned())
+    });
     format!(
-        "Workloads (`xptibench list NAME` shows the parameters of one):\n{}",
-        columns(&rows.collect::<Vec<_>>())
+        "Workloads (`xptibench list NAME` shows the parameters of one):\n{}\n\
+         Ready matrices (`xptibench run NAME`):\n{}",
+        columns(&rows.collect::<Vec<_>>()),
+        columns(&matrices.collect::<Vec<_>>())
     )
 }
 

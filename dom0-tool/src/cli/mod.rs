@@ -43,7 +43,7 @@ enum Command {
     Abort(abort::Args),
     /// Check that this host can run a matrix, and what would spoil the measurement
     Doctor(doctor::Args),
-    /// Show the workloads, or the parameters of one
+    /// Show the workloads and ready matrices, or the parameters of one workload
     List(list::Args),
     /// Compare variants, from results folders, CSV tables or Phoronix files
     Report(report::Args),

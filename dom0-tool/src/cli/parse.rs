@@ -1,7 +1,7 @@
 //! `xptibench parse`: the figures in a benchmark's saved output, by the parsers that runs use.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
@@ -9,6 +9,7 @@ use clap::builder::PossibleValuesParser;
 use xptibench_workloads::{Metric, parsers};
 
 use super::{Exit, Failure, OrExit, output};
+use crate::text;
 
 /// A day of dbench's progress lines is 6 MiB.
 const LARGEST_MIB: u64 = 64;
@@ -62,12 +63,11 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
 }
 
 fn read(path: &Path) -> anyhow::Result<String> {
-    let source: Box<dyn Read> = if path == Path::new("-") {
-        Box::new(io::stdin())
+    if path == Path::new("-") {
+        text::read(io::stdin(), LARGEST_MIB)
     } else {
-        Box::new(File::open(path)?)
-    };
-    crate::text::read(source, LARGEST_MIB)
+        text::read(File::open(path)?, LARGEST_MIB)
+    }
 }
 
 fn table(metrics: &[Metric]) -> String {

@@ -16,6 +16,11 @@ pub const MATRICES: &[(&str, &str)] = matrices![
     "schedulers",
     "pv-pvh",
     "explain",
+    "xen-2018-full",
+    "redis-kpti",
+    "haproxy-kpti",
+    "lsm",
+    "dom0-xpti",
 ];
 
 pub fn find(name: &str) -> Option<&'static str> {

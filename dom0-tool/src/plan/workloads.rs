@@ -11,7 +11,7 @@ use super::document::{Node, Result, Table, normal, suggest};
 
 const MOST: usize = 500;
 const OWN_KEYS: &[&str] = &[
-    "command", "pattern", "metric", "unit", "better", "packages", "files", "seconds",
+    "command", "pattern", "metric", "unit", "better", "packages", "files", "seconds", "perf",
 ];
 
 pub fn read(
@@ -191,7 +191,13 @@ fn own(name: &str, node: Node<'_>, base: &Path) -> Result<Workload> {
         .get("files")
         .map_or_else(Vec::new, |list| list.items());
     let files = files.into_iter().map(file).collect::<Result<_>>()?;
+    let perf = table.read("perf", |node| {
+        node.value
+            .as_bool()
+            .ok_or_else(|| node.must_be("true or false"))
+    })?;
     let job = Job::own(name, own)
+        .map(|job| job.with_perf(perf == Some(true)))
         .and_then(|job| job.with_files(files))
         .map_err(|error| at_its_key(&error, Some(&table), node))?;
     Ok(Workload {

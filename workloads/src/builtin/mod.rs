@@ -1,16 +1,34 @@
-//! The benchmarks that xptibench carries itself, run as `xptibench builtin NAME ...`.
+//! The benchmarks that xptibench carries itself, and the supervisors of other programs, all run as
+//! `xptibench builtin NAME ...`.
 
+mod build;
+mod compress;
+mod corpus;
+mod mapping;
+mod meter;
+mod os;
+mod partner;
 mod probe;
+mod run;
 mod schbench;
+mod serve;
+mod supervise;
+mod timing;
+mod unix;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::{Moment, Span};
+use meter::Meter;
 
+pub(crate) use compress::CODECS;
+pub(crate) use meter::PERF_LABEL;
+pub(crate) use os::{BANDWIDTH_TESTS, LATENCY_TESTS};
 pub(crate) use schbench::LABEL as SCHBENCH_LABEL;
+pub(crate) use serve::CPU_LABEL;
+pub(crate) use unix::TESTS as UNIX_TESTS;
 
 /// Run a built-in benchmark on this machine
 #[derive(Parser)]
@@ -28,20 +46,57 @@ struct Cli {
 pub enum Benchmark {
     /// Wake-up latency, by schbench's algorithm of 2018
     Schbench(schbench::Options),
+    /// Wake-up and request latency, by schbench's algorithm since 2023
+    #[command(name = "schbench-2023")]
+    Schbench2023(schbench::modern::Options),
     /// The time of one small operation
     Probe(probe::Options),
+    /// Rates of processes, pipes, files and system calls, and an index of them
+    Unix(unix::Options),
+    /// The latency of one service of the kernel
+    OsLatency(os::LatencyOptions),
+    /// The bandwidth of one way to move data
+    OsBandwidth(os::BandwidthOptions),
+    /// Time a compressor
+    Compress(compress::Options),
+    /// Time the build of a C library
+    Build(build::Options),
+    /// Start a server, run a client against it, and stop it
+    Serve(serve::Options),
+    /// Run the client for a `serve` in another guest
+    Client(serve::ClientOptions),
+    /// Run a program in a scratch folder
+    Run(run::Options),
+    /// Run a program or another built-in under perf stat
+    Perf(run::PerfOptions),
 }
 
 impl Benchmark {
     /// Runs the benchmark and gives what it has to say.
     pub fn run(&self) -> io::Result<String> {
-        let start = Moment::now();
-        let report = match self {
-            Self::Schbench(options) => schbench::run(options),
-            Self::Probe(options) => probe::run(options),
-        }?;
-        let end = Moment::now();
-        Ok(format!("{report}{}\n", Span { start, end }))
+        let mut meter = Meter::default();
+        let mut report = self.run_with(&mut meter)?;
+        if !report.ends_with('\n') {
+            report.push('\n');
+        }
+        Ok(report + &meter.finish()?)
+    }
+
+    fn run_with(&self, meter: &mut Meter) -> io::Result<String> {
+        match self {
+            Self::Schbench(options) => meter.measure(|| schbench::run(options)),
+            Self::Schbench2023(options) => meter.measure(|| schbench::modern::run(options)),
+            Self::Probe(options) => meter.measure(|| probe::run(options)),
+            Self::Unix(options) => unix::run(options, meter),
+            Self::OsLatency(options) => os::latency(options, meter),
+            Self::OsBandwidth(options) => os::bandwidth(options, meter),
+            Self::Compress(options) => compress::run(options, meter),
+            Self::Build(options) => build::run(options, meter),
+            Self::Serve(options) => serve::run(options, meter),
+            Self::Client(options) => serve::client(options),
+            Self::Run(options) => run::run(options, meter),
+            Self::Perf(options) => run::under_perf(options, meter),
+        }
     }
 }
 
@@ -67,5 +122,25 @@ pub fn main(args: &[String]) -> ExitCode {
             let _ = writeln!(io::stderr(), "error: {error}");
             ExitCode::from(3)
         }
+    }
+}
+
+/// The result of a system call that returns -1 on failure.
+fn checked<T: PartialEq + From<i8>>(result: T) -> io::Result<T> {
+    if result == T::from(-1) {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(result)
+    }
+}
+
+/// Says what was being done when an error came.
+trait Doing<T> {
+    fn doing(self, what: impl std::fmt::Display) -> io::Result<T>;
+}
+
+impl<T> Doing<T> for io::Result<T> {
+    fn doing(self, what: impl std::fmt::Display) -> io::Result<T> {
+        self.map_err(|error| io::Error::new(error.kind(), format!("cannot {what}: {error}")))
     }
 }

@@ -1,9 +1,16 @@
 //! Every workload that xptibench knows. A new one is a file here and a line in [`ALL`].
 
+mod dbench;
+mod fio;
 mod hackbench;
 mod probes;
 mod schbench;
+mod servers;
+mod shared;
 mod stress_ng;
+mod timed;
+
+pub(crate) use shared::with_disk;
 
 use crate::{Parameter, Parser, Workload};
 
@@ -12,8 +19,31 @@ static ALL: &[&dyn Workload] = &[
     &stress_ng::CPU,
     &stress_ng::MEMCPY,
     &stress_ng::MSG,
+    &stress_ng::SEM,
+    &stress_ng::SEM_SYSV,
+    &stress_ng::SOCK,
+    &stress_ng::SWITCH,
     &schbench::Schbench,
     &schbench::SchbenchPipe,
+    &schbench::Schbench2023,
+    &servers::redis::SET,
+    &servers::redis::GET,
+    &servers::redis::SET_PIPELINED,
+    &servers::redis::GET_PIPELINED,
+    &servers::web::HAPROXY,
+    &servers::web::HAPROXY_RATE,
+    &servers::web::NGINX,
+    &servers::web::APACHE,
+    &servers::postgres::Postgres,
+    &dbench::Dbench,
+    &fio::Fio,
+    &timed::COMPRESS,
+    &timed::DECOMPRESS,
+    &timed::BUILD,
+    &timed::UNIX,
+    &timed::UNIX_INDEX,
+    &timed::OS_LATENCY,
+    &timed::OS_BANDWIDTH,
     &probes::CPU,
     &probes::SYSCALL,
     &probes::FAULT,
@@ -37,7 +67,7 @@ pub fn names() -> Vec<&'static str> {
 
 /// Everything that a matrix can set about a workload.
 pub fn parameters(workload: &dyn Workload) -> impl Iterator<Item = &'static Parameter> + use<> {
-    workload.parameters().iter()
+    workload.parameters().iter().chain([&Parameter::PERF])
 }
 
 /// Empty for a name that is not in the catalogue.
@@ -51,6 +81,7 @@ pub fn parsers() -> Vec<Parser> {
     let mut parsers: Vec<_> = ALL
         .iter()
         .filter_map(|workload| workload.parser())
+        .chain(crate::tools::ALL.iter().copied())
         .collect();
     parsers.sort_by_key(|parser| parser.tool);
     parsers.dedup_by_key(|parser| parser.tool);

@@ -14,21 +14,13 @@
 
 use std::time::Duration;
 
-use crate::reading::{lines, number};
+use super::shared::{milliseconds, words};
+use crate::reading::figure;
 use crate::{
     Better, Kind, Metric, Output, Parameter, Pinning, Program, ReadError, Settings, Workload,
 };
 
-const MILLISECONDS: Parameter = Parameter {
-    name: "milliseconds",
-    help: "length of the run",
-    kind: Kind::Integer {
-        full: 5000,
-        lab: 300,
-        least: 10,
-        most: 3_600_000,
-    },
-};
+const MILLISECONDS: Parameter = milliseconds("length of the run", [5000, 300]);
 const THREADS: Parameter = Parameter {
     name: "threads",
     help: "threads in place of processes",
@@ -102,15 +94,8 @@ impl Workload for Probe {
     }
 
     fn program(&self, settings: &Settings) -> Program {
-        let mut args = settings.arguments(&["probe", self.name.trim_start_matches("probe-")], &[]);
-        for parameter in self.parameters {
-            let option = format!("--{}", parameter.name.replace('_', "-"));
-            match parameter.kind {
-                Kind::Flag => args.extend(settings.flag(parameter).then_some(option)),
-                _ => args.extend([option, settings.value(parameter).to_string()]),
-            }
-        }
-        Program::BuiltIn(args)
+        let command = words(&["probe", self.name.trim_start_matches("probe-")]);
+        Program::BuiltIn([command, settings.options(self.parameters)].concat())
     }
 
     fn expected(&self, settings: &Settings, _pcpus: u32) -> Duration {
@@ -152,16 +137,5 @@ impl Workload for Probe {
         figure(&output.stdout, "operations:", "in all")
             .ok()
             .map(|count| count as u64)
-    }
-}
-
-/// The number, above zero, in the line `LABEL NUMBER UNIT`.
-fn figure(text: &str, label: &str, unit: &str) -> Result<f64, ReadError> {
-    let (line, word) = lines(text)
-        .find_map(|line| Some((line, line.strip_prefix(label)?.strip_suffix(unit)?)))
-        .ok_or_else(|| ReadError::Missing(format!("`{label}` line from the probe")))?;
-    match number(word.trim(), line)? {
-        0.0 => Err(ReadError::NotDone(format!("the probe's `{label}` is zero"))),
-        value => Ok(value),
     }
 }

@@ -6,7 +6,6 @@
 mod affinity;
 mod fault;
 mod pipe;
-mod timing;
 
 use std::hint::black_box;
 use std::io;
@@ -14,7 +13,7 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand, value_parser};
 
-use timing::Timing;
+use super::timing::{self, Timing};
 
 /// Longer than the 100 us below which Linux does not program Xen's timer, and than the way into
 /// idle, so that the vCPU really blocks.
@@ -82,7 +81,7 @@ pub fn run(options: &Options) -> io::Result<String> {
     };
     let timing = match &options.probe {
         Probe::Cpu => arithmetic(length),
-        Probe::Syscall => system_calls(length),
+        Probe::Syscall => timing::measure(length, null_call),
         Probe::Fault => fault::measure(length),
         Probe::PipeSame(partners) => round_trips(partners, 0),
         Probe::PipeCross(partners) => round_trips(partners, 100),
@@ -116,12 +115,10 @@ fn arithmetic(length: Duration) -> io::Result<Timing> {
 }
 
 /// Through `syscall`, so that no C library can answer from a cache.
-fn system_calls(length: Duration) -> io::Result<Timing> {
-    timing::measure(length, || {
-        // SAFETY: getppid takes no argument and cannot fail.
-        unsafe { libc::syscall(libc::SYS_getppid) };
-        Ok(())
-    })
+pub fn null_call() -> io::Result<()> {
+    // SAFETY: getppid takes no argument and cannot fail.
+    unsafe { libc::syscall(libc::SYS_getppid) };
+    Ok(())
 }
 
 fn naps(length: Duration) -> io::Result<Timing> {

@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::affinity::pin;
-use super::timing::{self, Timing};
+use crate::builtin::timing::{self, Timing};
 
 const ECHO: u8 = 1;
 const QUIT: u8 = 0;

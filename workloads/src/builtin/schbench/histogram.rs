@@ -35,6 +35,14 @@ impl Histogram {
         self.max = self.max.max(other.max);
     }
 
+    /// The middle of the first bucket in use; 0 if empty.
+    pub fn min(&self) -> u64 {
+        self.counts
+            .iter()
+            .position(|&count| count > 0)
+            .map_or(0, middle)
+    }
+
     /// The middle of the first bucket at which the running count reaches the share; 0 if empty.
     pub fn percentile(&self, permille: u64) -> u64 {
         let mut seen = 0;

@@ -5,6 +5,7 @@
 
 mod futex;
 mod histogram;
+pub mod modern;
 mod threads;
 
 use std::io;
@@ -64,6 +65,7 @@ impl Options {
             runtime: Duration::from_secs(self.runtime),
             sleep: self.sleeptime.unwrap_or(default),
             think: self.cputime.unwrap_or(default),
+            request: None,
             pipe_bytes: self.pipe.unwrap_or(0) as usize,
             rate: self
                 .rps
@@ -106,7 +108,12 @@ fn heavier(load: Load, p99: u64) -> Option<Load> {
     }
 }
 
-fn report(load: Load, Tally { latencies, rate }: &Tally) -> String {
+fn report(
+    load: Load,
+    Tally {
+        latencies, rate, ..
+    }: &Tally,
+) -> String {
     let mut text = format!(
         "{LABEL}: {} samples\nLatency percentiles (usec)\n",
         latencies.samples

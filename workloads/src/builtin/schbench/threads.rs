@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use super::futex::Word;
 use super::histogram::Histogram;
+use super::modern::Request;
 
 /// What one pass does. Times are in microseconds.
 #[derive(Clone, Copy)]
@@ -25,12 +26,16 @@ pub struct Load {
     pub pipe_bytes: usize,
     /// Requests a second from each dispatcher; zero when workers set the pace.
     pub rate: u64,
+    /// What a woken worker does by the algorithm of 2023.
+    pub request: Option<Request>,
 }
 
 /// What some workers did.
 #[derive(Default)]
 pub struct Tally {
     pub latencies: Histogram,
+    /// How long each [`Request`] took.
+    pub requests: Histogram,
     /// The sum of each worker's loops a second over its own life.
     pub rate: f64,
 }
@@ -113,6 +118,7 @@ fn supervise<T: Sync>(
                 .join()
                 .map_err(|_| io::Error::other("a thread panicked"))??;
             total.latencies.merge(&tally.latencies);
+            total.requests.merge(&tally.requests);
             total.rate += tally.rate;
         }
         Ok(total)
@@ -211,7 +217,15 @@ impl<'a> Group<'a> {
 
     /// The life of a worker.
     fn work(&self, index: usize, worker: &Worker) -> Tally {
-        let mut latencies = Histogram::default();
+        let Tally {
+            mut latencies,
+            mut requests,
+            ..
+        } = Tally::default();
+        let mut request = self
+            .load
+            .request
+            .map(|request| (request, request.working_set()));
         let mut loops = 0_u64;
         let born = self.now();
         while !self.stopping() {
@@ -222,6 +236,11 @@ impl<'a> Group<'a> {
                     0 => {}
                     waited => latencies.record(waited),
                 }
+                if let Some((request, working_set)) = &mut request {
+                    let start = self.now();
+                    request.serve(working_set);
+                    requests.record((self.now() - start).max(1));
+                }
             } else if let Some(made) = { lock(&worker.requests).pop_front() } {
                 self.think();
                 loops += 1;
@@ -231,7 +250,11 @@ impl<'a> Group<'a> {
             }
         }
         let rate = loops as f64 * 1e6 / self.now().saturating_sub(born).max(1) as f64;
-        Tally { latencies, rate }
+        Tally {
+            latencies,
+            requests,
+            rate,
+        }
     }
 
     /// Spins on the clock, not for a count, so time spent preempted is part of it.

@@ -5,11 +5,13 @@
 //! packages schbench, so both run [`crate::builtin`]'s.
 
 mod json;
+mod modern;
 mod output;
 
 use std::time::Duration;
 
 use crate::{Better, Kind, Metric, Parameter, Parser, Program, ReadError, Settings, Workload};
+pub use modern::Schbench2023;
 use output::{Block, Run};
 
 const DISPATCHERS: Parameter = Parameter {
@@ -95,13 +97,7 @@ impl Workload for Schbench {
         let run = Run::parse(text)?;
         let (block, samples) = counted_block(&run)?;
         let metrics = percentiles(block, samples);
-        if metrics.first().is_none_or(|metric| metric.name != "p99") {
-            return Err(ReadError::TooShort(format!(
-                "a p99 needs {} samples and schbench took {samples}; raise `seconds`, or lower \
-                 `sleeptime` and `cputime`",
-                output::samples_needed(output::P99)
-            )));
-        }
+        check_p99(&metrics, samples, "`sleeptime` and `cputime`")?;
         Ok(metrics)
     }
 
@@ -164,6 +160,20 @@ fn counted_block(run: &Run) -> Result<(&Block, u64), ReadError> {
         .first()
         .and_then(|block| Some((block, block.samples?)));
     counted.ok_or_else(|| ReadError::Missing("count of schbench's samples".to_owned()))
+}
+
+/// `to_lower` names the parameters that would give more samples.
+fn check_p99(metrics: &[Metric], samples: u64, to_lower: &str) -> Result<(), ReadError> {
+    if metrics
+        .first()
+        .is_some_and(|metric| metric.name.ends_with("p99"))
+    {
+        return Ok(());
+    }
+    Err(ReadError::TooShort(format!(
+        "a p99 needs {} samples and schbench took {samples}; raise `seconds`, or lower {to_lower}",
+        output::samples_needed(output::P99)
+    )))
 }
 
 /// The percentiles that have enough samples behind them.

@@ -97,7 +97,7 @@ pub struct Run {
     pub blocks: Vec<Block>,
     /// Pipe mode's mean rate for one worker.
     pub transfer: Option<f64>,
-    average_rps: Option<f64>,
+    pub average_rps: Option<f64>,
     /// Whether a line that only the final report has was seen.
     ended: bool,
 }

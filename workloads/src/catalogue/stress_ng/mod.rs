@@ -1,13 +1,14 @@
 //! stress-ng, one stressor at a time.
 //!
 //! `cpu` and `memcpy` stay in user mode, so they are the controls: XPTI should not touch them.
-//! `msg` does little but system calls. Each runs one fixed method, because the default, `all`,
+//! The others do little but system calls. Each runs one fixed method, because the default, `all`,
 //! mixes operations of very different lengths and changes between versions.
 
 mod output;
 
 use std::time::Duration;
 
+use super::shared::words;
 use crate::{
     Better, Kind, Metric, Needs, Parameter, Parser, Program, ReadError, Settings, Workload,
 };
@@ -55,6 +56,34 @@ pub static MSG: Stressor = Stressor {
     parameters: &[Parameter::SECONDS, INSTANCES],
 };
 
+pub static SEM: Stressor = Stressor {
+    name: "stress-ng-sem",
+    stressor: "sem",
+    summary: "POSIX semaphores between threads: futexes and yields",
+    ..MSG
+};
+
+pub static SEM_SYSV: Stressor = Stressor {
+    name: "stress-ng-sem-sysv",
+    stressor: "sem-sysv",
+    summary: "System V semaphores between processes: system calls",
+    ..MSG
+};
+
+pub static SOCK: Stressor = Stressor {
+    name: "stress-ng-sock",
+    stressor: "sock",
+    summary: "TCP connections and messages on loopback",
+    ..MSG
+};
+
+pub static SWITCH: Stressor = Stressor {
+    name: "stress-ng-switch",
+    stressor: "switch",
+    summary: "Pairs of processes that wake each other through pipes",
+    ..MSG
+};
+
 /// Instances start one after another and stop together, so on a crowded pCPU their mean time
 /// falls somewhat short of the time asked for. Below this share, something stopped them.
 const LEAST_SHARE_OF_TIME: f64 = 0.5;
@@ -95,6 +124,11 @@ impl Workload for Stressor {
             });
             argv.push(settings.value(parameter).to_string());
         }
+        argv.extend(words(match self.stressor {
+            "sock" => &["--sock-if", "lo"],
+            "switch" => &["--switch-method", "pipe"],
+            _ => &[],
+        }));
         Program::Installed(argv)
     }
 

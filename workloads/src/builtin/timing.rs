@@ -30,6 +30,7 @@ pub fn measure(
     let start = Instant::now();
     let mut elapsed = Duration::ZERO;
     while elapsed < length || batches.len() < FEWEST_BATCHES {
+        super::supervise::check_stop()?;
         for _ in 0..size {
             operation()?;
         }

@@ -1,0 +1,5 @@
+//! `xptibench parse`, and the parsers behind it.
+
+mod command;
+mod damage;
+mod table;

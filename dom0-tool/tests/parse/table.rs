@@ -1,0 +1,98 @@
+//! Folders of saved output, each with an `expected.tsv` of what it must give.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use assert_cmd::Command;
+use serde::Deserialize;
+use xptibench_workloads::parsers;
+
+#[derive(Debug, Deserialize)]
+pub struct Row {
+    pub file: PathBuf,
+    pub tool: String,
+    metric: String,
+    /// A number, `NONE` or `ERROR`.
+    pub value: String,
+    unit: String,
+}
+
+pub fn samples() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/parse/samples")
+}
+
+#[cfg(test)]
+pub fn rows(folder: &Path) -> Vec<Row> {
+    let mut table = csv::ReaderBuilder::new()
+        .delimiter(b'\t')
+        .quoting(false)
+        .from_path(folder.join("expected.tsv"))
+        .unwrap();
+    let rows: Vec<Row> = table.deserialize().map(Result::unwrap).collect();
+    assert!(!rows.is_empty());
+    rows.into_iter()
+        .map(|row| Row {
+            file: folder.join(row.file),
+            ..row
+        })
+        .collect()
+}
+
+pub fn parse(tool: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_xptibench"));
+    command.args(["parse", tool]);
+    command
+}
+
+#[cfg(test)]
+fn check(row: &Row) {
+    let run = parse(&row.tool)
+        .arg(&row.file)
+        .args(["--format", "json"])
+        .assert();
+    if row.value == "ERROR" {
+        run.code(2).stdout("");
+        return;
+    }
+    let report: serde_json::Value =
+        serde_json::from_slice(&run.success().get_output().stdout).unwrap();
+    let found = report["metrics"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|metric| metric["name"] == row.metric);
+    let found = found.map(|metric| {
+        (
+            metric["value"].as_f64().unwrap(),
+            metric["unit"].as_str().unwrap(),
+        )
+    });
+    let expected = (row.value != "NONE").then(|| (row.value.parse().unwrap(), &*row.unit));
+    assert_eq!(found, expected, "{row:?}");
+}
+
+#[test]
+fn our_samples_give_their_figures() {
+    let rows = rows(&samples());
+    rows.iter().for_each(check);
+    for parser in parsers() {
+        assert!(
+            rows.iter().any(|row| row.tool == parser.tool),
+            "{} has no sample",
+            parser.tool
+        );
+    }
+}
+
+#[test]
+fn output_from_other_versions_and_machines_gives_its_figures() {
+    match std::env::var_os("XPTIBENCH_TOOL_OUTPUT") {
+        Some(folder) => rows(Path::new(&folder)).iter().for_each(check),
+        // Past the test harness, which hides what a passing test prints.
+        None => writeln!(
+            io::stderr(),
+            "SKIPPED: XPTIBENCH_TOOL_OUTPUT names no folder of further output"
+        )
+        .unwrap(),
+    }
+}

@@ -1,0 +1,115 @@
+//! What `list`, the manual and a stored plan say of each workload.
+
+use std::collections::BTreeMap;
+
+use assert_cmd::Command;
+use xptibench_workloads::{Job, Kind, Output, Size, Value, parameters, parsers, workloads};
+
+use crate::rig::job;
+
+const MANUAL: &str = include_str!("../../../docs/workloads.md");
+
+#[cfg(test)]
+fn list(arguments: &[&str]) -> (Option<i32>, String) {
+    let ended = Command::new(env!("CARGO_BIN_EXE_xptibench"))
+        .arg("list")
+        .args(arguments)
+        .output()
+        .unwrap();
+    (
+        ended.status.code(),
+        String::from_utf8([ended.stdout, ended.stderr].concat()).unwrap(),
+    )
+}
+
+#[test]
+fn list_shows_every_workload_and_parameter_in_80_columns() {
+    let (_, all) = list(&[]);
+    for workload in workloads() {
+        assert!(all.contains(&format!("  {} ", workload.name())));
+        let (status, one) = list(&[workload.name()]);
+        assert_eq!(status, Some(0));
+        assert!(
+            parameters(*workload).all(|parameter| one.contains(&format!("  {} ", parameter.name)))
+        );
+        assert!(all.lines().chain(one.lines()).all(|line| line.len() <= 80));
+    }
+    let (status, error) = list(&["hackbnch"]);
+    assert!(
+        status == Some(2) && error.contains("no workload `hackbnch`"),
+        "{error}"
+    );
+}
+
+#[test]
+fn the_manual_names_every_workload_choice_and_parser() {
+    let mut names: Vec<_> = parsers().iter().map(|parser| parser.tool).collect();
+    for workload in workloads() {
+        names.push(workload.name());
+        for parameter in parameters(*workload) {
+            if let Kind::Choice(choices) = parameter.kind {
+                names.extend(choices);
+            }
+        }
+    }
+    names.retain(|name| !MANUAL.contains(&format!("`{name}`")));
+    assert_eq!(names, [""; 0]);
+}
+
+#[test]
+fn every_job_at_its_limits_is_stored_whole_and_takes_no_number_from_silence() {
+    for workload in workloads() {
+        for high in [false, true] {
+            let limit = |kind| match kind {
+                Kind::Integer { least, most, .. } => {
+                    Some(Value::Integer(if high { most } else { least }))
+                }
+                Kind::Flag => Some(Value::Flag(high)),
+                Kind::Choice(choices) => choices
+                    .last()
+                    .filter(|_| high)
+                    .map(|&last| Value::Text(last.to_owned())),
+                Kind::Word { .. } => None,
+            };
+            let table: BTreeMap<_, _> = parameters(*workload)
+                .filter_map(|one| Some((one.name.to_owned(), limit(one.kind)?)))
+                .collect();
+            let job = Job::new(workload.name(), &table, Size::Full).unwrap();
+            let stored: Job = serde_json::from_str(&serde_json::to_string(&job).unwrap()).unwrap();
+            assert_eq!(
+                (stored.program(), stored.needs(), stored.peer()),
+                (job.program(), job.needs(), job.peer())
+            );
+            assert!(job.deadline(1) > job.expected(1));
+            assert!(
+                job.read(&Output {
+                    status: Some(0),
+                    ..Output::default()
+                })
+                .is_err()
+            );
+        }
+    }
+}
+
+#[test]
+fn an_image_gets_only_what_its_jobs_use() {
+    assert_eq!(job("hackbench", "").needs().packages, ["rt-tests"]);
+    assert_eq!(
+        job("hackbench", "perf = true").needs().packages,
+        ["rt-tests", "linux-perf"]
+    );
+    assert_eq!(job("hackbench", "perf = false"), job("hackbench", ""));
+    assert_eq!(
+        job("compress", "codec = 'xz'").needs().packages,
+        ["xz-utils"]
+    );
+    assert!(job("compress", "").needs().modules.is_empty());
+    assert!(
+        job("compress", "disk = true")
+            .needs()
+            .modules
+            .contains(&"ext4".to_owned())
+    );
+    assert!(job("haproxy", "").needs().crates.is_empty());
+}

@@ -1,0 +1,8 @@
+//! Workloads run for real on this machine, through the binary, as the agent runs them in a guest.
+//!
+//! A test whose programs are not installed says so on stderr and passes.
+
+mod catalogue;
+mod failures;
+mod rig;
+mod runs;

@@ -1,0 +1,151 @@
+//! Every workload gives a valid sample.
+
+use xptibench_workloads::{Better, Job, Kind, Own, SERVER_VARIABLE, workloads};
+
+use crate::rig::{Rig, can_run, finish, job, run, skip, valid};
+
+/// Lab sizes are too short on hardware for programs that count whole milliseconds, and longer than
+/// a test needs for the rest.
+fn sized(workload: &str) -> &'static str {
+    match workload {
+        "hackbench" => "groups = 1, loops = 2000",
+        "redis-set" | "redis-get" => "requests = 20000",
+        "redis-set-pipelined" | "redis-get-pipelined" => "requests = 300000",
+        "fio" => "mebibytes = 128, record = 4",
+        "compress" | "decompress" => "mebibytes = 1, passes = 1",
+        "haproxy-rate" => "rate = 100",
+        "schbench" => "seconds = 2",
+        "schbench-2023" => "seconds = 2, threads = 8",
+        "unix" | "unix-index" | "os-latency" | "os-bandwidth" => "milliseconds = 10",
+        probe if probe.starts_with("probe-") => "milliseconds = 10",
+        _ => "",
+    }
+}
+
+#[test]
+fn every_workload_and_every_choice_gives_a_sample() {
+    for workload in workloads() {
+        let (name, mut tables) = (workload.name(), vec![String::new()]);
+        for parameter in workload
+            .parameters()
+            .iter()
+            .filter(|one| one.name != "client")
+        {
+            if let Kind::Choice([_, others @ ..]) = parameter.kind {
+                tables.extend(
+                    others
+                        .iter()
+                        .map(|choice| format!("{} = {choice:?}", parameter.name)),
+                );
+            }
+        }
+        let jobs = tables
+            .iter()
+            .map(|table| job(name, &format!("{table}, {}", sized(name))));
+        for job in jobs.filter(can_run) {
+            let output = run(&job);
+            let metrics = valid(&job, &output);
+            assert_eq!(
+                metrics[0].informational,
+                job.saturation(&output).is_some(),
+                "{job:?}"
+            );
+            assert_eq!(
+                job.operations(&output).is_some(),
+                name.starts_with("probe-"),
+                "{job:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_client_can_run_apart_from_its_server() {
+    for (name, address) in [
+        ("redis-get", "127.0.0.71"),
+        ("haproxy", "127.0.0.72"),
+        ("apache", "127.0.0.73"),
+    ] {
+        let job = job(name, &format!("client = 'guest', {}", sized(name)));
+        if !can_run(&job) {
+            continue;
+        }
+        assert!(job.does_io());
+        let rig = Rig::new();
+        let sides = [job.peer().unwrap(), job.program()].map(|side| {
+            rig.command(&side)
+                .env(SERVER_VARIABLE, address)
+                .spawn()
+                .unwrap()
+        });
+        let [peer, mut server] = sides.map(finish);
+        rig.assert_clean();
+        assert_eq!(
+            (peer.status, peer.span()),
+            (Some(0), None),
+            "{}",
+            peer.stderr
+        );
+        assert!(job.read(&server).is_err() && job.read(&peer).is_err());
+        server.stdout += &peer.stdout;
+        assert_eq!(valid(&job, &server)[0].unit, "requests/s");
+    }
+}
+
+#[test]
+fn a_missed_rate_is_a_finding_with_no_latency() {
+    let job = job(
+        "haproxy-rate",
+        "rate = 200000, connections = 1, bytes = 1000000",
+    );
+    if can_run(&job) {
+        let output = run(&job);
+        assert!(
+            valid(&job, &output)
+                .iter()
+                .all(|metric| metric.informational && metric.unit != "ms")
+        );
+        assert!(job.saturation(&output).unwrap() < 200_000.0);
+    }
+}
+
+#[test]
+fn perf_counts_a_built_in_and_a_users_command() {
+    let own = Own {
+        // The pattern would also match the lines that perf and the span add.
+        command: "echo 7".to_owned(),
+        pattern: "([0-9]+)".to_owned(),
+        metric: "seven".to_owned(),
+        unit: "s".to_owned(),
+        better: Better::Lower,
+        packages: Vec::new(),
+        seconds: 1,
+    };
+    let [probe, own] = [
+        job("probe-fault", "milliseconds = 50, perf = true"),
+        Job::own("mine", own).unwrap().with_perf(true),
+    ];
+    let allowed = std::process::Command::new("perf")
+        .args(["stat", "-e", "page-faults:k", "true"])
+        .output();
+    if !allowed.is_ok_and(|perf| perf.status.success()) {
+        return skip("perf stat cannot count the kernel here");
+    }
+    let faults = |job: &Job, output| {
+        let metrics = valid(job, output);
+        let faults = metrics
+            .iter()
+            .find(|metric| metric.name == "perf.page-faults")
+            .unwrap();
+        assert!(faults.informational);
+        (metrics[0].value, faults.value)
+    };
+    let outputs = [run(&probe), run(&own)];
+    let extra = faults(&probe, &outputs[0]).1 - probe.operations(&outputs[0]).unwrap() as f64;
+    assert!(
+        (0.0..200.0).contains(&extra),
+        "{extra} faults beside the probe's"
+    );
+    let (value, faults) = faults(&own, &outputs[1]);
+    assert!(value == 7.0 && faults > 0.0);
+}

@@ -1,0 +1,83 @@
+//! Times `make` and GCC on a C library that is generated, and so the same everywhere.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+use std::time::Instant;
+
+use clap::{Args, value_parser};
+
+use super::Meter;
+use super::corpus::Random;
+use super::supervise::{Place, command, output};
+
+const LIBRARY: &str = "library.a";
+const MAKEFILE: &str = "library.a: $(patsubst %.c,%.o,$(wildcard *.c))\n\tar rcs $@ $^\n\
+                        %.o: %.c\n\tgcc -O2 -c $< -o $@\n";
+
+#[derive(Args)]
+pub struct Options {
+    /// Source files
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u64).range(1..=10_000))]
+    files: u64,
+    /// Functions in each
+    #[arg(long, value_name = "N", default_value_t = 20, value_parser = value_parser!(u64).range(1..=1000))]
+    functions: u64,
+    /// Compilers at a time; 0 is one for each CPU
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    jobs: usize,
+    #[command(flatten)]
+    place: Place,
+}
+
+pub fn run(options: &Options, meter: &mut Meter) -> io::Result<String> {
+    let scratch = options.place.scratch()?;
+    generate(scratch.path(), options)?;
+    let jobs = match options.jobs {
+        0 => std::thread::available_parallelism()?.get(),
+        jobs => jobs,
+    };
+    let mut make = command("make");
+    make.args(["--silent", "--no-builtin-rules", &format!("--jobs={jobs}")])
+        .current_dir(scratch.path());
+    make.env_remove("MAKEFLAGS").env("TMPDIR", scratch.path());
+    let seconds = meter.measure(|| {
+        let start = Instant::now();
+        output(make).map(|_| start.elapsed().as_secs_f64())
+    })?;
+    let bytes = fs::metadata(scratch.path().join(LIBRARY))?.len();
+    Ok(format!(
+        "build (timed by xptibench)\ntime: {seconds:.6} s\nlibrary: {bytes} bytes\n"
+    ))
+}
+
+fn generate(folder: &Path, options: &Options) -> io::Result<()> {
+    fs::write(folder.join("Makefile"), MAKEFILE)?;
+    let mut random = Random::new();
+    for file in 0..options.files {
+        let mut source =
+            "#include <stdio.h>\n#include <stdlib.h>\n#include <string.h>\n".to_owned();
+        for function in 0..options.functions {
+            let [factor, shift, limit] = [1000, 13, 5000].map(|limit| 2 + random.below(limit));
+            source += &format!(
+                "
+unsigned unit{file}_step{function}(const char *text, unsigned *table, size_t size) {{
+    unsigned sum = {limit};
+    for (size_t i = 0; i < strlen(text); i++) {{
+        sum = sum * {factor} + (unsigned char)text[i];
+        if (sum % {shift} == 0)
+            table[sum % size] ^= sum >> {shift};
+        else if (table[i % size] > {limit})
+            sum += strtoul(text + i, NULL, 10);
+    }}
+    if (sum == {factor})
+        fprintf(stderr, \"%s: %u\\n\", text, sum);
+    return sum;
+}}
+"
+            );
+        }
+        fs::write(folder.join(format!("unit{file}.c")), source)?;
+    }
+    Ok(())
+}

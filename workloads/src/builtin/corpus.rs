@@ -1,0 +1,39 @@
+//! Made-up text that is the same in every run and every version.
+
+/// Marsaglia's xorshift, from a fixed seed.
+pub struct Random(u64);
+
+impl Random {
+    pub fn new() -> Self {
+        Self(0x9e37_79b9_7f4a_7c15)
+    }
+
+    pub fn below(&mut self, limit: u64) -> u64 {
+        self.0 ^= self.0 << 13;
+        self.0 ^= self.0 >> 7;
+        self.0 ^= self.0 << 17;
+        (self.0 >> 16) % limit
+    }
+}
+
+/// Lines of words, a few of them common and most rare, so that it compresses about as prose does.
+pub fn text(bytes: usize) -> Vec<u8> {
+    const LETTERS: &[u8] = b"eeeettaaooiinnsshrdlcumwfgypbvk";
+    const RANK_BITS: u64 = 12;
+    let mut random = Random::new();
+    let mut word = |_| {
+        let letters = 0..2 + random.below(8);
+        letters
+            .map(|_| LETTERS[random.below(LETTERS.len() as u64) as usize])
+            .collect()
+    };
+    let words: Vec<Vec<u8>> = (0..1 << RANK_BITS).map(&mut word).collect();
+    let mut text = Vec::with_capacity(bytes + 16);
+    while text.len() < bytes {
+        let commonest = 2 << random.below(RANK_BITS);
+        text.extend(&words[random.below(commonest) as usize]);
+        text.push(if random.below(10) == 0 { b'\n' } else { b' ' });
+    }
+    text.truncate(bytes);
+    text
+}

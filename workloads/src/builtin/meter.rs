@@ -1,0 +1,124 @@
+//! Marks the measured part of a run, and has `perf stat` count over just that part.
+
+use std::fs;
+use std::io::{self, BufRead, BufReader, Write};
+use std::process::{Child, Stdio};
+
+use tempfile::NamedTempFile;
+
+use super::Doing;
+use super::supervise::{command, die_with_parent};
+use crate::{Moment, Span};
+
+/// Starts each line of perf's, which sets it apart from the workload's own output.
+pub const PERF_LABEL: &str = "xptibench-perf ";
+
+const EVENTS: &str = "task-clock,context-switches,cpu-migrations,page-faults,cycles,instructions,\
+                      cache-misses,dTLB-load-misses,iTLB-load-misses";
+
+#[derive(Default)]
+pub struct Meter {
+    span: Option<Span>,
+    perf: Option<Perf>,
+}
+
+impl Meter {
+    /// Attaches perf to this process. It follows every thread and child started from now on.
+    pub fn add_perf(&mut self) -> io::Result<()> {
+        self.perf = Some(Perf::attach()?);
+        Ok(())
+    }
+
+    pub fn measure<T>(&mut self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        self.tell_perf("enable")?;
+        let start = Moment::now();
+        let result = work()?;
+        self.span = Some(Span {
+            start,
+            end: Moment::now(),
+        });
+        self.tell_perf("disable")?;
+        Ok(result)
+    }
+
+    fn tell_perf(&mut self, order: &str) -> io::Result<()> {
+        self.perf.as_mut().map_or(Ok(()), |perf| perf.tell(order))
+    }
+
+    /// The lines that end the run's output.
+    pub fn finish(self) -> io::Result<String> {
+        let span = self.span.map(|span| format!("{span}\n"));
+        let counters = self.perf.map(Perf::finish).transpose()?;
+        Ok(span.into_iter().chain(counters).collect())
+    }
+}
+
+/// A `perf stat` that takes orders on its stdin and confirms them on its stdout.
+///
+/// It is not the workload's parent, because it would then hide a death by signal.
+struct Perf {
+    child: Child,
+    log: NamedTempFile,
+}
+
+impl Perf {
+    fn attach() -> io::Result<Self> {
+        let log = NamedTempFile::new()?;
+        let mut perf = command("perf");
+        perf.args([
+            "stat",
+            "-x",
+            ";",
+            "-e",
+            EVENTS,
+            "--delay=-1",
+            "--control=fd:0,1",
+            "--pid",
+        ])
+        .arg(std::process::id().to_string())
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(log.reopen()?);
+        die_with_parent(&mut perf, libc::SIGKILL);
+        let mut perf = Self {
+            child: perf.spawn().doing("start perf")?,
+            log,
+        };
+        // It answers once its counters are open.
+        perf.tell("disable")?;
+        Ok(perf)
+    }
+
+    fn tell(&mut self, order: &str) -> io::Result<()> {
+        let mut answer = String::new();
+        if let (Some(input), Some(output)) = (&mut self.child.stdin, &mut self.child.stdout)
+            && input.write_all(format!("{order}\n").as_bytes()).is_ok()
+        {
+            BufReader::new(output).read_line(&mut answer)?;
+        }
+        if answer.contains("ack") {
+            return Ok(());
+        }
+        let log = fs::read_to_string(self.log.path())?;
+        Err(io::Error::other(format!(
+            "perf stat cannot count here; it needs version 5.10, and root or a low perf_event_paranoid\n{log}"
+        )))
+    }
+
+    fn finish(mut self) -> io::Result<String> {
+        // SAFETY: kill touches no memory, and the child is not yet reaped, so the id is its own.
+        unsafe { libc::kill(self.child.id() as libc::pid_t, libc::SIGINT) };
+        self.child.wait()?;
+        let log = fs::read_to_string(self.log.path())?;
+        let rows = log.lines().filter(|line| line.contains(';'));
+        Ok(rows.map(|row| format!("{PERF_LABEL}{row}\n")).collect())
+    }
+}
+
+impl Drop for Perf {
+    fn drop(&mut self) {
+        // An error means that it has ended already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

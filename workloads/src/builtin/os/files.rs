@@ -1,0 +1,95 @@
+//! Looking up, making, deleting, mapping and rereading files.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, Write};
+use std::time::Instant;
+
+use super::Setting;
+use super::memory::{self, LARGE_BYTES};
+use crate::builtin::mapping::{Mapping, PAGE_BYTES};
+use crate::builtin::supervise::check_stop;
+
+const FILES_A_ROUND: usize = 256;
+const CHUNK_BYTES: usize = 64 << 10;
+/// Linux maps this many cached pages around a read that faults.
+const PAGES_A_FAULT: usize = 16;
+
+pub fn stat(setting: &Setting) -> io::Result<f64> {
+    let file = tempfile::NamedTempFile::new_in(setting.folder)?;
+    setting.time(|| fs::metadata(file.path()).map(drop))
+}
+
+pub fn open_close(setting: &Setting) -> io::Result<f64> {
+    let file = tempfile::NamedTempFile::new_in(setting.folder)?;
+    setting.time(|| File::open(file.path()).map(drop))
+}
+
+/// Rounds make a set of files and then delete it. Gives the median time a file of `half` 0 or 1.
+pub fn create_or_delete(setting: &Setting, half: usize) -> io::Result<f64> {
+    let paths: Vec<_> = (0..FILES_A_ROUND)
+        .map(|number| setting.folder.join(number.to_string()))
+        .collect();
+    let contents = vec![1; setting.bytes];
+    let (start, mut rounds) = (Instant::now(), Vec::new());
+    while rounds.len() < 3 || start.elapsed() < setting.length {
+        check_stop()?;
+        let begun = Instant::now();
+        paths
+            .iter()
+            .try_for_each(|path| fs::write(path, &contents))?;
+        let made = Instant::now();
+        paths.iter().try_for_each(fs::remove_file)?;
+        rounds.push([made - begun, made.elapsed()][half]);
+    }
+    rounds.sort();
+    Ok(rounds[rounds.len() / 2].as_nanos() as f64 / FILES_A_ROUND as f64)
+}
+
+/// A file in the page cache, and its length.
+fn cached(setting: &Setting) -> io::Result<(File, usize)> {
+    let bytes = setting.bytes_or(LARGE_BYTES).next_multiple_of(PAGE_BYTES);
+    let mut file = tempfile::tempfile_in(setting.folder)?;
+    file.write_all(&vec![1; bytes])?;
+    file.sync_all()?;
+    Ok((file, bytes))
+}
+
+/// Map a file, read from a tenth of it, and unmap it.
+pub fn mmap(setting: &Setting) -> io::Result<f64> {
+    let (file, bytes) = cached(setting)?;
+    setting.time(|| {
+        let mapping = Mapping::of(&file, bytes)?;
+        (0..(bytes / PAGE_BYTES).div_ceil(10)).for_each(|page| mapping.read(page));
+        Ok(())
+    })
+}
+
+/// One fault on a cached file's new mapping, with its share of the unmapping.
+pub fn page_fault(setting: &Setting) -> io::Result<f64> {
+    let (file, bytes) = cached(setting)?;
+    let pages = || (0..bytes / PAGE_BYTES).step_by(PAGES_A_FAULT);
+    let time = setting.time(|| {
+        Mapping::of(&file, bytes).map(|mapping| pages().for_each(|page| mapping.read(page)))
+    })?;
+    Ok(time / pages().count() as f64)
+}
+
+pub fn reread(setting: &Setting) -> io::Result<f64> {
+    let ((mut file, bytes), mut chunk) = (cached(setting)?, vec![0; CHUNK_BYTES]);
+    let time = setting.time(|| {
+        file.rewind()?;
+        while file.read(&mut chunk)? > 0 {}
+        Ok(())
+    })?;
+    Ok(bytes as f64 / time)
+}
+
+pub fn mmap_reread(setting: &Setting) -> io::Result<f64> {
+    let (file, bytes) = cached(setting)?;
+    let mut mapping = Mapping::of(&file, bytes)?;
+    let time = setting.time(|| {
+        memory::sum(mapping.words());
+        Ok(())
+    })?;
+    Ok(bytes as f64 / time)
+}

@@ -1,0 +1,59 @@
+//! Reading, writing and copying memory. These make no system call, so they serve as controls.
+
+use std::hint::black_box;
+use std::io;
+
+use super::Setting;
+
+/// Larger than most caches.
+pub const LARGE_BYTES: usize = 16 << 20;
+
+pub fn filled(bytes: usize) -> Vec<u64> {
+    vec![1; bytes / size_of::<u64>()]
+}
+
+pub fn sum(words: &[u64]) {
+    black_box(
+        black_box(words)
+            .iter()
+            .fold(0, |sum: u64, &word| sum.wrapping_add(word)),
+    );
+}
+
+fn bandwidth(setting: &Setting, pass: impl Fn(&[u64], &mut [u64])) -> io::Result<f64> {
+    let bytes = setting.bytes_or(LARGE_BYTES);
+    let (from, mut to) = (filled(bytes), filled(bytes));
+    let time = setting.time(|| {
+        pass(black_box(&from), black_box(&mut to));
+        Ok(())
+    })?;
+    Ok(bytes as f64 / time)
+}
+
+/// Volatile, so that the compiler cannot call the C library instead.
+fn store(place: &mut u64, word: u64) {
+    // SAFETY: a reference is valid and aligned.
+    unsafe { std::ptr::write_volatile(place, word) };
+}
+
+pub fn copy_libc(setting: &Setting) -> io::Result<f64> {
+    bandwidth(setting, |from, to| to.copy_from_slice(from))
+}
+
+pub fn copy_loop(setting: &Setting) -> io::Result<f64> {
+    bandwidth(setting, |from, to| {
+        to.iter_mut()
+            .zip(from)
+            .for_each(|(place, &word)| store(place, word))
+    })
+}
+
+pub fn read(setting: &Setting) -> io::Result<f64> {
+    bandwidth(setting, |from, _| sum(from))
+}
+
+pub fn write(setting: &Setting) -> io::Result<f64> {
+    bandwidth(setting, |_, to| {
+        to.iter_mut().for_each(|place| store(place, 2))
+    })
+}

@@ -1,0 +1,117 @@
+//! Round trips and streams between processes, through pipes and loopback sockets.
+
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use super::{Setting, memory};
+use crate::builtin::partner::Partner;
+
+const ANY_PORT: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 0);
+const CHUNK_BYTES: usize = 64 << 10;
+
+pub fn tcp_pair() -> io::Result<(TcpStream, TcpStream)> {
+    let listener = TcpListener::bind(ANY_PORT)?;
+    let ours = TcpStream::connect(listener.local_addr()?)?;
+    Ok((ours, listener.accept()?.0))
+}
+
+/// Passes one byte on, after reading through `working_set`.
+fn relay(mut from: impl Read, mut to: impl Write, working_set: &[u64]) -> io::Result<()> {
+    let mut byte = [0];
+    from.read_exact(&mut byte)?;
+    memory::sum(working_set);
+    to.write_all(&byte)
+}
+
+/// The time for a byte to go once round a ring of pipes.
+fn ring(setting: &Setting, processes: usize, bytes: usize) -> io::Result<f64> {
+    let (mut from, mut to) = io::pipe()?;
+    let mut partners = Vec::new();
+    for _ in 1..processes {
+        let (next, output) = io::pipe()?;
+        let input = std::mem::replace(&mut from, next);
+        // Filled after the fork, so that the pages are the child's own.
+        let mut working_set = None;
+        partners.push(Partner::repeating(move || {
+            relay(
+                &input,
+                &output,
+                working_set.get_or_insert_with(|| memory::filled(bytes)),
+            )
+        })?);
+    }
+    let working_set = memory::filled(bytes);
+    to.write_all(&[0])?;
+    setting.time(|| relay(&from, &to, &working_set))
+}
+
+/// The time of one hop: a write, a read, a switch and a pass over the working set.
+pub fn context_switch(setting: &Setting) -> io::Result<f64> {
+    Ok(ring(setting, setting.processes, setting.bytes)? / setting.processes as f64)
+}
+
+pub fn pipe(setting: &Setting) -> io::Result<f64> {
+    ring(setting, 2, 0)
+}
+
+fn round_trip<S>(setting: &Setting, (ours, theirs): (S, S)) -> io::Result<f64>
+where
+    for<'a> &'a S: Read + Write,
+{
+    let _partner = Partner::repeating(move || relay(&theirs, &theirs, &[]))?;
+    (&ours).write_all(&[0])?;
+    setting.time(|| relay(&ours, &ours, &[]))
+}
+
+pub fn unix(setting: &Setting) -> io::Result<f64> {
+    round_trip::<UnixStream>(setting, UnixStream::pair()?)
+}
+
+pub fn tcp(setting: &Setting) -> io::Result<f64> {
+    round_trip::<TcpStream>(setting, tcp_pair()?)
+}
+
+pub fn udp(setting: &Setting) -> io::Result<f64> {
+    let (ours, theirs) = (UdpSocket::bind(ANY_PORT)?, UdpSocket::bind(ANY_PORT)?);
+    ours.connect(theirs.local_addr()?)?;
+    theirs.connect(ours.local_addr()?)?;
+    // Nothing tells of a lost datagram.
+    ours.set_read_timeout(Some(Duration::from_secs(30)))?;
+    let _partner = Partner::repeating(move || {
+        theirs
+            .recv(&mut [0])
+            .and_then(|_| theirs.send(&[0]))
+            .map(drop)
+    })?;
+    setting.time(|| ours.send(&[0]).and_then(|_| ours.recv(&mut [0])).map(drop))
+}
+
+/// Connect, and wait for the other end to close. That leaves none of our ports in TIME_WAIT, and
+/// keeps us from outrunning the listener's queue.
+pub fn tcp_connect(setting: &Setting) -> io::Result<f64> {
+    let listener = TcpListener::bind(ANY_PORT)?;
+    let address = listener.local_addr()?;
+    let _partner = Partner::repeating(move || listener.accept().map(drop))?;
+    setting.time(|| TcpStream::connect(address)?.read(&mut [0]).map(drop))
+}
+
+fn stream(setting: &Setting, (mut from, mut to): (impl Read, impl Write)) -> io::Result<f64> {
+    let mut chunk = vec![1; setting.bytes_or(CHUNK_BYTES)];
+    let sent = chunk.clone();
+    let _partner = Partner::repeating(move || to.write_all(&sent))?;
+    Ok(chunk.len() as f64 / setting.time(|| from.read_exact(&mut chunk))?)
+}
+
+pub fn pipe_bandwidth(setting: &Setting) -> io::Result<f64> {
+    stream(setting, io::pipe()?)
+}
+
+pub fn unix_bandwidth(setting: &Setting) -> io::Result<f64> {
+    stream(setting, UnixStream::pair()?)
+}
+
+pub fn tcp_bandwidth(setting: &Setting) -> io::Result<f64> {
+    stream(setting, tcp_pair()?)
+}

@@ -1,0 +1,70 @@
+//! Runs an installed program that needs a little around it: a disk, or perf.
+
+use std::io;
+use std::process::Command;
+
+use clap::{Args, Parser};
+
+use super::supervise::{Place, command, output};
+use super::{Cli, Doing, Meter};
+
+#[derive(Args)]
+pub struct Options {
+    #[command(flatten)]
+    place: Place,
+    /// Run the program once beforehand, unmeasured, with this argument added
+    #[arg(long, value_name = "ARGUMENT", allow_hyphen_values = true)]
+    prepare_with: Option<String>,
+    /// The program and its arguments; it starts in the scratch folder
+    #[arg(last = true, required = true)]
+    program: Vec<String>,
+}
+
+pub fn run(options: &Options, meter: &mut Meter) -> io::Result<String> {
+    let scratch = options.place.scratch()?;
+    let in_scratch = |more: Option<&String>| {
+        let mut program = from_words(&options.program)?;
+        program.args(more).current_dir(scratch.path());
+        output(program)
+    };
+    if let Some(argument) = &options.prepare_with {
+        in_scratch(Some(argument))?;
+    }
+    meter.measure(|| in_scratch(None))
+}
+
+#[derive(Args)]
+pub struct PerfOptions {
+    /// The arguments name a built-in benchmark
+    #[arg(long)]
+    builtin: bool,
+    /// The program and its arguments
+    #[arg(last = true, required = true)]
+    program: Vec<String>,
+}
+
+pub fn under_perf(options: &PerfOptions, meter: &mut Meter) -> io::Result<String> {
+    if options.builtin {
+        let cli = Cli::try_parse_from(&options.program).map_err(io::Error::other)?;
+        meter.add_perf()?;
+        return cli.benchmark.run_with(meter);
+    }
+    let mut program = from_words(&options.program)?;
+    meter.add_perf()?;
+    // Its streams stay ours, and apart, so that they read as they do without perf.
+    let status = meter.measure(|| program.status().doing("start the program"))?;
+    match status.success() {
+        true => Ok(String::new()),
+        false => Err(io::Error::other(format!(
+            "{} failed ({status})",
+            program.get_program().display()
+        ))),
+    }
+}
+
+pub fn from_words(words: &[String]) -> io::Result<Command> {
+    let (program, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let mut program = command(program);
+    program.args(arguments);
+    Ok(program)
+}

@@ -1,0 +1,163 @@
+//! schbench's algorithm since 2023: a woken worker serves a request, which sleeps and then computes
+//! under a lock of its CPU's.
+//!
+//! It has that version's main flags and its two blocks of latencies.
+
+use std::hint::{black_box, spin_loop};
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use clap::{Args, value_parser};
+
+use super::histogram::Histogram;
+use super::threads::{self, Load};
+
+#[derive(Args)]
+pub struct Options {
+    /// Threads that wake the workers
+    #[arg(short, long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..=256))]
+    message_threads: u64,
+    /// Workers for each message thread; 0 makes one worker for each CPU
+    #[arg(short, long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u64).range(..=super::MOST_WORKERS))]
+    threads: u64,
+    /// Length of the run
+    #[arg(short, long, value_name = "SECONDS", default_value_t = 30, value_parser = value_parser!(u64).range(1..=86_400))]
+    runtime: u64,
+    /// Each worker's working set
+    #[arg(short = 'F', long, value_name = "KIB", default_value_t = 256, value_parser = value_parser!(u32).range(1..=16_384))]
+    cache_footprint: u32,
+    /// Matrix products in a request
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u32).range(..=1000))]
+    operations: u32,
+    /// The sleep inside a request
+    #[arg(short, long, value_name = "USEC", default_value_t = 100, value_parser = value_parser!(u64).range(..=10_000_000))]
+    sleep_usec: u64,
+    /// Compute without the CPU's lock
+    #[arg(short = 'L', long)]
+    no_locking: bool,
+}
+
+/// What a worker does once it is woken.
+#[derive(Clone, Copy)]
+pub struct Request {
+    side: usize,
+    products: u32,
+    sleep: Duration,
+    locking: bool,
+}
+
+/// Aligned so that CPUs share no cache line.
+#[repr(align(128))]
+struct Lock(AtomicBool);
+
+static LOCKS: [Lock; 1024] = [const { Lock(AtomicBool::new(false)) }; 1024];
+
+impl Lock {
+    fn of_this_cpu() -> &'static Self {
+        // SAFETY: sched_getcpu takes no argument.
+        &LOCKS[unsafe { libc::sched_getcpu() } as usize % LOCKS.len()]
+    }
+
+    /// A worker that is preempted while it holds the lock makes the next one spin, by design.
+    fn take() -> &'static Self {
+        loop {
+            let lock = Self::of_this_cpu();
+            while lock.0.swap(true, Ordering::Acquire) {
+                spin_loop();
+            }
+            if std::ptr::eq(lock, Self::of_this_cpu()) {
+                return lock;
+            }
+            lock.release();
+        }
+    }
+
+    fn release(&self) {
+        self.0.store(false, Ordering::Release);
+    }
+}
+
+impl Request {
+    /// Three square matrices, end to end.
+    pub fn working_set(&self) -> Vec<u64> {
+        vec![3; 3 * self.side * self.side]
+    }
+
+    pub fn serve(&self, working_set: &mut [u64]) {
+        thread::sleep(self.sleep);
+        let lock = self.locking.then(Lock::take);
+        for _ in 0..self.products {
+            multiply(black_box(working_set), self.side);
+        }
+        lock.inspect(|lock| lock.release());
+    }
+}
+
+/// The third matrix becomes the product of the first two.
+fn multiply(matrices: &mut [u64], side: usize) {
+    let (left, rest) = matrices.split_at_mut(side * side);
+    let (right, product) = rest.split_at_mut(side * side);
+    for (row, out) in left.chunks(side).zip(product.chunks_mut(side)) {
+        for (column, cell) in out.iter_mut().enumerate() {
+            let terms = row.iter().zip(right[column..].iter().step_by(side));
+            *cell = terms.fold(0, |sum: u64, (a, b)| sum.wrapping_add(a.wrapping_mul(*b)));
+        }
+    }
+}
+
+pub fn run(options: &Options) -> io::Result<String> {
+    let cpus = thread::available_parallelism()?.get() as u64;
+    let tally = threads::run(Load {
+        dispatchers: options.message_threads,
+        workers: if options.threads == 0 {
+            cpus.div_ceil(options.message_threads)
+        } else {
+            options.threads
+        },
+        runtime: Duration::from_secs(options.runtime),
+        sleep: 0,
+        think: 0,
+        pipe_bytes: 0,
+        rate: 0,
+        request: Some(Request {
+            side: (options.cache_footprint as usize * 1024 / (3 * size_of::<u64>())).isqrt(),
+            products: options.operations,
+            sleep: Duration::from_micros(options.sleep_usec),
+            locking: !options.no_locking,
+        }),
+    })?;
+    Ok(format!(
+        "schbench-2023 (built into xptibench)\n{}{}average rps: {:.2}\n",
+        block("Wakeup", &tally.latencies, options.runtime),
+        block("Request", &tally.requests, options.runtime),
+        tally.rate,
+    ))
+}
+
+fn block(label: &str, latencies: &Histogram, seconds: u64) -> String {
+    let mut text = format!(
+        "{label} Latencies percentiles (usec) runtime {seconds} (s) ({} total samples)\n",
+        latencies.samples
+    );
+    for permille in [500, 900, 990, 999] {
+        let star = if permille == 990 { '*' } else { ' ' };
+        text += &format!(
+            "\t{star} {:.1}th: {}\n",
+            permille as f64 / 10.0,
+            latencies.percentile(permille)
+        );
+    }
+    text + &format!("\t  min={}, max={}\n", latencies.min(), latencies.max)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_third_matrix_is_the_product() {
+        let mut matrices = [1, 2, 3, 4, 5, 6, 7, 8, 0, 0, 0, 0];
+        super::multiply(&mut matrices, 2);
+        assert_eq!(matrices[8..], [19, 22, 43, 50]);
+    }
+}

@@ -1,0 +1,87 @@
+//! A new PostgreSQL cluster with pgbench's tables.
+//!
+//! It trusts whoever connects, so it listens only on a socket in a folder that others cannot enter.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::stack::Stack;
+use crate::builtin::supervise::{command, locate, output};
+
+/// Debian keeps each version's programs under this, off `PATH`.
+const VERSIONS: &str = "/usr/lib/postgresql";
+/// Only a part of the socket's name.
+const PORT: u16 = 5432;
+const USER: &str = "bench";
+
+pub fn start(stack: &mut Stack, scale: u64) -> io::Result<u16> {
+    let data = stack.folder().join("data");
+    let mut initdb = stack.command(&program("initdb")?);
+    initdb
+        .args([
+            "--no-sync",
+            "--auth=trust",
+            "--locale=C",
+            "--username",
+            USER,
+        ])
+        .env("TZ", "GMT")
+        .arg(&data);
+    output(initdb)?;
+
+    let mut server = stack.command(&program("postgres")?);
+    server
+        .arg("-D")
+        .arg(&data)
+        .arg("-k")
+        .arg(stack.folder())
+        .args(["-p", &PORT.to_string()]);
+    for setting in ["listen_addresses=", "jit=off", "max_connections=300"] {
+        server.args(["-c", setting]);
+    }
+    let ready = || {
+        fs::read_to_string(data.join("postmaster.pid"))
+            .is_ok_and(|state| state.lines().any(|line| line.trim() == "ready"))
+    };
+    stack.start(server, libc::SIGQUIT, ready)?;
+
+    let fill = [
+        "pgbench",
+        "--initialize",
+        "--quiet",
+        "--init-steps=dtGvp",
+        "--scale",
+        &scale.to_string(),
+    ];
+    let filled = output(client(stack, &fill.map(str::to_owned))?);
+    stack.judge(filled)?;
+    Ok(PORT)
+}
+
+/// A command whose environment leads it to our server, whatever the user's own says.
+pub fn client(stack: &Stack, words: &[String]) -> io::Result<Command> {
+    let (name, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let mut client = command(program(name)?);
+    for (variable, _) in
+        std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PG"))
+    {
+        client.env_remove(variable);
+    }
+    client
+        .args(arguments)
+        .env("PGHOST", stack.folder())
+        .env("PGPORT", PORT.to_string());
+    client.env("PGUSER", USER).env("PGDATABASE", "postgres");
+    Ok(client)
+}
+
+/// From the newest version that has it.
+fn program(name: &str) -> io::Result<PathBuf> {
+    let versions = fs::read_dir(VERSIONS).into_iter().flatten().flatten();
+    let versions = versions.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
+    let path = |version| Path::new(VERSIONS).join(format!("{version}/bin/{name}"));
+    let newest = versions.filter(|&version| path(version).is_file()).max();
+    newest.map_or_else(|| locate(name), |version| Ok(path(version)))
+}

@@ -1,0 +1,53 @@
+//! Redis, with keys for GET to find.
+
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, TcpStream};
+use std::time::Duration;
+
+use super::stack::{Stack, free_address};
+use crate::builtin::Doing;
+use crate::builtin::supervise::{check_stop, locate};
+
+const STORED: &[u8] = b"+OK\r\n";
+/// Keys sent before their answers are read.
+const BATCH: u64 = 256;
+
+pub fn start(stack: &mut Stack, host: Ipv4Addr, keys: u64, bytes: usize) -> io::Result<u16> {
+    let address = free_address(host)?;
+    let mut server = stack.command(&locate("redis-server")?);
+    server.args([
+        "--bind",
+        &host.to_string(),
+        "--port",
+        &address.port().to_string(),
+    ]);
+    server.args(["--save", "", "--appendonly", "no", "--protected-mode", "no"]);
+    stack.start(server, libc::SIGTERM, || {
+        TcpStream::connect(address).is_ok()
+    })?;
+    let filled = TcpStream::connect(address).and_then(|stream| fill(&stream, keys, bytes));
+    stack.judge(filled.map(|()| String::new()).doing("fill Redis with keys"))?;
+    Ok(address.port())
+}
+
+fn fill(mut stream: &TcpStream, keys: u64, bytes: usize) -> io::Result<()> {
+    stream.set_read_timeout(Some(Duration::from_secs(45)))?;
+    let value = "x".repeat(bytes);
+    for first in (0..keys).step_by(BATCH as usize) {
+        check_stop()?;
+        let batch = first..keys.min(first + BATCH);
+        let expected = STORED.repeat(batch.clone().count());
+        let requests: String = batch
+            .map(|key| {
+                format!("*3\r\n$3\r\nSET\r\n$16\r\nkey:{key:012}\r\n${bytes}\r\n{value}\r\n")
+            })
+            .collect();
+        stream.write_all(requests.as_bytes())?;
+        let mut answers = vec![0; expected.len()];
+        stream.read_exact(&mut answers)?;
+        if answers != expected {
+            return Err(io::Error::other("it refused one"));
+        }
+    }
+    Ok(())
+}

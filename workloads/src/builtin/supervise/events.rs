@@ -1,0 +1,89 @@
+//! Sleeps until a child ends, a socket has news or we are asked to stop.
+//!
+//! Polling instead would add wake-ups to those being counted.
+
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use libc::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
+use signal_hook::SigId;
+use signal_hook::low_level::{pipe, unregister};
+
+const STOPS: [libc::c_int; 3] = [SIGINT, SIGTERM, SIGHUP];
+
+static STOP: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+/// From now on, a request to stop makes [`check_stop`] fail instead of ending the process.
+pub(super) fn catch_stops() -> io::Result<()> {
+    STOPS
+        .into_iter()
+        .try_for_each(|signal| signal_hook::flag::register(signal, Arc::clone(&STOP)).map(drop))
+}
+
+pub fn check_stop() -> io::Result<()> {
+    match STOP.load(Relaxed) {
+        true => Err(io::Error::other("stopped by a signal")),
+        false => Ok(()),
+    }
+}
+
+/// Make it before looking at what is awaited, so that no event falls between look and sleep.
+pub struct Events {
+    signals: UnixStream,
+    hooks: Vec<SigId>,
+}
+
+impl Events {
+    pub fn new() -> io::Result<Self> {
+        let (signals, writer) = UnixStream::pair()?;
+        signals.set_nonblocking(true)?;
+        let hooks = STOPS
+            .into_iter()
+            .chain([SIGCHLD])
+            .map(|signal| pipe::register(signal, writer.try_clone()?));
+        Ok(Self {
+            signals,
+            hooks: hooks.collect::<io::Result<_>>()?,
+        })
+    }
+
+    /// Whether `socket` can be read. It may return early, so call it in a loop.
+    pub fn sleep(
+        &self,
+        socket: Option<BorrowedFd<'_>>,
+        limit: Option<Duration>,
+    ) -> io::Result<bool> {
+        // poll ignores a negative descriptor.
+        let descriptors = [
+            self.signals.as_raw_fd(),
+            socket.map_or(-1, |socket| socket.as_raw_fd()),
+        ];
+        let mut watched = descriptors.map(|fd| libc::pollfd {
+            fd,
+            events: libc::POLLIN,
+            revents: 0,
+        });
+        let limit = limit.map_or(-1, |limit| limit.as_millis().try_into().unwrap_or(i32::MAX));
+        // SAFETY: poll writes only within the array, whose length it is given.
+        let polled =
+            unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as libc::nfds_t, limit) };
+        match crate::builtin::checked(polled) {
+            Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
+            _ => {}
+        }
+        while let Ok(1..) = (&self.signals).read(&mut [0; 64]) {}
+        Ok(watched[1].revents != 0)
+    }
+}
+
+impl Drop for Events {
+    fn drop(&mut self) {
+        for &hook in &self.hooks {
+            unregister(hook);
+        }
+    }
+}

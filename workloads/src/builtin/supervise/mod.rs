@@ -1,0 +1,12 @@
+//! What a benchmark needs around it: other programs, and a place for files.
+//!
+//! Each is undone when dropped, and a request to stop becomes an error, so a run that fails or is
+//! interrupted leaves nothing behind.
+
+mod events;
+mod process;
+mod scratch;
+
+pub use events::{Events, check_stop};
+pub use process::{Process, command, die_with_parent, locate, output};
+pub use scratch::{Place, Scratch};

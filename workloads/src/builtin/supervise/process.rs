@@ -1,0 +1,184 @@
+//! Another program, with its output in a file, that is stopped with all its children when dropped.
+
+use std::ffi::OsStr;
+use std::fs::{File, Permissions};
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use super::events::{Events, catch_stops, check_stop};
+use crate::builtin::{Doing, checked};
+
+/// How long a program gets to stop by itself.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// How much of a log's end goes into an error.
+const LOG_LINES: usize = 40;
+/// Of longer output only the end is kept, where results are.
+const MOST_OUTPUT: u64 = 4 << 20;
+
+/// A command that prints numbers in one way, and waits for no input.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.env("LC_ALL", "C").stdin(Stdio::null());
+    command
+}
+
+/// Where `PATH` has a program. Debian leaves `/usr/sbin` out of a user's.
+pub fn locate(program: &str) -> io::Result<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path).chain(["/usr/sbin".into()]);
+    let found = folders
+        .map(|folder| folder.join(program))
+        .find(|path| path.is_file());
+    std::path::absolute(found.ok_or_else(|| {
+        io::Error::other(format!(
+            "cannot find {program}; install it, or add its folder to PATH"
+        ))
+    })?)
+}
+
+/// Has the kernel send `signal` to the program if we are killed outright.
+pub fn die_with_parent(command: &mut Command, signal: libc::c_int) {
+    // SAFETY: the closure makes one system call, which is allowed between fork and exec.
+    unsafe {
+        command.pre_exec(move || {
+            checked(libc::prctl(libc::PR_SET_PDEATHSIG, signal as libc::c_ulong)).map(drop)
+        })
+    };
+}
+
+/// Runs a command to its end, and gives both its streams as one.
+pub fn output(command: Command) -> io::Result<String> {
+    Process::start(command, libc::SIGTERM)?.finish(|_| Ok(()), None)
+}
+
+pub struct Process {
+    name: String,
+    child: Child,
+    log: File,
+    stop_signal: libc::c_int,
+}
+
+impl Process {
+    pub fn start(command: Command, stop_signal: libc::c_int) -> io::Result<Self> {
+        Self::start_into(command, stop_signal, None)
+    }
+
+    /// With `stdout`, only stderr is logged.
+    pub fn start_into(
+        mut command: Command,
+        stop_signal: libc::c_int,
+        stdout: Option<File>,
+    ) -> io::Result<Self> {
+        catch_stops()?;
+        // Orphaned workers become ours, so that we can wait until they are gone.
+        // SAFETY: this option takes one integer and changes only who reaps.
+        checked(unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1 as libc::c_ulong) })?;
+        let program = Path::new(command.get_program());
+        let name = program
+            .file_name()
+            .unwrap_or_default()
+            .display()
+            .to_string();
+        let log = tempfile::tempfile().doing("make a temporary file")?;
+        // Apache opens its stderr anew, as another user. The file has no name for others to use.
+        log.set_permissions(Permissions::from_mode(0o666))?;
+        command
+            .stdout(stdout.map_or_else(|| log.try_clone(), Ok)?)
+            .stderr(log.try_clone()?)
+            .process_group(0);
+        die_with_parent(&mut command, stop_signal);
+        let child = command.spawn().doing(format_args!("start {name}"))?;
+        Ok(Self {
+            name,
+            child,
+            log,
+            stop_signal,
+        })
+    }
+
+    /// Waits for a good end and gives the output. `check` runs whenever something happens, is told
+    /// whether `socket` can be read, and ends the wait by failing.
+    pub fn finish(
+        mut self,
+        mut check: impl FnMut(bool) -> io::Result<()>,
+        socket: Option<BorrowedFd<'_>>,
+    ) -> io::Result<String> {
+        let events = Events::new()?;
+        let mut readable = false;
+        loop {
+            check_stop()?;
+            let ended = self.child.try_wait()?;
+            check(readable)?;
+            match ended {
+                Some(status) if status.success() => return self.output(),
+                Some(status) => return Err(self.ended("failed", status)),
+                None => readable = events.sleep(socket, None)?,
+            }
+        }
+    }
+
+    pub fn check_running(&mut self) -> io::Result<()> {
+        match self.child.try_wait()? {
+            Some(status) => Err(self.ended("died", status)),
+            None => Ok(()),
+        }
+    }
+
+    fn ended(&self, how: &str, status: ExitStatus) -> io::Error {
+        self.blame(&format!("{how} ({status})"))
+    }
+
+    /// An error whose first line stands alone, with the end of the log under it.
+    pub fn blame(&self, what: &str) -> io::Error {
+        let log = self.output().unwrap_or_default();
+        let lines: Vec<_> = crate::reading::lines(&log).collect();
+        let (name, tail) = (
+            &self.name,
+            lines[lines.len().saturating_sub(LOG_LINES)..].join("\n"),
+        );
+        io::Error::other(match lines.last() {
+            Some(last) => format!("{name} {what}, after: {last}\nthe end of {name}'s log:\n{tail}"),
+            None => format!("{name} {what}, and said nothing"),
+        })
+    }
+
+    pub fn output(&self) -> io::Result<String> {
+        let length = self.log.metadata()?.len();
+        let mut bytes = vec![0; length.min(MOST_OUTPUT) as usize];
+        self.log
+            .read_exact_at(&mut bytes, length.saturating_sub(MOST_OUTPUT))?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    fn ask_to_stop(&mut self) -> io::Result<()> {
+        if self.child.try_wait()?.is_some() {
+            return Ok(());
+        }
+        let (events, asked) = (Events::new()?, Instant::now());
+        // SAFETY: kill touches no memory, and the child is not yet reaped, so the id is its own.
+        unsafe { libc::kill(self.child.id() as libc::pid_t, self.stop_signal) };
+        while self.child.try_wait()?.is_none() && asked.elapsed() < PATIENCE {
+            events.sleep(None, Some(PATIENCE.saturating_sub(asked.elapsed())))?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Whatever fails here, the kill below follows.
+        let _ = self.ask_to_stop();
+        let group = self.child.id() as libc::pid_t;
+        // SAFETY: neither call touches memory. The group is the one made for the child, and its id
+        // is not reused while a member lives.
+        unsafe {
+            libc::killpg(group, libc::SIGKILL);
+            while libc::waitpid(-group, std::ptr::null_mut(), 0) > 0 {}
+        }
+    }
+}

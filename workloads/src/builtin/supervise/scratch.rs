@@ -1,0 +1,163 @@
+//! A folder for one run's files: temporary, or a fresh file system on the scratch disk.
+
+use std::env;
+use std::ffi::CString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::ptr;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use clap::{Args, value_parser};
+use tempfile::TempDir;
+
+use super::events::catch_stops;
+use super::{check_stop, command, locate, output};
+use crate::builtin::{Doing, checked};
+use crate::{DISK_VARIABLE, SCRATCH_VARIABLE};
+
+/// Marks a file system as one that an earlier run made.
+const LABEL: &str = "xptibench-tmp";
+/// Where ext4 keeps its label: 120 bytes into a superblock at 1024.
+const LABEL_AT: usize = 1144;
+/// Partition tables and the superblocks of Linux's file systems lie within this.
+const HEAD_BYTES: u64 = 1 << 20;
+/// A disk appears some time after its driver is loaded.
+const DISK_WAIT: Duration = Duration::from_secs(10);
+
+#[derive(Args, Default)]
+pub struct Place {
+    /// Keep files on a new file system of this size, on the blank device that XPTIBENCH_DISK names,
+    /// or else in the folder that XPTIBENCH_SCRATCH names
+    #[arg(long, value_name = "MIB", value_parser = value_parser!(u64).range(16..=1 << 30))]
+    disk: Option<u64>,
+}
+
+pub struct Scratch {
+    folder: TempDir,
+    mounted: bool,
+}
+
+impl Place {
+    pub fn scratch(&self) -> io::Result<Scratch> {
+        catch_stops()?;
+        let named = |variable| {
+            env::var_os(variable)
+                .filter(|value| !value.is_empty())
+                .map(PathBuf::from)
+        };
+        match (self.disk, named(DISK_VARIABLE), named(SCRATCH_VARIABLE)) {
+            (None, ..) => Scratch::within(&env::temp_dir()),
+            (Some(mebibytes), Some(device), _) => Scratch::on(&device, mebibytes),
+            (Some(_), None, Some(folder)) => Scratch::within(&folder),
+            (Some(_), None, None) => Err(io::Error::other(format!(
+                "this workload needs a disk; set {SCRATCH_VARIABLE} to a folder on one, or {DISK_VARIABLE} to a blank device"
+            ))),
+        }
+    }
+}
+
+impl Scratch {
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    fn within(parent: &Path) -> io::Result<Self> {
+        let folder = tempfile::Builder::new()
+            .prefix("xptibench-")
+            .tempdir_in(parent);
+        let folder = folder.doing(format_args!("make a folder in {}", parent.display()))?;
+        Ok(Self {
+            folder,
+            mounted: false,
+        })
+    }
+
+    fn on(device: &Path, mebibytes: u64) -> io::Result<Self> {
+        check_disposable(device)?;
+        let mut mke2fs = command(locate("mke2fs")?);
+        // Left lazy, the kernel would write the inode tables during the measurement.
+        mke2fs.args([
+            "-q", "-F", "-t", "ext4", "-b", "4096", "-m", "0", "-L", LABEL,
+        ]);
+        mke2fs.args([
+            "-E",
+            "lazy_itable_init=0,lazy_journal_init=1,nodiscard",
+            "--",
+        ]);
+        mke2fs.arg(device).arg(format!("{mebibytes}M"));
+        output(mke2fs)?;
+
+        let mut scratch = Self::within(&env::temp_dir())?;
+        let (source, target) = (c_path(device)?, c_path(scratch.path())?);
+        // In a namespace of our own the mount goes when we do, even if we are killed.
+        // SAFETY: each string is terminated and outlives the call; the nulls are allowed.
+        let mounted = unsafe {
+            checked(libc::unshare(libc::CLONE_NEWNS))
+                .and_then(|_| {
+                    checked(libc::mount(
+                        ptr::null(),
+                        c"/".as_ptr(),
+                        ptr::null(),
+                        libc::MS_REC | libc::MS_PRIVATE,
+                        ptr::null(),
+                    ))
+                })
+                .and_then(|_| {
+                    checked(libc::mount(
+                        source.as_ptr(),
+                        target.as_ptr(),
+                        c"ext4".as_ptr(),
+                        0,
+                        ptr::null(),
+                    ))
+                })
+        };
+        mounted.doing(format_args!("mount {} as ext4", device.display()))?;
+        scratch.mounted = true;
+        Ok(scratch)
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        if let (true, Ok(target)) = (self.mounted, c_path(self.path())) {
+            // SAFETY: the string is terminated and outlives the call.
+            unsafe { libc::umount2(target.as_ptr(), libc::MNT_DETACH) };
+        }
+    }
+}
+
+fn c_path(path: &Path) -> io::Result<CString> {
+    Ok(CString::new(path.as_os_str().as_bytes())?)
+}
+
+/// Refuses a device that is in use, or that holds anything but our own file system.
+fn check_disposable(device: &Path) -> io::Result<()> {
+    let start = Instant::now();
+    while !device.exists() && start.elapsed() < DISK_WAIT {
+        check_stop()?;
+        sleep(Duration::from_millis(20));
+    }
+    let mut head = Vec::new();
+    // On a block device O_EXCL fails if it is mounted or otherwise claimed.
+    File::options()
+        .read(true)
+        .custom_flags(libc::O_EXCL | libc::O_NONBLOCK)
+        .open(device)
+        .and_then(|file| file.take(HEAD_BYTES).read_to_end(&mut head))
+        .doing(format_args!("use the scratch disk {}", device.display()))?;
+    let is_ours = head
+        .get(LABEL_AT..)
+        .is_some_and(|rest| rest.starts_with(format!("{LABEL}\0").as_bytes()));
+    if is_ours || head.iter().all(|&byte| byte == 0) {
+        return Ok(());
+    }
+    Err(io::Error::other(format!(
+        "{} holds data, and a run would erase it; set {DISK_VARIABLE} to a blank device",
+        device.display()
+    )))
+}

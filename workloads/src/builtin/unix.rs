@@ -1,0 +1,173 @@
+//! Eight tests of a Unix system in the manner of UnixBench, and an index of them.
+//!
+//! The operations and the index's baselines are UnixBench's. The code is not, so neither are the
+//! results.
+
+use std::fs;
+use std::io::{self, Read, Seek, Write};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use clap::builder::PossibleValuesParser;
+use clap::{Args, value_parser};
+
+use super::partner::{Exec, fork_and_wait};
+use super::supervise::{Place, check_stop, locate};
+use super::{Meter, checked, corpus};
+use crate::tools::unixbench::{EIGHT, index};
+
+pub const TESTS: &[&str] = &[
+    EIGHT[0].name,
+    EIGHT[1].name,
+    EIGHT[2].name,
+    EIGHT[3].name,
+    EIGHT[4].name,
+    EIGHT[5].name,
+    EIGHT[6].name,
+    EIGHT[7].name,
+];
+
+/// Execs for each fork, which makes the fork's cost small.
+const CHAIN: usize = 32;
+const SCRIPT: &str = r#"
+cd "$1" || exit
+for copy in 1 2 3 4 5 6 7 8; do
+    sh -ec 'sort text >sorted.$0
+            od sorted.$0 | sort -n -k 1 >dump.$0
+            grep e sorted.$0 | tee found.$0 | wc >count.$0
+            test -s dump.$0 -a -s found.$0 -a -s count.$0
+            rm sorted.$0 dump.$0 found.$0 count.$0' $copy &
+    jobs="$jobs $!"
+done
+for job in $jobs; do wait $job || exit; done
+"#;
+
+#[derive(Args)]
+pub struct Options {
+    /// Run only this test, and give no index
+    #[arg(long, value_parser = PossibleValuesParser::new(TESTS))]
+    test: Option<String>,
+    /// Length of each test
+    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = value_parser!(u64).range(10..=3_600_000))]
+    milliseconds: u64,
+    #[command(flatten)]
+    place: Place,
+}
+
+type Test = fn(&Path, Duration) -> io::Result<f64>;
+
+/// In the order of [`EIGHT`].
+const RUNS: [Test; 8] = [
+    execs,
+    |folder, length| copy(folder, length, 1024, 2000),
+    |folder, length| copy(folder, length, 256, 500),
+    |folder, length| copy(folder, length, 4096, 8000),
+    pipe,
+    |_, length| rate(length, 1, || fork_and_wait(|| Ok(()))),
+    shells,
+    system_calls,
+];
+
+pub fn run(options: &Options, meter: &mut Meter) -> io::Result<String> {
+    let scratch = options.place.scratch()?;
+    let length = Duration::from_millis(options.milliseconds);
+    let mut report = "unix (built into xptibench)\n".to_owned();
+    let mut results = Vec::new();
+    meter.measure(|| {
+        for (test, run) in EIGHT.iter().zip(RUNS) {
+            if options.test.as_ref().is_none_or(|name| name == test.name) {
+                let result = run(scratch.path(), length)?;
+                report += &format!("{}: {result:.2} {}\n", test.name, test.unit);
+                results.push(result);
+            }
+        }
+        Ok(())
+    })?;
+    if let Ok(all) = results.try_into() {
+        report += &format!("index: {:.3} points\n", index(all));
+    }
+    Ok(report)
+}
+
+/// Operations a second, reading the clock once in every `batch`.
+fn rate(
+    length: Duration,
+    batch: u32,
+    mut operation: impl FnMut() -> io::Result<()>,
+) -> io::Result<f64> {
+    let (start, mut operations) = (Instant::now(), 0.0);
+    loop {
+        check_stop()?;
+        (0..batch).try_for_each(|_| operation())?;
+        operations += f64::from(batch);
+        let elapsed = start.elapsed();
+        if elapsed >= length {
+            return Ok(operations / elapsed.as_secs_f64());
+        }
+    }
+}
+
+/// In `env env ... true`, each program replaces itself by the next.
+fn execs(_: &Path, length: Duration) -> io::Result<f64> {
+    let [env, last] = [locate("env")?, locate("true")?];
+    let words = [env.to_string_lossy(), last.to_string_lossy()];
+    let mut arguments = vec![&*words[0]; CHAIN - 2];
+    arguments.push(&words[1]);
+    let chain = Exec::new(&env, &arguments)?;
+    Ok(rate(length, 1, || chain.run())? * CHAIN as f64)
+}
+
+/// KiB a second from one file to another, going back to the start of both at the end.
+fn copy(folder: &Path, length: Duration, buffer_bytes: usize, kibibytes: usize) -> io::Result<f64> {
+    let filled = || {
+        let mut file = tempfile::tempfile_in(folder)?;
+        file.write_all(&vec![1; kibibytes << 10])?;
+        file.rewind().map(|()| file)
+    };
+    let (mut from, mut to) = (filled()?, filled()?);
+    let (mut buffer, mut position) = (vec![0; buffer_bytes], 0);
+    let buffers = rate(length, 256, || {
+        from.read_exact(&mut buffer)?;
+        to.write_all(&buffer)?;
+        position = (position + buffer_bytes) % (kibibytes << 10);
+        match position {
+            0 => from.rewind().and_then(|()| to.rewind()),
+            _ => Ok(()),
+        }
+    })?;
+    Ok(buffers * buffer_bytes as f64 / 1024.0)
+}
+
+fn pipe(_: &Path, length: Duration) -> io::Result<f64> {
+    let ((mut reader, mut writer), mut buffer) = (io::pipe()?, [0; 512]);
+    rate(length, 256, || {
+        writer.write_all(&buffer)?;
+        reader.read_exact(&mut buffer)
+    })
+}
+
+/// Rounds a minute, each of eight shells at once that work on a small text.
+fn shells(folder: &Path, length: Duration) -> io::Result<f64> {
+    fs::write(folder.join("text"), corpus::text(8500))?;
+    let round = Exec::new(
+        &locate("sh")?,
+        &["-c", SCRIPT, "sh", &folder.to_string_lossy()],
+    )?;
+    Ok(rate(length, 1, || round.run())? * 60.0)
+}
+
+/// Five calls make one operation.
+fn system_calls(_: &Path, length: Duration) -> io::Result<f64> {
+    let (reader, _writer) = io::pipe()?;
+    let descriptor = std::os::fd::AsRawFd::as_raw_fd(&reader);
+    rate(length, 256, || {
+        // SAFETY: none of these touches memory, and only the new descriptor is closed.
+        unsafe {
+            libc::close(checked(libc::dup(descriptor))?);
+            libc::syscall(libc::SYS_getpid);
+            libc::syscall(libc::SYS_getuid);
+            libc::umask(0o022);
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,94 @@
+//! `fio --output-format=json`, which a failed job writes too.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::{DIRECTIONS, Direction};
+use crate::reading::{json, quote};
+use crate::{Better, Metric, ReadError};
+
+#[derive(Deserialize)]
+struct Report {
+    #[serde(alias = "client_stats")]
+    jobs: Vec<Job>,
+}
+
+#[derive(Deserialize)]
+struct Job {
+    jobname: String,
+    error: i64,
+    read: Option<Figures>,
+    write: Option<Figures>,
+    trim: Option<Figures>,
+}
+
+#[derive(Deserialize)]
+struct Figures {
+    /// Version 2's `io_bytes` was in KiB as well, and version 3's is not.
+    io_kbytes: Option<f64>,
+    /// KiB/s.
+    bw: f64,
+    iops: f64,
+    runtime: f64,
+    clat_ns: Option<Latency>,
+    /// Version 2's, in microseconds.
+    clat: Option<Latency>,
+}
+
+#[derive(Deserialize)]
+struct Latency {
+    #[serde(default)]
+    percentile: BTreeMap<String, f64>,
+}
+
+pub fn directions(text: &str) -> Result<Vec<Direction>, ReadError> {
+    let report: Report = json(text, "fio")?;
+    let mut directions = Vec::new();
+    for job in report.jobs {
+        if job.error != 0 {
+            return Err(ReadError::Failed(format!(
+                "fio's job {} ended with error {}",
+                quote(&job.jobname),
+                job.error
+            )));
+        }
+        for (name, figures) in DIRECTIONS.into_iter().zip([job.read, job.write, job.trim]) {
+            directions.extend(
+                figures
+                    .filter(|figures| figures.bw > 0.0 && figures.iops > 0.0)
+                    .map(|figures| Direction {
+                        job: job.jobname.clone(),
+                        name,
+                        bytes: figures.io_kbytes.map(|kibibytes| kibibytes * 1024.0),
+                        milliseconds: Some(figures.runtime),
+                        metrics: figures.metrics(),
+                    }),
+            );
+        }
+    }
+    Ok(directions)
+}
+
+impl Figures {
+    fn metrics(&self) -> Vec<Metric> {
+        let mut metrics = vec![
+            Metric::new("bandwidth", self.bw / 1024.0, "MiB/s", Better::Higher),
+            Metric::new("iops", self.iops, "IO/s", Better::Higher),
+        ];
+        for (latency, to_microseconds) in [(&self.clat_ns, 1e3), (&self.clat, 1.0)] {
+            for (name, key) in [("clat_p50", "50.000000"), ("clat_p99", "99.000000")] {
+                let value = latency
+                    .as_ref()
+                    .and_then(|latency| latency.percentile.get(key))
+                    .filter(|&&value| value > 0.0);
+                metrics.extend(
+                    value.map(|value| {
+                        Metric::new(name, value / to_microseconds, "us", Better::Lower)
+                    }),
+                );
+            }
+        }
+        metrics
+    }
+}

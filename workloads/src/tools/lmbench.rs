@@ -1,0 +1,174 @@
+//! lmbench's raw results, as its programs print them and as its results files collect them.
+//!
+//! One test's failure leaves the others standing. The tables of `make summary` are not read:
+//! they cut their numbers short.
+
+use crate::reading::{lines, number, positive, quote, slug};
+use crate::{Better, Metric, Parsed, ReadError};
+
+/// How a label starts, and our name for it. Host names and paths follow some labels.
+const LABELS: &[(&str, &str)] = &[
+    ("Simple syscall", "lat_syscall.null"),
+    ("Simple read", "lat_syscall.read"),
+    ("Simple write", "lat_syscall.write"),
+    ("Simple stat", "lat_syscall.stat"),
+    ("Simple fstat", "lat_syscall.fstat"),
+    ("Simple open/close", "lat_syscall.open"),
+    ("Signal handler installation", "lat_sig.install"),
+    ("Signal handler overhead", "lat_sig.catch"),
+    ("Protection fault", "lat_sig.prot"),
+    ("Pipe latency", "lat_pipe"),
+    ("Fifo latency", "lat_fifo"),
+    ("Semaphore latency", "lat_sem"),
+    ("Fcntl lock latency", "lat_fcntl"),
+    ("AF_UNIX sock stream latency", "lat_unix"),
+    ("UNIX connection cost", "lat_unix_connect"),
+    ("Procedure call", "lat_proc.procedure"),
+    ("Process fork+exit", "lat_proc.fork"),
+    ("Process fork+execve", "lat_proc.exec"),
+    ("Process fork+/bin/sh", "lat_proc.shell"),
+    ("Pagefaults on", "lat_pagefault"),
+    ("UDP latency", "lat_udp"),
+    ("TCP latency", "lat_tcp"),
+    ("RPC/udp latency", "lat_rpc.udp"),
+    ("RPC/tcp latency", "lat_rpc.tcp"),
+    ("TCP/IP connection cost", "lat_connect"),
+    ("Pipe bandwidth", "bw_pipe"),
+    ("AF_UNIX sock stream bandwidth", "bw_unix"),
+];
+
+/// The headings of tables of a size in MB and a rate in MB/s.
+const BANDWIDTHS: &[(&str, &str)] = &[
+    ("Socket bandwidth using localhost", "bw_tcp"),
+    ("read bandwidth", "bw_file_rd"),
+    ("Mmap read bandwidth", "bw_mmap_rd"),
+    ("libc bcopy unaligned", "bw_mem.bcopy"),
+    ("unrolled bcopy unaligned", "bw_mem.fcp"),
+    ("Memory bzero bandwidth", "bw_mem.bzero"),
+    ("Memory read bandwidth", "bw_mem.frd"),
+    ("Memory partial read bandwidth", "bw_mem.rd"),
+    ("Memory write bandwidth", "bw_mem.fwr"),
+    ("Memory partial write bandwidth", "bw_mem.wr"),
+];
+
+/// What the rows of bare numbers under a heading mean.
+enum Table {
+    Switches { size: String },
+    Files,
+    Mappings,
+    Bandwidth(&'static str),
+}
+
+pub fn parse(text: &str) -> Result<Parsed, ReadError> {
+    let mut parsed = Parsed::default();
+    let mut table = None;
+    // A results file goes on to other hosts, under the same labels.
+    for line in lines(text).take_while(|line| !line.contains("Networking remote to")) {
+        if line.starts_with(|c: char| c.is_ascii_digit()) {
+            if let Some(table) = &table {
+                parsed.metrics.extend(row(table, line)?);
+            }
+            continue;
+        }
+        table = heading(line.trim_start_matches('"'));
+        match labelled(line) {
+            Err(ReadError::NotDone(_)) => parsed.warnings.push(format!("left out {}", quote(line))),
+            metric => parsed.metrics.extend(metric?),
+        }
+        if line.starts_with("unable to") || line.contains("No such file") {
+            parsed
+                .warnings
+                .push(format!("a test failed with {}", quote(line)));
+        }
+    }
+    if parsed.metrics.is_empty() {
+        return Err(ReadError::Missing(
+            "result; lmbench's programs write to stderr, and its summary tables are not read"
+                .to_owned(),
+        ));
+    }
+    parsed.distinct()
+}
+
+fn heading(line: &str) -> Option<Table> {
+    match line {
+        "File system latency" => Some(Table::Files),
+        "mappings" => Some(Table::Mappings),
+        _ => match line.strip_prefix("size=") {
+            Some(rest) => Some(Table::Switches {
+                size: slug(rest.split_whitespace().next()?),
+            }),
+            None => BANDWIDTHS
+                .iter()
+                .find(|(title, _)| *title == line)
+                .map(|(_, name)| Table::Bandwidth(name)),
+        },
+    }
+}
+
+fn labelled(line: &str) -> Result<Option<Metric>, ReadError> {
+    let Some((label, rest)) = line.rsplit_once(':') else {
+        return Ok(None);
+    };
+    let name = match label.split_whitespace().collect::<Vec<_>>()[..] {
+        ["Select", "on", count, "tcp", _] => Some(format!("lat_select.tcp.{}", slug(count))),
+        ["Select", "on", count, _] => Some(format!("lat_select.file.{}", slug(count))),
+        _ => LABELS
+            .iter()
+            .find(|(start, _)| label.starts_with(start))
+            .map(|&(_, name)| name.to_owned()),
+    };
+    let (figure, unit, better) = match rest.split_whitespace().collect::<Vec<_>>()[..] {
+        [figure, "microseconds"] => (figure, "us", Better::Lower),
+        [figure, "MB/sec"] => (figure, "MB/s", Better::Higher),
+        _ => return Ok(None),
+    };
+    name.map(|name| Ok(Metric::new(name, positive(figure, line)?, unit, better)))
+        .transpose()
+}
+
+fn row(table: &Table, line: &str) -> Result<Vec<Metric>, ReadError> {
+    let mut metrics = Vec::new();
+    let mut add = |name: String, figure: &str, unit, better| {
+        // -1 and 0 stand for a test that failed.
+        let value = if figure == "-1" {
+            0.0
+        } else {
+            number(figure, line)?
+        };
+        metrics.extend((value > 0.0).then(|| Metric::new(name, value, unit, better)));
+        Ok(())
+    };
+    match (table, &line.split_whitespace().collect::<Vec<_>>()[..]) {
+        (Table::Switches { size }, [processes, time]) => add(
+            format!("lat_ctx.{}p.{size}", number(processes, line)?),
+            time,
+            "us",
+            Better::Lower,
+        )?,
+        (Table::Files, [size, _, created, deleted]) => {
+            for (what, rate) in [("create", created), ("delete", deleted)] {
+                add(
+                    format!("lat_fs.{}.{what}", slug(size)),
+                    rate,
+                    "files/s",
+                    Better::Higher,
+                )?;
+            }
+        }
+        (Table::Mappings, [size, time]) => add(
+            format!("lat_mmap.{}MB", number(size, line)?),
+            time,
+            "us",
+            Better::Lower,
+        )?,
+        (Table::Bandwidth(name), [size, rate] | [size, rate, "MB/sec"]) => add(
+            format!("{name}.{}MB", number(size, line)?),
+            rate,
+            "MB/s",
+            Better::Higher,
+        )?,
+        _ => {}
+    }
+    Ok(metrics)
+}
