@@ -104,7 +104,7 @@ pub struct FailedRun {
 }
 
 /// A run that could not keep up with its fixed request rate. Its latency is that of a growing
-/// queue, so the workload's latencies are not compared.
+/// queue, so the workload is not compared.
 #[derive(Clone, Debug)]
 pub struct SaturatedRun {
     pub variant: Text,

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use xptibench_workloads::Better;
-
 use super::verdict::judge;
 use super::welch::variance;
 use super::{
@@ -16,7 +14,7 @@ use super::{
 pub struct Comparison<'a> {
     pub variant: &'a str,
     pub subject: Subject<'a>,
-    /// Absent when no host has samples of both sides, or for the latency of a saturated run.
+    /// Absent when no host has samples of both sides, or when a run saturated.
     pub estimate: Option<Estimate>,
     pub judgement: Option<Judgement>,
     pub sides: Pair<Side>,
@@ -153,8 +151,8 @@ pub(super) fn compare<'a>(
     let costs = |host: &Pair<Vec<BootSamples>>| {
         host.map(|boots| (boots.iter().map(|boot| subject.sign() * boot.log_mean())).collect())
     };
-    let saturated = cells.both().iter().any(|cell| cell.saturated_at.is_some());
-    let comparable = !(saturated && subject.better == Better::Lower);
+    // The runs that kept up are the lucky ones, so they do not speak for their variant.
+    let comparable = cells.both().iter().all(|cell| cell.saturated_at.is_none());
     let known_rounding = std::cell::LazyCell::new(|| log_rounding(series, column));
     let estimate =
         |costs: &[Pair<Vec<f64>>]| Estimate::new(costs, || *known_rounding).filter(|_| comparable);

@@ -37,10 +37,13 @@ impl<'a> Subject<'a> {
         self.primary && !self.workload.starts_with("probe-")
     }
 
-    /// The percentile that a metric such as `p99.5` stands for.
-    pub fn percentile(&self) -> Option<f64> {
-        let percentile = self.metric.strip_prefix('p')?.parse().ok()?;
-        (0.0..=100.0).contains(&percentile).then_some(percentile)
+    /// For a metric such as `p99.5` or `request_p99`, what comes before the percentile, and that.
+    pub fn percentile(&self) -> Option<(&'a str, f64)> {
+        let (kind, last) = self.metric.rsplit_once('_').unwrap_or(("", self.metric));
+        let percentile = last.strip_prefix('p')?.parse().ok()?;
+        (0.0..=100.0)
+            .contains(&percentile)
+            .then_some((kind, percentile))
     }
 
     /// Turns the logarithm of a value into that of a cost, and back.

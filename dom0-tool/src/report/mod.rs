@@ -11,7 +11,9 @@ mod markdown;
 mod numbers;
 mod phoronix;
 mod plain;
+mod plot;
 mod sections;
+mod svg;
 mod xml;
 
 use std::path::Path;
@@ -43,6 +45,8 @@ pub enum Format {
     Junit,
     /// A Phoronix Test Suite composite.xml
     Phoronix,
+    /// The forest plot, as an image
+    Svg,
 }
 
 impl Format {
@@ -51,6 +55,7 @@ impl Format {
         match path.extension()?.to_ascii_lowercase().to_str()? {
             "md" => Some(Self::Markdown),
             "json" => Some(Self::Json),
+            "svg" => Some(Self::Svg),
             "csv" => Some(Self::Csv),
             "html" | "htm" => Some(Self::Html),
             _ => None,
@@ -80,6 +85,7 @@ pub fn render(format: Format, analysis: &Analysis, gate: &Gate) -> Result<String
         Format::Json => json::render(analysis, gate),
         Format::Csv => csv::render(analysis),
         Format::Html => Ok(html::render(analysis, gate)),
+        Format::Svg => Ok(svg::render(analysis)),
         Format::Junit => junit::render(analysis, gate),
         Format::Phoronix => phoronix::render(analysis),
     }

@@ -1,0 +1,101 @@
+//! The frame that most plots share: two axes with a grid, and a line or dots for each variant.
+
+use std::collections::BTreeSet;
+
+use maud::{Markup, html};
+
+use super::axis::Axis;
+use super::{NARROW, Plot, colour, fitted, line, px, text, text_width};
+
+const HEIGHT: f64 = 220.0;
+
+pub struct Frame {
+    pub x: Axis,
+    pub y: Axis,
+    /// The coordinates of the axes' low and high ends.
+    pub across: [f64; 2],
+    pub up: [f64; 2],
+    size: [f64; 2],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mark {
+    Dots,
+    Line,
+    LineWithDots,
+}
+
+impl Frame {
+    pub fn new(x: Axis, y: Axis, [width, height]: [f64; 2]) -> Self {
+        let labels = y.ticks.iter().map(|tick| text_width(&tick.1));
+        let left = labels.fold(24.0, f64::max) + 10.0;
+        Self {
+            x,
+            y,
+            across: [left, width - 14.0],
+            up: [height - 40.0, 24.0],
+            size: [width, height],
+        }
+    }
+
+    /// The size of each of a page's many small plots.
+    pub fn small(x: Axis, y: Axis) -> Self {
+        Self::new(x, y, [NARROW, HEIGHT])
+    }
+
+    pub fn point(&self, [x, y]: [f64; 2]) -> [f64; 2] {
+        [self.x.place(x, self.across), self.y.place(y, self.up)]
+    }
+
+    pub fn plot(&self, [x_title, y_title]: [&str; 2], marks: Markup) -> Plot {
+        let ([left, right], [bottom, _], [width, height]) = (self.across, self.up, self.size);
+        let marks = html! {
+            @for (y, label) in self.y.spaced(self.up, false) {
+                (line("grid", [left, y], [right, y]))
+                (text("soft end", [left - 6.0, y + 4.0], label))
+            }
+            @for (x, label) in self.x.spaced(self.across, true) {
+                (line("axis", [x, bottom], [x, bottom + 4.0]))
+                (text("soft middle", [x, bottom + 17.0], label))
+            }
+            (line("axis", [left, bottom], [right, bottom]))
+            (text("soft middle", [(left + right) / 2.0, height - 5.0], &fitted(x_title, width)))
+            (text("soft", [0.0, 12.0], &fitted(y_title, width)))
+            (marks)
+        };
+        Plot {
+            width,
+            height,
+            description: format!("{y_title}, by {x_title}"),
+            marks,
+        }
+    }
+
+    /// `variants` holds the points of each, the baseline's first.
+    pub fn draw(&self, variants: &[Vec<[f64; 2]>], mark: Mark) -> Markup {
+        let path = |points: &[[f64; 2]]| {
+            let points = points
+                .iter()
+                .map(|&point| self.point(point).map(px).join(" "));
+            format!("M{}", points.collect::<Vec<_>>().join("L"))
+        };
+        // However many samples there are, only so many can be seen.
+        let dots = |points: &[[f64; 2]]| -> String {
+            let pixels = points
+                .iter()
+                .map(|&point| self.point(point).map(|it| it.round() as i32));
+            let pixels: BTreeSet<_> = pixels.collect();
+            pixels.iter().map(|[x, y]| format!("M{x} {y}h0")).collect()
+        };
+        html! {
+            @for (column, points) in variants.iter().enumerate().filter(|it| !it.1.is_empty()) {
+                @if mark != Mark::Dots {
+                    path class={ "curve " (colour(column)) } d=(path(points)) {}
+                }
+                @if mark != Mark::Line {
+                    path class={ "dots " (colour(column)) } d=(dots(points)) {}
+                }
+            }
+        }
+    }
+}

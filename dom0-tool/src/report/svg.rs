@@ -1,0 +1,52 @@
+//! The forest plots as one image, with the caveats that belong to their figures.
+
+use maud::{PreEscaped, html};
+
+use super::document::printable;
+use super::plot::{STYLE, WIDE, forest};
+use super::sections::{self, measured, verdicts};
+use crate::analysis::Analysis;
+
+const BORDER: f64 = 16.0;
+const LINE: f64 = 18.0;
+const COLUMNS: usize = 115;
+
+pub fn render(analysis: &Analysis) -> String {
+    let (mut parts, mut y) = (Vec::new(), 0.0);
+    let words = |class: &str, text: &str, y: &mut f64| {
+        let text = printable(text);
+        let lines = textwrap::wrap(&text, COLUMNS);
+        let top = std::mem::replace(y, *y + LINE * lines.len() as f64 + 6.0);
+        html! {
+            @for (place, line) in lines.iter().enumerate() {
+                text class=(class) y=(top + 12.0 + LINE * place as f64) { (line) }
+            }
+        }
+    };
+    for contrast in &analysis.contrasts {
+        parts.push(words(
+            "strong",
+            &verdicts::title(analysis, contrast),
+            &mut y,
+        ));
+        if let Some(plot) = forest::plot(analysis, contrast, WIDE) {
+            parts.push(html! { g transform={ "translate(0 " (y) ")" } { (plot.marks) } });
+            y += plot.height + 8.0;
+        }
+    }
+    let notes = [forest::key(analysis)]
+        .into_iter()
+        .chain(sections::caution_texts(analysis));
+    for note in notes.chain(measured::built_in(analysis)) {
+        parts.push(words("soft", &note, &mut y));
+    }
+    let (width, height) = (WIDE + 2.0 * BORDER, y + 1.5 * BORDER);
+    let image = html! {
+        svg.plot xmlns="http://www.w3.org/2000/svg" width=(width) height=(height) viewBox={ "0 0 " (width) " " (height) } {
+            style { (PreEscaped(STYLE)) }
+            rect.paper width="100%" height="100%" {}
+            g transform={ "translate(" (BORDER) " " (BORDER) ")" } { @for part in parts { (part) "\n" } }
+        }
+    };
+    image.into_string() + "\n"
+}
