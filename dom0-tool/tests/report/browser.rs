@@ -1,0 +1,83 @@
+//! Loads the HTML page in Chromium, at the widths of a desktop and a phone.
+
+use std::time::Duration;
+
+use maud::{PreEscaped, html};
+use serde_json::Value;
+use xptibench::report::Format;
+
+use crate::fixture::{eventful, render};
+use crate::formats::AWKWARD;
+use crate::run::says;
+
+/// The page itself runs no script, so this one measures it from outside its frame.
+const MEASURE: &str = "onload = () => {
+    const page = frames[0].document, width = page.documentElement.clientWidth;
+    const boxes = selector => [...page.querySelectorAll(selector)]
+        .map(element => element.getBoundingClientRect()).filter(box => box.width > 0);
+    document.body.textContent = JSON.stringify({
+        overflow: page.documentElement.scrollWidth - width,
+        cut_off: boxes('svg text').filter(box => box.left < 0 || box.right > width).length,
+        smallest_text: Math.min(...boxes('svg text').map(box => box.height)),
+        plots: boxes('svg').length,
+        foreign: page.querySelectorAll('script, link, [src], [href]').length,
+        answer: page.querySelector('h1 + p').textContent,
+    });
+};";
+
+fn measure(page: &str, width: u32) -> Value {
+    let folder = tempfile::tempdir().unwrap();
+    let frame = html! {
+        meta charset="utf-8";
+        script { (PreEscaped(MEASURE)) }
+        iframe width=(width) height="800" srcdoc=(page) {}
+    };
+    let path = folder.path().join("frame.html");
+    std::fs::write(&path, frame.into_string()).unwrap();
+    let mut chromium = assert_cmd::Command::new("chromium");
+    // Chromium's sandbox does not start as root.
+    chromium.args(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
+    chromium.args([
+        "--headless",
+        "--disable-gpu",
+        "--dump-dom",
+        "--disable-background-networking",
+    ]);
+    chromium.arg("--host-resolver-rules=MAP * ~NOTFOUND");
+    chromium
+        .arg(format!("--user-data-dir={}", folder.path().display()))
+        .arg(&path);
+    let output = chromium
+        .timeout(Duration::from_secs(180))
+        .output()
+        .expect("this test needs chromium");
+    let dom = String::from_utf8_lossy(&output.stdout);
+    let body = dom
+        .split_once("<body>")
+        .and_then(|(_, rest)| rest.split_once("</body>"));
+    let found = body.and_then(|(body, _)| serde_json::from_str(body).ok());
+    found.unwrap_or_else(|| {
+        panic!(
+            "Chromium measured nothing: {}",
+            String::from_utf8_lossy(&output.stderr)
+        )
+    })
+}
+
+#[test]
+fn the_page_fits_a_desktop_and_a_phone() {
+    let page = render(&eventful(AWKWARD), Format::Html);
+    for width in [1280, 375] {
+        let found = measure(&page, width);
+        for key in ["overflow", "cut_off", "foreign"] {
+            assert_eq!(found[key], 0, "{key} at {width}");
+        }
+        assert!(found["smallest_text"].as_f64().unwrap() >= 11.0, "{found}");
+        // Two for each variant, a sweep, percentiles, and two for each of the 14 workloads.
+        assert_eq!(found["plots"], 4 + 1 + 1 + 28);
+        says(
+            found["answer"].as_str().unwrap(),
+            &["=1+1 is slower than &lt;script&gt; on"],
+        );
+    }
+}

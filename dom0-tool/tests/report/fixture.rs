@@ -1,0 +1,213 @@
+//! A dataset with everything that a run can produce, from known costs and seeded noise.
+
+use std::sync::Arc;
+
+use rand::RngExt;
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+use serde_json::Value;
+use xptibench::analysis::{Gate, Margin, Rules, analyse};
+use xptibench::dataset::{Boot, Clock, Conditions, Counts, Dataset, EntryPass, FailedRun, Sample};
+use xptibench::report::{self, Format};
+use xptibench::trace::Entries;
+use xptibench_workloads::Better;
+
+pub const WARNING: &str = "The trace of one run lost records.";
+
+/// A variant's name, and the nanoseconds that it adds to a switch, a system call and a fault.
+pub type Variant<'a> = (&'a str, [f64; 3]);
+
+/// A name, the baseline's nanoseconds an operation, and the switches, system calls and faults in one.
+const WORKLOADS: [(&str, f64, [f64; 3]); 14] = [
+    ("hackbench[groups=2]", 16_000.0, [0.04, 2.0, 0.01]),
+    ("hackbench[groups=4]", 18_000.0, [0.08, 2.0, 0.01]),
+    ("hackbench[groups=16]", 24_000.0, [0.2, 2.0, 0.01]),
+    ("stress-ng-msg", 4_000.0, [0.002, 2.0, 0.0]),
+    ("stress-ng-cpu", 4e6, [1.0, 1.0, 0.0]),
+    ("stress-ng-memcpy", 3e6, [0.8, 1.0, 2.0]),
+    ("schbench", 2e6, [3.0, 9.0, 0.0]),
+    ("schbench-pipe", 60_000.0, [1.5, 4.0, 0.0]),
+    ("probe-cpu", 5.0, [0.0, 0.0, 0.0]),
+    ("probe-syscall", 1_100.0, [0.0, 1.0, 0.0]),
+    ("probe-fault", 6_500.0, [0.0, 0.0, 1.0]),
+    ("probe-pipe-same", 21_000.0, [0.01, 4.0, 0.0]),
+    // Not the two switches that one would assume.
+    ("probe-pipe-cross", 40_000.0, [3.01, 4.0, 0.0]),
+    ("probe-idle-wake", 30_000.0, [1.0, 1.0, 0.0]),
+];
+const OPERATIONS: f64 = 100_000.0;
+
+pub fn normal(random: &mut ChaCha8Rng) -> f64 {
+    let [a, b]: [f64; 2] = random.random();
+    (-2.0 * (1.0 - a).ln()).sqrt() * (std::f64::consts::TAU * b).cos()
+}
+
+/// The first variant is the baseline.
+pub fn dataset(variants: &[Variant]) -> Dataset {
+    let mut random = ChaCha8Rng::seed_from_u64(1);
+    let mut dataset = Dataset {
+        warnings: vec![WARNING.into()],
+        ..Dataset::default()
+    };
+    for (number, &(variant, costs)) in (0..).zip(variants.iter().cycle().take(4 * variants.len())) {
+        let boot = format!("3fa9c1-{number:04}");
+        dataset.boots.push(Boot {
+            variant: variant.into(),
+            host: None,
+            boot: boot.as_str().into(),
+            cpu: "QEMU Virtual CPU version 2.5+".into(),
+            xen_version: "4.17.7".into(),
+            build_id: "5c1e0f".repeat(6),
+            command_line:
+                "console=com1 dom0_mem=1024M conring_size=1M loglvl=all sched=credit2 xpti=false"
+                    .into(),
+            facts: vec![("Scheduler".into(), "credit2".into())],
+        });
+        for (workload, base, events) in WORKLOADS {
+            let added: f64 = costs
+                .iter()
+                .zip(events)
+                .map(|(cost, count)| cost * count)
+                .sum();
+            let luck = 0.002 * normal(&mut random);
+            for repeat in 1..=3 {
+                let nanoseconds = (base + added) * (luck + 0.001 * normal(&mut random)).exp();
+                add_run(
+                    &mut dataset,
+                    [variant, workload, &boot],
+                    repeat,
+                    nanoseconds,
+                    events[0],
+                );
+            }
+            if number == 0 {
+                dataset
+                    .entry_passes
+                    .push(entry_pass([variant, workload, &boot], base, events));
+            }
+        }
+    }
+    dataset
+}
+
+fn metrics(workload: &str, nanoseconds: f64) -> Vec<(&'static str, &'static str, Better, f64)> {
+    let latency = |name, factor| (name, "us", Better::Lower, nanoseconds * factor / 1e3);
+    match workload {
+        "schbench" => vec![
+            latency("p99", 9.0),
+            latency("p50", 1.0),
+            latency("p90", 3.0),
+            latency("p99.9", 20.0),
+        ],
+        _ if workload.starts_with("probe") => vec![("latency", "ns", Better::Lower, nanoseconds)],
+        _ if workload.starts_with("hackbench") => {
+            vec![("time", "s", Better::Lower, nanoseconds * OPERATIONS / 1e9)]
+        }
+        _ => vec![("throughput", "ops/s", Better::Higher, 1e9 / nanoseconds)],
+    }
+}
+
+fn add_run(
+    dataset: &mut Dataset,
+    [variant, workload, boot]: [&str; 3],
+    repeat: u32,
+    nanoseconds: f64,
+    switches: f64,
+) {
+    let total = (switches * OPERATIONS) as u64;
+    let timeline: Vec<u64> = [1, 4, 6, 5, 5, 6, 5, 4, 3, 1]
+        .map(|share| total * share / 40)
+        .into();
+    let guest: u64 = timeline.iter().sum();
+    let counts = Counts {
+        seconds: Some(nanoseconds * OPERATIONS / 1e9),
+        host_switches: Some(guest + 4),
+        guest_switches: Some(guest),
+        dom0_switches: Some(2),
+        operations: workload.starts_with("probe").then_some(OPERATIONS),
+        timeline,
+        ..Counts::default()
+    };
+    let built_in = workload.starts_with("schbench") || workload.starts_with("probe");
+    let conditions = Arc::new(Conditions {
+        emulated: Some(true),
+        clock: Some(Clock::Instructions),
+        tool: Some(
+            if built_in {
+                "built in, xptibench 0.1.0"
+            } else {
+                "a package 1.0"
+            }
+            .into(),
+        ),
+        parameters: Some("threads=16".into()),
+        guest: Some("1 x pv, 16 vCPUs, 512 MiB".into()),
+        host: None,
+    });
+    let share = (workload == "stress-ng-msg").then_some(("steal", "%", Better::Lower, 0.0));
+    // The informational metric comes first, and still is not the primary one.
+    for (metric, unit, better, value) in share.into_iter().chain(metrics(workload, nanoseconds)) {
+        dataset.samples.push(Sample {
+            variant: variant.into(),
+            workload: workload.into(),
+            metric: metric.into(),
+            unit: unit.into(),
+            better,
+            informational: metric == "steal",
+            boot: boot.into(),
+            repeat,
+            value,
+            counts: counts.clone(),
+            conditions: conditions.clone(),
+        });
+    }
+}
+
+/// Tracing makes this pass three times as slow as a timed run.
+fn entry_pass(
+    [variant, workload, boot]: [&str; 3],
+    base: f64,
+    [_, syscalls, faults]: [f64; 3],
+) -> EntryPass {
+    let count = |each: f64| (each * OPERATIONS) as u64;
+    EntryPass {
+        variant: variant.into(),
+        workload: workload.into(),
+        host: None,
+        boot: boot.into(),
+        seconds: 3.0 * base * OPERATIONS / 1e9,
+        operations: workload.starts_with("probe").then_some(OPERATIONS),
+        value: metrics(workload, 3.0 * base)[0].3,
+        cpu_seconds: None,
+        entries: Entries {
+            irets: count(syscalls + faults),
+            page_faults: count(faults),
+            hypercalls: count(syscalls / 4.0),
+            ..Entries::default()
+        },
+    }
+}
+
+/// Three variants, with a failed run and an outlier besides.
+pub fn eventful(names: [&str; 3]) -> Dataset {
+    let costs = [[0.0; 3], [0.0, 1200.0, 1250.0], [2000.0, 0.0, 0.0]];
+    let mut dataset = dataset(&names.into_iter().zip(costs).collect::<Vec<_>>());
+    dataset.failures.push(FailedRun {
+        variant: names[1].into(),
+        workload: "stress-ng-memcpy".into(),
+        host: None,
+        boot: "3fa9c1-0001".into(),
+        reason: "exit status 1".into(),
+    });
+    dataset.samples[0].value *= 1.1;
+    dataset
+}
+
+pub fn render(dataset: &Dataset, format: Format) -> String {
+    let analysis = analyse(dataset, Margin::default()).unwrap();
+    report::render(format, &analysis, &Gate::new(&analysis, Rules::default())).unwrap()
+}
+
+pub fn json(dataset: &Dataset) -> Value {
+    serde_json::from_str(&render(dataset, Format::Json)).unwrap()
+}

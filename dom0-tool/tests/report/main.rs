@@ -1,0 +1,14 @@
+//! `xptibench report`, from its inputs to its formats and exit codes.
+#![expect(clippy::unwrap_used, clippy::expect_used, reason = "test code")]
+
+mod browser;
+mod costs;
+mod csv_input;
+mod fixture;
+mod formats;
+mod gate;
+mod phoronix;
+mod pooling;
+mod published;
+mod run;
+mod statistics;

@@ -1,0 +1,91 @@
+//! Phoronix Test Suite files, in and out.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use xptibench::report::Format;
+use xptibench::store::phoronix;
+
+use crate::fixture;
+use crate::run::{json, near, report, row, says};
+
+const COMPOSITE: &str = include_str!("data/composite.xml");
+
+#[test]
+fn each_system_is_one_boot_of_a_variant() {
+    let found = json(COMPOSITE);
+    let hackbench = row(&found, "Hackbench: Count: 4");
+    assert_eq!(hackbench["variant"], "on & more");
+    near(&hackbench["slowdown"], 1.5, 1e-9);
+    assert!(hackbench["verdict"].is_null());
+    near(&row(&found, "Redis: Test: GET")["slowdown"], 1.25, 1e-9);
+    assert_eq!(row(&found, "Hackbench: Count: 8")["failures"]["variant"], 1);
+    says(
+        found["warnings"][0].as_str().unwrap(),
+        &["CPU Temperature Monitor"],
+    );
+}
+
+#[test]
+fn results_that_differ_only_in_arguments_stay_apart() {
+    let found = json(&COMPOSITE.replace("Count: 8", "Count: 4"));
+    near(
+        &row(
+            &found,
+            "Hackbench: Count: 4 (pts/hackbench-1.0.0 4 process)",
+        )["slowdown"],
+        1.5,
+        1e-9,
+    );
+}
+
+#[test]
+fn bad_files_are_refused_with_the_line() {
+    let entity = "<!DOCTYPE a [<!ENTITY e \"x\">]>\n<PhoronixTestSuite>&e;</PhoronixTestSuite>";
+    let cases = [
+        (COMPOSITE.replace("8:12.5", "8:NaN"), "line 28: `NaN`"),
+        (COMPOSITE.replace("8:12.5", "8:0"), "line 28: `time`"),
+        (COMPOSITE.replace("</PhoronixTestSuite>", ""), "cut short"),
+        (COMPOSITE.repeat(2), "second document"),
+        (entity.into(), "line 2: not well-formed XML: unknown entity"),
+        ("<a>".repeat(100_000), "more than 32 levels"),
+        ("<testsuites/>".into(), "not `PhoronixTestSuite`"),
+    ];
+    for (input, phrase) in cases {
+        report(&[input], &[]).refused_with(&[phrase]);
+    }
+}
+
+#[test]
+fn an_export_holds_boot_means_and_keeps_its_slowdowns_and_labels() {
+    let dataset = fixture::eventful(["<a>", "b&c", "d"]);
+    let exported = fixture::render(&dataset, Format::Phoronix);
+    let runs = exported
+        .lines()
+        .find(|line| line.contains("<RawString>"))
+        .unwrap();
+    assert_eq!(runs.split(':').count(), 4);
+    let (before, after) = (fixture::json(&dataset), json(&exported));
+    for key in ["baseline", "emulated", "clock", "warnings"] {
+        assert_eq!(after[key], before[key], "{key}");
+    }
+    for (place, row) in before["comparisons"].as_array().unwrap().iter().enumerate() {
+        let back = &after["comparisons"][place];
+        assert_eq!(
+            [&back["workload"], &back["metric"]],
+            [&row["workload"], &row["metric"]]
+        );
+        near(&back["slowdown"], row["slowdown"].as_f64().unwrap(), 1e-9);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_damaged_file_is_refused_or_gives_finite_samples(at in 0..COMPOSITE.len(), lost in 0..20_usize, new in "[<>/&;:#!e9é]{0,4}") {
+        let rest = COMPOSITE.get(at + lost..).unwrap_or_default();
+        if let Ok(loaded) = phoronix::read(&format!("{}{new}{rest}", &COMPOSITE[..at])) {
+            prop_assert!(loaded.dataset.samples.iter().all(|sample| sample.value.is_finite()));
+        }
+    }
+}
