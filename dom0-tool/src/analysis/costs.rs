@@ -9,7 +9,7 @@ use super::prediction::{Prediction, predict};
 use super::{BootSamples, Comparison, Counter, Difference, Margin, Series, Verdict, mean};
 use crate::dataset::Dataset;
 
-const PROBES: [&str; 5] = [
+pub(super) const PROBES: [&str; 5] = [
     "probe-cpu",
     "probe-syscall",
     "probe-fault",

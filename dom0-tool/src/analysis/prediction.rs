@@ -1,5 +1,6 @@
 //! Each workload's slowdown as the probes' costs predict it, by cause.
 
+use super::costs::PROBES;
 use super::switches::pooled;
 use super::{Comparison, Cost, Costs, Series, group_by};
 use crate::dataset::{Clock, Dataset, EntryPass};
@@ -66,7 +67,8 @@ pub(super) fn predict<'a>(
     });
     let passes: std::collections::HashMap<_, _> = passes.into_iter().collect();
     let rows = all.iter().zip(comparisons);
-    rows.filter(|(series, _)| series.subject.primary)
+    // The costs would predict the probes that they come from by construction.
+    rows.filter(|(series, _)| series.subject.primary && !PROBES.contains(&series.subject.workload))
         .filter_map(|(series, row)| {
             let baseline = &*series.cells[0].samples.first()?.variant;
             // The work is the same under both, so the variant's pass will do for a missing one.

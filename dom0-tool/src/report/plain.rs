@@ -59,7 +59,7 @@ fn ascii(text: &str) -> String {
 }
 
 /// Breaks only at spaces, so that names and options stay whole wherever they fit.
-fn wrap(text: &str, width: usize, first: &str, later: &str) -> Vec<String> {
+pub(super) fn wrap(text: &str, width: usize, first: &str, later: &str) -> Vec<String> {
     // Keeps `p = 0.05` on one line.
     const BOUND: &str = "p\u{a0}=\u{a0}";
     let text = text.replace("p = ", BOUND);
@@ -73,6 +73,14 @@ fn wrap(text: &str, width: usize, first: &str, later: &str) -> Vec<String> {
         .into_iter()
         .map(|line| line.replace(BOUND, "p = "))
         .collect()
+}
+
+/// A point of a sweep that does not fit breaks before its bracket.
+fn wrap_cell(cell: &str, width: usize) -> Vec<String> {
+    match cell.width() > width {
+        true => wrap(&cell.replacen('[', " [", 1), width, "", ""),
+        false => vec![cell.into()],
+    }
 }
 
 impl Page {
@@ -130,7 +138,7 @@ impl Page {
             let cells: Vec<_> = row
                 .iter()
                 .zip(&widths)
-                .map(|(cell, &width)| wrap(cell, width, "", ""))
+                .map(|(cell, &width)| wrap_cell(cell, width))
                 .collect();
             let line = |line: usize| {
                 let parts = cells

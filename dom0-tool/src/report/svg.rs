@@ -3,6 +3,7 @@
 use maud::{PreEscaped, html};
 
 use super::document::printable;
+use super::plain::wrap;
 use super::plot::{STYLE, WIDE, forest};
 use super::sections::{self, measured, verdicts};
 use crate::analysis::Analysis;
@@ -15,7 +16,7 @@ pub fn render(analysis: &Analysis) -> String {
     let (mut parts, mut y) = (Vec::new(), 0.0);
     let words = |class: &str, text: &str, y: &mut f64| {
         let text = printable(text);
-        let lines = textwrap::wrap(&text, COLUMNS);
+        let lines = wrap(&text, COLUMNS, "", "");
         let top = std::mem::replace(y, *y + LINE * lines.len() as f64 + 6.0);
         html! {
             @for (place, line) in lines.iter().enumerate() {

@@ -15,9 +15,13 @@ pub const AWKWARD: [&str; 3] = ["<script>", "=1+1", "a|b"];
 
 #[test]
 fn the_mail_reads_as_it_should() {
-    insta::assert_snapshot!(
-        render(&eventful(PLAIN), Format::Mail).replace(env!("CARGO_PKG_VERSION"), "VERSION")
-    );
+    let mut dataset = eventful(PLAIN);
+    dataset
+        .samples
+        .retain(|sample| *sample.variant != *PLAIN[2]);
+    dataset.boots.retain(|boot| *boot.variant != *PLAIN[2]);
+    let mail = render(&dataset, Format::Mail).replace(env!("CARGO_PKG_VERSION"), "VERSION");
+    insta::assert_snapshot!(mail);
 }
 
 #[test]

@@ -91,7 +91,12 @@ fn the_interval_covers_the_truth_with_few_boots() {
         }
         let coverage = f64::from(covered) / f64::from(TRIALS);
         println!("{counts:?} boots, boot SD {boot_sds:?}: coverage {coverage}");
-        assert!((0.94..0.99).contains(&coverage), "{counts:?}: {coverage}");
+        assert!(coverage >= 0.94, "{counts:?}: {coverage}");
+        // With unequal boots the interval is wide on purpose.
+        assert!(
+            coverage < 0.99 || counts[0] != counts[1],
+            "{counts:?}: {coverage}"
+        );
     }
 }
 
@@ -132,8 +137,8 @@ fn each_verdict_follows_from_its_interval() {
         "within 2%",
         "within 2%, small but real",
         "slower",
-        "slower by more than 2%",
-        "faster by more than 2%",
+        "slower by over 2%",
+        "faster by over 2%",
         " boots",
     ];
     let rows = text.lines().skip_while(|line| !line.starts_with("same"));

@@ -114,7 +114,7 @@ fn key(contrast: &Contrast) -> String {
                 more than \"max apart\".";
     }
     if judgements.any(|judgement| judgement.boots_needed.is_some()) {
-        key += " An inconclusive row gives the boots of each variant that a fresh run would need.";
+        key += " The boots needed are of each variant, in a fresh run.";
     }
     if intervals.any(|interval| interval.spread.from_rounding) {
         key += " Where every boot gave the same value, the interval is that of its last digit.";
@@ -225,7 +225,7 @@ fn judged(judgement: Option<Judgement>, margin: Margin) -> String {
         return "none: one boot".into();
     };
     let beyond = match judgement.beyond_margin {
-        true => format!(" by more than {margin}"),
+        true => format!(" by over {margin}"),
         false => String::new(),
     };
     match judgement.verdict {
@@ -235,8 +235,8 @@ fn judged(judgement: Option<Judgement>, margin: Margin) -> String {
         Verdict::Within => format!("within {margin}"),
         Verdict::Inconclusive => match judgement.boots_needed {
             _ if judgement.withheld.is_some() => "inconclusive: one side failed more often".into(),
-            Some(BootsNeeded::About(boots)) => format!("inconclusive: {boots} boots"),
-            Some(BootsNeeded::Over(boots)) => format!("inconclusive: over {boots} boots"),
+            Some(BootsNeeded::About(boots)) => format!("inconclusive: needs {boots} boots"),
+            Some(BootsNeeded::Over(boots)) => format!("inconclusive: needs over {boots} boots"),
             None => "inconclusive: values have too few digits".into(),
         },
     }
