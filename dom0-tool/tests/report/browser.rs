@@ -19,6 +19,8 @@ const MEASURE: &str = "onload = () => {
         overflow: page.documentElement.scrollWidth - width,
         cut_off: boxes('svg text').filter(box => box.left < 0 || box.right > width).length,
         smallest_text: Math.min(...boxes('svg text').map(box => box.height)),
+        scrolling_tables: [...page.querySelectorAll('.table')]
+            .filter(table => table.scrollWidth > table.clientWidth).length,
         plots: boxes('svg').length,
         foreign: page.querySelectorAll('script, link, [src], [href]').length,
         answer: page.querySelector('h1 + p').textContent,
@@ -69,7 +71,7 @@ fn the_page_fits_a_desktop_and_a_phone() {
     let page = render(&eventful(AWKWARD), Format::Html);
     for width in [1280, 375] {
         let found = measure(&page, width);
-        for key in ["overflow", "cut_off", "foreign"] {
+        for key in ["overflow", "cut_off", "scrolling_tables", "foreign"] {
             assert_eq!(found[key], 0, "{key} at {width}");
         }
         assert!(found["smallest_text"].as_f64().unwrap() >= 11.0, "{found}");

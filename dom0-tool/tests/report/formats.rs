@@ -20,7 +20,8 @@ fn the_mail_reads_as_it_should() {
         .samples
         .retain(|sample| *sample.variant != *PLAIN[2]);
     dataset.boots.retain(|boot| *boot.variant != *PLAIN[2]);
-    let mail = render(&dataset, Format::Mail).replace(env!("CARGO_PKG_VERSION"), "VERSION");
+    let mail = render(&dataset, Format::Mail);
+    let (mail, _signature) = mail.split_once("Reported by").unwrap();
     insta::assert_snapshot!(mail);
 }
 

@@ -2,7 +2,10 @@
 
 use maud::{Markup, html};
 
-use crate::report::document::{Align, Block, Table, printable};
+use crate::report::document::{Align, Block, Table, UNKNOWN, printable};
+
+/// A name shorter than this is not broken at its hyphens.
+const SHORT: usize = 28;
 
 pub fn blocks(blocks: &[Block]) -> Markup {
     html! {
@@ -30,7 +33,7 @@ pub fn blocks(blocks: &[Block]) -> Markup {
 fn table(table: &Table) -> Markup {
     let figure = |column: usize| table.columns[column].1 == Align::Right;
     html! {
-        div.table {
+        div.table.stacked[table.columns.len() > 3] {
             table {
                 thead {
                     tr {
@@ -43,7 +46,9 @@ fn table(table: &Table) -> Markup {
                     @for row in &table.rows {
                         tr.continued[row[0].is_empty()] {
                             @for (column, cell) in row.iter().enumerate() {
-                                td.figure[figure(column)] { (printable(cell)) }
+                                // A phone has no room for columns, so each cell carries its heading.
+                                td.figure[figure(column)].unknown[cell == UNKNOWN].word[cell.len() < SHORT && !cell.contains(' ')]
+                                    data-heading=(printable(&table.columns[column].0)) { (printable(cell)) }
                             }
                         }
                     }

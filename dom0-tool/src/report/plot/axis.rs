@@ -112,7 +112,7 @@ impl Axis {
 }
 
 fn even_ticks(low: f64, high: f64) -> Vec<(f64, String)> {
-    let rough = (high - low) / 6.0;
+    let rough = (high - low) / 7.0;
     let decade = 10_f64.powf(rough.log10().floor());
     let step = [1.0, 2.0, 5.0]
         .into_iter()
@@ -120,7 +120,7 @@ fn even_ticks(low: f64, high: f64) -> Vec<(f64, String)> {
         .unwrap_or(10.0)
         * decade;
     let first = (low / step).ceil();
-    let values = (0..8).map(|count| (first + f64::from(count)) * step);
+    let values = (0..9).map(|count| (first + f64::from(count)) * step);
     let inside = values.take_while(|value| *value <= high);
     inside
         .map(|value| (value, label(value, high, step)))

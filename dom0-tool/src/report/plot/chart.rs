@@ -71,7 +71,7 @@ impl Frame {
         }
     }
 
-    /// `variants` holds the points of each, the baseline's first.
+    /// `variants` holds the points of each, the baseline's first. Its dashes are drawn on top.
     pub fn draw(&self, variants: &[Vec<[f64; 2]>], mark: Mark) -> Markup {
         let path = |points: &[[f64; 2]]| {
             let points = points
@@ -88,7 +88,7 @@ impl Frame {
             pixels.iter().map(|[x, y]| format!("M{x} {y}h0")).collect()
         };
         html! {
-            @for (column, points) in variants.iter().enumerate().filter(|it| !it.1.is_empty()) {
+            @for (column, points) in variants.iter().enumerate().rev().filter(|it| !it.1.is_empty()) {
                 @if mark != Mark::Dots {
                     path class={ "curve " (colour(column)) } d=(path(points)) {}
                 }

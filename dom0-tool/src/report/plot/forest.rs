@@ -84,7 +84,7 @@ pub fn plot(analysis: &Analysis, contrast: &Contrast, width: f64) -> Option<Plot
         }),
     );
     let wide = width >= WIDE;
-    let names = extent(rows.iter().map(|row| text_width(row.name)))[1].min(width * 0.38);
+    let names = extent(rows.iter().map(|row| text_width(row.name)))[1].min(width * 0.42);
     let figures = extent(rows.iter().map(|row| text_width(&row.figures(wide))))[1];
     let span = [names + 14.0, width - figures - 14.0];
     let x = |slowdown| axis.place(slowdown, span);
@@ -136,8 +136,9 @@ fn whisker(row: &Row, axis: &Axis, span: [f64; 2], y: f64) -> Markup {
 /// What the marks mean.
 pub fn key(analysis: &Analysis) -> String {
     format!(
-        "Right of 1 is slower. Lines are 95% intervals, the shaded band is the {} margin, and a \
-         hollow point has no interval.",
+        "Right of 1 is slower. Lines are 95% intervals, and the shaded band is the {} margin. \
+         Orange is slower, green faster, blue within the margin, grey inconclusive; a hollow \
+         point has no verdict.",
         analysis.margin
     )
 }
