@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use unicode_normalization::UnicodeNormalization;
 use xptibench_workloads::Better;
 
 use super::series::boot_key;
@@ -104,7 +105,13 @@ fn has_primary(siblings: &[Series]) -> bool {
     siblings.iter().any(|series| series.subject.primary)
 }
 
-/// Warns of names that differ only in letter case, which are most likely one name mistyped.
+/// A name without its letter case, its choice of Unicode forms, or a full stop at its end.
+fn fold(name: &str) -> String {
+    let folded = name.trim_end_matches('.').nfkc();
+    folded.flat_map(char::to_lowercase).collect()
+}
+
+/// Warns of names that are most likely one name typed in two ways.
 pub(super) fn lookalikes(variants: &[&str], all: &[Series]) -> Vec<String> {
     let workloads = distinct(all.iter().map(|series| series.subject.workload));
     let metrics = (all.chunk_by(|a, b| a.subject.workload == b.subject.workload)).map(|siblings| {
@@ -115,14 +122,11 @@ pub(super) fn lookalikes(variants: &[&str], all: &[Series]) -> Vec<String> {
     });
     let mut warnings = Vec::new();
     for names in [variants.to_vec(), workloads].into_iter().chain(metrics) {
-        let folded: Vec<_> = names
-            .iter()
-            .map(|name| (name.to_lowercase(), name))
-            .collect();
+        let folded: Vec<_> = names.iter().map(|name| (fold(name), name)).collect();
         for (_, alike) in group_by(&folded, |(folded, _)| folded) {
             if let [(_, a), (_, b), ..] = alike[..] {
                 warnings.push(format!(
-                    "\"{a}\" and \"{b}\" differ only in letter case, and are kept apart."
+                    "\"{a}\" and \"{b}\" look like one name, but are kept apart."
                 ));
             }
         }

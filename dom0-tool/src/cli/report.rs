@@ -1,7 +1,7 @@
 //! `xptibench report`: verdicts from results, in any format, and the CI gate.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
@@ -63,16 +63,15 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         Some(path) => write(path, &text).or_exit(Exit::BadInput)?,
         None => output::print(&text)?,
     }
-    // A CI log shows stderr even when the report has gone elsewhere.
-    let on_screen = format == Format::Table
-        && args.output.is_none()
-        && io::IsTerminal::is_terminal(&io::stdout());
-    for line in report::gate_findings(&analysis, &gate)
-        .iter()
-        .filter(|_| !on_screen)
-    {
-        // With stderr gone, the exit code still tells.
-        let _ = writeln!(io::stderr(), "{line}");
+    // A person or a CI log sees stderr even when the report has gone elsewhere.
+    let on_screen = format == Format::Table && args.output.is_none() && io::stdout().is_terminal();
+    if !on_screen {
+        let warnings =
+            (analysis.warnings.iter()).map(|text| format!("warning: {}", report::printable(text)));
+        for line in warnings.chain(report::gate_findings(&analysis, &gate)) {
+            // With stderr gone, the report and the exit code still tell.
+            let _ = writeln!(io::stderr(), "{line}");
+        }
     }
     Ok(match gate.outcome() {
         None | Some(GateOutcome::Passed) => Exit::Done,

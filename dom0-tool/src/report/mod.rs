@@ -45,7 +45,7 @@ pub enum Format {
     Junit,
     /// A Phoronix Test Suite composite.xml
     Phoronix,
-    /// The forest plot, as an image
+    /// The two main plots, as an image
     Svg,
 }
 

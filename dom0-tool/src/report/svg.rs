@@ -1,11 +1,11 @@
-//! The forest plots as one image, with the caveats that belong to their figures.
+//! The slowdowns and their plot against switch rate as one image, with the caveats that belong to their figures.
 
 use maud::{PreEscaped, html};
 
 use super::document::printable;
 use super::plain::wrap;
-use super::plot::{STYLE, WIDE, forest};
-use super::sections::{self, measured, verdicts};
+use super::plot::{STYLE, WIDE, forest, scatter};
+use super::sections::{self, measured, switching, verdicts};
 use crate::analysis::Analysis;
 
 const BORDER: f64 = 16.0;
@@ -30,18 +30,28 @@ pub fn render(analysis: &Analysis) -> String {
             &verdicts::title(analysis, contrast),
             &mut y,
         ));
-        if let Some(plot) = forest::plot(analysis, contrast, WIDE) {
+        let forest =
+            forest::plot(analysis, contrast, WIDE).map(|plot| (plot, forest::key(analysis)));
+        let scatter = contrast.correlation.as_ref().and_then(|correlation| {
+            Some((
+                scatter::plot(correlation, WIDE)?,
+                switching::finding(correlation),
+            ))
+        });
+        for (plot, caption) in forest.into_iter().chain(scatter) {
             parts.push(html! { g transform={ "translate(0 " (y) ")" } { (plot.marks) } });
             y += plot.height + 8.0;
+            parts.push(words("soft", &caption, &mut y));
+            y += LINE;
         }
     }
-    let notes = [forest::key(analysis)]
+    for note in sections::caution_texts(analysis)
         .into_iter()
-        .chain(sections::caution_texts(analysis));
-    for note in notes.chain(measured::built_in(analysis)) {
-        parts.push(words("soft", &note, &mut y));
+        .chain(measured::built_in(analysis))
+    {
+        parts.push(words("", &note, &mut y));
     }
-    let (width, height) = (WIDE + 2.0 * BORDER, y + 1.5 * BORDER);
+    let (width, height) = (WIDE + 2.0 * BORDER, y + BORDER);
     let image = html! {
         svg.plot xmlns="http://www.w3.org/2000/svg" width=(width) height=(height) viewBox={ "0 0 " (width) " " (height) } {
             style { (PreEscaped(STYLE)) }

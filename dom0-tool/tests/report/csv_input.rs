@@ -22,6 +22,7 @@ fn every_way_of_saving_a_table_gives_the_same_comparisons() {
     let texts = [
         format!("\u{feff}{}", clean.replace('\n', "\r\n")),
         clean.replace('\n', "\r"),
+        format!("```csv\n{clean}```\n"),
         clean.replace(',', ";").replace('.', ","),
         clean.replace(',', "\t"),
         clean.replace(',', " , "),
@@ -105,8 +106,16 @@ fn likely_slips_are_warned_of() {
         table(&[("w", &[1.0], &[2.0]), ("W", &[1.0], &[2.0])]).replace("value", "value,emulted");
     says(
         &report(&[input], &[]).stdout,
-        &["Did you mean `emulated`?", "differ only in letter case"],
+        &["Did you mean `emulated`?", "look like one name"],
     );
+}
+
+#[test]
+fn one_boot_number_in_two_spellings_is_one_boot() {
+    let rows =
+        "a,w,t,s,lower,1,1,2\na,w,t,s,lower,1.0,2,3\na,w,t,s,lower,01,3,2\nb,w,t,s,lower,1,1,2";
+    let found = json(&format!("{HEADER}\n{rows}"));
+    assert_eq!(found["comparisons"][0]["boots"]["baseline"], 1);
 }
 
 #[test]

@@ -57,3 +57,13 @@ fn any_variant_of_the_lsm_table_can_be_the_baseline() {
     report(&table, &["--baseline", "Control"])
         .refused_with(&["`Control`", "choose from `control`"]);
 }
+
+#[test]
+fn the_image_in_the_docs_is_the_one_that_report_draws() {
+    let drawn = report(&[published("xen-xpti-2018.csv")], &["--format", "svg"]).stdout;
+    let stored = include_str!("../../../docs/xen-xpti-2018.svg");
+    assert!(
+        drawn == stored,
+        "draw it again, as results/published/README.md shows"
+    );
+}

@@ -33,7 +33,7 @@ pub fn blocks(blocks: &[Block]) -> Markup {
 fn table(table: &Table) -> Markup {
     let figure = |column: usize| table.columns[column].1 == Align::Right;
     html! {
-        div.table.stacked[table.columns.len() > 3] {
+        div.table.stacked[table.columns.len() > 2] {
             table {
                 thead {
                     tr {

@@ -136,8 +136,10 @@ impl<'t> Layout<'t> {
             let line = self.lines_above + line as u32 + blank as u32;
 
             let first = record.iter().map(bare).find(|cell| !cell.is_empty());
-            let comment =
-                |first: &str| first.starts_with('#') && self.cell(&record, Column::Boot).is_empty();
+            let comment = |first: &str| {
+                (first.starts_with('#') || first.starts_with("```"))
+                    && self.cell(&record, Column::Boot).is_empty()
+            };
             let heading = |column: Column| {
                 self.cell(&record, column)
                     .eq_ignore_ascii_case(column.name())

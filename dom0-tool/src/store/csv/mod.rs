@@ -115,12 +115,9 @@ impl Table {
             return Ok(());
         }
 
-        let mut name = |column| Ok::<_, CsvError>(self.names.get(row.name(column)?));
-        let (variant, workload, boot) = (
-            name(Column::Variant)?,
-            name(Column::Workload)?,
-            name(Column::Boot)?,
-        );
+        let variant = self.names.get(row.name(Column::Variant)?);
+        let workload = self.names.get(row.name(Column::Workload)?);
+        let boot = self.names.get(row.boot()?);
         let host = row
             .optional_name(Column::Host)?
             .map(|host| self.names.get(host));

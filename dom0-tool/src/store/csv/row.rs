@@ -92,6 +92,20 @@ impl<'r> Row<'r> {
             .ok_or(CsvError::Empty(self.line, column.name()))
     }
 
+    /// `1`, `01` and `1.0` are one boot.
+    pub fn boot(&self) -> Result<&'r str, CsvError> {
+        let name = self.name(Column::Boot)?;
+        let whole = match name.split_once(['.', ',']) {
+            Some((whole, zeros)) if zeros.bytes().all(|byte| byte == b'0') => whole,
+            _ => name,
+        };
+        if whole.is_empty() || !whole.bytes().all(|byte| byte.is_ascii_digit()) {
+            return Ok(name);
+        }
+        let digits = whole.trim_start_matches('0');
+        Ok(if digits.is_empty() { "0" } else { digits })
+    }
+
     /// Whether the cell says something other than "unknown".
     pub fn has(&self, column: Column) -> bool {
         let cell = self.cell(column);
