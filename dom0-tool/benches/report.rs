@@ -7,7 +7,6 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
-use std::time::Instant;
 
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -31,7 +30,9 @@ fn main() -> ExitCode {
     let mut met = true;
     for (grown, shape) in LARGE {
         write_table(&large, shape);
-        println!("report: 100,000 samples, then ten times the {grown} (best of {ROUNDS})");
+        println!(
+            "report: 100,000 samples, then ten times the {grown} (CPU time, best of {ROUNDS})"
+        );
         for format in ["table", "json", "html"] {
             let mut best = [[f64::MAX; 2]; 3];
             for _ in 0..ROUNDS {
@@ -84,10 +85,10 @@ fn report(table: &Path, format: &str) -> Command {
     command
 }
 
-/// Seconds by the clock, and peak resident megabytes.
+/// CPU seconds, which other load on the machine disturbs less than it does the clock,
+/// and peak resident megabytes.
 #[expect(clippy::zombie_processes, reason = "wait4 reaps the child")]
 fn measure(mut command: Command) -> [f64; 2] {
-    let start = Instant::now();
     let child = command.stdout(Stdio::null()).spawn().unwrap();
     let mut status = -1;
     // SAFETY: `rusage` is plain integers, for which zero is valid.
@@ -95,8 +96,9 @@ fn measure(mut command: Command) -> [f64; 2] {
     // SAFETY: both pointers are to live locals, and nothing else waits for this child.
     unsafe { libc::wait4(child.id() as libc::pid_t, &mut status, 0, &mut usage) };
     assert_eq!(status, 0, "{command:?} failed");
+    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
     [
-        start.elapsed().as_secs_f64(),
+        seconds(usage.ru_utime) + seconds(usage.ru_stime),
         usage.ru_maxrss as f64 * 1024.0 / 1e6,
     ]
 }

@@ -6,7 +6,7 @@ use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
 use crate::dataset::Text;
 
-/// UTF-8, UTF-16 or Windows-1252, with every line ending made `\n`.
+/// UTF-8, UTF-16 or Windows-1252, with plain spaces and with every line ending made `\n`.
 pub(crate) fn decode(bytes: Vec<u8>) -> String {
     let encoding = match bytes[..] {
         [first, 0, _, 0, ..] if first != 0 => Some(UTF_16LE),
@@ -18,8 +18,11 @@ pub(crate) fn decode(bytes: Vec<u8>) -> String {
         None => String::from_utf8(bytes)
             .unwrap_or_else(|error| WINDOWS_1252.decode(error.as_bytes()).0.into_owned()),
     };
-    match text.contains('\r') {
-        true => text.replace("\r\n", "\n").replace('\r', "\n"),
+    match text.contains(['\r', '\u{a0}']) {
+        true => text
+            .replace("\r\n", "\n")
+            .replace('\r', "\n")
+            .replace('\u{a0}', " "),
         false => text,
     }
 }

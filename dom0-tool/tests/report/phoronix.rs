@@ -26,6 +26,18 @@ fn each_system_is_one_boot_of_a_variant() {
 }
 
 #[test]
+fn a_file_for_each_round_gives_verdicts() {
+    let round = |extra: &str| {
+        let text = COMPOSITE.replace("8:12.5", &format!("8.{extra}:12.{extra}"));
+        text.replace("15:15:15", &format!("15.{extra}:15.0{extra}:15.00{extra}"))
+    };
+    let found = report(&["1", "2", "3"].map(round), &["--format", "json"]).json();
+    let hackbench = row(&found, "Hackbench: Count: 4");
+    assert_eq!(hackbench["boots"]["variant"], 3);
+    assert_eq!(hackbench["verdict"], "slower");
+}
+
+#[test]
 fn results_that_differ_only_in_arguments_stay_apart() {
     let found = json(&COMPOSITE.replace("Count: 8", "Count: 4"));
     near(

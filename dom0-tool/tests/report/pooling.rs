@@ -44,6 +44,15 @@ fn unlike_samples_are_refused_with_what_differs() {
 }
 
 #[test]
+fn a_no_break_space_is_no_difference() {
+    let inputs = [
+        with("tool", "a 1", &[1.0], &[2.0]),
+        with("tool", "a\u{a0}1", &[3.0], &[4.0]),
+    ];
+    assert_eq!(report(&inputs, &[]).code, 0);
+}
+
+#[test]
 fn hosts_are_compared_within_themselves() {
     let fast = with("host", "fast", &[10.0, 10.1], &[11.0, 11.11]);
     let slow = with(

@@ -64,8 +64,8 @@ pub fn plot(correlation: &Correlation, width: f64) -> Option<Plot> {
                     (text("halo", [left + 2.0, bottom - 3.0], &name))
                 }
             }
-            (line("whisker within", frame.point([point.rate, low]), frame.point([point.rate, high])))
-            (dot("within", centre, &format!("{}: {} at {} a second", point.workload, ratio(point.slowdown), digits(point.rate, 3))))
+            (line("whisker plain", frame.point([point.rate, low]), frame.point([point.rate, high])))
+            (dot("plain", centre, &format!("{}: {} at {} a second", point.workload, ratio(point.slowdown), digits(point.rate, 3))))
         }
     };
     let x_title = format!("baseline's {} a second", noun(correlation.against));

@@ -1,7 +1,7 @@
 //! Numbers as spreadsheets write them: with a decimal point or comma, and grouped thousands.
 
 /// What separates thousands in any notation.
-const SPACES: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '\u{2019}'];
+const SPACES: [char; 5] = [' ', '\u{202f}', '\u{2009}', '\'', '\u{2019}'];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NumberError {
