@@ -18,7 +18,9 @@ def boots(count: int, centre: float, spread: float) -> list[list[float]]:
     return np.exp(means + random.normal(0, spread / 2, (count, 3))).round(5).tolist()
 
 
-def comparison(counts: tuple[int, int], slowdown: float, spreads: tuple[float, float]) -> dict[str, object]:
+def comparison(
+    counts: tuple[int, int], slowdown: float, spreads: tuple[float, float]
+) -> dict[str, object]:
     baseline = boots(counts[0], 100, spreads[0])
     variant = boots(counts[1], 100 * slowdown, spreads[1])
     a, b = (np.log(side).mean(axis=1) for side in (baseline, variant))
@@ -27,12 +29,19 @@ def comparison(counts: tuple[int, int], slowdown: float, spreads: tuple[float, f
     if len(a) == len(b):
         terms = (stats.sem(side) ** 4 / (len(side) - 1) for side in (a, b))
         freedom = error**4 / sum(terms)
-        p = stats.ttest_ind(b - math.log(MARGIN), a, equal_var=False, alternative="greater").pvalue
+        p = stats.ttest_ind(
+            b - math.log(MARGIN), a, equal_var=False, alternative="greater"
+        ).pvalue
     else:
         freedom = min(counts) - 1
         p = stats.t.sf(math.log(1 / MARGIN) + difference, freedom, scale=error)
     interval = np.exp(stats.t.interval(0.95, freedom, difference, error))
-    return {"baseline": baseline, "variant": variant, "interval": interval.tolist(), "p": p}
+    return {
+        "baseline": baseline,
+        "variant": variant,
+        "interval": interval.tolist(),
+        "p": p,
+    }
 
 
 def correlation(count: int, ties: bool) -> dict[str, object]:
@@ -48,8 +57,17 @@ def correlation(count: int, ties: bool) -> dict[str, object]:
         n_resamples=math.inf if count <= 8 else 200_000,
         random_state=1,
     )
-    others = [stats.spearmanr(np.delete(x, i), np.delete(y, i)).statistic for i in range(count)]
-    return {"x": x.tolist(), "y": y.tolist(), "spearman": rho, "p": test.pvalue, "others": [min(others), max(others)]}
+    others = [
+        stats.spearmanr(np.delete(x, i), np.delete(y, i)).statistic
+        for i in range(count)
+    ]
+    return {
+        "x": x.tolist(),
+        "y": y.tolist(),
+        "spearman": rho,
+        "p": test.pvalue,
+        "others": [min(others), max(others)],
+    }
 
 
 def main() -> None:
@@ -57,10 +75,16 @@ def main() -> None:
     shapes = [(1.0, (0.02, 0.02)), (1.05, (0.01, 0.04)), (4.0, (0.001, 0.1))]
     sizes = [(5, False), (6, False), (7, True), (8, False), (8, True), (14, False)]
     cases = {
-        "comparisons": [comparison(count, *shape) for count, shape in itertools.product(counts, shapes)],
+        "comparisons": [
+            comparison(count, *shape)
+            for count, shape in itertools.product(counts, shapes)
+        ],
         "correlations": [correlation(*size) for size in sizes],
     }
-    lists = (f'"{name}": [\n' + ",\n".join(map(json.dumps, rows)) + "\n]" for name, rows in cases.items())
+    lists = (
+        f'"{name}": [\n' + ",\n".join(map(json.dumps, rows)) + "\n]"
+        for name, rows in cases.items()
+    )
     print(f'{{"scipy": "{scipy.__version__}",\n' + ",\n".join(lists) + "}")
 
 
