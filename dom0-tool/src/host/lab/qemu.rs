@@ -20,8 +20,8 @@ pub const PROGRAM: &str = "qemu-system-x86_64";
 pub const SERIAL_LOG: &str = "serial.log";
 pub const OWN_LOG: &str = "qemu.log";
 
-/// For every kernel in the lab. These leave out start-up work and change nothing afterwards.
-pub const LINUX_OPTIONS: &str = "";
+/// For every kernel in the lab. It leaves out a check of all page tables at start-up.
+pub const LINUX_OPTIONS: &str = "rodata=off";
 
 /// What Linux and the workloads need beside the image, which is in memory twice while it is unpacked.
 const LINUX_ITSELF: u64 = 160;
@@ -86,7 +86,8 @@ pub fn start(folder: &Folder, lab: Lab, boot: BootNumber, slot: usize) -> Result
         lab.pcpus / lab.threads,
         lab.threads
     );
-    qemu.args(["-cpu", cpu, "-smp", &topology]);
+    // Without RDRAND, each kernel would spin for a second to gather entropy.
+    qemu.args(["-cpu", &format!("{cpu},+rdrand"), "-smp", &topology]);
     qemu.args(["-serial", &format!("file:boots/{boot}/{SERIAL_LOG}")]);
     qemu.args([
         "-virtfs",

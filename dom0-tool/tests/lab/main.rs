@@ -1,0 +1,12 @@
+//! Drives the binary against real Xen under QEMU. Those marked slow run in `make test-slow`.
+#![cfg(test)]
+
+mod comparison;
+mod interruption;
+mod kernels;
+mod lab;
+mod own_builds;
+mod planning;
+mod refusal;
+mod stored;
+mod workloads;
