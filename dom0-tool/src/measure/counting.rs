@@ -137,6 +137,8 @@ impl Counting<'_> {
             counted.dom0_switches = Some(counts.dom0_switches);
             counted.scheduler_runs = per_pcpu.then_some(counts.scheduler_runs);
             counted.entries = (per_pcpu && self.pass == Pass::Entries).then_some(counts.entries);
+            counted.guest_seconds = per_pcpu.then(|| counter.seconds(counts.guest_time.0));
+            counted.dom0_seconds = per_pcpu.then(|| counter.seconds(counts.dom0_time.0));
             counted.timeline = counts.timeline;
             if let Some(((_, from), (_, to))) = perf {
                 let wide = counter.count(&(from..to), guests)?;

@@ -47,9 +47,10 @@ impl<'a> OnXen<'a> {
         verify::xen(variant, &info, &boot_log, &linux.kernel_command_line)
             .map_err(|why| verify::refusal(variant, &why))?;
         let xen = verify::xen_facts(&info, &boot_log);
+        let source = variant.counters.unwrap_or(plan.counters);
         let counter = Counter {
-            source: plan.counters,
-            has_perf: plan.counters != Counters::None && tools.perf_counters().is_ok(),
+            source,
+            has_perf: source != Counters::None && tools.perf_counters().is_ok(),
             buffer: Buffer::for_host(&info, plan.widest_events()),
             cpu_mhz: info.cpu_mhz,
             core_scheduling: xen.granularity.as_ref().is_some_and(|unit| unit != "cpu"),
@@ -57,7 +58,7 @@ impl<'a> OnXen<'a> {
             tools: tools.clone(),
         };
         ensure!(
-            plan.counters != Counters::Perf || counter.has_perf,
+            source != Counters::Perf || counter.has_perf,
             "the Xen of variant {} has no perf counters; build it with CONFIG_PERF_COUNTERS, or set counters = \"trace\"",
             variant.name
         );

@@ -56,16 +56,11 @@ impl Matrix {
         if size == Size::Lab {
             notes.push(shrink(&mut variants, lab_memory));
         }
-        let sources = [
-            ("trace", Counters::Trace),
-            ("perf", Counters::Perf),
-            ("none", Counters::None),
-        ];
         let matrix = Self {
             baseline: baseline(table.get("baseline"), &variants)?,
             boots: (table.read("boots", |node| node.number(1..=Self::MOST_BOOTS))?).unwrap_or(5),
             repeats: (table.read("repeats", |node| node.number(1..=100))?).unwrap_or(3),
-            counters: (table.read("counters", |node| node.choice(&sources))?)
+            counters: (table.read("counters", |node| node.choice(&Counters::NAMES))?)
                 .unwrap_or(Counters::Trace),
             seed: table.read("seed", |node| node.number(0..=u32::MAX))?,
             lab,

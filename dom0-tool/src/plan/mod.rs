@@ -88,6 +88,10 @@ pub enum Counters {
     None,
 }
 
+impl Counters {
+    const NAMES: [(&str, Self); 3] = [("trace", Self::Trace), ("perf", Self::Perf), ("none", Self::None)];
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Workload {
     /// Each point of a sweep has its own: `hackbench[groups=4]`.
@@ -107,6 +111,8 @@ pub struct Variant {
     pub hypervisor: Option<Hypervisor>,
     pub tools: Option<PathBuf>,
     pub guest: Guest,
+    /// In place of the plan's.
+    pub counters: Option<Counters>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -151,6 +157,7 @@ impl Variant {
             hypervisor: None,
             tools: None,
             guest: guest.clone(),
+            counters: None,
         }
     }
 }

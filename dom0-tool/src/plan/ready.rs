@@ -21,6 +21,7 @@ pub const MATRICES: &[(&str, &str)] = matrices![
     "haproxy-kpti",
     "lsm",
     "dom0-xpti",
+    "watching",
 ];
 
 pub fn find(name: &str) -> Option<&'static str> {

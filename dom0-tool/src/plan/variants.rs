@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::document::{Node, Result, Table, normal};
-use super::{Guest, GuestType, Hypervisor, Options, Variant};
+use super::{Counters, Guest, GuestType, Hypervisor, Options, Variant};
 use crate::xen::{Build, toolset};
 
 const MOST: usize = 64;
@@ -15,6 +15,7 @@ const KEYS: &[&str] = &[
     "hypervisor",
     "tools",
     "guest",
+    "counters",
 ];
 
 pub fn read(matrix: &Table<'_>, guest: &Guest, base: &Path) -> Result<Vec<Variant>> {
@@ -72,6 +73,7 @@ fn listed(node: Node<'_>, guest: &Guest, base: &Path) -> Result<Variant> {
     for key in OPTION_KEYS {
         table.read(key, |node| append(&mut variant, node))?;
     }
+    variant.counters = table.read("counters", |node| node.choice(&Counters::NAMES))?;
     variant.hypervisor = table.read("hypervisor", |node| {
         let file = existing_file(node, base)?;
         let build = Build::read(&file).map_err(|error| node.error(format!("{error:#}")))?;

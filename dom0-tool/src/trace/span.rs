@@ -14,6 +14,9 @@ pub struct SpanCounts {
     pub host_switches: u64,
     pub guest_switches: u64,
     pub dom0_switches: u64,
+    /// The time that they ran. Not to be trusted under `core_scheduling`.
+    pub guest_time: Cycles,
+    pub dom0_time: Cycles,
     /// Only a rough figure under `core_scheduling`.
     pub scheduler_runs: u64,
     /// Guest switches in each of the span's equal parts.
@@ -37,6 +40,8 @@ pub struct SpanCounts {
 #[derive(Default)]
 struct PcpuState {
     runs_guest: bool,
+    /// What it runs and since when, once a record has said.
+    running: Option<(DomId, Cycles)>,
     last_window: usize,
 }
 
@@ -69,6 +74,7 @@ pub fn count_span(
                         ..
                     } => {
                         pcpu.runs_guest = guests.contains(&vcpu.domain());
+                        pcpu.running = Some((vcpu.domain(), tsc));
                         counts.core_scheduling |= vcpu.is_idle_of_another(piece.pcpu);
                         if inside {
                             counts.host_switches += 1;
@@ -79,7 +85,12 @@ pub fn count_span(
                             }
                         }
                     }
+                    Event::Runstate { vcpu, old: Runstate::Running, .. } => {
+                        let since = pcpu.running.take().map_or(span.start, |(_, since)| since);
+                        counts.ran(vcpu.domain(), since..tsc, &span, guests);
+                    }
                     Event::Continue(vcpu) => {
+                        pcpu.running.get_or_insert((vcpu.domain(), span.start));
                         pcpu.runs_guest = guests.contains(&vcpu.domain());
                         counts.scheduler_runs += u64::from(inside);
                     }
@@ -95,6 +106,9 @@ pub fn count_span(
             })?;
         }
     }
+    for (domain, since) in pcpus.values().filter_map(|pcpu| pcpu.running) {
+        counts.ran(domain, since..span.end, &span, guests);
+    }
     counts.truncated = reader.cut_at().is_some();
     counts.extent = (first <= last).then_some(first..last);
     counts.fullest_last_window = pcpus
@@ -109,6 +123,16 @@ pub fn count_span(
 }
 
 impl SpanCounts {
+    fn ran(&mut self, domain: DomId, time: Range<Cycles>, span: &Range<Cycles>, guests: &[DomId]) {
+        let inside = (time.end.min(span.end).0).saturating_sub(time.start.max(span.start).0);
+        let total = match domain {
+            DomId::DOM0 => &mut self.dom0_time,
+            _ if guests.contains(&domain) => &mut self.guest_time,
+            _ => return,
+        };
+        total.0 = total.0.saturating_add(inside);
+    }
+
     fn guest_switch(&mut self, tsc: Cycles, span: &Range<Cycles>) {
         self.guest_switches += 1;
         let elapsed = u128::from(tsc.0 - span.start.0);

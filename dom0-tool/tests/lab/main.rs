@@ -9,4 +9,3 @@ mod own_builds;
 mod planning;
 mod refusal;
 mod stored;
-mod workloads;

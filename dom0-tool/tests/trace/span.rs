@@ -35,3 +35,17 @@ fn a_follower_ends_with_the_true_counts() {
         assert_eq!(last.lost_records, expected.lost_records);
     }
 }
+
+#[test]
+fn running_time_is_cut_to_the_span() {
+    let bytes = samples::unpack("hackbench-16vcpu.trace.xz");
+    let count = |span| count_span(&bytes[..], span, &[DomId(1)], 1).unwrap();
+    let whole = count(Cycles(0)..Cycles(u64::MAX)).extent.unwrap();
+    let middle = Cycles(whole.start.0.midpoint(whole.end.0));
+    let [all, first, second] = [whole.clone(), whole.start..middle, middle..whole.end].map(count);
+    assert_eq!(all.guest_time.0, first.guest_time.0 + second.guest_time.0);
+    assert_eq!(all.dom0_time.0, first.dom0_time.0 + second.dom0_time.0);
+    // That host had two pCPUs, and was busy.
+    let pcpus = (all.guest_time.0 + all.dom0_time.0) as f64 / (whole.end.0 - whole.start.0) as f64;
+    assert!((1.0..=2.0).contains(&pcpus) && all.dom0_time.0 > 0, "{pcpus}");
+}

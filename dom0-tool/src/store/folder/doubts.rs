@@ -124,8 +124,8 @@ fn state_of(variant: &Variant, boot: &Attempt) -> String {
         &variant.dom0,
     );
     format!(
-        "{host:?} {guest:?} {options:?} {own} {:?} {:?}",
-        own.kernel, own.config
+        "{host:?} {guest:?} {options:?} {own} {:?} {:?} {:?}",
+        own.kernel, own.config, variant.counters
     )
 }
 
