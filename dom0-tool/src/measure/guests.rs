@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::future::try_join_all;
 use xptibench_agent::channel::Channel;
+use xptibench_agent::init::ONE_CPU_FIRST;
 use xptibench_agent::protocol::{self, GuestFacts, Outcome, Reply, Request, Task};
 use xptibench_agent::store::{Store, Watch};
 use xptibench_workloads::{Moment, Program};
@@ -166,16 +167,7 @@ impl<'a> Guests<'a> {
             .as_ref()
             .map_or(boot.image.join(usual), |file| boot.files.join(file));
         let ramdisk = boot.image.join(image::GUEST);
-        let lab = if matches!(boot.plan().site, Site::Lab(_)) {
-            crate::host::lab::LINUX_OPTIONS
-        } else {
-            ""
-        };
-        let words: Vec<&str> = OPTIONS
-            .split(' ')
-            .chain(lab.split_whitespace())
-            .chain(guest.linux.words())
-            .collect();
+        let command_line = command_line(boot.plan(), guest);
         let config = Config {
             name: &name,
             guest,
@@ -183,7 +175,7 @@ impl<'a> Guests<'a> {
                 Source::Image {
                     kernel: &kernel,
                     ramdisk: &ramdisk,
-                    command_line: &words.join(" "),
+                    command_line: &command_line,
                 },
                 Source::Own,
             ),
@@ -338,6 +330,21 @@ impl Drop for Guests<'_> {
             eprintln!("warning: a guest is still there; `xptibench abort` removes it: {error:#}");
         }
     }
+}
+
+fn command_line(plan: &Plan, guest: &crate::plan::Guest) -> String {
+    let in_lab = matches!(plan.site, Site::Lab(_));
+    let parts = [
+        (OPTIONS, true),
+        (crate::host::lab::LINUX_OPTIONS, in_lab),
+        (ONE_CPU_FIRST, in_lab && !guest.limits_its_cpus()),
+    ];
+    let ours = parts
+        .into_iter()
+        .filter_map(|(options, wanted)| wanted.then_some(options));
+    ours.chain(guest.linux.words())
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 fn unexpected(reply: Reply) -> anyhow::Error {

@@ -185,13 +185,9 @@ pub fn linux(guest: &Guest, facts: &GuestFacts) -> Verdict {
             "its kernel is {release}, and the running one is {running}"
         ));
     }
-    let limits_cpus = ["maxcpus", "nr_cpus", "nosmp", "nosmt"]
-        .iter()
-        .any(|name| setting_of(options, name).is_some());
-    if let Some(up) = facts
-        .vcpus
-        .filter(|&up| up != guest.vcpus && guest.kind != GuestType::None && !limits_cpus)
-    {
+    if let Some(up) = facts.vcpus.filter(|&up| {
+        up != guest.vcpus && guest.kind != GuestType::None && !guest.limits_its_cpus()
+    }) {
         return Err(format!(
             "the guest brought up {up} of its {} vCPUs",
             guest.vcpus

@@ -128,6 +128,14 @@ impl fmt::Display for Guest {
 }
 
 impl Guest {
+    /// Whether its options keep Linux from using all its vCPUs.
+    pub fn limits_its_cpus(&self) -> bool {
+        let names = ["maxcpus", "nr_cpus", "possible_cpus", "nosmp", "nosmt"];
+        names
+            .iter()
+            .any(|name| self.linux.values(name).next().is_some())
+    }
+
     /// For all guests of a boot, with the client guest if a workload needs one.
     pub fn memory_for(&self, workloads: &[Workload]) -> Mebibytes {
         let client = workloads

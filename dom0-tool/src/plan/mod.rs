@@ -89,7 +89,11 @@ pub enum Counters {
 }
 
 impl Counters {
-    const NAMES: [(&str, Self); 3] = [("trace", Self::Trace), ("perf", Self::Perf), ("none", Self::None)];
+    const NAMES: [(&str, Self); 3] = [
+        ("trace", Self::Trace),
+        ("perf", Self::Perf),
+        ("none", Self::None),
+    ];
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -85,7 +85,11 @@ pub fn count_span(
                             }
                         }
                     }
-                    Event::Runstate { vcpu, old: Runstate::Running, .. } => {
+                    Event::Runstate {
+                        vcpu,
+                        old: Runstate::Running,
+                        ..
+                    } => {
                         let since = pcpu.running.take().map_or(span.start, |(_, since)| since);
                         counts.ran(vcpu.domain(), since..tsc, &span, guests);
                     }

@@ -100,10 +100,10 @@ pub fn read_shape(file: &Path) -> Result<(GuestType, u32, Mebibytes)> {
 fn shape(text: &str) -> Result<(GuestType, u32, Mebibytes)> {
     let value = |wanted: &str| {
         let code = text.lines().filter_map(|line| line.split('#').next());
-        let settings = code
+        let mut settings = code
             .flat_map(|line| line.split(';'))
             .filter_map(|s| s.split_once('='));
-        let last = settings.filter(|(key, _)| key.trim() == wanted).next_back();
+        let last = settings.rfind(|(key, _)| key.trim() == wanted);
         last.map(|(_, value)| value.trim().trim_matches(['"', '\'']))
     };
     let kind = match value("type").or(value("builder")) {

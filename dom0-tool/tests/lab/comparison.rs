@@ -21,27 +21,48 @@ fn xpti_slows_system_calls_and_a_crashed_guest_costs_one_run() {
     assert!(table.to_lowercase().contains("emulated"), "{table}");
     assert!(lab.path("out/report.html").exists() && !lab.path("out/work").exists());
 
-    let mut states: Vec<_> = lab.steps("verified").iter().map(|step| step["host"]["xen"]["xpti"]["domu"].as_bool()).collect();
+    let mut states: Vec<_> = lab
+        .steps("verified")
+        .iter()
+        .map(|step| step["host"]["xen"]["xpti"]["domu"].as_bool())
+        .collect();
     states.sort();
     assert_eq!(states, [Some(false), Some(true)]);
 
     let report = lab.report();
-    assert_eq!((&report["emulated"], &report["interim"]), (&true.into(), &false.into()));
+    assert_eq!(
+        (&report["emulated"], &report["interim"]),
+        (&true.into(), &false.into())
+    );
     let slowdown = |workload| number(&row(&report, "on", workload)["slowdown"]);
     assert!(slowdown("stress-ng-msg") > 1.3, "{report:#}");
     assert!((slowdown("probe-cpu") - 1.0).abs() < 0.03, "{report:#}");
-    assert_eq!(row(&report, "on", "crash")["failures"], serde_json::json!({"baseline": 1, "variant": 1}));
+    assert_eq!(
+        row(&report, "on", "crash")["failures"],
+        serde_json::json!({"baseline": 1, "variant": 1})
+    );
 
     // Two vCPUs that share a pCPU and wake each other switch twice in each round trip.
     let cross = row(&report, "on", "probe-pipe-cross");
-    let per_trip = number(&cross["guest_switch_rate"]["baseline"]) * number(&cross["value"]["baseline"]) / 1e9;
+    let per_trip =
+        number(&cross["guest_switch_rate"]["baseline"]) * number(&cross["value"]["baseline"]) / 1e9;
     assert!((1.7..2.2).contains(&per_trip), "{cross:#}");
 
     let runs = lab.steps("run-finished");
-    let crashes: Vec<_> = runs.iter().filter(|run| run["result"]["lost"].is_string()).collect();
+    let crashes: Vec<_> = runs
+        .iter()
+        .filter(|run| run["result"]["lost"].is_string())
+        .collect();
     assert_eq!((runs.len(), crashes.len()), (8, 2));
-    assert!(crashes.iter().all(|run| run["result"]["console"].to_string().contains("Kernel panic")));
-    assert!(crashes.iter().any(|run| run["run"] != 3), "no run followed a crash; change the seed");
+    assert!(crashes.iter().all(|run| {
+        run["result"]["console"]
+            .to_string()
+            .contains("Kernel panic")
+    }));
+    assert!(
+        crashes.iter().any(|run| run["run"] != 3),
+        "no run followed a crash; change the seed"
+    );
 }
 
 #[test]
@@ -56,7 +77,10 @@ fn a_hung_workload_and_a_frozen_guest_each_cost_one_run() {
          echo 1 > /c/f/cgroup.procs; echo 1 > /c/f/cgroup.freeze'\n{own}\n{XPTI_OFF_AND_ON}"
     );
     let lab = Lab::new("hang", &matrix);
-    lab.run("").exits(3).says("still running at its deadline").says("did not answer");
+    lab.run("")
+        .exits(3)
+        .says("still running at its deadline")
+        .says("did not answer");
     assert!(row(&lab.report(), "on", "probe-cpu")["slowdown"].is_number());
     assert_eq!(lab.status()["complete"], 2);
 }
@@ -70,9 +94,13 @@ fn several_guests_start_together_on_the_wall_clock() {
     let lab = Lab::new("two-guests", matrix);
     lab.run("--keep-traces").exits(0);
     for run in lab.steps("run-finished") {
-        let stamps = |end: &str| [0, 1].map(|guest| number(&run["result"]["outcomes"][guest][end]["tsc"]));
+        let stamps =
+            |end: &str| [0, 1].map(|guest| number(&run["result"]["outcomes"][guest][end]["tsc"]));
         let (starts, ends) = (stamps("start"), stamps("end"));
-        assert!((starts[0] - starts[1]).abs() < 0.2 * (ends[0] - starts[0]), "{run:#}");
+        assert!(
+            (starts[0] - starts[1]).abs() < 0.2 * (ends[0] - starts[0]),
+            "{run:#}"
+        );
     }
     let report = lab.report();
     assert_eq!(report["clock"], "wall");

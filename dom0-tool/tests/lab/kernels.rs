@@ -11,12 +11,17 @@ fn pti_is_verified(kind: &str, more: &str) -> Lab {
     let lab = Lab::new(kind, &matrix);
     lab.run("").exits(0);
     for guest in lab.steps("guest-up") {
-        let asked = guest["guest"]["command_line"].to_string().contains("pti=on");
+        let asked = guest["guest"]["command_line"]
+            .to_string()
+            .contains("pti=on");
         assert_eq!(guest["guest"]["pti"], asked, "{guest:#}");
     }
     let report = lab.report();
     assert_warns(&report, "cannot see most of its cost");
-    assert!(number(&row(&report, "on", "probe-syscall")["slowdown"]) > 1.02, "{report:#}");
+    assert!(
+        number(&row(&report, "on", "probe-syscall")["slowdown"]) > 1.02,
+        "{report:#}"
+    );
     lab
 }
 
@@ -38,7 +43,11 @@ fn kpti_in_an_hvm_guest() {
 #[ignore = "slow: make test-slow"]
 fn kpti_on_plain_linux() {
     let lab = pti_is_verified("none", "");
-    assert!(lab.steps("verified").iter().all(|step| step["host"]["xen"].is_null()));
+    assert!(
+        lab.steps("verified")
+            .iter()
+            .all(|step| step["host"]["xen"].is_null())
+    );
     assert!(row(&lab.report(), "on", "probe-syscall")["host_switch_rate"]["variant"].is_null());
     assert!(lab.xptibench("report out").stdout.contains("task switches"));
 }
@@ -50,10 +59,19 @@ fn a_kernel_file_and_security_modules() {
                   [[variant]]\nname = 'yama'\nlinux = 'lsm=yama'\n\
                   [[variant]]\nname = 'own'\nlinux = 'lsm=apparmor nosuchoption=1'\n";
     let lab = Lab::new("kernel-file", matrix);
-    lab.xptibench("image build matrix.toml --out image").exits(0);
-    std::fs::write(lab.path("matrix.toml"), format!("{matrix}guest.kernel = 'image/vmlinuz'")).unwrap();
+    lab.xptibench("image build matrix.toml --out image")
+        .exits(0);
+    std::fs::write(
+        lab.path("matrix.toml"),
+        format!("{matrix}guest.kernel = 'image/vmlinuz'"),
+    )
+    .unwrap();
     lab.run("--image image").exits(0);
-    let mut active: Vec<String> = lab.steps("guest-up").iter().map(|up| up["guest"]["lsms"].to_string()).collect();
+    let mut active: Vec<String> = lab
+        .steps("guest-up")
+        .iter()
+        .map(|up| up["guest"]["lsms"].to_string())
+        .collect();
     active.sort();
     assert_eq!(active, ["\"capability,apparmor\"", "\"capability,yama\""]);
     assert_warns(&lab.report(), "`nosuchoption=1`");

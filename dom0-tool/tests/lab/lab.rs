@@ -34,14 +34,20 @@ impl Ran {
 
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.stderr.contains(text), "no {text:?} in: {}", self.stderr);
+        assert!(
+            self.stderr.contains(text),
+            "no {text:?} in: {}",
+            self.stderr
+        );
         self
     }
 }
 
 impl Lab {
     pub fn new(name: &str, matrix: &str) -> Self {
-        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("lab").join(name);
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR"))
+            .join("lab")
+            .join(name);
         let _ = fs::remove_dir_all(&folder);
         fs::create_dir_all(&folder).unwrap();
         fs::write(folder.join("matrix.toml"), matrix).unwrap();
@@ -54,7 +60,10 @@ impl Lab {
 
     fn command(&self, args: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_xptibench"));
-        command.args(args.split_whitespace()).current_dir(&self.0).stdin(Stdio::null());
+        command
+            .args(args.split_whitespace())
+            .current_dir(&self.0)
+            .stdin(Stdio::null());
         command
     }
 
@@ -73,7 +82,11 @@ impl Lab {
     }
 
     pub fn start(&self, args: &str) -> Child {
-        self.command(args).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
+        self.command(args)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap()
     }
 
     pub fn report(&self) -> Value {
@@ -86,19 +99,31 @@ impl Lab {
 
     /// Every record of this kind, from all boots in order.
     pub fn steps(&self, kind: &str) -> Vec<Value> {
-        let mut boots: Vec<PathBuf> = fs::read_dir(self.path("out/boots")).unwrap().map(|boot| boot.unwrap().path()).collect();
+        let mut boots: Vec<PathBuf> = fs::read_dir(self.path("out/boots"))
+            .unwrap()
+            .map(|boot| boot.unwrap().path())
+            .collect();
         boots.sort();
-        let text: String = boots.iter().filter_map(|boot| fs::read_to_string(boot.join("journal.jsonl")).ok()).collect();
-        let steps = text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let text: String = boots
+            .iter()
+            .filter_map(|boot| fs::read_to_string(boot.join("journal.jsonl")).ok())
+            .collect();
+        let steps = text
+            .lines()
+            .map(|line| serde_json::from_str::<Value>(line).unwrap());
         steps.filter(|step| step["step"] == kind).collect()
     }
 
     /// The processes that work in the results folder.
     pub fn qemus(&self) -> Vec<i32> {
         let out = self.path("out").canonicalize().unwrap();
-        let here = |entry: &fs::DirEntry| fs::read_link(entry.path().join("cwd")).is_ok_and(|cwd| cwd == out);
+        let here = |entry: &fs::DirEntry| {
+            fs::read_link(entry.path().join("cwd")).is_ok_and(|cwd| cwd == out)
+        };
         let processes = fs::read_dir("/proc").unwrap().flatten().filter(here);
-        processes.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+        processes
+            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+            .collect()
     }
 }
 
@@ -106,7 +131,10 @@ impl Lab {
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
-        assert!(began.elapsed() < Duration::from_secs(1800), "gave up waiting until {what}");
+        assert!(
+            began.elapsed() < Duration::from_secs(1800),
+            "gave up waiting until {what}"
+        );
         std::thread::sleep(Duration::from_millis(200));
     }
 }
@@ -121,10 +149,16 @@ pub fn row<'a>(report: &'a Value, variant: &str, workload: &str) -> &'a Value {
 
 #[track_caller]
 pub fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
+    value
+        .as_f64()
+        .unwrap_or_else(|| panic!("{value} is no number"))
 }
 
 #[track_caller]
 pub fn assert_warns(report: &Value, text: &str) {
-    assert!(report["warnings"].to_string().contains(text), "{:#}", report["warnings"]);
+    assert!(
+        report["warnings"].to_string().contains(text),
+        "{:#}",
+        report["warnings"]
+    );
 }

@@ -12,26 +12,41 @@ use crate::lab::{Lab, assert_warns, number, row};
 fn builds() -> String {
     let folder = format!("{}/xen-source", env!("CARGO_TARGET_TMPDIR"));
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/lab/build-xen");
-    assert!(Command::new(script).arg(&folder).status().unwrap().success());
+    assert!(
+        Command::new(script)
+            .arg(&folder)
+            .status()
+            .unwrap()
+            .success()
+    );
     folder
 }
 
 fn variant(name: &str, added: u32, options: &str) -> String {
-    format!("[[variant]]\nname = '{name}'\nhypervisor = '{}/xen-{added}'\nxen = '{options}'\n", builds())
+    format!(
+        "[[variant]]\nname = '{name}'\nhypervisor = '{}/xen-{added}'\nxen = '{options}'\n",
+        builds()
+    )
 }
 
 /// The trace's count over xenperf's, for each run.
 fn agreement(runs: &[Value], counter: &str) -> Vec<f64> {
     let counted = runs.iter().map(|run| &run["result"]["counted"]);
     let busy = counted.filter(|counted| number(&counted["perf"][counter]) > 1000.0);
-    busy.map(|counted| number(&counted["traced_beside_perf"][counter]) / number(&counted["perf"][counter])).collect()
+    busy.map(|counted| {
+        number(&counted["traced_beside_perf"][counter]) / number(&counted["perf"][counter])
+    })
+    .collect()
 }
 
 #[test]
 #[ignore = "slow: make test-slow"]
 fn costs_that_are_known_in_advance_are_found() {
-    let probes = ["cpu", "syscall", "fault", "pipe-same", "pipe-cross"].map(|name| format!("probe-{name}"));
-    let sizes = probes.clone().map(|probe| format!("workload.{probe}.milliseconds = 100\n"));
+    let probes =
+        ["cpu", "syscall", "fault", "pipe-same", "pipe-cross"].map(|name| format!("probe-{name}"));
+    let sizes = probes
+        .clone()
+        .map(|probe| format!("workload.{probe}.milliseconds = 100\n"));
     let variants = [
         variant("plain", 0, "xpti=false"),
         variant("again", 0, "xpti=false"),
@@ -40,25 +55,48 @@ fn costs_that_are_known_in_advance_are_found() {
         variant("xpti", 0, "xpti=true"),
         variant("both", 20_000, "xpti=true"),
     ];
-    let matrix = format!("boots = 2\nrepeats = 2\nguest.vcpus = 2\nworkloads = {probes:?}\n{}{}", sizes.concat(), variants.concat());
+    let matrix = format!(
+        "boots = 2\nrepeats = 2\nguest.vcpus = 2\nworkloads = {probes:?}\n{}{}",
+        sizes.concat(),
+        variants.concat()
+    );
     let lab = Lab::new("known-answers", &matrix);
     println!("{}", lab.run("").exits(0).stdout);
     let report = lab.report();
-    let costs = |name: &str| report["costs"].as_array().unwrap().iter().find(|cost| cost["variant"] == name).unwrap();
-    for (name, driver) in [("again", "neither"), ("2000", "switches"), ("20000", "switches"), ("xpti", "syscalls"), ("both", "both")] {
+    let costs = |name: &str| {
+        report["costs"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|cost| cost["variant"] == name)
+            .unwrap()
+    };
+    for (name, driver) in [
+        ("again", "neither"),
+        ("2000", "switches"),
+        ("20000", "switches"),
+        ("xpti", "syscalls"),
+        ("both", "both"),
+    ] {
         assert_eq!(costs(name)["driver"], driver, "{:#}", costs(name));
     }
     for (name, added) in [("2000", 2000.0), ("20000", 20_000.0), ("both", 20_000.0)] {
         let found = number(&costs(name)["per_switch_ns"]["value"]);
         assert!((found / added - 1.0).abs() < 0.1, "{:#}", costs(name));
     }
-    assert_warns(&report, "plain and again ended up with the same build and state");
+    assert_warns(
+        &report,
+        "plain and again ended up with the same build and state",
+    );
 }
 
 #[test]
 #[ignore = "slow: make test-slow"]
 fn the_trace_agrees_with_xens_own_counters() {
-    let variants = [variant("cpu", 0, "sched-gran=cpu"), variant("core", 0, "sched-gran=core")];
+    let variants = [
+        variant("cpu", 0, "sched-gran=cpu"),
+        variant("core", 0, "sched-gran=core"),
+    ];
     let matrix = format!(
         "boots = 1\nrepeats = 1\nworkloads = ['hackbench', 'schbench-pipe']\nguest.vcpus = 4\nlab.threads = 2\n{}",
         variants.concat()
@@ -73,7 +111,10 @@ fn the_trace_agrees_with_xens_own_counters() {
         assert!(!switches.is_empty());
         if unit == "cpu" {
             let all = [switches, agreement(runs, "scheduler_runs")].concat();
-            assert!(all.iter().all(|ratio| (ratio - 1.0).abs() < 0.02), "{all:?}");
+            assert!(
+                all.iter().all(|ratio| (ratio - 1.0).abs() < 0.02),
+                "{all:?}"
+            );
         }
     }
 }
@@ -83,19 +124,40 @@ fn the_trace_agrees_with_xens_own_counters() {
 fn an_own_build_with_its_tools_runs_beside_debian_13s() {
     let head = "boots = 1\nrepeats = 1\nworkloads = ['stress-ng-msg']\nguest.vcpus = 2\n\
                 [[variant]]\nname = 'packaged'\nxen = 'xpti=false'\n";
-    let matrix = format!("{head}{}counters = 'perf'\n", variant("own", 0, "xpti=true"));
+    let matrix = format!(
+        "{head}{}counters = 'perf'\n",
+        variant("own", 0, "xpti=true")
+    );
     let lab = Lab::new("trixie", &matrix);
-    lab.run("--suite trixie").exits(2).says("variant own boots Xen 4.17, and the host has no tools of that release");
+    lab.run("--suite trixie")
+        .exits(2)
+        .says("variant own boots Xen 4.17, and the host has no tools of that release");
     assert!(!lab.path("out").exists());
 
-    fs::write(lab.path("matrix.toml"), format!("{matrix}tools = '{}/tools'", builds())).unwrap();
+    fs::write(
+        lab.path("matrix.toml"),
+        format!("{matrix}tools = '{}/tools'", builds()),
+    )
+    .unwrap();
     lab.run("--suite trixie").exits(0);
-    let versions: Vec<Value> = lab.steps("verified").iter().map(|step| step["host"]["xen"]["version"].clone()).collect();
-    let has = |release| versions.iter().any(|version| version.as_str().unwrap().starts_with(release));
+    let versions: Vec<Value> = lab
+        .steps("verified")
+        .iter()
+        .map(|step| step["host"]["xen"]["version"].clone())
+        .collect();
+    let has = |release| {
+        versions
+            .iter()
+            .any(|version| version.as_str().unwrap().starts_with(release))
+    };
     assert!(has("4.20") && has("4.17"), "{versions:?}");
     let report = lab.report();
     assert_warns(&report, "differ in configuration");
     let msg = row(&report, "own", "stress-ng-msg");
     assert!(number(&msg["slowdown"]) > 1.3, "{msg:#}");
-    assert!(msg["guest_switch_rate"]["baseline"].is_number() && msg["host_switch_rate"]["variant"].is_number(), "{msg:#}");
+    assert!(
+        msg["guest_switch_rate"]["baseline"].is_number()
+            && msg["host_switch_rate"]["variant"].is_number(),
+        "{msg:#}"
+    );
 }

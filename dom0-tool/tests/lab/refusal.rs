@@ -9,16 +9,31 @@ fn is_refused(option: &str, xens_line: &str) {
          [[variant]]\nname = 'good'\n[[variant]]\nname = 'bad'\nxen = '{option}'"
     );
     let lab = Lab::new(&option.replace('=', "-"), &matrix);
-    lab.run("").exits(3).says("variant bad is not in force").says(&format!("`{option}`")).says(xens_line);
+    lab.run("")
+        .exits(3)
+        .says("variant bad is not in force")
+        .says(&format!("`{option}`"))
+        .says(xens_line);
     let status = lab.status();
-    let mut bad = status["boots"].as_array().unwrap().iter().filter(|boot| boot["variant"] == "bad");
-    assert!(bad.next().is_some_and(|boot| boot["state"] == "refused" && boot["runs"] == 0), "{status:#}");
+    let mut bad = status["boots"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|boot| boot["variant"] == "bad");
+    assert!(
+        bad.next()
+            .is_some_and(|boot| boot["state"] == "refused" && boot["runs"] == 0),
+        "{status:#}"
+    );
     assert!(bad.next().is_none() && lab.qemus().is_empty());
 }
 
 #[test]
 fn a_bad_value() {
-    is_refused("xpti=bogus", "parameter \"xpti\" has invalid value \"bogus\"");
+    is_refused(
+        "xpti=bogus",
+        "parameter \"xpti\" has invalid value \"bogus\"",
+    );
 }
 
 #[test]
@@ -41,5 +56,8 @@ fn a_variant_that_panics_is_given_up_and_the_other_goes_on() {
     let lab = Lab::new("panic", matrix);
     lab.run("").exits(3).says("Panic on CPU");
     let status = lab.status();
-    assert!(status["state"] == "finished" && status["complete"] == 2 && status["given_up"] == 2, "{status:#}");
+    assert!(
+        status["state"] == "finished" && status["complete"] == 2 && status["given_up"] == 2,
+        "{status:#}"
+    );
 }

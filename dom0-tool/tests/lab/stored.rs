@@ -7,10 +7,14 @@ use crate::lab::{Lab, number, row};
 
 fn copy_of(format: &str, name: &str) -> Lab {
     let lab = Lab::new(name, "");
-    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples").join(format);
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/samples")
+        .join(format);
     for entry in walkdir::WalkDir::new(&stored) {
         let entry = entry.unwrap();
-        let copy = lab.path("out").join(entry.path().strip_prefix(&stored).unwrap());
+        let copy = lab
+            .path("out")
+            .join(entry.path().strip_prefix(&stored).unwrap());
         match entry.file_type().is_dir() {
             true => fs::create_dir_all(copy).unwrap(),
             false => drop(fs::copy(entry.path(), copy).unwrap()),
@@ -25,7 +29,10 @@ fn format_1() {
     let report = lab.report();
     let msg = row(&report, "on", "stress-ng-msg");
     assert!((number(&msg["slowdown"]) - 1.0).abs() < 1e-3, "{msg:#}");
-    assert!((number(&msg["guest_switch_rate"]["baseline"]) - 1.0).abs() < 0.1, "{msg:#}");
+    assert!(
+        (number(&msg["guest_switch_rate"]["baseline"]) - 1.0).abs() < 0.1,
+        "{msg:#}"
+    );
     assert_eq!(row(&report, "on", "crash")["failures"]["variant"], 1);
     assert_eq!(lab.status()["state"], "finished");
 }
@@ -38,8 +45,14 @@ fn a_boot_that_never_ended_is_left_out_and_its_slot_is_open_again() {
         fs::write(lab.path(journal), &text[..text.len() - 10]).unwrap();
     }
     let (report, status) = (lab.report(), lab.status());
-    assert!(report["interim"] == true && row(&report, "on", "stress-ng-msg")["slowdown"].is_null(), "{report:#}");
-    assert!(status["complete"] == 1 && status["boots"][1]["state"] == "interrupted", "{status:#}");
+    assert!(
+        report["interim"] == true && row(&report, "on", "stress-ng-msg")["slowdown"].is_null(),
+        "{report:#}"
+    );
+    assert!(
+        status["complete"] == 1 && status["boots"][1]["state"] == "interrupted",
+        "{status:#}"
+    );
     lab.xptibench("report out --fail-on-regression").exits(3);
 }
 
@@ -47,6 +60,12 @@ fn a_boot_that_never_ended_is_left_out_and_its_slot_is_open_again() {
 fn a_newer_format_is_refused() {
     let lab = copy_of("format-1", "newer");
     let plan = fs::read_to_string(lab.path("out/plan.json")).unwrap();
-    fs::write(lab.path("out/plan.json"), plan.replace("\"format\": 1", "\"format\": 999")).unwrap();
-    lab.xptibench("report out").exits(2).says("needs a newer xptibench");
+    fs::write(
+        lab.path("out/plan.json"),
+        plan.replace("\"format\": 1", "\"format\": 999"),
+    )
+    .unwrap();
+    lab.xptibench("report out")
+        .exits(2)
+        .says("needs a newer xptibench");
 }

@@ -47,5 +47,8 @@ fn running_time_is_cut_to_the_span() {
     assert_eq!(all.dom0_time.0, first.dom0_time.0 + second.dom0_time.0);
     // That host had two pCPUs, and was busy.
     let pcpus = (all.guest_time.0 + all.dom0_time.0) as f64 / (whole.end.0 - whole.start.0) as f64;
-    assert!((1.0..=2.0).contains(&pcpus) && all.dom0_time.0 > 0, "{pcpus}");
+    assert!(
+        (1.0..=2.0).contains(&pcpus) && all.dom0_time.0 > 0,
+        "{pcpus}"
+    );
 }
