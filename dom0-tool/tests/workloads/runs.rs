@@ -14,7 +14,7 @@ fn sized(workload: &str) -> &'static str {
         "fio" => "mebibytes = 128, record = 4",
         "compress" | "decompress" => "mebibytes = 1, passes = 1",
         "haproxy-rate" => "rate = 100",
-        "schbench" => "seconds = 2",
+        "schbench" => "milliseconds = 2000",
         "schbench-2023" => "seconds = 2, threads = 8",
         "unix" | "unix-index" | "os-latency" | "os-bandwidth" => "milliseconds = 10",
         probe if probe.starts_with("probe-") => "milliseconds = 10",

@@ -25,7 +25,7 @@ const LOOPS: Parameter = Parameter {
     help: "messages from each sender to each receiver",
     kind: Kind::Integer {
         full: 50_000,
-        lab: 20,
+        lab: 10,
         least: 1,
         most: 100_000_000,
     },

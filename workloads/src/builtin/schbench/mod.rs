@@ -32,8 +32,8 @@ pub struct Options {
     #[arg(short, long, value_name = "N", default_value_t = 16, value_parser = value_parser!(u64).range(1..=MOST_WORKERS))]
     threads: u64,
     /// Length of the run
-    #[arg(short, long, value_name = "SECONDS", default_value_t = 30, value_parser = value_parser!(u64).range(1..=86_400))]
-    runtime: u64,
+    #[arg(short, long, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
+    runtime: Duration,
     /// How long a message thread sleeps between rounds [default: 30000]
     #[arg(short, long, value_name = "USEC", value_parser = value_parser!(u64).range(..=10_000_000))]
     sleeptime: Option<u64>,
@@ -52,6 +52,11 @@ pub struct Options {
     auto: bool,
 }
 
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.001..=86_400.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("it must be from 0.001 to 86400")
+}
+
 impl Options {
     fn load(&self) -> Load {
         let default = if self.pipe.is_some() {
@@ -62,7 +67,7 @@ impl Options {
         Load {
             dispatchers: self.message_threads,
             workers: self.threads,
-            runtime: Duration::from_secs(self.runtime),
+            runtime: self.runtime,
             sleep: self.sleeptime.unwrap_or(default),
             think: self.cputime.unwrap_or(default),
             request: None,

@@ -14,6 +14,16 @@ use crate::{Better, Kind, Metric, Parameter, Parser, Program, ReadError, Setting
 pub use modern::Schbench2023;
 use output::{Block, Run};
 
+const LENGTH: Parameter = Parameter {
+    name: "milliseconds",
+    help: "length of the run",
+    kind: Kind::Integer {
+        full: 30_000,
+        lab: 400,
+        least: 1,
+        most: 86_400_000,
+    },
+};
 const DISPATCHERS: Parameter = Parameter {
     name: "message_threads",
     help: "threads that wake the workers",
@@ -77,7 +87,7 @@ impl Workload for Schbench {
     }
 
     fn parameters(&self) -> &'static [Parameter] {
-        &[Parameter::SECONDS, DISPATCHERS, WORKERS, SLEEP, THINK]
+        &[LENGTH, DISPATCHERS, WORKERS, SLEEP, THINK]
     }
 
     fn program(&self, settings: &Settings) -> Program {
@@ -89,7 +99,7 @@ impl Workload for Schbench {
         let round = settings
             .integer(&SLEEP)
             .saturating_add(settings.integer(&THINK));
-        Duration::from_secs(settings.integer(&Parameter::SECONDS))
+        Duration::from_millis(settings.integer(&LENGTH))
             .saturating_add(Duration::from_micros(round))
     }
 
@@ -121,7 +131,7 @@ impl Workload for SchbenchPipe {
     }
 
     fn parameters(&self) -> &'static [Parameter] {
-        &[Parameter::SECONDS, DISPATCHERS, WORKERS, BYTES]
+        &[LENGTH, DISPATCHERS, WORKERS, BYTES]
     }
 
     fn program(&self, settings: &Settings) -> Program {
@@ -129,7 +139,7 @@ impl Workload for SchbenchPipe {
     }
 
     fn expected(&self, settings: &Settings, _pcpus: u32) -> Duration {
-        Duration::from_secs(settings.integer(&Parameter::SECONDS))
+        Duration::from_millis(settings.integer(&LENGTH))
     }
 
     fn read(&self, _settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
@@ -145,12 +155,9 @@ impl Workload for SchbenchPipe {
 }
 
 fn program(settings: &Settings, options: &[(&str, &Parameter)]) -> Program {
-    let shared = [
-        ("-m", &DISPATCHERS),
-        ("-t", &WORKERS),
-        ("-r", &Parameter::SECONDS),
-    ];
-    Program::BuiltIn(settings.arguments(&["schbench"], &[&shared, options].concat()))
+    let shared = [("-m", &DISPATCHERS), ("-t", &WORKERS)];
+    let seconds = (settings.integer(&LENGTH) as f64 / 1000.0).to_string();
+    Program::BuiltIn(settings.arguments(&["schbench", "-r", &seconds], &[&shared, options].concat()))
 }
 
 /// The built-in schbench's one block, and the number of samples behind it.
@@ -171,7 +178,7 @@ fn check_p99(metrics: &[Metric], samples: u64, to_lower: &str) -> Result<(), Rea
         return Ok(());
     }
     Err(ReadError::TooShort(format!(
-        "a p99 needs {} samples and schbench took {samples}; raise `seconds`, or lower {to_lower}",
+        "a p99 needs {} samples and schbench took {samples}; make the run longer, or lower {to_lower}",
         output::samples_needed(output::P99)
     )))
 }
