@@ -13,10 +13,6 @@ use nix::sys::resource::{Resource, setrlimit};
 /// The kernel modules in this folder are loaded in the order of their names.
 pub const MODULES: &str = "/modules";
 
-/// Kernel options for booting on one vCPU, after which the agent brings up the rest. While Linux
-/// boots, all its CPUs spin until they meet, and on one emulated pCPU that takes a long time.
-pub const ONE_CPU_FIRST: &str = "maxcpus=1 xptibench.cpus=later";
-
 /// Where busybox's commands appear. Last in `PATH`, so that real programs win.
 const APPLETS: &str = "/applets";
 const BUSYBOX: &str = "/usr/bin/busybox";
@@ -34,20 +30,11 @@ pub fn is_init() -> bool {
 
 /// Serves dom0 until the guest is destroyed.
 pub fn be_guest() -> ! {
-    match prepare_system().and_then(|()| bring_up_cpus()) {
+    match prepare_system() {
         Ok(()) => eprintln!("xptibench-agent: {}", crate::serve()),
         Err(error) => eprintln!("xptibench-agent: {error}"),
     }
     power_off()
-}
-
-fn bring_up_cpus() -> io::Result<()> {
-    if !fs::read_to_string("/proc/cmdline")?.contains(ONE_CPU_FIRST) {
-        return Ok(());
-    }
-    let switches = (1..).map(|cpu| format!("/sys/devices/system/cpu/cpu{cpu}/online"));
-    let mut present = switches.take_while(|switch| Path::new(switch).exists());
-    present.try_for_each(|switch| fs::write(switch, "1"))
 }
 
 /// Mounts what programs expect to find. Call it before any thread is made.

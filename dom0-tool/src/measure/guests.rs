@@ -7,7 +7,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::future::try_join_all;
 use xptibench_agent::channel::Channel;
-use xptibench_agent::init::ONE_CPU_FIRST;
 use xptibench_agent::protocol::{self, GuestFacts, Outcome, Reply, Request, Task};
 use xptibench_agent::store::{Store, Watch};
 use xptibench_workloads::{Moment, Program};
@@ -333,18 +332,13 @@ impl Drop for Guests<'_> {
 }
 
 fn command_line(plan: &Plan, guest: &crate::plan::Guest) -> String {
-    let in_lab = matches!(plan.site, Site::Lab(_));
-    let parts = [
-        (OPTIONS, true),
-        (crate::host::lab::LINUX_OPTIONS, in_lab),
-        (ONE_CPU_FIRST, in_lab && !guest.limits_its_cpus()),
-    ];
-    let ours = parts
+    let lab = matches!(plan.site, Site::Lab(_)).then_some(crate::host::lab::LINUX_OPTIONS);
+    let words: Vec<&str> = [OPTIONS]
         .into_iter()
-        .filter_map(|(options, wanted)| wanted.then_some(options));
-    ours.chain(guest.linux.words())
-        .collect::<Vec<_>>()
-        .join(" ")
+        .chain(lab)
+        .chain(guest.linux.words())
+        .collect();
+    words.join(" ")
 }
 
 fn unexpected(reply: Reply) -> anyhow::Error {

@@ -54,6 +54,7 @@ pub fn suggest(word: &str, known: &[impl AsRef<str>]) -> String {
     let likeness = |other: &str| strsim::normalized_damerau_levenshtein(&word, &normal(other));
     let nearest = known
         .iter()
+        .rev()
         .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
         .filter(|nearest| likeness(nearest) >= 0.5);
     match nearest {

@@ -6,7 +6,7 @@ use super::{Plan, Run, Site};
 use crate::dataset::Clock;
 
 /// Real seconds that the emulator needs for one second of the instruction clock.
-const EMULATION: u32 = 10;
+const EMULATION: u32 = 20;
 
 impl Plan {
     /// How many boots go on at once.
@@ -21,7 +21,7 @@ impl Plan {
     /// From power-on until the guests are ready.
     pub fn start_up_time(&self) -> Duration {
         Duration::from_secs(match self.site {
-            Site::Lab(_) => 50,
+            Site::Lab(_) => 70,
             Site::Grub { .. } | Site::ByHand => 240,
         })
     }

@@ -15,6 +15,7 @@ fn xpti_slows_system_calls_and_a_crashed_guest_costs_one_run() {
         pattern = "([0-9]+)"
         unit = "s"
         better = "lower"
+        seconds = 1
     "#;
     let lab = Lab::new("comparison", &format!("{matrix}{XPTI_OFF_AND_ON}"));
     let table = lab.run("").exits(3).says("the guest crashed").stdout;

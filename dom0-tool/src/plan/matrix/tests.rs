@@ -75,7 +75,7 @@ fn a_mistake_gets_its_line_and_a_suggestion() {
         ),
         (
             "[guest]\ntype = 'pvv'",
-            "line 3: `type` cannot be \"pvv\"; did you mean",
+            "line 3: `type` cannot be \"pvv\"; did you mean `pv`?",
         ),
         (
             "[guest]\nmemory = '1,5G'",

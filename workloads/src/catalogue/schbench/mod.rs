@@ -157,7 +157,9 @@ impl Workload for SchbenchPipe {
 fn program(settings: &Settings, options: &[(&str, &Parameter)]) -> Program {
     let shared = [("-m", &DISPATCHERS), ("-t", &WORKERS)];
     let seconds = (settings.integer(&LENGTH) as f64 / 1000.0).to_string();
-    Program::BuiltIn(settings.arguments(&["schbench", "-r", &seconds], &[&shared, options].concat()))
+    Program::BuiltIn(
+        settings.arguments(&["schbench", "-r", &seconds], &[&shared, options].concat()),
+    )
 }
 
 /// The built-in schbench's one block, and the number of samples behind it.
