@@ -13,10 +13,10 @@ use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
-use xptibench_workloads::{Moment, Output, Program};
+use xptibench_workloads::{Moment, Output, Program, task_switches};
 
+use crate::init;
 use crate::protocol::{OUTPUT_LIMIT, Outcome, Task};
-use crate::{facts, init};
 
 /// How long killed processes get to go, and their pipes to close.
 const CLEAR_UP: Duration = Duration::from_secs(10);
@@ -42,7 +42,7 @@ pub fn execute(task: &Task) -> io::Result<Outcome> {
         .stdout(stdout_pipe)
         .stderr(stderr_pipe);
 
-    let switches_before = facts::task_switches();
+    let switches_before = task_switches();
     let start = Moment::now();
     let child = command.spawn().map_err(|error| {
         let program = command.get_program().display();
@@ -56,7 +56,7 @@ pub fn execute(task: &Task) -> io::Result<Outcome> {
     thread::spawn(move || reap(pid, &reaped));
     let in_time = ends.recv_timeout(task.deadline).ok();
     RUNNING.store(0, Ordering::SeqCst);
-    let switches_after = facts::task_switches();
+    let switches_after = task_switches();
     // An error here means that nothing was left to kill.
     let _ = killpg(pid, Signal::SIGKILL);
     if init::is_init() {

@@ -34,13 +34,6 @@ fn unknown_options() -> Option<String> {
     rest.lines().next().map(str::to_owned)
 }
 
-/// Linux's count of its own context switches since it booted.
-pub fn task_switches() -> Option<u64> {
-    read("/proc/stat")?
-        .lines()
-        .find_map(|line| line.strip_prefix("ctxt ")?.parse().ok())
-}
-
 fn read(path: &str) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned())
 }

@@ -25,7 +25,7 @@ pub use needs::{Crate, FILES_FOLDER, Needs};
 pub use own::Own;
 pub use parameter::{Kind, Parameter, Settings, Size, Value};
 pub use reading::{Output, Parsed, Parser, ReadError};
-pub use span::{Moment, Span};
+pub use span::{Moment, Span, task_switches};
 pub use workload::{Pinning, Program, Workload};
 
 /// The environment variable that names the blank disk of [`Job::scratch_disk`].

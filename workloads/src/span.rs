@@ -34,21 +34,34 @@ impl Moment {
     }
 }
 
-/// Printed as `xptibench-span START_TSC START_NANOS END_TSC END_NANOS`.
+/// Linux's count of its own context switches since it booted.
+pub fn task_switches() -> Option<u64> {
+    let stat = std::fs::read_to_string("/proc/stat").ok()?;
+    stat.lines()
+        .find_map(|line| line.strip_prefix("ctxt ")?.parse().ok())
+}
+
+/// Printed as `xptibench-span START_TSC START_NANOS END_TSC END_NANOS [TASK_SWITCHES]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     pub start: Moment,
     pub end: Moment,
+    pub task_switches: Option<u64>,
 }
 
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { start, end } = self;
+        let Self {
+            start,
+            end,
+            task_switches,
+        } = self;
         write!(
             f,
             "{LABEL} {} {} {} {}",
             start.tsc, start.nanos, end.tsc, end.nanos
-        )
+        )?;
+        task_switches.map_or(Ok(()), |count| write!(f, " {count}"))
     }
 }
 
@@ -63,11 +76,17 @@ impl Output {
             .split_whitespace()
             .map(|word| word.parse().ok())
             .collect();
-        let [start, end] = match figures?[..] {
-            [a, b, c, d] => [(a, b), (c, d)].map(|(tsc, nanos)| Moment { tsc, nanos }),
+        let (clocks, task_switches) = match figures?[..] {
+            [a, b, c, d] => ([(a, b), (c, d)], None),
+            [a, b, c, d, count] => ([(a, b), (c, d)], Some(count)),
             _ => return None,
         };
-        (start.tsc < end.tsc && start.nanos < end.nanos).then_some(Span { start, end })
+        let [start, end] = clocks.map(|(tsc, nanos)| Moment { tsc, nanos });
+        (start.tsc < end.tsc && start.nanos < end.nanos).then_some(Span {
+            start,
+            end,
+            task_switches,
+        })
     }
 }
 
@@ -92,13 +111,14 @@ mod tests {
                 tsc: u64::MAX,
                 nanos: 4,
             },
+            task_switches: Some(9),
         };
         assert_eq!(read(&format!("before\n{span}\nafter\n")), Some(span));
     }
 
     #[test]
     fn a_broken_span_is_none() {
-        for figures in ["1 2 3", "1 2 3 4 5", "3 2 1 4", "1 4 3 2", "1 2 x 4"] {
+        for figures in ["1 2 3", "1 2 3 4 5 6", "3 2 1 4", "1 4 3 2", "1 2 x 4"] {
             assert_eq!(read(&format!("{LABEL} {figures}")), None, "{figures}");
         }
     }

@@ -111,17 +111,24 @@ impl Counting<'_> {
         };
         let mut counted = Counted {
             seconds: Some(counter.seconds(span.end.0 - span.start.0)),
-            task_switches: runs.iter().map(|(_, outcome)| task_switches(outcome)).sum(),
+            task_switches: runs
+                .iter()
+                .map(|(_, outcome)| window(outcome).task_switches)
+                .sum(),
             perf: perf
                 .as_ref()
                 .map(|((before, _), (after, _))| after.since(before)),
             ..Counted::default()
         };
         if !traced {
-            // Those counters cannot be cut, so they would include a server's start.
+            // Those counters cannot be cut, so they say nothing of a part of a run.
+            let is_whole = |run: &Outcome| {
+                let (part, all) = (window(run), run.output.elapsed.as_secs_f64());
+                part.end.nanos.saturating_sub(part.start.nanos) as f64 / 1e9 >= 0.95 * all
+            };
             if let Some(perf) = counted
                 .perf
-                .filter(|_| runs.iter().all(|(_, run)| run.output.span().is_none()))
+                .filter(|_| runs.iter().all(|(_, run)| is_whole(run)))
             {
                 counted.host_switches = Some(perf.switches);
                 counted.scheduler_runs = Some(perf.scheduler_runs);
@@ -171,14 +178,8 @@ pub fn window(outcome: &Outcome) -> Span {
     outcome.output.span().unwrap_or(Span {
         start: outcome.start,
         end: outcome.end,
+        task_switches: outcome.task_switches,
     })
-}
-
-pub fn task_switches(outcome: &Outcome) -> Option<u64> {
-    outcome
-        .output
-        .span()
-        .map_or(outcome.task_switches, |_| None)
 }
 
 /// A PV guest reads the host's own counter, and the ping shows that. Any other guest's has an
@@ -208,6 +209,7 @@ mod tests {
         let span = Span {
             start: moment(1500, 600),
             end: moment(9000, 4100),
+            task_switches: None,
         };
         let ping = |tsc| Ping {
             before: 1000,

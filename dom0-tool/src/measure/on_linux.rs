@@ -58,7 +58,7 @@ impl Subject for OnLinux<'_> {
                 let window = counting::window(&outcome);
                 let counted = Counted {
                     seconds: Some((window.end.nanos - window.start.nanos) as f64 / 1e9),
-                    task_switches: counting::task_switches(&outcome),
+                    task_switches: window.task_switches,
                     ..Counted::default()
                 };
                 RunResult {

@@ -8,7 +8,7 @@ use tempfile::NamedTempFile;
 
 use super::Doing;
 use super::supervise::{command, die_with_parent};
-use crate::{Moment, Span};
+use crate::{Moment, Span, task_switches};
 
 /// Starts each line of perf's, which sets it apart from the workload's own output.
 pub const PERF_LABEL: &str = "xptibench-perf ";
@@ -31,11 +31,15 @@ impl Meter {
 
     pub fn measure<T>(&mut self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         self.tell_perf("enable")?;
+        let before = task_switches();
         let start = Moment::now();
         let result = work()?;
         self.span = Some(Span {
             start,
             end: Moment::now(),
+            task_switches: task_switches()
+                .zip(before)
+                .and_then(|(after, before)| after.checked_sub(before)),
         });
         self.tell_perf("disable")?;
         Ok(result)
