@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
@@ -41,6 +41,9 @@ pub fn execute(task: &Task) -> io::Result<Outcome> {
         .envs(&task.environment)
         .stdout(stdout_pipe)
         .stderr(stderr_pipe);
+    let mut warden = (!init::is_init()).then(warden).transpose()?;
+    let group = warden.as_ref().map(|warden| warden.id() as i32);
+    command.process_group(group.unwrap_or(0));
 
     let switches_before = task_switches();
     let start = Moment::now();
@@ -51,14 +54,16 @@ pub fn execute(task: &Task) -> io::Result<Outcome> {
     drop(command);
     let pid = Pid::from_raw(child.id() as i32);
 
-    RUNNING.store(pid.as_raw(), Ordering::SeqCst);
+    let group = group.map_or(pid, Pid::from_raw);
+    RUNNING.store(group.as_raw(), Ordering::SeqCst);
     let (reaped, ends) = mpsc::channel();
     thread::spawn(move || reap(pid, &reaped));
     let in_time = ends.recv_timeout(task.deadline).ok();
     RUNNING.store(0, Ordering::SeqCst);
     let switches_after = task_switches();
     // An error here means that nothing was left to kill.
-    let _ = killpg(pid, Signal::SIGKILL);
+    let _ = killpg(group, Signal::SIGKILL);
+    warden.as_mut().map(Child::wait).transpose()?;
     if init::is_init() {
         let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
     }
@@ -99,9 +104,22 @@ fn command(program: &Program) -> io::Result<Command> {
     command
         .env("LC_ALL", "C")
         .current_dir(std::env::temp_dir())
-        .stdin(Stdio::null())
-        .process_group(0);
+        .stdin(Stdio::null());
     Ok(command)
+}
+
+/// Leads the command's process group, and kills it if this process dies. Otherwise a workload
+/// would outlive a killed run, and compete with the next one.
+fn warden() -> io::Result<Child> {
+    let mut shell = Command::new("/bin/sh");
+    shell
+        .args(["-c", "read _; kill -9 0"])
+        .stdin(Stdio::piped());
+    shell
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .process_group(0)
+        .spawn()
 }
 
 /// Sends `pid`'s exit code, `None` after a signal. PID 1 reaps every orphan as well.

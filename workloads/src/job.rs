@@ -272,12 +272,12 @@ impl Job {
         }
     }
 
-    /// All operations that a probe did, warm-up included. `None` for other workloads.
+    /// All operations of a valid run, warm-up included, for workloads that count them.
     pub fn operations(&self, output: &Output) -> Option<u64> {
         match &self.source {
-            Source::Catalogue(workload, _) => {
+            Source::Catalogue(workload, settings) => {
                 self.read(output).ok()?;
-                workload.operations(output)
+                workload.operations(settings, output)
             }
             Source::Own(..) => None,
         }

@@ -68,7 +68,7 @@ pub trait Workload: Sync {
     }
 
     /// How many operations the process did in its whole life, where that is known exactly.
-    fn operations(&self, _output: &Output) -> Option<u64> {
+    fn operations(&self, _settings: &Settings, _output: &Output) -> Option<u64> {
         None
     }
 

@@ -78,6 +78,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         output::print(&(summary(&plan) + &schedule(&plan)))?;
         return Ok(Exit::Done);
     }
+    check_kernels_differ(&plan).or_exit(Exit::BadInput)?;
     grub::rehearse(&plan).or_exit(Exit::BadInput)?;
     eprint!("{}", summary(&plan));
     resume::confirm(&plan, plan.slots.len(), args.yes)?;
@@ -158,6 +159,26 @@ fn make_plan(args: &Args, matrix: Matrix) -> Result<Plan> {
             pcpus,
         )
     })
+}
+
+/// Where the user boots the machine's own kernel, only its release can show which one it is.
+fn check_kernels_differ(plan: &Plan) -> Result<()> {
+    if plan.site != Site::ByHand || !plan.is_plain_linux() {
+        return Ok(());
+    }
+    for (a, b) in plan
+        .variants
+        .iter()
+        .flat_map(|a| plan.variants.iter().map(move |b| (a, b)))
+    {
+        ensure!(
+            a.guest.release != b.guest.release || a.guest.kernel == b.guest.kernel,
+            "the kernels of {} and {} have one release, so nothing would show which was booted; give each its own LOCALVERSION",
+            a.name,
+            b.name
+        );
+    }
+    Ok(())
 }
 
 fn create(

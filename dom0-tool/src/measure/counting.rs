@@ -98,10 +98,16 @@ impl Counting<'_> {
         let counter = self.counter;
         let perf = self.perf.take().zip(counter.read_perf()?);
         let tracer = self.tracer.take();
-        let traced = tracer
-            .map(|mut tracer| tracer.stop())
-            .transpose()?
-            .is_some();
+        let traced = match tracer.map(|mut tracer| tracer.stop()).transpose() {
+            // That pass is untimed and its trace is huge, so a full disk is no reason to lose the boot.
+            Err(error) if self.pass == Pass::Entries => {
+                return Ok(Counted {
+                    void: Some(format!("{error:#}")),
+                    ..Counted::default()
+                });
+            }
+            stopped => stopped?.is_some(),
+        };
         let spans = runs
             .iter()
             .map(|(ping, outcome)| on_host_clock(window(outcome), *ping, counter.cpu_mhz));

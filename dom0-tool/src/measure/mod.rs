@@ -123,6 +123,9 @@ pub fn linux_facts() -> HostFacts {
         pcpus: own.vcpus.unwrap_or(1),
         kernel: own.kernel.unwrap_or_default(),
         kernel_command_line: own.command_line.unwrap_or_default(),
+        dom0_type: fs::read_to_string("/sys/hypervisor/guest_type")
+            .ok()
+            .map(|kind| kind.trim().to_owned()),
         xen: None,
     }
 }

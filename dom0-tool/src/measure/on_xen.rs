@@ -107,9 +107,11 @@ impl<'a> OnXen<'a> {
 
     fn tasks(&self, job: &Job) -> Vec<Task> {
         let guest = &self.boot.variant().guest;
-        let share = (self.pcpus / guest.count).clamp(1, guest.vcpus);
+        // Pinned guests may all be on one pCPU.
+        let pcpus = if guest.cpus.is_some() { 1 } else { self.pcpus };
+        let share = (pcpus / guest.count).clamp(1, guest.vcpus);
         // More guests than pCPUs take turns.
-        let deadline = job.deadline(share) * guest.count.div_ceil(self.pcpus);
+        let deadline = job.deadline(share) * guest.count.div_ceil(pcpus);
         let mut environment = Vec::new();
         environment.extend(
             job.scratch_disk()

@@ -52,6 +52,14 @@ pub fn xen(variant: &Variant, info: &Info, log: &BootLog<'_>, dom0_command_line:
             return Err(had_no_effect(options, name, log.line(line)));
         }
     }
+    let units = log.line("Scheduling granularity:");
+    let wants_groups = options
+        .values("sched-gran")
+        .last()
+        .is_some_and(|unit| unit != "cpu");
+    if wants_groups && units.is_some_and(|line| line.contains(", 1 CPU per")) {
+        return Err(had_no_effect(options, "sched-gran", units));
+    }
     if options.values("smt").last().and_then(boolean) == Some(false) && info.threads_per_core > 1 {
         return Err(format!(
             "`smt` is off, but `xl info` shows {} threads a core",

@@ -69,9 +69,7 @@ impl Matrix {
             notes,
         };
         matrix.check_length().map_err(|why| table.node.error(why))?;
-        matrix
-            .check_devices()
-            .map_err(|why| table.node.error(why))?;
+        matrix.check_guests().map_err(|why| table.node.error(why))?;
         Ok(matrix)
     }
 
@@ -79,8 +77,8 @@ impl Matrix {
         self.variants[0].guest.kind == GuestType::None
     }
 
-    /// A client guest, its bridge and a scratch disk are things that we add to guests of our own.
-    fn check_devices(&self) -> std::result::Result<(), String> {
+    /// Whether every workload can run in every variant's guests.
+    fn check_guests(&self) -> std::result::Result<(), String> {
         for Workload { name, job, .. } in &self.workloads {
             for guest in self.variants.iter().map(|variant| &variant.guest) {
                 let own = guest.config.is_some();
@@ -88,6 +86,11 @@ impl Matrix {
                 {
                     return Err(format!(
                         "{name} has its client in a second guest, which needs count = 1, no `config`, and Xen"
+                    ));
+                }
+                if job.workload().starts_with("probe-") && guest.count > 1 {
+                    return Err(format!(
+                        "{name} times one operation on a quiet pCPU, so it needs count = 1"
                     ));
                 }
                 if job.scratch_disk().is_some() && own {

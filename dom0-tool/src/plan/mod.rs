@@ -204,7 +204,11 @@ impl Plan {
 
     /// What the trace buffer must be sized for.
     pub fn widest_events(&self) -> Events {
-        let mut runs = self.slots.iter().take(1).flat_map(|slot| &slot.runs);
+        let mut runs = self
+            .slots
+            .iter()
+            .take(self.variants.len())
+            .flat_map(|slot| &slot.runs);
         if runs.any(|run| run.pass == Pass::Entries) {
             Events::Entries
         } else {

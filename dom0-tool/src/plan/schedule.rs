@@ -7,7 +7,7 @@ use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
 
-use super::{Counters, FORMAT, Matrix, Pass, Plan, Run, Site, Slot};
+use super::{Counters, FORMAT, GuestType, Matrix, Pass, Plan, Run, Site, Slot};
 
 /// With all of these in a matrix, costs can be put on entries to Xen, so those are counted.
 const COST_PROBES: [&str; 5] = [
@@ -60,7 +60,10 @@ fn slots(matrix: &Matrix, seed: u32) -> Vec<Slot> {
                 let order = shuffled(matrix.workloads.len());
                 runs.extend(order.into_iter().map(|workload| Run { workload, pass }));
             }
-            runs.extend(entry_passes(matrix));
+            // No other guest's system calls and faults enter Xen.
+            if matrix.variants[variant].guest.kind == GuestType::Pv {
+                runs.extend(entry_passes(matrix));
+            }
             slots.push(Slot {
                 round,
                 variant,

@@ -9,12 +9,12 @@ use serde_json::Value;
 use crate::lab::{Lab, assert_warns, number, row};
 
 /// The folder that `build-xen` fills, once.
-fn builds() -> String {
+fn builds(with: &str) -> String {
     let folder = format!("{}/xen-source", env!("CARGO_TARGET_TMPDIR"));
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/lab/build-xen");
     assert!(
         Command::new(script)
-            .arg(&folder)
+            .args([&folder, with])
             .status()
             .unwrap()
             .success()
@@ -25,7 +25,7 @@ fn builds() -> String {
 fn variant(name: &str, added: u32, options: &str) -> String {
     format!(
         "[[variant]]\nname = '{name}'\nhypervisor = '{}/xen-{added}'\nxen = '{options}'\n",
-        builds()
+        builds("")
     )
 }
 
@@ -136,7 +136,7 @@ fn an_own_build_with_its_tools_runs_beside_debian_13s() {
 
     fs::write(
         lab.path("matrix.toml"),
-        format!("{matrix}tools = '{}/tools'", builds()),
+        format!("{matrix}tools = '{}/tools'", builds("tools")),
     )
     .unwrap();
     lab.run("--suite trixie").exits(0);

@@ -28,9 +28,9 @@ fn format_1() {
     let lab = copy_of("format-1", "format-1");
     let report = lab.report();
     let msg = row(&report, "on", "stress-ng-msg");
-    assert!((number(&msg["slowdown"]) - 1.0).abs() < 1e-3, "{msg:#}");
+    assert!((number(&msg["slowdown"]) - 1.9642).abs() < 1e-3, "{msg:#}");
     assert!(
-        (number(&msg["guest_switch_rate"]["baseline"]) - 1.0).abs() < 0.1,
+        (number(&msg["guest_switch_rate"]["baseline"]) - 173.79).abs() < 0.1,
         "{msg:#}"
     );
     assert_eq!(row(&report, "on", "crash")["failures"]["variant"], 1);

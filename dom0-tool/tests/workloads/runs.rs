@@ -52,7 +52,9 @@ fn every_workload_and_every_choice_gives_a_sample() {
             );
             assert_eq!(
                 job.operations(&output).is_some(),
-                name.starts_with("probe-"),
+                name.starts_with("probe-")
+                    || name.starts_with("stress-ng")
+                    || ["schbench", "schbench-pipe", "fio"].contains(&name),
                 "{job:?}"
             );
         }

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use super::shared::{disk_option, with_room, words};
 use crate::tools::fio;
-use crate::{Kind, Metric, Needs, Parameter, Parsed, Program, ReadError, Settings, Workload};
+use crate::{
+    Kind, Metric, Needs, Output, Parameter, Parsed, Program, ReadError, Settings, Workload,
+};
 
 const PRESET: Parameter = Parameter {
     name: "preset",
@@ -135,5 +137,10 @@ impl Workload for Fio {
             ..Parsed::default()
         }
         .for_run("bandwidth", &["clat_p99"])
+    }
+
+    /// Its rate covers only the I/O, which may be a small part of its process's life.
+    fn operations(&self, settings: &Settings, _output: &Output) -> Option<u64> {
+        Some((settings.integer(&MEBIBYTES) << 10) / settings.integer(&RECORD).max(1))
     }
 }

@@ -133,7 +133,7 @@ impl Workload for Probe {
         ])
     }
 
-    fn operations(&self, output: &Output) -> Option<u64> {
+    fn operations(&self, _settings: &Settings, output: &Output) -> Option<u64> {
         figure(&output.stdout, "operations:", "in all")
             .ok()
             .map(|count| count as u64)

@@ -131,3 +131,14 @@ fn a_guest_must_show_its_options_in_effect() {
         assert!(check(bad).unwrap_err().contains(bad), "{bad}");
     }
 }
+
+#[test]
+fn core_scheduling_needs_sibling_threads() {
+    let log = |cpus| XPTI_ON.replace("cpu, 1 CPU per", &format!("core, {cpus} per"));
+    assert_eq!(verdict("sched-gran=core", &log("2 CPUs")), Ok(()));
+    assert!(
+        verdict("sched-gran=core", &log("1 CPU"))
+            .unwrap_err()
+            .contains("1 CPU per")
+    );
+}

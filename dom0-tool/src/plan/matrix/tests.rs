@@ -211,3 +211,17 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn probes_need_one_guest_and_only_a_pv_guest_has_entries_to_count() {
+    let explain = ready::find("explain").unwrap();
+    let error = read(&format!("{explain}guest.count = 2")).unwrap_err();
+    assert!(error.to_string().contains("needs count = 1"), "{error}");
+    let matrix = read(&format!("{explain}guest.type = 'pvh'")).unwrap();
+    for slot in Plan::new(matrix, Site::ByHand, "host".into(), 1).slots {
+        assert_eq!(
+            slot.runs.iter().any(|run| run.pass == Pass::Entries),
+            slot.variant == 0
+        );
+    }
+}

@@ -164,6 +164,16 @@ fn against_baseline(
     let (Some(ours), Some(theirs)) = (xen(base_boot), xen(boot)) else {
         return;
     };
+    let controls = |variant: &Variant| {
+        let words = variant
+            .xen
+            .words()
+            .filter(|word| ["spec-ctrl", "pv-l1tf"].contains(&name_of(word)));
+        words.map(str::to_owned).collect::<Vec<_>>()
+    };
+    if controls(base) != controls(variant) && ours.mitigations == theirs.mitigations {
+        doubts.push(format!("{pair} differ in their speculation controls, yet Xen logs the same mitigations for both: the CPU may lack the feature, or the host's own options may override it."));
+    }
     if ours.debug != theirs.debug {
         doubts.push(format!("Only one of {pair} is a debug build, and its checks are part of any difference between them."));
     }
@@ -177,7 +187,12 @@ fn against_baseline(
     if ours.domu != theirs.domu && !has_pv {
         doubts.push(format!("{pair} differ in domU XPTI, which applies to PV guests only and cannot reach a {} guest.", variant.guest.kind));
     }
-    if ours.dom0 != theirs.dom0
+    let dom0_type = boot.host().and_then(|host| host.dom0_type.as_deref());
+    if let Some(kind) = dom0_type.filter(|&kind| kind != "PV" && ours.dom0 != theirs.dom0) {
+        doubts.push(format!(
+            "{pair} differ in dom0 XPTI, which does nothing in this host's {kind} dom0."
+        ));
+    } else if ours.dom0 != theirs.dom0
         && !domu_reaches
         && !plan.workloads.iter().any(|workload| workload.job.does_io())
     {

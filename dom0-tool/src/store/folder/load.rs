@@ -1,6 +1,6 @@
 //! From a folder's journals to samples. Raw outputs are parsed here, each time they are read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -64,6 +64,7 @@ impl Folder {
                     ),
                 }));
         }
+        excuse_zeroes(&mut dataset.samples);
         dataset.warnings = doubts::after_running(plan, &state, &counted);
         Ok(dataset)
     }
@@ -102,10 +103,14 @@ impl Folder {
                 let conditions = conditions
                     .entry(run.workload)
                     .or_insert_with(|| self.conditions(attempt.slot, run.workload));
-                if job.does_io() {
-                    metrics.extend(dom0_cost(&metrics, counted));
-                }
-                let counts = counts(counted, operations());
+                let work = work(&metrics, operations(), result);
+                // A sample is one guest's, and the counts are of all, so the analysis must be told.
+                let several = work.filter(|_| result.outcomes.len() > 1);
+                let counts = counts(counted, operations().or(several.map(|(work, _)| work)));
+                let cost = work
+                    .filter(|_| job.does_io())
+                    .and_then(|work| dom0_cost(work, counted));
+                metrics.extend(cost);
                 dataset
                     .samples
                     .extend(metrics.into_iter().map(|metric| Sample {
@@ -251,17 +256,44 @@ fn counts(counted: &Counted, operations: Option<f64>) -> Counts {
     }
 }
 
-/// dom0's CPU time for each unit of the workload's first rate: a request, an I/O, a megabyte.
-fn dom0_cost(metrics: &[Metric], counted: &Counted) -> Option<Metric> {
-    let (rate, unit) = metrics
-        .iter()
-        .find_map(|m| Some((m.value, m.unit.strip_suffix("/s")?)))?;
-    let value = counted.dom0_seconds? * 1e6 / (rate * counted.seconds?);
+/// The work of all guests together, and its unit: counted, or else from the first rate.
+fn work<'a>(
+    metrics: &'a [Metric],
+    operations: Option<f64>,
+    result: &RunResult,
+) -> Option<(f64, &'a str)> {
+    operations.map(|count| (count, "op")).or_else(|| {
+        let (rate, unit) = metrics
+            .iter()
+            .find_map(|m| Some((m.value, m.unit.strip_suffix("/s")?)))?;
+        Some((
+            rate * result.counted.seconds? * result.outcomes.len() as f64,
+            unit.strip_suffix('s').unwrap_or(unit),
+        ))
+    })
+}
+
+fn dom0_cost((work, unit): (f64, &str), counted: &Counted) -> Option<Metric> {
+    let value = counted.dom0_seconds? * 1e6 / work;
     (value.is_finite() && value > 0.0).then(|| Metric {
-        name: "dom0-cpu".into(),
+        name: "dom0_cpu".into(),
         value,
-        unit: format!("us/{}", unit.strip_suffix('s').unwrap_or(unit)),
+        unit: format!("us/{unit}"),
         better: Better::Lower,
         informational: false,
     })
+}
+
+/// A percentile can be below the benchmark's resolution. Zero has no ratio, so that metric is
+/// shown and not judged.
+fn excuse_zeroes(samples: &mut [Sample]) {
+    let key = |sample: &Sample| (sample.workload.clone(), sample.metric.clone());
+    let zeroes: BTreeSet<_> = samples
+        .iter()
+        .filter(|sample| sample.value <= 0.0)
+        .map(key)
+        .collect();
+    for sample in samples {
+        sample.informational |= zeroes.contains(&key(sample));
+    }
 }

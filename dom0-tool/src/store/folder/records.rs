@@ -103,6 +103,8 @@ pub struct HostFacts {
     /// dom0's, or plain Linux's.
     pub kernel: String,
     pub kernel_command_line: String,
+    /// `PV` or `PVH`.
+    pub dom0_type: Option<String>,
     pub xen: Option<XenFacts>,
 }
 
@@ -207,11 +209,18 @@ impl RunResult {
                 ..metric.clone()
             })
         };
-        Ok(each
+        let means: Vec<Metric> = each
             .first()
             .ok_or("no guest reported")?
             .iter()
             .filter_map(mean)
-            .collect())
+            .collect();
+        match means
+            .first()
+            .filter(|primary| !primary.informational && primary.value <= 0.0)
+        {
+            Some(primary) => Err(format!("its {} is zero, which has no ratio", primary.name)),
+            None => Ok(means),
+        }
     }
 }

@@ -10,7 +10,9 @@ mod output;
 
 use std::time::Duration;
 
-use crate::{Better, Kind, Metric, Parameter, Parser, Program, ReadError, Settings, Workload};
+use crate::{
+    Better, Kind, Metric, Output, Parameter, Parser, Program, ReadError, Settings, Workload,
+};
 pub use modern::Schbench2023;
 use output::{Block, Run};
 
@@ -111,6 +113,10 @@ impl Workload for Schbench {
         Ok(metrics)
     }
 
+    fn operations(&self, _settings: &Settings, output: &Output) -> Option<u64> {
+        wake_ups(output)
+    }
+
     fn parser(&self) -> Option<Parser> {
         Some(Parser {
             tool: "schbench",
@@ -152,6 +158,11 @@ impl Workload for SchbenchPipe {
         metrics.extend(percentiles(block, samples));
         Ok(metrics)
     }
+
+    /// Its rate is that of one worker, so it does not tell the work of all.
+    fn operations(&self, _settings: &Settings, output: &Output) -> Option<u64> {
+        wake_ups(output)
+    }
 }
 
 fn program(settings: &Settings, options: &[(&str, &Parameter)]) -> Program {
@@ -160,6 +171,10 @@ fn program(settings: &Settings, options: &[(&str, &Parameter)]) -> Program {
     Program::BuiltIn(
         settings.arguments(&["schbench", "-r", &seconds], &[&shared, options].concat()),
     )
+}
+
+fn wake_ups(output: &Output) -> Option<u64> {
+    Some(counted_block(&Run::parse(&output.text()).ok()?).ok()?.1)
 }
 
 /// The built-in schbench's one block, and the number of samples behind it.

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::shared::words;
 use crate::{
-    Better, Kind, Metric, Needs, Parameter, Parser, Program, ReadError, Settings, Workload,
+    Better, Kind, Metric, Needs, Output, Parameter, Parser, Program, ReadError, Settings, Workload,
 };
 use output::Run;
 
@@ -171,6 +171,16 @@ impl Workload for Stressor {
             "ops/s",
             Better::Higher,
         )])
+    }
+
+    fn operations(&self, _settings: &Settings, output: &Output) -> Option<u64> {
+        let text = output.text();
+        let rows = Run::parse(&text).ok()?.rows;
+        Some(
+            rows.iter()
+                .find(|row| row.stressor == self.stressor)?
+                .operations as u64,
+        )
     }
 
     fn parser(&self) -> Option<Parser> {
