@@ -114,7 +114,7 @@ impl Parsed {
 #[derive(Clone, Copy, Debug)]
 pub struct Parser {
     pub tool: &'static str,
-    pub parse: fn(&str) -> Result<Parsed, ReadError>,
+    pub(crate) parse: fn(&str) -> Result<Parsed, ReadError>,
 }
 
 impl Parser {
@@ -123,6 +123,20 @@ impl Parser {
         parse: fn(&str) -> Result<Parsed, ReadError>,
     ) -> Self {
         Self { tool, parse }
+    }
+
+    /// `text` may have come through a terminal or a web page.
+    pub fn read(&self, text: &str) -> Result<Parsed, ReadError> {
+        let mut pieces = text.split("\x1b[");
+        let mut plain = pieces.next().unwrap_or_default().to_owned();
+        // A colour or a move of the cursor is some numbers and then one letter.
+        for piece in pieces {
+            let rest = piece.trim_start_matches(|c: char| c.is_ascii_digit() || ";?".contains(c));
+            plain += rest
+                .strip_prefix(|c: char| c.is_ascii_alphabetic())
+                .unwrap_or(rest);
+        }
+        (self.parse)(&plain.replace(['\u{a0}', '\u{202f}'], " "))
     }
 }
 
@@ -240,6 +254,29 @@ pub(crate) fn json<T: DeserializeOwned>(text: &str, tool: &str) -> Result<T, Rea
         ))),
         None => Err(ReadError::Missing(format!("JSON from {tool}"))),
     }
+}
+
+/// The cells of one line of CSV, whichever separator it mostly has.
+pub(crate) fn cells(line: &str) -> Vec<String> {
+    let count = |&separator: &u8| line.bytes().filter(|&byte| byte == separator).count();
+    // Commas may be decimal ones, so a rival needs only half as many.
+    let rival = [b';', b'\t'].into_iter().max_by_key(count);
+    let separator = rival
+        .filter(|rival| 2 * count(rival) >= count(&b','))
+        .unwrap_or(b',');
+    let mut reader = csv::ReaderBuilder::new()
+        .has_headers(false)
+        .delimiter(separator)
+        .from_reader(line.as_bytes());
+    let record = reader
+        .records()
+        .next()
+        .and_then(Result::ok)
+        .unwrap_or_default();
+    record
+        .iter()
+        .map(|cell| cell.trim().trim_matches('"').to_owned())
+        .collect()
 }
 
 /// A tool's name for a test, as part of a metric's name.

@@ -39,7 +39,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         .ok_or_else(|| anyhow!("there is no parser for {}", args.tool))
         .or_exit(Exit::BadInput)?;
     let parsed = read(&args.file)
-        .and_then(|text| Ok((parser.parse)(&text)?))
+        .and_then(|text| Ok(parser.read(&text)?))
         .with_context(|| {
             format!(
                 "cannot take {} figures from {}",

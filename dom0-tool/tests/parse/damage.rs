@@ -19,7 +19,7 @@ struct Sample {
 
 impl Sample {
     fn read(&self, text: &str) -> Option<Vec<Metric>> {
-        Some((self.parser.parse)(text).ok()?.metrics)
+        Some(self.parser.read(text).ok()?.metrics)
     }
 }
 
@@ -50,9 +50,38 @@ fn saving_or_quoting_changes_nothing() {
             format!("Results of Tuesday\n\n{}", text.replace('\n', "  \n\n")),
             text.replace('\t', "    "),
             text.trim_end().to_owned(),
+            text.replace(' ', "\u{a0}"),
+            format!("\x1b[1;32m{}", text.replace('\n', "\x1b[0m\n\x1b[1;32m")),
         ] {
             assert_eq!(sample.read(&saved), sample.read(text), "{saved}");
         }
+    }
+}
+
+#[test]
+fn tables_read_the_same_from_a_spreadsheet() {
+    let read = |tool, text| {
+        parsers()
+            .iter()
+            .find(|parser| parser.tool == tool)
+            .unwrap()
+            .read(text)
+            .unwrap()
+    };
+    for (tool, written, saved) in [
+        (
+            "redis-benchmark",
+            "\"test\",\"rps\",\"p99_latency_ms\"\n\"SET\",\"10.5\",\"0.25\"",
+            "Title;;\nP99_latency_ms; Test ;RPS;note\n;;;\n0,25;SET;10,5;good",
+        ),
+        ("redis-benchmark", "\"SET\",\"10.5\"", "test,rps\nSET,10.5"),
+        (
+            "perf-stat",
+            "0.82,msec,task-clock,820226,100.00,,",
+            "\"0,82\"; msec ;\"task-clock\";820226;100,00;;",
+        ),
+    ] {
+        assert_eq!(read(tool, saved), read(tool, written));
     }
 }
 
@@ -94,7 +123,7 @@ fn no_tool_takes_figures_from_another_tools_output() {
         };
         for parser in parsers().into_iter().filter(is_other) {
             assert!(
-                (parser.parse)(&sample.text).is_err(),
+                parser.read(&sample.text).is_err(),
                 "{} read {}",
                 parser.tool,
                 sample.text

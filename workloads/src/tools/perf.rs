@@ -1,13 +1,12 @@
 //! `perf stat`, as text in any locale or with `-x`. A counter that was not counted is absent.
 
-use crate::reading::{lines, number, quote, set_once};
+use crate::reading::{cells, lines, number, quote, set_once};
 use crate::{Better, Metric, Parsed, ReadError};
 
-const GROUP_MARKS: [char; 7] = [',', '.', ' ', '\u{a0}', '\u{202f}', '\'', '\u{2019}'];
+const GROUP_MARKS: [char; 5] = [',', '.', ' ', '\'', '\u{2019}'];
 
 struct Counter<'a> {
-    /// `None` for `<not supported>` and `<not counted>`.
-    value: Option<f64>,
+    value: f64,
     unit: &'a str,
     event: &'a str,
     /// The share of the run in which it was counted, where perf says.
@@ -16,11 +15,16 @@ struct Counter<'a> {
 
 pub fn parse(text: &str) -> Result<Parsed, ReadError> {
     let mut parsed = Parsed::default();
+    let rows: Vec<_>;
     let counters = if text.contains("Performance counter stats") || text.contains("time elapsed") {
         from_text(text)?
     } else {
-        lines(text)
-            .filter_map(|line| from_row(line).transpose())
+        rows = lines(text)
+            .filter(|line| is_figure(line.trim_start_matches('"')))
+            .map(|line| (line, cells(line)))
+            .collect();
+        rows.iter()
+            .filter_map(|(line, cells)| from_row(line, cells).transpose())
             .collect::<Result<_, _>>()?
     };
     for Counter {
@@ -30,7 +34,6 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
         percent,
     } in counters
     {
-        let Some(value) = value else { continue };
         let name = if event == "cpu-cycles" {
             "cycles"
         } else {
@@ -54,7 +57,7 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
         }
         let unit = match unit {
             "" => "count",
-            "msec" => "ms",
+            _ if unit.eq_ignore_ascii_case("msec") => "ms",
             other => other,
         };
         parsed.push(Metric::note(name, value, unit, Better::Lower));
@@ -78,21 +81,20 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
     parsed.distinct()
 }
 
+/// Not `<not supported>` or `<not counted>`.
+fn is_figure(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_digit())
+}
+
 /// Value, unit, event, with `-r` a spread, then the time counted and its share.
-fn from_row(line: &str) -> Result<Option<Counter<'_>>, ReadError> {
-    let separator = [';', '\t', ','].into_iter().find(|&c| line.contains(c));
-    let cells: Vec<_> = line.split(separator.unwrap_or(',')).collect();
-    let [value, unit, event, ref rest @ ..] = cells[..] else {
+fn from_row<'a>(line: &str, cells: &'a [String]) -> Result<Option<Counter<'a>>, ReadError> {
+    let [value, unit, event, rest @ ..] = cells else {
         return Ok(None);
     };
-    let is_figure = |cell: &str| cell.starts_with(|c: char| c.is_ascii_digit());
-    if !(is_figure(value) || value.starts_with("<not")) {
-        return Ok(None);
-    }
     if is_figure(unit)
         || event.is_empty()
         || rest.len() < 2
-        || !unit.chars().all(char::is_alphabetic)
+        || !unit.chars().all(|c| c.is_ascii_alphabetic())
     {
         return Err(ReadError::BadNumber(format!(
             "{}: run `LC_ALL=C perf stat -x ';'`, without -I or -A",
@@ -103,7 +105,7 @@ fn from_row(line: &str) -> Result<Option<Counter<'_>>, ReadError> {
     let figure = |cell: &str| number(&cell.replace(',', "."), line);
     let percent = rest.iter().filter(|cell| !cell.ends_with('%')).nth(1);
     Ok(Some(Counter {
-        value: is_figure(value).then(|| figure(value)).transpose()?,
+        value: figure(value)?,
         unit,
         event,
         percent: percent.and_then(|cell| figure(cell).ok()),
@@ -130,7 +132,7 @@ fn from_text(text: &str) -> Result<Vec<Counter<'_>>, ReadError> {
     for line in lines(report).take_while(|&line| line != elapsed) {
         counters.extend(from_line(line, point)?);
     }
-    let value = Some(localised(seconds, point, elapsed)?);
+    let value = localised(seconds, point, elapsed)?;
     counters.push(Counter {
         value,
         unit: "s",
@@ -141,15 +143,11 @@ fn from_text(text: &str) -> Result<Vec<Counter<'_>>, ReadError> {
 }
 
 fn from_line(line: &str, point: char) -> Result<Option<Counter<'_>>, ReadError> {
-    if !line.starts_with(|c: char| c.is_ascii_digit()) {
+    if !is_figure(line) {
         return Ok(None);
     }
     let rest = line.trim_start_matches(|c: char| c.is_ascii_digit() || GROUP_MARKS.contains(&c));
-    let value = Some(localised(
-        line[..line.len() - rest.len()].trim_end(),
-        point,
-        line,
-    )?);
+    let value = localised(line[..line.len() - rest.len()].trim_end(), point, line)?;
     let mut words = rest
         .split_whitespace()
         .take_while(|word| *word == "(msec)" || !word.starts_with(['#', '(', '[']));

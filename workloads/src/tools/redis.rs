@@ -2,21 +2,36 @@
 
 use std::collections::HashSet;
 
-use crate::reading::{failed, lines, number, positive, slug};
+use crate::reading::{cells, failed, lines, number, positive, slug};
 use crate::{Better, Metric, Parsed, ReadError};
 
-/// The columns after the rate, in the CSV and in the default output's table.
-const LATENCIES: [&str; 6] = ["mean_latency", "min", "p50", "p95", "p99", "max"];
+/// The default output's name for each latency, and ours. The CSV adds `_latency_ms` to the first.
+const LATENCIES: [(&str, &str); 6] = [
+    ("avg", "mean_latency"),
+    ("min", "min"),
+    ("p50", "p50"),
+    ("p95", "p95"),
+    ("p99", "p99"),
+    ("max", "max"),
+];
+const FAILURES: [&str; 5] = [
+    "Error from server",
+    "Error:",
+    "All clients disconnected",
+    "Could not connect",
+    "Error writing",
+];
 
 /// One of the commands that a run tested.
-pub struct Test<'a> {
-    pub name: &'a str,
+pub struct Test {
+    /// In lower case.
+    pub name: String,
     /// The rate first.
     pub metrics: Vec<Metric>,
 }
 
-impl<'a> Test<'a> {
-    fn new(name: &'a str, rate: &str, line: &str) -> Result<Self, ReadError> {
+impl Test {
+    fn new(name: &str, rate: &str, line: &str) -> Result<Self, ReadError> {
         let rate = Metric::new(
             "rps",
             positive(rate.trim(), line)?,
@@ -24,7 +39,7 @@ impl<'a> Test<'a> {
             Better::Higher,
         );
         Ok(Self {
-            name,
+            name: slug(name),
             metrics: vec![rate],
         })
     }
@@ -35,51 +50,38 @@ impl<'a> Test<'a> {
             .push(Metric::new(name, value, "ms", Better::Lower));
         Ok(())
     }
-
-    fn add_latencies(&mut self, figures: &[&str], line: &str) -> Result<(), ReadError> {
-        if figures.len() != LATENCIES.len() {
-            return Err(cut_short());
-        }
-        let mut pairs = LATENCIES.iter().zip(figures);
-        pairs.try_for_each(|(name, figure)| self.add_latency(name, figure, line))
-    }
 }
 
 fn cut_short() -> ReadError {
     ReadError::Missing("end to redis-benchmark's last result; the output is cut short".to_owned())
 }
 
-pub fn tests(text: &str) -> Result<Vec<Test<'_>>, ReadError> {
-    const FAILURES: [&str; 5] = [
-        "Error from server",
-        "Error:",
-        "All clients disconnected",
-        "Could not connect",
-        "Error writing",
-    ];
+pub fn tests(text: &str) -> Result<Vec<Test>, ReadError> {
+    if let Some(line) = lines(text).find(|line| FAILURES.iter().any(|sign| line.contains(sign))) {
+        return Err(failed("redis-benchmark", line));
+    }
+    let tests = if text.contains("requests per second") {
+        from_text(text)?
+    } else {
+        from_table(text)?
+    };
+    let mut names = HashSet::new();
+    if tests.is_empty() {
+        Err(ReadError::Missing("result from redis-benchmark".to_owned()))
+    } else if tests.iter().all(|test| names.insert(&test.name)) {
+        Ok(tests)
+    } else {
+        Err(ReadError::SeveralRuns)
+    }
+}
+
+fn from_text(text: &str) -> Result<Vec<Test>, ReadError> {
     let mut tests: Vec<Test> = Vec::new();
-    let (mut heading, mut table_follows, mut has_header) = (None, false, false);
+    let (mut heading, mut table_follows) = (None, false);
     for line in lines(text) {
-        let words = || line.split_whitespace().collect::<Vec<_>>();
-        if FAILURES.iter().any(|sign| line.contains(sign)) {
-            return Err(failed("redis-benchmark", line));
-        } else if let Some(cells) = cells(line, has_header) {
-            match cells[..] {
-                [first, ..] if first.eq_ignore_ascii_case("test") => has_header = true,
-                _ if line.starts_with('"') && line.matches('"').count() % 2 == 1 => {
-                    return Err(cut_short());
-                }
-                [name, rate, ref latencies @ ..] => {
-                    let mut test = Test::new(name, rate, line)?;
-                    if has_header || !latencies.is_empty() {
-                        test.add_latencies(latencies, line)?;
-                    }
-                    tests.push(test);
-                }
-                _ => return Err(cut_short()),
-            }
-        } else if let Some((_, name)) = line.split_once("====== ") {
-            heading = Some(name.trim_end_matches(['=', ' ']));
+        let words: Vec<_> = line.split_whitespace().collect();
+        if let Some((_, name)) = line.split_once("====== ") {
+            heading = Some(name);
         } else if let Some((before, after)) = line.split_once("requests per second") {
             let (label, rate) = before.rsplit_once(':').unwrap_or(("", before));
             let mut test = Test::new(heading.take().unwrap_or(label), rate, line)?;
@@ -92,50 +94,82 @@ pub fn tests(text: &str) -> Result<Vec<Test<'_>>, ReadError> {
             tests.push(test);
         } else if let Some(test) = tests.last_mut().filter(|_| table_follows) {
             // Each figure has three decimals.
-            if line
-                .rsplit_once('.')
-                .is_none_or(|(_, last)| last.len() != 3)
+            if words.len() != LATENCIES.len()
+                || line
+                    .rsplit_once('.')
+                    .is_none_or(|(_, last)| last.len() != 3)
             {
                 return Err(cut_short());
             }
-            test.add_latencies(&words(), line)?;
+            for ((_, name), figure) in LATENCIES.iter().zip(words) {
+                test.add_latency(name, figure, line)?;
+            }
             table_follows = false;
         } else {
-            table_follows = words() == ["avg", "min", "p50", "p95", "p99", "max"];
+            table_follows = words == LATENCIES.map(|(column, _)| column);
         }
     }
-    let mut names = HashSet::new();
-    if !tests.iter().all(|test| names.insert(slug(test.name))) {
-        return Err(ReadError::SeveralRuns);
-    }
-    match (tests.is_empty(), heading) {
-        (true, _) => Err(ReadError::Missing("result from redis-benchmark".to_owned())),
-        (_, Some(_)) => Err(cut_short()),
-        _ => Ok(tests),
-    }
+    heading.map_or(Ok(tests), |_| Err(cut_short()))
 }
 
-/// A row of the CSV: quoted as redis-benchmark writes it, or bare as a spreadsheet saves it.
-fn cells(line: &str, has_header: bool) -> Option<Vec<&str>> {
-    let separator = [',', ';', '\t']
+/// Columns go by name, since a spreadsheet may have moved them. Until 6.0 there is no header.
+fn from_table(text: &str) -> Result<Vec<Test>, ReadError> {
+    let names = |line: &str| cells(&line.to_lowercase());
+    let is_header =
+        |line: &str| line.to_lowercase().contains("rps") && names(line).contains(&"rps".to_owned());
+    let (header, rows): (_, Vec<_>) = match lines(text).find(|line| is_header(line)) {
+        Some(header) => (
+            names(header),
+            lines(text)
+                .skip_while(|line| !is_header(line))
+                .filter(|line| !is_header(line))
+                .collect(),
+        ),
+        None => (
+            names("test,rps"),
+            lines(text)
+                .filter(|line| line.starts_with('"') && line.contains("\",\""))
+                .collect(),
+        ),
+    };
+    let mut tests = Vec::new();
+    // Warnings and the supervisor's lines have no separator.
+    for line in rows
         .into_iter()
-        .max_by_key(|&c| line.matches(c).count())?;
-    let starts_header = line
-        .get(..4)
-        .is_some_and(|word| word.eq_ignore_ascii_case("test"))
-        && line[4..].starts_with(separator);
-    let is_row = has_header && line.matches(separator).count() > LATENCIES.len();
-    if !(line.starts_with('"') || starts_header || is_row) {
-        return None;
+        .filter(|line| line.contains([',', ';', '\t', '"']))
+    {
+        let row = cells(line);
+        if row.iter().all(String::is_empty) {
+            continue;
+        }
+        if row.len() < header.len()
+            || line.matches('"').count() % 2 == 1
+            || row.last().is_some_and(String::is_empty)
+                && header.last().is_some_and(|name| !name.is_empty())
+        {
+            return Err(cut_short());
+        }
+        // Beside semicolons, a comma is a decimal one.
+        let point = if line.contains(';') { "," } else { "." };
+        let cell = |name: &str| {
+            Some(
+                row.get(header.iter().position(|column| column == name)?)?
+                    .replace(point, "."),
+            )
+        };
+        let mut test = Test::new(
+            &cell("test").unwrap_or_default(),
+            &cell("rps").unwrap_or_default(),
+            line,
+        )?;
+        for (column, name) in LATENCIES {
+            if let Some(figure) = cell(&format!("{column}_latency_ms")) {
+                test.add_latency(name, &figure, line)?;
+            }
+        }
+        tests.push(test);
     }
-    let mut quoted = false;
-    let cells = line.split(|c| {
-        quoted ^= c == '"';
-        c == separator && !quoted
-    });
-    let cells: Vec<_> = cells.map(|cell| cell.trim().trim_matches('"')).collect();
-    let last = cells.iter().rposition(|cell| !cell.is_empty())?;
-    Some(cells[..=last].to_vec())
+    Ok(tests)
 }
 
 /// With several tests, each name starts with its test's: `set.rps`.
@@ -144,9 +178,10 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
     let mut parsed = Parsed::default();
     for test in &tests {
         for metric in test.metrics.iter().cloned() {
-            parsed.push(match tests.len() {
-                1 => metric,
-                _ => metric.under(&slug(test.name)),
+            parsed.push(if tests.len() == 1 {
+                metric
+            } else {
+                metric.under(&test.name)
             });
         }
     }

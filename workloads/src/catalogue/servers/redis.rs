@@ -154,7 +154,7 @@ impl Workload for Redis {
     fn read(&self, settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
         let test = tests(text)?
             .into_iter()
-            .find(|test| test.name.eq_ignore_ascii_case(self.command));
+            .find(|test| test.name == self.command);
         let test =
             test.ok_or_else(|| ReadError::Missing(format!("result for `{}`", self.command)))?;
         let metrics = Parsed {
