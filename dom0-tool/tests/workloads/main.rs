@@ -4,5 +4,6 @@
 
 mod catalogue;
 mod failures;
+mod in_lab;
 mod rig;
 mod runs;

@@ -1,0 +1,84 @@
+//! Every workload, and the ready matrices made of them, in guests under QEMU.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use xptibench_workloads::names;
+
+/// Runs one boot of each variant, and gives the workloads that have a slowdown with no failure.
+///
+/// `matrix` is a ready one's name, or else `text` is written to that file.
+#[cfg(test)]
+fn measured(matrix: &str, text: Option<&str>) -> Vec<String> {
+    // It stays under `target`, for a look at what failed.
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"))
+        .join("workloads")
+        .join(matrix);
+    let _ = fs::remove_dir_all(&folder);
+    fs::create_dir_all(&folder).unwrap();
+    if let Some(text) = text {
+        fs::write(folder.join(matrix), text).unwrap();
+    }
+    let xptibench = |arguments: &[&str]| {
+        let ended = Command::new(env!("CARGO_BIN_EXE_xptibench"))
+            .args(arguments)
+            .current_dir(&folder)
+            .output()
+            .unwrap();
+        assert!(
+            ended.status.success(),
+            "{matrix}: {}",
+            String::from_utf8_lossy(&ended.stderr)
+        );
+        ended.stdout
+    };
+    xptibench(&["run", matrix, "--lab", "--boots", "1", "--out", "out"]);
+    let report: serde_json::Value =
+        serde_json::from_slice(&xptibench(&["report", "out", "--format", "json"])).unwrap();
+    let rows = report["comparisons"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|row| row["primary"] == true);
+    let workload = |row: &serde_json::Value| {
+        assert!(row["slowdown"].is_number(), "{row:#}");
+        assert!(
+            row["failures"]["baseline"] == 0 && row["failures"]["variant"] == 0,
+            "{row:#}"
+        );
+        row["workload"].as_str().unwrap().to_owned()
+    };
+    rows.map(workload).collect()
+}
+
+#[test]
+#[ignore = "slow: make test-slow"]
+fn every_workload_gives_a_sample_on_xen() {
+    let matrix = format!(
+        "repeats = 1\nworkloads = {:?}\n\
+         workload.haproxy.client = ['local', 'guest']\n\
+         workload.postgresql.disk = true\n\
+         workload.os-latency.perf = true\n\
+         guest.vcpus = 4\nlab.memory = '1200M'\n\
+         cross.xen = [['xpti=false', 'xpti=true']]\n",
+        names()
+    );
+    let measured = measured("all.toml", Some(&matrix));
+    assert_eq!(measured.len(), names().len() + 1, "{measured:?}");
+}
+
+#[test]
+#[ignore = "slow: make test-slow"]
+fn the_matrices_of_the_published_experiments_run_to_a_report() {
+    for (matrix, rows) in [
+        ("xen-2018-full", 18),
+        ("redis-kpti", 6),
+        ("haproxy-kpti", 2),
+        ("lsm", 80),
+        ("dom0-xpti", 5),
+    ] {
+        let measured = measured(matrix, None);
+        assert_eq!(measured.len(), rows, "{matrix}: {measured:?}");
+    }
+}
