@@ -25,8 +25,10 @@ pub fn server_address() -> io::Result<Ipv4Addr> {
 
 /// Load must not leave our own guests, and these servers ask for no password.
 fn private(text: &str) -> io::Result<Ipv4Addr> {
+    // 198.18.0.0/15, which RFC 2544 sets aside and our bridge uses.
+    let is_for_benchmarks = |address: &Ipv4Addr| matches!(address.octets(), [198, 18 | 19, ..]);
     let address = text.trim().parse::<Ipv4Addr>().ok();
-    address.filter(|address| address.is_private() || address.is_loopback()).ok_or_else(|| {
+    address.filter(|address| address.is_private() || address.is_loopback() || is_for_benchmarks(address)).ok_or_else(|| {
         io::Error::other(format!("{SERVER_VARIABLE} must hold the server's private or loopback IPv4 address, not {text:?}"))
     })
 }
@@ -101,7 +103,7 @@ mod tests {
 
     #[test]
     fn only_private_and_loopback_addresses_are_taken() {
-        for good in ["10.0.0.2", " 192.168.7.1\n", "127.0.0.9"] {
+        for good in ["10.0.0.2", " 192.168.7.1\n", "127.0.0.9", "198.18.0.1"] {
             assert!(private(good).is_ok(), "{good}");
         }
         for bad in ["", "0.0.0.0", "192.0.2.1", "server.invalid", "10.0.0.2:80"] {
