@@ -3,7 +3,7 @@
 MATRIX ?= quick
 SCRIPTS = .ci/run $(shell grep -rl '^#!/bin/\(ba\)\?sh' scripts dom0-tool/tests $(wildcard packaging))
 
-.PHONY: run test lint test-slow bench
+.PHONY: run test lint test-slow bench dist
 
 # The XPTI comparison on real Xen under QEMU.
 run:
@@ -21,12 +21,18 @@ lint:
 	cargo check --locked --workspace
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck $(SCRIPTS)
+	ansible-lint --offline -q xen-configs/hosts.yml
 
 # Hours of real Xen. ONLY=name picks tests by name.
 test-slow:
-	@scripts/setup build lab xen-source
+	@scripts/setup build lab xen-source test-host
 	cargo test --locked --release --workspace --no-fail-fast -- --ignored --test-threads 1 --nocapture $(ONLY)
 
 bench:
 	@scripts/setup build
 	cargo bench --locked --workspace --bench '*'
+
+# Static binaries and a .deb, in dist/.
+dist:
+	@scripts/setup build
+	packaging/build dist

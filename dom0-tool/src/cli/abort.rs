@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 
 use super::{Exit, Failure, OrExit, resume};
@@ -51,7 +52,10 @@ fn stop_holder(folder: &Folder) -> Result<()> {
         pid.as_raw() > 0,
         "the run is in another container or on another machine; abort it there"
     );
-    kill(pid, Signal::SIGTERM)?;
+    match kill(pid, Signal::SIGTERM) {
+        Ok(()) | Err(Errno::ESRCH) => {}
+        Err(error) => bail!("cannot stop process {pid}: {error}; run this as root"),
+    }
     let began = Instant::now();
     while folder.holder().is_some() {
         ensure!(

@@ -6,6 +6,7 @@ mod doctor;
 mod exit;
 mod image;
 mod list;
+mod manuals;
 mod matrix;
 pub mod output;
 mod parse;
@@ -57,6 +58,9 @@ enum Command {
     Image(image::Args),
     /// Run a built-in benchmark on this machine
     Builtin(builtin::Args),
+    /// Write the man pages and shell completions
+    #[command(hide = true)]
+    Manuals(manuals::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -73,6 +77,7 @@ pub fn main() -> ExitCode {
         Command::Parse(args) => parse::run(&args),
         Command::Trace(args) => trace::run(&args),
         Command::Builtin(args) => builtin::run(&args),
+        Command::Manuals(args) => manuals::run(&args),
     };
     outcome.unwrap_or_else(Failure::announce).into()
 }

@@ -29,6 +29,10 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     let mut held = Folder::open(&args.folder)
         .and_then(Folder::hold)
         .or_exit(Exit::BadInput)?;
+    // systemd still starts a unit that `abort` removed while the host was coming up.
+    if args.after_reboot && !grub::unit::resumes(&held.folder) {
+        return Ok(Exit::Done);
+    }
     if !args.after_reboot {
         let state = held.folder.state().or_exit(Exit::BadInput)?;
         if state.last == Some(Event::Finished) {

@@ -63,8 +63,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
 
 fn status(folder: &Folder, state: &State) -> Status {
     let plan = &folder.plan;
-    let has_unit = grub::unit::owner().is_some_and(|owner| Path::new(&owner) == folder.root);
-    let running = folder.holder().is_some() || has_unit;
+    let running = folder.holder().is_some() || grub::unit::resumes(folder);
     let (word, reason) = match &state.last {
         Some(Event::Finished) => ("finished", None),
         _ if running => ("running", None),

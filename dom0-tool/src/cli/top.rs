@@ -6,6 +6,7 @@ use std::io::{self, IsTerminal};
 use anyhow::{Result, ensure};
 
 use super::{Exit, Failure, OrExit, output};
+use crate::host::checks;
 use crate::interrupt;
 use crate::trace::{DomId, Follower, Progress};
 use crate::xen::xentrace::{Buffer, Events};
@@ -32,7 +33,15 @@ fn watch(args: &Args) -> Result<()> {
         "this is no Xen dom0; `xptibench trace FILE` reads a trace made on one"
     );
     let tools = Tools::default();
+    ensure!(
+        nix::unistd::geteuid().is_root(),
+        "Xen's tools need root; run xptibench as root"
+    );
     let info = tools.info()?;
+    ensure!(
+        !checks::is_measuring(&tools),
+        "a run is measuring, and needs Xen's one trace buffer; follow it with `xptibench status`"
+    );
     interrupt::catch()?;
     let (mut tracer, pipe) = tools.trace_live(Buffer::for_host(&info, Events::Switches))?;
     // Declared after the tracer and so dropped first, which keeps xentrace from blocking on a full pipe.

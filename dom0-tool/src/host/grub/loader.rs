@@ -52,6 +52,10 @@ impl Loader {
             config.contains("custom.cfg"),
             "grub.cfg does not read custom.cfg"
         );
+        ensure!(
+            !waits_for_a_key(&config),
+            "GRUB's menu waits for a key (GRUB_TIMEOUT=-1)"
+        );
         ensure!(env.exists(), "there is no {}", env.display());
         let probe = |target: &str| {
             process::run(
@@ -111,6 +115,7 @@ impl Loader {
             linux.kernel_command_line
         );
         let mut all = menu::entries(&(self.config("grub.cfg") + &self.config("custom.cfg")));
+        all.retain(|entry| !entry.0.contains(crate::host::MARK));
         all.sort_by_cached_key(|entry| entry.distance(&running));
         let found = all
             .into_iter()
@@ -119,6 +124,13 @@ impl Loader {
             "no entry of GRUB's menu loads what is running now; after an upgrade, reboot first",
         )
     }
+}
+
+/// The last setting is the usual one; an earlier one may be for after a failed boot.
+fn waits_for_a_key(config: &str) -> bool {
+    let mut lines = config.lines().rev();
+    let timeout = lines.find_map(|line| line.trim().strip_prefix("set timeout="));
+    timeout.is_none_or(|seconds| seconds.trim_matches(['"', '\'']).starts_with('-'))
 }
 
 /// From what grub-probe says of a file.
@@ -155,6 +167,13 @@ pub fn on_host(path: &str) -> Option<PathBuf> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn knows_a_menu_that_never_counts_down() {
+        let config = include_str!("../../../tests/samples/grub.cfg");
+        assert!(!waits_for_a_key(config));
+        assert!(waits_for_a_key(&config.replace("timeout=1", "timeout=-1")));
+    }
 
     #[test]
     fn knows_where_a_one_time_boot_is_not_one_time() {

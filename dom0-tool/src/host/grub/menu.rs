@@ -49,16 +49,14 @@ impl<'a> Load<'a> {
             .take_while(|word| !word.starts_with('#'));
         // With that, a Xen that panics would wait for a person.
         let own = own.filter(|word| crate::plan::options::name_of(word) != "noreboot");
-        let words = self
-            .command
-            .iter()
-            .copied()
-            .chain([file.unwrap_or(self.file)])
-            .chain(own.copied());
-        let words: Vec<String> = words
-            .map(str::to_owned)
-            .chain(more.words().map(|word| format!("'{word}'")))
-            .collect();
+        let own: Vec<&str> = own.copied().collect();
+        // What follows `--` is not for the kernel.
+        let end = own.iter().position(|word| *word == "--");
+        let (before, after) = own.split_at(end.unwrap_or(own.len()));
+        let quoted: Vec<String> = more.words().map(|word| format!("'{word}'")).collect();
+        let quoted: Vec<&str> = quoted.iter().map(String::as_str).collect();
+        let file = [file.unwrap_or(self.file)];
+        let words = [&self.command[..], &file, before, &quoted, after].concat();
         format!("\t{}", words.join(" "))
     }
 }
@@ -129,7 +127,8 @@ impl Entry {
         let lines = self
             .0
             .lines()
-            .filter(|line| line.trim() != "savedefault")
+            // One would make our entry the default; the other holds the menu after a failure.
+            .filter(|line| !matches!(line.trim(), "savedefault" | "recordfail"))
             .map(|line| {
                 if let Some(xen) = Load::parse(line, &XEN) {
                     xen.with(changes.hypervisor.as_deref(), &changes.xen)
@@ -150,9 +149,10 @@ impl Entry {
     }
 
     /// Where nothing could be loaded, GRUB would wait at its menu for ever; this entry resets.
+    /// Nor may it wait for a menu's password.
     pub fn text(&self, id: &str) -> String {
         format!(
-            "menuentry 'xptibench (one boot only)' --id {id} {{\n{}\n\tboot\n\tsleep 5\n\treboot\n}}\n",
+            "menuentry 'xptibench (one boot only)' --unrestricted --id {id} {{\n{}\n\tboot\n\tsleep 5\n\treboot\n}}\n",
             self.0
         )
     }
@@ -186,7 +186,9 @@ mod tests {
 
     #[test]
     fn our_entry_quotes_its_options_and_drops_what_would_strand_the_host() {
-        let host = Entry(xen_entry().0.replace(" com1=", " noreboot com1=") + "\n\tsavedefault");
+        let host = Entry(
+            xen_entry().0.replace(" com1=", " noreboot com1=") + "\n\tsavedefault\n\trecordfail",
+        );
         let changes = Changes {
             hypervisor: Some("/boot/ours".into()),
             xen: options("a=$b;halt {c}"),
@@ -200,6 +202,16 @@ mod tests {
                 && text.ends_with("--nounzip   /boot/initrd.img-6.1.0-59-amd64"),
             "{text}"
         );
+    }
+
+    #[test]
+    fn our_options_go_to_the_kernel_and_not_to_init() {
+        let changes = Changes {
+            linux: options("panic=5"),
+            ..Changes::default()
+        };
+        let ours = Entry("linux /vmlinuz ro -- verbose # why".into()).changed(&changes);
+        assert_eq!(ours.0, "\tlinux /vmlinuz ro 'panic=5' -- verbose");
     }
 
     #[test]

@@ -19,6 +19,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::progress::Progress;
 use super::{MARK, Standing, TRIES, marked_boot, measure_here, settle, this_boot};
 use crate::interrupt;
+use crate::plan::options::name_of;
 use crate::plan::{Options, Plan, Site, Variant};
 use crate::store::folder::{Attempt, Ending, Event, Folder, Held, replace_file};
 use crate::xen::{Build, Info};
@@ -28,8 +29,10 @@ use menu::{Changes, Entry};
 /// Without these, the lines that prove a variant can be hidden or overwritten.
 pub const LOG_OPTIONS: &str = "conring_size=1M loglvl=info";
 /// Guests must not start where a mitigation may be off, and a boot that is stuck must reset.
-const LINUX_OPTIONS: &str =
-    "panic=10 systemd.mask=xendomains.service systemd.crash_reboot rd.emergency=reboot rd.shell=0";
+const LINUX_OPTIONS: &str = "panic=10 rd.emergency=reboot rd.shell=0 systemd.crash_reboot \
+    systemd.wants=xptibench-deadline systemd.mask=xendomains systemd.mask=libvirtd systemd.mask=virtxend";
+/// Linux options with which a host would never come back by itself.
+const STRANDING: [&str; 5] = ["panic", "init", "rdinit", "break", "rd.break"];
 
 /// For the rest of the host's start-up to pass.
 const SETTLE: Duration = Duration::from_secs(10);
@@ -53,6 +56,7 @@ fn id(plan: &Plan) -> String {
 }
 
 pub fn carry_on(held: &mut Held, entry: &str, progress: &mut Progress) -> Result<Standing> {
+    unit::lift_deadline()?;
     if let Some(attempt) = held.folder.state()?.attempts.pop().filter(Attempt::is_open) {
         arrive(held, &attempt, progress)?;
     }
@@ -93,12 +97,20 @@ pub fn carry_on(held: &mut Held, entry: &str, progress: &mut Progress) -> Result
 fn arrive(held: &mut Held, attempt: &Attempt, progress: &mut Progress) -> Result<()> {
     let Attempt { boot, slot, .. } = *attempt;
     let is_this = marked_boot(&held.folder.plan) == Some(boot);
+    let rebooted = attempt.from != this_boot()?;
+    // Otherwise a variant that crashes would be booted again and again.
+    if rebooted && Loader::find()?.armed()? == Some(id(&held.folder.plan)) {
+        held.record(&Event::Interrupted { boot })?;
+        bail!(
+            "the host has rebooted, and our entry is still armed: GRUB cannot write its grubenv, or is not what boots this host; start again with --no-reboot"
+        );
+    }
     if is_this && attempt.steps.is_empty() {
         thread::sleep(SETTLE);
         return measure_here(held, boot, slot, progress);
     }
     // The reboot never happened, or only this program died.
-    if is_this || attempt.from == this_boot()? {
+    if is_this || !rebooted {
         return held.record(&Event::Interrupted { boot });
     }
     let ending = attempt.ending().cloned().unwrap_or_else(|| {
@@ -139,15 +151,9 @@ fn changes(plan: &Plan, variant: &Variant, host: &Entry, label: &str) -> Result<
     } else {
         &variant.dom0
     };
-    if variant
-        .xen
-        .values("noreboot")
-        .chain(own.values("panic"))
-        .next()
-        .is_some()
-    {
+    if let Some(word) = stranding(&variant.xen, own) {
         bail!(
-            "variant {}: `noreboot` and `panic` decide whether a dead host comes back; remove them, or use --no-reboot",
+            "variant {}: with `{word}` the host might not come back; remove it, or use --no-reboot",
             variant.name
         );
     }
@@ -177,6 +183,13 @@ fn changes(plan: &Plan, variant: &Variant, host: &Entry, label: &str) -> Result<
         })?);
     }
     Ok(changes)
+}
+
+fn stranding<'a>(xen: &'a Options, linux: &'a Options) -> Option<&'a str> {
+    let for_xen = xen.words().find(|word| name_of(word) == "noreboot");
+    for_xen.or(linux
+        .words()
+        .find(|word| STRANDING.contains(&name_of(word))))
 }
 
 /// Where a variant's own hypervisor or kernel is put: beside the host's, where GRUB can read it.
@@ -220,8 +233,6 @@ fn arm(folder: &Folder, host: &Entry, slot: usize, label: &str) -> Result<()> {
     let file = file.canonicalize().unwrap_or(file);
     replace_file(&file, &script).with_context(|| format!("cannot write {}", file.display()))?;
     loader.edit_env(&["set", &format!("next_entry={id}")])?;
-    // GRUB reads no file system's journal, so all of this must be in its final place.
-    nix::unistd::sync();
     Ok(())
 }
 
@@ -248,21 +259,26 @@ fn read_if_there(file: &Path) -> Result<custom::Contents> {
 /// The choice is cleared first: one that names no entry would boot the menu's first.
 pub fn remove(folder: &Folder) -> Result<()> {
     let (plan, id) = (&folder.plan, id(&folder.plan));
-    let unit = unit::remove(folder);
+    // A copy of the folder has the same id, and must not disarm the original.
+    if unit::owner().is_some_and(|owner| !unit::resumes(folder) && Path::new(&owner).exists()) {
+        return Ok(());
+    }
+    let in_ours = marked_boot(plan).map_or(Ok(()), |_| unit::lift_deadline());
+    let unit = unit::remove().and(in_ours);
     let (Ok(loader), Site::Grub { entry }) = (Loader::find(), &plan.site) else {
         return unit;
     };
+    if loader.armed()?.as_ref() == Some(&id) {
+        loader.edit_env(&["unset", "next_entry"])?;
+    }
+    if let Some(copy) = boot_copy(plan, &Entry(entry.clone())).filter(|copy| copy.exists()) {
+        fs::remove_file(&copy).with_context(|| format!("cannot remove {}", copy.display()))?;
+    }
     let file = loader.file("custom.cfg");
     let before = read_if_there(&file)?;
     let after = custom::without_block(before.clone(), &id);
-    if let Some(copy) = boot_copy(plan, &Entry(entry.clone())).filter(|copy| copy.exists()) {
-        fs::remove_file(copy)?;
-    }
     if after == before {
         return unit;
-    }
-    if loader.armed()?.as_ref() == Some(&id) {
-        loader.edit_env(&["unset", "next_entry"])?;
     }
     let file = file.canonicalize()?;
     let restored = match after {
@@ -280,4 +296,21 @@ fn overwrite(file: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = fs::OpenOptions::new().write(true).open(file)?;
     io::Write::write_all(&mut file, bytes)?;
     file.set_len(bytes.len() as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn options_that_strand_a_host_are_found() {
+        let found = |xen: &str, linux: &str| {
+            let options = |text: &str| Options::try_from(text.to_owned()).unwrap();
+            stranding(&options(xen), &options(linux)).map(str::to_owned)
+        };
+        assert_eq!(found("xpti=1", "pti=on init_on_free=1"), None);
+        assert_eq!(found("smt=0 noreboot", "").unwrap(), "noreboot");
+        assert_eq!(found("", "ro init=/bin/sh").unwrap(), "init=/bin/sh");
+        assert_eq!(found("", "panic=0").unwrap(), "panic=0");
+    }
 }

@@ -1,4 +1,5 @@
-//! The systemd unit that resumes a plan after each reboot.
+//! The systemd units: one resumes a plan after each reboot, and one resets a boot of ours that
+//! never gets that far.
 
 use std::fs;
 use std::io;
@@ -12,6 +13,9 @@ use crate::store::folder::{Folder, replace_file};
 
 const FILE: &str = "/etc/systemd/system/xptibench-resume.service";
 const LINK: &str = "/etc/systemd/system/multi-user.target.wants/xptibench-resume.service";
+const DEADLINE_FILE: &str = "/etc/systemd/system/xptibench-deadline.service";
+/// Exists in a boot that the deadline is to leave alone.
+const ARRIVED: &str = "/run/xptibench-arrived";
 const FOLDER_KEY: &str = "WorkingDirectory=";
 
 /// In the work folder: the copy of this program that the unit runs.
@@ -25,7 +29,7 @@ fn text(root: &Path) -> String {
         "[Unit]\n\
          Description=Resume an xptibench run\n\
          After=xen.service xencommons.service xenstored.service xenconsoled.service xen-init-dom0.service\n\
-         Before=xendomains.service libvirtd.service libvirt-guests.service\n\n\
+         Before=xendomains.service libvirtd.service virtxend.service libvirt-guests.service\n\n\
          [Service]\n\
          Type=oneshot\n\
          TimeoutStartSec=infinity\n\
@@ -36,6 +40,29 @@ fn text(root: &Path) -> String {
          [Install]\n\
          WantedBy=multi-user.target\n"
     )
+}
+
+/// A variant can cost the host a disk, and systemd then waits for a person. Only our entry's
+/// command line starts this unit.
+fn deadline_text() -> String {
+    format!(
+        "[Unit]\n\
+         Description=Reset an xptibench boot that is stuck\n\
+         DefaultDependencies=no\n\
+         IgnoreOnIsolate=yes\n\
+         FailureAction=reboot-force\n\n\
+         [Service]\n\
+         ExecStart=/bin/sh -c 'sleep $${{XPTIBENCH_DEADLINE:-1800}}; test -e {ARRIVED}'\n"
+    )
+}
+
+/// From here on this program sees to the next reboot itself.
+pub fn lift_deadline() -> Result<()> {
+    fs::write(ARRIVED, "").with_context(|| format!("cannot write {ARRIVED}"))
+}
+
+pub fn resumes(folder: &Folder) -> bool {
+    owner().is_some_and(|owner| Path::new(&owner) == folder.root)
 }
 
 /// The results folder that the installed unit resumes.
@@ -63,6 +90,7 @@ pub fn install(folder: &Folder) -> Result<()> {
     }
     let write = || {
         replace_file(Path::new(FILE), text(&folder.root).as_bytes())?;
+        replace_file(Path::new(DEADLINE_FILE), deadline_text().as_bytes())?;
         if !Path::new(LINK).exists() {
             fs::create_dir_all(Path::new(LINK).with_file_name(""))?;
             std::os::unix::fs::symlink(FILE, LINK)?;
@@ -72,13 +100,8 @@ pub fn install(folder: &Folder) -> Result<()> {
     write().with_context(|| format!("cannot write {FILE}"))
 }
 
-pub fn remove(folder: &Folder) -> Result<()> {
-    // A folder that was moved still takes its unit with it; a copy leaves the original's alone.
-    let is_ours = |owner: String| Path::new(&owner) == folder.root || !Path::new(&owner).exists();
-    if !owner().is_some_and(is_ours) {
-        return Ok(());
-    }
-    for file in [LINK, FILE]
+pub(super) fn remove() -> Result<()> {
+    for file in [LINK, DEADLINE_FILE, FILE]
         .into_iter()
         .filter(|file| Path::new(file).symlink_metadata().is_ok())
     {
@@ -89,10 +112,15 @@ pub fn remove(folder: &Folder) -> Result<()> {
 
 pub fn reboot() -> Result<()> {
     nix::unistd::sync();
-    let mut systemctl = process::installed("systemctl", "systemd")?;
-    process::run(
-        systemctl.args(["--no-block", "reboot"]),
-        Duration::from_secs(300),
-    )
-    .map(drop)
+    let systemctl = || process::installed("systemctl", "systemd");
+    let limit = Duration::from_secs(300);
+    let asked = process::run(systemctl()?.args(["--no-block", "reboot"]), limit);
+    // The shutdown can kill the very command that began it.
+    if asked.is_err() {
+        let state = process::finish(systemctl()?.arg("is-system-running"), limit)?;
+        if state.stdout.starts_with(b"stopping") {
+            return Ok(());
+        }
+    }
+    asked.map(drop)
 }
