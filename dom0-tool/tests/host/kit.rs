@@ -1,0 +1,96 @@
+//! What the slow tests share: the release files, a guest image, and the test host's disk.
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+
+pub const PROJECT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+pub const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
+
+/// Static binaries and the .deb.
+pub static DIST: LazyLock<PathBuf> = LazyLock::new(|| {
+    if let Some(given) = std::env::var_os("XPTIBENCH_DIST") {
+        return given.into();
+    }
+    let folder = Path::new(SCRATCH).join("dist");
+    run(Command::new(format!("{PROJECT}/packaging/build")).arg(&folder));
+    folder
+});
+
+/// What `make-disk` makes. It is kept until that script changes.
+pub static DISK: LazyLock<PathBuf> = LazyLock::new(|| {
+    let mut hasher = DefaultHasher::new();
+    include_str!("make-disk").hash(&mut hasher);
+    let folder = Path::new(SCRATCH).join(format!("test-host-{:x}", hasher.finish()));
+    if !folder.join("disk.img").exists() {
+        run(Command::new(format!("{PROJECT}/dom0-tool/tests/host/make-disk")).arg(&folder));
+    }
+    folder
+});
+
+/// Built here, for a test host that has no apt and no network.
+pub static IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folder = fresh_folder("image");
+    let (file, image) = (folder.join("matrix.toml"), folder.join("image"));
+    fs::write(&file, matrix("", XPTI)).unwrap();
+    let mut build = Command::new(DIST.join("xptibench"));
+    run(build
+        .args(["image", "build"])
+        .arg(file)
+        .arg("--out")
+        .arg(&image));
+    image
+});
+
+pub const XPTI: &str = r#"
+[[variant]]
+name = "xpti-off"
+xen = "xpti=false"
+
+[[variant]]
+name = "xpti-on"
+xen = "xpti=true"
+"#;
+
+/// The least that can be measured. `settings` are top-level keys.
+pub fn matrix(settings: &str, variants: &str) -> String {
+    let repeats = if settings.contains("repeats") {
+        ""
+    } else {
+        "repeats = 1"
+    };
+    let guest = if variants.contains("[guest]") {
+        ""
+    } else {
+        "[guest]\nvcpus = 1\nmemory = \"256M\""
+    };
+    format!(
+        "boots = 1\n{repeats}\n{settings}\nworkloads = [\"probe-cpu\"]\n\
+         [workload.probe-cpu]\nmilliseconds = 1000\n{guest}\n{variants}"
+    )
+}
+
+pub fn fresh_folder(name: &str) -> PathBuf {
+    let folder = Path::new(SCRATCH).join("host-tests").join(name);
+    let _ = fs::remove_dir_all(&folder);
+    fs::create_dir_all(&folder).unwrap();
+    folder
+}
+
+/// The output of a command that must succeed.
+pub fn run(command: &mut Command) -> String {
+    let output = command.stderr(Stdio::inherit()).output();
+    let output = output.unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let text = String::from_utf8_lossy(&output.stdout).into_owned();
+    assert!(output.status.success(), "{command:?} failed\n{text}");
+    text
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "no {part:?} in:\n{text}");
+    }
+}

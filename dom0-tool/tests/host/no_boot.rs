@@ -1,0 +1,63 @@
+//! What can be shown without booting anything. No command here is given `--yes`.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use crate::kit::{XPTI, assert_has, matrix};
+
+fn xptibench(folder: &Path, args: &[&str]) -> (Option<i32>, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_xptibench"));
+    let output = command.args(args).current_dir(folder).output().unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    (output.status.code(), text)
+}
+
+#[test]
+fn without_xen_the_way_to_the_lab_is_shown() {
+    if xptibench::xen::role() == xptibench::xen::Role::Dom0 {
+        return eprintln!("SKIPPED: this machine is a dom0");
+    }
+    let folder = tempfile::tempdir().unwrap();
+    for args in [
+        &["doctor"][..],
+        &["run", "quick"],
+        &["run", "quick", "--no-reboot"],
+    ] {
+        let (code, text) = xptibench(folder.path(), args);
+        assert_eq!(code, Some(3), "{text}");
+        assert_has(&text, &["Xen", "add --lab"]);
+    }
+    let (code, text) = xptibench(folder.path(), &["top", "-n", "1"]);
+    assert_eq!(code, Some(3), "{text}");
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn options_that_no_quoting_would_carry_are_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    for key in ["xen", "dom0", "linux"] {
+        for option in [r#""a='b'""#, r#"'a="b"'"#, r#""a\n}\nhalt""#, r"'a\'"] {
+            let text = matrix(
+                "",
+                &format!("{XPTI}\n[[variant]]\nname = \"odd\"\n{key} = {option}"),
+            );
+            fs::write(folder.path().join("matrix.toml"), text).unwrap();
+            let (code, text) = xptibench(folder.path(), &["run", "matrix.toml", "--dry-run"]);
+            assert_eq!(code, Some(2), "{key} = {option}: {text}");
+            assert_has(&text, &["options cannot hold"]);
+        }
+    }
+}
+
+#[test]
+fn manuals_and_completions_name_the_flags() {
+    let folder = tempfile::tempdir().unwrap();
+    assert_eq!(xptibench(folder.path(), &["manuals", "."]).0, Some(0));
+    let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
+    assert_has(&read("man/man1/xptibench-run.1"), &[r"no\-reboot"]);
+    assert_has(
+        &read("bash-completion/completions/xptibench"),
+        &["--no-reboot"],
+    );
+}

@@ -1,0 +1,88 @@
+//! The playbook, against two test hosts and one that is dead.
+
+use std::fs::{self, File};
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use crate::kit::{self, DISK, DIST, IMAGE, PROJECT, XPTI, assert_has, matrix};
+use crate::machine::{Firmware, Machine, SSH_OPTIONS};
+
+/// What Ansible exits with when a host was unreachable and no task failed.
+const UNREACHABLE: i32 = 4;
+
+fn play(folder: &Path, log: &str, hosts: &mut [Machine]) {
+    let file = File::create(folder.join(log)).unwrap();
+    let mut ansible = Command::new("setpriv")
+        .args([
+            "--pdeathsig",
+            "TERM",
+            "timeout",
+            "2h",
+            "ansible-playbook",
+            "-i",
+            "inventory",
+        ])
+        .arg(format!("{PROJECT}/xen-configs/hosts.yml"))
+        .args(["-e", "matrix=matrix.toml out=results poll_seconds=30"])
+        .args([
+            "-e",
+            &format!("tool='{}'", DIST.join("xptibench").display()),
+        ])
+        .args(["-e", &format!("image='{}'", IMAGE.display())])
+        .current_dir(folder)
+        .envs([("PWD", folder), ("LC_ALL", Path::new("C.UTF-8"))])
+        .stdin(Stdio::null())
+        .stdout(file.try_clone().unwrap())
+        .stderr(file)
+        .spawn()
+        .unwrap();
+    while ansible.try_wait().unwrap().is_none() {
+        hosts.iter_mut().for_each(Machine::tick);
+    }
+    let said = fs::read_to_string(folder.join(log)).unwrap();
+    assert_eq!(ansible.wait().unwrap().code(), Some(UNREACHABLE), "{said}");
+    assert_eq!(
+        said.matches("unreachable=0    failed=0").count(),
+        2,
+        "{said}"
+    );
+}
+
+#[test]
+#[ignore = "slow: make test-slow"]
+fn two_hosts_make_one_report() {
+    let folder = kit::fresh_folder("playbook");
+    fs::write(folder.join("matrix.toml"), matrix("", XPTI)).unwrap();
+    // Two rounds of two variants, between the first and last boots.
+    let mut hosts = ["east", "west"].map(|name| Machine::new(name, Firmware::Bios, 6));
+    hosts.iter_mut().for_each(Machine::start);
+    // It never answers.
+    let dead = TcpListener::bind("127.0.0.1:0").unwrap();
+    let inventory = format!(
+        "east ansible_port={}\nwest ansible_port={}\ndead ansible_port={} patience=0 ansible_ssh_timeout=1\n\
+         [all:vars]\nansible_host=127.0.0.1\nansible_user=root\nansible_ssh_private_key_file={}\n\
+         ansible_ssh_common_args=-F none {SSH_OPTIONS}\nansible_ssh_timeout=90\n\
+         ansible_python_interpreter=/usr/bin/python3\nansible_pipelining=true\n",
+        hosts[0].port,
+        hosts[1].port,
+        dead.local_addr().unwrap().port(),
+        DISK.join("key").display(),
+    );
+    fs::write(folder.join("inventory"), inventory).unwrap();
+
+    play(&folder, "first.log", &mut hosts);
+    let report = folder.join("results/report.html");
+    assert_has(&fs::read_to_string(&report).unwrap(), &["east", "west"]);
+    let mut joint = Command::new(DIST.join("xptibench"));
+    joint.args(["report", "results/east", "results/west", "--format", "json"]);
+    let joint: serde_json::Value =
+        serde_json::from_str(&kit::run(joint.current_dir(&folder))).unwrap();
+    assert_eq!(joint["comparisons"][0]["boots"]["variant"], 4);
+
+    // With nothing left to resume it only reports: a seventh boot would fail the test.
+    fs::remove_file(&report).unwrap();
+    play(&folder, "second.log", &mut hosts);
+    assert!(report.exists());
+    hosts.iter().for_each(Machine::assert_as_it_was);
+}
