@@ -1,7 +1,6 @@
 //! What the slow tests share: the release files, a guest image, and the test host's disk.
 
 use std::fs;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
@@ -21,11 +20,10 @@ pub static DIST: LazyLock<PathBuf> = LazyLock::new(|| {
 
 /// What `make-disk` makes. It is kept until that script changes.
 pub static DISK: LazyLock<PathBuf> = LazyLock::new(|| {
-    let mut hasher = DefaultHasher::new();
-    include_str!("make-disk").hash(&mut hasher);
-    let folder = Path::new(SCRATCH).join(format!("test-host-{:x}", hasher.finish()));
-    if !folder.join("disk.img").exists() {
-        run(Command::new(format!("{PROJECT}/dom0-tool/tests/host/make-disk")).arg(&folder));
+    let script = Path::new(PROJECT).join("dom0-tool/tests/host/make-disk");
+    let folder = Path::new(SCRATCH).join("test-host");
+    if fs::read(folder.join("made-by")).ok() != fs::read(&script).ok() {
+        run(Command::new(script).arg(&folder));
     }
     folder
 });
@@ -51,7 +49,7 @@ xen = "xpti=false"
 
 [[variant]]
 name = "xpti-on"
-xen = "xpti=true"
+xen = "xpti=no-dom0,domu"
 "#;
 
 /// The least that can be measured. `settings` are top-level keys.

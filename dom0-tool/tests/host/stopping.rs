@@ -7,11 +7,11 @@ use crate::machine::{Firmware, Machine, states};
 const LONG: &str = r#"
 [[variant]]
 name = "one"
-xen = "xpti=true"
+xen = "xpti=no-dom0,domu"
 
 [[variant]]
 name = "other"
-xen = "xpti=true"
+xen = "xpti=no-dom0,domu"
 "#;
 
 const FILL: &str = "[Unit]\nBefore=xptibench-resume.service\n[Service]\nType=oneshot\n\
@@ -31,7 +31,7 @@ fn a_full_disk_an_abort_and_a_run_by_hand() {
     host.start();
 
     let first = host.ok("xptibench run hand.toml --image image --out hand --no-reboot");
-    assert_has(&first, &["xpti-off: done", "Next is xpti-on", "xpti=true"]);
+    assert_has(&first, &["xpti-off: done", "Next is xpti-on", "xpti=no-dom0,domu"]);
     assert_has(
         &host.ok("xptibench resume hand"),
         &["each boot counts once"],

@@ -15,7 +15,7 @@ linux = "odd=$name;memory=1 #y"
 
 [[variant]]
 name = "xpti-on"
-xen = "xpti=true"
+xen = "xpti=no-dom0,domu"
 hypervisor = "my-xen.gz"
 "#;
 
