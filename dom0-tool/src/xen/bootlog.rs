@@ -95,9 +95,10 @@ impl<'a> BootLog<'a> {
     }
 
     /// Whether Xen would turn XPTI on by itself.
-    pub fn cpu_needs_xpti(&self) -> bool {
+    /// The vendor comes from /proc/cpuinfo, since Xen's usual log level leaves it out.
+    pub fn cpu_needs_xpti(&self, cpuinfo: &str) -> bool {
         let says = |start, word| self.line(start).is_some_and(|line| line.contains(word));
-        let immune = says("CPU Vendor:", "AMD") || says("CPU Vendor:", "Hygon");
+        let immune = cpuinfo.contains("AuthenticAMD") || cpuinfo.contains("HygonGenuine");
         !immune && !says("Hardware hints:", "RDCL_NO") && !says("Hardware features:", "RDCL_NO")
     }
 }

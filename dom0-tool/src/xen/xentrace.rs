@@ -75,15 +75,13 @@ impl Tools {
 
     /// Returns once records are arriving.
     pub fn trace_to(&self, file: &Path, events: Events, buffer: Buffer) -> Result<Tracer> {
+        Self::start(self.xentrace(events, buffer).args(["-r", RESERVE_MB]), file)
+    }
+
+    fn start(xentrace: &mut Command, file: &Path) -> Result<Tracer> {
         refuse_second_reader()?;
         File::create(file).with_context(|| format!("cannot write {}", file.display()))?;
-        let mut command = self.xentrace(events, buffer);
-        let mut tracer = Tracer::spawn(
-            command
-                .args(["-r", RESERVE_MB])
-                .arg(file)
-                .stdout(Stdio::null()),
-        )?;
+        let mut tracer = Tracer::spawn(xentrace.arg(file).stdout(Stdio::null()))?;
         let began = Instant::now();
         while fs::metadata(file)?.len() == 0 {
             if tracer.has_ended() || began.elapsed() > LIMIT {
@@ -106,7 +104,8 @@ impl Tools {
     /// A moment's normal run: shows that tracing works, and turns off what a killed one left on.
     pub fn trace_briefly(&self, buffer: Buffer) -> Result<()> {
         let file = tempfile::NamedTempFile::new_in("/run")?;
-        self.trace_to(file.path(), Events::Switches, buffer)?.stop()
+        // No reserve: a small dom0's whole /run is less than that.
+        Self::start(&mut self.xentrace(Events::Switches, buffer), file.path())?.stop()
     }
 }
 

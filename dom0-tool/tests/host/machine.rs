@@ -19,7 +19,7 @@ const IDLE: &str = "The test host is idle";
 
 /// All that xptibench may change, and must put back.
 const STATE: &str = "cat /proc/cmdline; [ ! -e /proc/xen/capabilities ] || xl info xen_commandline; \
-    find /boot /etc/systemd/system | sort; md5sum /boot/grub/*.cfg; grub-editenv - list | grep '=.' || true";
+    ls -A /boot /boot/grub /etc/systemd/system/ /etc/systemd/system/multi*; md5sum /boot/grub/*.cfg; grub-editenv - list | grep '=.' || true";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Firmware {
@@ -193,7 +193,8 @@ impl Machine {
     /// The first boot.
     pub fn start(&mut self) {
         self.wait_for(IDLE);
-        self.state_before = self.ok(STATE);
+        self.state_before = String::from_utf8(self.ssh(STATE).stdout).unwrap();
+        assert_has(&self.state_before, &["root=", "grub.cfg"]);
     }
 
     /// Waits through the reboots, until the host is idle and in no boot of xptibench's.

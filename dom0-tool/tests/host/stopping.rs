@@ -31,7 +31,10 @@ fn a_full_disk_an_abort_and_a_run_by_hand() {
     host.start();
 
     let first = host.ok("xptibench run hand.toml --image image --out hand --no-reboot");
-    assert_has(&first, &["xpti-off: done", "Next is xpti-on", "xpti=no-dom0,domu"]);
+    assert_has(
+        &first,
+        &["xpti-off: done", "Next is xpti-on", "xpti=no-dom0,domu"],
+    );
     assert_has(
         &host.ok("xptibench resume hand"),
         &["each boot counts once"],

@@ -58,10 +58,11 @@ impl Survey {
             .variants
             .iter()
             .any(|variant| variant.xen.values("xpti").next().is_some());
+        let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
         if about_xpti
             && tools
                 .boot_log()
-                .is_ok_and(|log| !BootLog(&log).cpu_needs_xpti())
+                .is_ok_and(|log| !BootLog(&log).cpu_needs_xpti(&cpuinfo))
         {
             self.warn(
                 "this CPU does not need XPTI, so its cost here is not what an affected CPU pays",
