@@ -27,7 +27,7 @@
       ansible.builtin.set_fact:
         program: "{{ [here, tool | default(playbook_dir ~ '/../dist/xptibench')] | path_join }}"
         results_here: "{{ [here, out | default('xptibench-runs/' ~ stem)] | path_join }}"
-        place: "/var/lib/xptibench/{{ out | default(stem) | normpath | basename }}"
+        place: "{{ remote | default('/var/lib/xptibench') }}/{{ out | default(stem) | regex_replace('/+$', '') | basename }}"
       vars:
         stem: "{{ matrix | basename | splitext | first }}"
 

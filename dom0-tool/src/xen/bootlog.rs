@@ -125,7 +125,8 @@ mod tests {
                 (log.granularity(), log.is_debug()),
                 (Some("cpu"), Some(false))
             );
-            assert!(log.has_its_start() && !log.cpu_needs_xpti());
+            assert!(log.has_its_start() && !log.cpu_needs_xpti("AuthenticAMD"));
+            assert!(log.cpu_needs_xpti("GenuineIntel"));
         }
     }
 

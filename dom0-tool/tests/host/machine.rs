@@ -192,7 +192,9 @@ impl Machine {
 
     /// The first boot.
     pub fn start(&mut self) {
-        self.wait_for(IDLE);
+        while !self.console(1).contains(IDLE) {
+            self.tick();
+        }
         self.state_before = String::from_utf8(self.ssh(STATE).stdout).unwrap();
         assert_has(&self.state_before, &["root=", "grub.cfg"]);
     }

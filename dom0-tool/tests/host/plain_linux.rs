@@ -5,7 +5,7 @@ use crate::kit::{assert_has, matrix};
 use crate::machine::{Firmware, Machine, states};
 
 /// As custom.cfg: the menu's first entry is Linux without Xen.
-pub const WITHOUT_XEN: &str = "set default=0\n";
+pub const WITHOUT_XEN: &str = "if [ \"$boot_once\" != true ]; then set default=0; fi\n";
 
 pub const PTI: &str = r#"
 [guest]

@@ -1,12 +1,14 @@
-//! The playbook, against two test hosts and one that is dead.
+//! The playbook, against two test hosts and one that is dead. They boot plain Linux, which costs
+//! the least and is all the same to the playbook.
 
 use std::fs::{self, File};
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use crate::kit::{self, DISK, DIST, IMAGE, PROJECT, XPTI, assert_has, matrix};
+use crate::kit::{self, DISK, DIST, PROJECT, assert_has, matrix};
 use crate::machine::{Firmware, Machine, SSH_OPTIONS};
+use crate::plain_linux::{PTI, WITHOUT_XEN};
 
 /// What Ansible exits with when a host was unreachable and no task failed.
 const UNREACHABLE: i32 = 4;
@@ -29,7 +31,6 @@ fn play(folder: &Path, log: &str, hosts: &mut [Machine]) {
             "-e",
             &format!("tool='{}'", DIST.join("xptibench").display()),
         ])
-        .args(["-e", &format!("image='{}'", IMAGE.display())])
         .current_dir(folder)
         .envs([("PWD", folder), ("LC_ALL", Path::new("C.UTF-8"))])
         .stdin(Stdio::null())
@@ -53,9 +54,13 @@ fn play(folder: &Path, log: &str, hosts: &mut [Machine]) {
 #[ignore = "slow: make test-slow"]
 fn two_hosts_make_one_report() {
     let folder = kit::fresh_folder("playbook");
-    fs::write(folder.join("matrix.toml"), matrix("", XPTI)).unwrap();
+    fs::write(folder.join("matrix.toml"), matrix("", PTI)).unwrap();
     // Two rounds of two variants, between the first and last boots.
     let mut hosts = ["east", "west"].map(|name| Machine::new(name, Firmware::Bios, 6));
+    for host in &mut hosts {
+        host.write("/boot/grub/custom.cfg", WITHOUT_XEN);
+        host.tick();
+    }
     hosts.iter_mut().for_each(Machine::start);
     // It never answers.
     let dead = TcpListener::bind("127.0.0.1:0").unwrap();
