@@ -56,6 +56,10 @@ impl Loader {
             !waits_for_a_key(&config),
             "GRUB's menu waits for a key (GRUB_TIMEOUT=-1)"
         );
+        ensure!(
+            !sets_default(&self.config("custom.cfg")),
+            "custom.cfg sets the default entry, which overrides a one-time one"
+        );
         ensure!(env.exists(), "there is no {}", env.display());
         let probe = |target: &str| {
             process::run(
@@ -133,6 +137,12 @@ fn waits_for_a_key(config: &str) -> bool {
     timeout.is_none_or(|seconds| seconds.trim_matches(['"', '\'']).starts_with('-'))
 }
 
+/// An indented line is inside an entry or a condition.
+fn sets_default(config: &str) -> bool {
+    let mut lines = config.lines();
+    lines.any(|line| line.starts_with("set default=") || line.starts_with("default="))
+}
+
 /// From what grub-probe says of a file.
 fn unwritable(abstraction: &str, file_system: &str) -> Option<&'static str> {
     let kinds = [
@@ -167,6 +177,12 @@ pub fn on_host(path: &str) -> Option<PathBuf> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn knows_a_file_that_overrides_the_choice() {
+        assert!(sets_default("# mine\nset default=2\n"));
+        assert!(!sets_default("# set default=2\nmenuentry a {\n}\n"));
+    }
 
     #[test]
     fn knows_a_menu_that_never_counts_down() {
