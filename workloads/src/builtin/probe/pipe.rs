@@ -95,6 +95,17 @@ impl Share {
     }
 }
 
+/// Linux lets a woken task preempt its waker in some round trips and not in others, which moves
+/// the time on one CPU by a tenth. Batch tasks never do, and the partners inherit the policy.
+fn never_preempt() -> io::Result<()> {
+    let unused = libc::sched_param { sched_priority: 0 };
+    // SAFETY: the call only reads `unused`.
+    match unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &raw const unused) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
 /// Runs on `own_cpu`, and sends `cross_percent` (at most 100) of the round trips to `other_cpu`.
 pub fn measure(
     length: Duration,
@@ -102,6 +113,7 @@ pub fn measure(
     threads: bool,
     cross_percent: u8,
 ) -> io::Result<Timing> {
+    never_preempt()?;
     let start = |wanted: bool, cpu| wanted.then(|| Partner::start(cpu, threads)).transpose();
     let mut far = start(cross_percent > 0, other_cpu)?;
     let mut near = start(cross_percent < 100, own_cpu)?;
