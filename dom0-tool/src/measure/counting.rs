@@ -208,6 +208,34 @@ fn on_host_clock(span: Span, ping: Ping, cpu_mhz: f64) -> Range<Cycles> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::xen::Info;
+
+    #[test]
+    fn any_sign_of_loss_voids_the_counts() {
+        let info = Info::parse(include_str!("../../tests/samples/xl-info.txt")).unwrap();
+        let counter = Counter {
+            tools: Tools::default(),
+            source: Counters::Trace,
+            has_perf: false,
+            buffer: Buffer::for_host(&info, Events::Switches),
+            cpu_mhz: info.cpu_mhz,
+            core_scheduling: false,
+            trace_file: PathBuf::new(),
+        };
+        let is_void = |spoil: fn(&mut SpanCounts)| {
+            let mut counts = SpanCounts {
+                extent: Some(Cycles(1)..Cycles(9)),
+                ..SpanCounts::default()
+            };
+            spoil(&mut counts);
+            counter.why_void(&counts, &(Cycles(2)..Cycles(8))).is_some()
+        };
+        assert!(!is_void(|counts| counts.fullest_last_window = 1 << 20));
+        assert!(is_void(|counts| counts.fullest_last_window = (2 << 20) - 40));
+        assert!(is_void(|counts| counts.lost_records = 1));
+        assert!(is_void(|counts| counts.truncated = true));
+        assert!(is_void(|counts| counts.extent = Some(Cycles(1)..Cycles(7))));
+    }
 
     #[test]
     fn a_guest_counter_is_trusted_only_where_the_ping_shows_it_to_be_the_hosts() {

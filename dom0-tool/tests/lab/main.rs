@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod comparison;
+mod doubts;
 mod interruption;
 mod kernels;
 mod lab;

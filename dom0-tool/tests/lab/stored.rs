@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::lab::{Lab, number, row};
 
-fn copy_of(format: &str, name: &str) -> Lab {
+pub fn copy_of(format: &str, name: &str) -> Lab {
     let lab = Lab::new(name, "");
     let stored = Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("tests/samples")

@@ -1,0 +1,100 @@
+//! What a report says when boots are not what their matrix meant. Each test edits a real folder,
+//! in which boot 1 is the variant and boot 2 the baseline.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::lab::{Lab, assert_warns, number, row};
+use crate::stored::copy_of;
+
+fn edit(lab: &Lab, boot: u32, kind: &str, change: impl Fn(&mut Value)) {
+    let journal = lab.path(&format!("out/boots/{boot:04}/journal.jsonl"));
+    let edited = |line: &str| {
+        let mut step: Value = serde_json::from_str(line).unwrap();
+        if step["step"] == kind {
+            change(&mut step);
+        }
+        format!("{step}\n")
+    };
+    let text: String = fs::read_to_string(&journal)
+        .unwrap()
+        .lines()
+        .map(edited)
+        .collect();
+    fs::write(journal, text).unwrap();
+}
+
+#[test]
+fn each_doubt_is_raised_only_by_its_cause() {
+    assert_eq!(
+        copy_of("format-1", "no-doubt").report()["warnings"],
+        json!([])
+    );
+    let cases = [
+        (
+            "xpti",
+            json!({"dom0": false, "domu": false}),
+            "same build and state",
+        ),
+        (
+            "xpti",
+            json!({"dom0": true, "domu": false}),
+            "none does I/O",
+        ),
+        ("debug", json!(true), "is a debug build"),
+        (
+            "rejected",
+            json!(["parameter \"x\" unknown!"]),
+            "the host's own options",
+        ),
+    ];
+    for (key, value, doubt) in cases {
+        let lab = copy_of("format-1", "doubt");
+        edit(&lab, 1, "verified", |step| {
+            step["host"]["xen"][key] = value.clone()
+        });
+        assert_warns(&lab.report(), doubt);
+    }
+}
+
+#[test]
+fn a_void_trace_keeps_the_sample_and_gives_no_rate() {
+    let lab = copy_of("format-1", "void");
+    edit(&lab, 1, "run-finished", |step| {
+        step["result"]["counted"] = json!({"seconds": 1.0, "void": "the trace lost records"})
+    });
+    let report = lab.report();
+    let msg = row(&report, "on", "stress-ng-msg");
+    assert!(
+        msg["slowdown"].is_number() && msg["guest_switch_rate"]["variant"].is_null(),
+        "{msg:#}"
+    );
+    assert_warns(&report, "the trace lost records");
+}
+
+#[test]
+fn counters_that_disagree_are_reported() {
+    let lab = copy_of("format-1", "disagree");
+    edit(&lab, 1, "run-finished", |step| {
+        step["result"]["counted"]["perf"] = json!({"switches": 10_000, "scheduler_runs": 10_000});
+        step["result"]["counted"]["traced_beside_perf"] =
+            json!({"switches": 10_300, "scheduler_runs": 10_000});
+    });
+    assert_warns(&lab.report(), "differ by over 2%");
+}
+
+#[test]
+fn two_guests_give_their_mean_and_share_the_switches() {
+    let lab = copy_of("format-1", "mean");
+    let before = lab.report();
+    edit(&lab, 1, "run-finished", |step| {
+        let outcomes = step["result"]["outcomes"].as_array_mut().unwrap();
+        outcomes.extend(outcomes.clone());
+    });
+    let after = lab.report();
+    let [before, after] = [&before, &after].map(|report| row(report, "on", "stress-ng-msg"));
+    assert_eq!(before["slowdown"], after["slowdown"]);
+    let per_work = |row: &Value| number(&row["guest_switches_per_work"]["variant"]);
+    assert_eq!(per_work(before), 2.0 * per_work(after));
+}
