@@ -60,7 +60,13 @@ impl Tools {
             "-e".as_ref(),
             config.as_os_str(),
         ];
-        self.xl(&args, LIMIT)?;
+        self.xl(&args, LIMIT).map_err(|error| {
+            // xl only says that an HVM guest's device model has gone. The cause is in its log.
+            match std::fs::read_to_string(format!("/var/log/xen/qemu-dm-{name}.log")) {
+                Ok(log) => error.context(process::last_lines(&log, 2)),
+                Err(_) => error,
+            }
+        })?;
         let made = self
             .domains()?
             .into_iter()

@@ -37,11 +37,6 @@ fn each_doubt_is_raised_only_by_its_cause() {
             json!({"dom0": false, "domu": false}),
             "same build and state",
         ),
-        (
-            "xpti",
-            json!({"dom0": true, "domu": false}),
-            "none does I/O",
-        ),
         ("debug", json!(true), "is a debug build"),
         (
             "rejected",
@@ -97,4 +92,25 @@ fn two_guests_give_their_mean_and_share_the_switches() {
     assert_eq!(before["slowdown"], after["slowdown"]);
     let per_work = |row: &Value| number(&row["guest_switches_per_work"]["variant"]);
     assert_eq!(per_work(before), 2.0 * per_work(after));
+}
+
+#[test]
+fn dom0_xpti_reaches_only_io_and_only_in_a_pv_dom0() {
+    let lab = copy_of("format-1", "dom0-xpti");
+    edit(&lab, 1, "verified", |step| {
+        step["host"]["xen"]["xpti"]["domu"] = json!(false)
+    });
+    // A command of the user's own may do I/O.
+    assert_eq!(lab.report()["warnings"], json!([]));
+
+    let mut plan: Value =
+        serde_json::from_slice(&fs::read(lab.path("out/plan.json")).unwrap()).unwrap();
+    plan["workloads"][2]["job"] = plan["workloads"][1]["job"].clone();
+    fs::write(lab.path("out/plan.json"), plan.to_string()).unwrap();
+    assert_warns(&lab.report(), "none does I/O");
+
+    edit(&lab, 1, "verified", |step| {
+        step["host"]["dom0_type"] = json!("PVH")
+    });
+    assert_warns(&lab.report(), "does nothing in this host's PVH dom0");
 }

@@ -60,7 +60,7 @@ impl Folder {
                     boot: boot.as_str().into(),
                     reason: format!(
                         "the boot failed: {}",
-                        reason.lines().next().unwrap_or_default()
+                        reason.lines().take(2).collect::<Vec<_>>().join(" ")
                     ),
                 }));
         }
