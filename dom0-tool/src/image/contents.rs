@@ -244,6 +244,7 @@ impl<'a> Recipe<'a> {
             for pattern in [
                 &format!("/usr/lib/xen-{release}/boot/hvmloader"),
                 "/usr/share/seabios",
+                "/usr/share/qemu/keymaps/en-us",
                 "/usr/share/qemu/linuxboot.bin",
                 "/usr/share/qemu/linuxboot_dma.bin",
                 "/usr/share/qemu/kvmvapic.bin",

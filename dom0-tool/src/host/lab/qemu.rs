@@ -161,8 +161,11 @@ fn add_xen(qemu: &mut Command, folder: &Folder, lab: Lab, slot: usize, linux: &s
     let own = variant.hypervisor.as_ref().map(|own| own.file.clone());
     qemu.arg("-kernel")
         .arg(own.unwrap_or(Path::new("work").join(image::XEN)));
-    let options =
-        format!("console=com1 com1=115200 vga=current bootscrub=off dom0_mem={dom0}M,max:{dom0}M");
+    // Unless told, Xen warns of sibling threads and spins for 3 s, which is minutes of real time.
+    let smt = if lab.threads > 1 { " smt=1" } else { "" };
+    let options = format!(
+        "console=com1 com1=115200 vga=current bootscrub=off dom0_mem={dom0}M,max:{dom0}M{smt}"
+    );
     qemu.args([
         "-append",
         format!("{options} {} {}", grub::LOG_OPTIONS, variant.xen).trim(),
