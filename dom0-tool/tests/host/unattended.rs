@@ -92,6 +92,9 @@ fn on_bios() {
         host.write("/root/matrix.toml", &matrix("", &variants));
         host.write("/root/mine.cfg", OWN_GUEST);
         host.add_disk("guest.img");
+        // The test host has no udev to load it.
+        let backend = "softdep xen-evtchn post: xen-blkback\n";
+        host.write("/etc/modprobe.d/disks.conf", backend);
     });
     host.ok("mount /dev/vdb /mnt; dpkg --root=/mnt -i xptibench.deb; \
              systemctl --root=/mnt enable xptibench-agent; umount /mnt");
