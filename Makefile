@@ -1,7 +1,7 @@
 # Each target installs what it lacks, through scripts/setup.
 
 MATRIX ?= quick
-SCRIPTS = .ci/run $(shell grep -rl '^#!/bin/\(ba\)\?sh' scripts dom0-tool/tests $(wildcard packaging))
+SCRIPTS = .ci/run fuzz/run $(shell grep -rl '^#!/bin/\(ba\)\?sh' scripts dom0-tool/tests $(wildcard packaging))
 
 .PHONY: run test lint test-slow bench dist
 
@@ -21,6 +21,7 @@ lint:
 	cargo check --locked --workspace
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck $(SCRIPTS)
+	pyflakes3 dom0-tool/tests
 	ansible-lint --offline -q xen-configs/hosts.yml
 
 # Hours of real Xen. ONLY=name picks tests by name.

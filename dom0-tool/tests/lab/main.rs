@@ -3,6 +3,7 @@
 
 mod comparison;
 mod doubts;
+mod explanation;
 mod interruption;
 mod kernels;
 mod lab;
