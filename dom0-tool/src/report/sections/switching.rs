@@ -3,7 +3,7 @@
 use crate::analysis::{Analysis, Contrast, Correlation, Counter, Finding};
 use crate::report::document::Align::{Left, Right};
 use crate::report::document::{Block, or_unknown, table};
-use crate::report::numbers::{count, digits, p_value, percent};
+use crate::report::numbers::{count, digits, p_value, percent, ratio};
 
 pub fn noun(counter: Counter) -> &'static str {
     match counter {
@@ -27,22 +27,22 @@ pub fn section(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
         let figure = |figure: Option<f64>| or_unknown(figure.map(|figure| digits(figure, 3)));
         Some([
             row.subject.workload.into(),
+            or_unknown(row.slowdown().map(ratio)),
             figure(baseline.per_second),
             figure(variant.per_second),
             figure(baseline.per_work),
             figure(variant.per_work),
             or_unknown(row.subject.unit_of_work().map(String::from)),
-            or_unknown(row.sides.baseline.dom0_share.map(percent)),
         ])
     });
     let columns = [
         ("Workload", Left),
+        ("Slowdown", Right),
         ("Baseline per second", Right),
         ("Variant per second", Right),
         ("Baseline per unit", Right),
         ("Variant per unit", Right),
         ("Unit", Left),
-        ("dom0 share", Right),
     ];
     blocks.extend(table(columns, rows));
     let mut key = format!(
@@ -50,11 +50,14 @@ pub fn section(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
          compare the switches for each unit of work.",
         noun(counter)
     );
-    if contrast
+    let dom0_shares = contrast
         .primaries()
-        .any(|row| row.sides.baseline.dom0_share.is_some())
-    {
-        key += " dom0's share is of the baseline's host switches.";
+        .filter_map(|row| row.sides.baseline.dom0_share);
+    if let Some(most) = dom0_shares.reduce(f64::max) {
+        key += &format!(
+            " dom0's share of the baseline's host switches is at most {}.",
+            percent(most)
+        );
     }
     blocks.push(Block::Paragraph(key));
     blocks.extend(
