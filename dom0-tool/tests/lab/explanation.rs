@@ -17,7 +17,7 @@ fn system_calls_explain_what_xpti_costs_message_passing() {
     println!("{}", lab.run("").exits(0).stdout);
     let report = lab.report();
     let msg = &report["costs"][0]["predictions"][0];
-    let lost = number(&msg["measured"]) - 1.0;
+    let lost = number(&msg["measured"]);
     assert!(
         (0.7..1.3).contains(&(number(&msg["syscalls"]) / lost)),
         "{msg:#}"
