@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::progress::Progress;
 use super::{Standing, grub, measure_here, this_boot};
 use crate::measure::{self, verify};
-use crate::plan::options::name_of;
+use crate::plan::options::{boolean, name_of};
 use crate::plan::{Options, Plan, Variant};
 use crate::store::folder::{Folder, Held};
 use crate::xen::BootLog;
@@ -96,16 +96,23 @@ fn left_over(
         .variants
         .iter()
         .flat_map(|other| options(other).words());
-    let set_here = |word: &str| {
-        options(variant)
-            .words()
-            .any(|own| name_of(own) == name_of(word))
-    };
+    let set_here = |word: &str| options(variant).words().any(|own| overrides(own, word));
     let word = theirs
         .find(|word| !set_here(word) && command_line.split(' ').any(|given| given == *word))?;
     Some(format!(
         "`{word}` belongs to another variant; take it off the command line"
     ))
+}
+
+/// Whether nothing of `earlier` is left in effect after `own`. Options that take a list add up.
+fn overrides(own: &str, earlier: &str) -> bool {
+    let name = name_of(own);
+    let is_plain = own
+        .split_once('=')
+        .is_none_or(|(_, value)| boolean(value).is_some());
+    let last_wins = ["pcid", "sched", "sched-gran", "smt", "pti", "lsm"].contains(&name)
+        || name == "xpti" && is_plain;
+    own == earlier || last_wins && name == name_of(earlier)
 }
 
 fn instructions(folder: &Folder, slot: usize) -> Result<String> {
@@ -150,4 +157,16 @@ fn instructions(folder: &Folder, slot: usize) -> Result<String> {
     )?;
     writeln!(text, "  xptibench resume {}", folder.root.display())?;
     Ok(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_option_does_not_undo_another_variants() {
+        assert!(overrides("xpti=false", "xpti=true") && overrides("sched=credit", "sched=credit2"));
+        assert!(!overrides("spec-ctrl=no-xen", "spec-ctrl=no"));
+        assert!(!overrides("xpti=dom0=0", "xpti=false"));
+    }
 }
