@@ -72,7 +72,7 @@ fn tables_read_the_same_from_a_spreadsheet() {
         (
             "redis-benchmark",
             "\"test\",\"rps\",\"p99_latency_ms\"\n\"SET\",\"10.5\",\"0.25\"",
-            "Title;;\nP99_latency_ms; Test ;RPS;note\n;;;\n0,25;SET;10,5;good",
+            "Title;;\nP99 Latency (ms); Test ;RPS;note\n;;;\n0,25;SET;10,5;good",
         ),
         ("redis-benchmark", "\"SET\",\"10.5\"", "test,rps\nSET,10.5"),
         (

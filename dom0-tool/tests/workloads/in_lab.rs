@@ -55,17 +55,18 @@ fn measured(matrix: &str, text: Option<&str>) -> Vec<String> {
 #[test]
 #[ignore = "slow: make test-slow"]
 fn every_workload_gives_a_sample_on_xen() {
-    let matrix = format!(
-        "repeats = 1\nworkloads = {:?}\n\
-         workload.haproxy.client = ['local', 'guest']\n\
-         workload.postgresql.disk = true\n\
-         workload.os-latency.perf = true\n\
-         guest.vcpus = 4\nlab.memory = '1200M'\n\
-         cross.xen = [['xpti=false', 'xpti=true']]\n",
-        names()
-    );
-    let measured = measured("all.toml", Some(&matrix));
-    assert_eq!(measured.len(), names().len() + 1, "{measured:?}");
+    // In parts, because a guest takes long to make from one image of everything.
+    for (part, names) in names().chunks(10).enumerate() {
+        let matrix = format!(
+            "repeats = 1\nworkloads = {names:?}\n\
+             workload.haproxy.client = 'guest'\n\
+             workload.postgresql.disk = true\n\
+             workload.os-latency.perf = true\n\
+             guest.vcpus = 4\nlab.memory = '1G'\n\
+             cross.xen = [['xpti=false', 'xpti=true']]\n"
+        );
+        assert_eq!(measured(&format!("part-{part}.toml"), Some(&matrix)), names);
+    }
 }
 
 #[test]

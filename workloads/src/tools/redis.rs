@@ -114,7 +114,12 @@ fn from_text(text: &str) -> Result<Vec<Test>, ReadError> {
 
 /// Columns go by name, since a spreadsheet may have moved them. Until 6.0 there is no header.
 fn from_table(text: &str) -> Result<Vec<Test>, ReadError> {
-    let names = |line: &str| cells(&line.to_lowercase());
+    let names = |line: &str| -> Vec<_> {
+        cells(line)
+            .iter()
+            .map(|name| slug(name).replace('-', "_"))
+            .collect()
+    };
     let is_header =
         |line: &str| line.to_lowercase().contains("rps") && names(line).contains(&"rps".to_owned());
     let (header, rows): (_, Vec<_>) = match lines(text).find(|line| is_header(line)) {
