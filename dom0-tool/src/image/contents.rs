@@ -101,7 +101,7 @@ impl<'a> Recipe<'a> {
         })
     }
 
-    /// Fills `out`, and returns the version of each package that gave a file.
+    /// Fills `out`, and returns the version of each package that gave a file or that a workload names.
     pub fn build(
         &self,
         apt: &Apt,
@@ -136,6 +136,14 @@ impl<'a> Recipe<'a> {
             .chain([&self.kernel])
             .cloned()
             .collect();
+        // A workload's version is that of the packages it names, and some of those hold only links.
+        let named = || self.wants.needs.iter().flat_map(|needs| &needs.packages);
+        used.extend(
+            self.guest
+                .iter()
+                .filter(|package| named().any(|name| *name == package.name))
+                .cloned(),
+        );
         let own_modules = self.wants.needs.iter().flat_map(|needs| &needs.modules);
         let write = |mut archive: super::archive::Archive, drivers: Vec<&'static str>, name| {
             let names: Vec<&str> =
