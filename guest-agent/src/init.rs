@@ -49,6 +49,15 @@ pub fn prepare_system() -> io::Result<()> {
     ] {
         mount_at(kind, kind, at, "")?;
     }
+    // Without /dev/stdin, Xen's hotplug scripts spin for ever on their lock.
+    for (name, target) in [
+        ("fd", ""),
+        ("stdin", "/0"),
+        ("stdout", "/1"),
+        ("stderr", "/2"),
+    ] {
+        std::os::unix::fs::symlink(format!("/proc/self/fd{target}"), format!("/dev/{name}"))?;
+    }
     // A kernel may be built without it; then it has no security modules to list.
     let _ = mount_at("securityfs", "securityfs", "/sys/kernel/security", "");
     setrlimit(Resource::RLIMIT_NOFILE, OPEN_FILES, OPEN_FILES)?;
