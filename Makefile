@@ -12,7 +12,7 @@ run:
 	@cargo run --locked --release --quiet --bin xptibench -- run $(MATRIX) --lab $(ARGS)
 
 test: lint
-	@scripts/setup build lab test
+	@scripts/setup build lab test workloads
 	cargo test --locked --workspace
 
 lint:

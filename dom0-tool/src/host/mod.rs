@@ -62,10 +62,10 @@ pub fn clean_up(folder: &Folder) -> Result<()> {
     } else {
         Ok(())
     };
-    let guests =
-        working_tools(folder).map_or(Ok(()), |tools| measure::remove_leftovers(plan, &tools));
+    let tools = working_tools(folder);
+    let guests = (tools.as_ref()).map_or(Ok(()), |tools| measure::remove_leftovers(plan, tools));
     // That file is there only if a run was killed while it was tracing.
-    let tracing = match working_tools(folder).filter(|_| scratch(folder).join("trace").exists()) {
+    let tracing = match tools.filter(|_| scratch(folder).join("trace").exists()) {
         Some(tools) => tools
             .info()
             .and_then(|info| tools.trace_briefly(Buffer::for_host(&info, plan.widest_events()))),

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::plan::{Pass, Plan};
+use crate::report::digits;
 use crate::store::folder::{Ending, RunResult, State, Step};
 
 pub struct Progress {
@@ -116,7 +117,7 @@ impl Progress {
             Ok(_) if run.pass == Pass::Entries => self.detail(slot, &format!("{name} traced")),
             Ok([first, ..]) => self.detail(
                 slot,
-                &format!("{name} {} {}", rounded(first.value), first.unit),
+                &format!("{name} {} {}", digits(first.value, 4), first.unit),
             ),
             Ok([]) => {}
         }
@@ -182,10 +183,4 @@ pub fn roughly(time: Duration) -> String {
         minutes @ ..120 => format!("{minutes} min"),
         minutes => format!("{} h {} min", minutes / 60, minutes % 60),
     }
-}
-
-/// At least four digits, and no exponent.
-fn rounded(value: f64) -> String {
-    let decimals = (3.0 - value.abs().log10().floor()).clamp(0.0, 9.0);
-    format!("{value:.0$}", decimals as usize)
 }

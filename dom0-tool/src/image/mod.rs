@@ -35,6 +35,10 @@ pub const XEN: &str = "xen";
 pub const LAB: &str = "lab.cpio";
 const MANIFEST: &str = "image.json";
 
+/// For every kernel that boots an image. The usual tmpfs root stops at half of the memory, and
+/// drops the files that do not fit. Self-tests of ciphers take much of an emulated boot.
+pub const LINUX_OPTIONS: &str = "rootfstype=ramfs cryptomgr.notests";
+
 /// In the lab machine: where the guest's files are. `/init` knows the lab by this folder.
 pub const IN_LAB: &str = "/lab";
 

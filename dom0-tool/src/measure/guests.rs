@@ -25,8 +25,7 @@ const BOOT_LIMIT: Duration = Duration::from_secs(600);
 /// For an answer that takes no work, or for passing on the longest output.
 const TALK_LIMIT: Duration = Duration::from_secs(60);
 
-/// Self-tests of ciphers take much of an emulated boot.
-const OPTIONS: &str = "console=hvc0 quiet oops=panic cryptomgr.notests";
+const OPTIONS: &str = "console=hvc0 quiet oops=panic";
 
 /// Of the measured guest on the private bridge; the client's is the next. RFC 2544's range.
 pub const SERVER: &str = "198.18.0.1";
@@ -333,7 +332,7 @@ impl Drop for Guests<'_> {
 
 fn command_line(plan: &Plan, guest: &crate::plan::Guest) -> String {
     let lab = matches!(plan.site, Site::Lab(_)).then_some(crate::host::lab::LINUX_OPTIONS);
-    let words: Vec<&str> = [OPTIONS]
+    let words: Vec<&str> = [OPTIONS, image::LINUX_OPTIONS]
         .into_iter()
         .chain(lab)
         .chain(guest.linux.words())

@@ -19,6 +19,7 @@ mod xml;
 use std::path::Path;
 
 pub use document::printable;
+pub(crate) use numbers::digits;
 pub use plain::interim_table;
 pub use sections::gate_findings;
 

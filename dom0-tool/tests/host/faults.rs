@@ -1,6 +1,6 @@
 //! A power cut, a Xen that panics and a dom0 with no root, all in one run.
 
-use crate::kit::{assert_has, matrix};
+use crate::kit::{IMAGE, assert_has, matrix};
 use crate::machine::{Firmware, Machine, states};
 
 const VARIANTS: &str = r#"
@@ -24,7 +24,7 @@ fn the_host_comes_back_from_each() {
     // The first and last boots, two of each variant, and the usual one after each of five deaths.
     let mut host = Machine::new("faults", Firmware::Bios, 13);
     host.copy_in_program();
-    host.copy_in_image();
+    host.copy_in_image(&IMAGE);
     host.write("/root/matrix.toml", &matrix("repeats = 3", VARIANTS));
     host.start();
     host.reboots("xptibench run matrix.toml --image image --out out --yes");

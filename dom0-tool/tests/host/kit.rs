@@ -18,6 +18,9 @@ pub static DIST: LazyLock<PathBuf> = LazyLock::new(|| {
     folder
 });
 
+pub static DEB: LazyLock<PathBuf> =
+    LazyLock::new(|| DIST.join(format!("xptibench_{}_amd64.deb", env!("CARGO_PKG_VERSION"))));
+
 /// What `make-disk` makes. It is kept until that script changes.
 pub static DISK: LazyLock<PathBuf> = LazyLock::new(|| {
     let script = Path::new(PROJECT).join("dom0-tool/tests/host/make-disk");
@@ -28,11 +31,14 @@ pub static DISK: LazyLock<PathBuf> = LazyLock::new(|| {
     folder
 });
 
+/// For every matrix that `matrix` makes.
+pub static IMAGE: LazyLock<PathBuf> = LazyLock::new(|| image("image", &matrix("", XPTI)));
+
 /// Built here, for a test host that has no apt and no network.
-pub static IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {
-    let folder = fresh_folder("image");
+pub fn image(name: &str, matrix: &str) -> PathBuf {
+    let folder = fresh_folder(name);
     let (file, image) = (folder.join("matrix.toml"), folder.join("image"));
-    fs::write(&file, matrix("", XPTI)).unwrap();
+    fs::write(&file, matrix).unwrap();
     let mut build = Command::new(DIST.join("xptibench"));
     run(build
         .args(["image", "build"])
@@ -40,7 +46,7 @@ pub static IMAGE: LazyLock<PathBuf> = LazyLock::new(|| {
         .arg("--out")
         .arg(&image));
     image
-});
+}
 
 pub const XPTI: &str = r#"
 [[variant]]

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::kit::{self, DISK, DIST, IMAGE, assert_has};
+use crate::kit::{self, DISK, DIST, assert_has};
 
 /// Far above what a boot takes on a busy machine.
 const BOOT_LIMIT: Duration = Duration::from_secs(1500);
@@ -89,9 +89,9 @@ impl Machine {
     }
 
     /// As /root/image, beside the static binary.
-    pub fn copy_in_image(&self) {
+    pub fn copy_in_image(&self, image: &Path) {
         self.edit_disk("mkdir /root/image");
-        for file in fs::read_dir(&*IMAGE).unwrap().map(Result::unwrap) {
+        for file in fs::read_dir(image).unwrap().map(Result::unwrap) {
             let to = format!("/root/image/{}", file.file_name().display());
             self.copy_in(&file.path(), &to);
         }

@@ -5,7 +5,9 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
+mod devices;
 mod faults;
+mod installed;
 mod kit;
 mod machine;
 mod no_boot;

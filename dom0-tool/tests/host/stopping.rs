@@ -1,6 +1,6 @@
 //! Runs that stop and go on: a full disk, `abort`, and `--no-reboot`.
 
-use crate::kit::{XPTI, assert_has, matrix};
+use crate::kit::{IMAGE, XPTI, assert_has, matrix};
 use crate::machine::{Firmware, Machine, states};
 
 /// Either of these boots is the one that the run by hand waits for.
@@ -23,7 +23,7 @@ const FILL: &str = "[Unit]\nBefore=xptibench-resume.service\n[Service]\nType=one
 fn a_full_disk_an_abort_and_a_run_by_hand() {
     let mut host = Machine::new("stopping", Firmware::Bios, 4);
     host.copy_in_program();
-    host.copy_in_image();
+    host.copy_in_image(&IMAGE);
     let by_hand = XPTI.replace("xen = \"xpti=false\"", "");
     host.write("/root/hand.toml", &matrix("", &by_hand));
     host.write("/root/long.toml", &matrix("repeats = 100", LONG));

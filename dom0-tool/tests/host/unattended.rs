@@ -1,6 +1,6 @@
 //! From the .deb to the report with no help, and the host as it was afterwards.
 
-use crate::kit::{DIST, assert_has, matrix};
+use crate::kit::{DEB, IMAGE, assert_has, matrix};
 use crate::machine::{Firmware, Machine, states};
 
 /// CRLF, and no last newline.
@@ -30,9 +30,8 @@ disk = ["/dev/vdb,raw,xvda,rw"]
 
 fn installed(name: &str, firmware: Firmware, prepare: impl FnOnce(&Machine)) -> Machine {
     let mut host = Machine::new(name, firmware, 4);
-    let deb = format!("xptibench_{}_amd64.deb", env!("CARGO_PKG_VERSION"));
-    host.copy_in(&DIST.join(deb), "/root/xptibench.deb");
-    host.copy_in_image();
+    host.copy_in(&DEB, "/root/xptibench.deb");
+    host.copy_in_image(&IMAGE);
     host.write("/boot/grub/custom.cfg", USERS_OWN);
     prepare(&host);
     host.start();
@@ -92,9 +91,6 @@ fn on_bios() {
         host.write("/root/matrix.toml", &matrix("", &variants));
         host.write("/root/mine.cfg", OWN_GUEST);
         host.add_disk("guest.img");
-        // The test host has no udev to load it.
-        let backend = "softdep xen-evtchn post: xen-blkback\n";
-        host.write("/etc/modprobe.d/disks.conf", backend);
     });
     host.ok("mount /dev/vdb /mnt; dpkg --root=/mnt -i xptibench.deb; \
              systemctl --root=/mnt enable xptibench-agent; umount /mnt");

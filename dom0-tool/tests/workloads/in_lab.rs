@@ -71,15 +71,30 @@ fn every_workload_gives_a_sample_on_xen() {
 
 #[test]
 #[ignore = "slow: make test-slow"]
-fn the_matrices_of_the_published_experiments_run_to_a_report() {
-    for (matrix, rows) in [
-        ("xen-2018-full", 18),
-        ("redis-kpti", 6),
-        ("haproxy-kpti", 2),
-        ("lsm", 80),
-        ("dom0-xpti", 5),
-    ] {
-        let measured = measured(matrix, None);
-        assert_eq!(measured.len(), rows, "{matrix}: {measured:?}");
-    }
+fn xen_2018_full_runs_to_a_report() {
+    assert_eq!(measured("xen-2018-full", None).len(), 18);
+}
+
+#[test]
+#[ignore = "slow: make test-slow"]
+fn redis_kpti_runs_to_a_report() {
+    assert_eq!(measured("redis-kpti", None).len(), 6);
+}
+
+#[test]
+#[ignore = "slow: make test-slow"]
+fn haproxy_kpti_runs_to_a_report() {
+    assert_eq!(measured("haproxy-kpti", None).len(), 2);
+}
+
+#[test]
+#[ignore = "slow: make test-slow"]
+fn lsm_runs_to_a_report() {
+    assert_eq!(measured("lsm", None).len(), 80);
+}
+
+#[test]
+#[ignore = "slow: make test-slow"]
+fn dom0_xpti_runs_to_a_report() {
+    assert_eq!(measured("dom0-xpti", None).len(), 5);
 }

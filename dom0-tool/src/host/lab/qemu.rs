@@ -95,7 +95,8 @@ pub fn start(folder: &Folder, lab: Lab, boot: BootNumber, slot: usize) -> Result
     ]);
 
     let linux = format!(
-        "quiet panic=-1 cryptomgr.notests {LINUX_OPTIONS} {MARK}{} {SLOT}{slot}",
+        "quiet panic=-1 {} {LINUX_OPTIONS} {MARK}{} {SLOT}{slot}",
+        image::LINUX_OPTIONS,
         folder.boot_label(boot)
     );
     if plan.is_plain_linux() {
