@@ -11,7 +11,7 @@ workloads = ["redis-get", "redis-set", "compress"]
 workload.redis-get = { client = "guest", keys = 1000, bytes = 1000000 }
 workload.redis-set = { client = "guest", requests = 200, clients = 2 }
 workload.compress = { disk = true, mebibytes = 1, passes = 1 }
-guest = { vcpus = 1, memory = "224M" }
+guest = { vcpus = 1, memory = "256M" }
 "#;
 
 const DEVICES: &str = "ls /sys/class/net; losetup --list; find /root -name 'disk-*'";

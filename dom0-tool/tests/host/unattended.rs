@@ -50,7 +50,7 @@ fn runs_to_its_report(host: &mut Machine) {
     for variant in ["xpti-off", "xpti-on"] {
         assert_eq!(states(&status, variant), ["complete"]);
     }
-    let report = host.ok("test -s out/report.html; xptibench report out --format json");
+    let report = host.ok("test -s out/report.html; xptibench report out --format json 2>/dev/null");
     let report: serde_json::Value = serde_json::from_str(&report).unwrap();
     assert_eq!(report["emulated"], true);
     let comparison = &report["comparisons"][0];
