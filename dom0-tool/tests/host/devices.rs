@@ -29,7 +29,7 @@ fn a_dead_server_leaves_no_bridge_or_disk() {
     let before = host.ok(DEVICES);
 
     let said = host.ok("xptibench run matrix.toml --image image --out out --no-reboot");
-    assert_has(&said, &["redis-server died"]);
+    assert_has(&said, &["redis-server died", "raise `memory`"]);
     let configs = host.ok("cat out/boots/*/guest-1.cfg");
     assert_has(&configs, &["bridge=xptib", "/disk-0"]);
     let samples = host.ok("xptibench report out --format csv");

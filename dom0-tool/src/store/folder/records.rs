@@ -196,9 +196,15 @@ impl RunResult {
         if self.timed_out() {
             return Err("it was still running at its deadline".into());
         }
+        let hint = match &self.console {
+            Some(console) if console.contains("Out of memory") => {
+                "; the guest has run out of memory, so raise `memory`"
+            }
+            _ => "",
+        };
         let each = self
             .outputs()
-            .map(|output| job.read(&output).map_err(|error| error.to_string()));
+            .map(|output| job.read(&output).map_err(|error| format!("{error}{hint}")));
         let each: Vec<Vec<Metric>> = each.collect::<Result<_, _>>()?;
         let mean = |metric: &Metric| {
             let value_in =

@@ -1,6 +1,6 @@
 //! Redis, with keys for GET to find.
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::time::Duration;
 
@@ -33,16 +33,19 @@ pub fn start(stack: &mut Stack, host: Ipv4Addr, keys: u64, bytes: usize) -> io::
 fn fill(mut stream: &TcpStream, keys: u64, bytes: usize) -> io::Result<()> {
     stream.set_read_timeout(Some(Duration::from_secs(45)))?;
     let value = "x".repeat(bytes);
+    // A whole batch of large values would not fit beside Redis in a small guest.
+    let mut requests = BufWriter::new(stream);
     for first in (0..keys).step_by(BATCH as usize) {
         check_stop()?;
         let batch = first..keys.min(first + BATCH);
         let expected = STORED.repeat(batch.clone().count());
-        let requests: String = batch
-            .map(|key| {
-                format!("*3\r\n$3\r\nSET\r\n$16\r\nkey:{key:012}\r\n${bytes}\r\n{value}\r\n")
-            })
-            .collect();
-        stream.write_all(requests.as_bytes())?;
+        for key in batch {
+            write!(
+                requests,
+                "*3\r\n$3\r\nSET\r\n$16\r\nkey:{key:012}\r\n${bytes}\r\n{value}\r\n"
+            )?;
+        }
+        requests.flush()?;
         let mut answers = vec![0; expected.len()];
         stream.read_exact(&mut answers)?;
         if answers != expected {
