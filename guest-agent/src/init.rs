@@ -13,6 +13,12 @@ use nix::sys::resource::{Resource, setrlimit};
 /// The kernel modules in this folder are loaded in the order of their names.
 pub const MODULES: &str = "/modules";
 
+/// On the kernel's command line, this has all CPUs but the first offline while modules load.
+///
+/// Linux patches a module's code in hundreds of steps, and in each it spins until every CPU has
+/// answered. For ext4, on vCPUs that share an emulated pCPU, that takes many minutes.
+pub const LOAD_ALONE: &str = "xptibench.load_alone";
+
 /// Where busybox's commands appear. Last in `PATH`, so that real programs win.
 const APPLETS: &str = "/applets";
 const BUSYBOX: &str = "/usr/bin/busybox";
@@ -69,9 +75,30 @@ pub fn prepare_system() -> io::Result<()> {
             .args(["--install", "-s", APPLETS])
             .status()?;
     }
+    let resting = rest_other_cpus()?;
     load_modules();
+    for switch in resting {
+        fs::write(switch, "1")?;
+    }
     nix::unistd::sethostname("guest")?;
     raise_loopback()
+}
+
+/// Gives the switch of each CPU that it took offline. A kernel that refuses is only slower.
+fn rest_other_cpus() -> io::Result<Vec<String>> {
+    let command_line = fs::read_to_string("/proc/cmdline")?;
+    if !command_line
+        .split_whitespace()
+        .any(|word| word == LOAD_ALONE)
+    {
+        return Ok(Vec::new());
+    }
+    let switches = (1..).map(|cpu| format!("/sys/devices/system/cpu/cpu{cpu}/online"));
+    Ok(switches
+        .map_while(|switch| Some((fs::read_to_string(&switch).ok()?, switch)))
+        .filter(|(state, switch)| state.trim() == "1" && fs::write(switch, "0").is_ok())
+        .map(|(_, switch)| switch)
+        .collect())
 }
 
 /// A kernel of the user's own refuses them, and may well have them built in.

@@ -120,30 +120,22 @@ impl<'a> Guests<'a> {
             .to_owned()
     }
 
-    /// Makes every guest and waits for its agent.
+    /// Makes each guest and waits for its agent. Kernels that boot at once on few pCPUs mostly spin.
     pub async fn start(&mut self) -> Result<Vec<GuestFacts>> {
         self.consoles.clear();
         let count = self.boot.variant().guest.count + u32::from(self.bridge.is_some());
-        for index in 0..count {
+        let mut all_facts = Vec::new();
+        for index in 0..count as usize {
             interrupt::check()?;
-            self.create(index as usize).await?;
-        }
-        let hello = |reply| match reply {
-            Reply::Hello {
-                version: protocol::VERSION,
-                facts,
-            } => Ok(facts),
-            Reply::Hello { .. } => {
-                bail!("the guest's agent is of another xptibench version; install this one's")
+            self.create(index).await?;
+            for reply in self.talk(index, vec![None], BOOT_LIMIT).await? {
+                all_facts.push(greeting(reply)?);
             }
-            other => Err(unexpected(other)),
-        };
-        let replies = self.talk(vec![None; count as usize], BOOT_LIMIT).await?;
-        let facts = replies.into_iter().map(hello).collect::<Result<_>>()?;
+        }
         if self.bridge.is_some() {
             self.raise_network().await?;
         }
-        Ok(facts)
+        Ok(all_facts)
     }
 
     async fn create(&mut self, index: usize) -> Result<()> {
@@ -236,7 +228,7 @@ impl<'a> Guests<'a> {
         for (index, task) in tasks.into_iter().enumerate() {
             let before = Moment::now().tsc;
             match self
-                .talk_from(index, vec![Some(Request::Prepare(task))], TALK_LIMIT)
+                .talk(index, vec![Some(Request::Prepare(task))], TALK_LIMIT)
                 .await?
                 .pop()
             {
@@ -256,7 +248,7 @@ impl<'a> Guests<'a> {
     /// Starts the first `count` guests' tasks together, and waits for all of them.
     pub async fn go(&mut self, count: usize, deadline: Duration) -> Result<Vec<Outcome>> {
         let replies = self
-            .talk(vec![Some(Request::Go); count], deadline + TALK_LIMIT)
+            .talk(0, vec![Some(Request::Go); count], deadline + TALK_LIMIT)
             .await?;
         let finished = |reply| match reply {
             Reply::Finished(outcome) => Ok(outcome),
@@ -265,16 +257,8 @@ impl<'a> Guests<'a> {
         replies.into_iter().map(finished).collect()
     }
 
-    async fn talk(
-        &mut self,
-        requests: Vec<Option<Request>>,
-        limit: Duration,
-    ) -> Result<Vec<Reply>> {
-        self.talk_from(0, requests, limit).await
-    }
-
     /// Sends each guest from `first` on its request, if any, and takes one reply from each.
-    async fn talk_from(
+    async fn talk(
         &mut self,
         first: usize,
         requests: Vec<Option<Request>>,
@@ -332,12 +316,27 @@ impl Drop for Guests<'_> {
 
 fn command_line(plan: &Plan, guest: &crate::plan::Guest) -> String {
     let lab = matches!(plan.site, Site::Lab(_)).then_some(crate::host::lab::LINUX_OPTIONS);
+    let loads_ext4 = lab.is_some() && plan.scratch_disk().is_some();
     let words: Vec<&str> = [OPTIONS, image::LINUX_OPTIONS]
         .into_iter()
         .chain(lab)
+        .chain(loads_ext4.then_some(xptibench_agent::init::LOAD_ALONE))
         .chain(guest.linux.words())
         .collect();
     words.join(" ")
+}
+
+fn greeting(reply: Reply) -> Result<GuestFacts> {
+    match reply {
+        Reply::Hello {
+            version: protocol::VERSION,
+            facts,
+        } => Ok(facts),
+        Reply::Hello { .. } => {
+            bail!("the guest's agent is of another xptibench version; install this one's")
+        }
+        other => Err(unexpected(other)),
+    }
 }
 
 fn unexpected(reply: Reply) -> anyhow::Error {

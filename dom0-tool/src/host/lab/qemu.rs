@@ -20,8 +20,9 @@ pub const PROGRAM: &str = "qemu-system-x86_64";
 pub const SERIAL_LOG: &str = "serial.log";
 pub const OWN_LOG: &str = "qemu.log";
 
-/// For every kernel in the lab. It leaves out a check of all page tables at start-up.
-pub const LINUX_OPTIONS: &str = "rodata=off";
+/// For every kernel in the lab. They leave out a check of all page tables at start-up, and keep one
+/// vCPU from spinning on another that is busy unpacking the image.
+pub const LINUX_OPTIONS: &str = "rodata=off initramfs_async=0";
 
 /// What Linux and the workloads need beside the image, which is in memory twice while it is unpacked.
 const LINUX_ITSELF: u64 = 160;
