@@ -73,7 +73,14 @@ fn a_kernel_file_and_security_modules() {
         .map(|up| up["guest"]["lsms"].to_string())
         .collect();
     active.sort();
-    assert_eq!(active, ["\"capability,apparmor\"", "\"capability,yama\""]);
+    // Debian's kernel starts lockdown before it reads `lsm=`.
+    assert_eq!(
+        active,
+        [
+            "\"lockdown,capability,apparmor\"",
+            "\"lockdown,capability,yama\""
+        ]
+    );
     assert_warns(&lab.report(), "`nosuchoption=1`");
     assert!(lab.path("out/files/1-vmlinux").exists());
 }
