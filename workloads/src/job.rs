@@ -178,6 +178,10 @@ impl Job {
         }
     }
 
+    pub fn is_built_in(&self) -> bool {
+        matches!(&self.source, Source::Catalogue(workload, settings) if workload.is_built_in(settings))
+    }
+
     pub fn needs(&self) -> Needs {
         let mut needs = match &self.source {
             Source::Catalogue(workload, settings) => workload.needs(settings),

@@ -42,6 +42,11 @@ pub trait Workload: Sync {
         Needs::default()
     }
 
+    /// Whether the benchmark is xptibench's own, whatever programs it starts.
+    fn is_built_in(&self, settings: &Settings) -> bool {
+        self.needs(settings).packages.is_empty()
+    }
+
     /// A rough length of one run when the guest has `pcpus` (at least 1) to run on.
     fn expected(&self, settings: &Settings, pcpus: u32) -> Duration;
 

@@ -250,6 +250,10 @@ impl Workload for Timed {
         (self.needs)(settings)
     }
 
+    fn is_built_in(&self, _settings: &Settings) -> bool {
+        true
+    }
+
     fn scratch_disk(&self, settings: &Settings) -> Option<u64> {
         disk_if_asked(settings, (self.mebibytes)(settings))
     }
