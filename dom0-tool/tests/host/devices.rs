@@ -33,8 +33,8 @@ fn a_dead_server_leaves_no_bridge_or_disk() {
     let configs = host.ok("cat out/boots/*/guest-1.cfg");
     assert_has(&configs, &["bridge=xptib", "/disk-0"]);
     let samples = host.ok("xptibench report out --format csv");
-    assert_has(&samples, &["redis-set", "compress"]);
-    assert!(!samples.contains("redis-get"), "{samples}");
+    assert_has(&samples, &["redis-set,throughput", "compress,throughput"]);
+    assert!(!samples.contains("redis-get,throughput"), "{samples}");
     host.ok("grep -q 'Ready to accept connections' out/boots/*/journal.jsonl");
 
     assert_eq!(host.ok(DEVICES), before);
