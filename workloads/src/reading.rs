@@ -53,6 +53,9 @@ pub enum ReadError {
     BadNumber(String),
     #[error("the run did not do the work asked of it: {0}")]
     NotDone(String),
+    /// The program itself was sound, so another try may well succeed.
+    #[error("the run did not do the work asked of it: {0}")]
+    Stalled(String),
     #[error("the run is too short to measure: {0}")]
     TooShort(String),
     #[error("this is the output of more than one run; put each run in a file of its own")]

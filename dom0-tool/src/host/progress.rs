@@ -109,6 +109,9 @@ impl Progress {
         };
         let workload = &self.plan.workloads[run.workload];
         let name = &workload.name;
+        if let Some(why) = &result.first_try {
+            self.say(&self.about(slot, &format!("{name} was run again, since {why}")));
+        }
         match result.metrics(&workload.job).as_deref() {
             Err(why) => self.say(&format!(
                 "warning: {}",

@@ -138,6 +138,9 @@ pub struct RunResult {
     pub lost: Option<String>,
     /// The end of the guests' consoles, kept for a run that failed.
     pub console: Option<String>,
+    /// Why a first try gave no number, if this is the second.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_try: Option<String>,
     pub counted: Counted,
 }
 
@@ -178,6 +181,14 @@ impl RunResult {
                 }
             }
             output
+        })
+    }
+
+    /// The reason, if a benchmark that ended well had not got its workers going in time.
+    pub fn stall(&self, job: &Job) -> Option<String> {
+        self.outputs().find_map(|output| match job.read(&output) {
+            Err(error @ xptibench_workloads::ReadError::Stalled(_)) => Some(error.to_string()),
+            _ => None,
         })
     }
 

@@ -160,7 +160,7 @@ impl Workload for Stressor {
         }
         let asked = settings.integer(&Parameter::SECONDS);
         if row.seconds < asked as f64 * LEAST_SHARE_OF_TIME {
-            return Err(ReadError::NotDone(format!(
+            return Err(ReadError::Stalled(format!(
                 "`{stressor}` ran for {} s of {asked}",
                 row.seconds
             )));
