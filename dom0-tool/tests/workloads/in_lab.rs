@@ -90,7 +90,7 @@ fn haproxy_kpti_runs_to_a_report() {
 #[test]
 #[ignore = "slow: make test-slow"]
 fn lsm_runs_to_a_report() {
-    assert_eq!(measured("lsm", None).len(), 80);
+    assert_eq!(measured("lsm", None).len(), 84);
 }
 
 #[test]

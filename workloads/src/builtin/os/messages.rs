@@ -17,6 +17,13 @@ pub fn tcp_pair() -> io::Result<(TcpStream, TcpStream)> {
     Ok((ours, listener.accept()?.0))
 }
 
+pub fn udp_pair() -> io::Result<(UdpSocket, UdpSocket)> {
+    let (ours, theirs) = (UdpSocket::bind(ANY_PORT)?, UdpSocket::bind(ANY_PORT)?);
+    ours.connect(theirs.local_addr()?)?;
+    theirs.connect(ours.local_addr()?)?;
+    Ok((ours, theirs))
+}
+
 /// Passes one byte on, after reading through `working_set`.
 fn relay(mut from: impl Read, mut to: impl Write, working_set: &[u64]) -> io::Result<()> {
     let mut byte = [0];
@@ -74,9 +81,7 @@ pub fn tcp(setting: &Setting) -> io::Result<f64> {
 }
 
 pub fn udp(setting: &Setting) -> io::Result<f64> {
-    let (ours, theirs) = (UdpSocket::bind(ANY_PORT)?, UdpSocket::bind(ANY_PORT)?);
-    ours.connect(theirs.local_addr()?)?;
-    theirs.connect(ours.local_addr()?)?;
+    let (ours, theirs) = udp_pair()?;
     // Nothing tells of a lost datagram.
     ours.set_read_timeout(Some(Duration::from_secs(30)))?;
     let _partner = Partner::repeating(move || {

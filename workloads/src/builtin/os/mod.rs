@@ -7,6 +7,7 @@ mod calls;
 mod files;
 mod memory;
 mod messages;
+mod rpc;
 mod signals;
 
 use std::io;
@@ -44,7 +45,7 @@ impl Setting<'_> {
 /// Gives nanoseconds for a latency, and bytes a nanosecond for a bandwidth.
 type Test = fn(&Setting) -> io::Result<f64>;
 
-const LATENCIES: [(&str, Test); 22] = [
+const LATENCIES: [(&str, Test); 24] = [
     ("null-call", calls::null_call),
     ("null-io", calls::null_io),
     ("stat", files::stat),
@@ -62,6 +63,8 @@ const LATENCIES: [(&str, Test); 22] = [
     ("unix", messages::unix),
     ("udp", messages::udp),
     ("tcp", messages::tcp),
+    ("rpc-udp", rpc::udp),
+    ("rpc-tcp", rpc::tcp),
     ("tcp-connect", messages::tcp_connect),
     ("file-create", |setting| files::create_or_delete(setting, 0)),
     ("file-delete", |setting| files::create_or_delete(setting, 1)),
