@@ -72,7 +72,7 @@ pub trait Workload: Sync {
         None
     }
 
-    /// How many operations the process did in its whole life, where that is known exactly.
+    /// How many operations fall in the run's window, where that is known exactly.
     fn operations(&self, _settings: &Settings, _output: &Output) -> Option<u64> {
         None
     }

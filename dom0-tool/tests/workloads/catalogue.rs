@@ -135,3 +135,29 @@ fn a_stress_ng_whose_workers_stalled_gives_no_number_and_may_be_run_again() {
     ));
     assert!(read("1.00").is_ok());
 }
+
+#[test]
+fn a_server_counts_the_requests_that_its_client_reports() {
+    for (name, settings, captured, requests) in [
+        ("nginx", "", include_str!("../parse/samples/wrk.txt"), 10153),
+        (
+            "postgresql",
+            "",
+            include_str!("../parse/samples/pgbench.txt"),
+            9286,
+        ),
+        (
+            "haproxy-rate",
+            "rate = 500",
+            include_str!("../parse/samples/oha.json"),
+            500,
+        ),
+    ] {
+        let output = Output {
+            stdout: format!("{captured}\nxptibench-cpu user 1 system 1 softirq 1\n"),
+            status: Some(0),
+            ..Output::default()
+        };
+        assert_eq!(job(name, settings).operations(&output), Some(requests));
+    }
+}

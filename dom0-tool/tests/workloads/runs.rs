@@ -50,9 +50,11 @@ fn every_workload_and_every_choice_gives_a_sample() {
                 job.saturation(&output).is_some(),
                 "{job:?}"
             );
+            let serves = metrics.iter().any(|metric| metric.name == "cpu_user");
             assert_eq!(
                 job.operations(&output).is_some(),
-                name.starts_with("probe-")
+                serves
+                    || name.starts_with("probe-")
                     || name.starts_with("stress-ng")
                     || ["schbench", "schbench-pipe", "fio"].contains(&name),
                 "{job:?}"

@@ -3,6 +3,13 @@
 use crate::reading::{failed, field, lines, positive, quote, set_once, sole};
 use crate::{Better, Metric, Parsed, ReadError};
 
+const PROCESSED: &str = "number of transactions actually processed:";
+
+pub fn transactions(text: &str) -> Option<u64> {
+    let (_, count) = sole(text, PROCESSED).ok()??;
+    count.split('/').next()?.parse().ok()
+}
+
 pub fn parse(text: &str) -> Result<Parsed, ReadError> {
     // An aborted run prints its figures first.
     let is_failure = |line: &&str| {
@@ -18,7 +25,7 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
     {
         return Err(failed("pgbench", line));
     }
-    if let Some((line, count)) = sole(text, "number of transactions actually processed:")?
+    if let Some((line, count)) = sole(text, PROCESSED)?
         && count
             .split_once('/')
             .is_some_and(|(done, asked)| done != asked)

@@ -48,8 +48,7 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
             return Err(ReadError::BadNumber(quote(line)));
         };
         let errors = connect.saturating_add(read).saturating_add(write);
-        let requests = lines(text).find_map(|line| count_before(line, "requests in"));
-        if errors.saturating_mul(REQUESTS_FOR_AN_ERROR) > requests.unwrap_or(0) {
+        if errors.saturating_mul(REQUESTS_FOR_AN_ERROR) > requests(text).unwrap_or(0) {
             return Err(failed("wrk", line));
         }
         parsed.warnings.push(format!(
@@ -64,6 +63,10 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
         ));
     }
     parsed.distinct()
+}
+
+pub fn requests(text: &str) -> Option<u64> {
+    lines(text).find_map(|line| count_before(line, "requests in"))
 }
 
 /// The unit is glued to the number, and `m` is minutes.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Pair, with_cpu};
 use crate::catalogue::shared::{DISK, disk_if_asked, disk_option, seconds};
 use crate::tools::pgbench;
-use crate::{Kind, Metric, Needs, Parameter, Program, ReadError, Settings, Workload};
+use crate::{Kind, Metric, Needs, Output, Parameter, Program, ReadError, Settings, Workload};
 
 const CLIENTS: Parameter = Parameter::integer("clients", "connections", [8, 4], 1..=256);
 const THREADS: Parameter = Parameter::integer("threads", "threads of pgbench", [2, 2], 1..=256);
@@ -84,5 +84,9 @@ impl Workload for Postgres {
             pgbench::parse(text)?.for_run("tps", &["mean_latency"])?,
             text,
         )
+    }
+
+    fn operations(&self, _settings: &Settings, output: &Output) -> Option<u64> {
+        pgbench::transactions(&output.text())
     }
 }

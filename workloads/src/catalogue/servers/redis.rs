@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{CLIENT, Pair, with_cpu};
 use crate::tools::redis::tests;
-use crate::{Metric, Needs, Parameter, Parsed, Program, ReadError, Settings, Workload};
+use crate::{Metric, Needs, Output, Parameter, Parsed, Program, ReadError, Settings, Workload};
 
 const CLIENTS: Parameter = Parameter::integer("clients", "connections", [50, 50], 1..=4000);
 const KEYS: Parameter = Parameter::integer(
@@ -172,5 +172,9 @@ impl Workload for Redis {
             ));
         }
         with_cpu(metrics, text)
+    }
+
+    fn operations(&self, settings: &Settings, _output: &Output) -> Option<u64> {
+        Some(settings.integer(&self.parameters[0]))
     }
 }

@@ -9,7 +9,9 @@ use super::{CLIENT, Pair, with_cpu};
 use crate::catalogue::shared::seconds;
 use crate::reading::sole;
 use crate::tools::{ab, oha, wrk};
-use crate::{Better, Crate, Metric, Needs, Parameter, Program, ReadError, Settings, Workload};
+use crate::{
+    Better, Crate, Metric, Needs, Output, Parameter, Program, ReadError, Settings, Workload,
+};
 
 const URL: &str = "http://{host}:{port}/page";
 const OHA_VERSION: &str = "1.16.0";
@@ -224,6 +226,14 @@ impl Workload for Web {
             }
         };
         with_cpu(metrics, text)
+    }
+
+    fn operations(&self, settings: &Settings, output: &Output) -> Option<u64> {
+        match self.load {
+            Load::FixedRate => Some(oha::Run::parse(&output.text()).ok()?.responses),
+            Load::Capacity => wrk::requests(&output.text()),
+            Load::Connections => Some(settings.integer(&REQUESTS)),
+        }
     }
 
     fn saturation(&self, settings: &Settings, text: &str) -> Option<f64> {
