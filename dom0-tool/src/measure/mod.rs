@@ -95,7 +95,8 @@ impl Boot<'_> {
         };
         for (index, run) in self.plan().slots[self.slot].runs.iter().enumerate() {
             log.write(Step::RunStarted { run: index })?;
-            let result = subject.run(&self.plan().workloads[run.workload].job, run.pass, index);
+            let job = &self.plan().workloads[run.workload].job;
+            let result = again_if_stalled(job, || subject.run(job, run.pass, index));
             // What a signal cut short is neither a result nor a failure.
             interrupt::check()?;
             log.write(Step::RunFinished {
@@ -104,6 +105,17 @@ impl Boot<'_> {
             })?;
         }
         Ok(())
+    }
+}
+
+fn again_if_stalled(job: &Job, mut run: impl FnMut() -> Result<RunResult>) -> Result<RunResult> {
+    let first = run()?;
+    match first.stall(job) {
+        Some(why) => Ok(RunResult {
+            first_try: Some(why),
+            ..run()?
+        }),
+        None => Ok(first),
     }
 }
 
@@ -134,4 +146,51 @@ fn runtime() -> Result<tokio::runtime::Runtime> {
     Ok(tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use xptibench_agent::protocol::Outcome;
+    use xptibench_workloads::{Moment, Output, Size};
+
+    use super::*;
+
+    fn lasting(seconds: f64) -> RunResult {
+        let outcome = Outcome {
+            output: Output {
+                stderr: format!(
+                    "stress-ng: metrc: [1] cpu 204 {seconds} 1 1 200 100\n\
+                     stress-ng: info: [1] successful run completed in 1.12s\n"
+                ),
+                status: Some(0),
+                ..Output::default()
+            },
+            timed_out: false,
+            start: Moment::now(),
+            end: Moment::now(),
+            task_switches: None,
+        };
+        RunResult {
+            outcomes: vec![outcome],
+            ..RunResult::default()
+        }
+    }
+
+    #[test]
+    fn only_a_stalled_run_gets_a_second_try_and_none_a_third() {
+        let job = Job::new("stress-ng-cpu", &BTreeMap::new(), Size::Lab).unwrap();
+        for (tries, is_valid) in [
+            (&[1.0][..], true),
+            (&[0.1, 1.0], true),
+            (&[0.1, 0.1], false),
+        ] {
+            let mut left = tries.iter();
+            let result = again_if_stalled(&job, || Ok(lasting(*left.next().unwrap()))).unwrap();
+            assert_eq!(left.len(), 0);
+            assert_eq!(result.metrics(&job).is_ok(), is_valid);
+            assert_eq!(result.first_try.is_some(), tries.len() == 2);
+        }
+    }
 }

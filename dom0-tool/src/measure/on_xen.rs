@@ -205,10 +205,6 @@ impl Subject for OnXen<'_> {
             Vec::new()
         };
         let mut result = self.measure(job, pass, index)?;
-        if let Some(why) = result.stall(job).filter(|_| !result.timed_out()) {
-            result = self.measure(job, pass, index)?;
-            result.first_try = Some(why);
-        }
         if result.metrics(job).is_err() {
             // The last words may still be on their way.
             thread::sleep(SETTLE);

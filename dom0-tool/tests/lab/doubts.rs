@@ -114,3 +114,14 @@ fn dom0_xpti_reaches_only_io_and_only_in_a_pv_dom0() {
     });
     assert_warns(&lab.report(), "does nothing in this host's PVH dom0");
 }
+
+#[test]
+fn second_tries_are_counted() {
+    let lab = copy_of("format-1", "second-try");
+    edit(&lab, 1, "run-finished", |step| {
+        if step["run"] == 0 {
+            step["result"]["first_try"] = json!("it stalled");
+        }
+    });
+    assert_warns(&lab.report(), "were made again: 1.");
+}

@@ -79,6 +79,12 @@ pub fn after_running(plan: &Plan, state: &State, counted: &[&Attempt]) -> Vec<St
             .for_each(|&other| against_baseline(plan, base, other, &mut doubts));
     }
     counters(plan, counted, &mut doubts);
+    let results = counted.iter().flat_map(|attempt| attempt.results());
+    if let runs @ 1.. = results.filter(|(_, run)| run.first_try.is_some()).count() {
+        doubts.push(format!(
+            "Runs that stalled at their start and were made again: {runs}."
+        ));
+    }
     let left_out = state
         .attempts
         .iter()
