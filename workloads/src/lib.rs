@@ -24,7 +24,7 @@ pub use metric::{Better, Metric};
 pub use needs::{Crate, FILES_FOLDER, Needs};
 pub use own::Own;
 pub use parameter::{Kind, Parameter, Settings, Size, Value};
-pub use reading::{Output, Parsed, Parser, ReadError};
+pub use reading::{Output, Parsed, Parser, ReadError, quote_up_to};
 pub use span::{Moment, Span, task_switches};
 pub use workload::{Pinning, Program, Workload};
 

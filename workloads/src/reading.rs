@@ -151,15 +151,18 @@ pub(crate) fn lines(text: &str) -> impl DoubleEndedIterator<Item = &str> {
         .filter(|line| !line.is_empty())
 }
 
-/// A line for an error message: short, and harmless to a terminal whatever a guest wrote.
-pub(crate) fn quote(line: &str) -> String {
-    const LONGEST: usize = 240;
+/// Text for an error message: short, and harmless to a terminal whoever wrote it.
+pub fn quote_up_to(text: &str, longest: usize) -> String {
     let printable = |c: char| if c.is_control() { ' ' } else { c };
-    let mut shown: String = line.chars().take(LONGEST).map(printable).collect();
-    if line.chars().nth(LONGEST).is_some() {
+    let mut shown: String = text.chars().take(longest).map(printable).collect();
+    if text.chars().nth(longest).is_some() {
         shown.push_str("...");
     }
     format!("`{shown}`")
+}
+
+pub(crate) fn quote(line: &str) -> String {
+    quote_up_to(line, 240)
 }
 
 /// `word` as a finite number that is not negative. Rust alone would accept `nan` and `inf`.

@@ -29,17 +29,7 @@ pub(crate) fn decode(bytes: Vec<u8>) -> String {
 
 /// A cell for an error message: short, and harmless to a terminal.
 pub(super) fn quote(text: &str) -> String {
-    const LONGEST: usize = 60;
-    let shown = text
-        .chars()
-        .take(LONGEST)
-        .map(|c| if c.is_control() { ' ' } else { c });
-    let more = if text.chars().nth(LONGEST).is_some() {
-        "..."
-    } else {
-        ""
-    };
-    format!("`{}{more}`", shown.collect::<String>())
+    xptibench_workloads::quote_up_to(text, 60)
 }
 
 /// The longest name of a variant, workload, metric, boot or host, in bytes.
