@@ -8,7 +8,7 @@ fn xpti_slows_system_calls_and_a_crashed_guest_costs_one_run() {
         boots = 1
         repeats = 1
         seed = 1
-        workloads = ["stress-ng-msg", "probe-cpu", "crash", "probe-pipe-cross"]
+        workloads = ["stress-ng-msg", "probe-cpu", "crash", "probe-pipe-cross", "probe-syscall"]
         guest.vcpus = 2
         [workload.crash]
         command = "echo c > /proc/sysrq-trigger"
@@ -36,8 +36,22 @@ fn xpti_slows_system_calls_and_a_crashed_guest_costs_one_run() {
         (&true.into(), &false.into())
     );
     let slowdown = |workload| number(&row(&report, "on", workload)["slowdown"]);
-    assert!(slowdown("stress-ng-msg") > 1.3, "{report:#}");
-    assert!((slowdown("probe-cpu") - 1.0).abs() < 0.03, "{report:#}");
+    let (calls, control) = (slowdown("probe-syscall"), slowdown("probe-cpu"));
+    assert!(calls > 1.8, "system calls slow by {calls}");
+    assert!(
+        (control - 1.0).abs() < 0.03,
+        "the control slows by {control}"
+    );
+    // On two vCPUs, one run of this varies by half with where Linux puts its four processes.
+    // `explanation` checks its slowdown, on sixteen.
+    let messages = row(&report, "on", "stress-ng-msg");
+    for side in ["baseline", "variant"] {
+        assert!(number(&messages["value"][side]) > 0.0, "{messages:#}");
+        assert!(
+            number(&messages["guest_switch_rate"][side]) > 0.0,
+            "{messages:#}"
+        );
+    }
     assert_eq!(
         row(&report, "on", "crash")["failures"],
         serde_json::json!({"baseline": 1, "variant": 1})
@@ -54,14 +68,14 @@ fn xpti_slows_system_calls_and_a_crashed_guest_costs_one_run() {
         .iter()
         .filter(|run| run["result"]["lost"].is_string())
         .collect();
-    assert_eq!((runs.len(), crashes.len()), (8, 2));
+    assert_eq!((runs.len(), crashes.len()), (10, 2));
     assert!(crashes.iter().all(|run| {
         run["result"]["console"]
             .to_string()
             .contains("Kernel panic")
     }));
     assert!(
-        crashes.iter().any(|run| run["run"] != 3),
+        crashes.iter().any(|run| run["run"] != 4),
         "no run followed a crash; change the seed"
     );
 }

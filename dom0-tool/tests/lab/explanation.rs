@@ -11,13 +11,14 @@ fn system_calls_explain_what_xpti_costs_message_passing() {
         .map(|probe| format!("workload.probe-{probe}.milliseconds = 100\n"))
         .concat();
     let matrix = format!(
-        "boots = 1\nrepeats = 1\nguest.vcpus = 2\nworkloads = [{names}'stress-ng-msg']\n{sizes}{XPTI_OFF_AND_ON}"
+        "boots = 1\nrepeats = 3\nworkloads = [{names}'stress-ng-msg']\n{sizes}{XPTI_OFF_AND_ON}"
     );
     let lab = Lab::new("explanation", &matrix);
     println!("{}", lab.run("").exits(0).stdout);
     let report = lab.report();
     let msg = &report["costs"][0]["predictions"][0];
     let lost = number(&msg["measured"]);
+    assert!(lost > 0.3, "{msg:#}");
     assert!(
         (0.7..1.3).contains(&(number(&msg["syscalls"]) / lost)),
         "{msg:#}"
