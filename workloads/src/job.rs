@@ -166,9 +166,19 @@ impl Job {
         description + if self.perf { " perf=true" } else { "" }
     }
 
+    /// For whatever version of the program a machine has.
     pub fn program(&self) -> Program {
+        self.program_by(<dyn Workload>::program)
+    }
+
+    /// For our images, whose programs are those of Debian 12 or later.
+    pub fn program_in_image(&self) -> Program {
+        self.program_by(<dyn Workload>::program_in_image)
+    }
+
+    fn program_by(&self, make: fn(&(dyn Workload + 'static), &Settings) -> Program) -> Program {
         let program = match &self.source {
-            Source::Catalogue(workload, settings) => workload.program(settings),
+            Source::Catalogue(workload, settings) => make(*workload, settings),
             Source::Own(_, own, files) => own.program(files),
         };
         if self.perf {

@@ -38,6 +38,11 @@ pub trait Workload: Sync {
 
     fn program(&self, settings: &Settings) -> Program;
 
+    /// The same, with any options that versions older than Debian 12's would refuse.
+    fn program_in_image(&self, settings: &Settings) -> Program {
+        self.program(settings)
+    }
+
     fn needs(&self, _settings: &Settings) -> Needs {
         Needs::default()
     }

@@ -37,12 +37,16 @@ impl<'a> OnLinux<'a> {
 
 impl Subject for OnLinux<'_> {
     fn run(&mut self, job: &Job, _: Pass, _: usize) -> Result<RunResult> {
-        let mut task = Task::new(job.program(), job.deadline(self.cpus));
         // Only the lab has a disk that is ours to format.
-        let (name, place) = match self.boot.plan().site {
-            Site::Lab(_) => (DISK_VARIABLE, "/dev/vda".into()),
-            _ => (SCRATCH_VARIABLE, self.boot.scratch.to_string_lossy()),
+        let (program, name, place) = match self.boot.plan().site {
+            Site::Lab(_) => (job.program_in_image(), DISK_VARIABLE, "/dev/vda".into()),
+            _ => (
+                job.program(),
+                SCRATCH_VARIABLE,
+                self.boot.scratch.to_string_lossy(),
+            ),
         };
+        let mut task = Task::new(program, job.deadline(self.cpus));
         task.environment.insert(name.to_owned(), place.into_owned());
         let executed = self.runtime.block_on(async {
             tokio::select! {

@@ -121,7 +121,11 @@ impl<'a> OnXen<'a> {
             job.peer()
                 .map(|_| (SERVER_VARIABLE.to_owned(), SERVER.to_owned())),
         );
-        let programs = (0..guest.count).map(|_| job.program()).chain(job.peer());
+        let program = match guest.config {
+            Some(_) => job.program(),
+            None => job.program_in_image(),
+        };
+        let programs = (0..guest.count).map(|_| program.clone()).chain(job.peer());
         programs
             .map(|program| Task {
                 program,

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use assert_cmd::Command;
-use xptibench_workloads::{Job, Kind, Output, Size, Value, parameters, parsers, workloads};
+use xptibench_workloads::{
+    Job, Kind, Output, Program, Size, Value, parameters, parsers, workloads,
+};
 
 use crate::rig::job;
 
@@ -112,6 +114,15 @@ fn an_image_gets_only_what_its_jobs_use() {
             .contains(&"ext4".to_owned())
     );
     assert!(job("haproxy", "").needs().crates.is_empty());
+}
+
+#[test]
+fn only_an_image_is_sure_to_have_a_stress_ng_that_can_log_without_its_lock() {
+    let lockless = |program: Program| format!("{program:?}").contains("--log-lockless");
+    for settings in ["", "perf = true"] {
+        let job = job("stress-ng-msg", settings);
+        assert!(lockless(job.program_in_image()) && !lockless(job.program()));
+    }
 }
 
 /// From a 16-vCPU guest in the lab. The rate shown is nine times too high.

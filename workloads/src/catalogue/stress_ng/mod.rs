@@ -97,20 +97,8 @@ pub struct Stressor {
     parameters: &'static [Parameter],
 }
 
-impl Workload for Stressor {
-    fn name(&self) -> &'static str {
-        self.name
-    }
-
-    fn summary(&self) -> &'static str {
-        self.summary
-    }
-
-    fn parameters(&self) -> &'static [Parameter] {
-        self.parameters
-    }
-
-    fn program(&self, settings: &Settings) -> Program {
+impl Stressor {
+    fn command(&self, settings: &Settings) -> Vec<String> {
         // stress-ng refuses to start unless it can write to its temporary path.
         let mut argv = settings.arguments(
             &["stress-ng", "--metrics-brief", "--temp-path", "/tmp"],
@@ -129,7 +117,31 @@ impl Workload for Stressor {
             "switch" => &["--switch-method", "pipe"],
             _ => &[],
         }));
-        Program::Installed(argv)
+        argv
+    }
+}
+
+impl Workload for Stressor {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn summary(&self) -> &'static str {
+        self.summary
+    }
+
+    fn parameters(&self) -> &'static [Parameter] {
+        self.parameters
+    }
+
+    fn program(&self, settings: &Settings) -> Program {
+        Program::Installed(self.command(settings))
+    }
+
+    /// Workers take the log's lock as they start, even with nothing to print. If one's vCPU is
+    /// preempted there, 0.15 can lose the lock, and the others then sleep through a short run.
+    fn program_in_image(&self, settings: &Settings) -> Program {
+        Program::Installed([self.command(settings), words(&["--log-lockless"])].concat())
     }
 
     fn needs(&self, _settings: &Settings) -> Needs {
