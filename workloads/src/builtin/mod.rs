@@ -17,7 +17,9 @@ mod timing;
 mod unix;
 
 use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
@@ -132,6 +134,17 @@ fn checked<T: PartialEq + From<i8>>(result: T) -> io::Result<T> {
     } else {
         Ok(result)
     }
+}
+
+/// Waits for something to read or accept. False if nothing came in time.
+fn readable_within(socket: &impl AsRawFd, limit: Duration) -> io::Result<bool> {
+    let mut watched = libc::pollfd {
+        fd: socket.as_raw_fd(),
+        events: libc::POLLIN,
+        revents: 0,
+    };
+    // SAFETY: poll writes only to the one entry that it is given.
+    Ok(checked(unsafe { libc::poll(&raw mut watched, 1, limit.as_millis() as i32) })? != 0)
 }
 
 /// Says what was being done when an error came.

@@ -6,11 +6,12 @@
 use std::io::{self, Read, Write};
 use std::net::{TcpStream, UdpSocket};
 use std::os::fd::AsRawFd;
+use std::time::Duration;
 
 use super::Setting;
 use super::messages::{tcp_pair, udp_pair};
-use crate::builtin::checked;
 use crate::builtin::partner::Partner;
+use crate::builtin::readable_within;
 
 /// What follows the transaction's id: a call by version 2 of RPC, to procedure 0 of version 1 of a
 /// program in the range for local use, with no credentials and no verifier.
@@ -19,7 +20,7 @@ const CALL: [u32; 9] = [0, 2, 0x2000_0000, 1, 0, 0, 0, 0, 0];
 const REPLY: [u32; 5] = [1, 0, 0, 0, 0];
 /// In the word that gives the length of a record on a stream.
 const LAST_FRAGMENT: u32 = 1 << 31;
-const WAIT_MILLISECONDS: i32 = 30_000;
+const PATIENCE: Duration = Duration::from_secs(30);
 
 enum Transport {
     Datagrams(UdpSocket),
@@ -78,16 +79,8 @@ impl End {
 }
 
 fn wait_to_read(socket: &impl AsRawFd) -> io::Result<()> {
-    let mut wanted = libc::pollfd {
-        fd: socket.as_raw_fd(),
-        events: libc::POLLIN,
-        revents: 0,
-    };
-    // SAFETY: the call reads and writes the one entry that it is given.
-    match checked(unsafe { libc::poll(&raw mut wanted, 1, WAIT_MILLISECONDS) })? {
-        0 => Err(io::ErrorKind::TimedOut.into()),
-        _ => Ok(()),
-    }
+    let came = readable_within(socket, PATIENCE)?;
+    came.then_some(()).ok_or(io::ErrorKind::TimedOut.into())
 }
 
 fn calls(setting: &Setting, ends: [Transport; 2]) -> io::Result<f64> {

@@ -6,13 +6,13 @@
 
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use crate::SERVER_VARIABLE;
 use crate::builtin::supervise::{Events, check_stop};
-use crate::builtin::{Doing, checked};
+use crate::builtin::{Doing, readable_within};
 
 const PORT: u16 = 7357;
 /// How long either side waits for the other to appear. Shorter than any job's deadline.
@@ -43,13 +43,7 @@ impl Link {
     pub fn accept(host: Ipv4Addr) -> io::Result<Self> {
         let listener =
             TcpListener::bind((host, PORT)).doing(format_args!("listen on {host}:{PORT}"))?;
-        let mut watched = libc::pollfd {
-            fd: listener.as_raw_fd(),
-            events: libc::POLLIN,
-            revents: 0,
-        };
-        // SAFETY: poll writes only to the one entry that it is given.
-        if checked(unsafe { libc::poll(&raw mut watched, 1, PATIENCE.as_millis() as i32) })? == 0 {
+        if !readable_within(&listener, PATIENCE)? {
             return Err(io::Error::other(format!(
                 "no client reached {host}:{PORT} in {PATIENCE:?}; is the network between the guests up?"
             )));
