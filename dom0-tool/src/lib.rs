@@ -6,15 +6,14 @@
 pub mod analysis;
 pub mod cli;
 pub mod dataset;
-pub mod elf;
 pub mod host;
 pub mod image;
-mod interrupt;
+pub mod import;
 pub mod measure;
 pub mod plan;
-mod process;
 pub mod report;
 pub mod store;
-mod text;
+pub mod sys;
 pub mod trace;
+pub mod units;
 pub mod xen;

@@ -10,7 +10,8 @@ use nix::sys::signal::{Signal, kill};
 
 use super::{Exit, Failure, OrExit, resume};
 use crate::host;
-use crate::store::folder::{Event, Folder};
+use crate::store::{Event, Folder};
+use crate::sys::say;
 
 /// The process may be in the middle of making a large guest.
 const PATIENCE: Duration = Duration::from_secs(900);
@@ -32,12 +33,10 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     host::clean_up(&folder).or_exit(Exit::Failed)?;
     let mut held = folder.hold().or_exit(Exit::Failed)?;
     if held.folder.state().or_exit(Exit::Failed)?.last == Some(Event::Finished) {
-        eprintln!("That run had already finished.");
+        say!("That run had already finished.");
     } else {
         held.record(&Event::Aborted).or_exit(Exit::Failed)?;
-        eprintln!(
-            "Aborted. What was measured is kept, for `xptibench report` or `xptibench resume`."
-        );
+        say!("Aborted. What was measured is kept, for `xptibench report` or `xptibench resume`.");
     }
     resume::return_to_usual_entry(&held.folder, args.reboot).or_exit(Exit::Failed)?;
     Ok(Exit::Done)

@@ -25,7 +25,7 @@ pub fn load(given: &Path, lab: bool) -> Result<Named> {
                 suggest(&name, &names)
             )
         }
-        _ => crate::text::read_settings(given)?,
+        _ => crate::sys::text::read_settings(given)?,
     };
     let base = std::path::absolute(given)?.with_file_name("");
     let size = if lab { Size::Lab } else { Size::Full };

@@ -9,7 +9,7 @@ use clap::builder::PossibleValuesParser;
 use xptibench_workloads::{Metric, parsers};
 
 use super::{Exit, Failure, OrExit, output};
-use crate::text;
+use crate::sys::text;
 
 /// A day of dbench's progress lines is 6 MiB.
 const LARGEST_MIB: u64 = 64;

@@ -9,8 +9,8 @@ use anyhow::{Context, anyhow};
 use super::{Exit, Failure, OrExit, output};
 use crate::analysis::{Gate, GateOutcome, Margin, Refusal, Rules, analyse, distinct};
 use crate::dataset::Dataset;
+use crate::import::{self, Origins};
 use crate::report::{self, Format};
-use crate::store::input::{self, Origins};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,7 +47,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         spare_the_inputs(path, &args.inputs).or_exit(Exit::BadInput)?;
     }
     let (dataset, origins) =
-        input::load(&args.inputs, args.baseline.as_deref()).or_exit(Exit::BadInput)?;
+        import::load(&args.inputs, args.baseline.as_deref()).or_exit(Exit::BadInput)?;
     let analysis = analyse(&dataset, args.margin).map_err(|refusal| locate(refusal, &origins));
     let analysis = analysis.or_exit(Exit::BadInput)?;
     let rules = Rules {

@@ -8,9 +8,10 @@ use anyhow::{Context, Result, anyhow};
 
 use super::{Exit, Failure, OrExit, output, report};
 use crate::host::{self, Standing, grub};
-use crate::interrupt::{self, Interrupted};
 use crate::plan::{Plan, Site};
-use crate::store::folder::{Event, Folder, Held};
+use crate::store::{Event, Folder, Held};
+use crate::sys::interrupt::{self, Interrupted};
+use crate::sys::say;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -71,13 +72,13 @@ pub(super) fn confirm(plan: &Plan, boots: usize, yes: bool) -> Result<(), Failur
 
 pub(super) fn carry_on(mut held: Held, shown: &Path) -> Result<Exit, Failure> {
     interrupt::catch().or_exit(Exit::Failed)?;
-    let mut first_round = |folder: &Folder| match folder.dataset() {
+    let mut first_round = |folder: &Folder| match crate::import::folder::dataset(folder) {
         Ok(dataset) => format!("\n{}", report::interim_table(&dataset)),
         Err(error) => format!("warning: {error:#}"),
     };
     let standing = host::carry_on(&mut held, &mut first_round);
     if matches!(standing, Ok(Standing::Rebooting)) {
-        eprintln!(
+        say!(
             "It goes on by itself. To follow it: xptibench status {}",
             held.folder.root.display()
         );
@@ -122,10 +123,10 @@ fn finish(held: &mut Held, host_is_clean: bool) -> Result<Exit, Failure> {
 }
 
 fn conclude(folder: &Folder) -> Result<Exit, Failure> {
-    let dataset = folder.dataset().or_exit(Exit::Failed)?;
+    let dataset = crate::import::folder::dataset(folder).or_exit(Exit::Failed)?;
     report::conclude(&dataset, &folder.root.join("report.html"))?;
     if !dataset.failures.is_empty() {
-        eprintln!(
+        say!(
             "error: some runs failed; `xptibench status {}` has their reasons",
             folder.root.display()
         );
@@ -140,10 +141,10 @@ pub(super) fn return_to_usual_entry(folder: &Folder, reboot: bool) -> Result<()>
         return Ok(());
     }
     if reboot && grub::check_no_guests(folder).is_ok() {
-        eprintln!("Rebooting into the host's usual entry");
+        say!("Rebooting into the host's usual entry");
         return grub::unit::reboot();
     }
-    eprintln!(
+    say!(
         "warning: the host is still in a variant's boot, where a mitigation may be off; reboot it before starting guests"
     );
     Ok(())

@@ -13,7 +13,8 @@ use crate::host::progress::roughly;
 use crate::host::{grub, lab};
 use crate::image::{self, Image, Source, Wants};
 use crate::plan::{Matrix, Plan, Site};
-use crate::store::folder::{self, Folder, Held};
+use crate::store::{self, Folder, Held};
+use crate::sys::say;
 use crate::xen::Build;
 
 #[derive(clap::Args)]
@@ -70,8 +71,8 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         .out
         .clone()
         .unwrap_or_else(|| format!("xptibench-runs/{name}-{time}").into());
-    folder::check_unused(&out).or_exit(Exit::BadInput)?;
-    matrix.notes.iter().for_each(|note| eprintln!("{note}"));
+    store::check_unused(&out).or_exit(Exit::BadInput)?;
+    matrix.notes.iter().for_each(|note| say!("{note}"));
 
     let plan = make_plan(args, matrix).or_exit(Exit::Failed)?;
     if args.dry_run {
@@ -99,10 +100,10 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         None => image::obtain(&wants, &args.source, |image| Ok(create(Some(image))))
             .or_exit(Exit::Failed)?,
     }?;
-    eprintln!("Results go to {}", out.display());
-    folder::before_running(&held.folder.plan)
+    say!("Results go to {}", out.display());
+    crate::import::folder::doubts::before_running(&held.folder.plan)
         .iter()
-        .for_each(|doubt| eprintln!("warning: {doubt}"));
+        .for_each(|doubt| say!("warning: {doubt}"));
     resume::carry_on(held, &out)
 }
 
@@ -121,7 +122,7 @@ fn make_plan(args: &Args, matrix: Matrix) -> Result<Plan> {
         .iter()
         .filter(|finding| finding.level != Level::Fine)
     {
-        eprintln!("{finding}");
+        say!("{finding}");
     }
     // A plan is worth seeing on any machine.
     ensure!(
@@ -229,7 +230,7 @@ fn keep_program(folder: &Folder) -> Result<()> {
     let copy = folder.work().join(grub::unit::PROGRAM);
     fs::copy("/proc/self/exe", &copy)?;
     let limit = std::time::Duration::from_secs(60);
-    crate::process::run(std::process::Command::new(copy).arg("--version"), limit)
+    crate::sys::process::run(std::process::Command::new(copy).arg("--version"), limit)
         .map(drop)
         .context("programs cannot run from there; choose another --out")
 }

@@ -9,7 +9,7 @@ use super::{Exit, Failure, OrExit, output};
 use crate::host::progress::roughly;
 use crate::host::{grub, marked_boot};
 use crate::plan::Site;
-use crate::store::folder::{Attempt, Ending, Event, Folder, State};
+use crate::store::{Attempt, Ending, Event, Folder, State};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -106,7 +106,7 @@ fn boot(folder: &Folder, attempt: &Attempt, running: bool) -> BootStatus {
         Some(format!(
             "{}: {}",
             workload.name,
-            result.metrics(&workload.job).err()?
+            crate::import::folder::reading::metrics(&result, &workload.job).err()?
         ))
     });
     BootStatus {

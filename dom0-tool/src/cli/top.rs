@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::{Exit, Failure, OrExit, output};
 use crate::host::checks;
-use crate::interrupt;
+use crate::sys::interrupt;
 use crate::trace::{DomId, Follower, Progress};
 use crate::xen::xentrace::{Buffer, Events};
 use crate::xen::{self, Domain, Role, Tools};
@@ -109,7 +109,7 @@ fn screen(earlier: &Progress, now: &Progress, seconds: f64, domains: &[Domain]) 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::Mebibytes;
+    use crate::units::Mebibytes;
 
     #[test]
     fn rates_are_of_the_interval_alone() {

@@ -9,7 +9,7 @@ use super::{Standing, grub, measure_here, this_boot};
 use crate::measure::{self, verify};
 use crate::plan::options::{boolean, name_of};
 use crate::plan::{Options, Plan, Variant};
-use crate::store::folder::{Folder, Held};
+use crate::store::{Folder, Held};
 use crate::xen::BootLog;
 
 pub fn carry_on(held: &mut Held, progress: &mut Progress) -> Result<Standing> {

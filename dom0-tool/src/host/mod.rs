@@ -15,13 +15,10 @@ use anyhow::{Result, bail};
 
 use crate::measure;
 use crate::plan::{Plan, Site};
-use crate::store::folder::{Attempt, BootNumber, Ending, Event, Folder, Held, State, Step};
+use crate::store::{Attempt, BootNumber, Ending, Event, Folder, Held, MARK, State, Step};
 use crate::xen::xentrace::Buffer;
 use crate::xen::{self, Role, Tools};
 use progress::Progress;
-
-/// On the kernel command line of each boot that we start, followed by the boot's label.
-pub const MARK: &str = "xptibench.boot=";
 
 /// How often a slot's boot may die before the slot is given up.
 pub const TRIES: usize = 2;

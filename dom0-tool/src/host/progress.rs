@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::plan::{Pass, Plan};
 use crate::report::digits;
-use crate::store::folder::{Ending, RunResult, State, Step};
+use crate::store::{Ending, RunResult, State, Step};
 
 pub struct Progress {
     plan: Plan,
@@ -112,7 +112,7 @@ impl Progress {
         if let Some(why) = &result.first_try {
             self.say(&self.about(slot, &format!("{name} was run again, since {why}")));
         }
-        match result.metrics(&workload.job).as_deref() {
+        match crate::import::folder::reading::metrics(&result, &workload.job).as_deref() {
             Err(why) => self.say(&format!(
                 "warning: {}",
                 self.about(slot, &format!("{name} failed: {why}"))

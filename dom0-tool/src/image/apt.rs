@@ -8,7 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::cache::digest;
-use crate::process;
+use crate::sys::process;
+use crate::sys::say;
 
 const LIMIT: Duration = Duration::from_secs(1800);
 const LISTS_LAST: Duration = Duration::from_secs(24 * 3600);
@@ -101,7 +102,7 @@ impl Apt {
 
     /// A source that cannot be reached is no error while Debian's lists are there.
     pub fn update(&self) -> Result<()> {
-        eprintln!("Reading Debian's package lists");
+        say!("Reading Debian's package lists");
         let finished = process::finish(self.command("apt-get")?.arg("update"), LIMIT)?;
         ensure!(
             self.candidate("linux-image-amd64").is_ok(),
@@ -169,7 +170,7 @@ impl Apt {
         if missing.is_empty() {
             return Ok(());
         }
-        eprintln!("Downloading {} Debian packages", missing.len());
+        say!("Downloading {} Debian packages", missing.len());
         let scratch = tempfile::tempdir_in(&self.unpacked)?;
         let wanted = missing.iter().map(|p| format!("{}={}", p.name, p.version));
         let mut download = self.command("apt-get")?;

@@ -13,7 +13,8 @@ use super::apt::{Apt, Source};
 use super::contents::Recipe;
 use super::own::Own;
 use super::{Image, MANIFEST, Manifest, Wants};
-use crate::{elf, process};
+use crate::sys::say;
+use crate::sys::{elf, process};
 
 const IMAGES_KEPT: usize = 8;
 /// The user's files live in each guest's memory, and go into one archive.
@@ -32,7 +33,7 @@ pub fn obtain<T>(
         .with_context(|| format!("cannot make {}; set XPTIBENCH_CACHE", images.display()))?;
     let lock = File::create(cache.join("lock"))?;
     if lock.try_lock().is_err() {
-        eprintln!("Waiting for another xptibench to finish with the image cache");
+        say!("Waiting for another xptibench to finish with the image cache");
         lock.lock()?;
     }
     let apt = Apt::open(&cache, source)?;
@@ -50,7 +51,7 @@ pub fn obtain<T>(
         let programs: Vec<PathBuf> = crates()
             .map(|wanted| install(&cache, wanted))
             .collect::<Result<_>>()?;
-        eprintln!("Building the image");
+        say!("Building the image");
         let part = images.join("part");
         for stale in [&part, &folder].into_iter().filter(|path| path.exists()) {
             fs::remove_dir_all(stale)?;
@@ -136,7 +137,7 @@ fn install(cache: &Path, wanted: &Crate) -> Result<PathBuf> {
     let root = cache.join("crates").join(format!("{name}-{version}"));
     let file = root.join("bin").join(program);
     if !file.exists() {
-        eprintln!("Compiling {name} {version}, which Debian lacks; this takes minutes, once");
+        say!("Compiling {name} {version}, which Debian lacks; this takes minutes, once");
         let mut cargo = process::installed("cargo", "cargo-web")?;
         cargo
             .args(["install", "--locked", name, "--version", version, "--root"])

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
-use crate::{elf, process};
+use crate::sys::{elf, process};
 
 const PACKERS: [(&[u8], &str, &str); 3] = [
     (b"\xfd7zXZ", "xz", "xz-utils"),

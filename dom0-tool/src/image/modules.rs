@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use xptibench_agent::init::MODULES;
 
 use super::archive::{Archive, Entry};
-use crate::process;
+use crate::sys::process;
 
 /// A kernel package's modules by name.
 pub struct Modules {

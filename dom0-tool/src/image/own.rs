@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::archive::{Archive, Entry};
-use crate::elf;
+use crate::sys::elf;
 
 /// The build script gives the program this run path.
 const FOLDER: &str = env!("OWN_LIBRARIES");

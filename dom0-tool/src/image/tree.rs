@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use super::apt::{Apt, Package};
 use super::archive::{Archive, Entry};
-use crate::elf;
+use crate::sys::elf;
 
 /// Links to their namesakes in /usr, whichever side a package puts its files on.
 const MERGED: [&str; 4] = ["bin", "sbin", "lib", "lib64"];

@@ -47,6 +47,6 @@ impl Console {
             .tail
             .lock()
             .map(|tail| String::from_utf8_lossy(&tail).into_owned());
-        crate::process::last_lines(&text.unwrap_or_default(), 100)
+        crate::sys::process::last_lines(&text.unwrap_or_default(), 100)
     }
 }

@@ -13,7 +13,7 @@ use xptibench_workloads::{Moment, Span};
 
 use super::guests::Ping;
 use crate::plan::{Counters, Pass};
-use crate::store::folder::Counted;
+use crate::store::Counted;
 use crate::trace::{Cycles, DomId, SpanCounts, count_span};
 use crate::xen::Tools;
 use crate::xen::xenperf::{Reading, Totals};

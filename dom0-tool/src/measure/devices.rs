@@ -7,7 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use crate::plan::{Mebibytes, Plan};
-use crate::process;
+use crate::sys::process;
+use crate::sys::say;
 
 pub struct Disk(pub PathBuf);
 
@@ -61,7 +62,7 @@ impl Drop for Bridge {
         if Path::new("/sys/class/net").join(&self.0).exists()
             && let Err(error) = ip(&["link", "delete", &self.0])
         {
-            eprintln!("warning: the bridge {} is still there: {error:#}", self.0);
+            say!("warning: the bridge {} is still there: {error:#}", self.0);
         }
     }
 }

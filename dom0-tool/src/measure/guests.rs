@@ -14,11 +14,13 @@ use xptibench_workloads::{Moment, Program};
 use super::Boot;
 use super::console::Console;
 use super::devices::{Bridge, Disk};
+use crate::image;
 use crate::plan::{GuestType, Plan, Site};
-use crate::trace::DomId;
+use crate::sys::interrupt;
+use crate::sys::say;
+use crate::units::DomId;
 use crate::xen::config::{Config, Source};
 use crate::xen::{Domain, Tools};
-use crate::{image, interrupt};
 
 /// A user's own guest may check its disks first.
 const BOOT_LIMIT: Duration = Duration::from_secs(600);
@@ -145,7 +147,7 @@ impl<'a> Guests<'a> {
         let own = guest
             .config
             .as_ref()
-            .map(|file| crate::text::read_settings(&boot.files.join(file)))
+            .map(|file| crate::sys::text::read_settings(&boot.files.join(file)))
             .transpose()?;
         let usual = if guest.kind == GuestType::Hvm {
             image::PACKED_KERNEL
@@ -216,7 +218,7 @@ impl<'a> Guests<'a> {
             ensure!(
                 outcome.output.status == Some(0),
                 "the guest has no network: {}",
-                crate::process::last_lines(&outcome.output.stderr, 2)
+                crate::sys::process::last_lines(&outcome.output.stderr, 2)
             );
         }
         Ok(())
@@ -309,7 +311,7 @@ impl<'a> Guests<'a> {
 impl Drop for Guests<'_> {
     fn drop(&mut self) {
         if let Err(error) = self.destroy() {
-            eprintln!("warning: a guest is still there; `xptibench abort` removes it: {error:#}");
+            say!("warning: a guest is still there; `xptibench abort` removes it: {error:#}");
         }
     }
 }
@@ -343,7 +345,7 @@ fn unexpected(reply: Reply) -> anyhow::Error {
     match reply {
         Reply::Unable(why) => anyhow!(
             "in the guest: {}",
-            crate::process::last_lines(&why, 1)
+            crate::sys::process::last_lines(&why, 1)
                 .chars()
                 .take(300)
                 .collect::<String>()

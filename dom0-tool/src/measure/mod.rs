@@ -16,10 +16,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use xptibench_workloads::Job;
 
-use crate::interrupt::{self, Interrupted};
 use crate::plan::{Pass, Plan, Variant};
-use crate::store::folder::journal::Journal;
-use crate::store::folder::{BootNumber, Ending, Folder, HostFacts, RunResult, Step};
+use crate::store::journal::Journal;
+use crate::store::{BootNumber, Ending, Folder, HostFacts, RunResult, Step};
+use crate::sys::interrupt::{self, Interrupted};
 use crate::xen::Tools;
 pub use guests::remove_leftovers;
 pub use on_xen::check_alone;
@@ -110,7 +110,7 @@ impl Boot<'_> {
 
 fn again_if_stalled(job: &Job, mut run: impl FnMut() -> Result<RunResult>) -> Result<RunResult> {
     let first = run()?;
-    match first.stall(job) {
+    match crate::import::folder::reading::stall(&first, job) {
         Some(why) => Ok(RunResult {
             first_try: Some(why),
             ..run()?
@@ -189,7 +189,10 @@ mod tests {
             let mut left = tries.iter();
             let result = again_if_stalled(&job, || Ok(lasting(*left.next().unwrap()))).unwrap();
             assert_eq!(left.len(), 0);
-            assert_eq!(result.metrics(&job).is_ok(), is_valid);
+            assert_eq!(
+                crate::import::folder::reading::metrics(&result, &job).is_ok(),
+                is_valid
+            );
             assert_eq!(result.first_try.is_some(), tries.len() == 2);
         }
     }

@@ -8,9 +8,9 @@ use xptibench_agent::protocol::Task;
 use xptibench_workloads::{DISK_VARIABLE, Job, SCRATCH_VARIABLE};
 
 use super::{Boot, Log, Subject, counting, verify};
-use crate::interrupt;
 use crate::plan::{Pass, Site};
-use crate::store::folder::{Counted, RunResult, Step};
+use crate::store::{Counted, RunResult, Step};
+use crate::sys::interrupt;
 
 pub struct OnLinux<'a> {
     boot: &'a Boot<'a>,

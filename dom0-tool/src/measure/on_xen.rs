@@ -12,11 +12,11 @@ use xptibench_workloads::{DISK_VARIABLE, Job, Pinning, SERVER_VARIABLE};
 use super::counting::Counter;
 use super::guests::{Guests, SERVER, is_ours};
 use super::{Boot, Log, Subject, verify};
-use crate::interrupt::Interrupted;
 use crate::plan::{Counters, Pass, Plan};
-use crate::process::last_lines;
-use crate::store::folder::{Ending, HostFacts, RunResult, Step};
-use crate::trace::DomId;
+use crate::store::{Ending, HostFacts, RunResult, Step};
+use crate::sys::interrupt::Interrupted;
+use crate::sys::process::last_lines;
+use crate::units::DomId;
 use crate::xen::xentrace::Buffer;
 use crate::xen::{BootLog, Tools};
 
@@ -209,7 +209,7 @@ impl Subject for OnXen<'_> {
             Vec::new()
         };
         let mut result = self.measure(job, pass, index)?;
-        if result.metrics(job).is_err() {
+        if crate::import::folder::reading::metrics(&result, job).is_err() {
             // The last words may still be on their way.
             thread::sleep(SETTLE);
             result.console = Some(self.guests.consoles());

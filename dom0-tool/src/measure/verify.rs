@@ -6,7 +6,7 @@ use xptibench_agent::protocol::GuestFacts;
 
 use crate::plan::options::{boolean, name_of};
 use crate::plan::{Guest, GuestType, Options, Variant};
-use crate::store::folder::{Ending, XenFacts};
+use crate::store::{Ending, XenFacts};
 use crate::xen::{BootLog, Info};
 
 type Verdict = Result<(), String>;

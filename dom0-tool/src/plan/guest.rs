@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::document::{Node, Result};
 use super::variants::{existing_file, options};
 use super::{Options, Workload};
+pub use crate::units::Mebibytes;
 
 const KEYS: &[&str] = &[
     "type", "vcpus", "memory", "count", "cpus", "kernel", "linux", "config",
@@ -52,15 +53,6 @@ impl GuestType {
 impl fmt::Display for GuestType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(Self::NAMES[*self as usize].0)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Mebibytes(pub u64);
-
-impl fmt::Display for Mebibytes {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} MiB", self.0)
     }
 }
 

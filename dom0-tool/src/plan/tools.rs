@@ -8,7 +8,7 @@ use xptibench_workloads::Job;
 
 use super::Plan;
 use crate::image::Manifest;
-use crate::process;
+use crate::sys::process;
 
 /// By package.
 type Versions = BTreeMap<String, String>;

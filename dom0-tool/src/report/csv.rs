@@ -7,7 +7,7 @@ use xptibench_workloads::Better;
 use super::{RenderError, sections};
 use crate::analysis::{Analysis, distinct, group_by};
 use crate::dataset::{Clock, Sample, Text};
-use crate::store::csv::{Column, as_text};
+use crate::import::csv::{Column, as_text};
 
 type Cells = Vec<(Column, String)>;
 

@@ -6,7 +6,7 @@ use super::sections::{self, measured};
 use super::xml::Element;
 use super::{PRODUCER, RenderError};
 use crate::analysis::{Analysis, Cell, Series, Side};
-use crate::store::phoronix::Labels;
+use crate::import::phoronix::Labels;
 
 /// The schema's limits, in characters.
 const LONGEST_TITLE: usize = 50;

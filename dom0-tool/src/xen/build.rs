@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use flate2::read::GzDecoder;
 use serde::{Deserialize, Serialize};
 
-use crate::elf;
+use crate::sys::elf;
 
 /// Xen with all its debug symbols is about 40 MB.
 const LARGEST: u64 = 512 << 20;

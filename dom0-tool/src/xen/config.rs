@@ -94,7 +94,7 @@ fn quote(text: &str) -> Result<String> {
 }
 
 pub fn read_shape(file: &Path) -> Result<(GuestType, u32, Mebibytes)> {
-    shape(&crate::text::read_settings(file)?).with_context(|| format!("in {}", file.display()))
+    shape(&crate::sys::text::read_settings(file)?).with_context(|| format!("in {}", file.display()))
 }
 
 fn shape(text: &str) -> Result<(GuestType, u32, Mebibytes)> {

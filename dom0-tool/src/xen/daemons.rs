@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::Tools;
-use crate::process;
+use crate::sys::process;
 
 const LIMIT: Duration = Duration::from_secs(120);
 const STUB_LIMIT: Duration = Duration::from_secs(10);

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result};
 
-use crate::plan::Mebibytes;
+use crate::units::Mebibytes;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Info {

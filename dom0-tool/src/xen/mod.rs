@@ -19,7 +19,7 @@ pub use build::{Build, Release};
 pub use info::Info;
 pub use xl::Domain;
 
-use crate::process;
+use crate::sys::process;
 
 /// Xen's programs: the host's, or a variant's own.
 #[derive(Clone, Debug, Default)]

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::{Release, Tools};
-use crate::elf;
+use crate::sys::elf;
 
 pub const REQUIRED: [&str; 5] = [
     "xl",

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Tools;
-use crate::process;
+use crate::sys::process;
 
 /// Each pCPU's counters. They are 32 bits wide and wrap.
 pub struct Reading {

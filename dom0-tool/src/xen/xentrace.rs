@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{Signal, kill};
 
 use super::{Info, Tools};
-use crate::process;
+use crate::sys::process;
 
 const LIMIT: Duration = Duration::from_secs(120);
 /// xentrace stops rather than leave the file system with less.

@@ -8,9 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::{Info, Tools};
-use crate::plan::Mebibytes;
-use crate::process;
-use crate::trace::DomId;
+use crate::sys::process;
+use crate::units::DomId;
+use crate::units::Mebibytes;
 
 /// Building or scrubbing a domain of hundreds of GiB takes minutes.
 const LIMIT: Duration = Duration::from_secs(900);

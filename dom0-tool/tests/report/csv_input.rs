@@ -3,8 +3,8 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use xptibench::analysis::{Margin, analyse};
+use xptibench::import::csv;
 use xptibench::report::Format;
-use xptibench::store::csv;
 
 use crate::fixture;
 use crate::run::{HEADER, json, published, report, says, table};

@@ -2,8 +2,8 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use xptibench::import::phoronix;
 use xptibench::report::Format;
-use xptibench::store::phoronix;
 
 use crate::fixture;
 use crate::run::{json, near, report, row, says};

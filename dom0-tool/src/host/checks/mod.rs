@@ -8,7 +8,7 @@ use std::fs;
 use super::{grub, lab};
 use crate::image::Wants;
 use crate::plan::{GuestType, Matrix, Variant};
-use crate::process;
+use crate::sys::process;
 use crate::xen::toolset::Toolset;
 use crate::xen::{self, Build, Info, Release, Role};
 pub use dom0::is_measuring;

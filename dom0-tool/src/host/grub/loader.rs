@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::menu::{self, Entry};
 use crate::image::kernel;
 use crate::measure::linux_facts;
-use crate::process;
+use crate::sys::process;
 use crate::xen::{Build, Info};
 
 const LIMIT: Duration = Duration::from_secs(300);
@@ -119,7 +119,7 @@ impl Loader {
             linux.kernel_command_line
         );
         let mut all = menu::entries(&(self.config("grub.cfg") + &self.config("custom.cfg")));
-        all.retain(|entry| !entry.0.contains(crate::host::MARK));
+        all.retain(|entry| !entry.0.contains(crate::store::MARK));
         all.sort_by_cached_key(|entry| entry.distance(&running));
         let found = all
             .into_iter()

@@ -18,10 +18,11 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::progress::Progress;
 use super::{MARK, Standing, TRIES, marked_boot, measure_here, settle, this_boot};
-use crate::interrupt;
 use crate::plan::options::name_of;
 use crate::plan::{Options, Plan, Site, Variant};
-use crate::store::folder::{Attempt, Ending, Event, Folder, Held, replace_file};
+use crate::store::{Attempt, Ending, Event, Folder, Held};
+use crate::sys::files::replace_file;
+use crate::sys::interrupt;
 use crate::xen::{Build, Info};
 use loader::{Loader, on_host};
 use menu::{Changes, Entry};

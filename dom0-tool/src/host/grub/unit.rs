@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::process;
-use crate::store::folder::{Folder, replace_file};
+use crate::store::Folder;
+use crate::sys::files::replace_file;
+use crate::sys::process;
 
 const FILE: &str = "/etc/systemd/system/xptibench-resume.service";
 const LINK: &str = "/etc/systemd/system/multi-user.target.wants/xptibench-resume.service";

@@ -10,7 +10,8 @@ use xptibench_agent::init;
 use crate::host::marked_boot;
 use crate::image::IN_LAB;
 use crate::measure::Boot;
-use crate::store::folder::Folder;
+use crate::store::Folder;
+use crate::sys::say;
 
 /// The 9p tag of the results folder.
 pub(super) const SHARE: &str = "results";
@@ -23,7 +24,7 @@ pub fn is_here() -> bool {
 
 pub fn be_init() -> ! {
     if let Err(error) = measure() {
-        eprintln!("{COMPLAINT} {error:#}");
+        say!("{COMPLAINT} {error:#}");
     }
     // A reset ends QEMU, and unlike a power-off it needs no ACPI.
     let _ = reboot(RebootMode::RB_AUTOBOOT);

@@ -17,9 +17,9 @@ use anyhow::{Result, bail};
 use super::progress::Progress;
 use super::{Standing, settle};
 use crate::plan::Lab;
-use crate::store::folder::journal::Reader;
-use crate::store::folder::{BootNumber, Ending, Event, Folder, Held, Step};
-use crate::{interrupt, process};
+use crate::store::journal::Reader;
+use crate::store::{BootNumber, Ending, Event, Folder, Held, Step};
+use crate::sys::{interrupt, process};
 pub use qemu::{LINUX_OPTIONS, PROGRAM, check_guest_memory};
 
 const POLL: Duration = Duration::from_millis(200);

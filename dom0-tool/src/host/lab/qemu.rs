@@ -9,11 +9,12 @@ use nix::sys::signal::Signal;
 
 use super::inside::{SHARE, SLOT};
 use crate::dataset::Clock;
-use crate::host::{MARK, grub};
+use crate::host::grub;
 use crate::image;
 use crate::plan::{GuestType, Lab, Mebibytes, Plan};
-use crate::process;
-use crate::store::folder::{BootNumber, Folder};
+use crate::store::MARK;
+use crate::store::{BootNumber, Folder};
+use crate::sys::process;
 use crate::xen::xentrace::Events;
 
 pub const PROGRAM: &str = "qemu-system-x86_64";

@@ -1,20 +1,26 @@
 //! The inputs of `report`, read by kind and joined into one dataset.
 
+pub mod csv;
+pub mod folder;
+mod merge;
+mod names;
+pub mod phoronix;
+
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::csv::{self, CsvError};
-use super::folder::Folder;
-use super::merge::{MergeError, merge};
-use super::phoronix::{self, PhoronixError};
-use super::text::decode;
+use self::csv::CsvError;
+use self::merge::{MergeError, merge};
+use self::phoronix::PhoronixError;
 use crate::dataset::Dataset;
+use crate::store::Folder;
+use crate::sys::text::decode;
 
 const LARGEST_FILE: u64 = 512 << 20;
 /// In one file.
-pub(super) const MOST_SAMPLES: usize = 5_000_000;
+const MOST_SAMPLES: usize = 5_000_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum InputError {
@@ -81,7 +87,7 @@ fn load_one(path: &Path) -> Result<Loaded, InputError> {
         if !Folder::is_at(path) {
             return other_kind("a folder that holds no results");
         }
-        let dataset = Folder::open(path).and_then(|folder| folder.dataset());
+        let dataset = Folder::open(path).and_then(|folder| folder::dataset(&folder));
         return Ok(Loaded {
             dataset: dataset.map_err(InputError::Folder)?,
             lines: Vec::new(),

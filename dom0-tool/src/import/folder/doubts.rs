@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{Attempt, State};
 use crate::dataset::Clock;
 use crate::plan::options::name_of;
 use crate::plan::{GuestType, Options, Plan, Variant};
+use crate::store::{Attempt, State};
 
 /// Options whose effect shows in what is recorded of a boot.
 const SHOWN_IN_XEN: [&str; 5] = ["xpti", "pcid", "sched", "sched-gran", "smt"];

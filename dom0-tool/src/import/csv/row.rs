@@ -8,7 +8,7 @@ use super::layout::{Layout, bare};
 use super::number::Notation;
 use super::{Column, CsvError};
 use crate::dataset::{Clock, Counts};
-use crate::store::text::{LONGEST_NAME, quote};
+use crate::import::names::{LONGEST_NAME, quote};
 
 /// How spreadsheets and statistics packages write "unknown".
 const UNKNOWN: [&str; 7] = ["", "-", "na", "n/a", "#n/a", "null", "none"];

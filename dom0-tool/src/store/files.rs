@@ -36,7 +36,7 @@ pub fn take_in(plan: &mut Plan, root: &Path) -> Result<()> {
         let guest = &mut variant.guest;
         if let Some(file) = &mut guest.config {
             copies.take(file, "guest.cfg", |from, to| {
-                Ok(fs::write(to, crate::text::read_settings(from)?)?)
+                Ok(fs::write(to, crate::sys::text::read_settings(from)?)?)
             })?;
         }
         if let Some(file) = &mut guest.kernel {

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use tree::Node;
 use xptibench_workloads::Better;
 
-use super::input::{Loaded, MOST_SAMPLES};
-use super::text::{LONGEST_NAME, Names, quote};
+use super::names::{LONGEST_NAME, Names, quote};
+use super::{Loaded, MOST_SAMPLES};
 use crate::analysis::{distinct, group_by};
 use crate::dataset::{Boot, Clock, Conditions, Counts, FailedRun, Sample, Text};
 

@@ -35,7 +35,7 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
             if reader.unended {
                 file.write_all(b"\n")?;
             }
-            super::sync_folder_of(path)?;
+            crate::sys::files::sync_folder_of(path)?;
             io::Result::Ok(file)
         };
         Ok(Self {
@@ -113,7 +113,7 @@ impl<T: DeserializeOwned> Reader<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::folder::Event;
+    use crate::store::Event;
 
     fn written(events: &[Event]) -> (tempfile::TempDir, PathBuf) {
         let folder = tempfile::tempdir().unwrap();

@@ -5,7 +5,7 @@ use quick_xml::escape::resolve_predefined_entity;
 use quick_xml::events::Event;
 
 use super::PhoronixError;
-use crate::store::text::quote;
+use crate::import::names::quote;
 
 const DEEPEST: usize = 32;
 const MOST_ELEMENTS: usize = 2_000_000;

@@ -14,8 +14,8 @@ use number::Notation;
 use row::Row;
 use xptibench_workloads::Better;
 
-use super::input::{Loaded, MOST_SAMPLES};
-use super::text::{Names, quote};
+use super::names::{Names, quote};
+use super::{Loaded, MOST_SAMPLES};
 use crate::dataset::{Conditions, FailedRun, Sample, SaturatedRun, Text};
 
 #[derive(Debug, thiserror::Error)]

@@ -3,7 +3,7 @@
 use csv::{ReaderBuilder, StringRecord};
 
 use super::{Column, CsvError};
-use crate::store::text::quote;
+use crate::import::names::quote;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How far down the header may be, under titles and comments.

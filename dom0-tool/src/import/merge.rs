@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::text::{Names, quote};
+use super::names::{Names, quote};
 use crate::analysis::distinct;
 use crate::dataset::{Dataset, Sample, Text};
 

@@ -1,0 +1,27 @@
+//! Names that many samples share, and their quoting in errors.
+
+use std::collections::HashSet;
+
+use crate::dataset::Text;
+
+/// A cell for an error message: short, and harmless to a terminal.
+pub(super) fn quote(text: &str) -> String {
+    xptibench_workloads::quote_up_to(text, 60)
+}
+
+/// The longest name of a variant, workload, metric, boot or host, in bytes.
+pub(super) const LONGEST_NAME: usize = 1000;
+
+/// Keeps one copy of each name.
+#[derive(Default)]
+pub(super) struct Names(HashSet<Text>);
+
+impl Names {
+    pub fn get(&mut self, name: &str) -> Text {
+        self.0.get(name).cloned().unwrap_or_else(|| {
+            let name = Text::from(name);
+            self.0.insert(name.clone());
+            name
+        })
+    }
+}

@@ -1,0 +1,126 @@
+//! What the journals hold. These types are the stored format: they can only gain variants, and
+//! fields that have defaults.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use xptibench_agent::protocol::GuestFacts;
+
+use super::RunResult;
+use crate::xen::Xpti;
+
+/// Counts a plan's physical boots, from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BootNumber(pub u32);
+
+impl fmt::Display for BootNumber {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:04}", self.0)
+    }
+}
+
+/// A line of the plan's journal.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "kebab-case")]
+pub enum Event {
+    /// Written before the boot is tried. `from` is Linux's id of the boot in progress then.
+    Attempt {
+        boot: BootNumber,
+        slot: usize,
+        from: String,
+    },
+    /// The boot was stopped from outside, which is not held against its variant.
+    Interrupted {
+        boot: BootNumber,
+    },
+    /// The boot ended by itself before its work did.
+    Died {
+        boot: BootNumber,
+        reason: String,
+    },
+    GaveUp {
+        slot: usize,
+        reason: String,
+    },
+    /// An error ended the run. It can be resumed.
+    Stopped {
+        reason: String,
+    },
+    Resumed,
+    Aborted,
+    Finished,
+}
+
+/// A line of one boot's journal.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "step", rename_all = "kebab-case")]
+pub enum Step {
+    Started {
+        slot: usize,
+    },
+    Verified {
+        host: Box<HostFacts>,
+    },
+    GuestUp {
+        guest: GuestFacts,
+    },
+    /// `run` is an index into the slot's runs.
+    RunStarted {
+        run: usize,
+    },
+    RunFinished {
+        run: usize,
+        result: Box<RunResult>,
+    },
+    Ended {
+        ending: Ending,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ending {
+    #[error("complete")]
+    Complete,
+    /// The variant is not in force. The run stops.
+    #[error("{0}")]
+    Refused(String),
+    /// This boot cannot go on, but others may.
+    #[error("{0}")]
+    Failed(String),
+    /// The host cannot go on. The run stops.
+    #[error("{0}")]
+    Stopped(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HostFacts {
+    pub cpu: String,
+    pub pcpus: u32,
+    /// dom0's, or plain Linux's.
+    pub kernel: String,
+    pub kernel_command_line: String,
+    /// `PV` or `PVH`.
+    pub dom0_type: Option<String>,
+    pub xen: Option<XenFacts>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct XenFacts {
+    pub version: String,
+    pub build_id: String,
+    pub command_line: String,
+    pub cpu_mhz: f64,
+    pub debug: Option<bool>,
+    pub xpti: Option<Xpti>,
+    /// Whether a 64-bit PV guest runs with PCID.
+    pub pcid: bool,
+    pub scheduler: String,
+    pub granularity: Option<String>,
+    /// Xen's own lines on its other mitigations.
+    pub mitigations: Vec<String>,
+    /// Xen's own lines on the host's options that it did not take.
+    pub rejected: Vec<String>,
+}

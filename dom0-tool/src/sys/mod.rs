@@ -1,0 +1,16 @@
+//! What any program needs of its operating system: processes, signals, files and text.
+
+pub mod elf;
+pub mod files;
+pub mod interrupt;
+pub mod process;
+pub mod text;
+
+/// `eprintln!`, except that a closed or full stderr loses the line and does not panic.
+macro_rules! say {
+    ($($line:tt)*) => {{
+        use std::io::Write as _;
+        let _ = writeln!(std::io::stderr(), $($line)*);
+    }};
+}
+pub(crate) use say;
