@@ -11,6 +11,7 @@ pub mod image;
 pub mod import;
 pub mod measure;
 pub mod plan;
+pub mod profile;
 pub mod report;
 pub mod store;
 pub mod sys;
