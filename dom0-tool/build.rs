@@ -12,11 +12,11 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 /// In an image this binary is `/init`, and its libraries, which may differ from the image's, are
-/// kept apart in one folder. `DT_RPATH`, unlike `DT_RUNPATH`, covers the libraries' own needs too.
+/// kept apart in one folder. `DT_RPATH`, unlike `DT_RUNPATH`, covers their dependencies too.
 fn set_run_path() {
     const FOLDER: &str = "/.xptibench";
-    println!("cargo::rustc-env=OWN_LIBRARIES={FOLDER}");
-    // A static binary needs no run path, and glibc's start-up code aborts on finding one.
+    println!("cargo::rustc-env=INIT_LIBRARIES={FOLDER}");
+    // A static binary needs no DT_RPATH, and glibc's start-up code aborts on finding one.
     let features = env::var("CARGO_CFG_TARGET_FEATURE").unwrap_or_default();
     if !features.contains("crt-static") {
         println!("cargo::rustc-link-arg-bins=-Wl,--disable-new-dtags,-rpath,{FOLDER}");
@@ -24,7 +24,7 @@ fn set_run_path() {
 }
 
 /// Stable Cargo cannot hand one crate another's shared object. rustc alone also leaves out this
-/// build's own flags, of which `+crt-static` would forbid a shared object.
+/// build's flags, of which `+crt-static` would forbid a shared object.
 fn compile_plugin() -> Result<(), Box<dyn Error>> {
     const SOURCE: &str = "../lab-plugin/src";
     println!("cargo::rerun-if-changed={SOURCE}");

@@ -1,5 +1,6 @@
-//! `xptibench-agent`, for guest images of the user's own: as a service, or as `/init`.
+//! `xptibench-agent`, for a guest image that the user supplies: as a service, or as `/init`.
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 const USAGE: &str = "\
@@ -17,22 +18,25 @@ fn main() -> ExitCode {
         .map(|arg| arg.to_string_lossy().into_owned())
         .collect();
     match args.first().map(String::as_str) {
-        None => {
-            eprintln!("error: {}", xptibench_agent::serve());
-            ExitCode::from(3)
-        }
+        None => fail(3, &xptibench_agent::serve().to_string()),
         Some("builtin") => xptibench_workloads::builtin::main(&args[1..]),
-        Some("-h" | "--help") => {
-            println!("{USAGE}");
-            ExitCode::SUCCESS
-        }
-        Some("-V" | "--version") => {
-            println!("xptibench-agent {}", env!("CARGO_PKG_VERSION"));
-            ExitCode::SUCCESS
-        }
-        Some(other) => {
-            eprintln!("error: unexpected argument '{other}'\n\n{USAGE}");
-            ExitCode::from(2)
-        }
+        Some("-h" | "--help") => print(USAGE),
+        Some("-V" | "--version") => print(concat!("xptibench-agent ", env!("CARGO_PKG_VERSION"))),
+        Some(other) => fail(2, &format!("unexpected argument '{other}'\n\n{USAGE}")),
     }
+}
+
+fn print(text: &str) -> ExitCode {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            fail(3, &format!("cannot write to stdout: {error}"))
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// The exit code stands even if stderr is closed or full.
+fn fail(code: u8, why: &str) -> ExitCode {
+    let _ = writeln!(io::stderr(), "error: {why}");
+    ExitCode::from(code)
 }

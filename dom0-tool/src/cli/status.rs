@@ -106,7 +106,7 @@ fn boot(folder: &Folder, attempt: &Attempt, running: bool) -> BootStatus {
         Some(format!(
             "{}: {}",
             workload.name,
-            crate::import::folder::reading::metrics(&result, &workload.job).err()?
+            crate::import::folder::reading::metrics(result, &workload.job).err()?
         ))
     });
     BootStatus {

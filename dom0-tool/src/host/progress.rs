@@ -112,7 +112,7 @@ impl Progress {
         if let Some(why) = &result.first_try {
             self.say(&self.about(slot, &format!("{name} was run again, since {why}")));
         }
-        match crate::import::folder::reading::metrics(&result, &workload.job).as_deref() {
+        match crate::import::folder::reading::metrics(result, &workload.job).as_deref() {
             Err(why) => self.say(&format!(
                 "warning: {}",
                 self.about(slot, &format!("{name} failed: {why}"))

@@ -1,22 +1,26 @@
-//! Fetches and unpacks Debian packages with an apt state of our own, as any user.
+//! Fetches and unpacks Debian packages as any user, with an apt state apart from the machine's.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use fs_err as fs;
+use serde::{Deserialize, Serialize};
 
-use super::cache::digest;
-use crate::sys::process;
-use crate::sys::say;
+use super::cache::{self, Cache, Locked};
+use super::checksum::digest;
+use crate::sys::{process, say};
 
 const LIMIT: Duration = Duration::from_secs(1800);
 const LISTS_LAST: Duration = Duration::from_secs(24 * 3600);
+const LOCK: &str = "in-use";
+const PARTIAL: [&str; 2] = ["lists/partial", "archives/partial"];
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
-/// Where packages come from. With neither, the machine's own apt sources.
-#[derive(Clone, Debug, Default, clap::Args)]
+/// Where packages come from. With neither, the machine's apt sources.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
 pub struct Source {
     /// Take packages from this Debian suite, such as trixie, not from this machine's apt sources
     #[arg(long, value_name = "NAME", value_parser = word)]
@@ -34,6 +38,20 @@ fn word(text: &str) -> Result<String, &'static str> {
         .ok_or("it must be one word, without quotes, # or brackets")
 }
 
+/// The lists are there, and lack a package that the matrix names.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "Debian has no package `{name}`; correct the workload's `packages`, or give another --suite"
+)]
+pub struct UnknownPackage {
+    pub name: String,
+}
+
+/// This machine has no apt, no way to a mirror or no room for the lists. The cause follows it.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot get Debian's package lists")]
+pub struct NoPackageLists;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Package {
     pub name: String,
@@ -43,48 +61,98 @@ pub struct Package {
 pub struct Apt {
     state: PathBuf,
     unpacked: PathBuf,
+    /// Shared while the lists are read, and exclusive while they are fetched or swept.
+    lock: fs::File,
+}
+
+/// Removes what a killed apt left in each state folder that is not in use.
+pub fn sweep(cache: &Cache) {
+    for state in fs::read_dir(cache.apt()).into_iter().flatten().flatten() {
+        let state = state.path();
+        if let Ok(lock) = fs::File::create(state.join(LOCK))
+            && lock.try_lock().is_ok()
+        {
+            for folder in PARTIAL {
+                cache::sweep(&state.join(folder), |_| true);
+            }
+            // apt writes pkgcache.bin.XXXXXX, and then renames it.
+            cache::sweep(&state, |file| {
+                file.file_stem() == Some("pkgcache.bin".as_ref())
+            });
+        }
+    }
 }
 
 impl Apt {
-    pub fn open(cache: &Path, source: &Source) -> Result<Self> {
+    pub fn open(cache: &Cache, source: &Source) -> Result<Self> {
+        Self::with_lists(cache, source).context(NoPackageLists)
+    }
+
+    fn with_lists(cache: &Cache, source: &Source) -> Result<Self> {
         let line = source_line(source)?;
-        let apt = Self {
-            state: cache.join("apt").join(digest([format!("{line:?}")])),
-            unpacked: cache.join("packages"),
-        };
-        for folder in ["lists/partial", "archives/partial", "none"] {
-            fs::create_dir_all(apt.state.join(folder))?;
+        let state = cache.apt().join(digest([format!("{line:?}")]));
+        for folder in PARTIAL.into_iter().chain(["none"]) {
+            fs::create_dir_all(state.join(folder))
+                .context("cannot make the cache; set XPTIBENCH_CACHE")?;
         }
-        fs::create_dir_all(&apt.unpacked)?;
+        let apt = Self {
+            lock: fs::File::create(state.join(LOCK))?,
+            state,
+            unpacked: cache.packages(),
+        };
         let state = apt
             .state
             .to_str()
             .filter(|state| !state.contains(['"', '\n']));
         let state = state.context("apt cannot use that cache folder; set XPTIBENCH_CACHE")?;
         // An empty status file makes apt list every dependency. The machine's hooks are not run.
+        // Pattern-Only keeps a mistyped name from being tried as a regular expression.
         let mut config = format!(
             "Dir::State \"{state}\";\nDir::State::status \"/dev/null\";\nDir::Cache \"{state}\";\n\
              Dir::Cache::pkgcache \"pkgcache.bin\";\nDir::Cache::srcpkgcache \"\";\n\
              Dir::Etc::Preferences \"/dev/null\";\nDir::Etc::PreferencesParts \"{state}/none\";\n\
              APT::Install-Recommends \"false\";\nAPT::Sandbox::User \"root\";\n\
+             APT::Cmd::Pattern-Only \"true\";\n\
              Acquire::Languages \"none\";\nAcquire::Retries \"3\";\n\
              Acquire::IndexTargets::deb::DEP-11::DefaultEnabled \"false\";\n\
              #clear APT::Update::Pre-Invoke;\n#clear APT::Update::Post-Invoke;\n\
              #clear APT::Update::Post-Invoke-Success;\n"
         );
-        if let Some(line) = line {
-            fs::write(apt.state.join("sources.list"), line)?;
+        if line.is_some() {
             config += &format!(
                 "Dir::Etc::SourceList \"{state}/sources.list\";\n\
                  Dir::Etc::SourceParts \"{state}/none\";\n#clear APT::Default-Release;\n"
             );
         }
-        fs::write(apt.state.join("apt.conf"), config)?;
-        let age = apt.stamp().metadata().and_then(|meta| meta.modified());
-        if !age.is_ok_and(|time| time.elapsed().is_ok_and(|age| age < LISTS_LAST)) {
-            apt.update()?;
+        let files = [
+            ("apt.conf", config),
+            ("sources.list", line.unwrap_or_default()),
+        ];
+        let is_current = |(name, text): &(&str, String)| {
+            fs::read_to_string(apt.state.join(name)).is_ok_and(|found| found == *text)
+        };
+        apt.lock.lock_shared()?;
+        if !(files.iter().all(is_current) && apt.has_fresh_lists()) {
+            apt.lock.lock()?;
+            for (name, text) in files {
+                fs::write(apt.state.join(name), text)?;
+            }
+            if !apt.has_fresh_lists() {
+                apt.update()?;
+            }
+            apt.lock.lock_shared()?;
         }
         Ok(apt)
+    }
+
+    fn has_lists(&self) -> bool {
+        self.candidate("linux-image-amd64").is_ok()
+    }
+
+    fn has_fresh_lists(&self) -> bool {
+        let updated = self.stamp().metadata().and_then(|meta| meta.modified());
+        updated.is_ok_and(|time| time.elapsed().is_ok_and(|age| age < LISTS_LAST))
+            && self.has_lists()
     }
 
     fn stamp(&self) -> PathBuf {
@@ -101,11 +169,11 @@ impl Apt {
     }
 
     /// A source that cannot be reached is no error while Debian's lists are there.
-    pub fn update(&self) -> Result<()> {
+    fn update(&self) -> Result<()> {
         say!("Reading Debian's package lists");
         let finished = process::finish(self.command("apt-get")?.arg("update"), LIMIT)?;
         ensure!(
-            self.candidate("linux-image-amd64").is_ok(),
+            self.has_lists(),
             "apt finds no Debian packages; check the network, or give --suite and --mirror\n{}",
             process::last_lines(&finished.stderr, 6)
         );
@@ -141,8 +209,18 @@ impl Apt {
 
     /// These packages and all that they depend on.
     pub fn closure(&self, names: &[String]) -> Result<Vec<Package>> {
-        let mut install = self.command("apt-get")?;
-        let text = process::run(install.args(["-s", "install", "--"]).args(names), LIMIT)?;
+        let simulate = |names: &[String]| {
+            let mut install = self.command("apt-get")?;
+            process::run(install.args(["-s", "install", "--"]).args(names), LIMIT)
+        };
+        // A virtual package has no candidate, and yet apt may know what to install for it.
+        let is_unknown = |name: &&String| {
+            self.candidate(name).is_err() && simulate(std::slice::from_ref(name)).is_err()
+        };
+        let text = simulate(names).map_err(|error| match names.iter().find(is_unknown) {
+            Some(name) => UnknownPackage { name: name.clone() }.into(),
+            None => error,
+        })?;
         let package = |line: &str| {
             let (name, rest) = line.strip_prefix("Inst ")?.split_once(" (")?;
             Some(Package {
@@ -160,18 +238,16 @@ impl Apt {
             .join(format!("{}_{}", package.name, package.version))
     }
 
-    pub fn unpack(&self, packages: &[Package]) -> Result<()> {
-        let mut missing: Vec<&Package> = packages
-            .iter()
-            .filter(|p| !self.folder_of(p).exists())
+    /// Fetches those that the cache lacks, or has in a damaged state.
+    pub fn unpack(&self, packages: &BTreeSet<&Package>, locked: &Locked<'_>) -> Result<()> {
+        let missing: Vec<&Package> = (packages.iter().copied())
+            .filter(|package| !cache::is_intact(&self.folder_of(package)))
             .collect();
-        missing.sort();
-        missing.dedup();
         if missing.is_empty() {
             return Ok(());
         }
         say!("Downloading {} Debian packages", missing.len());
-        let scratch = tempfile::tempdir_in(&self.unpacked)?;
+        let scratch = locked.scratch()?;
         let wanted = missing.iter().map(|p| format!("{}={}", p.name, p.version));
         let mut download = self.command("apt-get")?;
         download
@@ -179,7 +255,7 @@ impl Apt {
             .args(wanted)
             .current_dir(scratch.path());
         if let Err(error) = process::run(&mut download, LIMIT) {
-            fs::remove_file(self.stamp())?;
+            cache::remove(&self.stamp())?;
             return Err(error.context("the download failed; run this again, to read fresh lists"));
         }
         for entry in fs::read_dir(scratch.path())?.collect::<Result<Vec<_>, _>>()? {
@@ -192,7 +268,7 @@ impl Apt {
             let part = scratch.path().join("part");
             let mut extract = process::installed("dpkg-deb", "dpkg")?;
             process::run(extract.arg("-x").arg(entry.path()).arg(&part), LIMIT)?;
-            fs::rename(part, self.folder_of(package))?;
+            locked.keep(&part, &self.folder_of(package))?;
         }
         Ok(())
     }
@@ -203,22 +279,22 @@ fn source_line(source: &Source) -> Result<Option<String>> {
         return Ok(None);
     }
     let release = fs::read_to_string("/etc/os-release").unwrap_or_default();
-    let own_suite = release
+    let machine_suite = release
         .lines()
         .find_map(|line| line.strip_prefix("VERSION_CODENAME="));
     let suite = source
         .suite
         .as_deref()
-        .or(own_suite)
+        .or(machine_suite)
         .context("give --suite as well")?;
-    let mirror = source.mirror.clone().map_or_else(own_mirror, Ok)?;
+    let mirror = source.mirror.clone().map_or_else(machine_mirror, Ok)?;
     Ok(Some(format!(
         "deb [arch=amd64 signed-by={KEYRING}] {mirror} {suite} main\n"
     )))
 }
 
 /// The first of this machine's sources that is Debian's main archive.
-fn own_mirror() -> Result<String> {
+fn machine_mirror() -> Result<String> {
     let mut targets = process::installed("apt-get", "apt")?;
     targets.args([
         "indextargets",

@@ -1,13 +1,13 @@
 //! An initramfs: files by their absolute paths, packed as an uncompressed cpio archive.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use cpio::newc::{Builder, trailer};
+use cpio::newc::{Builder, Reader, trailer};
+use fs_err::{self as fs, File};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Entry {
@@ -45,9 +45,8 @@ impl Archive {
         for (inode, (path, entry)) in (1..).zip(&self.0) {
             let (mode, bytes) = match entry {
                 Entry::File(source) => {
-                    let bytes = fs::read(source)
-                        .with_context(|| format!("cannot read {}", source.display()))?;
-                    let runs = source.metadata()?.permissions().mode() & 0o100 != 0;
+                    let bytes = fs::read(source)?;
+                    let runs = fs::metadata(source)?.permissions().mode() & 0o100 != 0;
                     (if runs { 0o100_755 } else { 0o100_644 }, bytes)
                 }
                 Entry::Program(bytes) => (0o100_755, bytes.clone()),
@@ -70,4 +69,17 @@ impl Archive {
         trailer(&mut out)?;
         Ok(out.into_inner()?.sync_all()?)
     }
+}
+
+/// Whether the entries lead, one to the next, to the cpio trailer. The lab's archive holds the
+/// guest's, so a trailer at the end of the file would prove nothing.
+pub fn is_whole(mut bytes: &[u8]) -> bool {
+    while let Ok(reader) = Reader::new(bytes) {
+        if reader.entry().is_trailer() {
+            return true;
+        }
+        let Ok(rest) = reader.finish() else { break };
+        bytes = rest;
+    }
+    false
 }

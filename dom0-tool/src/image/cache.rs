@@ -1,158 +1,174 @@
-//! Keeps images under the digest of their inputs, and builds one when there is none.
+//! The cache folder: its lock, how things enter it whole, and sweeping what killed builds leave.
+//!
+//! | Below it | Holds |
+//! |---|---|
+//! | `apt/` | Package lists, one folder for each [`Source`](super::Source) |
+//! | `packages/`, `crates/` | Unpacked packages and compiled crates, each with its digest beside it |
+//! | `images/` | Images, named by the digest of their inputs |
+//! | `qemu/` | The QEMU that scripts/setup unpacks where apt cannot install one |
+//! | `scratch/` | Work in progress, which belongs to whoever holds `lock` |
 
-use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use anyhow::{Context, Result, ensure};
-use sha2::{Digest, Sha256};
-use xptibench_agent::protocol;
-use xptibench_workloads::Crate;
+use anyhow::{Context, Result};
+use fs_err as fs;
+use tempfile::TempDir;
 
-use super::apt::{Apt, Source};
-use super::contents::Recipe;
-use super::own::Own;
-use super::{Image, MANIFEST, Manifest, Wants};
+use super::MANIFEST;
+use super::checksum::digest_of_tree;
 use crate::sys::say;
-use crate::sys::{elf, process};
 
 const IMAGES_KEPT: usize = 8;
-/// The user's files live in each guest's memory, and go into one archive.
-const MOST_OWN_BYTES: u64 = 2 << 30;
-const MOST_OWN_FILES: usize = 200_000;
+const DIGEST_END: &str = ".digest";
 
-/// `then` runs while nothing else can prune the image.
-pub fn obtain<T>(
-    wants: &Wants,
-    source: &Source,
-    then: impl FnOnce(&Image) -> Result<T>,
-) -> Result<T> {
-    let cache = cache_folder()?;
-    let images = cache.join("images");
-    fs::create_dir_all(&images)
-        .with_context(|| format!("cannot make {}; set XPTIBENCH_CACHE", images.display()))?;
-    let lock = File::create(cache.join("lock"))?;
-    if lock.try_lock().is_err() {
-        say!("Waiting for another xptibench to finish with the image cache");
-        lock.lock()?;
+pub struct Cache(PathBuf);
+
+impl Cache {
+    pub fn find() -> Result<Self> {
+        let chosen = variable("XPTIBENCH_CACHE").map(Self);
+        let Self(folder) = (chosen.or_else(Self::usual))
+            .context("there is no home folder; set XPTIBENCH_CACHE")?;
+        let absolute = std::path::absolute(&folder)
+            .with_context(|| format!("cannot find {}; set XPTIBENCH_CACHE", folder.display()))?;
+        Ok(Self(absolute))
     }
-    let apt = Apt::open(&cache, source)?;
-    let recipe = Recipe::resolve(&apt, wants)?;
-    let own = Own::read()?;
-    let inputs = format!("{recipe:?} {}", own_files(wants)?);
-    let folder = images.join(digest(
-        own.0
-            .iter()
-            .map(|(_, bytes)| &bytes[..])
-            .chain([inputs.as_bytes()]),
-    ));
-    if Image::open(&folder).is_err() {
-        let crates = || wants.needs.iter().flat_map(|needs| &needs.crates);
-        let programs: Vec<PathBuf> = crates()
-            .map(|wanted| install(&cache, wanted))
-            .collect::<Result<_>>()?;
-        say!("Building the image");
-        let part = images.join("part");
-        for stale in [&part, &folder].into_iter().filter(|path| path.exists()) {
-            fs::remove_dir_all(stale)?;
+
+    /// Where it is without `XPTIBENCH_CACHE`.
+    pub fn usual() -> Option<Self> {
+        let in_home = || Some(std::env::home_dir()?.join(".cache"));
+        let caches = variable("XDG_CACHE_HOME").or_else(in_home)?;
+        Some(Self(caches.join("xptibench")))
+    }
+
+    pub fn apt(&self) -> PathBuf {
+        self.0.join("apt")
+    }
+
+    pub fn packages(&self) -> PathBuf {
+        self.0.join("packages")
+    }
+
+    pub fn crates(&self) -> PathBuf {
+        self.0.join("crates")
+    }
+
+    pub fn images(&self) -> PathBuf {
+        self.0.join("images")
+    }
+
+    pub fn qemu(&self) -> PathBuf {
+        self.0.join("qemu")
+    }
+
+    fn scratch(&self) -> PathBuf {
+        self.0.join("scratch")
+    }
+
+    /// Waits for the right to build, and sweeps up after whoever had it last.
+    pub fn lock(&self) -> Result<Locked<'_>> {
+        for folder in [
+            self.packages(),
+            self.crates(),
+            self.images(),
+            self.scratch(),
+        ] {
+            fs::create_dir_all(folder).context("cannot make the cache; set XPTIBENCH_CACHE")?;
         }
-        fs::create_dir(&part)?;
-        let mut packages = recipe.build(&apt, &own, &programs, &part)?;
-        packages.extend(crates().map(|built| (built.name.clone(), built.version.clone())));
-        let manifest = Manifest {
-            tool_version: env!("CARGO_PKG_VERSION").into(),
-            protocol: protocol::VERSION,
-            packages,
-            made_for: wants.clone(),
-        };
-        fs::write(
-            part.join(MANIFEST),
-            serde_json::to_string_pretty(&manifest)?,
-        )?;
-        fs::rename(part, &folder)?;
+        let lock = fs::File::create(self.0.join("lock"))?;
+        if lock.try_lock().is_err() {
+            say!("Waiting for another xptibench to finish with the image cache");
+            lock.lock()?;
+        }
+        sweep(&self.scratch(), |_| true);
+        sweep(&self.images(), |image| {
+            image.ends_with("part") || !image.join(MANIFEST).exists()
+        });
+        for folder in [self.packages(), self.crates()] {
+            sweep(&folder, |path| {
+                match path.to_str().and_then(|path| path.strip_suffix(DIGEST_END)) {
+                    Some(entry) => !Path::new(entry).exists(),
+                    None => !digest_file(path).exists(),
+                }
+            });
+        }
+        Ok(Locked {
+            cache: self,
+            _lock: lock,
+        })
     }
-    File::open(&folder)?.set_modified(SystemTime::now())?;
-    prune(&images)?;
-    then(&Image::open(&folder)?)
 }
 
-fn cache_folder() -> Result<PathBuf> {
-    let set = |name| {
-        std::env::var_os(name)
-            .filter(|value| !value.is_empty())
-            .map(PathBuf::from)
-    };
-    let usual = || {
-        Some(
-            set("XDG_CACHE_HOME")
-                .or_else(|| Some(std::env::home_dir()?.join(".cache")))?
-                .join("xptibench"),
-        )
-    };
-    let folder = set("XPTIBENCH_CACHE").or_else(usual);
-    Ok(std::path::absolute(folder.context(
-        "there is no home folder; set XPTIBENCH_CACHE",
-    )?)?)
+fn variable(name: &str) -> Option<PathBuf> {
+    let value = std::env::var_os(name).filter(|value| !value.is_empty());
+    value.map(PathBuf::from)
 }
 
-pub fn digest(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
-    let mut hash = Sha256::new();
-    parts.into_iter().for_each(|part| hash.update(part));
-    elf::hex(&hash.finalize()[..8])
+pub struct Locked<'a> {
+    cache: &'a Cache,
+    _lock: fs::File,
 }
 
-/// Changes whenever one of the user's files does.
-fn own_files(wants: &Wants) -> Result<String> {
-    let (mut notes, mut bytes) = (Vec::new(), 0);
-    for root in wants.needs.iter().flat_map(|needs| &needs.files) {
-        for found in walkdir::WalkDir::new(root)
-            .follow_links(true)
-            .sort_by_file_name()
+impl Locked<'_> {
+    /// Each has a new name, since a killed build's apt or cargo may still be writing to the last.
+    pub fn scratch(&self) -> Result<TempDir> {
+        Ok(tempfile::tempdir_in(self.cache.scratch())?)
+    }
+
+    /// Moves the folder `made` to `entry`, with the digest that [`is_intact`] checks.
+    pub fn keep(&self, made: &Path, entry: &Path) -> Result<()> {
+        remove(entry)?;
+        fs::write(digest_file(entry), digest_of_tree(made)?)?;
+        Ok(fs::rename(made, entry)?)
+    }
+
+    /// Marks `image` as just used, and removes those that have gone unused for longest.
+    pub fn prune_around(&self, image: &Path) -> Result<()> {
+        fs::File::open(image)?.set_modified(SystemTime::now())?;
+        let dated =
+            |entry: fs::DirEntry| Some((entry.metadata().ok()?.modified().ok()?, entry.path()));
+        let entries = fs::read_dir(self.cache.images())?.flatten();
+        let mut others: Vec<_> = entries.filter_map(dated).collect();
+        others.retain(|(_, folder)| folder != image);
+        others.sort();
+        for (_, folder) in others.iter().rev().skip(IMAGES_KEPT - 1) {
+            remove(folder)?;
+        }
+        Ok(())
+    }
+}
+
+fn digest_file(entry: &Path) -> PathBuf {
+    let mut name = entry.as_os_str().to_owned();
+    name.push(DIGEST_END);
+    name.into()
+}
+
+/// Whether a package or crate is there, and as it was when it was kept.
+pub fn is_intact(entry: &Path) -> bool {
+    fs::read_to_string(digest_file(entry))
+        .is_ok_and(|kept| digest_of_tree(entry).is_ok_and(|found| found == kept))
+}
+
+/// A file or a whole folder, if it is there.
+pub fn remove(path: &Path) -> io::Result<()> {
+    match fs::symlink_metadata(path) {
+        Ok(found) if found.is_dir() => fs::remove_dir_all(path),
+        Ok(_) => fs::remove_file(path),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+/// What cannot be removed only wastes room, so it stops no build.
+pub fn sweep(folder: &Path, is_left_over: impl Fn(&Path) -> bool) {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    for path in entries.map(|entry| entry.path()) {
+        if is_left_over(&path)
+            && let Err(error) = remove(&path)
         {
-            let found = found?;
-            let meta = found.metadata()?;
-            bytes += meta.len();
-            notes.push(format!(
-                "{:?} {} {:?} {:?}",
-                found.path(),
-                meta.len(),
-                meta.modified()?,
-                meta.permissions()
-            ));
-            ensure!(
-                bytes <= MOST_OWN_BYTES && notes.len() <= MOST_OWN_FILES,
-                "a matrix's `files` can hold 2 GiB in {MOST_OWN_FILES} files; for more, use a guest with its own `config`"
-            );
+            say!("warning: cannot sweep the cache: {error}");
         }
     }
-    Ok(digest(notes))
-}
-
-fn install(cache: &Path, wanted: &Crate) -> Result<PathBuf> {
-    let Crate {
-        name,
-        version,
-        program,
-    } = wanted;
-    let root = cache.join("crates").join(format!("{name}-{version}"));
-    let file = root.join("bin").join(program);
-    if !file.exists() {
-        say!("Compiling {name} {version}, which Debian lacks; this takes minutes, once");
-        let mut cargo = process::installed("cargo", "cargo-web")?;
-        cargo
-            .args(["install", "--locked", name, "--version", version, "--root"])
-            .arg(&root);
-        process::run(&mut cargo, Duration::from_secs(2 * 3600))?;
-    }
-    Ok(file)
-}
-
-fn prune(images: &Path) -> Result<()> {
-    let dated = |entry: fs::DirEntry| Some((entry.metadata().ok()?.modified().ok()?, entry.path()));
-    let mut folders: Vec<_> = fs::read_dir(images)?.flatten().filter_map(dated).collect();
-    folders.sort();
-    for (_, folder) in folders.iter().rev().skip(IMAGES_KEPT) {
-        fs::remove_dir_all(folder)?;
-    }
-    Ok(())
 }

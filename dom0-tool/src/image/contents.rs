@@ -1,16 +1,16 @@
 //! What goes into each image.
 
-use std::collections::BTreeMap;
-use std::fs;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use fs_err as fs;
 use xptibench_workloads::FILES_FOLDER;
 
 use super::apt::{Apt, Package};
 use super::archive::Entry;
+use super::init::Init;
 use super::modules::Modules;
-use super::own::Own;
 use super::tree::{Picker, Tree};
 use super::{GUEST, IN_LAB, KERNEL, LAB, PACKED_KERNEL, Wants, XEN, kernel};
 use crate::xen::{Build, Release, toolset};
@@ -62,7 +62,7 @@ const SETTINGS: [(&str, &str); 3] = [
 /// Every input of an image but this program.
 #[derive(Debug)]
 pub struct Recipe<'a> {
-    wants: &'a Wants,
+    pub wants: &'a Wants,
     kernel: Package,
     /// The hypervisor, and the packages of the lab's dom0.
     xen: Option<(Package, Vec<Package>)>,
@@ -101,26 +101,26 @@ impl<'a> Recipe<'a> {
         })
     }
 
+    pub fn xen_release(&self) -> Result<Option<Release>> {
+        let xen = self.xen.as_ref();
+        xen.map(|(hypervisor, _)| release_of(hypervisor))
+            .transpose()
+    }
+
+    /// All that `build` expects to find unpacked.
+    pub fn packages(&self) -> BTreeSet<&Package> {
+        let xen = (self.xen.iter()).flat_map(|(hypervisor, dom0)| dom0.iter().chain([hypervisor]));
+        self.guest.iter().chain(xen).chain([&self.kernel]).collect()
+    }
+
     /// Fills `out`, and returns the version of each package that gave a file or that a workload names.
     pub fn build(
         &self,
         apt: &Apt,
-        own: &Own,
+        init: &Init,
         crates: &[PathBuf],
         out: &Path,
     ) -> Result<BTreeMap<String, String>> {
-        let mut all = vec![self.kernel.clone()];
-        all.extend(
-            self.guest
-                .iter()
-                .chain(
-                    self.xen
-                        .iter()
-                        .flat_map(|(xen, dom0)| dom0.iter().chain([xen])),
-                )
-                .cloned(),
-        );
-        apt.unpack(&all)?;
         let kernel_folder = apt.folder_of(&self.kernel);
         let packed = boot_file(&kernel_folder, |name| name.starts_with("vmlinuz-"))?;
         fs::write(out.join(KERNEL), kernel::unpack(&packed)?)?;
@@ -128,7 +128,7 @@ impl<'a> Recipe<'a> {
         let modules = Modules::index(&kernel_folder)?;
 
         let tree = Tree::index(apt, &self.guest)?;
-        let guest = self.guest(&tree, own, crates)?;
+        let guest = self.guest(&tree, init, crates)?;
         let mut used: Vec<Package> = guest
             .used
             .iter()
@@ -144,10 +144,13 @@ impl<'a> Recipe<'a> {
                 .filter(|package| named().any(|name| *name == package.name))
                 .cloned(),
         );
-        let own_modules = self.wants.needs.iter().flat_map(|needs| &needs.modules);
+        let workload_modules = self.wants.needs.iter().flat_map(|needs| &needs.modules);
         let write = |mut archive: super::archive::Archive, drivers: Vec<&'static str>, name| {
-            let names: Vec<&str> =
-                [drivers, own_modules.clone().map(String::as_str).collect()].concat();
+            let names: Vec<&str> = [
+                drivers,
+                workload_modules.clone().map(String::as_str).collect(),
+            ]
+            .concat();
             modules.add_to(&mut archive, &names)?;
             archive.write(&out.join(name))
         };
@@ -162,10 +165,9 @@ impl<'a> Recipe<'a> {
                 name.ends_with("-amd64.gz")
             })?;
             fs::write(out.join(XEN), Build::unpack(&file)?)?;
-            let release =
-                Release::parse(&hypervisor.version).context("Xen's package has no release")?;
+            let release = release_of(hypervisor)?;
             let tree = Tree::index(apt, packages)?;
-            let dom0 = self.dom0(&tree, release, own, &modules, out)?;
+            let dom0 = self.dom0(&tree, release, init, &modules, out)?;
             dom0.archive.write(&out.join(LAB))?;
             used.extend(dom0.used.iter().copied().chain([hypervisor]).cloned());
         } else if self.wants.lab {
@@ -187,8 +189,8 @@ impl<'a> Recipe<'a> {
             .collect())
     }
 
-    fn guest<'t>(&self, tree: &'t Tree<'t>, own: &Own, crates: &[PathBuf]) -> Result<Picker<'t>> {
-        let mut guest = base(tree, own);
+    fn guest<'t>(&self, tree: &'t Tree<'t>, init: &Init, crates: &[PathBuf]) -> Result<Picker<'t>> {
+        let mut guest = base(tree, init);
         guest.take_whole(&self.whole)?;
         for needs in &self.wants.needs {
             for program in &needs.programs {
@@ -201,14 +203,14 @@ impl<'a> Recipe<'a> {
                 guest.take_below(pattern)?;
             }
             for file in &needs.files {
-                add_own(&mut guest, file, Path::new(FILES_FOLDER))?;
+                add_local(&mut guest, file, Path::new(FILES_FOLDER))?;
             }
         }
         for program in crates {
-            add_own(&mut guest, program, Path::new("/usr/bin"))?;
+            add_local(&mut guest, program, Path::new("/usr/bin"))?;
         }
         if !self.wants.needs.is_empty() {
-            // glibc loads it unannounced, to end a thread.
+            // No DT_NEEDED names libgcc_s: glibc dlopens it in pthread_exit and pthread_cancel.
             guest.take_library("libgcc_s.so.1")?;
         }
         if self.wants.network || !self.whole.is_empty() {
@@ -221,18 +223,18 @@ impl<'a> Recipe<'a> {
         &self,
         tree: &'t Tree<'t>,
         release: Release,
-        own: &Own,
+        init: &Init,
         modules: &Modules,
         out: &Path,
     ) -> Result<Picker<'t>> {
         let Wants {
             disk, network, hvm, ..
         } = *self.wants;
-        let mut dom0 = base(tree, own);
+        let mut dom0 = base(tree, init);
         for program in toolset::REQUIRED.iter().chain(&toolset::OPTIONAL) {
             dom0.take_program(&release.debian_folder().join(program).to_string_lossy())?;
         }
-        // A variant's own tools bring every library but these.
+        // A variant's toolstack brings every library but these.
         for library in toolset::GLIBC.into_iter().chain(["libgcc_s.so.1"]) {
             dom0.take_library(library)?;
         }
@@ -279,6 +281,10 @@ impl<'a> Recipe<'a> {
     }
 }
 
+fn release_of(Package { name, version }: &Package) -> Result<Release> {
+    Release::parse(version).with_context(|| format!("{name} {version} names no release of Xen"))
+}
+
 fn wanted<'a>(choices: &[(bool, &'a str)]) -> Vec<&'a str> {
     choices
         .iter()
@@ -286,17 +292,17 @@ fn wanted<'a>(choices: &[(bool, &'a str)]) -> Vec<&'a str> {
         .collect()
 }
 
-fn base<'t>(tree: &'t Tree<'t>, own: &Own) -> Picker<'t> {
+fn base<'t>(tree: &'t Tree<'t>, init: &Init) -> Picker<'t> {
     let mut picker = tree.picker();
-    own.add_to(&mut picker.archive);
+    init.add_to(&mut picker.archive);
     for (path, text) in SETTINGS {
         picker.archive.add(path, Entry::Text(text.to_owned()));
     }
     picker
 }
 
-/// Adds a file or folder of this machine under its own name, with any libraries that the packages have for it.
-fn add_own(picker: &mut Picker<'_>, source: &Path, folder: &Path) -> Result<()> {
+/// Adds a file or folder of this machine to `folder`, with any libraries that the packages have for it.
+fn add_local(picker: &mut Picker<'_>, source: &Path, folder: &Path) -> Result<()> {
     for found in walkdir::WalkDir::new(source).follow_links(true) {
         let found = found?;
         let path = folder.join(

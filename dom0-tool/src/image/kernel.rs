@@ -1,11 +1,11 @@
 //! Gets the ELF kernel out of a bzImage. Under emulation, unpacking it takes longer than booting it.
 
-use std::fs;
 use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use fs_err as fs;
 
 use crate::sys::{elf, process};
 
@@ -16,9 +16,12 @@ const PACKERS: [(&[u8], &str, &str); 3] = [
 ];
 
 pub fn unpack(file: &Path) -> Result<Vec<u8>> {
-    let bytes = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let bytes = fs::read(file)?;
+    let trim = |bytes: &[u8]| {
+        elf::trim_kernel(bytes).with_context(|| format!("cannot unpack {}", file.display()))
+    };
     if bytes.starts_with(elf::MAGIC) {
-        return elf::trim_kernel(&bytes);
+        return trim(&bytes);
     }
     let payload =
         payload(&bytes).with_context(|| format!("{} is no Linux kernel", file.display()))?;
@@ -41,10 +44,20 @@ pub fn unpack(file: &Path) -> Result<Vec<u8>> {
     packed.write_all(stream)?;
     let mut command = process::installed(program, package)?;
     let limit = Duration::from_secs(600);
-    elf::trim_kernel(&process::run_for_bytes(
+    trim(&process::run_for_bytes(
         command.arg("-dc").arg(packed.path()),
         limit,
     )?)
+}
+
+/// Whether a bzImage is as long as `setup_sects` and `syssize` in its setup header say.
+pub(super) fn is_whole(bytes: &[u8]) -> bool {
+    let length = || {
+        payload(bytes)?;
+        let paragraphs = u32::from_le_bytes(*bytes[0x1f4..].first_chunk()?) as usize;
+        Some((usize::from(bytes[0x1f1]) + 1) * 512 + paragraphs * 16)
+    };
+    length().is_some_and(|length| length <= bytes.len().next_multiple_of(16))
 }
 
 /// From the x86 boot protocol's setup header.

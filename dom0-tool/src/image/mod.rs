@@ -1,29 +1,37 @@
 //! Diskless images for guests and for the lab, made from Debian's packages.
 //!
 //! `apt` fetches and unpacks packages, `tree` picks files out of them, `contents` says which, and
-//! `archive` packs them. Nothing is installed on this machine.
+//! `archive` packs them. `obtain` drives these and keeps the result in the `cache`. Nothing is
+//! installed on this machine.
 
 mod apt;
 mod archive;
 mod cache;
+mod checksum;
 mod contents;
+mod damage;
+mod init;
 pub mod kernel;
 mod modules;
-mod own;
+mod obtain;
 mod tree;
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use fs_err as fs;
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use xptibench_agent::protocol;
 use xptibench_workloads::Needs;
 
 use crate::plan::{GuestType, Variant, Workload};
-pub use apt::Source;
-pub use cache::obtain;
+pub use apt::{NoPackageLists, Source, UnknownPackage};
+use cache::Cache;
+pub use checksum::Checksum;
+pub use damage::Damaged;
+pub use obtain::{Forecast, foresee, obtain};
 
 /// The kernel as an ELF file, which boots without unpacking itself.
 pub const KERNEL: &str = "vmlinux";
@@ -31,7 +39,7 @@ pub const KERNEL: &str = "vmlinux";
 pub const PACKED_KERNEL: &str = "vmlinuz";
 pub const GUEST: &str = "guest.cpio";
 pub const XEN: &str = "xen";
-/// The lab machine's own initramfs. Under Xen it holds the guest's files too.
+/// The lab machine's initramfs. Under Xen it holds the guest's files too.
 pub const LAB: &str = "lab.cpio";
 const MANIFEST: &str = "image.json";
 
@@ -41,6 +49,15 @@ pub const LINUX_OPTIONS: &str = "rootfstype=ramfs cryptomgr.notests";
 
 /// In the lab machine: where the guest's files are. `/init` knows the lab by this folder.
 pub const IN_LAB: &str = "/lab";
+
+/// The QEMU that boots the lab machine: the installed one, or else the one that scripts/setup unpacked.
+pub fn qemu() -> Option<PathBuf> {
+    const PROGRAM: &str = "qemu-system-x86_64";
+    let caches = [Cache::find().ok(), Cache::usual()].into_iter().flatten();
+    let unpacked = caches.map(|cache| cache.qemu().join(PROGRAM));
+    let mut places = [PROGRAM.into()].into_iter().chain(unpacked);
+    places.find_map(crate::sys::process::which)
+}
 
 /// What an image is for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,6 +98,23 @@ pub struct Manifest {
     /// The version of each package or crate that gave a file.
     pub packages: BTreeMap<String, String>,
     pub made_for: Wants,
+    /// By file name. Images from the first release have none.
+    #[serde(default)]
+    pub files: BTreeMap<String, Checksum>,
+}
+
+impl Wants {
+    /// Those of an image made for this, apart from its manifest.
+    fn files(&self) -> impl Iterator<Item = &'static str> + use<> {
+        let files = [
+            (KERNEL, true),
+            (PACKED_KERNEL, true),
+            (GUEST, true),
+            (XEN, self.lab && !self.plain_linux),
+            (LAB, self.lab),
+        ];
+        (files.into_iter()).filter_map(|(name, there)| there.then_some(name))
+    }
 }
 
 pub struct Image {
@@ -89,42 +123,31 @@ pub struct Image {
 }
 
 impl Image {
+    /// Reads every file, and refuses an image in which one is missing, cut short or changed: that
+    /// error is a [`Damaged`].
     pub fn open(folder: &Path) -> Result<Self> {
-        let manifest = fs::read(folder.join(MANIFEST))
-            .map_err(anyhow::Error::from)
-            .and_then(|bytes| Ok(serde_json::from_slice(&bytes)?))
-            .with_context(|| {
-                let folder = folder.display();
-                format!("{folder} holds no image; make one with `xptibench image build --out`")
-            })?;
-        let image = Self {
-            folder: folder.to_owned(),
-            manifest,
+        let shown = folder.display();
+        let manifest = fs::read(folder.join(MANIFEST)).with_context(|| {
+            format!("{shown} holds no image; make one with `xptibench image build --out`")
+        })?;
+        let damaged = |name: &str, why: anyhow::Error| Damaged {
+            file: folder.join(name),
+            why: why.to_string(),
         };
-        if let Some(name) = image.files().find(|name| !folder.join(name).is_file()) {
-            bail!(
-                "the image in {} lacks {name}; copy the whole folder",
-                folder.display()
-            );
+        let manifest: Manifest =
+            serde_json::from_slice(&manifest).map_err(|why| damaged(MANIFEST, why.into()))?;
+        let check = |name: &&str| {
+            let checked = damage::check(&folder.join(name), manifest.files.get(*name));
+            checked.err().map(|why| damaged(name, why))
+        };
+        let names: Vec<&str> = manifest.made_for.files().collect();
+        match names.par_iter().find_map_first(check) {
+            Some(damaged) => Err(damaged.into()),
+            None => Ok(Self {
+                folder: folder.to_owned(),
+                manifest,
+            }),
         }
-        Ok(image)
-    }
-
-    fn files(&self) -> impl Iterator<Item = &'static str> + use<> {
-        let Wants {
-            lab, plain_linux, ..
-        } = self.manifest.made_for;
-        let files = [
-            (KERNEL, true),
-            (PACKED_KERNEL, true),
-            (GUEST, true),
-            (XEN, lab && !plain_linux),
-            (LAB, lab),
-            (MANIFEST, true),
-        ];
-        files
-            .into_iter()
-            .filter_map(|(name, there)| there.then_some(name))
     }
 
     pub fn check_serves(&self, wants: &Wants) -> Result<()> {
@@ -178,17 +201,15 @@ impl Image {
 
     /// Links the files where it can. The manifest goes last, so a copy cut short is no image.
     pub fn copy_to(&self, folder: &Path) -> Result<()> {
-        fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
-        for name in self.files() {
+        fs::create_dir_all(folder)?;
+        for name in self.manifest.made_for.files().chain([MANIFEST]) {
             let (from, to) = (self.folder.join(name), folder.join(name));
             ensure!(
                 !to.exists(),
                 "{} exists; choose another folder",
                 to.display()
             );
-            fs::hard_link(&from, &to)
-                .or_else(|_| fs::copy(&from, &to).map(drop))
-                .with_context(|| format!("cannot write {}", to.display()))?;
+            fs::hard_link(&from, &to).or_else(|_| fs::copy(&from, &to).map(drop))?;
         }
         Ok(())
     }

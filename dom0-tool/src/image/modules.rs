@@ -1,11 +1,11 @@
 //! Puts kernel modules into an image, numbered in an order in which they load.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use fs_err as fs;
 use xptibench_agent::init::MODULES;
 
 use super::archive::{Archive, Entry};

@@ -1,10 +1,10 @@
 //! Unpacked packages seen as one root file system, and picking files out of it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result};
+use fs_err as fs;
 
 use super::apt::{Apt, Package};
 use super::archive::{Archive, Entry};
@@ -53,7 +53,7 @@ impl<'a> Tree<'a> {
                 let in_usr = MERGED.iter().any(|name| inner.starts_with(name));
                 let path = Path::new(if in_usr { "/usr" } else { "/" }).join(inner);
                 let entry = match found.file_type() {
-                    // A package's own /bin link would land on /usr/bin.
+                    // A /bin link that a package ships would land on /usr/bin.
                     kind if kind.is_dir() || in_usr && found.depth() == 1 => Entry::Folder,
                     kind if kind.is_symlink() => {
                         let target = fs::read_link(found.path())?;

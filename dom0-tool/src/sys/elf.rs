@@ -1,10 +1,11 @@
 //! What images need to know about programs, and how they are cut down to what gets loaded.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
+use std::collections::btree_map::{BTreeMap, Entry};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use fs_err::{self as fs, File};
 use object::elf::{self, FileHeader64, ProgramHeader64};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, pod};
@@ -23,6 +24,38 @@ pub fn is_elf(file: &Path) -> bool {
     let mut start = [0; 4];
     let read = File::open(file).and_then(|mut file| file.read_exact(&mut start));
     read.is_ok() && start == MAGIC
+}
+
+/// The first ELF file called `name` in these folders.
+pub fn find_in(folders: impl IntoIterator<Item: AsRef<Path>>, name: &str) -> Option<PathBuf> {
+    let mut files = folders.into_iter().map(|folder| folder.as_ref().join(name));
+    files.find(|file| is_elf(file))
+}
+
+/// These libraries and all that their DT_NEEDED entries lead to, each with the file that `find` gave.
+pub fn needed_closure(
+    mut names: Vec<String>,
+    find: impl Fn(&str) -> Option<PathBuf>,
+) -> io::Result<BTreeMap<String, Option<PathBuf>>> {
+    let mut closure = BTreeMap::new();
+    while let Some(name) = names.pop() {
+        if let Entry::Vacant(place) = closure.entry(name) {
+            let file = find(place.key());
+            if let Some(file) = place.insert(file) {
+                names.extend(links(&fs::read(file)?).libraries);
+            }
+        }
+    }
+    Ok(closure)
+}
+
+/// Whether an ELF file of either class holds all of its segments.
+pub fn is_whole(bytes: &[u8]) -> bool {
+    fn holds<H: FileHeader<Endian = LE>>(bytes: &[u8]) -> bool {
+        let segments = H::parse(bytes).and_then(|header| header.program_headers(LE, bytes));
+        segments.is_ok_and(|all| all.iter().all(|segment| segment.data(LE, bytes).is_ok()))
+    }
+    holds::<elf::FileHeader32<LE>>(bytes) || holds::<FileHeader64<LE>>(bytes)
 }
 
 fn headers(bytes: &[u8]) -> Result<(&FileHeader64<LE>, &[ProgramHeader64<LE>])> {

@@ -3,18 +3,16 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::mpsc;
-use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::Signal;
 use nix::unistd::Pid;
+use wait_timeout::ChildExt;
 
 pub struct Finished {
     pub status: ExitStatus,
@@ -66,13 +64,13 @@ pub fn finish(command: &mut Command, limit: Duration) -> Result<Finished> {
 
 /// `None` if the child had to be killed.
 pub fn wait(mut child: Child, limit: Duration) -> io::Result<Option<ExitStatus>> {
-    let pid = pid_of(&child);
-    let (done, status) = mpsc::channel();
-    thread::spawn(move || done.send(child.wait()));
-    match status.recv_timeout(limit) {
-        Ok(status) => status.map(Some),
-        Err(_) => Ok(kill(pid, Signal::SIGKILL).map(|()| None)?),
+    let status = child.wait_timeout(limit)?;
+    if status.is_none() {
+        child.kill()?;
+        // A process that is stuck in the kernel outlasts SIGKILL, so reaping it has a limit too.
+        child.wait_timeout(Duration::from_secs(1))?;
     }
+    Ok(status)
 }
 
 pub fn pid_of(child: &Child) -> Pid {
@@ -95,24 +93,10 @@ pub fn tie_to_us(command: &mut Command, signal: Signal) -> &mut Command {
 
 /// Looks in the system's folders too, which the `PATH` of a user or a service may lack.
 pub fn which(program: impl AsRef<Path>) -> Option<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let system = [
-        "/usr/local/sbin",
-        "/usr/local/bin",
-        "/usr/sbin",
-        "/usr/bin",
-        "/sbin",
-        "/bin",
-    ];
-    let runs = |file: &PathBuf| {
-        let mode =
-            |meta: std::fs::Metadata| meta.is_file() && meta.permissions().mode() & 0o111 != 0;
-        file.metadata().is_ok_and(mode)
-    };
-    std::env::split_paths(&path)
-        .chain(system.map(PathBuf::from))
-        .map(|folder| folder.join(&program))
-        .find(runs)
+    const SYSTEM: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+    let program = program.as_ref();
+    let in_system = |_| which::which_in(program, Some(SYSTEM), "/");
+    which::which(program).or_else(in_system).ok()
 }
 
 /// A command for a program of this machine, or an error that names its Debian package.

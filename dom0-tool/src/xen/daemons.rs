@@ -1,13 +1,13 @@
 //! Starts what dom0 needs before it can make a domain, where nothing else has.
 //!
-//! That is so in the lab, and on a host whose own tools do not match the hypervisor booted.
+//! That is so in the lab, and on a host whose installed toolstack does not match the hypervisor booted.
 
-use std::fs;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use fs_err as fs;
 
 use super::Tools;
 use crate::sys::process;

@@ -1,10 +1,10 @@
-//! A variant's own Xen tools: found in a build's folder, and copied with their libraries.
+//! A variant's toolstack: found in a build's folder, and copied with their libraries.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use fs_err as fs;
 
 use super::{Release, Tools};
 use crate::sys::elf;
@@ -83,27 +83,19 @@ impl Toolset {
 
     /// Fills `bin` and `lib` in `folder`. A library that the build lacks comes from this machine.
     pub fn copy_to(&self, folder: &Path) -> Result<()> {
-        let programs = REQUIRED.into_iter().chain(OPTIONAL);
-        let mut wanted: Vec<_> = programs.map(|name| ("bin", name.to_owned())).collect();
-        while let Some((place, name)) = wanted.pop() {
-            let on_machine = || {
-                let mut files = SYSTEM_LIBRARIES
-                    .iter()
-                    .map(|folder| Path::new(folder).join(&name));
-                files.find(|file| elf::is_elf(file))
-            };
-            let copy = folder.join(place).join(&name);
-            let Some(source) = self.files.get(&name).cloned().or_else(on_machine) else {
-                continue;
-            };
-            if copy.exists() || GLIBC.contains(&&*name) || name.contains('/') {
-                continue;
+        let is_program = |name: &str| REQUIRED.contains(&name) || OPTIONAL.contains(&name);
+        let find = |name: &str| {
+            let copied = !GLIBC.contains(&name) && !name.contains('/');
+            let on_machine = || elf::find_in(SYSTEM_LIBRARIES, name);
+            copied.then(|| self.files.get(name).cloned().or_else(on_machine))?
+        };
+        let programs = REQUIRED.into_iter().chain(OPTIONAL).map(String::from);
+        for (name, source) in elf::needed_closure(programs.collect(), find)? {
+            let place = folder.join(if is_program(&name) { "bin" } else { "lib" });
+            if let Some(source) = source.filter(|_| !place.join(&name).exists()) {
+                fs::create_dir_all(&place)?;
+                fs::copy(source, place.join(name))?;
             }
-            fs::create_dir_all(folder.join(place))?;
-            fs::copy(&source, &copy)
-                .with_context(|| format!("cannot copy {}", source.display()))?;
-            let libraries = elf::links(&fs::read(&copy)?).libraries;
-            wanted.extend(libraries.into_iter().map(|name| ("lib", name)));
         }
         Ok(())
     }
@@ -116,7 +108,7 @@ fn release_of(xl: &Path) -> Option<Release> {
     libraries.iter().find_map(version)
 }
 
-/// Whether this machine's own tools would work under that release.
+/// Whether this machine's toolstack would work under that release.
 pub fn host_has(release: Release) -> bool {
     let xl = Tools::default().command("xl");
     let current = release_of(Path::new(xl.get_program())).or_else(Release::running);

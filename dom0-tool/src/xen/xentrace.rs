@@ -1,12 +1,13 @@
 //! Starts and stops xentrace.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use fs_err as fs;
 use nix::sys::signal::{Signal, kill};
 
 use super::{Info, Tools};
@@ -57,7 +58,7 @@ impl Tools {
             Events::Entries => "0x221000",
         };
         // Both masks outlive a run in Xen, so both are always given. Xen wakes xentrace when a
-        // buffer is half full, so it can poll seldom and cause few switches of its own.
+        // buffer is half full, so it can poll seldom and itself cause few switches.
         let mut command = self.command("xentrace");
         command.args([
             "-D",
@@ -80,7 +81,7 @@ impl Tools {
 
     fn start(xentrace: &mut Command, file: &Path) -> Result<Tracer> {
         refuse_second_reader()?;
-        File::create(file).with_context(|| format!("cannot write {}", file.display()))?;
+        fs::File::create(file)?;
         let mut tracer = Tracer::spawn(xentrace.arg(file).stdout(Stdio::null()))?;
         let began = Instant::now();
         while fs::metadata(file)?.len() == 0 {

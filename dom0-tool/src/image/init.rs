@@ -1,23 +1,23 @@
-//! Puts this very program into an image as `/init`, with the libraries that it runs on now.
+//! Puts the running program into an image as `/init`, with the libraries that it runs on now.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use fs_err as fs;
 
 use super::archive::{Archive, Entry};
 use crate::sys::elf;
 
-/// The build script gives the program this run path.
-const FOLDER: &str = env!("OWN_LIBRARIES");
+/// The build script makes this the program's DT_RPATH.
+const FOLDER: &str = env!("INIT_LIBRARIES");
 
 /// Paths in the image, and their bytes.
-pub struct Own(pub Vec<(String, Vec<u8>)>);
+pub struct Init(Vec<(String, Vec<u8>)>);
 
-impl Own {
+impl Init {
     pub fn read() -> Result<Self> {
-        let program = fs::read("/proc/self/exe").context("cannot read this program's own file")?;
+        let program = fs::read("/proc/self/exe")?;
         let interpreter = format!("{FOLDER}/ld.so");
         let mut files = vec![(
             "/init".to_owned(),
@@ -31,21 +31,19 @@ impl Own {
         let folders: BTreeSet<&Path> = (maps.lines())
             .filter_map(|line| Path::new(&line[line.find('/')?..]).parent())
             .collect();
-        let mut wanted = links.libraries;
-        while let Some(name) = wanted.pop() {
-            let path = format!("{FOLDER}/{name}");
-            if name.starts_with("ld-linux") || files.iter().any(|(known, _)| *known == path) {
-                continue;
+        let find = |name: &str| elf::find_in(&folders, name);
+        for (name, file) in elf::needed_closure(links.libraries, find)? {
+            if !name.starts_with("ld-linux") {
+                let file =
+                    file.with_context(|| format!("cannot find {name}, which xptibench uses"))?;
+                files.push((format!("{FOLDER}/{name}"), fs::read(file)?));
             }
-            let bytes = folders
-                .iter()
-                .find_map(|folder| fs::read(folder.join(&name)).ok());
-            let bytes =
-                bytes.with_context(|| format!("cannot find {name}, which this program uses"))?;
-            wanted.extend(elf::links(&bytes).libraries);
-            files.push((path, bytes));
         }
         Ok(Self(files))
+    }
+
+    pub fn contents(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.iter().map(|(_, bytes)| &bytes[..])
     }
 
     pub fn add_to(&self, archive: &mut Archive) {

@@ -1,0 +1,157 @@
+//! Finds an image in the cache by the digest of its inputs, and builds it if it is absent or damaged.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use fs_err as fs;
+use xptibench_agent::protocol;
+use xptibench_workloads::Crate;
+
+use super::apt::{self, Apt, Source};
+use super::cache::{self, Cache, Locked};
+use super::checksum::{Checksum, digest};
+use super::contents::Recipe;
+use super::init::Init;
+use super::{Damaged, Image, MANIFEST, Manifest, Wants};
+use crate::sys::{process, say};
+use crate::xen::Release;
+
+/// The user's files live in each guest's memory, and go into one archive.
+const MOST_USER_BYTES: u64 = 2 << 30;
+const MOST_USER_FILES: usize = 200_000;
+
+/// What [`obtain`] would give.
+pub struct Forecast {
+    /// Of the lab's hypervisor and toolstack. `None` if the image holds no Xen.
+    pub xen: Option<Release>,
+    /// The image, if the cache has it undamaged. Nothing keeps it from being pruned.
+    pub cached: Option<Image>,
+}
+
+/// Resolves the packages from apt's lists, which it fetches if they are a day old. It downloads no
+/// package, builds nothing and waits for no build.
+///
+/// The error may be an [`UnknownPackage`](super::UnknownPackage) or
+/// [`NoPackageLists`](super::NoPackageLists), as may that of [`obtain`].
+pub fn foresee(wants: &Wants, source: &Source) -> Result<Forecast> {
+    let cache = Cache::find()?;
+    let recipe = Recipe::resolve(&Apt::open(&cache, source)?, wants)?;
+    let folder = folder_for(&cache, &recipe, &Init::read()?)?;
+    Ok(Forecast {
+        xen: recipe.xen_release()?,
+        cached: Image::open(&folder).ok(),
+    })
+}
+
+/// `then` runs while nothing else can prune the image.
+pub fn obtain<T>(
+    wants: &Wants,
+    source: &Source,
+    then: impl FnOnce(&Image) -> Result<T>,
+) -> Result<T> {
+    let cache = Cache::find()?;
+    let locked = cache.lock()?;
+    apt::sweep(&cache);
+    let apt = Apt::open(&cache, source)?;
+    let recipe = Recipe::resolve(&apt, wants)?;
+    let init = Init::read()?;
+    let folder = folder_for(&cache, &recipe, &init)?;
+    let image = Image::open(&folder).or_else(|error| {
+        if let Some(Damaged { file, why }) = error.downcast_ref() {
+            say!("The cached {} is damaged: {why}", file.display());
+        }
+        cache::remove(&folder)?;
+        let crates = wants.needs.iter().flat_map(|needs| &needs.crates);
+        let programs: Vec<PathBuf> = crates
+            .map(|wanted| install(&cache, &locked, wanted))
+            .collect::<Result<_>>()?;
+        say!("Building the image");
+        apt.unpack(&recipe.packages(), &locked)?;
+        let scratch = locked.scratch()?;
+        let made = scratch.path().join("image");
+        fs::create_dir(&made)?;
+        let packages = recipe.build(&apt, &init, &programs, &made)?;
+        write_manifest(&made, wants, packages)?;
+        fs::rename(made, &folder)?;
+        Image::open(&folder)
+    })?;
+    drop(apt);
+    locked.prune_around(&folder)?;
+    then(&image)
+}
+
+fn folder_for(cache: &Cache, recipe: &Recipe<'_>, init: &Init) -> Result<PathBuf> {
+    let inputs = format!("{recipe:?} {}", user_files(recipe.wants)?);
+    let name = digest(init.contents().chain([inputs.as_bytes()]));
+    Ok(cache.images().join(name))
+}
+
+fn write_manifest(
+    folder: &Path,
+    wants: &Wants,
+    packages: impl IntoIterator<Item = (String, String)>,
+) -> Result<()> {
+    let crates = wants.needs.iter().flat_map(|needs| &needs.crates);
+    let crates = crates.map(|built| (built.name.clone(), built.version.clone()));
+    let checksum = |name: &str| Ok((name.to_owned(), Checksum::of(&folder.join(name))?));
+    let manifest = Manifest {
+        tool_version: env!("CARGO_PKG_VERSION").into(),
+        protocol: protocol::VERSION,
+        packages: packages.into_iter().chain(crates).collect(),
+        made_for: wants.clone(),
+        files: wants.files().map(checksum).collect::<Result<_>>()?,
+    };
+    let text = serde_json::to_string_pretty(&manifest)?;
+    Ok(fs::write(folder.join(MANIFEST), text)?)
+}
+
+/// Changes whenever one of the user's files does.
+fn user_files(wants: &Wants) -> Result<String> {
+    let (mut notes, mut bytes) = (Vec::new(), 0);
+    for root in wants.needs.iter().flat_map(|needs| &needs.files) {
+        for found in walkdir::WalkDir::new(root)
+            .follow_links(true)
+            .sort_by_file_name()
+        {
+            let found = found?;
+            let meta = found.metadata()?;
+            bytes += meta.len();
+            notes.push(format!(
+                "{:?} {} {:?} {:?}",
+                found.path(),
+                meta.len(),
+                meta.modified().ok(),
+                meta.permissions()
+            ));
+            ensure!(
+                bytes <= MOST_USER_BYTES && notes.len() <= MOST_USER_FILES,
+                "a matrix's `files` can hold 2 GiB in {MOST_USER_FILES} files; for more, use a guest with its own `config`"
+            );
+        }
+    }
+    Ok(digest(notes))
+}
+
+fn install(cache: &Cache, locked: &Locked<'_>, wanted: &Crate) -> Result<PathBuf> {
+    let Crate {
+        name,
+        version,
+        program,
+    } = wanted;
+    let root = cache.crates().join(format!("{name}-{version}"));
+    if !cache::is_intact(&root) {
+        say!("Compiling {name} {version}, which Debian lacks; this takes minutes, once");
+        let scratch = locked.scratch()?;
+        let made = scratch.path().join("root");
+        let mut cargo = process::installed("cargo", "cargo-web")?;
+        cargo
+            .args(["install", "--locked", name, "--version", version, "--root"])
+            .arg(&made)
+            .arg("--target-dir")
+            .arg(scratch.path().join("target"));
+        process::run(&mut cargo, Duration::from_secs(2 * 3600))?;
+        locked.keep(&made, &root)?;
+    }
+    Ok(root.join("bin").join(program))
+}
