@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use super::{Exit, Failure, OrExit, matrix, output};
-use crate::host::checks::{Intent, Survey};
+use crate::experiment::{Proposal, Request};
+use crate::host::checks::Level;
+use crate::image::Source;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,30 +21,33 @@ pub struct Args {
     /// Check for `run --allow-domains`
     #[arg(long)]
     allow_domains: bool,
+    /// Check for `run --image`
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["suite", "mirror"])]
+    image: Option<PathBuf>,
+    #[command(flatten)]
+    source: Source,
 }
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
-    let matrix = matrix::load(&args.matrix, args.lab)
-        .or_exit(Exit::BadInput)?
-        .matrix;
-    let intent = Intent {
-        reboot: !args.no_reboot,
+    let draft = matrix::load(&args.matrix, args.lab, None).or_exit(Exit::BadInput)?;
+    let request = Request {
+        lab: args.lab,
+        no_reboot: args.no_reboot,
         allow_domains: args.allow_domains,
+        image: args.image.clone(),
+        source: args.source.clone(),
+        ..Request::default()
     };
-    let survey = if args.lab {
-        Survey::of_lab(&matrix)
-    } else {
-        Survey::of_host(&matrix, intent)
-    };
-    let lines: Vec<String> = survey
-        .findings
-        .iter()
-        .map(|finding| format!("{finding}\n"))
-        .collect();
-    output::print(&lines.concat())?;
-    Ok(if survey.has_problem() {
-        Exit::Failed
-    } else {
-        Exit::Done
-    })
+    let mut proposal = Proposal::new(draft, request)?;
+    let checked = proposal
+        .check(Level::Warning)
+        .and_then(|()| proposal.check_image());
+    let findings = proposal.survey.findings.iter();
+    output::print(
+        &findings
+            .map(|finding| format!("{finding}\n"))
+            .collect::<String>(),
+    )?;
+    checked?;
+    Ok(Exit::Done)
 }

@@ -1,7 +1,9 @@
 //! Exit codes, and errors that carry one.
 
-use std::io::{self, Write};
 use std::process::ExitCode;
+
+use crate::experiment;
+use crate::sys::say;
 
 /// The public exit codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,9 +32,18 @@ pub struct Failure {
 
 impl Failure {
     pub(super) fn announce(self) -> Exit {
-        // With stderr gone there is nowhere left to say anything.
-        let _ = writeln!(io::stderr(), "error: {:#}", self.error);
+        say!("error: {:#}", self.error);
         self.exit
+    }
+}
+
+impl From<experiment::Error> for Failure {
+    fn from(error: experiment::Error) -> Self {
+        let (exit, error) = match error {
+            experiment::Error::Input(error) => (Exit::BadInput, error),
+            experiment::Error::Host(error) => (Exit::Failed, error),
+        };
+        Self { exit, error }
     }
 }
 

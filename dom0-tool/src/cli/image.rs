@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use super::{Exit, Failure, OrExit, matrix, output};
-use crate::image::{self, Source, Wants};
+use crate::image::{self, Source};
+use crate::plan::{Setting, Site, Versions};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,10 +32,9 @@ struct Build {
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
     let Command::Build(args) = &args.command;
-    let matrix = matrix::load(&args.matrix, true)
-        .or_exit(Exit::BadInput)?
-        .matrix;
-    let wants = Wants::new(&matrix.workloads, &matrix.variants, true);
+    let draft = matrix::load(&args.matrix, true, None).or_exit(Exit::BadInput)?;
+    let in_lab = Setting::at(Site::Lab(draft.matrix.lab), "lab");
+    let wants = draft.plan(&in_lab, &Versions::default()).wants();
     let folder = image::obtain(&wants, &args.source, |image| {
         args.out
             .as_deref()

@@ -3,7 +3,7 @@
 use xptibench_workloads::{JobError, Parameter, Size, Workload, parameters, workloads};
 
 use super::{Exit, Failure, OrExit, output};
-use crate::plan::ready;
+use crate::matrix::ready;
 
 const WIDTH: usize = 80;
 

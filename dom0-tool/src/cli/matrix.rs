@@ -5,16 +5,11 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use xptibench_workloads::Size;
 
-use crate::plan::{Matrix, ready, suggest};
+use crate::matrix::{Matrix, ready, suggest};
+use crate::plan::Draft;
 
-pub struct Named {
-    /// Without folder or ending.
-    pub name: String,
-    pub text: String,
-    pub matrix: Matrix,
-}
-
-pub fn load(given: &Path, lab: bool) -> Result<Named> {
+/// `boots` takes the place of the matrix's own number.
+pub fn load(given: &Path, lab: bool, boots: Option<u32>) -> Result<Draft> {
     let (shown, name) = (given.display(), given.to_string_lossy());
     let text = match ready::find(&name) {
         Some(text) if !given.is_file() => text.to_owned(),
@@ -29,13 +24,11 @@ pub fn load(given: &Path, lab: bool) -> Result<Named> {
     };
     let base = std::path::absolute(given)?.with_file_name("");
     let size = if lab { Size::Lab } else { Size::Full };
-    Ok(Named {
-        name: given
-            .file_stem()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned(),
-        matrix: Matrix::read(&text, &base, size).with_context(|| shown.to_string())?,
-        text,
-    })
+    Matrix::read(&text, &base, size)
+        .and_then(|matrix| match boots {
+            Some(boots) => matrix.with_boots(boots),
+            None => Ok(matrix),
+        })
+        .and_then(Draft::resolve)
+        .with_context(|| shown.to_string())
 }

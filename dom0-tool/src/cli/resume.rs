@@ -1,16 +1,14 @@
 //! `xptibench resume`: does the next steps of a plan. `run` ends here too.
 
-use std::fs;
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::anyhow;
 
 use super::{Exit, Failure, OrExit, output, report};
-use crate::host::{self, Standing, grub};
+use crate::experiment::{Experiment, Outcome};
 use crate::plan::{Plan, Site};
-use crate::store::{Event, Folder, Held};
-use crate::sys::interrupt::{self, Interrupted};
+use crate::sys::files::as_argument;
 use crate::sys::say;
 
 #[derive(clap::Args)]
@@ -21,37 +19,37 @@ pub struct Args {
     /// Reboot without asking first
     #[arg(long, short)]
     yes: bool,
+    /// Try the boots that were given up afresh
+    #[arg(long)]
+    retry: bool,
+    /// Use this image from `xptibench image build` if the run's is gone or damaged
+    #[arg(long, value_name = "DIR")]
+    image: Option<PathBuf>,
     /// Given by the systemd unit
     #[arg(long, hide = true)]
     after_reboot: bool,
 }
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
-    let mut held = Folder::open(&args.folder)
-        .and_then(Folder::hold)
-        .or_exit(Exit::BadInput)?;
-    // systemd still starts a unit that `abort` removed while the host was coming up.
-    if args.after_reboot && !grub::unit::resumes(&held.folder) {
-        return Ok(Exit::Done);
+    let mut experiment = Experiment::open(&args.folder)?.with_spare_image(args.image.clone());
+    if args.after_reboot {
+        let root = experiment.folder().root.clone();
+        return match experiment.is_resumed_by_unit() {
+            true => carry_on(experiment, &root),
+            false => Ok(Exit::Done),
+        };
     }
-    if !args.after_reboot {
-        let state = held.folder.state().or_exit(Exit::BadInput)?;
-        if state.last == Some(Event::Finished) {
-            return conclude(&held.folder);
-        }
-        confirm(&held.folder.plan, state.pending.len(), args.yes)?;
-        held.record(&Event::Resumed).or_exit(Exit::Failed)?;
-    }
-    let shown = if args.after_reboot {
-        held.folder.root.clone()
-    } else {
-        args.folder.clone()
-    };
-    carry_on(held, &shown)
+    confirm(
+        experiment.plan(),
+        experiment.boots_left(args.retry)?,
+        args.yes,
+    )?;
+    experiment.reopen(args.retry)?;
+    carry_on(experiment, &args.folder)
 }
 
 pub(super) fn confirm(plan: &Plan, boots: usize, yes: bool) -> Result<(), Failure> {
-    if yes || !matches!(plan.site, Site::Grub { .. }) {
+    if yes || boots == 0 || !matches!(plan.site, Site::Grub { .. }) {
         return Ok(());
     }
     let (host, reboots) = (&plan.host, boots + 1);
@@ -61,7 +59,11 @@ pub(super) fn confirm(plan: &Plan, boots: usize, yes: bool) -> Result<(), Failur
         );
         return Err(why).or_exit(Exit::BadInput);
     }
-    eprint!("Reboot {host} {reboots} times, starting now? [y/N] ");
+    write!(
+        io::stderr(),
+        "Reboot {host} {reboots} times, starting now? [y/N] "
+    )
+    .or_exit(Exit::BadInput)?;
     let mut answer = String::new();
     io::stdin().read_line(&mut answer).or_exit(Exit::BadInput)?;
     match answer.trim().to_lowercase().as_str() {
@@ -70,82 +72,30 @@ pub(super) fn confirm(plan: &Plan, boots: usize, yes: bool) -> Result<(), Failur
     }
 }
 
-pub(super) fn carry_on(mut held: Held, shown: &Path) -> Result<Exit, Failure> {
-    interrupt::catch().or_exit(Exit::Failed)?;
-    let mut first_round = |folder: &Folder| match crate::import::folder::dataset(folder) {
-        Ok(dataset) => format!("\n{}", report::interim_table(&dataset)),
-        Err(error) => format!("warning: {error:#}"),
-    };
-    let standing = host::carry_on(&mut held, &mut first_round);
-    if matches!(standing, Ok(Standing::Rebooting)) {
-        say!(
-            "It goes on by itself. To follow it: xptibench status {}",
-            held.folder.root.display()
-        );
-        return Ok(Exit::Done);
-    }
-    let cleaned =
-        host::clean_up(&held.folder).context("the host is not as it was; see `xptibench abort`");
-    let by_request = standing
-        .as_ref()
-        .is_err_and(|error| error.is::<Interrupted>());
-    let exit = match standing {
-        Ok(Standing::NeedsBoot(instructions)) => output::print(&instructions).map(|()| Exit::Done),
-        Ok(_) => finish(&mut held, cleaned.is_ok()),
-        Err(error) => {
-            // With the disk full, even this cannot be written.
-            let _ = held.record(&Event::Stopped {
-                reason: format!("{error:#}"),
-            });
-            let next = format!(
-                "What was measured is kept. To go on: xptibench resume {}",
-                shown.display()
+/// `root` is the folder as the user knows it.
+pub(super) fn carry_on(experiment: Experiment, root: &Path) -> Result<Exit, Failure> {
+    Ok(experiment.run(|outcome| present(outcome, root).unwrap_or_else(Failure::announce))?)
+}
+
+fn present(outcome: Outcome, root: &Path) -> Result<Exit, Failure> {
+    let folder = as_argument(root);
+    match outcome {
+        Outcome::Rebooting => say!("It goes on by itself. To follow it: xptibench status {folder}"),
+        Outcome::NeedsBoot(instructions) => output::print(&instructions)?,
+        Outcome::Stopped(error) => {
+            let error = anyhow!(
+                "{error:#}\nWhat was measured is kept. To go on: xptibench resume {folder}"
             );
-            Err(anyhow!("{error:#}\n{next}")).or_exit(Exit::Failed)
+            return Err(error).or_exit(Exit::Failed);
         }
-    };
-    let exit = exit.unwrap_or_else(Failure::announce);
-    cleaned.or_exit(Exit::Failed)?;
-    return_to_usual_entry(&held.folder, !by_request).or_exit(Exit::Failed)?;
-    Ok(exit)
-}
-
-fn finish(held: &mut Held, host_is_clean: bool) -> Result<Exit, Failure> {
-    // The report needs the room more than the image does.
-    if held.folder.work().exists() {
-        fs::remove_dir_all(held.folder.work()).or_exit(Exit::Failed)?;
-    }
-    let exit = conclude(&held.folder)?;
-    if host_is_clean {
-        held.record(&Event::Finished).or_exit(Exit::Failed)?;
-    }
-    Ok(exit)
-}
-
-fn conclude(folder: &Folder) -> Result<Exit, Failure> {
-    let dataset = crate::import::folder::dataset(folder).or_exit(Exit::Failed)?;
-    report::conclude(&dataset, &folder.root.join("report.html"))?;
-    if !dataset.failures.is_empty() {
-        say!(
-            "error: some runs failed; `xptibench status {}` has their reasons",
-            folder.root.display()
-        );
-        return Ok(Exit::Failed);
+        Outcome::Finished(results) => {
+            report::conclude(&results.dataset, &root.join("report.html"))?;
+            if !results.dataset.failures.is_empty() {
+                let error =
+                    anyhow!("some runs failed; `xptibench status {folder}` has their reasons");
+                return Err(error).or_exit(Exit::Failed);
+            }
+        }
     }
     Ok(Exit::Done)
-}
-
-/// A host left in one of our boots may have a mitigation off.
-pub(super) fn return_to_usual_entry(folder: &Folder, reboot: bool) -> Result<()> {
-    if !matches!(folder.plan.site, Site::Grub { .. }) || host::marked_boot(&folder.plan).is_none() {
-        return Ok(());
-    }
-    if reboot && grub::check_no_guests(folder).is_ok() {
-        say!("Rebooting into the host's usual entry");
-        return grub::unit::reboot();
-    }
-    say!(
-        "warning: the host is still in a variant's boot, where a mitigation may be off; reboot it before starting guests"
-    );
-    Ok(())
 }

@@ -2,88 +2,131 @@
 
 use std::fmt::Write;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use itertools::Itertools;
 
-use super::progress::Progress;
-use super::{Standing, grub, measure_here, this_boot};
-use crate::measure::{self, verify};
-use crate::plan::options::{boolean, name_of};
-use crate::plan::{Options, Plan, Variant};
-use crate::store::{Folder, Held};
-use crate::xen::BootLog;
+use super::{Choice, End, Host, Watcher, here};
+use crate::measure;
+use crate::measure::verify::{self, LOG_OPTIONS, NotInForce};
+use crate::plan::{Plan, Variant};
+use crate::store::{AttemptId, Folder, State};
+use crate::sys::files::as_argument;
+use crate::sys::say;
+use crate::xen::options::{boolean, name_of};
+use crate::xen::{BootLog, Options};
 
-pub fn carry_on(held: &mut Held, progress: &mut Progress) -> Result<Standing> {
-    super::close_open_attempts(held)?;
-    let (state, now) = (held.folder.state()?, this_boot()?);
-    // A second set of samples from one boot would pass for independent evidence.
-    let used = state
-        .attempts
-        .iter()
-        .any(|attempt| attempt.from == now && attempt.is_complete());
-    let in_force =
-        |slot: &&usize| why_not(&held.folder, held.folder.plan.variant_of(**slot)).is_none();
-    match (
-        state.pending.first(),
-        state.pending.iter().filter(|_| !used).find(in_force),
-    ) {
-        (_, Some(&slot)) => {
-            super::check_space(&held.folder)?;
-            let boot = held.begin_attempt(slot, now)?;
-            measure_here(held, boot, slot, progress)?;
-        }
-        (Some(_), None) if used => {
-            progress.say("This boot has been measured; each boot counts once.")
-        }
-        (Some(&slot), None) => {
-            let variant = held.folder.plan.variant_of(slot);
-            let why = why_not(&held.folder, variant).unwrap_or_default();
-            progress.say("No variant that still needs a boot is in force.");
-            // With its options given and not taken, another reboot would not help.
-            if why.contains("Its log says") || why.contains("did not take effect") {
-                return Err(verify::refusal(variant, &why).into());
-            }
-            progress.say(&format!("For {}: {why}", variant.name));
-        }
-        (None, None) => {}
-    }
-    Ok(match held.folder.state()?.pending.first() {
-        Some(&slot) => Standing::NeedsBoot(instructions(&held.folder, slot)?),
-        None => Standing::Finished,
-    })
+#[derive(Default)]
+pub struct ByHand {
+    /// The one attempt that this process makes.
+    attempt: Option<AttemptId>,
 }
 
-/// `None` if the variant is in force, and no other variant's doing is left over.
-fn why_not(folder: &Folder, variant: &Variant) -> Option<String> {
-    let (plan, linux) = (&folder.plan, measure::linux_facts().kernel_command_line);
-    if plan.is_plain_linux() {
-        let verdict = verify::linux(&variant.guest, &xptibench_agent::facts::gather());
-        let other_kernel = plan.variants.iter().any(|other| {
-            other.guest.release.is_some()
-                && other.guest.release == Some(measure::linux_facts().kernel)
-        });
-        let other_kernel = (other_kernel && variant.guest.release.is_none())
-            .then(|| "the running kernel is another variant's".to_owned());
-        return verdict
-            .err()
-            .or(other_kernel)
-            .or_else(|| left_over(plan, variant, |v| &v.guest.linux, &linux));
+impl Host for ByHand {
+    fn choose(&mut self, folder: &Folder, state: &State, waiting: &[usize]) -> Result<Choice> {
+        let (plan, now) = (&folder.plan, self.boot_id()?);
+        let needs_boot = Choice::NeedsBoot(instructions(folder, waiting[0])?);
+        if self.attempt.is_some() {
+            return Ok(needs_boot);
+        }
+        // A second set of samples from one boot would pass for independent evidence.
+        if (state.attempts.iter()).any(|attempt| attempt.from == now && attempt.is_complete()) {
+            say!("This boot has been measured; each boot counts once.");
+            return Ok(needs_boot);
+        }
+        let slot = in_force(plan, waiting, |variant| prove(folder, variant))?;
+        Ok(slot.map_or(needs_boot, Choice::Slot))
     }
-    let tools = measure::tools_of(variant, &folder.root);
-    let (info, log) = match tools.info().and_then(|info| Ok((info, tools.boot_log()?))) {
-        Ok(both) => both,
-        Err(error) => return Some(format!("{error:#}")),
-    };
-    let builds = || {
-        plan.variants
+
+    fn start(&mut self, _: &Folder, attempt: AttemptId, _: &mut dyn Watcher) -> Result<()> {
+        self.attempt = Some(attempt);
+        Ok(())
+    }
+
+    fn wait(
+        &mut self,
+        folder: &Folder,
+        watcher: &mut dyn Watcher,
+    ) -> Result<Option<(AttemptId, End)>> {
+        let attempt = self.attempt.context("no attempt was started")?;
+        Ok(Some((
+            attempt,
+            End::Of(here::measure(folder, attempt, watcher)?),
+        )))
+    }
+
+    fn clean_up(&mut self, folder: &Folder) -> Result<()> {
+        here::clean_up(folder)
+    }
+}
+
+/// The first waiting slot whose variant is in force. It is an error if the user has booted one that
+/// can never be.
+fn in_force(
+    plan: &Plan,
+    waiting: &[usize],
+    prove: impl Fn(&Variant) -> Result<(), NotInForce>,
+) -> Result<Option<usize>> {
+    let mut refusals = Vec::new();
+    for &slot in waiting.iter().unique_by(|&&slot| plan.slots[slot].variant) {
+        match prove(plan.variant_of(slot)) {
+            Ok(()) => return Ok(Some(slot)),
+            Err(why) => refusals.push((plan.variant_of(slot), why)),
+        }
+    }
+    say!("No variant that still needs a boot is in force.");
+    if let Some((variant, why)) = refusals
+        .iter()
+        .find(|(_, why)| matches!(why, NotInForce::NoEffect(_)))
+    {
+        return Err(verify::refusal(variant, why).into());
+    }
+    if let Some((variant, why)) = refusals.first() {
+        say!("For {}: {why}", variant.name);
+    }
+    Ok(None)
+}
+
+/// The variant must be in force, with nothing of another variant left over.
+fn prove(folder: &Folder, variant: &Variant) -> Result<(), NotInForce> {
+    let (plan, linux) = (&folder.plan, measure::linux_facts());
+    let line = &linux.kernel_command_line;
+    let (proof, foreign) = if plan.is_plain_linux() {
+        let is_running = |other: &Variant| other.guest.release.as_ref() == Some(&linux.kernel);
+        let kernel = (variant.guest.release.is_none() && plan.variants.iter().any(is_running))
+            .then(|| anothers("kernel"));
+        (
+            verify::linux(&variant.guest, &xptibench_agent::facts::gather()),
+            kernel.or_else(|| left_over(plan, variant, |v| &v.guest.linux, line)),
+        )
+    } else {
+        let tools = measure::tools_of(variant, &folder.root);
+        let (info, log) = (tools.info().and_then(|info| Ok((info, tools.boot_log()?))))
+            .map_err(|error| NotInForce::NotBooted(format!("{error:#}")))?;
+        let mut named = plan
+            .variants
             .iter()
-            .filter_map(|other| other.hypervisor.as_ref())
+            .filter_map(|other| other.hypervisor.as_ref());
+        let build = (variant.hypervisor.is_none()
+            && named.any(|named| named.build.id == info.build_id))
+        .then(|| anothers("hypervisor"));
+        (
+            verify::xen(variant, &info, &BootLog(&log), line),
+            build
+                .or_else(|| left_over(plan, variant, |v| &v.xen, &info.command_line))
+                .or_else(|| left_over(plan, variant, |v| &v.dom0, line)),
+        )
     };
-    let other_build =
-        variant.hypervisor.is_none() && builds().any(|own| own.build.id == info.build_id);
-    (verify::xen(variant, &info, &BootLog(&log), &linux).err())
-        .or_else(|| other_build.then(|| "the running hypervisor is another variant's".to_owned()))
-        .or_else(|| left_over(plan, variant, |v| &v.xen, &info.command_line))
-        .or_else(|| left_over(plan, variant, |v| &v.dom0, &linux))
+    match (proof, foreign) {
+        // What is left over may be the very thing that keeps an option from working.
+        (Ok(()) | Err(NotInForce::NoEffect(_)), Some(why)) => Err(NotInForce::NotBooted(why)),
+        (proof, _) => proof,
+    }
+}
+
+fn anothers(key: &str) -> String {
+    format!(
+        "the running {key} is another variant's; if it is the host's usual one too, start again with `{key}` in both variants"
+    )
 }
 
 fn left_over(
@@ -96,7 +139,7 @@ fn left_over(
         .variants
         .iter()
         .flat_map(|other| options(other).words());
-    let set_here = |word: &str| options(variant).words().any(|own| overrides(own, word));
+    let set_here = |word: &str| options(variant).words().any(|later| overrides(later, word));
     let word = theirs
         .find(|word| !set_here(word) && command_line.split(' ').any(|given| given == *word))?;
     Some(format!(
@@ -104,15 +147,15 @@ fn left_over(
     ))
 }
 
-/// Whether nothing of `earlier` is left in effect after `own`. Options that take a list add up.
-fn overrides(own: &str, earlier: &str) -> bool {
-    let name = name_of(own);
-    let is_plain = own
+/// Whether nothing of `earlier` is left in effect after `later`. Options that take a list add up.
+fn overrides(later: &str, earlier: &str) -> bool {
+    let name = name_of(later);
+    let is_plain = later
         .split_once('=')
         .is_none_or(|(_, value)| boolean(value).is_some());
     let last_wins = ["pcid", "sched", "sched-gran", "smt", "pti", "lsm"].contains(&name)
         || name == "xpti" && is_plain;
-    own == earlier || last_wins && name == name_of(earlier)
+    later == earlier || last_wins && name == name_of(earlier)
 }
 
 fn instructions(folder: &Folder, slot: usize) -> Result<String> {
@@ -139,14 +182,9 @@ fn instructions(folder: &Folder, slot: usize) -> Result<String> {
         writeln!(
             text,
             "  hypervisor:     {}",
-            file(variant.hypervisor.as_ref().map(|own| &own.file))
+            file(variant.hypervisor.as_ref().map(|named| &named.file))
         )?;
-        writeln!(
-            text,
-            "  Xen options:    {} {}",
-            grub::LOG_OPTIONS,
-            variant.xen
-        )?;
+        writeln!(text, "  Xen options:    {} {}", LOG_OPTIONS, variant.xen)?;
         if !variant.dom0.is_empty() {
             writeln!(text, "  dom0 options:   {}", variant.dom0)?;
         }
@@ -155,13 +193,35 @@ fn instructions(folder: &Folder, slot: usize) -> Result<String> {
         text,
         "Put the options after the host's own, in place of the last variant's. Then run:"
     )?;
-    writeln!(text, "  xptibench resume {}", folder.root.display())?;
+    writeln!(text, "  xptibench resume {}", as_argument(&folder.root))?;
     Ok(text)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_boot_that_cannot_pass_is_refused_and_not_asked_for_again() {
+        let plan = crate::plan::tests::plan("boots = 1");
+        let (first, second) = (&plan.variant_of(0).name, &plan.variant_of(1).name);
+        let choose = |of_second: Result<(), NotInForce>| {
+            in_force(&plan, &[0, 1], |variant| match variant.name == *first {
+                true => Err(NotInForce::NotBooted("Its log says".into())),
+                false => of_second.clone(),
+            })
+        };
+        assert_eq!(choose(Ok(())).unwrap(), Some(1));
+        assert_eq!(
+            choose(Err(NotInForce::NotBooted("missing".into()))).unwrap(),
+            None
+        );
+        let error = choose(Err(NotInForce::NoEffect("2 threads a core".into()))).unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            format!("variant {second} is not in force: 2 threads a core")
+        );
+    }
 
     #[test]
     fn a_list_option_does_not_undo_another_variants() {

@@ -26,7 +26,6 @@ use serde::{Deserialize, Serialize};
 use xptibench_agent::protocol;
 use xptibench_workloads::Needs;
 
-use crate::plan::{GuestType, Variant, Workload};
 pub use apt::{NoPackageLists, Source, UnknownPackage};
 use cache::Cache;
 pub use checksum::Checksum;
@@ -63,31 +62,16 @@ pub fn qemu() -> Option<PathBuf> {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Wants {
     pub lab: bool,
+    /// The newest `plan.json` that the lab machine's `/init` must read. Zero in the first release,
+    /// whose `/init` reads format 1.
+    #[serde(default)]
+    pub plan_format: u32,
     /// The lab machine runs the workloads itself, with no hypervisor.
     pub plain_linux: bool,
     pub hvm: bool,
     pub disk: bool,
     pub network: bool,
     pub needs: Vec<Needs>,
-}
-
-impl Wants {
-    pub fn new(workloads: &[Workload], variants: &[Variant], lab: bool) -> Self {
-        let jobs = || workloads.iter().map(|workload| &workload.job);
-        let has = |kind| variants.iter().any(|variant| variant.guest.kind == kind);
-        let mut needs: Vec<Needs> = jobs().map(|job| job.needs()).collect();
-        needs.retain(|needs| *needs != Needs::default());
-        needs.sort_by_cached_key(|needs| format!("{needs:?}"));
-        needs.dedup();
-        Self {
-            lab,
-            plain_linux: has(GuestType::None),
-            hvm: has(GuestType::Hvm),
-            disk: jobs().any(|job| job.scratch_disk().is_some()),
-            network: jobs().any(|job| job.peer().is_some()),
-            needs,
-        }
-    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -185,6 +169,10 @@ impl Image {
             bail!("{fix}: it lacks what runs {}", needs.programs.join(", "));
         }
         let lacks = [
+            (
+                wants.lab && wants.plan_format > made_for.plan_format.max(1),
+                "plans of this xptibench",
+            ),
             (wants.disk && !made_for.disk, "disks"),
             (wants.network && !made_for.network, "a network"),
             (wants.lab && wants.hvm && !made_for.hvm, "HVM guests"),

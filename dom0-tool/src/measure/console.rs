@@ -1,11 +1,12 @@
 //! Keeps what a guest writes to its console, within bounds.
 
-use std::fs::{File, OpenOptions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::thread;
+
+use fs_err::os::unix::fs::OpenOptionsExt;
+use fs_err::{File, OpenOptions};
 
 const MOST_SAVED: usize = 1 << 20;
 const TAIL: usize = 8 << 10;

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use crate::plan::{Mebibytes, Plan};
+use crate::plan::Plan;
 use crate::sys::process;
 use crate::sys::say;
+use crate::units::Mebibytes;
 
 pub struct Disk(pub PathBuf);
 

@@ -1,6 +1,6 @@
 //! Our guests: made through xl, spoken to over xenstore, and destroyed when dropped.
 
-use std::fs;
+use fs_err as fs;
 use std::path::Path;
 use std::time::Duration;
 
@@ -11,16 +11,16 @@ use xptibench_agent::protocol::{self, GuestFacts, Outcome, Reply, Request, Task}
 use xptibench_agent::store::{Store, Watch};
 use xptibench_workloads::{Moment, Program};
 
-use super::Boot;
+use super::Measurement;
 use super::console::Console;
 use super::devices::{Bridge, Disk};
 use crate::image;
-use crate::plan::{GuestType, Plan, Site};
+use crate::plan::Plan;
 use crate::sys::interrupt;
 use crate::sys::say;
 use crate::units::DomId;
 use crate::xen::config::{Config, Source};
-use crate::xen::{Domain, Tools};
+use crate::xen::{Domain, GuestType, Tools};
 
 /// A user's own guest may check its disks first.
 const BOOT_LIMIT: Duration = Duration::from_secs(600);
@@ -33,7 +33,7 @@ const OPTIONS: &str = "console=hvc0 quiet oops=panic";
 pub const SERVER: &str = "198.18.0.1";
 
 pub fn is_ours(plan: &Plan, domain: &Domain) -> bool {
-    domain.name.starts_with(&format!("xptibench-{}-", plan.id))
+    domain.name.starts_with(&format!("{}-", plan.tag()))
 }
 
 /// Removes what a killed run of this plan left. Other domains are never touched.
@@ -63,7 +63,7 @@ pub struct Ping {
 }
 
 pub struct Guests<'a> {
-    boot: &'a Boot<'a>,
+    work: &'a Measurement<'a>,
     tools: Tools,
     store: Store,
     released: Watch,
@@ -77,26 +77,26 @@ pub struct Guests<'a> {
 }
 
 impl<'a> Guests<'a> {
-    pub async fn connect(boot: &'a Boot<'a>, tools: Tools) -> Result<Self> {
+    pub async fn connect(work: &'a Measurement<'a>, tools: Tools) -> Result<Self> {
         let store = Store::connect().await.context("cannot reach xenstored")?;
         let released = store.watch("@releaseDomain").await?;
-        remove_leftovers(boot.plan(), &tools)?;
+        remove_leftovers(work.plan(), &tools)?;
         let mut disks = Vec::new();
-        if let Some(size) = boot.plan().scratch_disk() {
-            for index in 0..boot.variant().guest.count {
+        if let Some(size) = work.plan().scratch_disk() {
+            for index in 0..work.variant().guest.count {
                 disks.push(Disk::create(
-                    boot.scratch.join(format!("disk-{index}")),
+                    work.scratch.join(format!("disk-{index}")),
                     size,
                 )?);
             }
         }
-        let bridge = boot
+        let bridge = work
             .plan()
             .has_client_guest()
-            .then(|| Bridge::create(boot.plan()))
+            .then(|| Bridge::create(work.plan()))
             .transpose()?;
         Ok(Self {
-            boot,
+            work,
             tools,
             store,
             released,
@@ -125,7 +125,7 @@ impl<'a> Guests<'a> {
     /// Makes each guest and waits for its agent. Kernels that boot at once on few pCPUs mostly spin.
     pub async fn start(&mut self) -> Result<Vec<GuestFacts>> {
         self.consoles.clear();
-        let count = self.boot.variant().guest.count + u32::from(self.bridge.is_some());
+        let count = self.work.variant().guest.count + u32::from(self.bridge.is_some());
         let mut all_facts = Vec::new();
         for index in 0..count as usize {
             interrupt::check()?;
@@ -141,15 +141,15 @@ impl<'a> Guests<'a> {
     }
 
     async fn create(&mut self, index: usize) -> Result<()> {
-        let (boot, guest) = (self.boot, &self.boot.variant().guest);
+        let (work, guest) = (self.work, &self.work.variant().guest);
         self.made += 1;
-        let name = format!("xptibench-{}-{}", boot.plan().id, self.made);
-        let own = guest
+        let name = format!("{}-{}", work.plan().tag(), self.made);
+        let users = guest
             .config
             .as_ref()
-            .map(|file| crate::sys::text::read_settings(&boot.files.join(file)))
+            .map(|file| crate::sys::text::read_settings(&work.files.join(file)))
             .transpose()?;
-        let usual = if guest.kind == GuestType::Hvm {
+        let usual = if guest.shape.kind == GuestType::Hvm {
             image::PACKED_KERNEL
         } else {
             image::KERNEL
@@ -157,26 +157,27 @@ impl<'a> Guests<'a> {
         let kernel = guest
             .kernel
             .as_ref()
-            .map_or(boot.image.join(usual), |file| boot.files.join(file));
-        let ramdisk = boot.image.join(image::GUEST);
-        let command_line = command_line(boot.plan(), guest);
+            .map_or(work.image.join(usual), |file| work.files.join(file));
+        let ramdisk = work.image.join(image::GUEST);
+        let command_line = command_line(work);
         let config = Config {
             name: &name,
-            guest,
-            source: own.as_deref().map_or(
+            shape: guest.shape,
+            cpus: guest.cpus.as_deref(),
+            source: users.as_deref().map_or(
                 Source::Image {
                     kernel: &kernel,
                     ramdisk: &ramdisk,
                     command_line: &command_line,
                 },
-                Source::Own,
+                Source::User,
             ),
             disk: self.disks.get(index).map(|disk| &*disk.0),
             bridge: self.bridge.as_ref().map(|bridge| &*bridge.0),
         }
         .text()?;
-        let file = boot.own_folder().join(format!("guest-{}.cfg", self.made));
-        fs::write(&file, config).with_context(|| format!("cannot write {}", file.display()))?;
+        let file = work.boot_folder().join(format!("guest-{}.cfg", self.made));
+        fs::write(&file, config)?;
         let id = self.tools.create(&file, &name)?;
         let channel = Channel::to_guest(self.store.clone(), id.0).await?;
         self.up.push(Guest { id, channel });
@@ -303,7 +304,7 @@ impl<'a> Guests<'a> {
         let domains = self.tools.domains()?;
         let mut ours = domains
             .iter()
-            .filter(|domain| is_ours(self.boot.plan(), domain));
+            .filter(|domain| is_ours(self.work.plan(), domain));
         ours.try_for_each(|domain| self.tools.destroy(domain.id))
     }
 }
@@ -316,14 +317,11 @@ impl Drop for Guests<'_> {
     }
 }
 
-fn command_line(plan: &Plan, guest: &crate::plan::Guest) -> String {
-    let lab = matches!(plan.site, Site::Lab(_)).then_some(crate::host::lab::LINUX_OPTIONS);
-    let loads_ext4 = lab.is_some() && plan.scratch_disk().is_some();
+fn command_line(work: &Measurement<'_>) -> String {
     let words: Vec<&str> = [OPTIONS, image::LINUX_OPTIONS]
         .into_iter()
-        .chain(lab)
-        .chain(loads_ext4.then_some(xptibench_agent::init::LOAD_ALONE))
-        .chain(guest.linux.words())
+        .chain(work.guest_options.iter().copied())
+        .chain(work.variant().guest.linux.words())
         .collect();
     words.join(" ")
 }

@@ -1,6 +1,7 @@
-//! One boot's work: verify that the variant is in force, start guests, run, count.
+//! One attempt's work: verify that the variant is in force, start guests, run, count.
 //!
-//! The same code runs in a real dom0 and in the lab's. It writes samples and never judges them.
+//! The same code runs in a real dom0 and in the lab's. It writes raw output and never reads it:
+//! where the next step depends on what a run printed, it asks its caller for a [`Review`].
 
 mod console;
 mod counting;
@@ -10,31 +11,43 @@ mod on_linux;
 mod on_xen;
 pub mod verify;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use fs_err as fs;
 use xptibench_workloads::Job;
 
 use crate::plan::{Pass, Plan, Variant};
 use crate::store::journal::Journal;
-use crate::store::{BootNumber, Ending, Folder, HostFacts, RunResult, Step};
+use crate::store::{AttemptId, Ending, Folder, HostFacts, RunResult, Step};
 use crate::sys::interrupt::{self, Interrupted};
 use crate::xen::Tools;
 pub use guests::remove_leftovers;
 pub use on_xen::check_alone;
 
-/// A boot in progress, and where its things are.
-pub struct Boot<'a> {
+/// An attempt in progress on this machine, and where its things are.
+pub struct Measurement<'a> {
     pub folder: &'a Folder,
-    pub number: BootNumber,
-    pub slot: usize,
+    pub attempt: AttemptId,
     /// Holds the guest's kernel and initramfs.
     pub image: PathBuf,
-    /// Where the paths of the variant's own files start.
+    /// Where the paths of the plan's attachments start.
     pub files: PathBuf,
     /// For traces and scratch disks.
     pub scratch: PathBuf,
+    /// What this host adds to the command line of each guest that boots our image.
+    pub guest_options: Vec<&'a str>,
+    pub review: fn(&Job, &RunResult) -> Review,
+}
+
+/// What the caller makes of a run's output.
+#[derive(Debug, PartialEq)]
+pub enum Review {
+    Valid,
+    /// The guests' consoles are worth keeping.
+    Failed,
+    /// It failed by chance, for this reason, and is worth one more try.
+    Stalled(String),
 }
 
 struct Log<'a> {
@@ -51,28 +64,34 @@ impl Log<'_> {
 }
 
 /// What runs the workloads: guests on Xen, or Linux itself.
-trait Subject {
+trait Runner {
     fn run(&mut self, job: &Job, pass: Pass, index: usize) -> Result<RunResult>;
 }
 
-impl Boot<'_> {
+impl Measurement<'_> {
     fn plan(&self) -> &Plan {
         &self.folder.plan
     }
 
     fn variant(&self) -> &Variant {
-        self.plan().variant_of(self.slot)
+        self.plan().variant_of(self.attempt.slot)
     }
 
-    fn own_folder(&self) -> PathBuf {
-        self.folder.boot_folder(self.number)
+    fn boot_folder(&self) -> PathBuf {
+        self.folder.boot_folder(self.attempt.boot)
     }
 
     /// An error means that the boot was interrupted, or that its journal cannot be written.
     pub fn measure(&self, tell: &mut dyn FnMut(&Step)) -> Result<Ending> {
-        let journal = Journal::open(&self.folder.boot_journal(self.number))?;
+        let AttemptId { boot, slot } = self.attempt;
+        let journal = Journal::open(&self.folder.boot_journal(boot))?;
         let mut log = Log { journal, tell };
-        log.write(Step::Started { slot: self.slot })?;
+        log.write(Step::Started {
+            slot,
+            plan: Some(self.plan().id.clone()),
+            boot: Some(boot),
+            boot_id: boot_id()?,
+        })?;
         let ending = match self.work(&mut log) {
             Ok(()) => Ending::Complete,
             Err(error) if error.is::<Interrupted>() => return Err(error),
@@ -88,35 +107,48 @@ impl Boot<'_> {
 
     fn work(&self, log: &mut Log<'_>) -> Result<()> {
         fs::create_dir_all(&self.scratch)?;
-        let mut subject: Box<dyn Subject> = if self.plan().is_plain_linux() {
+        let mut runner: Box<dyn Runner> = if self.plan().is_plain_linux() {
             Box::new(on_linux::OnLinux::start(self, log)?)
         } else {
             Box::new(on_xen::OnXen::start(self, log)?)
         };
-        for (index, run) in self.plan().slots[self.slot].runs.iter().enumerate() {
-            log.write(Step::RunStarted { run: index })?;
+        for (index, run) in self.plan().slots[self.attempt.slot].runs.iter().enumerate() {
             let job = &self.plan().workloads[run.workload].job;
-            let result = again_if_stalled(job, || subject.run(job, run.pass, index));
-            // What a signal cut short is neither a result nor a failure.
-            interrupt::check()?;
-            log.write(Step::RunFinished {
-                run: index,
-                result: Box::new(result?),
-            })?;
+            let review = |result: &RunResult| (self.review)(job, result);
+            make_run(log, index, review, || runner.run(job, run.pass, index))?;
         }
         Ok(())
     }
 }
 
-fn again_if_stalled(job: &Job, mut run: impl FnMut() -> Result<RunResult>) -> Result<RunResult> {
-    let first = run()?;
-    match crate::import::folder::reading::stall(&first, job) {
-        Some(why) => Ok(RunResult {
-            first_try: Some(why),
-            ..run()?
-        }),
-        None => Ok(first),
+/// A run that stalls gets one more try, and both are journaled.
+fn make_run(
+    log: &mut Log<'_>,
+    run: usize,
+    review: impl Fn(&RunResult) -> Review,
+    mut make: impl FnMut() -> Result<RunResult>,
+) -> Result<()> {
+    let mut make = || {
+        let result = make();
+        // What a signal cut short is neither a result nor a failure.
+        interrupt::check()?;
+        result.map(Box::new)
+    };
+    log.write(Step::RunStarted { run })?;
+    let mut result = make()?;
+    if let Review::Stalled(why) = review(&result) {
+        log.write(Step::RunStalled { run, result })?;
+        result = make()?;
+        result.first_try = Some(why);
     }
+    log.write(Step::RunFinished { run, result })
+}
+
+/// Linux's id of this boot of this machine.
+pub fn boot_id() -> Result<String> {
+    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?
+        .trim()
+        .to_owned())
 }
 
 pub fn tools_of(variant: &Variant, files: &Path) -> Tools {
@@ -125,16 +157,16 @@ pub fn tools_of(variant: &Variant, files: &Path) -> Tools {
 
 /// The facts that Linux gives, with or without Xen.
 pub fn linux_facts() -> HostFacts {
-    let own = xptibench_agent::facts::gather();
+    let linux = xptibench_agent::facts::gather();
     let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let model = cpuinfo
         .lines()
         .find_map(|line| line.strip_prefix("model name")?.split_once(':'));
     HostFacts {
         cpu: model.map_or("unknown", |(_, name)| name.trim()).to_owned(),
-        pcpus: own.vcpus.unwrap_or(1),
-        kernel: own.kernel.unwrap_or_default(),
-        kernel_command_line: own.command_line.unwrap_or_default(),
+        pcpus: linux.vcpus.unwrap_or(1),
+        kernel: linux.kernel.unwrap_or_default(),
+        kernel_command_line: linux.command_line.unwrap_or_default(),
         dom0_type: fs::read_to_string("/sys/hypervisor/guest_type")
             .ok()
             .map(|kind| kind.trim().to_owned()),
@@ -150,50 +182,40 @@ fn runtime() -> Result<tokio::runtime::Runtime> {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
-
-    use xptibench_agent::protocol::Outcome;
-    use xptibench_workloads::{Moment, Output, Size};
-
     use super::*;
 
-    fn lasting(seconds: f64) -> RunResult {
-        let outcome = Outcome {
-            output: Output {
-                stderr: format!(
-                    "stress-ng: metrc: [1] cpu 204 {seconds} 1 1 200 100\n\
-                     stress-ng: info: [1] successful run completed in 1.12s\n"
-                ),
-                status: Some(0),
-                ..Output::default()
-            },
-            timed_out: false,
-            start: Moment::now(),
-            end: Moment::now(),
-            task_switches: None,
-        };
-        RunResult {
-            outcomes: vec![outcome],
-            ..RunResult::default()
-        }
-    }
-
     #[test]
-    fn only_a_stalled_run_gets_a_second_try_and_none_a_third() {
-        let job = Job::new("stress-ng-cpu", &BTreeMap::new(), Size::Lab).unwrap();
-        for (tries, is_valid) in [
-            (&[1.0][..], true),
-            (&[0.1, 1.0], true),
-            (&[0.1, 0.1], false),
-        ] {
+    fn a_stalled_run_is_kept_and_gets_a_second_try_but_no_third() {
+        for tries in [&["fine"][..], &["stalled", "fine"], &["stalled", "stalled"]] {
+            let folder = tempfile::tempdir().unwrap();
+            let mut kept = Vec::new();
+            let mut tell = |step: &Step| {
+                if let Step::RunStalled { result, .. } | Step::RunFinished { result, .. } = step {
+                    kept.push((result.console.clone().unwrap(), result.first_try.is_some()));
+                }
+            };
+            let journal = Journal::open(&folder.path().join("journal.jsonl")).unwrap();
+            let mut log = Log {
+                journal,
+                tell: &mut tell,
+            };
+            let review = |result: &RunResult| match result.console.as_deref() {
+                Some("stalled") => Review::Stalled("why".into()),
+                _ => Review::Valid,
+            };
             let mut left = tries.iter();
-            let result = again_if_stalled(&job, || Ok(lasting(*left.next().unwrap()))).unwrap();
-            assert_eq!(left.len(), 0);
-            assert_eq!(
-                crate::import::folder::reading::metrics(&result, &job).is_ok(),
-                is_valid
-            );
-            assert_eq!(result.first_try.is_some(), tries.len() == 2);
+            let make = || {
+                Ok(RunResult {
+                    console: Some(left.next().unwrap().to_string()),
+                    ..RunResult::default()
+                })
+            };
+            make_run(&mut log, 0, review, make).unwrap();
+            let expected = tries
+                .iter()
+                .zip([false, true])
+                .map(|(text, second)| (text.to_string(), second));
+            assert_eq!(kept, expected.collect::<Vec<_>>());
         }
     }
 }

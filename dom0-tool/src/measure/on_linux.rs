@@ -7,20 +7,20 @@ use xptibench_agent::facts;
 use xptibench_agent::protocol::Task;
 use xptibench_workloads::{DISK_VARIABLE, Job, SCRATCH_VARIABLE};
 
-use super::{Boot, Log, Subject, counting, verify};
+use super::{Log, Measurement, Runner, counting, verify};
 use crate::plan::{Pass, Site};
 use crate::store::{Counted, RunResult, Step};
 use crate::sys::interrupt;
 
 pub struct OnLinux<'a> {
-    boot: &'a Boot<'a>,
+    work: &'a Measurement<'a>,
     runtime: Runtime,
     cpus: u32,
 }
 
 impl<'a> OnLinux<'a> {
-    pub(super) fn start(boot: &'a Boot<'a>, log: &mut Log<'_>) -> Result<Self> {
-        let (variant, host, guest) = (boot.variant(), super::linux_facts(), facts::gather());
+    pub(super) fn start(work: &'a Measurement<'a>, log: &mut Log<'_>) -> Result<Self> {
+        let (variant, host, guest) = (work.variant(), super::linux_facts(), facts::gather());
         verify::linux(&variant.guest, &guest).map_err(|why| verify::refusal(variant, &why))?;
         let cpus = host.pcpus;
         log.write(Step::Verified {
@@ -28,22 +28,22 @@ impl<'a> OnLinux<'a> {
         })?;
         log.write(Step::GuestUp { guest })?;
         Ok(Self {
-            boot,
+            work,
             runtime: super::runtime()?,
             cpus,
         })
     }
 }
 
-impl Subject for OnLinux<'_> {
+impl Runner for OnLinux<'_> {
     fn run(&mut self, job: &Job, _: Pass, _: usize) -> Result<RunResult> {
         // Only the lab has a disk that is ours to format.
-        let (program, name, place) = match self.boot.plan().site {
+        let (program, name, place) = match self.work.plan().site {
             Site::Lab(_) => (job.program_in_image(), DISK_VARIABLE, "/dev/vda".into()),
             _ => (
                 job.program(),
                 SCRATCH_VARIABLE,
-                self.boot.scratch.to_string_lossy(),
+                self.work.scratch.to_string_lossy(),
             ),
         };
         let mut task = Task::new(program, job.deadline(self.cpus));

@@ -1,17 +1,17 @@
 //! Runs a boot's workloads in guests. A guest that fails costs one run, and is made again.
 
-use std::fs;
+use fs_err as fs;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use tokio::runtime::Runtime;
 use xptibench_agent::protocol::{GuestFacts, Task};
 use xptibench_workloads::{DISK_VARIABLE, Job, Pinning, SERVER_VARIABLE};
 
 use super::counting::Counter;
 use super::guests::{Guests, SERVER, is_ours};
-use super::{Boot, Log, Subject, verify};
+use super::{Log, Measurement, Review, Runner, verify};
 use crate::plan::{Counters, Pass, Plan};
 use crate::store::{Ending, HostFacts, RunResult, Step};
 use crate::sys::interrupt::Interrupted;
@@ -24,7 +24,7 @@ use crate::xen::{BootLog, Tools};
 const SETTLE: Duration = Duration::from_secs(1);
 
 pub struct OnXen<'a> {
-    boot: &'a Boot<'a>,
+    work: &'a Measurement<'a>,
     // Before the runtime, which its watches need until they are dropped.
     guests: Guests<'a>,
     runtime: Runtime,
@@ -33,28 +33,28 @@ pub struct OnXen<'a> {
 }
 
 impl<'a> OnXen<'a> {
-    pub(super) fn start(boot: &'a Boot<'a>, log: &mut Log<'_>) -> Result<Self> {
-        let (plan, variant) = (boot.plan(), boot.variant());
-        let tools = super::tools_of(variant, &boot.files);
+    pub(super) fn start(work: &'a Measurement<'a>, log: &mut Log<'_>) -> Result<Self> {
+        let (plan, variant) = (work.plan(), work.variant());
+        let tools = super::tools_of(variant, &work.files);
         let failed = |error: anyhow::Error| Ending::Failed(format!("{error:#}"));
         let info = tools
             .ensure_daemons()
             .and_then(|()| tools.info())
             .map_err(failed)?;
         let text = tools.boot_log()?;
-        fs::write(boot.own_folder().join("xen.log"), &text).context("cannot save Xen's log")?;
+        fs::write(work.boot_folder().join("xen.log"), &text)?;
         let (boot_log, linux) = (BootLog(&text), super::linux_facts());
         verify::xen(variant, &info, &boot_log, &linux.kernel_command_line)
             .map_err(|why| verify::refusal(variant, &why))?;
         let xen = verify::xen_facts(&info, &boot_log);
-        let source = variant.counters.unwrap_or(plan.counters);
+        let source = plan.counters_of(variant);
         let counter = Counter {
             source,
             has_perf: source != Counters::None && tools.perf_counters().is_ok(),
             buffer: Buffer::for_host(&info, plan.widest_events()),
             cpu_mhz: info.cpu_mhz,
             core_scheduling: xen.granularity.as_ref().is_some_and(|unit| unit != "cpu"),
-            trace_file: boot.scratch.join("trace"),
+            trace_file: work.scratch.join("trace"),
             tools: tools.clone(),
         };
         ensure!(
@@ -73,9 +73,9 @@ impl<'a> OnXen<'a> {
 
         check_alone(plan, &tools)?;
         let runtime = super::runtime()?;
-        let guests = runtime.block_on(Guests::connect(boot, tools))?;
+        let guests = runtime.block_on(Guests::connect(work, tools))?;
         let mut this = Self {
-            boot,
+            work,
             guests,
             runtime,
             counter,
@@ -88,7 +88,7 @@ impl<'a> OnXen<'a> {
     }
 
     fn start_guests(&mut self) -> Result<Vec<GuestFacts>> {
-        let variant = self.boot.variant();
+        let variant = self.work.variant();
         let facts = match self.runtime.block_on(self.guests.start()) {
             Err(error) if !error.is::<Interrupted>() => {
                 thread::sleep(SETTLE);
@@ -99,17 +99,17 @@ impl<'a> OnXen<'a> {
             started => started?,
         };
         for facts in &facts {
-            verify::linux(&variant.guest, facts).map_err(|why| verify::refusal(variant, &why))?;
+            verify::guest(&variant.guest, facts).map_err(|why| verify::refusal(variant, &why))?;
         }
         thread::sleep(SETTLE);
         Ok(facts)
     }
 
     fn tasks(&self, job: &Job) -> Vec<Task> {
-        let guest = &self.boot.variant().guest;
+        let guest = &self.work.variant().guest;
         // Pinned guests may all be on one pCPU.
         let pcpus = if guest.cpus.is_some() { 1 } else { self.pcpus };
-        let share = (pcpus / guest.count).clamp(1, guest.vcpus);
+        let share = (pcpus / guest.count).clamp(1, guest.shape.vcpus);
         // More guests than pCPUs take turns.
         let deadline = job.deadline(share) * guest.count.div_ceil(pcpus);
         let mut environment = Vec::new();
@@ -182,10 +182,10 @@ impl<'a> OnXen<'a> {
         let peer = job.peer().and_then(|_| outcomes.pop());
         let runs: Vec<_> = pings.into_iter().zip(&outcomes).collect();
         let keep = self
-            .boot
+            .work
             .plan()
             .keep_traces
-            .then(|| self.boot.own_folder().join(format!("run-{index}.trace")));
+            .then(|| self.work.boot_folder().join(format!("run-{index}.trace")));
         let counted = counting.end(&runs, &ids, keep)?;
         Ok(RunResult {
             outcomes,
@@ -196,9 +196,9 @@ impl<'a> OnXen<'a> {
     }
 }
 
-impl Subject for OnXen<'_> {
+impl Runner for OnXen<'_> {
     fn run(&mut self, job: &Job, pass: Pass, index: usize) -> Result<RunResult> {
-        check_alone(self.boot.plan(), &self.counter.tools)?;
+        check_alone(self.work.plan(), &self.counter.tools)?;
         if self.guests.ids().is_empty() {
             self.start_guests()?;
         }
@@ -209,7 +209,7 @@ impl Subject for OnXen<'_> {
             Vec::new()
         };
         let mut result = self.measure(job, pass, index)?;
-        if crate::import::folder::reading::metrics(&result, job).is_err() {
+        if (self.work.review)(job, &result) != Review::Valid {
             // The last words may still be on their way.
             thread::sleep(SETTLE);
             result.console = Some(self.guests.consoles());

@@ -4,37 +4,55 @@
 
 use xptibench_agent::protocol::GuestFacts;
 
-use crate::plan::options::{boolean, name_of};
-use crate::plan::{Guest, GuestType, Options, Variant};
+use crate::plan::{Guest, Variant};
 use crate::store::{Ending, XenFacts};
-use crate::xen::{BootLog, Info};
+use crate::xen::options::{boolean, name_of};
+use crate::xen::{BootLog, Info, Options};
+use NotInForce::{NoEffect, NotBooted};
 
-type Verdict = Result<(), String>;
+/// Xen options without which the lines that prove a variant can be hidden or overwritten.
+pub const LOG_OPTIONS: &str = "conring_size=1M loglvl=info";
 
-pub fn refusal(variant: &Variant, why: &str) -> Ending {
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum NotInForce {
+    /// This is not the variant's build, kernel or command line. Another boot can mend that.
+    #[error("{0}")]
+    NotBooted(String),
+    /// The variant was booted and its options were not taken. No boot of it will pass.
+    #[error("{0}")]
+    NoEffect(String),
+}
+
+type Proof = Result<(), NotInForce>;
+
+pub fn refusal(variant: &Variant, why: &NotInForce) -> Ending {
     Ending::Refused(format!("variant {} is not in force: {why}", variant.name))
 }
 
-pub fn xen(variant: &Variant, info: &Info, log: &BootLog<'_>, dom0_command_line: &str) -> Verdict {
+pub fn xen(variant: &Variant, info: &Info, log: &BootLog<'_>, dom0_command_line: &str) -> Proof {
     let options = &variant.xen;
-    if let Some(own) = variant
+    if let Some(named) = variant
         .hypervisor
         .as_ref()
-        .filter(|own| own.build.id != info.build_id)
+        .filter(|named| named.build.id != info.build_id)
     {
-        return Err(format!(
+        return Err(NotBooted(format!(
             "its hypervisor has build id {}, and the running one has {}",
-            own.build.id, info.build_id
-        ));
+            named.build.id, info.build_id
+        )));
     }
     on_command_line(options, &info.command_line, "Xen's")?;
     on_command_line(&variant.dom0, dom0_command_line, "dom0's")?;
     if !log.has_its_start() {
-        return Err("the start of Xen's log is gone, and with it the proof; boot Xen with conring_size=1M loglvl=info".into());
+        return Err(NotBooted(format!(
+            "the start of Xen's log is gone, and with it the proof; boot Xen with {LOG_OPTIONS}"
+        )));
     }
     for (rejected, line) in log.rejections() {
         if let Some(word) = setting_of(options, name_of(rejected)) {
-            return Err(format!("Xen rejected `{word}`. Its log says: {line}"));
+            return Err(NoEffect(format!(
+                "Xen rejected `{word}`. Its log says: {line}"
+            )));
         }
     }
     xpti(options, log)?;
@@ -61,10 +79,10 @@ pub fn xen(variant: &Variant, info: &Info, log: &BootLog<'_>, dom0_command_line:
         return Err(had_no_effect(options, "sched-gran", units));
     }
     if options.values("smt").last().and_then(boolean) == Some(false) && info.threads_per_core > 1 {
-        return Err(format!(
+        return Err(NoEffect(format!(
             "`smt` is off, but `xl info` shows {} threads a core",
             info.threads_per_core
-        ));
+        )));
     }
     Ok(())
 }
@@ -73,16 +91,16 @@ fn setting_of<'a>(options: &'a Options, name: &str) -> Option<&'a str> {
     options.words().rfind(|word| name_of(word) == name)
 }
 
-fn had_no_effect(options: &Options, name: &str, line: Option<&str>) -> String {
+fn had_no_effect(options: &Options, name: &str, line: Option<&str>) -> NotInForce {
     let word = setting_of(options, name).unwrap_or(name);
-    match line {
+    NoEffect(match line {
         Some(line) => format!("`{word}` did not take effect. Xen's log says: {line}"),
         None => format!("Xen's log has no line that shows `{word}` in effect"),
-    }
+    })
 }
 
 /// Each word must be there, and no later word from elsewhere may set the same option.
-fn on_command_line(options: &Options, command_line: &str, whose: &str) -> Verdict {
+fn on_command_line(options: &Options, command_line: &str, whose: &str) -> Proof {
     for word in options.words() {
         let mut settings = command_line
             .split_whitespace()
@@ -90,15 +108,15 @@ fn on_command_line(options: &Options, command_line: &str, whose: &str) -> Verdic
         if !settings.clone().any(|other| other == word)
             || settings.next_back() != setting_of(options, name_of(word))
         {
-            return Err(format!(
+            return Err(NotBooted(format!(
                 "`{word}` is missing from {whose} command line, or overridden: {command_line}"
-            ));
+            )));
         }
     }
     Ok(())
 }
 
-fn xpti(options: &Options, log: &BootLog<'_>) -> Verdict {
+fn xpti(options: &Options, log: &BootLog<'_>) -> Proof {
     let (mut dom0, mut domu) = (None, None);
     for item in options.values("xpti").flat_map(|list| list.split(',')) {
         let value = item
@@ -128,7 +146,7 @@ fn pcid_policy(value: &str) -> (bool, bool) {
     boolean(value).map_or((for_xpti, !for_xpti), |all| (all, all))
 }
 
-fn pcid(options: &Options, info: &Info, log: &BootLog<'_>) -> Verdict {
+fn pcid(options: &Options, info: &Info, log: &BootLog<'_>) -> Proof {
     let Some((with_xpti, without)) = options.values("pcid").last().map(pcid_policy) else {
         return Ok(());
     };
@@ -136,7 +154,10 @@ fn pcid(options: &Options, info: &Info, log: &BootLog<'_>) -> Verdict {
     // That line speaks of XPTI domains only.
     let shown = line.map(|line| line.contains("(with PCID)"));
     match (with_xpti || without) && !info.has_pcid {
-        true => Err(had_no_effect(options, "pcid", line) + "; this CPU lacks PCID or INVPCID"),
+        true => Err(NoEffect(format!(
+            "{}; this CPU lacks PCID or INVPCID",
+            had_no_effect(options, "pcid", line)
+        ))),
         false if shown != Some(with_xpti) => Err(had_no_effect(options, "pcid", line)),
         false => Ok(()),
     }
@@ -175,8 +196,22 @@ pub fn xen_facts(info: &Info, log: &BootLog<'_>) -> XenFacts {
     }
 }
 
+pub fn guest(guest: &Guest, facts: &GuestFacts) -> Proof {
+    linux(guest, facts)?;
+    let vcpus = guest.shape.vcpus;
+    match facts
+        .vcpus
+        .filter(|&up| up != vcpus && !guest.limits_its_cpus())
+    {
+        Some(up) => Err(NoEffect(format!(
+            "the guest brought up {up} of its {vcpus} vCPUs"
+        ))),
+        None => Ok(()),
+    }
+}
+
 /// For a guest's kernel, or for plain Linux.
-pub fn linux(guest: &Guest, facts: &GuestFacts) -> Verdict {
+pub fn linux(guest: &Guest, facts: &GuestFacts) -> Proof {
     let options = &guest.linux;
     on_command_line(
         options,
@@ -189,17 +224,9 @@ pub fn linux(guest: &Guest, facts: &GuestFacts) -> Verdict {
         .as_deref()
         .filter(|&release| release != running)
     {
-        return Err(format!(
+        return Err(NotBooted(format!(
             "its kernel is {release}, and the running one is {running}"
-        ));
-    }
-    if let Some(up) = facts.vcpus.filter(|&up| {
-        up != guest.vcpus && guest.kind != GuestType::None && !guest.limits_its_cpus()
-    }) {
-        return Err(format!(
-            "the guest brought up {up} of its {} vCPUs",
-            guest.vcpus
-        ));
+        )));
     }
     for word in options.words() {
         let last = setting_of(options, name_of(word)) == Some(word);
@@ -211,24 +238,26 @@ pub fn linux(guest: &Guest, facts: &GuestFacts) -> Verdict {
     Ok(())
 }
 
-fn pti(word: &str, facts: &GuestFacts) -> Verdict {
+fn pti(word: &str, facts: &GuestFacts) -> Proof {
     let wanted = match word {
         "pti=on" => true,
         "pti=off" | "nopti" => false,
         _ if word.starts_with("pti=") && word != "pti=auto" => {
-            return Err(format!(
+            return Err(NoEffect(format!(
                 "Linux does not know `{word}`; use pti=on, pti=off or pti=auto"
-            ));
+            )));
         }
         _ => return Ok(()),
     };
     let state = if wanted { "lacks" } else { "has" };
-    (facts.pti == Some(wanted))
-        .then_some(())
-        .ok_or_else(|| format!("`{word}` did not take effect: /proc/cpuinfo {state} the flag pti"))
+    (facts.pti == Some(wanted)).then_some(()).ok_or_else(|| {
+        NoEffect(format!(
+            "`{word}` did not take effect: /proc/cpuinfo {state} the flag pti"
+        ))
+    })
 }
 
-fn security_modules(word: &str, facts: &GuestFacts) -> Verdict {
+fn security_modules(word: &str, facts: &GuestFacts) -> Proof {
     let (modules, wanted) = match word.split_once('=') {
         Some(("lsm" | "security", "none" | "")) => return Ok(()),
         Some(("lsm" | "security", list)) => (list, true),
@@ -241,9 +270,9 @@ fn security_modules(word: &str, facts: &GuestFacts) -> Verdict {
         *module != "integrity" && active.split(',').any(|name| name == *module) != wanted
     };
     match modules.split(',').find(wrong) {
-        Some(module) => Err(format!(
+        Some(module) => Err(NoEffect(format!(
             "`{word}` did not take effect for {module}: the active security modules are {active}"
-        )),
+        ))),
         None => Ok(()),
     }
 }

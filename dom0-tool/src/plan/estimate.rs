@@ -9,15 +9,6 @@ use crate::dataset::Clock;
 const EMULATION: u32 = 20;
 
 impl Plan {
-    /// How many boots go on at once.
-    pub fn side_by_side(&self) -> usize {
-        match self.clock() {
-            // That clock does not see the load on the machine outside.
-            Clock::Instructions => std::thread::available_parallelism().map_or(1, usize::from),
-            Clock::Wall => 1,
-        }
-    }
-
     /// From power-on until the guests are ready.
     pub fn start_up_time(&self) -> Duration {
         Duration::from_secs(match self.site {
@@ -41,9 +32,10 @@ impl Plan {
         self.start_up_time() + runs.map(|&run| self.run_time(slot, run)).sum::<Duration>()
     }
 
-    pub fn time_for(&self, slots: &[usize]) -> Duration {
+    /// With `lanes` boots under way at once.
+    pub fn time_for(&self, slots: &[usize], lanes: usize) -> Duration {
         let total: Duration = slots.iter().map(|&slot| self.boot_time(slot)).sum();
-        let waves = slots.len().div_ceil(self.side_by_side());
+        let waves = slots.len().div_ceil(lanes);
         total.mul_f64(waves as f64 / slots.len().max(1) as f64)
     }
 }

@@ -1,35 +1,42 @@
-//! From a matrix file to a plan: everything that will be booted and run, in its order.
+//! From a [`Matrix`](crate::matrix::Matrix) to a [`Plan`]: all that will be booted and run, in order.
 //!
-//! A `Matrix` has been checked once, and nothing downstream checks it again. A `Plan` is stored as
-//! `plan.json`, so its types can only gain fields that have defaults.
+//! [`Draft::resolve`] reads the files that a matrix names, once. [`Draft::plan`] adds what the host
+//! and the image have to say. A `Plan` never changes after that, and nothing checks it again. It is
+//! stored as `plan.json`, so its types can only gain fields that have defaults.
 
-mod document;
+mod attachment;
+mod draft;
 mod estimate;
+mod format;
 mod guest;
-mod matrix;
-pub mod options;
-pub mod ready;
 mod schedule;
-mod tools;
-mod variants;
-mod workloads;
+#[cfg(test)]
+pub(crate) mod tests;
+mod versions;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use xptibench_workloads::Job;
+use xptibench_workloads::{Job, Needs};
 
 use crate::dataset::Clock;
-use crate::xen::Build;
+use crate::image::{Source, Wants};
+pub use crate::matrix::{Counters, Lab, Platform};
+use crate::units::Mebibytes;
 use crate::xen::xentrace::Events;
-pub use document::{MatrixError, suggest};
-pub use guest::{Guest, GuestType, Mebibytes};
-pub use matrix::Matrix;
-pub use options::Options;
+use crate::xen::{Build, GuestType, Options, Release};
+pub use attachment::Attachment;
+pub use draft::{Draft, Setting};
+pub use format::FormatError;
+pub use guest::Guest;
+pub use versions::Versions;
 
 /// The version of the results folder that this build writes.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
+
+/// What every plan's [`Plan::tag`] starts with.
+pub const TAG: &str = "xptibench-";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
@@ -40,6 +47,7 @@ pub struct Plan {
     pub tool_version: String,
     pub seed: u32,
     pub site: Site,
+    pub platform: Platform,
     /// What reports call the machine.
     pub host: String,
     pub emulated: bool,
@@ -52,6 +60,9 @@ pub struct Plan {
     pub allow_domains: bool,
     /// The hypervisor of variants that name none, where its file is known.
     pub usual_build: Option<Build>,
+    /// Where the image's packages came from.
+    #[serde(default)]
+    pub source: Source,
     /// The version of each package in the image.
     pub packages: BTreeMap<String, String>,
     pub workloads: Vec<Workload>,
@@ -71,29 +82,10 @@ pub enum Site {
     ByHand,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Lab {
-    pub clock: Clock,
-    pub pcpus: u32,
-    /// Of each core. Two make core scheduling and `smt=` possible.
-    pub threads: u32,
-}
-
-/// Where switch counts come from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Counters {
-    Trace,
-    Perf,
-    None,
-}
-
-impl Counters {
-    const NAMES: [(&str, Self); 3] = [
-        ("trace", Self::Trace),
-        ("perf", Self::Perf),
-        ("none", Self::None),
-    ];
+impl Site {
+    pub fn is_lab(&self) -> bool {
+        matches!(self, Self::Lab(_))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -101,12 +93,14 @@ pub struct Workload {
     /// Each point of a sweep has its own: `hackbench[groups=4]`.
     pub name: String,
     pub job: Job,
+    /// In a sweep, the swept parameters: `groups=4`.
+    pub point: Option<String>,
     /// Its program and that program's version, where known.
     pub tool: Option<String>,
 }
 
-/// Paths are the user's in a `Matrix`, and relative to the results folder once a plan is stored.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Paths start at the results folder.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Variant {
     pub name: String,
     pub xen: Options,
@@ -114,6 +108,8 @@ pub struct Variant {
     pub dom0: Options,
     pub hypervisor: Option<Hypervisor>,
     pub tools: Option<PathBuf>,
+    /// The Xen release that `tools` are for, where they show it.
+    pub tools_release: Option<Release>,
     pub guest: Guest,
     /// In place of the plan's.
     pub counters: Option<Counters>,
@@ -151,21 +147,6 @@ pub enum Pass {
     Entries,
 }
 
-impl Variant {
-    /// With no options, as the host boots anyway.
-    pub fn named(name: &str, guest: &Guest) -> Self {
-        Self {
-            name: name.to_owned(),
-            xen: Options::default(),
-            dom0: Options::default(),
-            hypervisor: None,
-            tools: None,
-            guest: guest.clone(),
-            counters: None,
-        }
-    }
-}
-
 impl Plan {
     pub fn baseline_variant(&self) -> &Variant {
         let named = self
@@ -179,12 +160,42 @@ impl Plan {
         variant
             .hypervisor
             .as_ref()
-            .map(|own| &own.build)
+            .map(|hypervisor| &hypervisor.build)
             .or(self.usual_build.as_ref())
     }
 
     pub fn is_plain_linux(&self) -> bool {
-        self.variants[0].guest.kind == GuestType::None
+        self.platform == Platform::PlainLinux
+    }
+
+    pub fn has_guests(&self, kind: GuestType) -> bool {
+        let mut guests = self.variants.iter().map(|variant| &variant.guest);
+        !self.is_plain_linux() && guests.any(|guest| guest.shape.kind == kind)
+    }
+
+    /// `1 x pv, 16 vCPUs, 512 MiB`, or that there are none.
+    pub fn describe_guests(&self, variant: &Variant) -> String {
+        match self.platform {
+            Platform::Xen => variant.guest.to_string(),
+            Platform::PlainLinux => "plain Linux".into(),
+        }
+    }
+
+    /// For the kernel that the machine itself boots: dom0's, or plain Linux's.
+    pub fn host_linux_options<'a>(&self, variant: &'a Variant) -> &'a Options {
+        match self.platform {
+            Platform::Xen => &variant.dom0,
+            Platform::PlainLinux => &variant.guest.linux,
+        }
+    }
+
+    pub fn counters_of(&self, variant: &Variant) -> Counters {
+        variant.counters.unwrap_or(self.counters)
+    }
+
+    /// How the names of this plan's domains, boot entry and file in /boot start.
+    pub fn tag(&self) -> String {
+        format!("{TAG}{}", self.id)
     }
 
     /// The size of disk that serves every workload that needs one.
@@ -231,12 +242,32 @@ impl Plan {
         }
     }
 
-    /// Whether every index points at something, which a plan read from disk has yet to show.
-    pub fn is_whole(&self) -> bool {
-        !self.variants.is_empty()
-            && self.slots.iter().all(|slot| {
-                slot.variant < self.variants.len()
-                    && (slot.runs.iter()).all(|run| run.workload < self.workloads.len())
-            })
+    /// Whether guests or the lab machine boot an image of ours.
+    pub fn needs_image(&self) -> bool {
+        match self.platform {
+            Platform::PlainLinux => self.site.is_lab(),
+            Platform::Xen => self
+                .variants
+                .iter()
+                .any(|variant| variant.guest.config.is_none()),
+        }
+    }
+
+    /// What that image must hold.
+    pub fn wants(&self) -> Wants {
+        let jobs = || self.workloads.iter().map(|workload| &workload.job);
+        let mut needs: Vec<Needs> = jobs().map(|job| job.needs()).collect();
+        needs.retain(|needs| *needs != Needs::default());
+        needs.sort_by_cached_key(|needs| format!("{needs:?}"));
+        needs.dedup();
+        Wants {
+            lab: self.site.is_lab(),
+            plan_format: self.format,
+            plain_linux: self.is_plain_linux(),
+            hvm: self.has_guests(GuestType::Hvm),
+            disk: self.scratch_disk().is_some(),
+            network: self.has_client_guest(),
+            needs,
+        }
     }
 }

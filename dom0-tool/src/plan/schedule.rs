@@ -7,7 +7,9 @@ use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
 
-use super::{Counters, FORMAT, GuestType, Matrix, Pass, Plan, Run, Site, Slot};
+use super::{Counters, Pass, Platform, Run, Slot, Variant};
+use crate::matrix::Matrix;
+use crate::xen::GuestType;
 
 /// With all of these in a matrix, costs can be put on entries to Xen, so those are counted.
 const COST_PROBES: [&str; 5] = [
@@ -18,34 +20,7 @@ const COST_PROBES: [&str; 5] = [
     "probe-pipe-cross",
 ];
 
-impl Plan {
-    pub fn new(matrix: Matrix, site: Site, host: String, pcpus: u32) -> Self {
-        let seed = matrix.seed.unwrap_or_else(rand::random);
-        Self {
-            format: FORMAT,
-            id: format!("{:06x}", rand::random::<u32>() >> 8),
-            created: jiff::Timestamp::now(),
-            tool_version: env!("CARGO_PKG_VERSION").into(),
-            seed,
-            emulated: matches!(site, Site::Lab(_)),
-            site,
-            host,
-            pcpus,
-            slots: slots(&matrix, seed),
-            baseline: matrix.baseline,
-            repeats: matrix.repeats,
-            counters: matrix.counters,
-            keep_traces: false,
-            allow_domains: false,
-            usual_build: None,
-            packages: Default::default(),
-            workloads: matrix.workloads,
-            variants: matrix.variants,
-        }
-    }
-}
-
-fn slots(matrix: &Matrix, seed: u32) -> Vec<Slot> {
+pub(super) fn slots(matrix: &Matrix, variants: &[Variant], seed: u32) -> Vec<Slot> {
     let mut random = ChaCha8Rng::seed_from_u64(seed.into());
     let mut shuffled = |count: usize| {
         let mut order: Vec<usize> = (0..count).collect();
@@ -60,8 +35,7 @@ fn slots(matrix: &Matrix, seed: u32) -> Vec<Slot> {
                 let order = shuffled(matrix.workloads.len());
                 runs.extend(order.into_iter().map(|workload| Run { workload, pass }));
             }
-            // No other guest's system calls and faults enter Xen.
-            if matrix.variants[variant].guest.kind == GuestType::Pv {
+            if counts_entries(matrix, &variants[variant]) {
                 runs.extend(entry_passes(matrix));
             }
             slots.push(Slot {
@@ -74,22 +48,24 @@ fn slots(matrix: &Matrix, seed: u32) -> Vec<Slot> {
     slots
 }
 
-impl Matrix {
-    pub fn counts_entries(&self) -> bool {
-        let has = |probe: &&str| {
-            self.workloads
-                .iter()
-                .any(|workload| workload.name == *probe)
-        };
-        self.counters == Counters::Trace && !self.is_plain_linux() && COST_PROBES.iter().all(has)
-    }
+fn counts_entries(matrix: &Matrix, variant: &Variant) -> bool {
+    let has = |probe: &&str| {
+        matrix
+            .workloads
+            .iter()
+            .any(|workload| workload.name == *probe)
+    };
+    // Only a PV guest's system calls and faults enter Xen.
+    matrix.platform == Platform::Xen
+        && variant.guest.shape.kind == GuestType::Pv
+        && variant.counters.unwrap_or(matrix.counters) == Counters::Trace
+        && COST_PROBES.iter().all(has)
 }
 
 fn entry_passes(matrix: &Matrix) -> impl Iterator<Item = Run> {
-    let wanted = matrix.counts_entries();
     let workloads = matrix.workloads.iter().enumerate();
     workloads
-        .filter(move |(_, workload)| wanted && !workload.name.starts_with("probe-"))
+        .filter(|(_, workload)| !workload.name.starts_with("probe-"))
         .map(|(workload, _)| Run {
             workload,
             pass: Pass::Entries,

@@ -1,13 +1,26 @@
 //! A file of JSON lines with one writer. A line is on disk before the next step is taken.
 
-use std::fs::{File, OpenOptions};
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use fs_err::{File, OpenOptions};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use crate::sys::files;
+
+#[derive(Debug, thiserror::Error)]
+pub enum JournalError {
+    #[error("line {line} of {} is damaged ({why}); restore the file from a copy", .path.display())]
+    Damaged {
+        path: PathBuf,
+        line: usize,
+        why: serde_json::Error,
+    },
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
 
 #[derive(Serialize, Deserialize)]
 struct Line<T> {
@@ -18,52 +31,41 @@ struct Line<T> {
 
 pub struct Journal<T> {
     file: File,
-    path: PathBuf,
     records: PhantomData<T>,
 }
 
 impl<T: Serialize + DeserializeOwned> Journal<T> {
     /// Cuts off a torn last line, so that the next record starts on a line of its own.
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path) -> Result<Self, JournalError> {
         let mut reader = Reader::<T>::new(path);
-        reader.news()?;
-        let open = || {
-            let mut file = OpenOptions::new().create(true).append(true).open(path)?;
-            if file.metadata()?.len() > reader.offset {
-                file.set_len(reader.offset)?;
-            }
-            if reader.unended {
-                file.write_all(b"\n")?;
-            }
-            crate::sys::files::sync_folder_of(path)?;
-            io::Result::Ok(file)
-        };
+        reader.try_for_each(|record| record.map(drop))?;
+        let mut file = OpenOptions::new().create(true).append(true).open(path)?;
+        if file.metadata()?.len() > reader.offset {
+            file.set_len(reader.offset)?;
+        }
+        if reader.unended {
+            file.write_all(b"\n")?;
+        }
+        files::sync_folder_of(path)?;
         Ok(Self {
-            file: open().with_context(|| format!("cannot write {}", path.display()))?,
-            path: path.to_owned(),
+            file,
             records: PhantomData,
         })
     }
 
-    pub fn append(&mut self, record: &T) -> Result<()> {
+    pub fn append(&mut self, record: &T) -> io::Result<()> {
         let time = jiff::Timestamp::now();
         let line = serde_json::to_string(&Line { time, record })? + "\n";
-        let length = self.file.metadata()?.len();
-        let written = self
-            .file
-            .write_all(line.as_bytes())
-            .and_then(|()| self.file.sync_data());
-        if written.is_err() {
-            // Half a line must not end up before a later record. If this fails too, so will that.
-            let _ = self.file.set_len(length);
-        }
-        written.with_context(|| format!("cannot write {}", self.path.display()))
+        files::append(&mut self.file, line.as_bytes())
     }
 }
 
-/// Reads a journal that may still be growing, or may not exist yet.
+/// Reads a journal one record at a time. The file may not exist yet, and after `None` it may
+/// have grown. Only its last line may be torn.
 pub struct Reader<T> {
     path: PathBuf,
+    /// Positioned at `offset`.
+    file: Option<BufReader<File>>,
     offset: u64,
     lines: usize,
     /// The last record read has no line end.
@@ -75,6 +77,7 @@ impl<T: DeserializeOwned> Reader<T> {
     pub fn new(path: &Path) -> Self {
         Self {
             path: path.to_owned(),
+            file: None,
             offset: 0,
             lines: 0,
             unended: false,
@@ -82,31 +85,47 @@ impl<T: DeserializeOwned> Reader<T> {
         }
     }
 
-    /// The records since the last call. Only the last line may be torn.
-    pub fn news(&mut self) -> Result<Vec<T>> {
-        let shown = self.path.display();
-        let mut file = match File::open(&self.path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-            opened => BufReader::new(opened.with_context(|| format!("cannot read {shown}"))?),
+    fn read(&mut self) -> Result<Option<T>, JournalError> {
+        let mut file = match self.file.take() {
+            Some(file) => file,
+            None => match File::open(&self.path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+                opened => {
+                    let mut file = BufReader::new(opened?);
+                    file.seek(SeekFrom::Start(self.offset))?;
+                    file
+                }
+            },
         };
-        file.seek(SeekFrom::Start(self.offset))?;
-        let (mut records, mut line) = (Vec::new(), Vec::new());
+        let mut line = Vec::new();
         while file.read_until(b'\n', &mut line)? > 0 {
-            match serde_json::from_slice::<Line<T>>(&line) {
-                Ok(parsed) => records.push(parsed.record),
-                Err(_) if line.trim_ascii().is_empty() => {}
+            let record = match serde_json::from_slice::<Line<T>>(&line) {
+                Ok(parsed) => Some(parsed.record),
+                Err(_) if line.trim_ascii().is_empty() => None,
                 Err(_) if !line.ends_with(b"\n") || file.fill_buf()?.is_empty() => break,
-                Err(error) => bail!(
-                    "line {} of {shown} is damaged ({error}); restore the file from a copy",
-                    self.lines + 1
-                ),
-            }
+                Err(why) => {
+                    let (path, line) = (self.path.clone(), self.lines + 1);
+                    return Err(JournalError::Damaged { path, line, why });
+                }
+            };
             self.offset += line.len() as u64;
             self.unended = !line.ends_with(b"\n");
             self.lines += usize::from(!self.unended);
+            if record.is_some() {
+                self.file = Some(file);
+                return Ok(record);
+            }
             line.clear();
         }
-        Ok(records)
+        Ok(None)
+    }
+}
+
+impl<T: DeserializeOwned> Iterator for Reader<T> {
+    type Item = Result<T, JournalError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.read().transpose()
     }
 }
 
@@ -136,7 +155,7 @@ mod tests {
                 .unwrap()
                 .append(&Event::Finished)
                 .unwrap();
-            let events: Vec<Event> = Reader::new(&path).news().unwrap();
+            let events: Vec<Event> = Reader::new(&path).map(Result::unwrap).collect();
             assert_eq!(events, [Event::Aborted, Event::Finished], "cut at {cut}");
         }
     }
@@ -146,7 +165,7 @@ mod tests {
         let (_folder, path) = written(&[Event::Aborted, Event::Resumed, Event::Finished]);
         let text = std::fs::read_to_string(&path).unwrap();
         std::fs::write(&path, text.replace("\"resumed\"", "")).unwrap();
-        let error = Reader::<Event>::new(&path).news().unwrap_err();
+        let error = Reader::<Event>::new(&path).find_map(Result::err).unwrap();
         assert!(error.to_string().starts_with("line 2 of"), "{error}");
     }
 }

@@ -10,13 +10,20 @@ use super::RunResult;
 use crate::xen::Xpti;
 
 /// Counts a plan's physical boots, from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct BootNumber(pub u32);
 
 impl fmt::Display for BootNumber {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:04}", self.0)
     }
+}
+
+/// One attempt: which physical boot, made for which of the plan's slots.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AttemptId {
+    pub boot: BootNumber,
+    pub slot: usize,
 }
 
 /// A line of the plan's journal.
@@ -28,6 +35,10 @@ pub enum Event {
         boot: BootNumber,
         slot: usize,
         from: String,
+    },
+    /// From here on, anything less than the boot's whole journal is damage. Not in format 1.
+    Completed {
+        boot: BootNumber,
     },
     /// The boot was stopped from outside, which is not held against its variant.
     Interrupted {
@@ -42,6 +53,8 @@ pub enum Event {
         slot: usize,
         reason: String,
     },
+    /// The user asked for the slots that were given up to be tried afresh.
+    Retry,
     /// An error ended the run. It can be resumed.
     Stopped {
         reason: String,
@@ -55,8 +68,14 @@ pub enum Event {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "step", rename_all = "kebab-case")]
 pub enum Step {
+    /// Whose journal this is. Format 1 has only the slot.
     Started {
         slot: usize,
+        plan: Option<String>,
+        boot: Option<BootNumber>,
+        /// Linux's id of this boot.
+        #[serde(default)]
+        boot_id: String,
     },
     Verified {
         host: Box<HostFacts>,
@@ -67,6 +86,11 @@ pub enum Step {
     /// `run` is an index into the slot's runs.
     RunStarted {
         run: usize,
+    },
+    /// A first try that gave no number. It is kept, and the run is made again.
+    RunStalled {
+        run: usize,
+        result: Box<RunResult>,
     },
     RunFinished {
         run: usize,

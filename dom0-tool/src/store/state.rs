@@ -1,62 +1,12 @@
 //! Where a plan stands, worked out from its journals and nothing else.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
-use xptibench_agent::protocol::GuestFacts;
 
 use super::journal::Reader;
-use super::{BootNumber, Ending, Event, Folder, HostFacts, RunResult, Step};
-
-/// One physical boot.
-pub struct Attempt {
-    pub boot: BootNumber,
-    pub slot: usize,
-    /// Linux's id of the boot during which this one was decided on.
-    pub from: String,
-    pub steps: Vec<Step>,
-    pub interrupted: bool,
-    pub died: Option<String>,
-}
-
-impl Attempt {
-    pub fn ending(&self) -> Option<&Ending> {
-        match self.steps.last()? {
-            Step::Ended { ending } => Some(ending),
-            _ => None,
-        }
-    }
-
-    pub fn is_complete(&self) -> bool {
-        self.ending() == Some(&Ending::Complete)
-    }
-
-    /// Nothing has been concluded about it yet.
-    pub fn is_open(&self) -> bool {
-        !self.is_complete() && !self.interrupted && self.died.is_none()
-    }
-
-    pub fn host(&self) -> Option<&HostFacts> {
-        self.steps.iter().find_map(|step| match step {
-            Step::Verified { host } => Some(&**host),
-            _ => None,
-        })
-    }
-
-    pub fn guest(&self) -> Option<&GuestFacts> {
-        self.steps.iter().find_map(|step| match step {
-            Step::GuestUp { guest } => Some(guest),
-            _ => None,
-        })
-    }
-
-    pub fn results(&self) -> impl Iterator<Item = (usize, &RunResult)> {
-        self.steps.iter().filter_map(|step| match step {
-            Step::RunFinished { run, result } => Some((*run, &**result)),
-            _ => None,
-        })
-    }
-}
+use super::{Attempt, AttemptId, BootNumber, Event, Folder, Step};
+use crate::sys::files::as_argument;
 
 #[derive(Default)]
 pub struct State {
@@ -66,49 +16,112 @@ pub struct State {
     /// Slots that are neither complete nor given up, in the plan's order.
     pub pending: Vec<usize>,
     pub last: Option<Event>,
+    /// Attempts that the plan's journal has lost, and that their own journals prove.
+    pub unlisted: Vec<BootNumber>,
+    /// Folders in `boots/` whose journals are of no attempt of this plan.
+    pub strays: Vec<BootNumber>,
 }
 
 impl State {
     pub(super) fn read(folder: &Folder) -> Result<Self> {
-        let mut state = Self::default();
-        let slots = &folder.plan.slots;
-        for event in Reader::<Event>::new(&folder.journal_file()).news()? {
-            state.last = Some(event.clone());
-            match event {
-                Event::Attempt { boot, slot, from } => {
-                    let steps = Reader::new(&folder.boot_journal(boot)).news()?;
-                    let attempt = Attempt {
-                        boot,
-                        slot,
-                        from,
-                        steps,
-                        interrupted: false,
-                        died: None,
-                    };
-                    let in_plan = |runs: usize| attempt.results().all(|(run, _)| run < runs);
-                    ensure!(
-                        slots.get(slot).is_some_and(|slot| in_plan(slot.runs.len())),
-                        "boot {boot} in {} is not of the plan beside it; restore the folder from a copy",
-                        folder.root.display()
-                    );
-                    state.attempts.push(attempt);
-                }
-                Event::Interrupted { boot } => {
-                    state.amend(boot, |attempt| attempt.interrupted = true)
-                }
-                Event::Died { boot, reason } => {
-                    state.amend(boot, |attempt| attempt.died = Some(reason))
-                }
-                Event::GaveUp { slot, reason } if slot < slots.len() => {
-                    drop(state.gave_up.insert(slot, reason))
-                }
-                _ => {}
+        // Listed first, so that a boot which begins meanwhile is not taken for unlisted.
+        let mut on_disk = folder.boot_numbers()?;
+        let journal = folder.journal_file();
+        let events: Vec<Event> = Reader::new(&journal).collect::<Result<_, _>>()?;
+        // In format 1 a number could be given out again. The folder is then the last attempt's.
+        let mut owners = BTreeMap::new();
+        for (line, event) in events.iter().enumerate() {
+            if let Event::Attempt { boot, .. } = event {
+                owners.insert(*boot, line);
+                on_disk.remove(boot);
             }
         }
-        let settled =
-            |slot: &usize| state.gave_up.contains_key(slot) || state.counted(*slot).is_some();
-        state.pending = (0..slots.len()).filter(|slot| !settled(slot)).collect();
+        let mut state = Self::default();
+        for boot in on_disk {
+            state.adopt(folder, boot)?;
+        }
+        ensure!(
+            journal.exists() || !state.attempts.is_empty(),
+            "{} is missing, and no boot is left; restore the folder from a copy, or start over with `xptibench resume {}`",
+            journal.display(),
+            as_argument(&folder.root)
+        );
+        state.last = events.last().cloned();
+        for (line, event) in events.into_iter().enumerate() {
+            let Event::Attempt { boot, slot, from } = event else {
+                state.apply(event, folder.plan.slots.len());
+                continue;
+            };
+            ensure!(
+                slot < folder.plan.slots.len(),
+                "boot {boot} in {} is not of the plan beside it; restore the folder from a copy",
+                folder.root.display()
+            );
+            let attempt = Attempt::new(AttemptId { boot, slot }, from);
+            state.attempts.push(match owners[&boot] == line {
+                true => attempt.read(folder)?,
+                false => Attempt {
+                    interrupted: true,
+                    ..attempt
+                },
+            });
+        }
+        if !state.unlisted.is_empty() {
+            state.attempts.sort_by_key(|attempt| attempt.boot);
+        }
+        state.pending = state.unsettled(folder.plan.slots.len());
         Ok(state)
+    }
+
+    /// Takes in a boot's folder that the plan's journal does not name.
+    fn adopt(&mut self, folder: &Folder, boot: BootNumber) -> Result<()> {
+        let attempt = match Reader::new(&folder.boot_journal(boot)).next() {
+            // The folder is made just before the attempt is recorded.
+            None => return Ok(()),
+            Some(Ok(Step::Started { slot, boot_id, .. })) if slot < folder.plan.slots.len() => {
+                Some(Attempt::new(AttemptId { boot, slot }, boot_id).read(folder)?)
+            }
+            Some(_) => None,
+        };
+        match attempt.filter(|attempt| attempt.damage.is_none()) {
+            Some(attempt) => {
+                self.unlisted.push(boot);
+                self.attempts.push(Attempt {
+                    interrupted: !attempt.is_complete(),
+                    ..attempt
+                });
+            }
+            None => self.strays.push(boot),
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, event: Event, slots: usize) {
+        match event {
+            Event::Completed { boot } => self.amend(boot, Attempt::expect_complete),
+            Event::Interrupted { boot } => self.amend(boot, |attempt| attempt.interrupted = true),
+            Event::Died { boot, reason } => self.amend(boot, |attempt| attempt.died = Some(reason)),
+            Event::GaveUp { slot, reason } if slot < slots => {
+                drop(self.gave_up.insert(slot, reason))
+            }
+            Event::Retry => {
+                self.gave_up.clear();
+                for attempt in &mut self.attempts {
+                    attempt.forgiven = attempt.died.is_some();
+                }
+            }
+            // Every slot that had not been given up had a complete boot then.
+            Event::Finished => {
+                for slot in self.unsettled(slots) {
+                    let last = self
+                        .attempts
+                        .iter_mut()
+                        .rfind(|attempt| attempt.slot == slot);
+                    last.map(Attempt::expect_complete);
+                }
+            }
+            _ => {}
+        }
     }
 
     fn amend(&mut self, boot: BootNumber, change: impl FnOnce(&mut Attempt)) {
@@ -118,10 +131,22 @@ impl State {
             .map(change);
     }
 
+    fn unsettled(&self, slots: usize) -> Vec<usize> {
+        let complete = self.attempts.iter().filter(|attempt| attempt.is_complete());
+        let mut settled: BTreeSet<usize> = complete.map(|attempt| attempt.slot).collect();
+        settled.extend(self.gave_up.keys());
+        (0..slots).filter(|slot| !settled.contains(slot)).collect()
+    }
+
     /// The one boot of a slot whose samples go into the analysis.
-    pub fn counted(&self, slot: usize) -> Option<&Attempt> {
+    pub fn analysed(&self, slot: usize) -> Option<&Attempt> {
         self.attempts
             .iter()
             .find(|attempt| attempt.slot == slot && attempt.is_complete())
+    }
+
+    /// Damage can reopen a plan that once finished.
+    pub fn is_finished(&self) -> bool {
+        self.last == Some(Event::Finished) && self.pending.is_empty()
     }
 }

@@ -15,6 +15,10 @@ pub struct Interrupted;
 
 /// From here on a signal only takes effect at `check` or `arrival`.
 pub fn catch() -> io::Result<()> {
+    static CAUGHT: AtomicBool = AtomicBool::new(false);
+    if CAUGHT.swap(true, Ordering::SeqCst) {
+        return Ok(());
+    }
     for number in caught() {
         signal_hook::flag::register(number, Arc::clone(&ASKED))?;
     }

@@ -10,7 +10,12 @@ pub mod text;
 macro_rules! say {
     ($($line:tt)*) => {{
         use std::io::Write as _;
-        let _ = writeln!(std::io::stderr(), $($line)*);
+        // The test harness captures only what goes through the macro.
+        if cfg!(test) {
+            eprintln!($($line)*);
+        } else {
+            let _ = writeln!(std::io::stderr(), $($line)*);
+        }
     }};
 }
 pub(crate) use say;

@@ -1,16 +1,47 @@
 //! xl.cfg files: ours are written here, and users' are read for their guest's shape.
 
-use std::fmt::Write;
+use std::fmt::{self, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::plan::{Guest, GuestType, Mebibytes};
+use serde::{Deserialize, Serialize};
+
+use crate::units::Mebibytes;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum GuestType {
+    Pv,
+    Pvh,
+    Hvm,
+}
+
+impl GuestType {
+    pub const NAMES: [(&str, Self); 3] = [("pv", Self::Pv), ("pvh", Self::Pvh), ("hvm", Self::Hvm)];
+}
+
+impl fmt::Display for GuestType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(Self::NAMES[*self as usize].0)
+    }
+}
+
+/// An xl.cfg's `type`, `vcpus` and `memory`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shape {
+    #[serde(rename = "type")]
+    pub kind: GuestType,
+    pub vcpus: u32,
+    pub memory: Mebibytes,
+}
 
 /// One domain of ours.
 pub struct Config<'a> {
     pub name: &'a str,
-    pub guest: &'a Guest,
+    pub shape: Shape,
+    /// Hard affinity.
+    pub cpus: Option<&'a str>,
     pub source: Source<'a>,
     pub disk: Option<&'a Path>,
     pub bridge: Option<&'a str>,
@@ -23,16 +54,16 @@ pub enum Source<'a> {
         command_line: &'a str,
     },
     /// The text of the user's own xl.cfg.
-    Own(&'a str),
+    User(&'a str),
 }
 
 impl Config<'_> {
     /// The last setting of a key wins, so ours can follow the user's.
     pub fn text(&self) -> Result<String> {
-        let guest = self.guest;
+        let guest = self.shape;
         let mut text = String::new();
         match self.source {
-            Source::Own(own) => writeln!(text, "{own}\n\n# Set by xptibench:")?,
+            Source::User(theirs) => writeln!(text, "{theirs}\n\n# Set by xptibench:")?,
             Source::Image {
                 kernel,
                 ramdisk,
@@ -51,11 +82,11 @@ impl Config<'_> {
         writeln!(text, "name = {}", quote(self.name)?)?;
         writeln!(text, "type = \"{}\"", guest.kind)?;
         writeln!(text, "vcpus = {}\nmemory = {}", guest.vcpus, guest.memory.0)?;
-        match (&guest.cpus, &self.source) {
+        match (self.cpus, &self.source) {
             (Some(cpus), _) => writeln!(text, "cpus = {}", quote(cpus)?)?,
             // Any value keeps xl from choosing NUMA nodes differently in each boot.
             (None, Source::Image { .. }) => writeln!(text, "cpus = \"all\"")?,
-            (None, Source::Own(_)) => {}
+            (None, Source::User(_)) => {}
         }
         if let Some(disk) = self.disk {
             // `target` takes the rest of the string, commas included.
@@ -93,11 +124,11 @@ fn quote(text: &str) -> Result<String> {
     ))
 }
 
-pub fn read_shape(file: &Path) -> Result<(GuestType, u32, Mebibytes)> {
+pub fn read_shape(file: &Path) -> Result<Shape> {
     shape(&crate::sys::text::read_settings(file)?).with_context(|| format!("in {}", file.display()))
 }
 
-fn shape(text: &str) -> Result<(GuestType, u32, Mebibytes)> {
+fn shape(text: &str) -> Result<Shape> {
     let value = |wanted: &str| {
         let code = text.lines().filter_map(|line| line.split('#').next());
         let mut settings = code
@@ -113,11 +144,11 @@ fn shape(text: &str) -> Result<(GuestType, u32, Mebibytes)> {
     };
     let vcpus = value("vcpus").map_or(Ok(1), str::parse);
     let memory = value("memory").and_then(|memory| memory.parse().ok());
-    Ok((
+    Ok(Shape {
         kind,
-        vcpus.context("`vcpus` must be a whole number")?,
-        Mebibytes(memory.context("`memory` must be set, as a whole number of MiB")?),
-    ))
+        vcpus: vcpus.context("`vcpus` must be a whole number")?,
+        memory: Mebibytes(memory.context("`memory` must be set, as a whole number of MiB")?),
+    })
 }
 
 #[cfg(test)]
@@ -133,7 +164,12 @@ mod tests {
     #[test]
     fn finds_the_shape_that_xl_would() {
         let text = "# memory = 1\nbuilder='hvm'; vcpus = 2 # two\nmemory=512\nmemory = \"768\"\n";
-        assert_eq!(shape(text).unwrap(), (GuestType::Hvm, 2, Mebibytes(768)));
+        let Shape {
+            kind,
+            vcpus,
+            memory,
+        } = shape(text).unwrap();
+        assert_eq!((kind, vcpus, memory), (GuestType::Hvm, 2, Mebibytes(768)));
         assert!(
             shape("name = 'a'")
                 .unwrap_err()

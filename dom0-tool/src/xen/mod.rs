@@ -5,6 +5,7 @@ mod build;
 pub mod config;
 mod daemons;
 mod info;
+pub mod options;
 pub mod toolset;
 pub mod xenperf;
 pub mod xentrace;
@@ -16,7 +17,9 @@ use std::process::Command;
 
 pub use bootlog::{BootLog, Xpti};
 pub use build::{Build, Release};
+pub use config::{GuestType, Shape};
 pub use info::Info;
+pub use options::Options;
 pub use xl::Domain;
 
 use crate::sys::process;

@@ -125,3 +125,16 @@ fn second_tries_are_counted() {
     });
     assert_warns(&lab.report(), "were made again: 1.");
 }
+
+#[test]
+fn variants_that_differ_only_in_their_tools_are_not_twins() {
+    let lab = copy_of("format-1", "tools");
+    edit(&lab, 1, "verified", |step| {
+        step["host"]["xen"]["xpti"] = json!({"dom0": false, "domu": false})
+    });
+    let mut plan: Value =
+        serde_json::from_slice(&fs::read(lab.path("out/plan.json")).unwrap()).unwrap();
+    plan["variants"][1]["tools"] = json!("files/1-tools");
+    fs::write(lab.path("out/plan.json"), plan.to_string()).unwrap();
+    assert_eq!(lab.report()["warnings"], json!([]));
+}

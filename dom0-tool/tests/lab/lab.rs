@@ -58,7 +58,7 @@ impl Lab {
         self.0.join(inner)
     }
 
-    fn command(&self, args: &str) -> Command {
+    pub fn command(&self, args: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_xptibench"));
         command
             .args(args.split_whitespace())

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod comparison;
+mod damage;
 mod doubts;
 mod explanation;
 mod interruption;
@@ -10,4 +11,5 @@ mod lab;
 mod own_builds;
 mod planning;
 mod refusal;
+mod stopping;
 mod stored;

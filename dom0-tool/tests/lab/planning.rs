@@ -73,3 +73,45 @@ fn mistakes_are_bad_input() {
         .says("matrix.toml: line 10: ")
         .says("is no hypervisor");
 }
+
+#[test]
+fn doctor_and_a_dry_run_refuse_what_run_would() {
+    let lab = lab("foresight");
+    let image = lab.xptibench("image build matrix.toml").exits(0).stdout;
+    let mut xen = fs::read(std::path::Path::new(image.trim()).join("xen")).unwrap();
+    // With its gzipped Kconfig spoilt, a build's release is read from its EFI banner.
+    for (old, new) in [
+        (&b"\x1f\x8b\x08"[..], &b"\0\0\0"[..]),
+        (b"X\0e\0n\0 \x004\0.", b"X\0e\0n\0 \x009\0."),
+    ] {
+        for at in 0..xen.len() - old.len() {
+            if xen[at] == old[0] && xen[at..].starts_with(old) {
+                xen[at..at + new.len()].copy_from_slice(new);
+            }
+        }
+    }
+    fs::write(lab.path("xen-9"), xen).unwrap();
+    let matrix = fs::read_to_string(lab.path("matrix.toml")).unwrap();
+    let misspelt = "[workload.mine]\ncommand = 'true'\npattern = '(1)'\nunit = 's'\nbetter = 'lower'\npackages = 'sqlite33'";
+    let cases = [
+        (
+            format!("{matrix}hypervisor = 'xen-9'"),
+            2,
+            "the host has no tools of that release",
+        ),
+        (
+            matrix.replace("hackbench", "mine") + misspelt,
+            3,
+            "sqlite33",
+        ),
+    ];
+    for (text, code, why) in cases {
+        fs::write(lab.path("matrix.toml"), text).unwrap();
+        lab.xptibench("doctor matrix.toml --lab")
+            .exits(code)
+            .says(why);
+        lab.run("--dry-run").exits(code).says(why);
+        lab.run("").exits(code).says(why);
+        assert!(!lab.path("out").exists());
+    }
+}

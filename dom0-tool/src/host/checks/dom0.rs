@@ -1,12 +1,14 @@
 //! The checks that ask Xen: its tools, room for guests, other domains, tracing and frequency.
 
-use super::{Intent, Survey, TOOLS_FIX, check_tools};
-use crate::plan::{Counters, Guest, GuestType, Matrix, Mebibytes};
-use crate::xen::xentrace::{Buffer, Events};
-use crate::xen::{BootLog, Domain, Info, Release, Tools, toolset};
+use super::Survey;
+use super::variants::{self, TOOLS_FIX};
+use crate::plan::{Counters, Guest, Plan, Site, TAG};
+use crate::units::Mebibytes;
+use crate::xen::xentrace::Buffer;
+use crate::xen::{BootLog, Domain, GuestType, Info, Release, Tools, toolset};
 
 impl Survey {
-    pub(super) fn dom0(&mut self, matrix: &Matrix, intent: Intent) {
+    pub(super) fn dom0(&mut self, plan: &Plan) {
         self.fine("this is a Xen dom0");
         let tools = Tools::default();
         let info = match tools.info() {
@@ -18,27 +20,22 @@ impl Survey {
                 );
             }
         };
-        self.pcpus = info.pcpus;
+        self.pcpus = Some(info.pcpus);
         self.fine(format!(
             "the tools match the hypervisor, Xen {}",
             info.version
         ));
-        for variant in &matrix.variants {
-            if let Err(why) = check_tools(variant, Release::running(), toolset::host_has) {
-                self.problem(why, TOOLS_FIX);
+        for variant in &plan.variants {
+            if let Err(why) = variants::check_tools(variant, Release::running(), toolset::host_has)
+            {
+                self.problem(why.to_string(), TOOLS_FIX);
             }
         }
-        self.guests(matrix, &info);
-        self.domains(matrix, &tools, &info, intent);
-        if matrix.counters == Counters::Trace && !is_measuring(&tools) {
-            match tools.trace_briefly(Buffer::for_host(
-                &info,
-                if matrix.counts_entries() {
-                    Events::Entries
-                } else {
-                    Events::Switches
-                },
-            )) {
+        self.guests(plan, &info);
+        self.domains(plan, &tools, &info);
+        let is_traced = |variant| plan.counters_of(variant) == Counters::Trace;
+        if plan.variants.iter().any(is_traced) && !is_measuring(&tools) {
+            match tools.trace_briefly(Buffer::for_host(&info, plan.widest_events())) {
                 Ok(()) => self.fine("the trace buffer works"),
                 Err(error) => self.problem(
                     format!("Xen cannot be traced: {error:#}"),
@@ -46,7 +43,7 @@ impl Survey {
                 ),
             }
         }
-        self.reboots(Some(&info), intent);
+        self.reboots(plan, Some(&info));
         self.frequency(&tools.frequency_settings().unwrap_or_default());
         if !info.command_line.contains("dom0_mem=") {
             self.warn(
@@ -54,7 +51,7 @@ impl Survey {
                 "boot Xen with dom0_mem=4G,max:4G or the like",
             );
         }
-        let about_xpti = matrix
+        let about_xpti = plan
             .variants
             .iter()
             .any(|variant| variant.xen.values("xpti").next().is_some());
@@ -71,11 +68,11 @@ impl Survey {
         }
     }
 
-    fn guests(&mut self, matrix: &Matrix, info: &Info) {
-        let guests = || matrix.variants.iter().map(|variant| &variant.guest);
+    fn guests(&mut self, plan: &Plan, info: &Info) {
+        let guests = || plan.variants.iter().map(|variant| &variant.guest);
         for (name, kind) in GuestType::NAMES
             .into_iter()
-            .filter(|(_, kind)| guests().any(|guest| guest.kind == *kind))
+            .filter(|(_, kind)| guests().any(|guest| guest.shape.kind == *kind))
         {
             let text = |can| format!("{} guests {can} run", name.to_uppercase());
             match kind {
@@ -90,7 +87,7 @@ impl Survey {
             }
         }
         let vcpus = guests()
-            .map(|guest: &Guest| guest.vcpus * guest.count)
+            .map(|guest: &Guest| guest.shape.vcpus * guest.count)
             .max()
             .unwrap_or(0);
         if vcpus > info.pcpus {
@@ -104,7 +101,7 @@ impl Survey {
         }
     }
 
-    fn domains(&mut self, matrix: &Matrix, tools: &Tools, info: &Info, intent: Intent) {
+    fn domains(&mut self, plan: &Plan, tools: &Tools, info: &Info) {
         let domains = match tools.domains() {
             Ok(domains) => domains,
             Err(error) => {
@@ -120,7 +117,7 @@ impl Survey {
             .collect();
         let names: Vec<&str> = others.iter().map(|domain| &*domain.name).collect();
         let running = format!("other domains are running: {}", names.join(", "));
-        match (others.is_empty(), intent.allow_domains) {
+        match (others.is_empty(), plan.allow_domains) {
             (true, _) => self.fine("no other domain is running"),
             (false, true) => self.warn(running, "shut them down, for a quiet host"),
             (false, false) => self.problem(
@@ -130,7 +127,7 @@ impl Survey {
         }
         let freed = others
             .iter()
-            .filter(|_| intent.reboot)
+            .filter(|_| plan.site != Site::ByHand)
             .map(|domain| domain.memory.0)
             .sum::<u64>();
         let ballooned = domains
@@ -141,10 +138,10 @@ impl Survey {
                 + freed
                 + ballooned.map_or(0, |dom0| dom0.memory.0.saturating_sub(1024)),
         );
-        let needed = matrix
+        let needed = plan
             .variants
             .iter()
-            .map(|variant| variant.guest.memory_for(&matrix.workloads))
+            .map(|variant| variant.guest.memory_for(&plan.workloads))
             .max()
             .unwrap_or(free);
         // Xen keeps some for page tables and trace buffers.
@@ -187,7 +184,7 @@ impl Survey {
 
 /// Whether some run has a guest up. Tracing now would take the buffer from under it.
 pub fn is_measuring(tools: &Tools) -> bool {
-    let ours = |domain: &Domain| domain.is_a_guest() && domain.name.starts_with("xptibench-");
+    let ours = |domain: &Domain| domain.is_a_guest() && domain.name.starts_with(TAG);
     tools.domains().is_ok_and(|all| all.iter().any(ours))
 }
 

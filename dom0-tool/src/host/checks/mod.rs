@@ -1,23 +1,26 @@
 //! What `doctor` reports, and what `run` checks before it changes anything.
 
 mod dom0;
+pub mod variants;
 
 use std::fmt;
 use std::fs;
+use std::path::Path;
 
-use super::{grub, lab};
-use crate::image::Wants;
-use crate::plan::{GuestType, Matrix, Variant};
+use super::reboot::{grub, unit};
+use crate::plan::{Lab, Plan, Site};
+use crate::sys::files::as_argument;
 use crate::sys::process;
-use crate::xen::toolset::Toolset;
-use crate::xen::{self, Build, Info, Release, Role};
+use crate::xen::{self, Build, GuestType, Info, Role};
 pub use dom0::is_measuring;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
     Fine,
     /// It spoils or limits a measurement.
     Warning,
+    /// The plan cannot run here, though it may on the machine that it is meant for.
+    WrongMachine,
     /// A run cannot start.
     Problem,
 }
@@ -33,46 +36,44 @@ impl fmt::Display for Finding {
         match self.level {
             Level::Fine => write!(f, "ok       {}", self.text),
             Level::Warning => write!(f, "warning  {}\n         fix: {}", self.text, self.fix),
-            Level::Problem => write!(f, "problem  {}\n         fix: {}", self.text, self.fix),
+            Level::WrongMachine | Level::Problem => {
+                write!(f, "problem  {}\n         fix: {}", self.text, self.fix)
+            }
         }
     }
-}
-
-/// What the user has allowed.
-#[derive(Clone, Copy)]
-pub struct Intent {
-    pub reboot: bool,
-    pub allow_domains: bool,
 }
 
 #[derive(Default)]
 pub struct Survey {
     pub findings: Vec<Finding>,
-    pub pcpus: u32,
+    pub pcpus: Option<u32>,
     pub emulated: bool,
-    /// The host's own GRUB entry, where we may reboot.
+    /// The host's usual GRUB entry, where we may reboot.
     pub entry: Option<String>,
     /// The hypervisor that this entry boots.
     pub build: Option<Build>,
 }
 
 impl Survey {
-    pub fn has_problem(&self) -> bool {
-        self.findings
-            .iter()
-            .any(|finding| finding.level == Level::Problem)
+    pub fn worst(&self) -> Level {
+        let levels = self.findings.iter().map(|finding| finding.level);
+        levels.max().unwrap_or(Level::Fine)
     }
 
     fn fine(&mut self, text: impl Into<String>) {
         self.note(Level::Fine, text, "");
     }
 
-    fn warn(&mut self, text: impl Into<String>, fix: impl Into<String>) {
+    pub fn warn(&mut self, text: impl Into<String>, fix: impl Into<String>) {
         self.note(Level::Warning, text, fix);
     }
 
     fn problem(&mut self, text: impl Into<String>, fix: impl Into<String>) {
         self.note(Level::Problem, text, fix);
+    }
+
+    pub fn wrong_machine(&mut self, text: impl Into<String>, fix: impl Into<String>) {
+        self.note(Level::WrongMachine, text, fix);
     }
 
     fn note(&mut self, level: Level, text: impl Into<String>, fix: impl Into<String>) {
@@ -83,82 +84,79 @@ impl Survey {
         });
     }
 
-    pub fn of_lab(matrix: &Matrix) -> Self {
+    /// `plan` lacks what the survey finds out: the pCPUs, and the host's usual entry and build.
+    pub fn of(plan: &Plan) -> Self {
         let mut survey = Self {
-            pcpus: matrix.lab.pcpus,
-            emulated: true,
+            emulated: plan.site.is_lab() || is_emulated(),
             ..Self::default()
         };
-        match process::which(lab::PROGRAM) {
-            Some(_) => survey.fine("QEMU is installed"),
-            None => survey.problem(
+        let to_lab = "add --lab to `xptibench run`, to boot real Xen under QEMU here";
+        match (&plan.site, xen::role(), plan.is_plain_linux()) {
+            (Site::Lab(lab), ..) => survey.lab(plan, *lab),
+            (_, Role::NoXen, true) => survey.plain_linux(plan),
+            (_, Role::NoXen, false) => {
+                survey.wrong_machine("this machine is not running Xen", to_lab)
+            }
+            (_, Role::Guest, false) => survey.wrong_machine(
+                "this is a Xen guest, not a dom0",
+                format!("run xptibench in dom0, or {to_lab}"),
+            ),
+            (_, _, true) => survey.wrong_machine(
+                "the matrix is for plain Linux, and this machine is running Xen",
+                "boot without Xen, or add --lab",
+            ),
+            (_, Role::Dom0, false) if !nix::unistd::geteuid().is_root() => {
+                survey.wrong_machine("Xen's tools need root", "run xptibench as root")
+            }
+            (_, Role::Dom0, false) => survey.dom0(plan),
+        }
+        survey
+    }
+
+    fn lab(&mut self, plan: &Plan, lab: Lab) {
+        self.pcpus = Some(lab.pcpus);
+        match crate::image::qemu() {
+            Some(_) => self.fine("QEMU is installed"),
+            None => self.wrong_machine(
                 "QEMU is not installed",
                 "install it; on Debian it is qemu-system-x86",
             ),
         }
-        if matrix
+        if plan
             .variants
             .iter()
             .any(|variant| variant.guest.config.is_some())
         {
-            survey.problem(
+            self.problem(
                 "a guest's own `config` names files that the lab machine does not have",
                 "run it on a real dom0",
             );
         }
-        if matrix.lab.threads > 1
-            && matrix
-                .variants
-                .iter()
-                .any(|v| matches!(v.guest.kind, GuestType::Pvh | GuestType::Hvm))
-        {
-            survey.problem(
+        if lab.threads > 1 && (plan.has_guests(GuestType::Pvh) || plan.has_guests(GuestType::Hvm)) {
+            self.problem(
                 "the lab's CPU with sibling threads runs PV guests only",
                 "remove `threads` from [lab]",
             );
         }
-        survey
     }
 
-    pub fn of_host(matrix: &Matrix, intent: Intent) -> Self {
-        let mut survey = Self {
-            emulated: is_emulated(),
-            ..Self::default()
-        };
-        let to_lab = "add --lab to `xptibench run`, to boot real Xen under QEMU here";
-        match (xen::role(), matrix.is_plain_linux()) {
-            (Role::NoXen, true) => survey.plain_linux(matrix, intent),
-            (Role::NoXen, false) => survey.problem("this machine is not running Xen", to_lab),
-            (Role::Guest, false) => survey.problem(
-                "this is a Xen guest, not a dom0",
-                format!("run xptibench in dom0, or {to_lab}"),
-            ),
-            (_, true) => survey.problem(
-                "the matrix is for plain Linux, and this machine is running Xen",
-                "boot without Xen, or add --lab",
-            ),
-            (Role::Dom0, false) if !nix::unistd::geteuid().is_root() => {
-                survey.problem("Xen's tools need root", "run xptibench as root")
-            }
-            (Role::Dom0, false) => survey.dom0(matrix, intent),
-        }
-        survey
-    }
-
-    fn reboots(&mut self, xen: Option<&Info>, intent: Intent) {
+    fn reboots(&mut self, plan: &Plan, xen: Option<&Info>) {
         if self.emulated {
             self.warn(
                 "this machine is itself emulated, and results will say so",
                 "measure on hardware for figures that count",
             );
         }
-        if let Some(other) = grub::unit::owner() {
+        if let Some(other) = unit::owner() {
             return self.problem(
                 format!("the run in {other} has this host"),
-                format!("wait for it, or end it with `xptibench abort {other}`"),
+                format!(
+                    "wait for it, or end it with `xptibench abort {}`",
+                    as_argument(Path::new(&other))
+                ),
             );
         }
-        if !intent.reboot {
+        if plan.site == Site::ByHand {
             return self.fine("you will reboot it yourself");
         }
         if asks_for_passphrase(&fs::read_to_string("/etc/crypttab").unwrap_or_default()) {
@@ -180,10 +178,10 @@ impl Survey {
         }
     }
 
-    fn plain_linux(&mut self, matrix: &Matrix, intent: Intent) {
-        self.pcpus = crate::measure::linux_facts().pcpus;
+    fn plain_linux(&mut self, plan: &Plan) {
+        self.pcpus = Some(crate::measure::linux_facts().pcpus);
         self.fine("this is plain Linux, as the matrix asks");
-        for needs in Wants::new(&matrix.workloads, &matrix.variants, false).needs {
+        for needs in plan.wants().needs {
             let missing: Vec<&str> = needs
                 .programs
                 .iter()
@@ -211,13 +209,13 @@ impl Survey {
                 );
             }
         }
-        if intent.reboot && !nix::unistd::geteuid().is_root() {
-            return self.problem(
+        if plan.site != Site::ByHand && !nix::unistd::geteuid().is_root() {
+            return self.wrong_machine(
                 "rebooting needs root",
                 "run xptibench as root, or give --no-reboot",
             );
         }
-        self.reboots(None, intent);
+        self.reboots(plan, None);
         let read = |file: &str| {
             fs::read_to_string(format!("/sys/devices/system/cpu/{file}"))
                 .unwrap_or_default()
@@ -237,37 +235,6 @@ impl Survey {
                 "turn it off in the firmware",
             );
         }
-    }
-}
-
-pub const TOOLS_FIX: &str = "give the variant `tools` from the same build as its `hypervisor`";
-
-/// `usual` is the release of the hypervisor that a variant gets unless it names one.
-pub fn check_tools(
-    variant: &Variant,
-    usual: Option<Release>,
-    host_has: impl Fn(Release) -> bool,
-) -> Result<(), String> {
-    let name = &variant.name;
-    let Some(release) = variant
-        .hypervisor
-        .as_ref()
-        .map_or(usual, |own| own.build.release)
-    else {
-        return Ok(());
-    };
-    match variant
-        .tools
-        .as_deref()
-        .map(|folder| Toolset::find(folder).ok()?.release())
-    {
-        None if !host_has(release) => Err(format!(
-            "variant {name} boots Xen {release}, and the host has no tools of that release"
-        )),
-        Some(Some(own)) if own != release => Err(format!(
-            "variant {name} boots Xen {release}, but its tools are for {own}"
-        )),
-        _ => Ok(()),
     }
 }
 

@@ -1,16 +1,16 @@
 //! The lab machine's `/init`: does what a distribution's start-up would, then measures as on any host.
 
-use std::fs;
+use fs_err as fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use nix::sys::reboot::{RebootMode, reboot};
 use xptibench_agent::init;
 
-use crate::host::marked_boot;
+use crate::host::{here, marked_boot};
 use crate::image::IN_LAB;
-use crate::measure::Boot;
-use crate::store::Folder;
+use crate::measure::Measurement;
+use crate::store::{AttemptId, Folder};
 use crate::sys::say;
 
 /// The 9p tag of the results folder.
@@ -45,7 +45,7 @@ fn measure() -> Result<()> {
     let slot = line
         .split_whitespace()
         .find_map(|word| word.strip_prefix(SLOT)?.parse().ok());
-    let (slot, number) = slot
+    let (slot, boot) = slot
         .zip(marked_boot(&folder.plan))
         .context("the command line names no boot")?;
     // Time runs on while dom0 waits for 9p, so nothing under a deadline may read from there.
@@ -55,8 +55,8 @@ fn measure() -> Result<()> {
         .kernel
         .iter()
         .filter(|_| !folder.plan.is_plain_linux());
-    for own in variant.tools.iter().chain(kernel) {
-        for file in walkdir::WalkDir::new(folder.root.join(own)) {
+    for attached in variant.tools.iter().chain(kernel) {
+        for file in walkdir::WalkDir::new(folder.root.join(attached)) {
             let file = file?;
             let copy = Path::new(IN_LAB).join(file.path().strip_prefix(&folder.root)?);
             if file.file_type().is_file() {
@@ -66,13 +66,16 @@ fn measure() -> Result<()> {
         }
     }
     init::mount_at("tmpfs", "tmpfs", "/scratch", "size=90%")?;
-    let boot = Boot {
+    let mut guest_options = vec![super::qemu::LINUX_OPTIONS];
+    guest_options.extend(folder.plan.scratch_disk().map(|_| init::LOAD_ALONE));
+    let work = Measurement {
         folder: &folder,
-        number,
-        slot,
+        attempt: AttemptId { boot, slot },
         image: IN_LAB.into(),
         files: IN_LAB.into(),
         scratch: "/scratch".into(),
+        guest_options,
+        review: here::review,
     };
-    boot.measure(&mut |_| {}).map(drop)
+    work.measure(&mut |_| {}).map(drop)
 }

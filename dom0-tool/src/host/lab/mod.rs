@@ -6,142 +6,105 @@
 pub mod inside;
 mod qemu;
 
-use std::fs;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, ExitStatus};
+use std::process::Child;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+use fs_err as fs;
 
-use super::progress::Progress;
-use super::{Standing, settle};
+use super::{End, Host, Watcher};
 use crate::plan::Lab;
 use crate::store::journal::Reader;
-use crate::store::{BootNumber, Ending, Event, Folder, Held, Step};
+use crate::store::{AttemptId, Ending, Folder, Step};
 use crate::sys::{interrupt, process};
-pub use qemu::{LINUX_OPTIONS, PROGRAM, check_guest_memory};
+pub use qemu::check_guest_memory;
 
 const POLL: Duration = Duration::from_millis(200);
 /// Real time for each step of starting up, on a machine that may be very busy.
 const START_LIMIT: Duration = Duration::from_secs(1800);
 /// Real seconds allowed for each second of a run's deadline, which the lab's dom0 enforces.
 const SLOWEST_EMULATION: u32 = 50;
-/// Something that keeps killing QEMU, such as a lack of memory, will not stop by itself.
-const MOST_KILLS: u32 = 4;
+
+pub struct Emulator {
+    lab: Lab,
+    machines: Vec<Machine>,
+}
 
 struct Machine {
-    boot: BootNumber,
-    slot: usize,
+    attempt: AttemptId,
     qemu: Child,
     journal: Reader<Step>,
     /// When it counts as hung, unless it has written more by then.
     overdue: Instant,
 }
 
-enum End {
-    Of(Ending),
-    Killed(ExitStatus),
-}
-
-pub fn carry_on(
-    held: &mut Held,
-    lab: Lab,
-    progress: &mut Progress,
-    first_round: &mut dyn FnMut(&Folder) -> String,
-) -> Result<Standing> {
-    super::close_open_attempts(held)?;
-    let outcome = run_machines(held, lab, progress, first_round);
-    // The machines are gone by now. If this cannot be written, the next `resume` will do it.
-    let _ = super::close_open_attempts(held);
-    outcome.map(|()| Standing::Finished)
-}
-
-fn run_machines(
-    held: &mut Held,
-    lab: Lab,
-    progress: &mut Progress,
-    first_round: &mut dyn FnMut(&Folder) -> String,
-) -> Result<()> {
-    let mut machines: Vec<Machine> = Vec::new();
-    let (mut kills, mut first_round_open) = (0, false);
-    loop {
-        let (plan, pending) = (&held.folder.plan, held.folder.state()?.pending);
-        let Some(&next) = pending.first() else {
-            return Ok(());
-        };
-        if std::mem::replace(&mut first_round_open, plan.slots[next].round == 1)
-            && !first_round_open
-        {
-            progress.say(&first_round(&held.folder));
-        }
-        let waiting: Vec<usize> = pending
-            .into_iter()
-            .filter(|slot| machines.iter().all(|m| m.slot != *slot))
-            .collect();
-        for slot in waiting
-            .into_iter()
-            .take(plan.side_by_side().saturating_sub(machines.len()))
-        {
-            super::check_space(&held.folder)?;
-            let boot = held.begin_attempt(slot, super::this_boot()?)?;
-            progress.booting(slot);
-            machines.push(Machine {
-                boot,
-                slot,
-                qemu: qemu::start(&held.folder, lab, boot, slot)?,
-                journal: Reader::new(&held.folder.boot_journal(boot)),
-                overdue: Instant::now() + START_LIMIT,
-            });
-        }
-        let (index, end) = next_end(&mut machines, &held.folder, progress)?;
-        let Machine { boot, slot, .. } = machines.remove(index);
-        match end {
-            End::Of(ending) => settle(held, boot, slot, ending, progress)?,
-            End::Killed(status) => {
-                held.record(&Event::Interrupted { boot })?;
-                kills += 1;
-                if kills > MOST_KILLS {
-                    bail!("QEMU keeps being killed ({status}); is this machine short of memory?");
-                }
-                progress.died(
-                    slot,
-                    &format!("QEMU was killed ({status}); it will be run again"),
-                );
-            }
+impl Emulator {
+    pub fn new(lab: Lab) -> Self {
+        Self {
+            lab,
+            machines: Vec::new(),
         }
     }
 }
 
-fn next_end(
-    machines: &mut [Machine],
-    folder: &Folder,
-    progress: &mut Progress,
-) -> Result<(usize, End)> {
-    loop {
-        interrupt::check()?;
-        for (index, machine) in machines.iter_mut().enumerate() {
-            if let Some(end) = machine.poll(folder, progress)? {
-                return Ok((index, end));
+impl Host for Emulator {
+    fn start(
+        &mut self,
+        folder: &Folder,
+        attempt: AttemptId,
+        watcher: &mut dyn Watcher,
+    ) -> Result<()> {
+        watcher.booting(attempt.slot);
+        self.machines.push(Machine {
+            attempt,
+            qemu: qemu::start(folder, self.lab, attempt)?,
+            journal: Reader::new(&folder.boot_journal(attempt.boot)),
+            overdue: Instant::now() + START_LIMIT,
+        });
+        Ok(())
+    }
+
+    fn wait(
+        &mut self,
+        folder: &Folder,
+        watcher: &mut dyn Watcher,
+    ) -> Result<Option<(AttemptId, End)>> {
+        loop {
+            interrupt::check()?;
+            for index in 0..self.machines.len() {
+                if let Some(end) = self.machines[index].poll(folder, watcher)? {
+                    return Ok(Some((self.machines.remove(index).attempt, end)));
+                }
             }
+            watcher.tick();
+            thread::sleep(POLL);
         }
-        thread::sleep(POLL);
+    }
+
+    fn clean_up(&mut self, _: &Folder) -> Result<()> {
+        self.machines.clear();
+        Ok(())
     }
 }
 
 impl Machine {
-    fn poll(&mut self, folder: &Folder, progress: &mut Progress) -> Result<Option<End>> {
+    fn poll(&mut self, folder: &Folder, watcher: &mut dyn Watcher) -> Result<Option<End>> {
         // Asked first, so that all it wrote before it went is read below.
         let exit = self.qemu.try_wait()?;
-        for step in self.journal.news()? {
-            progress.step(self.slot, &step);
+        for step in &mut self.journal {
+            let step = step?;
+            watcher.step(self.attempt.slot, &step);
             self.overdue = Instant::now() + START_LIMIT;
             match step {
                 Step::Ended { ending } => return Ok(Some(End::Of(ending))),
                 Step::RunStarted { run } => {
-                    let (plan, guests) =
-                        (&folder.plan, folder.plan.variant_of(self.slot).guest.count);
-                    let job = plan.slots[self.slot]
+                    let (plan, guests) = (
+                        &folder.plan,
+                        folder.plan.variant_of(self.attempt.slot).guest.count,
+                    );
+                    let job = plan.slots[self.attempt.slot]
                         .runs
                         .get(run)
                         .map(|run| &plan.workloads[run.workload].job);
@@ -153,7 +116,8 @@ impl Machine {
             }
         }
         let log = |name| {
-            let bytes = fs::read(folder.boot_folder(self.boot).join(name)).unwrap_or_default();
+            let bytes =
+                fs::read(folder.boot_folder(self.attempt.boot).join(name)).unwrap_or_default();
             String::from_utf8_lossy(&bytes).into_owned()
         };
         // QEMU exits with 0 after a panic as after a power-off. It also does on SIGTERM, but says so.
@@ -165,7 +129,7 @@ impl Machine {
             )),
             Some(status)
                 if status.signal().is_some()
-                    || log(qemu::OWN_LOG).contains("terminating on signal") =>
+                    || log(qemu::QEMU_LOG).contains("terminating on signal") =>
             {
                 return Ok(Some(End::Killed(status)));
             }
@@ -175,7 +139,7 @@ impl Machine {
             )),
             Some(_) => Ending::Stopped(format!(
                 "QEMU failed: {}",
-                process::last_lines(&log(qemu::OWN_LOG), 4)
+                process::last_lines(&log(qemu::QEMU_LOG), 4)
             )),
         };
         Ok(Some(End::Of(ending)))

@@ -1,6 +1,5 @@
 //! The lab machine's command line.
 
-use std::fs::File;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
@@ -9,17 +8,17 @@ use nix::sys::signal::Signal;
 
 use super::inside::{SHARE, SLOT};
 use crate::dataset::Clock;
-use crate::host::grub;
 use crate::image;
-use crate::plan::{GuestType, Lab, Mebibytes, Plan};
-use crate::store::MARK;
-use crate::store::{BootNumber, Folder};
+use crate::measure::verify::LOG_OPTIONS;
+use crate::plan::{Lab, Plan};
+use crate::store::{AttemptId, Folder, MARK};
 use crate::sys::process;
+use crate::units::Mebibytes;
+use crate::xen::GuestType;
 use crate::xen::xentrace::Events;
 
-pub const PROGRAM: &str = "qemu-system-x86_64";
 pub const SERIAL_LOG: &str = "serial.log";
-pub const OWN_LOG: &str = "qemu.log";
+pub const QEMU_LOG: &str = "qemu.log";
 
 /// For every kernel in the lab. They leave out a check of all page tables at start-up, and keep one
 /// vCPU from spinning on another that is busy unpacking the image.
@@ -41,7 +40,7 @@ pub fn check_guest_memory(plan: &Plan, image: &Path) -> Result<()> {
     let least = plan
         .variants
         .iter()
-        .map(|variant| variant.guest.memory)
+        .map(|variant| variant.guest.shape.memory)
         .min();
     ensure!(
         least.is_none_or(|least| least >= needed),
@@ -51,9 +50,12 @@ pub fn check_guest_memory(plan: &Plan, image: &Path) -> Result<()> {
 }
 
 /// Paths are relative to the results folder, whose own name could hold QEMU's separators.
-pub fn start(folder: &Folder, lab: Lab, boot: BootNumber, slot: usize) -> Result<Child> {
+pub fn start(folder: &Folder, lab: Lab, attempt: AttemptId) -> Result<Child> {
+    let AttemptId { boot, slot } = attempt;
     let (plan, guest) = (&folder.plan, &folder.plan.variant_of(slot).guest);
-    let mut qemu = process::installed(PROGRAM, "qemu-system-x86")?;
+    let mut qemu = Command::new(
+        image::qemu().context("QEMU is not installed; on Debian it is qemu-system-x86")?,
+    );
     qemu.args([
         "-nodefaults",
         "-no-user-config",
@@ -73,10 +75,7 @@ pub fn start(folder: &Folder, lab: Lab, boot: BootNumber, slot: usize) -> Result
         Clock::Wall => qemu.args(["-accel", "tcg,thread=multi"]),
     };
     // Every variant gets the same CPU. Xen finds sibling threads on an Intel model only.
-    let virtualises = plan
-        .variants
-        .iter()
-        .any(|v| matches!(v.guest.kind, GuestType::Pvh | GuestType::Hvm));
+    let virtualises = plan.has_guests(GuestType::Pvh) || plan.has_guests(GuestType::Hvm);
     let cpu = match (lab.threads, virtualises) {
         (2.., _) => "qemu64,vendor=GenuineIntel,family=6,model=42",
         (_, true) => "qemu64,+svm,+npt",
@@ -113,7 +112,7 @@ pub fn start(folder: &Folder, lab: Lab, boot: BootNumber, slot: usize) -> Result
             "-append",
             &format!("console=ttyS0 {linux} {}", guest.linux),
             "-m",
-            &guest.memory.0.to_string(),
+            &guest.shape.memory.0.to_string(),
         ]);
         if let Some(size) = plan.scratch_disk() {
             add_disk(&mut qemu, size)?;
@@ -121,7 +120,7 @@ pub fn start(folder: &Folder, lab: Lab, boot: BootNumber, slot: usize) -> Result
     } else {
         add_xen(&mut qemu, folder, lab, slot, &linux);
     }
-    let log = File::create(folder.boot_folder(boot).join(OWN_LOG))?;
+    let log = fs_err::File::create(folder.boot_folder(boot).join(QEMU_LOG))?.into_file();
     qemu.current_dir(&folder.root)
         .stdin(Stdio::null())
         .stdout(log.try_clone()?)
@@ -142,7 +141,7 @@ fn add_xen(qemu: &mut Command, folder: &Folder, lab: Lab, slot: usize, linux: &s
     } else {
         128
     };
-    let device_models = if variant.guest.kind == GuestType::Hvm {
+    let device_models = if variant.guest.shape.kind == GuestType::Hvm {
         128 * u64::from(variant.guest.count)
     } else {
         0
@@ -158,12 +157,12 @@ fn add_xen(qemu: &mut Command, folder: &Folder, lab: Lab, slot: usize, linux: &s
     let xen = 128
         + 16 * u64::from(lab.pcpus)
         + guests / 16
-        + 2 * u64::from(variant.guest.vcpus * (variant.guest.count + 1));
+        + 2 * u64::from(variant.guest.shape.vcpus * (variant.guest.count + 1));
     qemu.args(["-m", &(dom0 + guests + xen).to_string()]);
 
-    let own = variant.hypervisor.as_ref().map(|own| own.file.clone());
+    let named = variant.hypervisor.as_ref().map(|named| named.file.clone());
     qemu.arg("-kernel")
-        .arg(own.unwrap_or(Path::new("work").join(image::XEN)));
+        .arg(named.unwrap_or(Path::new("work").join(image::XEN)));
     // Unless told, Xen warns of sibling threads and spins for 3 s, which is minutes of real time.
     let smt = if lab.threads > 1 { " smt=1" } else { "" };
     let options = format!(
@@ -171,7 +170,7 @@ fn add_xen(qemu: &mut Command, folder: &Folder, lab: Lab, slot: usize, linux: &s
     );
     qemu.args([
         "-append",
-        format!("{options} {} {}", grub::LOG_OPTIONS, variant.xen).trim(),
+        format!("{options} {LOG_OPTIONS} {}", variant.xen).trim(),
     ]);
     let dom0 = format!("console=hvc0 {linux} {}", variant.dom0)
         .trim()

@@ -1,11 +1,15 @@
 //! Reasons to doubt that a comparison shows what its matrix meant it to. Each is a whole sentence.
 
 use std::collections::BTreeSet;
+use std::path::Path;
+
+use itertools::Itertools;
 
 use crate::dataset::Clock;
-use crate::plan::options::name_of;
-use crate::plan::{GuestType, Options, Plan, Variant};
-use crate::store::{Attempt, State};
+use crate::plan::{Counters, Plan, Variant};
+use crate::store::{Attempt, RunResult, State};
+use crate::xen::options::name_of;
+use crate::xen::{GuestType, Options, Xpti};
 
 /// Options whose effect shows in what is recorded of a boot.
 const SHOWN_IN_XEN: [&str; 5] = ["xpti", "pcid", "sched", "sched-gran", "smt"];
@@ -45,10 +49,16 @@ pub fn before_running(plan: &Plan) -> Vec<String> {
     plan.variants.iter().filter_map(differing).collect()
 }
 
-pub fn after_running(plan: &Plan, state: &State, counted: &[&Attempt]) -> Vec<String> {
-    let mut doubts = before_running(plan);
+pub fn after_running(
+    plan: &Plan,
+    state: &State,
+    analysed: &[&Attempt],
+    of_runs: OfRuns,
+) -> Vec<String> {
+    let mut doubts = super::damage::of_folder(plan, state);
+    doubts.extend(before_running(plan));
     let boots_of = |index: usize| {
-        counted
+        analysed
             .iter()
             .copied()
             .filter(move |attempt| plan.slots[attempt.slot].variant == index)
@@ -58,13 +68,13 @@ pub fn after_running(plan: &Plan, state: &State, counted: &[&Attempt]) -> Vec<St
         let Some(first) = boots_of(index).next() else {
             continue;
         };
-        let setting = state_of(variant, first);
-        if boots_of(index).any(|boot| state_of(variant, boot) != setting) {
+        let setting = circumstances(plan, first);
+        if boots_of(index).any(|boot| circumstances(plan, boot) != setting) {
             doubts.push(format!("The boots of {} differ in build, kernel or state: the host changed during the run.", variant.name));
         }
         if let Some((twin, _)) = seen
             .iter()
-            .find(|(other, boot)| state_of(other, boot) == setting)
+            .find(|(_, boot)| circumstances(plan, boot) == setting)
         {
             doubts.push(format!("{} and {} ended up with the same build and state, so any difference between them is noise.", twin.name, variant.name));
         }
@@ -78,61 +88,80 @@ pub fn after_running(plan: &Plan, state: &State, counted: &[&Attempt]) -> Vec<St
         seen.iter()
             .for_each(|&other| against_baseline(plan, base, other, &mut doubts));
     }
-    counters(plan, counted, &mut doubts);
-    let results = counted.iter().flat_map(|attempt| attempt.results());
-    if let runs @ 1.. = results.filter(|(_, run)| run.first_try.is_some()).count() {
+    doubts.extend(of_runs.sentences);
+    if let runs @ 1.. = of_runs.second_tries {
         doubts.push(format!(
             "Runs that stalled at their start and were made again: {runs}."
         ));
     }
-    let left_out = state
-        .attempts
-        .iter()
-        .filter(|a| !a.is_complete() && !a.is_open());
-    if let runs @ 1.. = left_out.map(|attempt| attempt.results().count()).sum() {
+    let left_out = (state.attempts.iter()).filter(|a| !a.is_complete() && !a.is_open());
+    if let runs @ 1.. = left_out.map(|attempt| attempt.journal.finished_runs).sum() {
         doubts.push(format!(
             "Runs of boots that did not finish are kept but left out of the analysis: {runs}."
         ));
     }
-    let mut said = BTreeSet::new();
-    doubts.retain(|doubt| said.insert(doubt.clone()));
-    doubts
+    doubts.into_iter().unique().collect()
 }
 
-/// All that can make one boot differ from another.
-fn state_of(variant: &Variant, boot: &Attempt) -> String {
-    let unshown = |options: &Options, shown: &[&str]| {
-        let words = options
+/// All that can make one boot differ from another: what was seen of it, and what was asked of it
+/// that cannot be seen.
+#[derive(PartialEq)]
+struct Circumstances<'a> {
+    xen: Option<XenState<'a>>,
+    pcpus_and_kernel: Option<(u32, &'a str)>,
+    guest_kernel: Option<&'a str>,
+    pti: Option<bool>,
+    lsms: Option<&'a str>,
+    /// For Xen, dom0 and Linux.
+    unshown_options: [Vec<&'a str>; 3],
+    guests: String,
+    /// Kernel, xl.cfg and tools.
+    attachments: [Option<&'a Path>; 3],
+    counters: Counters,
+}
+
+#[derive(PartialEq)]
+struct XenState<'a> {
+    build_id: &'a str,
+    xpti: Option<Xpti>,
+    pcid: bool,
+    scheduler: &'a str,
+    granularity: Option<&'a str>,
+    mitigations: &'a [String],
+}
+
+fn circumstances<'a>(plan: &'a Plan, boot: &'a Attempt) -> Circumstances<'a> {
+    let unshown = |options: &'a Options, shown: &[&str]| {
+        options
             .words()
-            .filter(|word| !shown.contains(&name_of(word)));
-        words.map(str::to_owned).collect::<Vec<_>>()
+            .filter(|word| !shown.contains(&name_of(word)))
+            .collect()
     };
-    let host = boot.host().map(|host| {
-        let xen = host.xen.as_ref().map(|x| {
-            (
-                &x.build_id,
-                x.xpti,
-                x.pcid,
-                &x.scheduler,
-                &x.granularity,
-                &x.mitigations,
-            )
-        });
-        (xen, host.pcpus, &host.kernel)
-    });
-    let guest = boot
-        .guest()
-        .map(|guest| (&guest.kernel, guest.pti, &guest.lsms));
-    let own = &variant.guest;
-    let options = (
-        unshown(&variant.xen, &SHOWN_IN_XEN),
-        unshown(&own.linux, &SHOWN_IN_LINUX),
-        &variant.dom0,
-    );
-    format!(
-        "{host:?} {guest:?} {options:?} {own} {:?} {:?} {:?}",
-        own.kernel, own.config, variant.counters
-    )
+    let variant = plan.variant_of(boot.slot);
+    let (host, guest) = (boot.host(), boot.guest());
+    Circumstances {
+        xen: host.and_then(|host| host.xen.as_ref()).map(|xen| XenState {
+            build_id: &xen.build_id,
+            xpti: xen.xpti,
+            pcid: xen.pcid,
+            scheduler: &xen.scheduler,
+            granularity: xen.granularity.as_deref(),
+            mitigations: &xen.mitigations,
+        }),
+        pcpus_and_kernel: host.map(|host| (host.pcpus, &*host.kernel)),
+        guest_kernel: guest.and_then(|guest| guest.kernel.as_deref()),
+        pti: guest.and_then(|guest| guest.pti),
+        lsms: guest.and_then(|guest| guest.lsms.as_deref()),
+        unshown_options: [
+            unshown(&variant.xen, &SHOWN_IN_XEN),
+            unshown(&variant.dom0, &[]),
+            unshown(&variant.guest.linux, &SHOWN_IN_LINUX),
+        ],
+        guests: plan.describe_guests(variant),
+        attachments: [&variant.guest.kernel, &variant.guest.config, &variant.tools]
+            .map(Option::as_deref),
+        counters: plan.counters_of(variant),
+    }
 }
 
 fn ignored_options(variant: &Variant, boot: &Attempt) -> Vec<String> {
@@ -188,10 +217,10 @@ fn against_baseline(
     };
     let has_pv = [base, variant]
         .iter()
-        .any(|variant| variant.guest.kind == GuestType::Pv);
+        .any(|variant| variant.guest.shape.kind == GuestType::Pv);
     let domu_reaches = ours.domu != theirs.domu && has_pv;
     if ours.domu != theirs.domu && !has_pv {
-        doubts.push(format!("{pair} differ in domU XPTI, which applies to PV guests only and cannot reach a {} guest.", variant.guest.kind));
+        doubts.push(format!("{pair} differ in domU XPTI, which applies to PV guests only and cannot reach a {} guest.", variant.guest.shape.kind));
     }
     let dom0_type = boot.host().and_then(|host| host.dom0_type.as_deref());
     if let Some(kind) = dom0_type.filter(|&kind| kind != "PV" && ours.dom0 != theirs.dom0) {
@@ -206,30 +235,37 @@ fn against_baseline(
     }
 }
 
-fn counters(plan: &Plan, counted: &[&Attempt], doubts: &mut Vec<String>) {
-    for attempt in counted {
-        for (run, result) in attempt.results() {
-            let run = plan.slots[attempt.slot].runs[run];
-            let which = format!(
-                "a run of {} under {}",
-                plan.workloads[run.workload].name,
-                plan.variant_of(attempt.slot).name
-            );
-            let counts = &result.counted;
-            if let Some(why) = &counts.void {
-                doubts.push(format!("Counts are void for {which}: {why}."));
-            }
-            if let (Some(perf), Some(traced)) = (counts.perf, counts.traced_beside_perf) {
-                let differ = |perf: u64, traced: u64| {
-                    perf.abs_diff(traced) > AGREEMENT.1.max((perf as f64 * AGREEMENT.0) as u64)
-                };
-                let runs_differ = counts.scheduler_runs.is_some()
-                    && differ(perf.scheduler_runs, traced.scheduler_runs);
-                if differ(perf.switches, traced.switches) || runs_differ {
-                    doubts.push(format!(
-                        "Xen's own counters and the trace differ by over 2% in {which}."
-                    ));
-                }
+/// The doubts about single runs, gathered as the runs are read.
+#[derive(Default)]
+pub struct OfRuns {
+    sentences: Vec<String>,
+    second_tries: usize,
+}
+
+impl OfRuns {
+    /// `run` is an index into the slot's runs.
+    pub fn add(&mut self, plan: &Plan, slot: usize, run: usize, result: &RunResult) {
+        self.second_tries += usize::from(result.first_try.is_some());
+        let which = format!(
+            "a run of {} under {}",
+            plan.workloads[plan.slots[slot].runs[run].workload].name,
+            plan.variant_of(slot).name
+        );
+        let counts = &result.counted;
+        if let Some(why) = &counts.void {
+            self.sentences
+                .push(format!("Counts are void for {which}: {why}."));
+        }
+        if let (Some(perf), Some(traced)) = (counts.perf, counts.traced_beside_perf) {
+            let differ = |perf: u64, traced: u64| {
+                perf.abs_diff(traced) > AGREEMENT.1.max((perf as f64 * AGREEMENT.0) as u64)
+            };
+            let runs_differ = counts.scheduler_runs.is_some()
+                && differ(perf.scheduler_runs, traced.scheduler_runs);
+            if differ(perf.switches, traced.switches) || runs_differ {
+                self.sentences.push(format!(
+                    "Xen's own counters and the trace differ by over 2% in {which}."
+                ));
             }
         }
     }

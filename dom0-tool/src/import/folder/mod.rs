@@ -1,5 +1,6 @@
 //! From a folder's journals to samples. Raw outputs are parsed here, each time they are read.
 
+pub mod damage;
 pub mod doubts;
 pub mod reading;
 
@@ -12,8 +13,9 @@ use xptibench_workloads::{Better, Metric};
 use crate::dataset::{
     Boot, Conditions, Counts, Dataset, EntryPass, FailedRun, Sample, SaturatedRun, Text,
 };
-use crate::plan::{GuestType, Pass, Workload};
+use crate::plan::{Pass, Workload};
 use crate::store::{Attempt, Counted, Folder, RunResult};
+use crate::xen::GuestType;
 
 pub fn dataset(folder: &Folder) -> Result<Dataset> {
     let (plan, state) = (&folder.plan, folder.state()?);
@@ -34,19 +36,22 @@ pub fn dataset(folder: &Folder) -> Result<Dataset> {
         ..Dataset::default()
     };
     let counted: Vec<&Attempt> = (0..plan.slots.len())
-        .filter_map(|slot| state.counted(slot))
+        .filter_map(|slot| state.analysed(slot))
         .collect();
+    let mut of_runs = doubts::OfRuns::default();
     for attempt in &counted {
         dataset.boots.push(boot(folder, attempt));
         let mut conditions = BTreeMap::new();
-        for (run, result) in attempt.results() {
-            add_run(folder, &mut dataset, attempt, run, result, &mut conditions);
+        for run in folder.runs(attempt) {
+            let (run, result) = run?;
+            of_runs.add(plan, attempt.slot, run, &result);
+            add_run(folder, &mut dataset, attempt, run, &result, &mut conditions);
         }
     }
     for (&slot, reason) in state
         .gave_up
         .iter()
-        .filter(|(slot, _)| state.counted(**slot).is_none())
+        .filter(|(slot, _)| state.analysed(**slot).is_none())
     {
         let tried = state.attempts.iter().rfind(|attempt| attempt.slot == slot);
         let boot = tried.map_or_else(
@@ -67,7 +72,7 @@ pub fn dataset(folder: &Folder) -> Result<Dataset> {
             }));
     }
     excuse_zeroes(&mut dataset.samples);
-    dataset.warnings = doubts::after_running(plan, &state, &counted);
+    dataset.warnings = doubts::after_running(plan, &state, &counted, of_runs);
     Ok(dataset)
 }
 
@@ -175,7 +180,7 @@ fn conditions(folder: &Folder, slot: usize, workload: usize) -> Arc<Conditions> 
         clock: Some(plan.clock()),
         parameters: Some(job.describe_parameters().into()),
         tool: tool.map(Text::from),
-        guest: Some(guest.to_string().into()),
+        guest: Some(plan.describe_guests(plan.variant_of(slot)).into()),
     })
 }
 
@@ -185,7 +190,7 @@ fn boot(folder: &Folder, attempt: &Attempt) -> Boot {
     let guest = attempt.guest().cloned().unwrap_or_default();
     let xen = host.xen.as_ref();
     let on_off = |on: bool| if on { "on" } else { "off" }.to_owned();
-    let is_pv = variant.guest.kind == GuestType::Pv;
+    let is_pv = variant.guest.shape.kind == GuestType::Pv;
     let own = |label| {
         if xen.is_some() {
             format!("Guest {label}")

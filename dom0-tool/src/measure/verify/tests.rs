@@ -7,12 +7,12 @@ const BAD: &str = include_str!("../../../tests/samples/xl-dmesg-bad-options.txt"
 fn variant(options: &str) -> Variant {
     Variant {
         xen: options.to_owned().try_into().unwrap(),
-        ..Variant::named("v", &Guest::default())
+        ..Variant::default()
     }
 }
 
 /// As if Xen had been booted with the options and had written that log.
-fn verdict(options: &str, log: &str) -> Verdict {
+fn proof(options: &str, log: &str) -> Proof {
     let mut info = Info::parse(INFO).unwrap();
     info.command_line = format!("placeholder console=com1 {options}");
     xen(&variant(options), &info, &BootLog(log), "")
@@ -30,7 +30,7 @@ fn accepts_what_the_log_bears_out() {
         "pcid=off",
         "sched=credit2 sched-gran=cpu",
     ] {
-        assert_eq!(verdict(options, XPTI_ON), Ok(()), "{options}");
+        assert_eq!(proof(options, XPTI_ON), Ok(()), "{options}");
     }
 }
 
@@ -52,7 +52,9 @@ fn refuses_by_name_and_quotes_xen() {
         ("sched=credit", XPTI_ON, "(credit2)"),
     ];
     for (options, log, quoted) in cases {
-        let why = verdict(options, log).unwrap_err();
+        let why = proof(options, log).unwrap_err();
+        assert!(matches!(why, NoEffect(_)), "{why:?}");
+        let why = why.to_string();
         assert!(
             why.contains(&format!("`{options}`")) && why.contains(quoted),
             "{why}"
@@ -63,8 +65,9 @@ fn refuses_by_name_and_quotes_xen() {
 #[test]
 fn a_log_without_its_start_proves_nothing() {
     assert!(
-        verdict("nosuch=1", &BAD[300..])
+        proof("nosuch=1", &BAD[300..])
             .unwrap_err()
+            .to_string()
             .contains("conring_size")
     );
 }
@@ -128,17 +131,33 @@ fn a_guest_must_show_its_options_in_effect() {
         "security=smack",
         "apparmor=0",
     ] {
-        assert!(check(bad).unwrap_err().contains(bad), "{bad}");
+        assert!(check(bad).unwrap_err().to_string().contains(bad), "{bad}");
     }
 }
 
 #[test]
 fn core_scheduling_needs_sibling_threads() {
     let log = |cpus| XPTI_ON.replace("cpu, 1 CPU per", &format!("core, {cpus} per"));
-    assert_eq!(verdict("sched-gran=core", &log("2 CPUs")), Ok(()));
+    assert_eq!(proof("sched-gran=core", &log("2 CPUs")), Ok(()));
     assert!(
-        verdict("sched-gran=core", &log("1 CPU"))
+        proof("sched-gran=core", &log("1 CPU"))
             .unwrap_err()
+            .to_string()
             .contains("1 CPU per")
     );
+}
+
+#[test]
+fn only_a_missing_option_is_worth_another_boot() {
+    let mut info = Info::parse(INFO).unwrap();
+    info.threads_per_core = 2;
+    let proof = |info: &Info, options, log| xen(&variant(options), info, &BootLog(log), "");
+    assert!(matches!(proof(&info, "smt=0", XPTI_ON), Err(NotBooted(_))));
+    info.command_line = "smt=0 xpti=true".into();
+    assert!(matches!(proof(&info, "smt=0", XPTI_ON), Err(NoEffect(_))));
+    let silent = XPTI_ON.replace("XPTI (", "(");
+    assert!(matches!(
+        proof(&info, "xpti=true", &silent),
+        Err(NoEffect(_))
+    ));
 }

@@ -4,6 +4,7 @@
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -17,13 +18,38 @@ pub struct MatrixError {
 
 pub type Result<T> = std::result::Result<T, MatrixError>;
 
+/// Where something stands in a matrix's text: a byte offset, or nothing for the whole file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place(Option<usize>);
+
+impl Place {
+    pub const WHOLE: Self = Self(None);
+
+    pub(super) fn error(self, text: &str, message: impl Display) -> MatrixError {
+        MatrixError {
+            line: self.0.map(|offset| line_at(text, offset)),
+            message: message.to_string(),
+        }
+    }
+}
+
+/// A path that a matrix gives. Nothing has looked at it yet.
+#[derive(Clone, Debug)]
+pub struct NamedPath {
+    pub path: PathBuf,
+    pub place: Place,
+}
+
 pub fn parse(text: &str) -> Result<Spanned<DeValue<'_>>> {
     let table = DeTable::parse(text).map_err(|error| {
         let line = error.span().map(|span| line_at(text, span.start));
         let shown = line.and_then(|line| text.lines().nth(line - 1));
+        let has_no_break_space = shown.is_some_and(|line| line.contains('\u{a0}'));
         let shown: String = shown.unwrap_or_default().trim().chars().take(80).collect();
         let hint = if shown.contains(['“', '”', '‘', '’']) {
             "; use straight quotes"
+        } else if has_no_break_space {
+            "; the line has a no-break space, so retype its spaces"
         } else {
             ""
         };
@@ -70,7 +96,7 @@ pub struct Node<'a> {
     text: &'a str,
     pub key: &'a str,
     pub value: &'a DeValue<'a>,
-    offset: Option<usize>,
+    pub place: Place,
 }
 
 impl<'a> Node<'a> {
@@ -79,15 +105,18 @@ impl<'a> Node<'a> {
             text,
             key: "the matrix",
             value: document.get_ref(),
-            offset: None,
+            place: Place::WHOLE,
         }
     }
 
     pub fn error(&self, message: impl Display) -> MatrixError {
-        MatrixError {
-            line: self.offset.map(|offset| line_at(self.text, offset)),
-            message: message.to_string(),
-        }
+        self.place.error(self.text, message)
+    }
+
+    /// For errors about another part of the same text.
+    pub fn at(mut self, place: Place) -> Self {
+        self.place = place;
+        self
     }
 
     pub fn must_be(&self, wanted: impl Display) -> MatrixError {
@@ -97,6 +126,14 @@ impl<'a> Node<'a> {
     pub fn string(&self) -> Result<&'a str> {
         let text = self.value.as_str();
         text.ok_or_else(|| self.must_be("text in quotes"))
+    }
+
+    /// A relative path starts at `base`.
+    pub fn path(&self, base: &Path) -> Result<NamedPath> {
+        Ok(NamedPath {
+            path: base.join(self.string()?),
+            place: self.place,
+        })
     }
 
     /// Text that reports will show as the name of something.
@@ -149,7 +186,7 @@ impl<'a> Node<'a> {
                 .iter()
                 .map(|item| Self {
                     value: item.get_ref(),
-                    offset: Some(item.span().start),
+                    place: Place(Some(item.span().start)),
                     ..*self
                 })
                 .collect(),
@@ -167,10 +204,10 @@ impl<'a> Node<'a> {
                 text: self.text,
                 key: key.get_ref(),
                 value: value.get_ref(),
-                offset: Some(key.span().start),
+                place: Place(Some(key.span().start)),
             })
             .collect();
-        entries.sort_by_key(|entry| entry.offset);
+        entries.sort_by_key(|entry| entry.place);
         let mut seen = std::collections::HashSet::new();
         match entries.iter().find(|entry| !seen.insert(normal(entry.key))) {
             Some(twin) => Err(twin.error(format!("`{}` is given twice; keep one", twin.key))),

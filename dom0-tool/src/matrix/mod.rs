@@ -1,12 +1,27 @@
-//! The matrix file as a whole.
+//! The matrix file: TOML in, a [`Matrix`] out. It touches no file.
+//!
+//! What depends on a file that the matrix names is checked by `plan`, which reports its findings
+//! through [`Matrix::error`] so that they have a line too.
 
+mod document;
+mod guest;
+pub mod ready;
+mod variants;
+mod workloads;
+
+use std::fmt::Display;
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
 use xptibench_workloads::Size;
 
-use super::document::{self, Node, Result, normal, suggest};
-use super::{Counters, Guest, GuestType, Lab, Mebibytes, Variant, Workload, variants, workloads};
 use crate::dataset::Clock;
+use crate::units::Mebibytes;
+pub use document::{MatrixError, NamedPath, Place, suggest};
+use document::{Node, Result, normal};
+pub use guest::GuestKeys;
+pub use variants::VariantKeys;
+pub use workloads::WorkloadKeys;
 
 const KEYS: &[&str] = &[
     "baseline",
@@ -27,14 +42,21 @@ const LAB_MEMORY: Mebibytes = Mebibytes(512);
 
 #[derive(Clone, Debug)]
 pub struct Matrix {
+    /// As it was given.
+    pub text: String,
+    pub size: Size,
+    pub platform: Platform,
     pub baseline: String,
     pub boots: u32,
     pub repeats: u32,
     pub counters: Counters,
     pub seed: Option<u32>,
     pub lab: Lab,
-    pub workloads: Vec<Workload>,
-    pub variants: Vec<Variant>,
+    /// The most that a guest gets in the lab.
+    pub lab_memory: Mebibytes,
+    pub workloads: Vec<WorkloadKeys>,
+    /// Two or more.
+    pub variants: Vec<VariantKeys>,
     /// Sentences to show before the run.
     pub notes: Vec<String>,
 }
@@ -50,13 +72,14 @@ impl Matrix {
         let table = Node::root(text, &document).table(KEYS)?;
         let mut notes = Vec::new();
         let workloads = workloads::read(&table, base, size, &mut notes)?;
-        let guest = table.read("guest", |node| Guest::default().with(node, base))?;
-        let mut variants = variants::read(&table, &guest.unwrap_or_default(), base)?;
+        let guest = table.read("guest", |node| GuestKeys::default().with(node, base))?;
+        let variants = variants::read(&table, &guest.unwrap_or_default(), base)?;
         let (lab, lab_memory) = lab(table.get("lab"))?;
-        if size == Size::Lab {
-            notes.push(shrink(&mut variants, lab_memory));
-        }
         let matrix = Self {
+            text: text.to_owned(),
+            size,
+            platform: variants[0].guest.platform,
+            lab_memory,
             baseline: baseline(table.get("baseline"), &variants)?,
             boots: (table.read("boots", |node| node.number(1..=Self::MOST_BOOTS))?).unwrap_or(5),
             repeats: (table.read("repeats", |node| node.number(1..=100))?).unwrap_or(3),
@@ -73,27 +96,37 @@ impl Matrix {
         Ok(matrix)
     }
 
-    pub fn is_plain_linux(&self) -> bool {
-        self.variants[0].guest.kind == GuestType::None
+    pub fn error(&self, place: Place, message: impl Display) -> MatrixError {
+        place.error(&self.text, message)
+    }
+
+    /// With this many boots of each variant, whatever the file says.
+    pub fn with_boots(self, boots: u32) -> Result<Self> {
+        let matrix = Self { boots, ..self };
+        matrix
+            .check_length()
+            .map_err(|why| matrix.error(Place::WHOLE, why))?;
+        Ok(matrix)
     }
 
     /// Whether every workload can run in every variant's guests.
     fn check_guests(&self) -> std::result::Result<(), String> {
-        for Workload { name, job, .. } in &self.workloads {
+        for WorkloadKeys { name, job, .. } in &self.workloads {
             for guest in self.variants.iter().map(|variant| &variant.guest) {
-                let own = guest.config.is_some();
-                if job.peer().is_some() && (own || guest.count > 1 || guest.kind == GuestType::None)
+                let has_config = guest.config.is_some();
+                if job.peer().is_some()
+                    && (has_config || guest.has_copies() || self.platform == Platform::PlainLinux)
                 {
                     return Err(format!(
                         "{name} has its client in a second guest, which needs count = 1, no `config`, and Xen"
                     ));
                 }
-                if job.workload().starts_with("probe-") && guest.count > 1 {
+                if job.workload().starts_with("probe-") && guest.has_copies() {
                     return Err(format!(
                         "{name} times one operation on a quiet pCPU, so it needs count = 1"
                     ));
                 }
-                if job.scratch_disk().is_some() && own {
+                if job.scratch_disk().is_some() && has_config {
                     return Err(format!(
                         "{name} formats a scratch disk, so it does not run in a guest with its own `config`"
                     ));
@@ -103,7 +136,7 @@ impl Matrix {
         Ok(())
     }
 
-    pub fn check_length(&self) -> std::result::Result<(), String> {
+    fn check_length(&self) -> std::result::Result<(), String> {
         let each = self.workloads.len() * self.repeats as usize;
         match each * self.variants.len() * self.boots as usize {
             runs if runs > Self::MOST_RUNS => Err(format!(
@@ -115,7 +148,7 @@ impl Matrix {
     }
 }
 
-fn baseline(node: Option<Node<'_>>, variants: &[Variant]) -> Result<String> {
+fn baseline(node: Option<Node<'_>>, variants: &[VariantKeys]) -> Result<String> {
     let names: Vec<&str> = variants.iter().map(|variant| &*variant.name).collect();
     let Some(node) = node else {
         return Ok(names[0].to_owned());
@@ -145,24 +178,41 @@ fn lab(node: Option<Node<'_>>) -> Result<(Lab, Mebibytes)> {
     if !lab.pcpus.is_multiple_of(lab.threads) {
         return Err(node.error("with threads = 2, `pcpus` must be even"));
     }
-    let memory = table.read("memory", Mebibytes::read)?;
+    let memory = table.read("memory", guest::memory)?;
     Ok((lab, memory.unwrap_or(LAB_MEMORY)))
 }
 
-/// Scales all guests alike, so that variants which differ in memory still do.
-fn shrink(variants: &mut [Variant], most: Mebibytes) -> String {
-    let largest = variants.iter().map(|variant| variant.guest.memory).max();
-    let Some(largest) = largest.filter(|&largest| largest > most) else {
-        return "To fit emulation, workloads run at lab size.".into();
-    };
-    for variant in variants {
-        let memory = &mut variant.guest.memory;
-        *memory = Mebibytes((memory.0 * most.0 / largest.0).max(256));
-    }
-    format!(
-        "To fit emulation, workloads run at lab size and guest memory is cut from {largest} to {most}."
-    )
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lab {
+    pub clock: Clock,
+    pub pcpus: u32,
+    /// Of each core. Two make core scheduling and `smt=` possible.
+    pub threads: u32,
 }
 
-#[cfg(test)]
-mod tests;
+/// Where switch counts come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Counters {
+    Trace,
+    Perf,
+    None,
+}
+
+impl Counters {
+    const NAMES: [(&str, Self); 3] = [
+        ("trace", Self::Trace),
+        ("perf", Self::Perf),
+        ("none", Self::None),
+    ];
+}
+
+/// What the workloads run on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Platform {
+    #[default]
+    Xen,
+    /// No hypervisor and no guest.
+    PlainLinux,
+}

@@ -1,10 +1,10 @@
 //! The `[[variant]]` tables, or the `[cross]` table that stands for them.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::document::{Node, Result, Table, normal};
-use super::{Counters, Guest, GuestType, Hypervisor, Options, Variant};
-use crate::xen::{Build, toolset};
+use super::document::{NamedPath, Node, Place, Result, Table, normal};
+use super::{Counters, GuestKeys, Platform};
+use crate::xen::Options;
 
 const MOST: usize = 64;
 const KEYS: &[&str] = &[
@@ -18,14 +18,45 @@ const KEYS: &[&str] = &[
     "counters",
 ];
 
-pub fn read(matrix: &Table<'_>, guest: &Guest, base: &Path) -> Result<Vec<Variant>> {
+/// One variant as the matrix states it.
+#[derive(Clone, Debug)]
+pub struct VariantKeys {
+    pub place: Place,
+    pub name: String,
+    pub xen: Options,
+    /// For dom0's kernel.
+    pub dom0: Options,
+    pub hypervisor: Option<NamedPath>,
+    pub tools: Option<NamedPath>,
+    pub guest: GuestKeys,
+    /// In place of the matrix's.
+    pub counters: Option<Counters>,
+}
+
+impl VariantKeys {
+    /// With no options, as the host boots anyway.
+    fn named(name: &str, guest: &GuestKeys, node: Node<'_>) -> Self {
+        Self {
+            place: node.place,
+            name: name.to_owned(),
+            xen: Options::default(),
+            dom0: Options::default(),
+            hypervisor: None,
+            tools: None,
+            guest: guest.clone(),
+            counters: None,
+        }
+    }
+}
+
+pub fn read(matrix: &Table<'_>, guest: &GuestKeys, base: &Path) -> Result<Vec<VariantKeys>> {
     let made = match (matrix.get("variant"), matrix.get("cross")) {
         (Some(_), Some(cross)) => {
             return Err(cross.error("[cross] stands in place of [[variant]]; keep one of them"));
         }
         (Some(list), None) if list.items().len() > MOST => return Err(too_many(list)),
         (Some(list), None) => (list.items().into_iter())
-            .map(|node| Ok((node, listed(node, guest, base)?)))
+            .map(|node| listed(node, guest, base))
             .collect::<Result<_>>()?,
         (None, Some(cross)) => crossed(cross, guest)?,
         (None, None) => Vec::new(),
@@ -36,8 +67,9 @@ pub fn read(matrix: &Table<'_>, guest: &Guest, base: &Path) -> Result<Vec<Varian
              each with a `name` and its `xen` options",
         ));
     }
-    let mut variants: Vec<Variant> = Vec::new();
-    for (node, variant) in made {
+    let mut variants: Vec<VariantKeys> = Vec::new();
+    for variant in made {
+        let node = matrix.node.at(variant.place);
         let name = &variant.name;
         if variants
             .iter()
@@ -46,10 +78,9 @@ pub fn read(matrix: &Table<'_>, guest: &Guest, base: &Path) -> Result<Vec<Varian
             return Err(node.error(format!("two variants are named `{name}`; rename one")));
         }
         check_guest(&variant).map_err(|why| node.error(format!("variant `{name}`: {why}")))?;
-        let is_plain = |variant: &Variant| variant.guest.kind == GuestType::None;
         if variants
             .first()
-            .is_some_and(|first| is_plain(first) != is_plain(&variant))
+            .is_some_and(|first| first.guest.platform != variant.guest.platform)
         {
             return Err(node.error(
                 "type = \"none\" must hold for every variant or for none; make two matrices",
@@ -64,9 +95,10 @@ fn too_many(node: Node<'_>) -> super::MatrixError {
     node.error(format!("a matrix holds at most {MOST} variants; split it"))
 }
 
-fn listed(node: Node<'_>, guest: &Guest, base: &Path) -> Result<Variant> {
+fn listed(node: Node<'_>, guest: &GuestKeys, base: &Path) -> Result<VariantKeys> {
     let table = node.table(KEYS)?;
-    let mut variant = Variant::named(table.require("name", "\"xpti-on\"")?.name()?, guest);
+    let mut variant =
+        VariantKeys::named(table.require("name", "\"xpti-on\"")?.name()?, guest, node);
     if let Some(overrides) = table.get("guest") {
         variant.guest = guest.with(overrides, base)?;
     }
@@ -74,23 +106,15 @@ fn listed(node: Node<'_>, guest: &Guest, base: &Path) -> Result<Variant> {
         table.read(key, |node| append(&mut variant, node))?;
     }
     variant.counters = table.read("counters", |node| node.choice(&Counters::NAMES))?;
-    variant.hypervisor = table.read("hypervisor", |node| {
-        let file = existing_file(node, base)?;
-        let build = Build::read(&file).map_err(|error| node.error(format!("{error:#}")))?;
-        Ok(Hypervisor { file, build })
-    })?;
-    variant.tools = table.read("tools", |node| {
-        let folder = base.join(node.string()?);
-        toolset::Toolset::find(&folder).map_err(|error| node.error(format!("{error:#}")))?;
-        Ok(folder)
-    })?;
+    variant.hypervisor = table.read("hypervisor", |node| node.path(base))?;
+    variant.tools = table.read("tools", |node| node.path(base))?;
     Ok(variant)
 }
 
 const OPTION_KEYS: [&str; 3] = ["xen", "dom0", "linux"];
 
 /// Adds the options under one of `OPTION_KEYS` to the variant.
-fn append(variant: &mut Variant, node: Node<'_>) -> Result<()> {
+fn append(variant: &mut VariantKeys, node: Node<'_>) -> Result<()> {
     let target = match normal(node.key).as_str() {
         "xen" => &mut variant.xen,
         "dom0" => &mut variant.dom0,
@@ -101,8 +125,8 @@ fn append(variant: &mut Variant, node: Node<'_>) -> Result<()> {
 }
 
 /// Every combination, the first list changing slowest. A variant is named by its options.
-fn crossed<'a>(node: Node<'a>, guest: &Guest) -> Result<Vec<(Node<'a>, Variant)>> {
-    let mut variants = vec![Variant::named("", guest)];
+fn crossed(node: Node<'_>, guest: &GuestKeys) -> Result<Vec<VariantKeys>> {
+    let mut variants = vec![VariantKeys::named("", guest, node)];
     for entry in node.table(&OPTION_KEYS)?.entries {
         let items = entry.items();
         let nested = items.iter().any(|item| item.value.is_array());
@@ -130,27 +154,21 @@ fn crossed<'a>(node: Node<'a>, guest: &Guest) -> Result<Vec<(Node<'a>, Variant)>
     {
         unnamed.name = "default".into();
     }
-    Ok(variants
-        .into_iter()
-        .map(|variant| (node, variant))
-        .collect())
+    Ok(variants)
 }
 
-fn check_guest(variant: &Variant) -> std::result::Result<(), &'static str> {
+fn check_guest(variant: &VariantKeys) -> std::result::Result<(), &'static str> {
     let guest = &variant.guest;
     let uses_xen = !variant.xen.is_empty()
         || !variant.dom0.is_empty()
         || variant.hypervisor.is_some()
         || variant.tools.is_some();
-    if guest.kind == GuestType::None
-        && (uses_xen || guest.count > 1 || guest.cpus.is_some() || guest.config.is_some())
+    if guest.platform == Platform::PlainLinux
+        && (uses_xen || guest.has_copies() || guest.cpus.is_some() || guest.config.is_some())
     {
         return Err(
             "with type = \"none\" there is no Xen and no guest; a variant can set `linux` and `kernel`",
         );
-    }
-    if guest.kind == GuestType::Pv && guest.linux.values("pti").last() == Some("on") {
-        return Err("Linux ignores `pti=on` in a PV guest; give the guest type = \"pvh\"");
     }
     if guest.config.is_some() && (guest.kernel.is_some() || !guest.linux.is_empty()) {
         return Err(
@@ -168,16 +186,4 @@ pub fn options(node: Node<'_>, earlier: &Options) -> Result<Options> {
             .and_then(|more| all.and(&more))
             .map_err(|error| item.error(error))
     })
-}
-
-pub fn existing_file(node: Node<'_>, base: &Path) -> Result<PathBuf> {
-    let file = base.join(node.string()?);
-    if !file.is_file() {
-        return Err(node.error(format!(
-            "the {} file {} does not exist; paths start at the matrix file's folder",
-            normal(node.key),
-            file.display()
-        )));
-    }
-    Ok(file)
 }

@@ -1,21 +1,26 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use std::path::Path;
+
+use xptibench_workloads::Size;
+
 use super::*;
-use crate::plan::{Pass, Plan, Site, ready};
+use crate::matrix::{Matrix, MatrixError, ready};
 
 const TWO: &str = "\n[[variant]]\nname = 'a'\n[[variant]]\nname = 'b'\nxen = 'xpti=true'\n";
 
-fn read(text: &str) -> Result<Matrix> {
-    Matrix::read(text, Path::new("/nonexistent"), Size::Full)
+fn read(text: &str) -> Result<Plan, MatrixError> {
+    let draft = Draft::resolve(Matrix::read(text, Path::new("/nonexistent"), Size::Full)?)?;
+    Ok(draft.plan(&Setting::at(Site::ByHand, "host"), &Versions::default()))
 }
 
-fn with_two(text: &str) -> Result<Matrix> {
+fn with_two(text: &str) -> Result<Plan, MatrixError> {
     read(&format!("workloads = ['hackbench']\n{text}{TWO}"))
 }
 
-fn plan(text: &str) -> Plan {
-    Plan::new(with_two(text).unwrap(), Site::ByHand, "host".into(), 16)
+pub fn plan(text: &str) -> Plan {
+    with_two(text).unwrap()
 }
 
 #[test]
@@ -23,6 +28,7 @@ fn every_ready_matrix_reads_at_both_sizes() {
     for (name, text) in ready::MATRICES {
         for size in [Size::Full, Size::Lab] {
             Matrix::read(text, Path::new("."), size)
+                .and_then(Draft::resolve)
                 .unwrap_or_else(|error| panic!("{name}: {error}"));
         }
     }
@@ -45,7 +51,7 @@ fn every_matrix_in_the_folder_is_built_in() {
 fn workloads_and_two_variants_are_enough() {
     let matrix = with_two("").unwrap();
     assert_eq!(
-        (&*matrix.baseline, matrix.boots, matrix.repeats),
+        (&*matrix.baseline, matrix.rounds(), matrix.repeats),
         ("a", 5, 3)
     );
     assert_eq!(
@@ -104,6 +110,7 @@ fn a_mistake_gets_its_line_and_a_suggestion() {
             "line 4: options cannot hold '\"'",
         ),
         ("boots = “3”", "use straight quotes"),
+        ("boots\u{a0}= 3", "a no-break space"),
     ];
     for (text, expected) in cases {
         let error = with_two(text).unwrap_err().to_string();
@@ -167,12 +174,7 @@ fn each_round_boots_every_variant_once_in_an_order_that_the_seed_fixes() {
 #[test]
 fn entries_are_counted_only_beside_the_five_probes() {
     let passes = |name| {
-        let plan = Plan::new(
-            read(ready::find(name).unwrap()).unwrap(),
-            Site::ByHand,
-            "host".into(),
-            1,
-        );
+        let plan = read(ready::find(name).unwrap()).unwrap();
         plan.slots[0]
             .runs
             .iter()
@@ -218,10 +220,52 @@ fn probes_need_one_guest_and_only_a_pv_guest_has_entries_to_count() {
     let error = read(&format!("{explain}guest.count = 2")).unwrap_err();
     assert!(error.to_string().contains("needs count = 1"), "{error}");
     let matrix = read(&format!("{explain}guest.type = 'pvh'")).unwrap();
-    for slot in Plan::new(matrix, Site::ByHand, "host".into(), 1).slots {
+    for slot in matrix.slots {
         assert_eq!(
             slot.runs.iter().any(|run| run.pass == Pass::Entries),
             slot.variant == 0
         );
     }
+}
+
+#[test]
+fn a_matrix_is_read_without_its_files() {
+    let text = format!("workloads = ['hackbench']{TWO}hypervisor = 'xen.gz'\ntools = 'dist'");
+    let matrix = Matrix::read(&text, Path::new("/nonexistent"), Size::Full).unwrap();
+    let error = Draft::resolve(matrix).err().unwrap();
+    assert_eq!(error.line, Some(7), "{error}");
+}
+
+#[test]
+fn a_variants_counters_decide_whether_its_entries_are_counted() {
+    let explain = ready::find("explain").unwrap();
+    for (of_all, of_second, counted) in [("trace", "none", 0), ("none", "trace", 1)] {
+        let plan = read(&format!(
+            "counters = '{of_all}'\n{explain}counters = '{of_second}'"
+        ))
+        .unwrap();
+        for slot in &plan.slots {
+            let has_pass = slot.runs.iter().any(|run| run.pass == Pass::Entries);
+            assert_eq!(has_pass, slot.variant == counted);
+        }
+    }
+}
+
+#[test]
+fn format_1_has_its_plain_linux_and_its_sweeps_brought_up_to_date() {
+    let text = "workloads = ['hackbench']\nguest.type = 'none'\nworkload.hackbench.groups = [4, 8]\n\
+                [cross]\nlinux = ['pti=off', 'pti=on']";
+    let mut stored = serde_json::to_value(read(text).unwrap()).unwrap();
+    stored["format"] = 1.into();
+    stored.as_object_mut().unwrap().remove("platform");
+    for index in 0..2 {
+        stored["variants"][index]["guest"]["type"] = "none".into();
+        stored["workloads"][index]
+            .as_object_mut()
+            .unwrap()
+            .remove("point");
+    }
+    let plan = Plan::from_json(stored.to_string().as_bytes()).unwrap();
+    assert_eq!(plan.describe_guests(&plan.variants[0]), "plain Linux");
+    assert_eq!(plan.workloads[1].point.as_deref(), Some("groups=8"));
 }

@@ -1,7 +1,7 @@
 //! The GRUB that this host boots with: its files, its programs, and whether it can be trusted
 //! with a one-time boot.
 
-use std::fs;
+use fs_err as fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -186,7 +186,7 @@ mod tests {
 
     #[test]
     fn knows_a_menu_that_never_counts_down() {
-        let config = include_str!("../../../tests/samples/grub.cfg");
+        let config = include_str!("../../../../tests/samples/grub.cfg");
         assert!(!waits_for_a_key(config));
         assert!(waits_for_a_key(&config.replace("timeout=1", "timeout=-1")));
     }

@@ -6,20 +6,29 @@ use std::path::Path;
 use toml::de::DeValue;
 use xptibench_workloads::{Better, Job, JobError, Own, Size, Value, names, parameter_names};
 
-use super::Workload;
-use super::document::{Node, Result, Table, normal, suggest};
+use super::document::{NamedPath, Node, Result, Table, normal, suggest};
 
 const MOST: usize = 500;
-const OWN_KEYS: &[&str] = &[
+const COMMAND_KEYS: &[&str] = &[
     "command", "pattern", "metric", "unit", "better", "packages", "files", "seconds", "perf",
 ];
+
+/// One workload, or one point of its sweep, as the matrix states it.
+#[derive(Clone, Debug)]
+pub struct WorkloadKeys {
+    pub name: String,
+    pub job: Job,
+    /// The swept parameters: `groups=4`.
+    pub point: Option<String>,
+    pub files: Vec<NamedPath>,
+}
 
 pub fn read(
     matrix: &Table<'_>,
     base: &Path,
     size: Size,
     notes: &mut Vec<String>,
-) -> Result<Vec<Workload>> {
+) -> Result<Vec<WorkloadKeys>> {
     let list = matrix.require("workloads", "[\"hackbench\", \"stress-ng-msg\"]")?;
     let tables = matrix.read("workload", |node| node.open_table())?;
     let tables = tables.map_or_else(Vec::new, |tables| tables.entries);
@@ -35,7 +44,9 @@ pub fn read(
             .iter()
             .find(|table| normal(table.key) == normal(name));
         match (built_in(name), table) {
-            (None, Some(table)) if has_command(table) => workloads.push(own(name, *table, base)?),
+            (None, Some(table)) if has_command(table) => {
+                workloads.push(user_command(name, *table, base)?)
+            }
             (Some(name), table) => workloads.extend(points(name, item, table, size)?),
             (None, _) => return Err(unknown(item, name, &tables)),
         }
@@ -90,7 +101,7 @@ fn points(
     item: Node<'_>,
     table: Option<&Node<'_>>,
     size: Size,
-) -> Result<Vec<Workload>> {
+) -> Result<Vec<WorkloadKeys>> {
     let keys = parameter_names(name);
     let table = table.map(|node| node.table(&keys)).transpose()?;
     let mut points = vec![(Vec::new(), BTreeMap::new())];
@@ -118,14 +129,13 @@ fn points(
     let made = points.into_iter().map(|(labels, parameters)| {
         let job = Job::new(name, &parameters, size)
             .map_err(|error| at_its_key(&error, table.as_ref(), item))?;
-        let name = match labels.as_slice() {
-            [] => name.to_owned(),
-            labels => format!("{name}[{}]", labels.join(",")),
-        };
-        Ok(Workload {
+        let point = (!labels.is_empty()).then(|| labels.join(","));
+        let name = (point.as_ref()).map_or(name.to_owned(), |point| format!("{name}[{point}]"));
+        Ok(WorkloadKeys {
             name,
             job,
-            tool: None,
+            point,
+            files: Vec::new(),
         })
     });
     made.collect()
@@ -155,8 +165,8 @@ fn sweep(entry: Node<'_>) -> Result<Vec<Value>> {
     Ok(values)
 }
 
-fn own(name: &str, node: Node<'_>, base: &Path) -> Result<Workload> {
-    let table = node.table(OWN_KEYS)?;
+fn user_command(name: &str, node: Node<'_>, base: &Path) -> Result<WorkloadKeys> {
+    let table = node.table(COMMAND_KEYS)?;
     let directions = [("higher", Better::Higher), ("lower", Better::Lower)];
     let packages = table
         .get("packages")
@@ -175,22 +185,13 @@ fn own(name: &str, node: Node<'_>, base: &Path) -> Result<Workload> {
             .collect::<Result<_>>()?,
         seconds: (table.read("seconds", |node| node.number(1..=86_400))?).map_or(60, u64::from),
     };
-    let file = |item: Node<'_>| {
-        let path = base.join(item.string()?);
-        let missing = format!(
-            "{} does not exist; paths start at the matrix file's folder",
-            path.display()
-        );
-        if path.exists() {
-            Ok(path)
-        } else {
-            Err(item.error(missing))
-        }
-    };
     let files = table
         .get("files")
         .map_or_else(Vec::new, |list| list.items());
-    let files = files.into_iter().map(file).collect::<Result<_>>()?;
+    let files: Vec<NamedPath> = files
+        .iter()
+        .map(|item| item.path(base))
+        .collect::<Result<_>>()?;
     let perf = table.read("perf", |node| {
         node.value
             .as_bool()
@@ -198,12 +199,13 @@ fn own(name: &str, node: Node<'_>, base: &Path) -> Result<Workload> {
     })?;
     let job = Job::own(name, own)
         .map(|job| job.with_perf(perf == Some(true)))
-        .and_then(|job| job.with_files(files))
+        .and_then(|job| job.with_files(files.iter().map(|file| file.path.clone()).collect()))
         .map_err(|error| at_its_key(&error, Some(&table), node))?;
-    Ok(Workload {
+    Ok(WorkloadKeys {
         name: name.to_owned(),
         job,
-        tool: None,
+        point: None,
+        files,
     })
 }
 

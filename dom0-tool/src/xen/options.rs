@@ -20,7 +20,8 @@ pub enum OptionsError {
     TooLong,
 }
 
-/// Words of printable ASCII with no quote or backslash: text wherever they are put in quotes.
+/// Command-line options. They hold only printable ASCII, with no quote or backslash, so quoting
+/// them in a GRUB entry or an xl.cfg needs no escapes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Options(String);

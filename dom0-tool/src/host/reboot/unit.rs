@@ -1,15 +1,14 @@
 //! The systemd units: one resumes a plan after each reboot, and one resets a boot of ours that
 //! never gets that far.
 
-use std::fs;
-use std::io;
+use fs_err as fs;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use crate::store::Folder;
-use crate::sys::files::replace_file;
+use crate::sys::files::{as_argument, replace_file};
 use crate::sys::process;
 
 const FILE: &str = "/etc/systemd/system/xptibench-resume.service";
@@ -59,11 +58,15 @@ fn deadline_text() -> String {
 
 /// From here on this program sees to the next reboot itself.
 pub fn lift_deadline() -> Result<()> {
-    fs::write(ARRIVED, "").with_context(|| format!("cannot write {ARRIVED}"))
+    Ok(fs::write(ARRIVED, "")?)
 }
 
 pub fn resumes(folder: &Folder) -> bool {
     owner().is_some_and(|owner| Path::new(&owner) == folder.root)
+}
+
+pub(super) fn resumes_another(folder: &Folder) -> bool {
+    owner().is_some_and(|owner| Path::new(&owner) != folder.root && Path::new(&owner).exists())
 }
 
 /// The results folder that the installed unit resumes.
@@ -86,19 +89,17 @@ pub fn check_systemd() -> Result<()> {
 pub fn install(folder: &Folder) -> Result<()> {
     if let Some(other) = owner().filter(|other| Path::new(other) != folder.root) {
         anyhow::bail!(
-            "the run in {other} has this host; wait for it, or end it with `xptibench abort`"
+            "the run in {other} has this host; wait for it, or end it with `xptibench abort {}`",
+            as_argument(Path::new(&other))
         );
     }
-    let write = || {
-        replace_file(Path::new(FILE), text(&folder.root).as_bytes())?;
-        replace_file(Path::new(DEADLINE_FILE), deadline_text().as_bytes())?;
-        if !Path::new(LINK).exists() {
-            fs::create_dir_all(Path::new(LINK).with_file_name(""))?;
-            std::os::unix::fs::symlink(FILE, LINK)?;
-        }
-        io::Result::Ok(())
-    };
-    write().with_context(|| format!("cannot write {FILE}"))
+    replace_file(Path::new(FILE), text(&folder.root).as_bytes())?;
+    replace_file(Path::new(DEADLINE_FILE), deadline_text().as_bytes())?;
+    if !Path::new(LINK).exists() {
+        fs::create_dir_all(Path::new(LINK).with_file_name(""))?;
+        fs::os::unix::fs::symlink(FILE, LINK)?;
+    }
+    Ok(())
 }
 
 pub(super) fn remove() -> Result<()> {
@@ -106,7 +107,7 @@ pub(super) fn remove() -> Result<()> {
         .into_iter()
         .filter(|file| Path::new(file).symlink_metadata().is_ok())
     {
-        fs::remove_file(file).with_context(|| format!("cannot remove {file}"))?;
+        fs::remove_file(file)?;
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! GRUB's menu entries: finding the host's, and making ours from it.
 
-use crate::plan::Options;
+use crate::xen::Options;
 
 const XEN: [&str; 2] = ["multiboot2", "multiboot"];
 const MODULE: [&str; 2] = ["module2", "module"];
@@ -43,16 +43,16 @@ impl<'a> Load<'a> {
 
     /// Single quotes keep `$`, `;` and the rest as text, and `Options` hold no quote.
     fn with(&self, file: Option<&str>, more: &Options) -> String {
-        let own = self
+        let given = self
             .options
             .iter()
             .take_while(|word| !word.starts_with('#'));
-        // With that, a Xen that panics would wait for a person.
-        let own = own.filter(|word| crate::plan::options::name_of(word) != "noreboot");
-        let own: Vec<&str> = own.copied().collect();
+        // With `noreboot`, a Xen that panics would wait for a person.
+        let given = given.filter(|word| crate::xen::options::name_of(word) != "noreboot");
+        let given: Vec<&str> = given.copied().collect();
         // What follows `--` is not for the kernel.
-        let end = own.iter().position(|word| *word == "--");
-        let (before, after) = own.split_at(end.unwrap_or(own.len()));
+        let end = given.iter().position(|word| *word == "--");
+        let (before, after) = given.split_at(end.unwrap_or(given.len()));
         let quoted: Vec<String> = more.words().map(|word| format!("'{word}'")).collect();
         let quoted: Vec<&str> = quoted.iter().map(String::as_str).collect();
         let file = [file.unwrap_or(self.file)];
@@ -99,7 +99,7 @@ impl Entry {
     /// How many options it and those command lines do not have in common.
     pub fn distance(&self, running: &str) -> usize {
         let loads = [self.load(&XEN), self.load(&MODULE), self.load(&LINUX)];
-        let own: Vec<&str> = loads
+        let given: Vec<&str> = loads
             .into_iter()
             .flatten()
             .flat_map(|load| load.options)
@@ -108,7 +108,7 @@ impl Entry {
         let missing = |these: &[&str], those: &[&str]| {
             these.iter().filter(|word| !those.contains(word)).count()
         };
-        missing(&own, &running) + missing(&running, &own)
+        missing(&given, &running) + missing(&running, &given)
     }
 
     pub fn files(&self) -> Vec<&str> {
@@ -127,7 +127,7 @@ impl Entry {
         let lines = self
             .0
             .lines()
-            // One would make our entry the default; the other holds the menu after a failure.
+            // `savedefault` would make our entry the default; `recordfail` holds the menu after a failure.
             .filter(|line| !matches!(line.trim(), "savedefault" | "recordfail"))
             .map(|line| {
                 if let Some(xen) = Load::parse(line, &XEN) {
@@ -163,7 +163,7 @@ mod tests {
     use super::*;
 
     fn xen_entry() -> Entry {
-        let all = entries(include_str!("../../../tests/samples/grub.cfg"));
+        let all = entries(include_str!("../../../../tests/samples/grub.cfg"));
         all.into_iter()
             .find(|entry| entry.hypervisor().is_some())
             .unwrap()

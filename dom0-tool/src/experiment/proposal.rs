@@ -1,0 +1,201 @@
+//! All that can be known of a run before anything is changed. `run`, `run --dry-run` and `doctor`
+//! start here, so they refuse the same things.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+
+use super::{Error, Experiment};
+use crate::host::checks::variants::{self, TOOLS_FIX};
+use crate::host::checks::{Level, Survey};
+use crate::host::reboot::grub;
+use crate::host::{self, lab};
+use crate::image::{self, Image, Source};
+use crate::plan::{Draft, Plan, Setting, Site, Versions};
+use crate::store::{Folder, Held};
+use crate::sys::interrupt;
+use crate::xen::{Build, Release};
+
+/// What the command line adds to a matrix.
+#[derive(Default)]
+pub struct Request {
+    pub lab: bool,
+    pub no_reboot: bool,
+    pub allow_domains: bool,
+    pub keep_traces: bool,
+    /// What reports call the machine, if not its host name.
+    pub host: Option<String>,
+    /// An image to use as it is.
+    pub image: Option<PathBuf>,
+    pub source: Source,
+}
+
+pub struct Proposal {
+    pub draft: Draft,
+    pub survey: Survey,
+    /// The plan, but for the versions of its packages.
+    pub preview: Plan,
+    setting: Setting,
+    image: Option<PathBuf>,
+}
+
+impl Proposal {
+    pub fn new(draft: Draft, request: Request) -> Result<Self, Error> {
+        let site = match request {
+            Request { lab: true, .. } => Site::Lab(draft.matrix.lab),
+            Request {
+                no_reboot: true, ..
+            } => Site::ByHand,
+            _ => Site::Grub {
+                entry: String::new(),
+            },
+        };
+        let host = match request.host {
+            Some(name) => name,
+            None if request.lab => "lab".into(),
+            None => nix::unistd::gethostname()
+                .context("this machine has no host name; give --host")
+                .map_err(Error::Host)?
+                .to_string_lossy()
+                .into_owned(),
+        };
+        let asked = Setting {
+            keep_traces: request.keep_traces,
+            allow_domains: request.allow_domains,
+            source: request.source,
+            ..Setting::at(site, &host)
+        };
+        let survey = Survey::of(&draft.plan(&asked, &Versions::default()));
+        let setting = Setting {
+            site: survey
+                .entry
+                .clone()
+                .map_or(asked.site, |entry| Site::Grub { entry }),
+            emulated: survey.emulated,
+            pcpus: survey.pcpus,
+            usual_build: survey.build.clone(),
+            ..asked
+        };
+        Ok(Self {
+            preview: draft.plan(&setting, &Versions::default()),
+            draft,
+            survey,
+            setting,
+            image: request.image,
+        })
+    }
+
+    /// Refuses what needs no image to be found out. `tolerated` is the worst finding that passes.
+    pub fn check(&self, tolerated: Level) -> Result<(), Error> {
+        let plan = &self.preview;
+        if self.survey.worst() > tolerated {
+            return Err(Error::Host(anyhow!(
+                "this machine cannot run the matrix as it is"
+            )));
+        }
+        for variant in &plan.variants {
+            variants::check_tools(variant, None, |_| true).map_err(with_tools_fix)?;
+        }
+        variants::check_kernels(plan).map_err(|why| Error::Input(why.into()))?;
+        variants::check_counters(plan).map_err(|why| Error::Host(why.into()))?;
+        match &self.survey.entry {
+            Some(entry) => grub::rehearse(plan, entry).map_err(Error::Input),
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses what the image would show, as far as that is known without building it.
+    pub fn check_image(&mut self) -> Result<(), Error> {
+        if !self.preview.needs_image() {
+            return Ok(());
+        }
+        if let Some(image) = self.given_image()? {
+            return self.plan_with(Some(&image)).map(drop);
+        }
+        match image::foresee(&self.preview.wants(), &self.setting.source) {
+            Ok(forecast) => match &forecast.cached {
+                Some(image) => self.plan_with(Some(image)).map(drop),
+                None => check_lab_tools(&self.preview, forecast.xen),
+            },
+            Err(error) if !error.is::<image::NoPackageLists>() => Err(Error::Host(error)),
+            Err(error) => {
+                self.survey.warn(
+                    format!("no image can be built here, so its packages were not checked: {error:#}"),
+                    "build one elsewhere with `xptibench image build --out`, and give `run` --image",
+                );
+                Ok(())
+            }
+        }
+    }
+
+    fn given_image(&self) -> Result<Option<Image>, Error> {
+        let open = |folder: &Path| {
+            let image = Image::open(folder)?;
+            image.check_serves(&self.preview.wants())?;
+            Ok(image)
+        };
+        self.image
+            .as_deref()
+            .map(open)
+            .transpose()
+            .map_err(Error::Input)
+    }
+
+    /// With no image, the programs are this machine's.
+    fn plan_with(&self, image: Option<&Image>) -> Result<Plan, Error> {
+        let mut setting = self.setting.clone();
+        if let Some(image) = image.filter(|_| setting.site.is_lab()) {
+            lab::check_guest_memory(&self.preview, &image.folder).map_err(Error::Input)?;
+            if !self.preview.is_plain_linux() {
+                let build = Build::read(&image.folder.join(image::XEN)).map_err(Error::Input)?;
+                check_lab_tools(&self.preview, build.release)?;
+                setting.usual_build = Some(build);
+            }
+        }
+        let versions = image.map_or_else(Versions::installed, |image| (&image.manifest).into());
+        let plan = self.draft.plan(&setting, &versions);
+        variants::check_counters(&plan).map_err(|why| Error::Host(why.into()))?;
+        Ok(plan)
+    }
+}
+
+/// The lab's dom0 has the tools of the image's hypervisor, and no others.
+fn check_lab_tools(plan: &Plan, usual: Option<Release>) -> Result<(), Error> {
+    let mut all = plan.variants.iter().filter(|_| plan.site.is_lab());
+    all.try_for_each(|variant| {
+        variants::check_tools(variant, usual, |release| Some(release) == usual)
+    })
+    .map_err(with_tools_fix)
+}
+
+fn with_tools_fix(why: variants::Unfit) -> Error {
+    Error::Input(anyhow!("{why}; {TOOLS_FIX}"))
+}
+
+impl Experiment {
+    /// Gets the image, settles the plan, and makes its folder at `root`.
+    pub fn create(proposal: &Proposal, root: &Path) -> Result<Self, Error> {
+        proposal.check(Level::Warning)?;
+        let create = |image: Option<&Image>| {
+            let plan = proposal.plan_with(image)?;
+            let fill = |folder: &Folder| {
+                image
+                    .map(|image| image.copy_to(&folder.work()))
+                    .transpose()?;
+                host::of(&folder.plan).equip(folder)
+            };
+            // A signal now waits for a folder that can be resumed.
+            interrupt::catch().map_err(|error| Error::Host(error.into()))?;
+            Held::create(root, &proposal.draft, plan, fill).map_err(Error::Host)
+        };
+        let held = if !proposal.preview.needs_image() {
+            create(None)
+        } else if let Some(image) = proposal.given_image()? {
+            create(Some(&image))
+        } else {
+            let (wants, source) = (proposal.preview.wants(), &proposal.setting.source);
+            image::obtain(&wants, source, |image| Ok(create(Some(image)))).map_err(Error::Host)?
+        };
+        held.map(Self::holding)
+    }
+}

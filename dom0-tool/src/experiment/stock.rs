@@ -1,0 +1,41 @@
+//! Keeps the work folder supplied with the image that its plan was made with.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use fs_err as fs;
+
+use crate::image::{self, Image};
+use crate::plan::Versions;
+use crate::store::Folder;
+use crate::sys::say;
+
+/// A finished plan has no work folder left, and an image can be damaged. `spare` is the user's
+/// replacement; without one, the image is built again.
+pub fn replenish(folder: &Folder, spare: Option<&Path>) -> Result<()> {
+    let (plan, work) = (&folder.plan, folder.work());
+    fs::create_dir_all(&work)?;
+    if !plan.needs_image() {
+        return Ok(());
+    }
+    let Err(why) = Image::open(&work) else {
+        return Ok(());
+    };
+    if fs::read_dir(&work)?.next().is_some() {
+        say!("warning: the run's image is being replaced: {why:#}");
+    }
+    let wants = plan.wants();
+    let take = |image: &Image| {
+        image.check_serves(&wants)?;
+        if let Some(lacking) = Versions::from(&image.manifest).lacks(plan) {
+            bail!("the other boots ran {lacking}, and this image has another version");
+        }
+        fs::remove_dir_all(&work)?;
+        image.copy_to(&work)
+    };
+    match spare {
+        Some(spare) => Image::open(spare).and_then(|image| take(&image)),
+        None => image::obtain(&wants, &plan.source, take),
+    }
+    .context("the run needs its image again; give `resume` a matching one with --image, or start a new run")
+}

@@ -1,0 +1,84 @@
+//! Measuring on this very machine, and clearing up after it.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use fs_err as fs;
+use xptibench_workloads::Job;
+
+use super::Watcher;
+use crate::import::folder::reading;
+use crate::measure::{self, Measurement, Review};
+use crate::plan::Plan;
+use crate::store::{AttemptId, BootNumber, Ending, Folder, MARK, RunResult};
+use crate::xen::xentrace::Buffer;
+use crate::xen::{self, Role, Tools};
+
+/// Which of the plan's boots this machine is in, if any.
+pub fn marked_boot(plan: &Plan) -> Option<BootNumber> {
+    let line = fs::read_to_string("/proc/cmdline").ok()?;
+    let label = line
+        .split_whitespace()
+        .find_map(|word| word.strip_prefix(MARK))?;
+    let number = label.strip_prefix(&plan.id)?.strip_prefix('-')?;
+    number.parse().ok().map(BootNumber)
+}
+
+pub(super) fn review(job: &Job, result: &RunResult) -> Review {
+    match reading::metrics(result, job) {
+        Ok(_) => Review::Valid,
+        Err(_) => reading::stall(result, job).map_or(Review::Failed, Review::Stalled),
+    }
+}
+
+pub(super) fn measure(
+    folder: &Folder,
+    attempt: AttemptId,
+    watcher: &mut dyn Watcher,
+) -> Result<Ending> {
+    let work = Measurement {
+        folder,
+        attempt,
+        image: folder.work(),
+        files: folder.root.clone(),
+        scratch: scratch(folder),
+        guest_options: Vec::new(),
+        review,
+    };
+    work.measure(&mut |step| watcher.step(attempt.slot, step))
+}
+
+/// Removes our guests, bridge and tracing.
+pub(super) fn clean_up(folder: &Folder) -> Result<()> {
+    let (plan, tools) = (&folder.plan, working_tools(folder));
+    let guests = (tools.as_ref()).map_or(Ok(()), |tools| measure::remove_leftovers(plan, tools));
+    // That file is there only if a run was killed while it was tracing.
+    let tracing = match tools.filter(|_| scratch(folder).join("trace").exists()) {
+        Some(tools) => tools
+            .info()
+            .and_then(|info| tools.trace_briefly(Buffer::for_host(&info, plan.widest_events()))),
+        None => Ok(()),
+    };
+    let _ = fs::remove_dir_all(scratch(folder));
+    guests.and(tracing)
+}
+
+pub(super) fn check_no_guests(folder: &Folder) -> Result<()> {
+    let Some(tools) = working_tools(folder) else {
+        return Ok(());
+    };
+    measure::check_alone(&folder.plan, &tools).context("the host will not be rebooted")
+}
+
+fn scratch(folder: &Folder) -> PathBuf {
+    folder.work().join("scratch")
+}
+
+/// Tools that match the running hypervisor and can reach xenstore: the host's, or a variant's.
+fn working_tools(folder: &Folder) -> Option<Tools> {
+    let variants = folder.plan.variants.iter();
+    let attached = variants.map(|variant| measure::tools_of(variant, &folder.root));
+    let mut all = [Tools::default()].into_iter().chain(attached);
+    (xen::role() == Role::Dom0)
+        .then(|| all.find(|tools| tools.info().is_ok() && tools.has_store()))?
+}

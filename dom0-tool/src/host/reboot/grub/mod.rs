@@ -1,0 +1,216 @@
+//! An entry of ours in GRUB's custom.cfg, armed for one boot through `next_entry` in grubenv.
+
+mod custom;
+mod loader;
+mod menu;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use fs_err as fs;
+
+use crate::measure::verify::LOG_OPTIONS;
+use crate::plan::{Plan, Variant};
+use crate::store::{AttemptId, Folder, MARK};
+use crate::sys::files::replace_file;
+use crate::xen::options::name_of;
+use crate::xen::{Build, Info, Options};
+use loader::{Loader, on_host};
+use menu::Changes;
+pub use menu::Entry;
+
+/// Guests must not start where a mitigation may be off, and a boot that is stuck must reset.
+const LINUX_OPTIONS: &str = "panic=10 rd.emergency=reboot rd.shell=0 systemd.crash_reboot \
+    systemd.wants=xptibench-deadline systemd.mask=xendomains systemd.mask=libvirtd systemd.mask=virtxend";
+/// Linux options with which a host would never come back by itself.
+const STRANDING: [&str; 5] = ["panic", "init", "rdinit", "break", "rd.break"];
+
+/// The host's usual entry, if unattended reboots are safe here.
+pub fn inspect(xen: Option<&Info>) -> Result<String> {
+    super::unit::check_systemd()?;
+    let loader = Loader::find()?;
+    loader.check_one_time()?;
+    let entry = loader.running_entry(xen)?;
+    check_files(&entry)?;
+    Ok(entry.0)
+}
+
+pub fn build_of(entry: &str) -> Option<Build> {
+    Build::read(&on_host(Entry(entry.to_owned()).hypervisor()?)?).ok()
+}
+
+pub(super) fn is_armed(plan: &Plan) -> Result<bool> {
+    Ok(Loader::find()?.armed()? == Some(plan.tag()))
+}
+
+/// Shows before the first reboot that every variant's entry can be made.
+pub fn rehearse(plan: &Plan, entry: &str) -> Result<()> {
+    for variant in &plan.variants {
+        let entry = Entry(entry.to_owned());
+        let ours = entry.changed(&changes(plan, variant, &entry, "0")?);
+        Loader::find()?.check_script(ours.text(&plan.tag()).as_bytes())?;
+    }
+    Ok(())
+}
+
+fn changes(plan: &Plan, variant: &Variant, host: &Entry, label: &str) -> Result<Changes> {
+    let options = |text: String| Options::try_from(text);
+    let beside =
+        |file: Option<&str>, name: &str| Some(format!("{}/{name}", file?.rsplit_once('/')?.0));
+    let linux = plan.host_linux_options(variant);
+    if let Some(word) = stranding(&variant.xen, linux) {
+        bail!(
+            "variant {}: with `{word}` the host might not come back; remove it, or use --no-reboot",
+            variant.name
+        );
+    }
+    let mut changes = Changes {
+        hypervisor: variant
+            .hypervisor
+            .as_ref()
+            .and_then(|_| beside(host.hypervisor(), &plan.tag())),
+        xen: options(format!("watchdog {LOG_OPTIONS} {}", variant.xen))?,
+        linux: options(format!("{LINUX_OPTIONS} {MARK}{label} {linux}"))?,
+        ..Changes::default()
+    };
+    if plan.is_plain_linux() && variant.guest.kernel.is_some() {
+        let release = variant.guest.release.as_deref().unwrap_or_default();
+        let names = [
+            format!("initrd.img-{release}"),
+            format!("initramfs-{release}.img"),
+            format!("initrd-{release}"),
+        ];
+        let initrd = names
+            .iter()
+            .filter_map(|name| beside(host.kernel(), name))
+            .find(|file| on_host(file).is_some());
+        changes.kernel = beside(host.kernel(), &plan.tag());
+        changes.initrd = Some(initrd.with_context(|| {
+            format!("variant {}: /boot has no initramfs for its kernel {release}; install that kernel's modules and initramfs", variant.name)
+        })?);
+    }
+    Ok(changes)
+}
+
+fn stranding<'a>(xen: &'a Options, linux: &'a Options) -> Option<&'a str> {
+    let for_xen = xen.words().find(|word| name_of(word) == "noreboot");
+    for_xen.or(linux
+        .words()
+        .find(|word| STRANDING.contains(&name_of(word))))
+}
+
+/// Where a variant's hypervisor or kernel is put: beside the host's, where GRUB can read it.
+fn boot_copy(plan: &Plan, host: &Entry) -> Option<PathBuf> {
+    Some(on_host(host.hypervisor().or(host.kernel())?)?.with_file_name(plan.tag()))
+}
+
+pub(super) fn arm(folder: &Folder, host: &Entry, attempt: AttemptId) -> Result<()> {
+    let (plan, loader) = (&folder.plan, Loader::find()?);
+    let (variant, id) = (plan.variant_of(attempt.slot), plan.tag());
+    loader.check_one_time()?;
+    if let Some(other) = loader.armed()?.filter(|armed| *armed != id) {
+        bail!(
+            "GRUB is already armed to boot `{other}` once; reboot first, or run `grub-editenv - unset next_entry`"
+        );
+    }
+    let kernel = variant
+        .guest
+        .kernel
+        .as_ref()
+        .filter(|_| plan.is_plain_linux());
+    if let Some((attached, copy)) = variant
+        .hypervisor
+        .as_ref()
+        .map(|named| &named.file)
+        .or(kernel)
+        .zip(boot_copy(plan, host))
+    {
+        replace_file(&copy, &fs::read(folder.root.join(attached))?)?;
+    }
+    let ours = host.changed(&changes(
+        plan,
+        variant,
+        host,
+        &folder.boot_label(attempt.boot),
+    )?);
+    check_files(&ours)?;
+    let file = loader.file("custom.cfg");
+    let script = custom::with_block(read_if_there(&file)?, &id, &ours.text(&id));
+    loader
+        .check_script(&script)
+        .context("custom.cfg would not be valid")?;
+    // If it is a link, it stays one.
+    let file = file.canonicalize().unwrap_or(file);
+    replace_file(&file, &script)?;
+    loader.edit_env(&["set", &format!("next_entry={id}")])?;
+    Ok(())
+}
+
+fn check_files(entry: &Entry) -> Result<()> {
+    match entry
+        .files()
+        .into_iter()
+        .find(|file| on_host(file).is_none())
+    {
+        Some(file) => bail!("the boot entry names {file}, which does not exist"),
+        None => Ok(()),
+    }
+}
+
+fn read_if_there(file: &Path) -> Result<custom::Contents> {
+    match fs::read(file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        read => Ok(Some(read?)),
+    }
+}
+
+/// `next_entry` is unset first: if it named an entry that is gone, GRUB would boot the menu's first.
+pub(super) fn disarm(plan: &Plan, host: &Entry) -> Result<()> {
+    let (Ok(loader), id) = (Loader::find(), plan.tag()) else {
+        return Ok(());
+    };
+    if loader.armed()?.as_ref() == Some(&id) {
+        loader.edit_env(&["unset", "next_entry"])?;
+    }
+    if let Some(copy) = boot_copy(plan, host).filter(|copy| copy.exists()) {
+        fs::remove_file(&copy)?;
+    }
+    let file = loader.file("custom.cfg");
+    let before = read_if_there(&file)?;
+    let after = custom::without_block(before.clone(), &id);
+    if after == before {
+        return Ok(());
+    }
+    let file = fs::canonicalize(file)?;
+    let restored = match after {
+        // On a full disk there is no room for a second copy, but the file only shrinks.
+        Some(bytes) => replace_file(&file, &bytes).or_else(|_| overwrite(&file, &bytes)),
+        None => fs::remove_file(&file),
+    };
+    nix::unistd::sync();
+    restored.with_context(|| format!("cannot restore {}", file.display()))
+}
+
+fn overwrite(file: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = fs::OpenOptions::new().write(true).open(file)?;
+    io::Write::write_all(&mut file, bytes)?;
+    file.set_len(bytes.len() as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn options_that_strand_a_host_are_found() {
+        let found = |xen: &str, linux: &str| {
+            let options = |text: &str| Options::try_from(text.to_owned()).unwrap();
+            stranding(&options(xen), &options(linux)).map(str::to_owned)
+        };
+        assert_eq!(found("xpti=1", "pti=on init_on_free=1"), None);
+        assert_eq!(found("smt=0 noreboot", "").unwrap(), "noreboot");
+        assert_eq!(found("", "ro init=/bin/sh").unwrap(), "init=/bin/sh");
+        assert_eq!(found("", "panic=0").unwrap(), "panic=0");
+    }
+}

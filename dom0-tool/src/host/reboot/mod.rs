@@ -1,0 +1,139 @@
+//! Unattended reboots: each attempt is one boot that the boot loader is armed to make once.
+//!
+//! The loader forgets its one-time entry before it boots it, so whatever goes wrong, the next reset
+//! brings the default entry, and a systemd unit resumes the plan from there. [`Rebooter`] is the
+//! state machine, and [`Mechanism`] is all that it asks of a machine.
+
+pub mod grub;
+pub mod unit;
+mod with_grub;
+
+use anyhow::{Result, bail};
+
+use super::{Choice, End, Host, Watcher};
+use crate::store::{Attempt, AttemptId, BootNumber, Ending, Folder, State};
+use crate::sys::{interrupt, say};
+pub use with_grub::WithGrub;
+
+pub trait Mechanism {
+    /// Linux's id of the boot in progress.
+    fn boot_id(&self) -> Result<String>;
+    /// The attempt that the kernel's command line names.
+    fn marked_boot(&self, folder: &Folder) -> Option<BootNumber>;
+    fn is_armed(&self, folder: &Folder) -> Result<bool>;
+    /// Makes the next boot, and only that one, the attempt's; and has every boot resume the plan.
+    fn arm(&mut self, folder: &Folder, attempt: AttemptId) -> Result<()>;
+    /// Undoes `arm`, and what `measure` left.
+    fn disarm(&mut self, folder: &Folder) -> Result<()>;
+    /// Fails if a reboot would take down something that is not ours.
+    fn check_may_reboot(&self, folder: &Folder) -> Result<()>;
+    /// Returns while the machine is going down.
+    fn reboot(&mut self) -> Result<()>;
+    fn measure(
+        &mut self,
+        folder: &Folder,
+        attempt: AttemptId,
+        watcher: &mut dyn Watcher,
+    ) -> Result<Ending>;
+    /// As [`Host::equip`].
+    fn equip(&self, folder: &Folder) -> Result<()>;
+}
+
+pub struct Rebooter<M>(pub M);
+
+impl<M: Mechanism> Rebooter<M> {
+    /// Deals with a boot that was armed: this is it, or it has come and gone, or it never came.
+    fn arrive(
+        &mut self,
+        folder: &Folder,
+        attempt: &Attempt,
+        watcher: &mut dyn Watcher,
+    ) -> Result<End> {
+        let is_this = self.0.marked_boot(folder) == Some(attempt.boot);
+        let rebooted = attempt.from != self.0.boot_id()?;
+        // Otherwise a variant that crashes would be booted again and again.
+        if rebooted && self.0.is_armed(folder)? {
+            bail!(
+                "the host has rebooted, and our entry is still armed: GRUB cannot write its grubenv, or is not what boots this host; start again with --no-reboot"
+            );
+        }
+        if is_this && !attempt.journal.started {
+            return self.0.measure(folder, attempt.id(), watcher).map(End::Of);
+        }
+        // The reboot never happened, or only this program died.
+        if is_this || !rebooted {
+            return Ok(End::Interrupted);
+        }
+        Ok(End::Of(attempt.journal.ending.clone().unwrap_or_else(
+            || {
+                Ending::Failed(match attempt.journal.started {
+                    false => {
+                        "the host came back on another entry: Xen or Linux did not boot".into()
+                    }
+                    true => "the host went down in mid-run".into(),
+                })
+            },
+        )))
+    }
+}
+
+impl<M: Mechanism> Host for Rebooter<M> {
+    fn boot_id(&self) -> Result<String> {
+        self.0.boot_id()
+    }
+
+    fn equip(&self, folder: &Folder) -> Result<()> {
+        self.0.equip(folder)
+    }
+
+    fn recover(
+        &mut self,
+        folder: &Folder,
+        open: &[&Attempt],
+        watcher: &mut dyn Watcher,
+    ) -> Result<Vec<(AttemptId, End)>> {
+        let ends = open
+            .iter()
+            .map(|attempt| Ok((attempt.id(), self.arrive(folder, attempt, watcher)?)));
+        ends.collect()
+    }
+
+    fn choose(&mut self, folder: &Folder, _: &State, waiting: &[usize]) -> Result<Choice> {
+        self.0.check_may_reboot(folder)?;
+        Ok(Choice::Slot(waiting[0]))
+    }
+
+    fn start(
+        &mut self,
+        folder: &Folder,
+        attempt: AttemptId,
+        watcher: &mut dyn Watcher,
+    ) -> Result<()> {
+        self.0.arm(folder, attempt)?;
+        interrupt::check()?;
+        watcher.booting(attempt.slot);
+        Ok(())
+    }
+
+    fn wait(&mut self, _: &Folder, _: &mut dyn Watcher) -> Result<Option<(AttemptId, End)>> {
+        self.0.reboot().map(|()| None)
+    }
+
+    fn clean_up(&mut self, folder: &Folder) -> Result<()> {
+        self.0.disarm(folder)
+    }
+
+    fn leave(&mut self, folder: &Folder, may_reboot: bool) -> Result<()> {
+        if self.0.marked_boot(folder).is_none() {
+            return Ok(());
+        }
+        if may_reboot && self.0.check_may_reboot(folder).is_ok() {
+            say!("Rebooting into the host's usual entry");
+            return self.0.reboot();
+        }
+        say!(
+            "warning: the host is still in a variant's boot, where a mitigation may be off; reboot it before starting guests"
+        );
+        Ok(())
+    }
+}

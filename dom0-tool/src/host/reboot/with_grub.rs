@@ -1,0 +1,105 @@
+//! This machine as a [`Mechanism`]: GRUB's `next_entry` picks the boot, and systemd resumes.
+
+use std::process::Command;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use fs_err as fs;
+use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+
+use super::{Mechanism, grub, unit};
+use crate::host::{Watcher, here};
+use crate::measure;
+use crate::store::{AttemptId, BootNumber, Ending, Folder};
+use crate::sys::process;
+
+/// For the rest of the host's start-up to pass.
+const SETTLE: Duration = Duration::from_secs(10);
+
+pub struct WithGrub {
+    /// The host's usual menu entry, which ours are made from.
+    usual: grub::Entry,
+}
+
+impl WithGrub {
+    pub fn new(usual: &str) -> Self {
+        Self {
+            usual: grub::Entry(usual.to_owned()),
+        }
+    }
+}
+
+impl Mechanism for WithGrub {
+    fn boot_id(&self) -> Result<String> {
+        measure::boot_id()
+    }
+
+    fn marked_boot(&self, folder: &Folder) -> Option<BootNumber> {
+        here::marked_boot(&folder.plan)
+    }
+
+    fn is_armed(&self, folder: &Folder) -> Result<bool> {
+        grub::is_armed(&folder.plan)
+    }
+
+    fn arm(&mut self, folder: &Folder, attempt: AttemptId) -> Result<()> {
+        unit::install(folder)?;
+        grub::arm(folder, &self.usual, attempt)
+    }
+
+    fn disarm(&mut self, folder: &Folder) -> Result<()> {
+        // A copy of the folder has the same id, and must not disarm the original.
+        let entry = if unit::resumes_another(folder) {
+            Ok(())
+        } else {
+            let deadline = self
+                .marked_boot(folder)
+                .map_or(Ok(()), |_| unit::lift_deadline());
+            // The entry goes first: booted with no unit, it would stay up with a mitigation off.
+            grub::disarm(&folder.plan, &self.usual)
+                .and(unit::remove())
+                .and(deadline)
+        };
+        entry.and(here::clean_up(folder))
+    }
+
+    fn check_may_reboot(&self, folder: &Folder) -> Result<()> {
+        here::check_no_guests(folder)
+    }
+
+    fn reboot(&mut self) -> Result<()> {
+        unit::reboot()
+    }
+
+    fn measure(
+        &mut self,
+        folder: &Folder,
+        attempt: AttemptId,
+        watcher: &mut dyn Watcher,
+    ) -> Result<Ending> {
+        unit::lift_deadline()?;
+        thread::sleep(SETTLE);
+        here::measure(folder, attempt, watcher)
+    }
+
+    /// The unit runs a copy of this program, so that the user's may be upgraded or removed meanwhile.
+    fn equip(&self, folder: &Folder) -> Result<()> {
+        let (root, this, copy) = (
+            &folder.root,
+            "/proc/self/exe",
+            folder.work().join(unit::PROGRAM),
+        );
+        let cleared = root.starts_with("/tmp") || statfs(root)?.filesystem_type() == TMPFS_MAGIC;
+        ensure!(!cleared, "a reboot would empty it; choose another --out");
+        if fs::read(&copy).ok() == Some(fs::read(this)?) {
+            return Ok(());
+        }
+        let part = copy.with_extension("part");
+        fs::copy(this, &part)?;
+        fs::rename(part, &copy)?;
+        process::run(Command::new(copy).arg("--version"), Duration::from_secs(60))
+            .map(drop)
+            .context("programs cannot run from there; choose another --out")
+    }
+}

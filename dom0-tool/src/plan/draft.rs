@@ -1,0 +1,255 @@
+//! A matrix resolved against the files that it names.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use xptibench_workloads::Size;
+
+use super::attachment::{Attachment, Kind, attach};
+use super::{
+    FORMAT, Guest, Hypervisor, Plan, Platform, Site, Variant, Versions, Workload, schedule,
+};
+use crate::image::{Source, kernel};
+use crate::matrix::{GuestKeys, Matrix, MatrixError, NamedPath, VariantKeys};
+use crate::units::Mebibytes;
+use crate::xen::toolset::Toolset;
+use crate::xen::{Build, GuestType, Shape, config};
+
+/// All of a plan that does not depend on the machine.
+pub struct Draft {
+    pub matrix: Matrix,
+    pub attachments: Vec<Attachment>,
+    /// Sentences to show before the run.
+    pub notes: Vec<String>,
+    variants: Vec<Variant>,
+    id: String,
+    seed: u32,
+}
+
+/// What the machine and the command line add to a draft.
+#[derive(Clone, Debug)]
+pub struct Setting {
+    pub site: Site,
+    pub host: String,
+    pub emulated: bool,
+    /// `None` where the machine cannot be asked.
+    pub pcpus: Option<u32>,
+    pub usual_build: Option<Build>,
+    pub keep_traces: bool,
+    pub allow_domains: bool,
+    pub source: Source,
+}
+
+impl Setting {
+    pub fn at(site: Site, host: &str) -> Self {
+        Self {
+            emulated: site.is_lab(),
+            site,
+            host: host.to_owned(),
+            pcpus: None,
+            usual_build: None,
+            keep_traces: false,
+            allow_domains: false,
+            source: Source::default(),
+        }
+    }
+}
+
+impl Draft {
+    pub fn resolve(matrix: Matrix) -> Result<Self, MatrixError> {
+        let mut resolver = Resolver {
+            matrix: &matrix,
+            attachments: Vec::new(),
+        };
+        for file in matrix.workloads.iter().flat_map(|workload| &workload.files) {
+            resolver.read(file, |path, _| {
+                ensure!(path.exists(), "{} {NOT_THERE}", path.display());
+                Ok(())
+            })?;
+        }
+        let variants = matrix.variants.iter().map(|keys| resolver.variant(keys));
+        let mut variants: Vec<Variant> = variants.collect::<Result<_, _>>()?;
+        let mut notes = matrix.notes.clone();
+        if matrix.size == Size::Lab {
+            notes.push(shrink(&mut variants, matrix.lab_memory));
+        }
+        Ok(Self {
+            attachments: resolver.attachments,
+            notes,
+            variants,
+            id: format!("{:06x}", rand::random::<u32>() >> 8),
+            seed: matrix.seed.unwrap_or_else(rand::random),
+            matrix,
+        })
+    }
+
+    /// Gives the same boots in the same order each time.
+    pub fn plan(&self, setting: &Setting, versions: &Versions) -> Plan {
+        let (matrix, setting) = (&self.matrix, setting.clone());
+        let workloads = matrix.workloads.iter().map(|keys| Workload {
+            name: keys.name.clone(),
+            job: keys.job.clone(),
+            point: keys.point.clone(),
+            tool: versions.describe(&keys.job),
+        });
+        Plan {
+            format: FORMAT,
+            id: self.id.clone(),
+            created: jiff::Timestamp::now(),
+            tool_version: env!("CARGO_PKG_VERSION").into(),
+            seed: self.seed,
+            site: setting.site,
+            platform: matrix.platform,
+            host: setting.host,
+            emulated: setting.emulated,
+            pcpus: setting.pcpus.unwrap_or(self.variants[0].guest.shape.vcpus),
+            baseline: matrix.baseline.clone(),
+            repeats: matrix.repeats,
+            counters: matrix.counters,
+            keep_traces: setting.keep_traces,
+            allow_domains: setting.allow_domains,
+            usual_build: setting.usual_build,
+            source: setting.source,
+            packages: versions.of_image(),
+            workloads: workloads.collect(),
+            slots: schedule::slots(matrix, &self.variants, self.seed),
+            variants: self.variants.clone(),
+        }
+    }
+
+    /// The user's file behind one of a plan's paths.
+    pub fn original(&self, copy: &Path) -> Option<&Path> {
+        let found = self
+            .attachments
+            .iter()
+            .find(|attachment| attachment.copy == copy);
+        found.map(|attachment| &*attachment.original)
+    }
+}
+
+const NOT_THERE: &str = "does not exist; paths start at the matrix file's folder";
+
+struct Resolver<'a> {
+    matrix: &'a Matrix,
+    attachments: Vec<Attachment>,
+}
+
+impl Resolver<'_> {
+    /// Gives a failure the line that names the path.
+    fn read<T>(
+        &mut self,
+        named: &NamedPath,
+        read: impl FnOnce(&Path, &mut Vec<Attachment>) -> anyhow::Result<T>,
+    ) -> Result<T, MatrixError> {
+        read(&named.path, &mut self.attachments)
+            .map_err(|error| self.matrix.error(named.place, format!("{error:#}")))
+    }
+
+    fn variant(&mut self, keys: &VariantKeys) -> Result<Variant, MatrixError> {
+        let mut variant = Variant {
+            name: keys.name.clone(),
+            xen: keys.xen.clone(),
+            dom0: keys.dom0.clone(),
+            counters: keys.counters,
+            ..Variant::default()
+        };
+        if let Some(named) = &keys.hypervisor {
+            variant.hypervisor = Some(self.read(named, |path, all| {
+                let build = Build::read(existing("hypervisor", path)?)?;
+                let file = attach(all, path, Kind::Hypervisor(build.clone()))?;
+                Ok(Hypervisor { file, build })
+            })?);
+        }
+        if let Some(named) = &keys.tools {
+            (variant.tools_release, variant.tools) = self.read(named, |path, all| {
+                Ok((
+                    Toolset::find(path)?.release(),
+                    Some(attach(all, path, Kind::Tools)?),
+                ))
+            })?;
+        }
+        variant.guest = self.guest(&keys.guest)?;
+        let Guest { shape, linux, .. } = &variant.guest;
+        let is_pv = self.matrix.platform == Platform::Xen && shape.kind == GuestType::Pv;
+        if is_pv && linux.values("pti").last() == Some("on") {
+            let why = "Linux ignores `pti=on` in a PV guest; give the guest type = \"pvh\"";
+            return Err(self
+                .matrix
+                .error(keys.place, format!("variant `{}`: {why}", keys.name)));
+        }
+        Ok(variant)
+    }
+
+    fn guest(&mut self, keys: &GuestKeys) -> Result<Guest, MatrixError> {
+        let mut guest = Guest {
+            count: keys.count.unwrap_or(1),
+            cpus: keys.cpus.clone(),
+            linux: keys.linux.clone(),
+            ..Guest::default()
+        };
+        if let Some(named) = &keys.config {
+            (guest.shape, guest.config) = self.read(named, |path, all| {
+                let shape = config::read_shape(existing("config", path)?)?;
+                Ok((shape, Some(attach(all, path, Kind::Config)?)))
+            })?;
+        }
+        guest.shape = Shape {
+            kind: keys.kind.unwrap_or(guest.shape.kind),
+            vcpus: keys.vcpus.unwrap_or(guest.shape.vcpus),
+            memory: keys.memory.unwrap_or(guest.shape.memory),
+        };
+        if let Some(named) = &keys.kernel {
+            let loaded_by_xl =
+                self.matrix.platform == Platform::Xen && guest.shape.kind != GuestType::Hvm;
+            let kind = match self.matrix.size {
+                Size::Lab if loaded_by_xl => Kind::UnpackedKernel,
+                _ => Kind::Kernel,
+            };
+            let (release, copy) = self.read(named, |path, all| read_kernel(path, all, kind))?;
+            (guest.release, guest.kernel) = (Some(release), Some(copy));
+        }
+        Ok(guest)
+    }
+}
+
+fn existing<'a>(key: &str, file: &'a Path) -> anyhow::Result<&'a Path> {
+    ensure!(
+        file.is_file(),
+        "the {key} file {} {NOT_THERE}",
+        file.display()
+    );
+    Ok(file)
+}
+
+fn read_kernel(
+    file: &Path,
+    all: &mut Vec<Attachment>,
+    kind: Kind,
+) -> anyhow::Result<(String, PathBuf)> {
+    const WANTED: &str = "`kernel` must be an x86-64 Linux kernel: a bzImage, vmlinuz or vmlinux";
+    // A vmlinux with all its debug symbols is under 1 GiB.
+    ensure!(
+        fs_err::metadata(existing("kernel", file)?)?.len() < 2 << 30,
+        WANTED
+    );
+    let release = kernel::release(&fs_err::read(file)?).context(WANTED)?;
+    Ok((release, attach(all, file, kind)?))
+}
+
+/// Scales all guests alike, so that variants which differ in memory still do.
+fn shrink(variants: &mut [Variant], most: Mebibytes) -> String {
+    let largest = variants
+        .iter()
+        .map(|variant| variant.guest.shape.memory)
+        .max();
+    let Some(largest) = largest.filter(|&largest| largest > most) else {
+        return "To fit emulation, workloads run at lab size.".into();
+    };
+    for variant in variants {
+        let memory = &mut variant.guest.shape.memory;
+        *memory = Mebibytes((memory.0 * most.0 / largest.0).max(256));
+    }
+    format!(
+        "To fit emulation, workloads run at lab size and guest memory is cut from {largest} to {most}."
+    )
+}

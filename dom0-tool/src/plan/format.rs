@@ -1,0 +1,62 @@
+//! Reads the `plan.json` of every released format. The file itself is never rewritten.
+
+use serde_json::{Value, json};
+
+use super::{FORMAT, Plan, Platform};
+
+#[derive(Debug, thiserror::Error)]
+pub enum FormatError {
+    #[error("it is in format {0}, which needs a newer xptibench than this one")]
+    Newer(u64),
+    #[error("it is damaged ({0}); restore it from a copy")]
+    Syntax(serde_json::Error),
+    #[error(
+        "it is damaged: a boot names a variant or workload that it lacks; restore it from a copy"
+    )]
+    Dangling,
+}
+
+impl Plan {
+    pub fn from_json(bytes: &[u8]) -> Result<Self, FormatError> {
+        let mut stored: Value = serde_json::from_slice(bytes).map_err(FormatError::Syntax)?;
+        match stored["format"].as_u64() {
+            Some(format) if format > FORMAT.into() => return Err(FormatError::Newer(format)),
+            Some(1) => upgrade_format_1(&mut stored),
+            _ => {}
+        }
+        let plan: Self = serde_json::from_value(stored).map_err(FormatError::Syntax)?;
+        let is_whole = !plan.variants.is_empty()
+            && plan.slots.iter().all(|slot| {
+                slot.variant < plan.variants.len()
+                    && (slot.runs.iter()).all(|run| run.workload < plan.workloads.len())
+            });
+        is_whole.then_some(plan).ok_or(FormatError::Dangling)
+    }
+}
+
+/// Format 1 has plain Linux as the guest type `none`, and a sweep's point only in its name.
+fn upgrade_format_1(plan: &mut Value) {
+    let mut platform = Platform::Xen;
+    for variant in plan["variants"].as_array_mut().into_iter().flatten() {
+        if let Some(kind) = variant
+            .pointer_mut("/guest/type")
+            .filter(|kind| **kind == "none")
+        {
+            (*kind, platform) = (json!("pv"), Platform::PlainLinux);
+        }
+    }
+    plan["platform"] = json!(platform);
+    for workload in plan["workloads"].as_array_mut().into_iter().flatten() {
+        let names = workload["name"]
+            .as_str()
+            .zip(workload["job"]["workload"].as_str());
+        let point = names.and_then(|(name, family)| {
+            name.strip_prefix(family)?
+                .strip_prefix('[')?
+                .strip_suffix(']')
+        });
+        if let Some(point) = point.map(str::to_owned) {
+            workload["point"] = json!(point);
+        }
+    }
+}
