@@ -22,11 +22,29 @@ fn prefix() -> TempDir {
 /// The home folder starts empty, so the image is made from nothing.
 fn runs_quick(programs: &Path) {
     let home = prefix();
+    let (qemu, qemu_copy) = (kit::qemu(), prefix());
+    // A QEMU that scripts/setup unpacked is in this user's cache, which another may not enter.
+    if which::which("qemu-system-x86_64").is_err() {
+        let unpacked = qemu.parent().unwrap().join(".");
+        kit::run(
+            Command::new("cp")
+                .arg("-r")
+                .arg(unpacked)
+                .arg(qemu_copy.path()),
+        );
+    }
     let mut run = Command::new("xptibench");
     run.args(["run", "quick", "--lab", "--boots", "1", "--out", "out"])
         .current_dir(home.path())
         .env("HOME", home.path())
-        .env("PATH", format!("{}:/usr/bin:/bin", programs.display()))
+        .env(
+            "PATH",
+            format!(
+                "{}:{}:/usr/bin:/bin",
+                programs.display(),
+                qemu_copy.path().display()
+            ),
+        )
         .env_remove("XDG_CACHE_HOME")
         .env_remove("XPTIBENCH_CACHE");
     if nix::unistd::geteuid().is_root() {

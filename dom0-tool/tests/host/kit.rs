@@ -26,10 +26,14 @@ pub static DISK: LazyLock<PathBuf> = LazyLock::new(|| {
     let script = Path::new(PROJECT).join("dom0-tool/tests/host/make-disk");
     let folder = Path::new(SCRATCH).join("test-host");
     if fs::read(folder.join("made-by")).ok() != fs::read(&script).ok() {
-        run(Command::new(script).arg(&folder));
+        run(Command::new(script).arg(&folder).arg(qemu()));
     }
     folder
 });
+
+pub fn qemu() -> PathBuf {
+    xptibench::image::qemu().expect("there is no QEMU; run `scripts/setup lab`")
+}
 
 /// For every matrix that `matrix` makes.
 pub static IMAGE: LazyLock<PathBuf> = LazyLock::new(|| image("image", &matrix("", XPTI)));

@@ -109,22 +109,18 @@ impl Machine {
             self.boots
         );
         let mut qemu = Command::new("setpriv");
-        qemu.args([
-            "--pdeathsig",
-            "KILL",
-            "qemu-system-x86_64",
-            "-nodefaults",
-            "-no-reboot",
-        ])
-        .args([
-            "-display", "none", "-accel", "tcg", "-cpu", "qemu64", "-m", "1280",
-        ])
-        .args(["-serial", &format!("file:boot-{}.log", self.boots)])
-        .args(["-device", "virtio-net-pci,netdev=ssh,romfile=", "-netdev"])
-        .arg(format!(
-            "user,id=ssh,restrict=on,hostfwd=tcp:127.0.0.1:{}-:22",
-            self.port
-        ));
+        qemu.args(["--pdeathsig", "KILL"])
+            .arg(kit::qemu())
+            .args(["-nodefaults", "-no-reboot"])
+            .args([
+                "-display", "none", "-accel", "tcg", "-cpu", "qemu64", "-m", "1280",
+            ])
+            .args(["-serial", &format!("file:boot-{}.log", self.boots)])
+            .args(["-device", "virtio-net-pci,netdev=ssh,romfile=", "-netdev"])
+            .arg(format!(
+                "user,id=ssh,restrict=on,hostfwd=tcp:127.0.0.1:{}-:22",
+                self.port
+            ));
         for disk in ["disk.img", "guest.img"] {
             if self.folder.join(disk).exists() {
                 qemu.args([
