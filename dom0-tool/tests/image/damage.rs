@@ -1,0 +1,114 @@
+//! An image that is not as it was made is never booted.
+
+use std::fs;
+use std::path::Path;
+
+use xptibench::image::{Damaged, GUEST, Image, KERNEL, LAB, PACKED_KERNEL};
+
+use crate::archive::{Site, cut};
+
+const FILES: [&str; 4] = [KERNEL, PACKED_KERNEL, GUEST, LAB];
+
+fn flip_a_bit(file: &Path) {
+    let mut bytes = fs::read(file).unwrap();
+    bytes[5000] ^= 1;
+    fs::write(file, bytes).unwrap();
+}
+
+#[track_caller]
+fn assert_found(image: &Path, name: &str, harm: fn(&Path), why: &str) {
+    let file = image.join(name);
+    let whole = fs::read(&file).unwrap();
+    harm(&file);
+    let error = Image::open(image).err().expect(name);
+    let damaged: &Damaged = error.downcast_ref().unwrap();
+    assert!(damaged.file == file && damaged.why.contains(why), "{error}");
+    fs::write(file, whole).unwrap();
+}
+
+#[test]
+fn each_file_that_is_cut_changed_or_missing_is_named() {
+    let site = Site::new();
+    let (image, _) = site.build();
+    for name in FILES {
+        assert_found(&image, name, |file| cut(file, 1), "was made with");
+        assert_found(&image, name, flip_a_bit, "SHA-256");
+        assert_found(
+            &image,
+            name,
+            |file| fs::remove_file(file).unwrap(),
+            "missing",
+        );
+    }
+    assert_found(&image, "image.json", |file| cut(file, 9), "EOF");
+    Image::open(&image).unwrap();
+}
+
+#[test]
+fn an_image_without_checksums_opens_unless_it_is_cut_short() {
+    let site = Site::new();
+    let (image, _) = site.build();
+    let manifest = image.join("image.json");
+    let mut fields: serde_json::Value =
+        serde_json::from_slice(&fs::read(&manifest).unwrap()).unwrap();
+    fields.as_object_mut().unwrap().remove("files").unwrap();
+    fs::write(manifest, fields.to_string()).unwrap();
+    Image::open(&image).unwrap();
+    for name in FILES {
+        assert_found(&image, name, |file| cut(file, 20), "cut short");
+        assert_found(
+            &image,
+            name,
+            |file| fs::write(file, "").unwrap(),
+            "cut short",
+        );
+    }
+}
+
+#[test]
+fn a_damaged_cached_image_is_built_again() {
+    let site = Site::new();
+    let (image, _) = site.build();
+    let whole = fs::read(image.join(LAB)).unwrap();
+    assert_eq!(site.build(), (image.clone(), String::new()));
+    cut(&image.join(LAB), 4096);
+    let (again, said) = site.build();
+    assert!(
+        said.contains("lab.cpio is damaged") && !said.contains("Downloading"),
+        "{said}"
+    );
+    assert!(again == image && fs::read(image.join(LAB)).unwrap() == whole);
+}
+
+#[test]
+fn a_damaged_package_is_fetched_again() {
+    let site = Site::new();
+    let (image, _) = site.build();
+    let whole = fs::read(image.join(PACKED_KERNEL)).unwrap();
+    fs::remove_dir_all(&image).unwrap();
+    cut(
+        &site.path("cache/packages/linux-image-1_1/boot/vmlinuz-1"),
+        100,
+    );
+    let (_, said) = site.build();
+    assert!(said.contains("Downloading 1 "), "{said}");
+    assert!(fs::read(image.join(PACKED_KERNEL)).unwrap() == whole);
+}
+
+#[test]
+fn a_damaged_image_that_is_given_is_refused() {
+    let site = Site::new();
+    let (image, _) = site.build();
+    fs::rename(image, site.path("given")).unwrap();
+    cut(&site.path("given/lab.cpio"), 4096);
+    let run = site
+        .xptibench("run matrix.toml --lab --image given --out out")
+        .output()
+        .unwrap();
+    let said = String::from_utf8(run.stderr).unwrap();
+    assert!(
+        run.status.code() == Some(2) && said.contains("given/lab.cpio is damaged"),
+        "{said}"
+    );
+    assert!(!site.path("out").exists());
+}
