@@ -13,5 +13,7 @@ mod machine;
 mod no_boot;
 mod plain_linux;
 mod playbook;
+#[path = "../skip/mod.rs"]
+mod skip;
 mod stopping;
 mod unattended;

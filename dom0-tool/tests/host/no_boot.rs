@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::kit::{XPTI, assert_has, matrix};
+use crate::skip::skip;
 
 fn xptibench(folder: &Path, args: &[&str]) -> (Option<i32>, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_xptibench"));
@@ -16,7 +17,7 @@ fn xptibench(folder: &Path, args: &[&str]) -> (Option<i32>, String) {
 #[test]
 fn without_xen_the_way_to_the_lab_is_shown() {
     if xptibench::xen::role() == xptibench::xen::Role::Dom0 {
-        return eprintln!("SKIPPED: this machine is a dom0");
+        return skip("a machine that is no dom0");
     }
     let folder = tempfile::tempdir().unwrap();
     for args in [

@@ -2,4 +2,6 @@
 
 mod command;
 mod damage;
+#[path = "../skip/mod.rs"]
+mod skip;
 mod table;

@@ -1,11 +1,12 @@
 //! Folders of saved output, each with an `expected.tsv` of what it must give.
 
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use assert_cmd::Command;
 use serde::Deserialize;
 use xptibench_workloads::parsers;
+
+use crate::skip::skip;
 
 #[derive(Debug, Deserialize)]
 pub struct Row {
@@ -88,11 +89,6 @@ fn our_samples_give_their_figures() {
 fn output_from_other_versions_and_machines_gives_its_figures() {
     match std::env::var_os("XPTIBENCH_TOOL_OUTPUT") {
         Some(folder) => rows(Path::new(&folder)).iter().for_each(check),
-        // Past the test harness, which hides what a passing test prints.
-        None => writeln!(
-            io::stderr(),
-            "SKIPPED: XPTIBENCH_TOOL_OUTPUT names no folder of further output"
-        )
-        .unwrap(),
+        None => skip("XPTIBENCH_TOOL_OUTPUT"),
     }
 }

@@ -1,7 +1,6 @@
 //! Runs a job in a folder of its own, and checks that it left nothing behind.
 
 use std::fs;
-use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -10,6 +9,8 @@ use std::time::Duration;
 use tempfile::TempDir;
 use xptibench_workloads::{DISK_VARIABLE, Job, Metric, Output, Program, SCRATCH_VARIABLE, Size};
 
+use crate::skip::skip;
+
 /// `parameters` is the inside of a matrix's table, with commas between its lines.
 #[cfg(test)]
 pub fn job(workload: &str, parameters: &str) -> Job {
@@ -17,12 +18,7 @@ pub fn job(workload: &str, parameters: &str) -> Job {
     Job::new(workload, &parameters, Size::Lab).unwrap()
 }
 
-/// Past the test harness, which hides what a passing test prints.
-pub fn skip(why: &str) {
-    let _ = writeln!(io::stderr(), "SKIPPED: {why}");
-}
-
-/// Whether this machine has the job's programs. If not, says so.
+/// Whether this machine has the job's programs. Each that it lacks is a skip.
 pub fn can_run(job: &Job) -> bool {
     let needs = job.needs();
     let path = std::env::var_os("PATH").unwrap_or_default();
@@ -44,9 +40,7 @@ pub fn can_run(job: &Job) -> bool {
         .filter(|one| !on_path(one))
         .chain(needs.paths.iter().filter(|one| !exists(one)))
         .collect();
-    if !missing.is_empty() {
-        skip(&format!("{} needs {missing:?}", job.workload()));
-    }
+    missing.iter().for_each(|lacking| skip(lacking));
     missing.is_empty()
 }
 

@@ -2,7 +2,8 @@
 
 use xptibench_workloads::{Better, Job, Kind, Own, SERVER_VARIABLE, workloads};
 
-use crate::rig::{Rig, can_run, finish, job, run, skip, valid};
+use crate::rig::{Rig, can_run, finish, job, run, valid};
+use crate::skip::skip;
 
 /// Lab sizes are too short on hardware for programs that count whole milliseconds, and longer than
 /// a test needs for the rest.
@@ -133,7 +134,7 @@ fn perf_counts_a_built_in_and_a_users_command() {
         .args(["stat", "-e", "page-faults:k", "true"])
         .output();
     if !allowed.is_ok_and(|perf| perf.status.success()) {
-        return skip("perf stat cannot count the kernel here");
+        return skip("a perf that may count the kernel");
     }
     let faults = |job: &Job, output| {
         let metrics = valid(job, output);
