@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::own::check_files;
 use crate::reading::quote;
+use crate::user_command::{UserWorkload, check_files};
 use crate::{
-    Metric, Needs, Output, Own, Parameter, Pinning, Program, ReadError, Settings, Size, Value,
-    Workload, catalogue, counted,
+    Metric, Needs, Output, Parameter, Pinning, Program, ReadError, Role, Settings, Size,
+    UserCommand, Value, Work, Workload, catalogue, perf_stat,
 };
 
 /// A deadline leaves room for this slowdown, and then for [`GRACE`].
@@ -60,13 +60,15 @@ impl JobError {
 #[serde(try_from = "Stored", into = "Stored")]
 pub struct Job {
     source: Source,
+    settings: Settings,
     perf: bool,
 }
 
+/// Who holds the workload. Only [`Job::definition`] and the stored form need to know.
 #[derive(Clone)]
 enum Source {
-    Catalogue(&'static dyn Workload, Settings),
-    Own(String, Own, Vec<PathBuf>),
+    Catalogue(&'static dyn Workload),
+    User(UserWorkload),
 }
 
 impl Job {
@@ -105,36 +107,42 @@ impl Job {
         }
         let perf = values.remove(Parameter::PERF.name) == Some(Value::Flag(true));
         Ok(Self {
-            source: Source::Catalogue(workload, Settings(values)),
+            source: Source::Catalogue(workload),
+            settings: Settings(values),
             perf,
         })
     }
 
-    /// A workload of the user's own.
-    pub fn own(name: &str, own: Own) -> Result<Self, JobError> {
+    /// A user's command, under a name that is not in the catalogue.
+    pub fn user_command(name: &str, user: UserCommand) -> Result<Self, JobError> {
         if find(name).is_ok() {
             return Err(JobError::NameTaken(name.to_owned()));
         }
-        own.check()?;
+        user.check()?;
         Ok(Self {
-            source: Source::Own(name.to_owned(), own, Vec::new()),
+            source: Source::User(UserWorkload {
+                name: name.to_owned(),
+                user,
+                files: Vec::new(),
+            }),
+            settings: Settings(BTreeMap::new()),
             perf: false,
         })
     }
 
-    /// Sets what the parameter `perf` does, for a workload of the user's own.
+    /// Sets what the parameter `perf` does, for a user's command.
     pub fn with_perf(self, perf: bool) -> Self {
         Self { perf, ..self }
     }
 
-    /// Gives a workload of the user's own the host's files and folders that its command needs.
+    /// Gives a user's command the host's files and folders that it needs.
     pub fn with_files(mut self, files: Vec<PathBuf>) -> Result<Self, JobError> {
         check_files(&files)?;
         match &mut self.source {
-            Source::Own(_, _, slot) => *slot = files,
-            Source::Catalogue(workload, _) => {
+            Source::User(workload) => workload.files = files,
+            Source::Catalogue(workload) => {
                 return Err(JobError::UnknownParameter {
-                    workload: workload.name(),
+                    workload: (*workload).name(),
                     parameter: "files".to_owned(),
                 });
             }
@@ -142,66 +150,57 @@ impl Job {
         Ok(self)
     }
 
-    pub fn workload(&self) -> &str {
+    fn definition(&self) -> &dyn Workload {
         match &self.source {
-            Source::Catalogue(workload, _) => workload.name(),
-            Source::Own(name, ..) => name,
+            Source::Catalogue(workload) => *workload,
+            Source::User(workload) => workload,
         }
+    }
+
+    /// The workload's name, which the points of a sweep share.
+    pub fn workload(&self) -> &str {
+        self.definition().name()
+    }
+
+    /// For a point of a sweep, see [`Role::when_swept`].
+    pub fn role(&self) -> Role {
+        self.definition().role()
     }
 
     /// Such as `groups=4 loops=10`. Jobs of one name and description do the same work.
     pub fn describe_parameters(&self) -> String {
-        let description = match &self.source {
-            Source::Catalogue(_, Settings(values)) => {
-                let pairs: Vec<_> = values
-                    .iter()
-                    .map(|(name, value)| format!("{name}={value}"))
-                    .collect();
-                pairs.join(" ")
-            }
-            Source::Own(_, own, _) => {
-                format!("command={:?} pattern={:?}", own.command, own.pattern)
-            }
-        };
-        description + if self.perf { " perf=true" } else { "" }
+        self.definition().describe(&self.settings) + if self.perf { " perf=true" } else { "" }
     }
 
     /// For whatever version of the program a machine has.
     pub fn program(&self) -> Program {
-        self.program_by(<dyn Workload>::program)
+        self.under_perf(self.definition().program(&self.settings))
     }
 
     /// For our images, whose programs are those of Debian 12 or later.
     pub fn program_in_image(&self) -> Program {
-        self.program_by(<dyn Workload>::program_in_image)
+        self.under_perf(self.definition().program_in_image(&self.settings))
     }
 
-    fn program_by(&self, make: fn(&(dyn Workload + 'static), &Settings) -> Program) -> Program {
-        let program = match &self.source {
-            Source::Catalogue(workload, settings) => make(*workload, settings),
-            Source::Own(_, own, files) => own.program(files),
-        };
+    fn under_perf(&self, program: Program) -> Program {
         if self.perf {
-            counted::program(program)
+            perf_stat::program(program)
         } else {
             program
         }
     }
 
     pub fn is_built_in(&self) -> bool {
-        matches!(&self.source, Source::Catalogue(workload, settings) if workload.is_built_in(settings))
+        self.definition().is_built_in(&self.settings)
     }
 
     pub fn needs(&self) -> Needs {
-        let mut needs = match &self.source {
-            Source::Catalogue(workload, settings) => workload.needs(settings),
-            Source::Own(_, own, files) => own.needs(files),
-        };
+        let mut needs = self.definition().needs(&self.settings);
         if self.scratch_disk().is_some() {
             needs = catalogue::with_disk(needs);
         }
         if self.perf {
-            counted::needs(needs)
+            perf_stat::needs(needs)
         } else {
             needs
         }
@@ -209,10 +208,7 @@ impl Job {
 
     /// A rough length of one run, on the guest's clock, when the guest has `pcpus` to run on.
     pub fn expected(&self, pcpus: u32) -> Duration {
-        match &self.source {
-            Source::Catalogue(workload, settings) => workload.expected(settings, pcpus.max(1)),
-            Source::Own(_, own, _) => Duration::from_secs(own.seconds),
-        }
+        self.definition().expected(&self.settings, pcpus.max(1))
     }
 
     /// How long to wait before calling a run hung.
@@ -222,22 +218,16 @@ impl Job {
             .saturating_add(GRACE)
     }
 
-    /// Whether the job may reach dom0's backends. Nothing rules that out for a user's command.
+    /// Whether the job may reach dom0's backends.
     pub fn does_io(&self) -> bool {
-        match &self.source {
-            Source::Catalogue(..) => self.scratch_disk().is_some() || self.peer().is_some(),
-            Source::Own(..) => true,
-        }
+        self.definition().does_io(&self.settings)
     }
 
     /// The size in MiB of the blank disk to attach, and to name in [`crate::DISK_VARIABLE`].
     ///
     /// Each run makes a new file system on it, so one disk of the largest size serves every job.
     pub fn scratch_disk(&self) -> Option<u64> {
-        match &self.source {
-            Source::Catalogue(workload, settings) => workload.scratch_disk(settings),
-            Source::Own(..) => None,
-        }
+        self.definition().scratch_disk(&self.settings)
     }
 
     /// What a second guest, with the same image, runs while the measured one runs
@@ -246,55 +236,41 @@ impl Job {
     /// Either may start first, and each fails if the other does. [`Self::read`] takes the
     /// measured guest's output with the peer's stdout added to its own.
     pub fn peer(&self) -> Option<Program> {
-        match &self.source {
-            Source::Catalogue(workload, settings) => workload.peer(settings),
-            Source::Own(..) => None,
-        }
+        self.definition().peer(&self.settings)
     }
 
     pub fn pinning(&self) -> Pinning {
-        match &self.source {
-            Source::Catalogue(workload, _) => workload.pinning(),
-            Source::Own(..) => Pinning::AsGuest,
-        }
+        self.definition().pinning()
     }
 
     /// The run's metrics, primary first, if its output shows that the work was done.
     pub fn read(&self, output: &Output) -> Result<Vec<Metric>, ReadError> {
         output.check_status()?;
-        let (output, counters) = counted::split(output);
-        let mut metrics = match &self.source {
-            Source::Catalogue(workload, settings) => workload.read(settings, &output.text()),
-            Source::Own(_, own, _) => own.read(&output),
-        }?;
+        let (output, counters) = perf_stat::split(output);
+        let mut metrics = self.definition().read_streams(&self.settings, &output)?;
         if self.perf {
-            metrics.extend(counted::metrics(&counters)?);
+            metrics.extend(perf_stat::metrics(&counters)?);
         }
         Ok(metrics)
+    }
+
+    /// The work that one of its metrics is a figure for, where [`Self::operations`] gives none.
+    pub fn work(&self, metric: &Metric) -> Option<Work> {
+        self.definition().work(metric)
     }
 
     /// The requests a second that a valid run reached, if it missed the rate asked of it.
     ///
     /// That is a finding and no failure. [`Self::read`] then gives informational metrics only.
     pub fn saturation(&self, output: &Output) -> Option<f64> {
-        match &self.source {
-            Source::Catalogue(workload, settings) => {
-                self.read(output).ok()?;
-                workload.saturation(settings, &output.text())
-            }
-            Source::Own(..) => None,
-        }
+        self.read(output).ok()?;
+        self.definition().saturation(&self.settings, &output.text())
     }
 
     /// All operations of a valid run, warm-up included, for workloads that count them.
     pub fn operations(&self, output: &Output) -> Option<u64> {
-        match &self.source {
-            Source::Catalogue(workload, settings) => {
-                self.read(output).ok()?;
-                workload.operations(settings, output)
-            }
-            Source::Own(..) => None,
-        }
+        self.read(output).ok()?;
+        self.definition().operations(&self.settings, output)
     }
 }
 
@@ -308,8 +284,8 @@ struct Stored {
     workload: String,
     #[serde(default)]
     parameters: BTreeMap<String, Value>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    own: Option<Own>,
+    #[serde(rename = "own", default, skip_serializing_if = "Option::is_none")]
+    user: Option<UserCommand>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     files: Vec<PathBuf>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -319,14 +295,14 @@ struct Stored {
 impl From<Job> for Stored {
     fn from(job: Job) -> Self {
         let workload = job.workload().to_owned();
-        let (parameters, own, files) = match job.source {
-            Source::Catalogue(_, Settings(values)) => (values, None, Vec::new()),
-            Source::Own(_, own, files) => (BTreeMap::new(), Some(own), files),
+        let (user, files) = match job.source {
+            Source::Catalogue(_) => (None, Vec::new()),
+            Source::User(workload) => (Some(workload.user), workload.files),
         };
         Self {
             workload,
-            parameters,
-            own,
+            parameters: job.settings.0,
+            user,
             files,
             perf: job.perf,
         }
@@ -339,12 +315,17 @@ impl TryFrom<Stored> for Job {
     type Error = JobError;
 
     fn try_from(stored: Stored) -> Result<Self, JobError> {
-        let source = match stored.own {
-            Some(own) => Source::Own(stored.workload, own, stored.files),
-            None => Source::Catalogue(find(&stored.workload)?, Settings(stored.parameters)),
+        let source = match stored.user {
+            Some(user) => Source::User(UserWorkload {
+                name: stored.workload,
+                user,
+                files: stored.files,
+            }),
+            None => Source::Catalogue(find(&stored.workload)?),
         };
         Ok(Self {
             source,
+            settings: Settings(stored.parameters),
             perf: stored.perf,
         })
     }

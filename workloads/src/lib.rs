@@ -1,31 +1,35 @@
 //! The workloads of xptibench: how each is started, and how its output is read.
 //!
-//! A [`Workload`] is an entry of the catalogue. A [`Job`] is a workload with every parameter
-//! settled, which is what a plan stores and a guest runs.
+//! A [`Workload`] is an entry of the catalogue, or a [`UserCommand`]. A [`Job`] is a workload with
+//! every parameter settled, which is what a plan stores and a guest runs.
 //!
 //! This library is internal to xptibench and has no stable interface.
 
 pub mod builtin;
 mod catalogue;
-mod counted;
 mod job;
 mod metric;
 mod needs;
-mod own;
 mod parameter;
+mod perf_stat;
 mod reading;
+mod role;
 mod span;
 mod tools;
+mod user_command;
+mod work;
 mod workload;
 
 pub use catalogue::{names, parameter_names, parameters, parsers, workloads};
 pub use job::{Job, JobError};
 pub use metric::{Better, Metric};
 pub use needs::{Crate, FILES_FOLDER, Needs};
-pub use own::Own;
 pub use parameter::{Kind, Parameter, Settings, Size, Value};
 pub use reading::{Output, Parsed, Parser, ReadError, quote_up_to};
+pub use role::{CostProbe, Role};
 pub use span::{Moment, Span, task_switches};
+pub use user_command::UserCommand;
+pub use work::{Amount, Work};
 pub use workload::{Pinning, Program, Workload};
 
 /// The environment variable that names the blank disk of [`Job::scratch_disk`].

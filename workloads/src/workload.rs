@@ -1,10 +1,10 @@
-//! What the catalogue knows about each workload.
+//! What every workload tells of itself, whether it is the catalogue's or a user's.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Metric, Needs, Output, Parameter, Parser, ReadError, Settings};
+use crate::{Metric, Needs, Output, Parameter, Parser, ReadError, Role, Settings, Work};
 
 /// What a guest runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,15 +26,25 @@ pub enum Pinning {
     FirstTwoTogether,
 }
 
-/// An entry of the catalogue.
+/// An entry of the catalogue, or a user's command.
 pub trait Workload: Sync {
     /// Plans store the name, so a workload is never renamed or removed.
-    fn name(&self) -> &'static str;
+    fn name(&self) -> &str;
 
     /// One line on what it stresses.
     fn summary(&self) -> &'static str;
 
+    fn role(&self) -> Role {
+        Role::Ordinary
+    }
+
     fn parameters(&self) -> &'static [Parameter];
+
+    /// Such as `groups=4 loops=10`. Jobs of one name and description do the same work.
+    fn describe(&self, settings: &Settings) -> String {
+        let pairs = (settings.0.iter()).map(|(name, value)| format!("{name}={value}"));
+        pairs.collect::<Vec<_>>().join(" ")
+    }
 
     fn program(&self, settings: &Settings) -> Program;
 
@@ -47,7 +57,7 @@ pub trait Workload: Sync {
         Needs::default()
     }
 
-    /// Whether the benchmark is xptibench's own, whatever programs it starts.
+    /// Whether the benchmark is part of xptibench, whatever programs it starts.
     fn is_built_in(&self, settings: &Settings) -> bool {
         self.needs(settings).packages.is_empty()
     }
@@ -65,12 +75,27 @@ pub trait Workload: Sync {
         None
     }
 
+    /// Whether it may reach dom0's backends: blkback or netback.
+    fn does_io(&self, settings: &Settings) -> bool {
+        self.scratch_disk(settings).is_some() || self.peer(settings).is_some()
+    }
+
     fn pinning(&self) -> Pinning {
         Pinning::AsGuest
     }
 
     /// The metrics, primary first, once `text` (both streams) shows that the work was done.
     fn read(&self, settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError>;
+
+    /// The same, for a workload to which it matters which stream said what.
+    fn read_streams(&self, settings: &Settings, output: &Output) -> Result<Vec<Metric>, ReadError> {
+        self.read(settings, &output.text())
+    }
+
+    /// The work that one of its metrics is a figure for, where [`Self::operations`] gives none.
+    fn work(&self, metric: &Metric) -> Option<Work> {
+        Work::by_convention(&metric.name, &metric.unit, metric.better)
+    }
 
     /// The requests a second that a valid run reached, if it missed the rate asked of it.
     fn saturation(&self, _settings: &Settings, _text: &str) -> Option<f64> {
@@ -82,7 +107,7 @@ pub trait Workload: Sync {
         None
     }
 
-    /// The parser behind [`Self::read`], where users may have such output of their own.
+    /// The parser behind [`Self::read`], where users may have saved such output.
     fn parser(&self) -> Option<Parser> {
         None
     }

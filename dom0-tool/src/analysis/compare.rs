@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::verdict::judge;
 use super::welch::variance;
 use super::{
-    BootSamples, Cell, Counter, Estimate, Interval, Judgement, Margin, Pair, Series, Subject,
+    BootSamples, Cell, Estimate, Interval, Judgement, Margin, Pair, Series, Subject, SwitchKind,
     Switches, mean,
 };
 
@@ -46,12 +46,12 @@ pub struct Side {
     pub repeat_sd: Option<f64>,
     /// dom0's share of the host's switches.
     pub dom0_share: Option<f64>,
-    switches: [Switches; Counter::ALL.len()],
+    switches: [Switches; SwitchKind::ALL.len()],
 }
 
 impl Side {
-    pub fn switches(&self, counter: Counter) -> Switches {
-        self.switches[counter as usize]
+    pub fn switches(&self, kind: SwitchKind) -> Switches {
+        self.switches[kind as usize]
     }
 
     /// From the boots of `cell` that count, host by host.
@@ -69,7 +69,7 @@ impl Side {
             boot_sd: pooled_sd(means.into_iter()),
             repeat_sd: pooled_sd(boots.map(|boot| boot.logs().collect())),
             dom0_share: super::switches::dom0_share(samples.clone()),
-            switches: Counter::ALL.map(|counter| Switches::new(counter, subject, samples.clone())),
+            switches: SwitchKind::ALL.map(|kind| Switches::new(kind, subject, samples.clone())),
         }
     }
 

@@ -4,7 +4,7 @@ use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
 
-use super::{Comparison, Counter, Interval, group_by, mean};
+use super::{Comparison, Interval, SwitchKind, group_by, mean};
 
 /// With fewer points even a perfect order says little.
 const FEWEST_FOR_A_FINDING: usize = 6;
@@ -16,7 +16,7 @@ const SIGNIFICANT: f64 = 0.05;
 
 #[derive(Debug)]
 pub struct Correlation<'a> {
-    pub against: Counter,
+    pub against: SwitchKind,
     pub points: Vec<Point<'a>>,
     /// Absent with under three points, or when either figure is the same for all.
     pub test: Option<RankTest>,
@@ -68,7 +68,7 @@ pub(super) fn correlate<'a>(
     comparisons: &[Comparison<'a>],
     no_hypervisor: bool,
 ) -> Option<Correlation<'a>> {
-    let [guest, host, task] = Counter::ALL.map(|counter| (counter, points(comparisons, counter)));
+    let [guest, host, task] = SwitchKind::ALL.map(|kind| (kind, points(comparisons, kind)));
     let of_xen = if guest.1.len() >= host.1.len() {
         guest
     } else {
@@ -83,11 +83,11 @@ pub(super) fn correlate<'a>(
     })
 }
 
-fn points<'a>(comparisons: &[Comparison<'a>], counter: Counter) -> Vec<Point<'a>> {
+fn points<'a>(comparisons: &[Comparison<'a>], kind: SwitchKind) -> Vec<Point<'a>> {
     let point = |row: &Comparison<'a>| {
         Some(Point {
             workload: row.subject.family(),
-            rate: row.sides.baseline.switches(counter).per_second?,
+            rate: row.sides.baseline.switches(kind).per_second?,
             slowdown: row.slowdown()?,
             interval: row.interval(),
         })

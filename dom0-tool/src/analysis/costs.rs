@@ -3,19 +3,13 @@
 use std::collections::HashMap;
 
 use serde::Serialize;
+use xptibench_workloads::{CostProbe, Role};
 
 use super::compare::{by_host, counted_hosts, last_digit};
 use super::prediction::{Prediction, predict};
-use super::{BootSamples, Comparison, Counter, Difference, Margin, Series, Verdict, mean};
+use super::{BootSamples, Comparison, Difference, Margin, Series, SwitchKind, Verdict, mean};
 use crate::dataset::Dataset;
 
-pub(super) const PROBES: [&str; 5] = [
-    "probe-cpu",
-    "probe-syscall",
-    "probe-fault",
-    "probe-pipe-same",
-    "probe-pipe-cross",
-];
 /// With fewer added switches a round trip, the crossing probe's vCPUs did not share a pCPU.
 const FEWEST_SWITCHES: f64 = 0.5;
 /// The sides may differ by this share in switches a round trip. Beyond it, the difference in
@@ -57,7 +51,7 @@ pub struct Costs<'a> {
     pub per_syscall: Option<Cost>,
     pub per_fault: Option<Cost>,
     /// The switches that `per_switch` is for.
-    pub counter: Counter,
+    pub kind: SwitchKind,
     /// The slowdown of plain arithmetic, where it changed by more than the margin.
     pub control_moved: Option<f64>,
     pub predictions: Vec<Prediction<'a>>,
@@ -88,7 +82,9 @@ pub(super) fn costs<'a>(
         all.iter()
             .zip(comparisons)
             .find(|(Series { subject, .. }, _)| {
-                subject.primary && subject.workload == probe && matches!(subject.unit, "ns" | "")
+                subject.primary
+                    && subject.role == Role::Cost(probe)
+                    && matches!(subject.unit, "ns" | "")
             })
     };
     let [
@@ -97,17 +93,17 @@ pub(super) fn costs<'a>(
         Some(fault),
         Some(same),
         Some(cross),
-    ] = PROBES.map(find)
+    ] = CostProbe::ALL.map(find)
     else {
         return None;
     };
 
     // Xen does its work for every switch, those to the idle domain included.
-    let counter = match cross.1.sides.baseline.switches(Counter::Host).per_work {
-        Some(_) => Counter::Host,
-        None => Counter::Guest,
+    let kind = match cross.1.sides.baseline.switches(SwitchKind::Host).per_work {
+        Some(_) => SwitchKind::Host,
+        None => SwitchKind::Guest,
     };
-    let per_switch = added_switches(same.1, cross.1, counter).and_then(|switches| {
+    let per_switch = added_switches(same.1, cross.1, kind).and_then(|switches| {
         cost(cross.0, Some(same.0), switches, column, margin).ok_or(NoSwitchCost::NotCounted)
     });
     let moved = |verdict| matches!(verdict, Verdict::Slower | Verdict::Faster);
@@ -116,7 +112,7 @@ pub(super) fn costs<'a>(
         per_switch,
         per_syscall: cost(syscall.0, None, 1.0, column, margin),
         per_fault: cost(fault.0, None, 1.0, column, margin),
-        counter,
+        kind,
         control_moved: control.and(cpu.1.slowdown()),
         predictions: Vec::new(),
     };
@@ -128,10 +124,10 @@ pub(super) fn costs<'a>(
 fn added_switches(
     same: &Comparison,
     cross: &Comparison,
-    counter: Counter,
+    kind: SwitchKind,
 ) -> Result<f64, NoSwitchCost> {
     let added = |side: usize| {
-        let [same, cross] = [same, cross].map(|row| row.sides.both()[side].switches(counter));
+        let [same, cross] = [same, cross].map(|row| row.sides.both()[side].switches(kind));
         Some(cross.per_work? - same.per_work?)
     };
     let (baseline, variant) = added(0).zip(added(1)).ok_or(NoSwitchCost::NotCounted)?;

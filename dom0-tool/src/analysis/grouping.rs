@@ -2,37 +2,33 @@
 
 use std::collections::HashMap;
 
+use indexmap::IndexMap;
+use itertools::Itertools;
 use unicode_normalization::UnicodeNormalization;
 use xptibench_workloads::Better;
 
 use super::series::boot_key;
-use super::{Cell, Refusal, Series, Subject, distinct, group_by};
-use crate::dataset::{Dataset, Sample};
+use super::{Cause, Cell, Limit, MetricFault, Refusal, Series, Subject, group_by};
+use crate::dataset::{Dataset, Declaration, Incident, Run, Sample};
 
-const MAX_VARIANTS: usize = 256;
-const MAX_WORKLOADS: usize = 2_000;
-/// Variants times metrics.
-const MAX_CELLS: usize = 50_000;
 /// Within this range no sum or ratio of values can overflow.
 const VALUES: std::ops::RangeInclusive<f64> = 1e-30..=1e30;
-
-fn limit(dataset: &Dataset, count: usize, most: usize, what: &str) -> Result<(), Refusal> {
-    if count <= most {
-        return Ok(());
-    }
-    let reason = format!("the input has more than {most} {what}; report on a part of it");
-    Err(Refusal::new(dataset, &[], reason))
-}
 
 /// Every variant's name, the baseline's first.
 pub(super) fn variants(dataset: &Dataset) -> Result<Vec<&str>, Refusal> {
     let names = (dataset.baseline.iter().chain(&dataset.variants))
-        .chain(dataset.samples.iter().map(|sample| &sample.variant))
-        .chain(dataset.failures.iter().map(|run| &run.variant))
-        .chain(dataset.saturations.iter().map(|run| &run.variant));
-    let names = distinct(names.map(|name| &**name));
-    limit(dataset, names.len(), MAX_VARIANTS, "variants")?;
+        .chain(dataset.runs.iter().map(|run| &run.boot.variant));
+    let names: Vec<_> = names.map(|name| &**name).unique().collect();
+    Limit::Variants.check(names.len())?;
     Ok(names)
+}
+
+/// One workload's runs, as they are sorted.
+struct Gathered<'a> {
+    /// By metric, with the first sample, which the others must be like.
+    series: IndexMap<&'a str, (Sample<'a>, Series<'a>)>,
+    /// For each variant, the failures and saturations that all its metrics share.
+    incidents: Vec<Cell<'a>>,
 }
 
 /// One series for each metric: workloads in the input's order, each one's primary metric first.
@@ -40,59 +36,59 @@ pub(super) fn group<'a>(
     dataset: &'a Dataset,
     variants: &[&str],
 ) -> Result<Vec<Series<'a>>, Refusal> {
-    let workloads = (dataset.workloads.iter())
-        .chain(dataset.samples.iter().map(|sample| &sample.workload))
-        .chain(dataset.failures.iter().map(|run| &run.workload))
-        .chain(dataset.saturations.iter().map(|run| &run.workload));
-    let workloads = distinct(workloads.map(|name| &**name));
-    limit(dataset, workloads.len(), MAX_WORKLOADS, "workloads")?;
+    Limit::Workloads.check(dataset.workloads.len())?;
     let columns: HashMap<&str, usize> = variants.iter().copied().zip(0..).collect();
-    let empty = |subject| Series {
-        subject,
-        cells: vec![Cell::default(); variants.len()],
-    };
+    let no_cells = || vec![Cell::default(); variants.len()];
+    let mut gathered: Vec<_> = (dataset.workloads.iter())
+        .map(|_| Gathered {
+            series: IndexMap::new(),
+            incidents: no_cells(),
+        })
+        .collect();
 
-    let mut by_workload: HashMap<&str, Vec<Series>> = HashMap::new();
-    let mut metrics = HashMap::new();
-    for sample in &dataset.samples {
-        let siblings = by_workload.entry(&sample.workload).or_default();
-        let key = (&*sample.workload, &*sample.metric);
-        let (position, first) = *metrics.entry(key).or_insert((siblings.len(), sample));
-        if position == siblings.len() {
-            let cells = metrics.len() * variants.len();
-            limit(dataset, cells, MAX_CELLS, "pairs of variant and metric")?;
-            let primary = !sample.informational && !has_primary(siblings);
-            siblings.push(empty(subject_of(sample, primary)));
+    let mut metrics = 0;
+    for run in &dataset.runs {
+        let Some((place, _, declaration)) = dataset.workloads.get_full(&run.workload) else {
+            return Err(Refusal::new(
+                dataset,
+                &[run],
+                Cause::Undeclared(run.workload.clone()),
+            ));
+        };
+        let (workload, column) = (&mut gathered[place], columns[&*run.boot.variant]);
+        note_incident(&mut workload.incidents[column], run);
+        for sample in run.samples() {
+            let (first, series) = (workload.series.entry(&sample.measurement.metric))
+                .or_insert_with(|| {
+                    metrics += 1;
+                    let subject = subject_of(sample, declaration);
+                    (
+                        sample,
+                        Series {
+                            subject,
+                            cells: no_cells(),
+                        },
+                    )
+                });
+            Limit::Cells.check(metrics * variants.len())?;
+            check_sample(dataset, *first, sample)?;
+            series.cells[column].samples.push(sample);
         }
-        check_sample(dataset, first, sample)?;
-        let series = &mut siblings[position];
-        let tool = sample.conditions.tool.as_deref();
-        series.subject.built_in |= tool.is_some_and(|tool| tool.contains("built in"));
-        series.subject.counts_operations |= sample.counts.operations.is_some();
-        series.cells[columns[&*sample.variant]].samples.push(sample);
     }
 
-    let mut failures: HashMap<(&str, &str), usize> = HashMap::new();
-    for run in &dataset.failures {
-        *failures.entry((&run.workload, &run.variant)).or_default() += 1;
-    }
-    let mut saturations: HashMap<(&str, &str), f64> = HashMap::new();
-    for run in &dataset.saturations {
-        let lowest = saturations
-            .entry((&run.workload, &run.variant))
-            .or_insert(run.rate);
-        *lowest = lowest.min(run.rate);
-    }
     let mut all = Vec::new();
-    for workload in workloads {
-        let mut siblings = by_workload.remove(workload).unwrap_or_default();
-        if !has_primary(&siblings) {
-            siblings.push(empty(unmeasured(workload)));
+    for ((name, declaration), workload) in dataset.workloads.iter().zip(gathered) {
+        let mut siblings: Vec<_> = workload.series.into_values().map(|it| it.1).collect();
+        if !siblings.iter().any(|series| series.subject.primary) {
+            siblings.push(Series {
+                subject: unmeasured(name, declaration),
+                cells: no_cells(),
+            });
         }
+        siblings.sort_by_key(|series| !series.subject.primary);
         for mut series in siblings {
-            for (cell, &variant) in series.cells.iter_mut().zip(variants) {
-                cell.failures = failures.get(&(workload, variant)).copied().unwrap_or(0);
-                cell.saturated_at = saturations.get(&(workload, variant)).copied();
+            for (cell, shared) in series.cells.iter_mut().zip(&workload.incidents) {
+                (cell.failures, cell.saturated_at) = (shared.failures, shared.saturated_at);
                 sort(dataset, cell)?;
             }
             all.push(series);
@@ -101,8 +97,14 @@ pub(super) fn group<'a>(
     Ok(all)
 }
 
-fn has_primary(siblings: &[Series]) -> bool {
-    siblings.iter().any(|series| series.subject.primary)
+fn note_incident(cell: &mut Cell, run: &Run) {
+    match run.incident {
+        Some(Incident::Failed(_)) => cell.failures += 1,
+        Some(Incident::Saturated(rate)) => {
+            cell.saturated_at = Some(cell.saturated_at.map_or(rate, |lowest| lowest.min(rate)));
+        }
+        None => {}
+    }
 }
 
 /// A name without its letter case, its choice of Unicode forms, or a full stop at its end.
@@ -113,7 +115,11 @@ fn fold(name: &str) -> String {
 
 /// Warns of names that are most likely one name typed in two ways.
 pub(super) fn lookalikes(variants: &[&str], all: &[Series]) -> Vec<String> {
-    let workloads = distinct(all.iter().map(|series| series.subject.workload));
+    let workloads = all
+        .iter()
+        .map(|series| series.subject.workload)
+        .unique()
+        .collect();
     let metrics = (all.chunk_by(|a, b| a.subject.workload == b.subject.workload)).map(|siblings| {
         siblings
             .iter()
@@ -134,34 +140,52 @@ pub(super) fn lookalikes(variants: &[&str], all: &[Series]) -> Vec<String> {
     warnings
 }
 
-fn subject_of(sample: &Sample, primary: bool) -> Subject<'_> {
+fn subject_of<'a>(sample: Sample<'a>, declaration: &'a Declaration) -> Subject<'a> {
+    let measurement = sample.measurement;
+    let declared = declaration.metrics.get(&measurement.metric);
     Subject {
-        metric: &sample.metric,
-        unit: &sample.unit,
-        better: sample.better,
-        primary,
-        informational: sample.informational,
-        ..unmeasured(&sample.workload)
+        metric: &measurement.metric,
+        unit: &measurement.unit,
+        better: measurement.better,
+        primary: !measurement.informational
+            && declaration.primary.as_ref() == Some(&measurement.metric),
+        informational: measurement.informational,
+        built_in: declaration.built_in,
+        work: declared.and_then(|metric| metric.work.as_ref()),
+        percentile: declared.and_then(|metric| metric.percentile.as_ref()),
+        ..unmeasured(&sample.run.workload, declaration)
     }
 }
 
-fn unmeasured(workload: &str) -> Subject<'_> {
+/// Stands in for a primary metric that has no sample, so that the gate cannot overlook it.
+fn unmeasured<'a>(workload: &'a str, declaration: &'a Declaration) -> Subject<'a> {
     Subject {
         workload,
+        role: declaration.role,
+        sweep: declaration.sweep.as_ref(),
         metric: "",
         unit: "",
         better: Better::Lower,
         primary: true,
         informational: false,
-        counts_operations: false,
         built_in: false,
+        work: None,
+        percentile: None,
     }
 }
 
-fn check_sample(dataset: &Dataset, first: &Sample, sample: &Sample) -> Result<(), Refusal> {
-    let refuse = |offenders: &[&Sample], fault: String| {
-        let reason = format!("`{}` of `{}` {fault}", sample.metric, sample.workload);
-        Err(Refusal::new(dataset, offenders, reason))
+fn check_sample(dataset: &Dataset, first: Sample, sample: Sample) -> Result<(), Refusal> {
+    let refuse = |offenders: &[&Run], fault| {
+        let (workload, metric) = (sample.run.workload.clone(), sample.metric.clone());
+        Err(Refusal::new(
+            dataset,
+            offenders,
+            Cause::Metric {
+                workload,
+                metric,
+                fault,
+            },
+        ))
     };
     let value = sample.value;
     let legal = match sample.informational {
@@ -169,38 +193,36 @@ fn check_sample(dataset: &Dataset, first: &Sample, sample: &Sample) -> Result<()
         false => VALUES.contains(&value),
     };
     if !legal {
-        let need = match value <= 0.0 && !sample.informational {
-            true => "a ratio needs values above zero",
-            false => "values must lie between 1e-30 and 1e30",
+        let fault = match value <= 0.0 && !sample.informational {
+            true => MetricFault::NotPositive(value),
+            false => MetricFault::OutOfRange(value),
         };
-        let fault = format!("is {value:?}, but {need}; correct or remove that sample");
-        return refuse(&[sample], fault);
+        return refuse(&[sample.run], fault);
     }
     if sample.unit != first.unit {
-        let (a, b) = (&first.unit, &sample.unit);
-        let fault = format!("is in both `{a}` and `{b}`; convert the values to one unit");
-        return refuse(&[first, sample], fault);
+        let fault = MetricFault::TwoUnits(first.unit.clone(), sample.unit.clone());
+        return refuse(&[first.run, sample.run], fault);
     }
-    let direction = |sample: &Sample| (!sample.informational).then_some(sample.better);
+    let direction = |sample: Sample| (!sample.informational).then_some(sample.better);
     if direction(sample) != direction(first) {
-        let fault = "is marked as better in two different directions; keep one";
-        return refuse(&[first, sample], fault.into());
+        return refuse(&[first.run, sample.run], MetricFault::TwoDirections);
     }
     Ok(())
 }
 
 fn sort<'a>(dataset: &Dataset, cell: &mut Cell<'a>) -> Result<(), Refusal> {
-    let key = |sample: &&'a Sample| (boot_key(sample), sample.repeat);
+    let key = |sample: &Sample<'a>| (boot_key(sample), sample.repeat);
     cell.samples.sort_by_key(key);
-    let mut neighbours = cell.samples.windows(2);
-    let Some(twins) = neighbours.find(|pair| key(&pair[0]) == key(&pair[1])) else {
+    let mut neighbours = cell.samples.iter().tuple_windows();
+    let Some((sample, twin)) = neighbours.find(|(a, b)| key(a) == key(b)) else {
         return Ok(());
     };
-    let sample = twins[0];
-    let reason = format!(
-        "duplicate sample: `{}` of `{}` under `{}`, boot {}, repeat {}; \
-         remove the copy, or give a separate boot or repeat a number of its own",
-        sample.metric, sample.workload, sample.variant, sample.boot, sample.repeat
-    );
-    Err(Refusal::new(dataset, twins, reason))
+    let cause = Cause::Duplicate {
+        variant: sample.run.boot.variant.clone(),
+        workload: sample.run.workload.clone(),
+        metric: sample.metric.clone(),
+        boot: sample.run.boot.name.clone(),
+        repeat: sample.repeat,
+    };
+    Err(Refusal::new(dataset, &[sample.run, twin.run], cause))
 }

@@ -10,11 +10,16 @@ mod grouping;
 mod outliers;
 mod pooling;
 mod prediction;
+mod refusal;
 mod series;
 mod switches;
 mod verdict;
 mod welch;
 
+use std::hash::Hash;
+
+use indexmap::IndexMap;
+use itertools::Itertools;
 use serde::Serialize;
 
 pub use compare::{Comparison, OnHost, Side};
@@ -25,12 +30,13 @@ pub use gate::{Gate, GateOutcome, GatedRow, Rules};
 pub use geomean::Geomean;
 pub use outliers::Outlier;
 pub use prediction::{EntryRates, Prediction};
+pub use refusal::{Aspect, Cause, Limit, MetricFault, Refusal};
 pub use series::{BootSamples, Cell, Series, Subject};
-pub use switches::{Counter, Switches};
+pub use switches::{SwitchKind, Switches};
 pub use verdict::{BootsNeeded, Judgement, Margin, Verdict};
 pub use welch::{Difference, Spread};
 
-use crate::dataset::{Clock, Dataset, Sample};
+use crate::dataset::{Clock, Dataset};
 
 /// One figure for each side of a comparison.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -52,28 +58,6 @@ impl<T> Pair<T> {
     }
 }
 
-/// Why the samples cannot be analysed.
-#[derive(Debug, thiserror::Error)]
-#[error("{reason}")]
-pub struct Refusal {
-    pub reason: String,
-    /// The offending samples' positions in the dataset, for the caller to turn into rows.
-    pub samples: Vec<usize>,
-}
-
-impl Refusal {
-    fn new(dataset: &Dataset, offenders: &[&Sample], reason: String) -> Self {
-        let position = |offender: &&Sample| {
-            let mut samples = dataset.samples.iter();
-            samples.position(|sample| std::ptr::eq(sample, *offender))
-        };
-        Self {
-            reason,
-            samples: offenders.iter().filter_map(position).collect(),
-        }
-    }
-}
-
 /// Everything that a report can say.
 #[derive(Debug)]
 pub struct Analysis<'a> {
@@ -90,7 +74,7 @@ pub struct Analysis<'a> {
     /// One for each variant but the baseline.
     pub contrasts: Vec<Contrast<'a>>,
     pub outliers: Vec<Outlier<'a>>,
-    /// The input's own warnings, then those of the analysis.
+    /// The input's warnings, then those of the analysis.
     pub warnings: Vec<String>,
 }
 
@@ -125,7 +109,7 @@ pub fn analyse(dataset: &Dataset, margin: Margin) -> Result<Analysis<'_>, Refusa
     warnings.extend(pooling::check(dataset, &series)?);
     warnings.extend(grouping::lookalikes(&variants, &series));
     // An exported table brings along the warnings of its first analysis.
-    let warnings = distinct(warnings);
+    let warnings = warnings.into_iter().unique().collect();
 
     let contrast = |(index, &variant): (usize, &_)| {
         let compare = |series| compare::compare(series, variant, index, margin);
@@ -160,26 +144,14 @@ fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     (count > 0.0).then(|| sum / count)
 }
 
-/// The first of each set of equal items.
-pub fn distinct<T: Clone + Eq + std::hash::Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut seen = std::collections::HashSet::new();
-    let items = items.into_iter();
-    items.filter(|item| seen.insert(item.clone())).collect()
-}
-
 /// Splits items by key, keeping the order in which the keys first appear.
-pub fn group_by<K: Copy + Eq + std::hash::Hash, T>(
+pub fn group_by<K: Eq + Hash, T>(
     items: impl IntoIterator<Item = T>,
     key: impl Fn(&T) -> K,
-) -> Vec<(K, Vec<T>)> {
-    let mut positions = std::collections::HashMap::new();
-    let mut groups: Vec<(K, Vec<T>)> = Vec::new();
+) -> IndexMap<K, Vec<T>> {
+    let mut groups = IndexMap::<K, Vec<T>>::new();
     for item in items {
-        let position = *positions.entry(key(&item)).or_insert_with(|| {
-            groups.push((key(&item), Vec::new()));
-            groups.len() - 1
-        });
-        groups[position].1.push(item);
+        groups.entry(key(&item)).or_default().push(item);
     }
     groups
 }

@@ -16,7 +16,7 @@ const MAD_TO_SD: f64 = 1.4826;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Outlier<'a> {
-    pub sample: &'a Sample,
+    pub sample: Sample<'a>,
     /// Of the same variant's samples on the same host.
     pub median: f64,
 }
@@ -25,7 +25,7 @@ pub struct Outlier<'a> {
 pub(super) fn flag<'a>(all: &[Series<'a>]) -> Vec<Outlier<'a>> {
     let primaries = all.iter().filter(|series| series.subject.primary);
     let cells = primaries.flat_map(|series| &series.cells);
-    let same_host = |a: &&Sample, b: &&Sample| a.conditions.host == b.conditions.host;
+    let same_host = |a: &Sample, b: &Sample| a.run.boot.host == b.run.boot.host;
     let mut outliers = Vec::new();
     for samples in cells.flat_map(|cell| cell.samples.chunk_by(same_host)) {
         if samples.len() < FEWEST_SAMPLES {

@@ -1,15 +1,18 @@
 //! Each workload's slowdown as the probes' costs predict it, by cause.
 
-use super::costs::PROBES;
+use itertools::Itertools;
+use xptibench_workloads::Role;
+
 use super::switches::pooled;
-use super::{Comparison, Cost, Costs, Series, group_by};
-use crate::dataset::{Clock, Dataset, EntryPass};
+use super::{Comparison, Cost, Costs, Series};
+use crate::dataset::{Clock, Dataset, Pass, Run, Sample, count};
 use crate::trace::Entries;
 
 /// The parts are fractions of the baseline's time: 0.25 makes a slowdown of 1.25.
 #[derive(Clone, Copy, Debug)]
 pub struct Prediction<'a> {
     pub workload: &'a str,
+    pub role: Role,
     pub measured: f64,
     /// Absent when the cost or the count is unknown, which leaves that part unexplained.
     pub switches: Option<f64>,
@@ -62,42 +65,42 @@ pub(super) fn predict<'a>(
     comparisons: &[Comparison<'a>],
     costs: &Costs,
 ) -> Vec<Prediction<'a>> {
-    let passes = group_by(&dataset.entry_passes, |pass| {
-        (&*pass.workload, &*pass.variant)
-    });
-    let passes: std::collections::HashMap<_, _> = passes.into_iter().collect();
+    let passes = (dataset.runs.iter().filter(|run| run.pass == Pass::Entries))
+        .into_group_map_by(|&run| (&*run.workload, &*run.boot.variant));
     let rows = all.iter().zip(comparisons);
     // The costs would predict the probes that they come from by construction.
-    rows.filter(|(series, _)| series.subject.primary && !PROBES.contains(&series.subject.workload))
-        .filter_map(|(series, row)| {
-            let baseline = &*series.cells[0].samples.first()?.variant;
-            // The work is the same under both, so the variant's pass will do for a missing one.
-            let of = |variant| passes.get(&(row.subject.workload, variant));
-            prediction(series, row, of(baseline).or(of(row.variant))?, costs)
-        })
-        .collect()
+    rows.filter(|(series, _)| {
+        series.subject.primary && !matches!(series.subject.role, Role::Cost(_))
+    })
+    .filter_map(|(series, row)| {
+        let baseline = &*series.cells[0].samples.first()?.run.boot.variant;
+        // The work is the same under both, so the variant's pass will do for a missing one.
+        let of = |variant| passes.get(&(row.subject.workload, variant));
+        prediction(series, row, of(baseline).or(of(row.variant))?, costs)
+    })
+    .collect()
 }
 
 fn prediction<'a>(
     series: &Series<'a>,
     row: &Comparison,
-    passes: &[&EntryPass],
+    passes: &[&Run],
     costs: &Costs,
 ) -> Option<Prediction<'a>> {
-    let work = series.subject.work()?;
+    let work = series.subject.work?;
+    let done = |run: &Run| run.work_done(series.subject.metric, work);
+    let seconds = |run: &Run| run.counts.get(count::SECONDS);
     let timed = &series.cells[0].samples;
-    let work_per_second = pooled(timed.iter().filter_map(|sample| {
-        let seconds = sample.counts.seconds?;
-        Some((
-            work.done(sample.value, seconds, sample.counts.operations)?,
-            seconds,
-        ))
-    }))?;
+    let work_per_second = pooled(
+        timed
+            .iter()
+            .filter_map(|&Sample { run, .. }| done(run).zip(seconds(run))),
+    )?;
     let rate = |count: fn(&Entries) -> u64| {
-        let per_work = pooled(passes.iter().filter_map(|pass| {
-            let done = work.done(pass.value, pass.seconds, pass.operations)?;
-            Some((count(&pass.entries) as f64, done))
-        }));
+        let per_work =
+            pooled(passes.iter().filter_map(|pass| {
+                Some((count(pass.counts.entries.as_ref()?) as f64, done(pass)?))
+            }));
         Some(per_work? * work_per_second)
     };
     let per_second = EntryRates {
@@ -108,21 +111,22 @@ fn prediction<'a>(
     };
 
     // Added time is shared among the busy CPUs, except that the instruction clock adds them up.
-    let busy_cpus = match timed.first()?.conditions.clock {
+    let busy_cpus = match timed.first()?.run.conditions.clock {
         Some(Clock::Instructions) => 1.0,
         _ => {
             let used = passes
                 .iter()
-                .filter_map(|pass| Some((pass.cpu_seconds?, pass.seconds)));
+                .filter_map(|pass| pass.counts.get(count::GUEST_SECONDS).zip(seconds(pass)));
             pooled(used)?.max(1.0)
         }
     };
     let part = |cost: Option<Cost>, rate: Option<f64>| {
         Some(cost?.nanoseconds.value * 1e-9 * rate? / busy_cpus)
     };
-    let switch_rate = row.sides.baseline.switches(costs.counter).per_second;
+    let switch_rate = row.sides.baseline.switches(costs.kind).per_second;
     Some(Prediction {
         workload: series.subject.workload,
+        role: series.subject.role,
         measured: row.slowdown()? - 1.0,
         switches: part(costs.per_switch.ok(), switch_rate),
         syscalls: part(costs.per_syscall, Some(per_second.syscalls)),

@@ -1,49 +1,41 @@
 //! The samples of one metric of one workload, by variant and boot.
 
-use xptibench_workloads::Better;
+use xptibench_workloads::{Better, Role, Work};
 
 use super::{Pair, mean};
-use crate::dataset::Sample;
+use crate::dataset::{Percentile, Sample, Sweep};
 
 /// One metric of one workload.
 #[derive(Clone, Copy, Debug)]
 pub struct Subject<'a> {
     pub workload: &'a str,
+    pub role: Role,
+    pub sweep: Option<&'a Sweep>,
     /// Empty, like `unit`, when the workload has no sample to name it.
     pub metric: &'a str,
     pub unit: &'a str,
     pub better: Better,
     pub primary: bool,
     pub informational: bool,
-    pub(super) counts_operations: bool,
-    /// The benchmark is xptibench's own, not the program of that name.
+    /// The benchmark is part of xptibench, and not the program of that name.
     pub built_in: bool,
+    pub work: Option<&'a Work>,
+    pub percentile: Option<&'a Percentile>,
 }
 
 impl<'a> Subject<'a> {
     /// The name that the points of a sweep share.
     pub fn family(&self) -> &'a str {
-        self.sweep().map_or(self.workload, |(family, _)| family)
-    }
-
-    /// For a point of a sweep, its family and what is between the brackets.
-    pub fn sweep(&self) -> Option<(&'a str, &'a str)> {
-        let (family, point) = self.workload.strip_suffix(']')?.split_once('[')?;
-        point.contains('=').then_some((family, point))
+        self.sweep.map_or(self.workload, |sweep| &sweep.family)
     }
 
     /// Whether this counts in summaries over workloads. Probes isolate one cost on purpose.
     pub fn summarised(&self) -> bool {
-        self.primary && !self.workload.starts_with("probe-")
+        self.primary && !self.role.is_probe()
     }
 
-    /// For a metric such as `p99.5` or `request_p99`, what comes before the percentile, and that.
-    pub fn percentile(&self) -> Option<(&'a str, f64)> {
-        let (kind, last) = self.metric.rsplit_once('_').unwrap_or(("", self.metric));
-        let percentile = last.strip_prefix('p')?.parse().ok()?;
-        (0.0..=100.0)
-            .contains(&percentile)
-            .then_some((kind, percentile))
+    pub fn unit_of_work(&self) -> Option<&'a str> {
+        self.work.map(|work| &*work.unit)
     }
 
     /// Turns the logarithm of a value into that of a cost, and back.
@@ -77,7 +69,7 @@ impl<'a> Series<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct Cell<'a> {
     /// Sorted by host, boot and repeat, so that no figure depends on the order of the input.
-    pub samples: Vec<&'a Sample>,
+    pub samples: Vec<Sample<'a>>,
     pub failures: usize,
     /// The lowest request rate at which a run saturated.
     pub saturated_at: Option<f64>,
@@ -88,7 +80,7 @@ pub struct Cell<'a> {
 pub struct BootSamples<'c, 'a> {
     pub host: Option<&'a str>,
     pub boot: &'a str,
-    pub samples: &'c [&'a Sample],
+    pub samples: &'c [Sample<'a>],
 }
 
 impl BootSamples<'_, '_> {
@@ -106,8 +98,8 @@ impl<'a> Cell<'a> {
     pub fn boots(&self) -> impl Iterator<Item = BootSamples<'_, 'a>> {
         let boots = self.samples.chunk_by(|a, b| boot_key(a) == boot_key(b));
         boots.map(|samples| BootSamples {
-            host: samples[0].conditions.host.as_deref(),
-            boot: &samples[0].boot,
+            host: samples[0].run.boot.host.as_deref(),
+            boot: &samples[0].run.boot.name,
             samples,
         })
     }
@@ -125,7 +117,7 @@ impl<'a> Cell<'a> {
 }
 
 /// The length comes first so that boot 10 follows boot 9.
-pub(super) fn boot_key(sample: &Sample) -> (Option<&str>, usize, &str) {
-    let host = sample.conditions.host.as_deref();
-    (host, sample.boot.len(), &sample.boot)
+pub(super) fn boot_key<'a>(sample: &Sample<'a>) -> (Option<&'a str>, usize, &'a str) {
+    let boot = &sample.run.boot;
+    (boot.host.as_deref(), boot.name.len(), &boot.name)
 }

@@ -16,7 +16,6 @@ mod run;
 mod status;
 mod top;
 mod trace;
-mod trace_table;
 
 use std::process::ExitCode;
 

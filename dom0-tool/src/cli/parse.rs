@@ -1,7 +1,7 @@
 //! `xptibench parse`: the figures in a benchmark's saved output, by the parsers that runs use.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
@@ -9,7 +9,9 @@ use clap::builder::PossibleValuesParser;
 use xptibench_workloads::{Metric, parsers};
 
 use super::{Exit, Failure, OrExit, output};
-use crate::sys::text;
+use crate::report::Align::{Left, Right};
+use crate::report::{Table, plain_table};
+use crate::sys::{say, text};
 
 /// A day of dbench's progress lines is 6 MiB.
 const LARGEST_MIB: u64 = 64;
@@ -49,8 +51,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         })
         .or_exit(Exit::BadInput)?;
     for warning in &parsed.warnings {
-        // With stderr gone there is nowhere left to say anything.
-        let _ = writeln!(io::stderr(), "warning: {warning}");
+        say!("warning: {warning}");
     }
     output::print(&match args.format {
         Format::Table => table(&parsed.metrics),
@@ -71,15 +72,13 @@ fn read(path: &Path) -> anyhow::Result<String> {
 }
 
 fn table(metrics: &[Metric]) -> String {
-    let rows = metrics
-        .iter()
-        .map(|metric| (&*metric.name, metric.value.to_string(), &*metric.unit));
-    let rows: Vec<_> = [("metric", "value".to_owned(), "unit")]
-        .into_iter()
-        .chain(rows)
-        .collect();
-    let names = rows.iter().map(|row| row.0.len()).max().unwrap_or(0);
-    let values = rows.iter().map(|row| row.1.len()).max().unwrap_or(0);
-    let line = |(name, value, unit)| format!("{name:names$}  {value:>values$}  {unit}\n");
-    rows.into_iter().map(line).collect()
+    let row = |metric: &Metric| {
+        [
+            metric.name.clone(),
+            metric.value.to_string(),
+            metric.unit.clone(),
+        ]
+    };
+    let columns = [("metric", Left), ("value", Right), ("unit", Left)];
+    plain_table(&Table::new(columns, metrics.iter().map(row)))
 }

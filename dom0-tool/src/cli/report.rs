@@ -1,16 +1,18 @@
 //! `xptibench report`: verdicts from results, in any format, and the CI gate.
 
 use std::fs;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
+use itertools::Itertools;
 
 use super::{Exit, Failure, OrExit, output};
-use crate::analysis::{Gate, GateOutcome, Margin, Refusal, Rules, analyse, distinct};
+use crate::analysis::{Gate, GateOutcome, Margin, Refusal, Rules, analyse};
 use crate::dataset::Dataset;
 use crate::import::{self, Origins};
 use crate::report::{self, Format};
+use crate::sys::say;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -68,9 +70,12 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     if !on_screen {
         let warnings =
             (analysis.warnings.iter()).map(|text| format!("warning: {}", report::printable(text)));
-        for line in warnings.chain(report::gate_findings(&analysis, &gate)) {
-            // With stderr gone, the report and the exit code still tell.
-            let _ = writeln!(io::stderr(), "{line}");
+        let notes = (dataset.notes.iter()).map(|text| format!("note: {}", report::printable(text)));
+        for line in warnings
+            .chain(notes)
+            .chain(report::gate_findings(&analysis, &gate))
+        {
+            say!("{line}");
         }
     }
     Ok(match gate.outcome() {
@@ -123,15 +128,15 @@ fn spare_the_inputs(output: &Path, inputs: &[PathBuf]) -> anyhow::Result<()> {
     }
 }
 
-/// Adds the files and lines of the samples that were refused.
+/// Adds the files and lines of the runs that were refused.
 fn locate(refusal: Refusal, origins: &Origins) -> anyhow::Error {
-    let places = distinct(
-        refusal
-            .samples
-            .iter()
-            .filter_map(|&sample| origins.of(sample)),
-    );
-    let reason = report::printable(&refusal.reason);
+    let places = refusal
+        .runs
+        .iter()
+        .filter_map(|&run| origins.of(run))
+        .unique()
+        .collect_vec();
+    let reason = report::printable(&refusal.to_string());
     match places.is_empty() {
         true => anyhow!(reason),
         false => anyhow!("{}: {reason}", places.join(" and ")),

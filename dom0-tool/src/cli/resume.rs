@@ -90,7 +90,7 @@ fn present(outcome: Outcome, root: &Path) -> Result<Exit, Failure> {
         }
         Outcome::Finished(results) => {
             report::conclude(&results.dataset, &root.join("report.html"))?;
-            if !results.dataset.failures.is_empty() {
+            if results.dataset.failures().next().is_some() {
                 let error =
                     anyhow!("some runs failed; `xptibench status {folder}` has their reasons");
                 return Err(error).or_exit(Exit::Failed);

@@ -1,14 +1,15 @@
 //! `xptibench top`: live switch rates by domain.
 
-use std::fmt::Write;
 use std::io::{self, IsTerminal};
 
 use anyhow::{Result, ensure};
 
 use super::{Exit, Failure, OrExit, output};
 use crate::host::checks;
+use crate::report::Align::{Left, Right};
+use crate::report::{Table, plain_table};
 use crate::sys::interrupt;
-use crate::trace::{DomId, Follower, Progress};
+use crate::trace::{DomId, Follower, Mhz, Progress};
 use crate::xen::xentrace::{Buffer, Events};
 use crate::xen::{self, Domain, Role, Tools};
 
@@ -38,6 +39,7 @@ fn watch(args: &Args) -> Result<()> {
         "Xen's tools need root; run xptibench as root"
     );
     let info = tools.info()?;
+    let cpu_mhz = Mhz::new(info.cpu_mhz)?;
     ensure!(
         !checks::is_measuring(&tools),
         "a run is measuring, and needs Xen's one trace buffer; follow it with `xptibench status`"
@@ -55,7 +57,7 @@ fn watch(args: &Args) -> Result<()> {
             .latest
             .zip(earlier.latest)
             .map(|(now, then)| now.0.saturating_sub(then.0));
-        match cycles.map(|cycles| cycles as f64 / (info.cpu_mhz * 1e6)) {
+        match cycles.map(|cycles| cpu_mhz.seconds(cycles as f64)) {
             Some(seconds) if seconds < f64::from(args.delay) => continue,
             Some(seconds) => {
                 let clear = if io::stdout().is_terminal() {
@@ -92,18 +94,23 @@ fn screen(earlier: &Progress, now: &Progress, seconds: f64, domains: &[Domain]) 
     rows.push((grown(DomId::IDLE), DomId::IDLE, "(idle)"));
     rows.sort_by_key(|&(count, id, _)| (std::cmp::Reverse(count), id));
     let all: u64 = now.switches.keys().map(|&id| grown(id)).sum();
-    let mut text = format!(
-        "{:.0} host switches/s over {seconds:.1} s\nswitches/s  share  domid  name\n",
-        all as f64 / seconds
-    );
-    for (count, id, name) in rows {
-        let (rate, share) = (
-            count as f64 / seconds,
-            100.0 * count as f64 / all.max(1) as f64,
-        );
-        let _ = writeln!(text, "{rate:>10.0}  {share:>4.0}%  {id:>5}  {name}");
-    }
-    text + "\n"
+    let row = |(count, id, name): (u64, DomId, &str)| {
+        [
+            format!("{:.0}", count as f64 / seconds),
+            format!("{:.0}%", 100.0 * count as f64 / all.max(1) as f64),
+            id.to_string(),
+            name.to_owned(),
+        ]
+    };
+    let columns = [
+        ("switches/s", Right),
+        ("share", Right),
+        ("domid", Right),
+        ("name", Left),
+    ];
+    let table = plain_table(&Table::new(columns, rows.into_iter().map(row)));
+    let rate = all as f64 / seconds;
+    format!("{rate:.0} host switches/s over {seconds:.1} s\n{table}\n")
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! `xptibench trace`: the counts in any xentrace file.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal};
 use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -10,7 +10,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, ensure};
 use tempfile::TempPath;
 
-use super::{Exit, Failure, OrExit, output, trace_table};
+use super::{Exit, Failure, OrExit, output};
+use crate::report::trace_table;
+use crate::sys::say;
 use crate::trace::{Mhz, Options, TraceError, summarize};
 
 #[derive(clap::Args)]
@@ -66,7 +68,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         error: anyhow!(error).context(name),
     })?;
     for warning in &summary.warnings {
-        say("warning", warning);
+        say!("warning: {warning}");
     }
     output::print(&match args.format {
         Format::Table => trace_table::render(&summary),
@@ -85,10 +87,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
 
 fn this_hosts_mhz() -> Option<Mhz> {
     let mhz = Mhz::new(crate::xen::cpu_mhz()?).ok()?;
-    say(
-        "note",
-        format_args!("times use this host's {mhz}; for another host's trace, give --cpu-mhz"),
-    );
+    say!("note: times use this host's {mhz}; for another host's trace, give --cpu-mhz");
     Some(mhz)
 }
 
@@ -115,11 +114,6 @@ fn exit_for(error: &TraceError) -> Exit {
         }
         TraceError::Threads(_) | TraceError::Spill(_) | TraceError::Export(_) => Exit::Failed,
     }
-}
-
-fn say(kind: &str, message: impl std::fmt::Display) {
-    // With stderr gone there is nowhere left to say anything.
-    let _ = writeln!(io::stderr(), "{kind}: {message}");
 }
 
 /// The Perfetto file. It takes its name only once it is whole, so a failure loses nothing.

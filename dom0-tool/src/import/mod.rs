@@ -1,5 +1,7 @@
 //! The inputs of `report`, read by kind and joined into one dataset.
 
+mod convention;
+mod copies;
 pub mod csv;
 pub mod folder;
 mod merge;
@@ -11,10 +13,12 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use self::convention::Assumed;
+pub use self::convention::is_named_by_a_plan;
 use self::csv::CsvError;
 use self::merge::{MergeError, merge};
 use self::phoronix::PhoronixError;
-use crate::dataset::Dataset;
+use crate::dataset::{Dataset, Text};
 use crate::store::Folder;
 use crate::sys::text::decode;
 
@@ -44,22 +48,29 @@ pub enum InputError {
 #[derive(Debug, Default)]
 pub struct Loaded {
     pub dataset: Dataset,
-    /// The line of each sample, where the input has lines.
+    /// The line of each run, where the input has lines.
     pub lines: Vec<u32>,
+    assumed: Assumed,
+    /// The boots, by the names that their plan gave them, of which the input holds only means.
+    averaged_boots: Vec<Text>,
 }
 
-/// Where the samples of a joined dataset came from.
+/// Where the runs of a joined dataset came from.
 #[derive(Debug, Default)]
 pub struct Origins(Vec<(PathBuf, Range<usize>, Vec<u32>)>);
 
 impl Origins {
-    /// The input and line of the sample at `position`.
+    /// The input and line of the run at `position`.
     pub fn of(&self, position: usize) -> Option<String> {
         let (path, range, lines) = self.0.iter().find(|input| input.1.contains(&position))?;
-        Some(match lines.get(position - range.start) {
-            Some(line) => format!("{}, line {line}", path.display()),
-            None => path.display().to_string(),
-        })
+        Some(place(path, lines.get(position - range.start)))
+    }
+}
+
+fn place(path: &Path, line: Option<&u32>) -> String {
+    match line {
+        Some(line) => format!("{}, line {line}", path.display()),
+        None => path.display().to_string(),
     }
 }
 
@@ -67,10 +78,12 @@ impl Origins {
 pub fn load(paths: &[PathBuf], baseline: Option<&str>) -> Result<(Dataset, Origins), InputError> {
     let (mut inputs, mut origins, mut start) = (Vec::new(), Origins::default(), 0);
     for path in paths {
-        let Loaded { dataset, lines } = load_one(path)?;
-        let end = start + dataset.samples.len();
-        origins.0.push((path.clone(), start..end, lines));
-        inputs.push((path.as_path(), dataset));
+        let input = load_one(path)?;
+        let end = start + input.dataset.runs.len();
+        origins
+            .0
+            .push((path.clone(), start..end, input.lines.clone()));
+        inputs.push((path.as_path(), input));
         start = end;
     }
     Ok((merge(inputs, baseline)?, origins))
@@ -90,7 +103,7 @@ fn load_one(path: &Path) -> Result<Loaded, InputError> {
         let dataset = Folder::open(path).and_then(|folder| folder::dataset(&folder));
         return Ok(Loaded {
             dataset: dataset.map_err(InputError::Folder)?,
-            lines: Vec::new(),
+            ..Loaded::default()
         });
     }
     let bytes = read(path)?;

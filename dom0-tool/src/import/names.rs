@@ -1,6 +1,8 @@
-//! Names that many samples share, and their quoting in errors.
+//! Names and values that many runs share, and the quoting of names in errors.
 
 use std::collections::HashSet;
+use std::hash::Hash;
+use std::sync::Arc;
 
 use crate::dataset::Text;
 
@@ -22,6 +24,25 @@ impl Names {
             let name = Text::from(name);
             self.0.insert(name.clone());
             name
+        })
+    }
+}
+
+/// Keeps one copy of each value that many runs share.
+pub(super) struct Shared<T>(HashSet<Arc<T>>);
+
+impl<T> Default for Shared<T> {
+    fn default() -> Self {
+        Self(HashSet::new())
+    }
+}
+
+impl<T: Eq + Hash> Shared<T> {
+    pub fn get(&mut self, value: T) -> Arc<T> {
+        self.0.get(&value).cloned().unwrap_or_else(|| {
+            let shared = Arc::new(value);
+            self.0.insert(shared.clone());
+            shared
         })
     }
 }

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use toml::de::DeValue;
-use xptibench_workloads::{Better, Job, JobError, Own, Size, Value, names, parameter_names};
+use xptibench_workloads::{
+    Better, Job, JobError, Size, UserCommand, Value, names, parameter_names,
+};
 
 use super::document::{NamedPath, Node, Result, Table, normal, suggest};
 
@@ -171,7 +173,7 @@ fn user_command(name: &str, node: Node<'_>, base: &Path) -> Result<WorkloadKeys>
     let packages = table
         .get("packages")
         .map_or_else(Vec::new, |list| list.items());
-    let own = Own {
+    let own = UserCommand {
         command: table.require("command", "\"...\"")?.string()?.to_owned(),
         pattern: (table.require("pattern", "'took ([0-9.]+) s'")?.string()?).to_owned(),
         metric: (table
@@ -197,7 +199,7 @@ fn user_command(name: &str, node: Node<'_>, base: &Path) -> Result<WorkloadKeys>
             .as_bool()
             .ok_or_else(|| node.must_be("true or false"))
     })?;
-    let job = Job::own(name, own)
+    let job = Job::user_command(name, own)
         .map(|job| job.with_perf(perf == Some(true)))
         .and_then(|job| job.with_files(files.iter().map(|file| file.path.clone()).collect()))
         .map_err(|error| at_its_key(&error, Some(&table), node))?;

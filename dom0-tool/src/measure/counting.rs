@@ -12,45 +12,46 @@ use xptibench_agent::protocol::Outcome;
 use xptibench_workloads::{Moment, Span};
 
 use super::guests::Ping;
+use crate::dataset::{Counts, count};
 use crate::plan::{Counters, Pass};
-use crate::store::Counted;
-use crate::trace::{Cycles, DomId, SpanCounts, count_span};
+use crate::store::CheckedCounts;
+use crate::trace::{Cycles, DomId, Mhz, SpanSummary, count_span};
 use crate::xen::Tools;
 use crate::xen::xenperf::{Reading, Totals};
 use crate::xen::xentrace::{Buffer, Events, Tracer};
 
 const TIMELINE_BINS: usize = 50;
 
-/// How one boot counts.
-pub struct Counter {
+/// What one boot counts with: xentrace, Xen's perf counters, or both.
+pub struct Recorder {
     pub tools: Tools,
     pub source: Counters,
     pub has_perf: bool,
     pub buffer: Buffer,
-    pub cpu_mhz: f64,
+    pub cpu_mhz: Mhz,
     /// `sched-gran` is not `cpu`.
     pub core_scheduling: bool,
     pub trace_file: PathBuf,
 }
 
-/// Counting in progress.
-pub struct Counting<'a> {
-    counter: &'a Counter,
+/// A run that is being traced or counted.
+pub struct Recording<'a> {
+    recorder: &'a Recorder,
     pass: Pass,
     tracer: Option<Tracer>,
     perf: Option<(Reading, Cycles)>,
 }
 
-impl Counter {
-    pub fn begin(&self, pass: Pass) -> Result<Counting<'_>> {
+impl Recorder {
+    pub fn begin(&self, pass: Pass) -> Result<Recording<'_>> {
         let events = if pass == Pass::Entries {
             Events::Entries
         } else {
             Events::Switches
         };
         let trace = || self.tools.trace_to(&self.trace_file, events, self.buffer);
-        Ok(Counting {
-            counter: self,
+        Ok(Recording {
+            recorder: self,
             pass,
             tracer: (self.source == Counters::Trace).then(trace).transpose()?,
             perf: self.read_perf()?,
@@ -62,17 +63,14 @@ impl Counter {
         self.has_perf.then(read).transpose()
     }
 
-    fn count(&self, span: &Range<Cycles>, guests: &[DomId]) -> Result<SpanCounts> {
-        let file = File::open(&self.trace_file)?;
+    fn count(&self, span: &Range<Cycles>, guests: &[DomId]) -> Result<SpanSummary> {
+        let shown = self.trace_file.display();
+        let file = File::open(&self.trace_file).with_context(|| format!("cannot read {shown}"))?;
         count_span(file, span.clone(), guests, TIMELINE_BINS)
-            .context("xentrace wrote a trace that cannot be read")
+            .with_context(|| format!("xentrace wrote a trace that cannot be read: {shown}"))
     }
 
-    fn seconds(&self, cycles: u64) -> f64 {
-        cycles as f64 / (self.cpu_mhz * 1e6)
-    }
-
-    fn why_void(&self, counts: &SpanCounts, span: &Range<Cycles>) -> Option<&'static str> {
+    fn why_void(&self, counts: &SpanSummary, span: &Range<Cycles>) -> Option<&'static str> {
         let covered = counts
             .extent
             .as_ref()
@@ -87,47 +85,45 @@ impl Counter {
     }
 }
 
-impl Counting<'_> {
+impl Recording<'_> {
     /// `runs` are the measured guests'; `guests` includes a client guest.
     pub fn end(
         mut self,
         runs: &[(Ping, &Outcome)],
         guests: &[DomId],
         keep: Option<PathBuf>,
-    ) -> Result<Counted> {
-        let counter = self.counter;
-        let perf = self.perf.take().zip(counter.read_perf()?);
+    ) -> Result<CheckedCounts> {
+        let recorder = self.recorder;
+        let perf = self.perf.take().zip(recorder.read_perf()?);
         let tracer = self.tracer.take();
         let traced = match tracer.map(|mut tracer| tracer.stop()).transpose() {
             // That pass is untimed and its trace is huge, so a full disk is no reason to lose the boot.
             Err(error) if self.pass == Pass::Entries => {
-                return Ok(Counted {
+                return Ok(CheckedCounts {
                     void: Some(format!("{error:#}")),
-                    ..Counted::default()
+                    ..CheckedCounts::default()
                 });
             }
             stopped => stopped?.is_some(),
         };
         let spans = runs
             .iter()
-            .map(|(ping, outcome)| on_host_clock(window(outcome), *ping, counter.cpu_mhz));
+            .map(|(ping, outcome)| on_host_clock(window(outcome), *ping, recorder.cpu_mhz));
         let span = spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
         let Some(span) = span.filter(|span| !span.is_empty()) else {
-            return Ok(Counted::default());
+            return Ok(CheckedCounts::default());
         };
-        let mut counted = Counted {
-            seconds: Some(counter.seconds(span.end.0 - span.start.0)),
-            task_switches: runs
-                .iter()
-                .map(|(_, outcome)| window(outcome).task_switches)
-                .sum(),
+        let seconds = recorder.cpu_mhz.seconds((span.end.0 - span.start.0) as f64);
+        let task_switches = runs.iter().map(|(_, run)| window(run).task_switches);
+        let mut counted = CheckedCounts {
+            counts: guest_counts(seconds, task_switches.sum()),
             perf: perf
                 .as_ref()
                 .map(|((before, _), (after, _))| after.since(before)),
-            ..Counted::default()
+            ..CheckedCounts::default()
         };
         if !traced {
-            // Those counters cannot be cut, so they say nothing of a part of a run.
+            // Xen's perf counters have no time stamps, so they cannot be cut to a part of a run.
             let is_whole = |run: &Outcome| {
                 let (part, all) = (window(run), run.output.elapsed.as_secs_f64());
                 part.end.nanos.saturating_sub(part.start.nanos) as f64 / 1e9 >= 0.95 * all
@@ -136,25 +132,24 @@ impl Counting<'_> {
                 .perf
                 .filter(|_| runs.iter().all(|(_, run)| is_whole(run)))
             {
-                counted.host_switches = Some(perf.switches);
-                counted.scheduler_runs = Some(perf.scheduler_runs);
+                counted.counts.extend([
+                    (count::HOST_SWITCHES, perf.switches as f64),
+                    (count::SCHEDULER_RUNS, perf.scheduler_runs as f64),
+                ]);
             }
             return Ok(counted);
         }
-        let counts = counter.count(&span, guests)?;
-        counted.void = counter.why_void(&counts, &span).map(str::to_owned);
+        let mut summary = recorder.count(&span, guests)?;
+        summary.core_scheduling |= recorder.core_scheduling;
+        counted.void = recorder.why_void(&summary, &span).map(str::to_owned);
         if counted.void.is_none() {
-            let per_pcpu = !counter.core_scheduling && !counts.core_scheduling;
-            counted.host_switches = Some(counts.host_switches);
-            counted.guest_switches = Some(counts.guest_switches);
-            counted.dom0_switches = Some(counts.dom0_switches);
-            counted.scheduler_runs = per_pcpu.then_some(counts.scheduler_runs);
-            counted.entries = (per_pcpu && self.pass == Pass::Entries).then_some(counts.entries);
-            counted.guest_seconds = per_pcpu.then(|| counter.seconds(counts.guest_time.0));
-            counted.dom0_seconds = per_pcpu.then(|| counter.seconds(counts.dom0_time.0));
-            counted.timeline = counts.timeline;
+            let counts = &mut counted.counts;
+            counts.extend(summary.named(recorder.cpu_mhz));
+            let has_entries = self.pass == Pass::Entries && !summary.core_scheduling;
+            counts.entries = has_entries.then(|| summary.entries.into());
+            counts.timeline = summary.timeline.into();
             if let Some(((_, from), (_, to))) = perf {
-                let wide = counter.count(&(from..to), guests)?;
+                let wide = recorder.count(&(from..to), guests)?;
                 let totals = Totals {
                     switches: wide.host_switches,
                     scheduler_runs: wide.scheduler_runs,
@@ -163,20 +158,29 @@ impl Counting<'_> {
             }
         }
         if let Some(kept) = keep {
-            let moved = fs::rename(&counter.trace_file, &kept)
-                .or_else(|_| fs::copy(&counter.trace_file, &kept).map(drop));
+            let moved = fs::rename(&recorder.trace_file, &kept)
+                .or_else(|_| fs::copy(&recorder.trace_file, &kept).map(drop));
             moved.with_context(|| format!("cannot write {}", kept.display()))?;
         }
         Ok(counted)
     }
 }
 
-impl Drop for Counting<'_> {
+impl Drop for Recording<'_> {
     fn drop(&mut self) {
         self.tracer = None;
         // There is none when nothing was traced, or when it was kept.
-        let _ = fs::remove_file(&self.counter.trace_file);
+        let _ = fs::remove_file(&self.recorder.trace_file);
     }
+}
+
+/// What is known of a window without Xen.
+pub fn guest_counts(seconds: f64, task_switches: Option<u64>) -> Counts {
+    let task_switches = task_switches.map(|switches| (count::TASK_SWITCHES, switches as f64));
+    [(count::SECONDS, seconds)]
+        .into_iter()
+        .chain(task_switches)
+        .collect()
 }
 
 /// The part that the workload marks as measured, or else its whole life.
@@ -188,18 +192,19 @@ pub fn window(outcome: &Outcome) -> Span {
     })
 }
 
-/// A PV guest reads the host's own counter, and the ping shows that. Any other guest's has an
+/// A PV guest reads the host's TSC, and the ping shows that. Any other guest's has an
 /// offset, so its time is placed by the ping, to within half of the ping's length.
-fn on_host_clock(span: Span, ping: Ping, cpu_mhz: f64) -> Range<Cycles> {
+fn on_host_clock(span: Span, ping: Ping, cpu_mhz: Mhz) -> Range<Cycles> {
     let place = |moment: Moment| {
         if (ping.before..=ping.after).contains(&ping.guest.tsc) {
             return Cycles(moment.tsc);
         }
-        let since = moment.nanos.saturating_sub(ping.guest.nanos) as f64 * cpu_mhz / 1e3;
+        let since =
+            moment.nanos.saturating_sub(ping.guest.nanos) as f64 / 1e9 / cpu_mhz.seconds(1.0);
         Cycles(
             ping.before
                 .midpoint(ping.after)
-                .saturating_add(since as u64),
+                .saturating_add(since.round() as u64),
         )
     };
     place(span.start)..place(span.end)
@@ -213,22 +218,24 @@ mod tests {
     #[test]
     fn any_sign_of_loss_voids_the_counts() {
         let info = Info::parse(include_str!("../../tests/samples/xl-info.txt")).unwrap();
-        let counter = Counter {
+        let recorder = Recorder {
             tools: Tools::default(),
             source: Counters::Trace,
             has_perf: false,
             buffer: Buffer::for_host(&info, Events::Switches),
-            cpu_mhz: info.cpu_mhz,
+            cpu_mhz: Mhz::new(info.cpu_mhz).unwrap(),
             core_scheduling: false,
             trace_file: PathBuf::new(),
         };
-        let is_void = |spoil: fn(&mut SpanCounts)| {
-            let mut counts = SpanCounts {
+        let is_void = |spoil: fn(&mut SpanSummary)| {
+            let mut counts = SpanSummary {
                 extent: Some(Cycles(1)..Cycles(9)),
-                ..SpanCounts::default()
+                ..SpanSummary::default()
             };
             spoil(&mut counts);
-            counter.why_void(&counts, &(Cycles(2)..Cycles(8))).is_some()
+            recorder
+                .why_void(&counts, &(Cycles(2)..Cycles(8)))
+                .is_some()
         };
         assert!(!is_void(|counts| counts.fullest_last_window = 1 << 20));
         assert!(is_void(|counts| counts.fullest_last_window = (2 << 20) - 40));
@@ -251,11 +258,11 @@ mod tests {
             after: 1200,
         };
         assert_eq!(
-            on_host_clock(span, ping(1050), 2000.0),
+            on_host_clock(span, ping(1050), Mhz::new(2000.0).unwrap()),
             Cycles(1500)..Cycles(9000)
         );
         assert_eq!(
-            on_host_clock(span, ping(50), 2000.0),
+            on_host_clock(span, ping(50), Mhz::new(2000.0).unwrap()),
             Cycles(2100)..Cycles(9100)
         );
     }

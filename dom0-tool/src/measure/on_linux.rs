@@ -9,7 +9,7 @@ use xptibench_workloads::{DISK_VARIABLE, Job, SCRATCH_VARIABLE};
 
 use super::{Log, Measurement, Runner, counting, verify};
 use crate::plan::{Pass, Site};
-use crate::store::{Counted, RunResult, Step};
+use crate::store::{CheckedCounts, RunResult, Step};
 use crate::sys::interrupt;
 
 pub struct OnLinux<'a> {
@@ -60,10 +60,12 @@ impl Runner for OnLinux<'_> {
         Ok(match executed {
             Ok(outcome) => {
                 let window = counting::window(&outcome);
-                let counted = Counted {
-                    seconds: Some((window.end.nanos - window.start.nanos) as f64 / 1e9),
-                    task_switches: window.task_switches,
-                    ..Counted::default()
+                let counted = CheckedCounts {
+                    counts: counting::guest_counts(
+                        (window.end.nanos - window.start.nanos) as f64 / 1e9,
+                        window.task_switches,
+                    ),
+                    ..CheckedCounts::default()
                 };
                 RunResult {
                     outcomes: vec![outcome],

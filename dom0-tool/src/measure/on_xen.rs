@@ -9,7 +9,7 @@ use tokio::runtime::Runtime;
 use xptibench_agent::protocol::{GuestFacts, Task};
 use xptibench_workloads::{DISK_VARIABLE, Job, Pinning, SERVER_VARIABLE};
 
-use super::counting::Counter;
+use super::counting::Recorder;
 use super::guests::{Guests, SERVER, is_ours};
 use super::{Log, Measurement, Review, Runner, verify};
 use crate::plan::{Counters, Pass, Plan};
@@ -28,7 +28,7 @@ pub struct OnXen<'a> {
     // Before the runtime, which its watches need until they are dropped.
     guests: Guests<'a>,
     runtime: Runtime,
-    counter: Counter,
+    counter: Recorder,
     pcpus: u32,
 }
 
@@ -48,11 +48,11 @@ impl<'a> OnXen<'a> {
             .map_err(|why| verify::refusal(variant, &why))?;
         let xen = verify::xen_facts(&info, &boot_log);
         let source = plan.counters_of(variant);
-        let counter = Counter {
+        let counter = Recorder {
             source,
             has_perf: source != Counters::None && tools.perf_counters().is_ok(),
             buffer: Buffer::for_host(&info, plan.widest_events()),
-            cpu_mhz: info.cpu_mhz,
+            cpu_mhz: crate::units::Mhz::new(info.cpu_mhz)?,
             core_scheduling: xen.granularity.as_ref().is_some_and(|unit| unit != "cpu"),
             trace_file: work.scratch.join("trace"),
             tools: tools.clone(),

@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use xptibench_workloads::{Job, Needs};
 
 use crate::dataset::Clock;
+pub use crate::dataset::Pass;
 use crate::image::{Source, Wants};
 pub use crate::matrix::{Counters, Lab, Platform};
 use crate::units::Mebibytes;
@@ -136,15 +137,6 @@ pub struct Run {
     /// An index into the plan's workloads.
     pub workload: usize,
     pub pass: Pass,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Pass {
-    /// A timed run, numbered from 1.
-    Repeat(u32),
-    /// An untimed run that counts entries to Xen, which disturbs the workload.
-    Entries,
 }
 
 impl Plan {

@@ -92,7 +92,7 @@ fn stands_for(name: &str, package: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use xptibench_workloads::{Better, Own, Size};
+    use xptibench_workloads::{Better, Size, UserCommand};
 
     use super::*;
 
@@ -130,7 +130,7 @@ mod tests {
 
     #[test]
     fn nothing_else_is() {
-        let own = Own {
+        let own = UserCommand {
             command: "echo 7".into(),
             pattern: "([0-9]+)".into(),
             metric: "time".into(),
@@ -139,7 +139,7 @@ mod tests {
             packages: Vec::new(),
             seconds: 1,
         };
-        assert_eq!(tool(&Job::own("mine", own).unwrap()), None);
+        assert_eq!(tool(&Job::user_command("mine", own).unwrap()), None);
         assert_eq!(tool(&job("dbench")), None);
     }
 

@@ -2,73 +2,87 @@
 
 use std::collections::HashMap;
 
+use indexmap::IndexSet;
+use itertools::Itertools;
 use xptibench_workloads::Better;
 
 use super::{RenderError, sections};
-use crate::analysis::{Analysis, distinct, group_by};
-use crate::dataset::{Clock, Sample, Text};
-use crate::import::csv::{Column, as_text};
+use crate::analysis::{Analysis, Subject, group_by};
+use crate::dataset::{Clock, Declaration, Run, Sample};
+use crate::import::csv::{COUNT_PREFIX, Column, NOTHING, amount_name, as_text, role_name};
 
-type Cells = Vec<(Column, String)>;
+/// One row: its cells in the fixed columns, and the run whose counts it shows.
+#[derive(Default)]
+struct Row<'a> {
+    cells: Vec<(Column, String)>,
+    counted: Option<&'a Run>,
+}
 
 pub fn render(analysis: &Analysis) -> Result<String, RenderError> {
     let dataset = analysis.dataset;
-    let run = |variant: &Text, workload: &Text, host: &Option<Text>, boot: &Text, last| {
-        let mut cells = place(variant, workload, host, boot);
-        cells.push(last);
-        (workload.clone(), cells)
-    };
-    let failures = dataset.failures.iter().map(|it| {
-        let reason = if it.reason.trim().is_empty() {
+    let failures = dataset.failures().map(|(run, reason)| {
+        let reason = if reason.trim().is_empty() {
             "failed"
         } else {
-            &it.reason
+            reason
         };
-        run(
-            &it.variant,
-            &it.workload,
-            &it.host,
-            &it.boot,
-            (Column::Failure, as_text(reason)),
-        )
+        (run, (Column::Failure, as_text(reason)))
     });
-    let saturations = dataset.saturations.iter().map(|it| {
-        run(
-            &it.variant,
-            &it.workload,
-            &it.host,
-            &it.boot,
-            (Column::SaturatedAt, it.rate.to_string()),
-        )
-    });
-    let mut incidents: HashMap<Text, Vec<Cells>> = HashMap::new();
-    for (workload, cells) in failures.chain(saturations) {
-        incidents.entry(workload).or_default().push(cells);
-    }
+    let saturations =
+        (dataset.saturations()).map(|(run, rate)| (run, (Column::SaturatedAt, rate.to_string())));
+    let mut incidents = failures
+        .chain(saturations)
+        .into_group_map_by(|&(run, _)| &*run.workload);
 
-    // Workload by workload and metric by metric, since a reader takes their order from the rows.
+    // Workload by workload and metric by metric, which is the order that a report keeps.
     let all = analysis.series.iter().chain(&analysis.unjudged);
     let rows = group_by(all, |series| series.subject.workload)
         .into_iter()
         .flat_map(|(workload, all)| {
-            let samples = all
-                .into_iter()
-                .flat_map(|series| &series.cells)
-                .flat_map(|cell| &cell.samples);
-            samples
-                .map(|it| sample(it))
-                .chain(incidents.remove(workload).unwrap_or_default())
+            let declaration = &dataset.workloads[workload];
+            let samples = all.into_iter().flat_map(move |series| {
+                let samples = series.cells.iter().flat_map(|cell| &cell.samples);
+                samples.map(move |&it| sample(it, &series.subject, declaration))
+            });
+            let incident = move |(run, cell)| Row {
+                cells: place(run, declaration).chain([cell]).collect(),
+                counted: None,
+            };
+            samples.chain(
+                incidents
+                    .remove(workload)
+                    .into_iter()
+                    .flatten()
+                    .map(incident),
+            )
         });
 
+    // A count with no fixed column gets one at the end.
+    let mut headings: IndexSet<String> = Column::ALL.map(|column| column.name().into()).into();
+    let counts = dataset
+        .samples()
+        .flat_map(|sample| sample.run.counts.iter());
+    let place_of = |name| {
+        let fixed = Column::COUNTS.iter().find(|column| column.name() == name);
+        let heading = fixed.map_or_else(|| format!("{COUNT_PREFIX}{name}"), |_| String::from(name));
+        (name, headings.insert_full(heading).0)
+    };
+    let count_places: HashMap<_, _> = counts
+        .map(|(name, _)| name)
+        .unique()
+        .sorted()
+        .map(place_of)
+        .collect();
+
     let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(Column::ALL.map(Column::name))?;
+    writer.write_record(&headings)?;
     let mut rows = rows.fuse();
     let mut note = Some(sections::caveats(analysis).join(" ")).filter(|note| !note.is_empty());
-    let mut warnings = distinct(&analysis.warnings).into_iter();
+    let mut warnings = analysis.warnings.iter();
     // The note and the warnings ride on the first rows, so that a table of samples stays one.
-    while let Some(mut cells) = rows
+    while let Some(Row { mut cells, counted }) = rows
         .next()
-        .or_else(|| (note.is_some() || warnings.len() > 0).then(Vec::new))
+        .or_else(|| (note.is_some() || warnings.len() > 0).then(Row::default))
     {
         cells.push((Column::Baseline, as_text(analysis.baseline)));
         cells.extend(dataset.interim.then(|| (Column::Interim, "true".into())));
@@ -83,9 +97,12 @@ pub fn render(analysis: &Analysis) -> Result<String, RenderError> {
                 .next()
                 .map(|warning| (Column::Warning, as_text(warning))),
         );
-        let mut record = Column::ALL.map(|_| "");
-        for (column, cell) in &cells {
-            record[*column as usize] = cell;
+        let mut record = vec![String::new(); headings.len()];
+        for (column, cell) in cells {
+            record[column as usize] = cell;
+        }
+        for (name, value) in counted.into_iter().flat_map(|run| run.counts.iter()) {
+            record[count_places[name]] = value.to_string();
         }
         writer.write_record(record)?;
     }
@@ -94,17 +111,29 @@ pub fn render(analysis: &Analysis) -> Result<String, RenderError> {
     )?)
 }
 
-fn place(variant: &str, workload: &str, host: &Option<Text>, boot: &str) -> Cells {
-    vec![
-        (Column::Variant, as_text(variant)),
-        (Column::Workload, as_text(workload)),
-        (Column::Host, as_text(host.as_deref().unwrap_or_default())),
-        (Column::Boot, as_text(boot)),
-    ]
+/// What every row says: which run it is of, and what kind of workload that is.
+fn place(run: &Run, declaration: &Declaration) -> impl Iterator<Item = (Column, String)> {
+    let sweep = declaration.sweep.as_ref().map(|sweep| sweep.to_string());
+    let texts = [
+        (Column::Variant, &*run.boot.variant),
+        (Column::Workload, &run.workload),
+        (Column::Host, run.boot.host.as_deref().unwrap_or_default()),
+        (Column::Boot, &run.boot.name),
+        (Column::Role, role_name(declaration.role)),
+        (Column::BuiltIn, flag(declaration.built_in)),
+        (Column::Sweep, sweep.as_deref().unwrap_or(NOTHING)),
+    ];
+    texts
+        .map(|(column, text)| (column, as_text(text)))
+        .into_iter()
 }
 
-fn sample(sample: &Sample) -> Cells {
-    let (counts, conditions) = (&sample.counts, &*sample.conditions);
+fn flag(holds: bool) -> &'static str {
+    if holds { "true" } else { "false" }
+}
+
+fn sample<'a>(sample: Sample<'a>, subject: &Subject, declaration: &Declaration) -> Row<'a> {
+    let conditions = &*sample.run.conditions;
     let better = match sample.better {
         _ if sample.informational => "neither",
         Better::Higher => "higher",
@@ -118,49 +147,30 @@ fn sample(sample: &Sample) -> Cells {
         (Column::Metric, Some(&*sample.metric)),
         (Column::Unit, Some(&sample.unit)),
         (Column::Better, Some(better)),
-        (
-            Column::Emulated,
-            conditions
-                .emulated
-                .map(|emulated| if emulated { "true" } else { "false" }),
-        ),
+        (Column::Emulated, conditions.emulated.map(flag)),
         (Column::Clock, clock),
         (Column::Parameters, conditions.parameters.as_deref()),
         (Column::Tool, conditions.tool.as_deref()),
         (Column::Guest, conditions.guest.as_deref()),
+        (Column::Primary, Some(flag(subject.primary))),
+        (
+            Column::Work,
+            Some(amount_name(subject.work.map(|work| work.amount))),
+        ),
+        (Column::UnitOfWork, subject.unit_of_work()),
     ];
-    let whole = [
-        (Column::Repeat, Some(sample.repeat.into())),
-        (Column::HostSwitches, counts.host_switches),
-        (Column::GuestSwitches, counts.guest_switches),
-        (Column::Dom0Switches, counts.dom0_switches),
-        (Column::TaskSwitches, counts.task_switches),
-        (Column::SchedulerRuns, counts.scheduler_runs),
+    let texts = texts
+        .into_iter()
+        .filter_map(|(column, text)| Some((column, as_text(text?))));
+    let numbers = [
+        (Column::Repeat, sample.repeat.to_string()),
+        (Column::Value, sample.value.to_string()),
     ];
-    let real = [
-        (Column::Value, Some(sample.value)),
-        (Column::Seconds, counts.seconds),
-        (Column::Operations, counts.operations),
-    ];
-    let mut cells = place(
-        &sample.variant,
-        &sample.workload,
-        &conditions.host,
-        &sample.boot,
-    );
-    cells.extend(
-        texts
-            .into_iter()
-            .filter_map(|(column, text)| Some((column, as_text(text?)))),
-    );
-    cells.extend(
-        whole
-            .into_iter()
-            .filter_map(|(column, count)| Some((column, count?.to_string()))),
-    );
-    cells.extend(
-        real.into_iter()
-            .filter_map(|(column, value)| Some((column, value?.to_string()))),
-    );
-    cells
+    Row {
+        cells: place(sample.run, declaration)
+            .chain(texts)
+            .chain(numbers)
+            .collect(),
+        counted: Some(sample.run),
+    }
 }

@@ -26,6 +26,18 @@ pub struct Table {
     pub rows: Vec<Vec<String>>,
 }
 
+impl Table {
+    pub fn new<const N: usize>(
+        columns: [(&str, Align); N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) -> Self {
+        Self {
+            columns: columns.map(|(name, align)| (name.into(), align)).into(),
+            rows: rows.into_iter().map(Vec::from).collect(),
+        }
+    }
+}
+
 /// Stands in a cell for what the data cannot say.
 pub const UNKNOWN: &str = "-";
 

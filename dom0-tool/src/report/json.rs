@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::{RenderError, sections};
 use crate::analysis::{
-    Analysis, BootsNeeded, Comparison, Contrast, Cost, Counter, Estimate, Gate, Judgement, Side,
+    Analysis, BootsNeeded, Comparison, Contrast, Cost, Estimate, Gate, Judgement, Side, SwitchKind,
 };
-use crate::dataset::Clock;
+use crate::dataset::{BootId, Clock, Run};
 
 const FORMAT: u32 = 1;
 
@@ -26,6 +26,7 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
         "no_hypervisor": dataset.no_hypervisor,
         "caveats": sections::caveats(analysis),
         "warnings": analysis.warnings,
+        "notes": dataset.notes,
         "comparisons": list(contrasts().flat_map(|contrast| &contrast.comparisons).map(comparison)),
         "geomeans": list(contrasts().filter_map(geomean)),
         "correlations": list(contrasts().filter_map(correlation)),
@@ -34,25 +35,17 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
         "informational": informational(analysis),
         "outliers": list(analysis.outliers.iter().map(|outlier| {
             let sample = outlier.sample;
-            json!({
-                "variant": sample.variant, "workload": sample.workload, "metric": sample.metric,
-                "host": sample.conditions.host, "boot": sample.boot, "repeat": sample.repeat,
+            about(sample.run, json!({
+                "metric": sample.metric, "repeat": sample.repeat,
                 "value": sample.value, "median": outlier.median,
-            })
+            }))
         })),
-        "failed_runs": list(dataset.failures.iter().map(|run| json!({
-            "variant": run.variant, "workload": run.workload, "host": run.host, "boot": run.boot,
-            "reason": run.reason,
-        }))),
-        "saturated_runs": list(dataset.saturations.iter().map(|run| json!({
-            "variant": run.variant, "workload": run.workload, "host": run.host, "boot": run.boot,
-            "rate": run.rate,
-        }))),
-        "boots": list(dataset.boots.iter().map(|boot| json!({
-            "variant": boot.variant, "host": boot.host, "boot": boot.boot, "cpu": boot.cpu,
-            "xen_version": boot.xen_version, "build_id": boot.build_id,
+        "failed_runs": list(dataset.failures().map(|(run, reason)| about(run, json!({ "reason": reason })))),
+        "saturated_runs": list(dataset.saturations().map(|(run, rate)| about(run, json!({ "rate": rate })))),
+        "boots": list(dataset.boots.iter().map(|boot| joined([boot_id(&boot.id), json!({
+            "cpu": boot.cpu, "xen_version": boot.xen_version, "build_id": boot.build_id,
             "command_line": boot.command_line, "facts": boot.facts,
-        }))),
+        })]))),
     });
     Ok(serde_json::to_string_pretty(&report)? + "\n")
 }
@@ -68,6 +61,19 @@ fn joined<const N: usize>(objects: [Value; N]) -> Value {
         _ => None,
     });
     Value::Object(keys.flatten().collect())
+}
+
+fn boot_id(boot: &BootId) -> Value {
+    json!({ "variant": boot.variant, "host": boot.host, "boot": boot.name })
+}
+
+/// `keys`, with those that say which run they are about.
+fn about(run: &Run, keys: Value) -> Value {
+    joined([
+        boot_id(&run.boot),
+        json!({ "workload": run.workload }),
+        keys,
+    ])
 }
 
 fn estimate(estimate: Option<Estimate>) -> Value {
@@ -95,8 +101,8 @@ fn judgement(judgement: Option<Judgement>) -> Value {
 
 fn comparison(row: &Comparison) -> Value {
     let (subject, sides) = (&row.subject, &row.sides);
-    let rate = |counter| sides.map(|side| side.switches(counter).per_second);
-    let per_work = |counter| sides.map(|side: &Side| side.switches(counter).per_work);
+    let rate = |kind| sides.map(|side| side.switches(kind).per_second);
+    let per_work = |kind| sides.map(|side: &Side| side.switches(kind).per_work);
     let hosts = row.hosts.iter().map(|host| {
         joined([
             json!({ "host": host.host, "counted": host.counted }),
@@ -119,13 +125,13 @@ fn comparison(row: &Comparison) -> Value {
         "saturated_at": sides.map(|side| side.saturated_at),
         "boot_sd": sides.map(|side| side.boot_sd),
         "repeat_sd": sides.map(|side| side.repeat_sd),
-        "host_switch_rate": rate(Counter::Host),
-        "guest_switch_rate": rate(Counter::Guest),
-        "task_switch_rate": rate(Counter::Task),
+        "host_switch_rate": rate(SwitchKind::Host),
+        "guest_switch_rate": rate(SwitchKind::Guest),
+        "task_switch_rate": rate(SwitchKind::Task),
         "unit_of_work": subject.unit_of_work(),
-        "host_switches_per_work": per_work(Counter::Host),
-        "guest_switches_per_work": per_work(Counter::Guest),
-        "task_switches_per_work": per_work(Counter::Task),
+        "host_switches_per_work": per_work(SwitchKind::Host),
+        "guest_switches_per_work": per_work(SwitchKind::Guest),
+        "task_switches_per_work": per_work(SwitchKind::Task),
         "dom0_share": sides.map(|side| side.dom0_share),
         "hosts": list(hosts),
     });

@@ -14,13 +14,14 @@ mod plain;
 mod plot;
 mod sections;
 mod svg;
+pub mod trace_table;
 mod xml;
 
 use std::path::Path;
 
-pub use document::printable;
+pub use document::{Align, Table, printable};
 pub(crate) use numbers::digits;
-pub use plain::interim_table;
+pub use plain::{interim_table, plain_table};
 pub use sections::gate_findings;
 
 use crate::analysis::{Analysis, Gate};

@@ -1,12 +1,14 @@
 //! A Phoronix Test Suite `composite.xml`: a system for each variant, with boot means as its runs.
 
+use itertools::Itertools;
 use xptibench_workloads::Better;
 
 use super::sections::{self, measured};
 use super::xml::Element;
 use super::{PRODUCER, RenderError};
 use crate::analysis::{Analysis, Cell, Series, Side};
-use crate::import::phoronix::Labels;
+use crate::import::is_named_by_a_plan;
+use crate::import::phoronix::{Labels, WorkloadLabels};
 
 /// The schema's limits, in characters.
 const LONGEST_TITLE: usize = 50;
@@ -35,6 +37,23 @@ pub fn render(analysis: &Analysis) -> Result<String, RenderError> {
         clock: analysis.clock,
         interim: analysis.dataset.interim,
         warnings: analysis.warnings.clone(),
+        workloads: analysis
+            .dataset
+            .workloads
+            .iter()
+            .map(|(name, declaration)| {
+                let (role, primary) = (declaration.role, declaration.primary.clone());
+                (name.clone(), WorkloadLabels { role, primary })
+            })
+            .collect(),
+        boots: analysis
+            .dataset
+            .samples()
+            .map(|sample| &sample.run.boot.name)
+            .unique()
+            .filter(|name| is_named_by_a_plan(name))
+            .cloned()
+            .collect(),
     })?;
     let systems = analysis
         .variants
@@ -57,7 +76,7 @@ fn shortened(text: &str, most: usize) -> String {
 }
 
 fn system(analysis: &Analysis, variant: &str, now: &str, labels: &str) -> Element {
-    let boot = (analysis.dataset.boots.iter()).find(|boot| *boot.variant == *variant);
+    let boot = (analysis.dataset.boots.iter()).find(|boot| *boot.id.variant == *variant);
     // A comma ends a component in these lists.
     let component = |key: &str, value: &str| format!("{key}: {}", value.replace(',', ""));
     let hardware = component("Processor", boot.map_or("unknown", |boot| &boot.cpu));

@@ -12,17 +12,39 @@ const GAP: &str = "  ";
 struct Page {
     width: usize,
     clean: fn(&str) -> String,
+    /// Whether a table has a rule under its headings.
+    ruled: bool,
 }
 
 const TERMINAL: Page = Page {
     width: 80,
     clean: printable,
+    ruled: true,
 };
 /// Leaves room for quoting in replies.
 const MAIL: Page = Page {
     width: 72,
     clean: ascii,
+    ruled: true,
 };
+/// One line a row, however long, for `grep` and `awk`.
+const LISTING: Page = Page {
+    width: usize::MAX,
+    clean: printable,
+    ruled: false,
+};
+
+/// A table by itself, as commands other than `report` print one: aligned, and never wrapped.
+pub fn plain_table(table: &Table) -> String {
+    joined(&LISTING.table(table))
+}
+
+fn joined(lines: &[String]) -> String {
+    lines
+        .iter()
+        .flat_map(|line| [line.trim_end(), "\n"])
+        .collect()
+}
 
 pub fn table(analysis: &Analysis, gate: &Gate) -> String {
     TERMINAL.lay_out(&sections::body(analysis, gate))
@@ -85,12 +107,7 @@ fn wrap_cell(cell: &str, width: usize) -> Vec<String> {
 
 impl Page {
     fn lay_out(&self, blocks: &[Block]) -> String {
-        let text = |block| {
-            self.lines(block)
-                .iter()
-                .flat_map(|line| [line.trim_end(), "\n"])
-                .collect()
-        };
+        let text = |block| joined(&self.lines(block));
         blocks.iter().map(text).collect::<Vec<String>>().join("\n")
     }
 
@@ -160,7 +177,8 @@ impl Page {
                 .collect::<Vec<_>>()
         };
         let rule: Vec<_> = widths.iter().map(|&width| "-".repeat(width)).collect();
-        let all = [&header, &rule].into_iter().chain(&rows);
+        let rule = self.ruled.then_some(&rule);
+        let all = [&header].into_iter().chain(rule).chain(&rows);
         all.flat_map(|row| lines_of(row)).collect()
     }
 

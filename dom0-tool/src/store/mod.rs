@@ -23,7 +23,7 @@ pub use attempt::{Attempt, Damage};
 pub use create::check_unused;
 use journal::Journal;
 pub use records::{AttemptId, BootNumber, Ending, Event, HostFacts, Step, XenFacts};
-pub use run::{Counted, RunResult};
+pub use run::{CheckedCounts, RunResult};
 pub use state::State;
 
 /// On the kernel command line of each boot that we start, followed by the boot's label.

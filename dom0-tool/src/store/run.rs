@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use xptibench_agent::protocol::Outcome;
 use xptibench_workloads::Output;
 
-use crate::trace::Entries;
+use crate::dataset::Counts;
 use crate::xen::xenperf::Totals;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -21,26 +21,16 @@ pub struct RunResult {
     /// Why a first try gave no number, if this is the second.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_try: Option<String>,
-    pub counted: Counted,
+    pub counted: CheckedCounts,
 }
 
-/// `None` was not counted.
+/// A run's counts, and what shows whether they can be trusted.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Counted {
-    pub seconds: Option<f64>,
-    pub host_switches: Option<u64>,
-    pub guest_switches: Option<u64>,
-    pub dom0_switches: Option<u64>,
-    pub task_switches: Option<u64>,
-    pub scheduler_runs: Option<u64>,
-    /// The CPU time of our guests and of dom0.
-    pub guest_seconds: Option<f64>,
-    pub dom0_seconds: Option<f64>,
-    /// Guest switches in equal parts of the window.
-    pub timeline: Vec<u64>,
-    pub entries: Option<Entries>,
-    /// Xen's own counters, over a window that is a little wider.
+pub struct CheckedCounts {
+    #[serde(flatten)]
+    pub counts: Counts,
+    /// Xen's perf counters (`xenperf`), over a window that is a little wider.
     pub perf: Option<Totals>,
     /// The trace's counts over that wider window.
     pub traced_beside_perf: Option<Totals>,
@@ -69,5 +59,30 @@ impl RunResult {
             .iter()
             .chain(&self.peer)
             .any(|outcome| outcome.timed_out)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn counts_keep_their_stored_keys_whatever_their_names() {
+        let stored = json!({
+            "seconds": 0.25, "host_switches": 7, "task_switches": null, "cr3_writes": 12,
+            "timeline": [3, 4], "entries": { "irets": 5 }, "void": null,
+            "perf": { "switches": 8, "scheduler_runs": 9 }, "of_a_later_version": { "a": 1 },
+        });
+        let read: CheckedCounts = serde_json::from_value(stored.clone()).unwrap();
+        assert_eq!(read.counts.iter().count(), 3);
+        assert_eq!(read.counts.get("cr3_writes"), Some(12.0));
+        assert_eq!(read.counts.get("task_switches"), None);
+        let written = serde_json::to_value(&read).unwrap();
+        for key in ["seconds", "host_switches", "cr3_writes", "timeline", "perf"] {
+            assert_eq!(written[key], stored[key], "{key}");
+        }
+        assert_eq!(written["entries"]["irets"], 5);
     }
 }

@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use super::detail::{Life, Lives};
 use super::stitch::{Stitcher, hull};
-use super::tally::{Counters, Kind, Tally};
+use super::tally::{Kind, Sums, Tally};
 use super::timeline::Timeline;
 use super::{
-    Bin, Counts, Cycles, DomId, DomainSummary, Mhz, Pcpu, PcpuSummary, Source, Summary, Vcpu,
+    Activity, Bin, Cycles, DomId, DomainSummary, Mhz, Pcpu, PcpuSummary, Source, Summary, Vcpu,
     VcpuSummary, Warning,
 };
 
@@ -38,9 +38,9 @@ pub(super) fn assemble(scanned: Scanned) -> Summary {
         cut_at,
         cpu_mhz,
     } = scanned;
-    let (mut host, mut lost_records) = (Counters::default(), 0_u64);
+    let (mut host, mut lost_records) = (Sums::default(), 0_u64);
     for pcpu in stitcher.pcpus.values() {
-        host += &pcpu.counters;
+        host += &pcpu.sums;
         lost_records = lost_records.saturating_add(pcpu.lost_records);
     }
     let mut warnings = Vec::from_iter(cut_at.map(|offset| Warning::CutShort { offset }));
@@ -105,7 +105,7 @@ pub(super) fn assemble(scanned: Scanned) -> Summary {
 
 impl Evidence {
     fn weigh(
-        host: &Counters,
+        host: &Sums,
         runstates: bool,
         stitcher: &Stitcher,
         cut: bool,
@@ -143,16 +143,14 @@ impl Evidence {
         }
     }
 
-    fn switches(self, counters: &Counters) -> Option<u64> {
-        Some(counters.decisions[self.source? as usize].switches())
+    fn switches(self, sums: &Sums) -> Option<u64> {
+        Some(sums.decisions[self.source? as usize].switches())
     }
 
-    fn counts(self, counters: &Counters) -> Counts {
-        let decisions = self
-            .source
-            .map(|source| counters.decisions[source as usize]);
+    fn counts(self, sums: &Sums) -> Activity {
+        let decisions = self.source.map(|source| sums.decisions[source as usize]);
         let kind = |kind: Kind| decisions.map(|decisions| decisions.switches[kind as usize]);
-        Counts {
+        Activity {
             guest_to_guest: kind(Kind::GuestToGuest),
             guest_to_idle: kind(Kind::GuestToIdle),
             idle_to_guest: kind(Kind::IdleToGuest),
@@ -161,29 +159,29 @@ impl Evidence {
             scheduler_runs: decisions
                 .filter(|_| !self.core_scheduling)
                 .map(|decisions| decisions.switches() + decisions.stays),
-            wakeups: self.runstates.then_some(counters.wakeups),
-            wake_calls: self.switch_records.then_some(counters.wake_calls),
-            entries: self.entries.then_some(counters.entries),
+            wakeups: self.runstates.then_some(sums.wakeups),
+            wake_calls: self.switch_records.then_some(sums.wake_calls),
+            entries: self.entries.then_some(sums.entries),
         }
     }
 }
 
 fn pcpus(stitcher: &mut Stitcher, evidence: Evidence) -> Vec<PcpuSummary> {
-    let mut cores = BTreeMap::<Pcpu, (Counters, u64, Vec<Pcpu>)>::new();
+    let mut cores = BTreeMap::<Pcpu, (Sums, u64, Vec<Pcpu>)>::new();
     for (&pcpu, tally) in &stitcher.pcpus {
-        let (counters, lost, _) = cores.entry(stitcher.cores.leader(pcpu)).or_default();
-        *counters += &tally.counters;
+        let (sums, lost, _) = cores.entry(stitcher.cores.leader(pcpu)).or_default();
+        *sums += &tally.sums;
         *lost = lost.saturating_add(tally.lost_records);
     }
     for pcpu in stitcher.cores.followers() {
         let (_, _, siblings) = cores.entry(stitcher.cores.leader(pcpu)).or_default();
         siblings.push(pcpu);
     }
-    let row = |(pcpu, (counters, lost_records, siblings))| PcpuSummary {
+    let row = |(pcpu, (sums, lost_records, siblings))| PcpuSummary {
         pcpu,
         siblings,
-        switches: evidence.switches(&counters),
-        counts: evidence.counts(&counters),
+        switches: evidence.switches(&sums),
+        counts: evidence.counts(&sums),
         lost_records,
     };
     cores.into_iter().map(row).collect()
@@ -200,14 +198,11 @@ impl Domains<'_> {
         // An entry is known by the vCPU last switched in on its pCPU, which takes records that are
         // the pCPU's own.
         self.evidence.entries &= self.evidence.source.is_some() && !self.evidence.core_scheduling;
-        let mut domains = BTreeMap::<DomId, BTreeMap<Vcpu, Counters>>::new();
+        let mut domains = BTreeMap::<DomId, BTreeMap<Vcpu, Sums>>::new();
         let lived = self.lives.into_iter().flat_map(|lives| lives.vcpus.keys());
-        let lived = lived.map(|vcpu| (*vcpu, Counters::default()));
-        for (vcpu, counters) in lived.chain(tally.vcpus.iter().copied()) {
-            domains
-                .entry(vcpu.domain())
-                .or_default()
-                .insert(vcpu, counters);
+        let lived = lived.map(|vcpu| (*vcpu, Sums::default()));
+        for (vcpu, sums) in lived.chain(tally.vcpus.iter().copied()) {
+            domains.entry(vcpu.domain()).or_default().insert(vcpu, sums);
         }
         domains
             .iter()
@@ -215,7 +210,7 @@ impl Domains<'_> {
             .collect()
     }
 
-    fn domain(&self, domid: DomId, vcpus: &BTreeMap<Vcpu, Counters>) -> DomainSummary {
+    fn domain(&self, domid: DomId, vcpus: &BTreeMap<Vcpu, Sums>) -> DomainSummary {
         let detail = |life: &Life| {
             let detail = life.detail(self.lives?.source, self.cpu_mhz);
             Some(if domid == DomId::IDLE {
@@ -224,27 +219,27 @@ impl Domains<'_> {
                 detail
             })
         };
-        let (mut all_counters, mut all_lives) = (Counters::default(), Life::default());
+        let (mut all_sums, mut all_lives) = (Sums::default(), Life::default());
         let unseen = Life::default();
         let mut rows = Vec::new();
-        for (vcpu, counters) in vcpus {
+        for (vcpu, sums) in vcpus {
             let life = self
                 .lives
                 .and_then(|lives| lives.vcpus.get(vcpu))
                 .unwrap_or(&unseen);
-            all_counters += counters;
+            all_sums += sums;
             all_lives += life;
             rows.push(VcpuSummary {
                 vcpu: vcpu.number(),
-                switches_in: self.evidence.switches(counters),
-                counts: self.evidence.counts(counters),
+                switches_in: self.evidence.switches(sums),
+                counts: self.evidence.counts(sums),
                 detail: detail(life),
             });
         }
         DomainSummary {
             domid,
-            switches_in: self.evidence.switches(&all_counters),
-            counts: self.evidence.counts(&all_counters),
+            switches_in: self.evidence.switches(&all_sums),
+            counts: self.evidence.counts(&all_sums),
             detail: detail(&all_lives),
             vcpus: rows,
         }

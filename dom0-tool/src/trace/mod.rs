@@ -27,8 +27,8 @@ pub use entries::Entries;
 pub use error::{Fault, TraceError};
 pub use live::{Follower, Progress};
 pub use scan::{Options, summarize};
-pub use span::{SpanCounts, count_span};
+pub use span::{SpanSummary, count, count_span};
 pub use summary::{
-    Bin, Counts, Detail, DomainSummary, PcpuSummary, Source, Summary, VcpuSummary, Waits, Warning,
+    Activity, Bin, Detail, DomainSummary, PcpuSummary, Source, Summary, VcpuSummary, Waits, Warning,
 };
 pub use units::{BadMhz, Cycles, DomId, Mhz, Pcpu, Vcpu};

@@ -6,10 +6,22 @@ use std::ops::Range;
 
 use super::record::{Event, Runstate, decode};
 use super::window::{Batch, Reader};
-use super::{Cycles, DomId, Entries, Pcpu, TraceError};
+use super::{Cycles, DomId, Entries, Mhz, Pcpu, TraceError};
+
+/// The names under which a run's record keeps what [`SpanSummary::named`] gives.
+pub mod count {
+    pub const HOST_SWITCHES: &str = "host_switches";
+    pub const GUEST_SWITCHES: &str = "guest_switches";
+    pub const DOM0_SWITCHES: &str = "dom0_switches";
+    pub const SCHEDULER_RUNS: &str = "scheduler_runs";
+    /// The CPU time of our guests.
+    pub const GUEST_SECONDS: &str = "guest_seconds";
+    /// The CPU time of dom0.
+    pub const DOM0_SECONDS: &str = "dom0_seconds";
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct SpanCounts {
+pub struct SpanSummary {
     /// Switches into any vCPU, dom0's and the idle domain's included.
     pub host_switches: u64,
     pub guest_switches: u64,
@@ -52,10 +64,10 @@ pub fn count_span(
     span: Range<Cycles>,
     guests: &[DomId],
     bins: usize,
-) -> Result<SpanCounts, TraceError> {
-    let mut counts = SpanCounts {
+) -> Result<SpanSummary, TraceError> {
+    let mut counts = SpanSummary {
         timeline: vec![0; bins],
-        ..SpanCounts::default()
+        ..SpanSummary::default()
     };
     let mut pcpus = BTreeMap::<Pcpu, PcpuState>::new();
     let (mut first, mut last) = (Cycles(u64::MAX), Cycles(0));
@@ -126,7 +138,26 @@ pub fn count_span(
     Ok(counts)
 }
 
-impl SpanCounts {
+impl SpanSummary {
+    /// The counts that can be trusted. With `sched-gran=core` or `socket`, one pCPU logs for its
+    /// siblings, and only the switches can.
+    pub fn named(&self, cpu_mhz: Mhz) -> Vec<(&'static str, f64)> {
+        let seconds = |time: Cycles| cpu_mhz.seconds(time.0 as f64);
+        let mut named = vec![
+            (count::HOST_SWITCHES, self.host_switches as f64),
+            (count::GUEST_SWITCHES, self.guest_switches as f64),
+            (count::DOM0_SWITCHES, self.dom0_switches as f64),
+        ];
+        if !self.core_scheduling {
+            named.extend([
+                (count::SCHEDULER_RUNS, self.scheduler_runs as f64),
+                (count::GUEST_SECONDS, seconds(self.guest_time)),
+                (count::DOM0_SECONDS, seconds(self.dom0_time)),
+            ]);
+        }
+        named
+    }
+
     fn ran(&mut self, domain: DomId, time: Range<Cycles>, span: &Range<Cycles>, guests: &[DomId]) {
         let inside = (time.end.min(span.end).0).saturating_sub(time.start.max(span.start).0);
         let total = match domain {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::roster::Roster;
-use super::tally::{Counters, Kind, Occupant, Seam, Seams};
+use super::tally::{Kind, Occupant, Seam, Seams, Sums};
 use super::{Cycles, Entries, Pcpu, Source, TraceError, Vcpu};
 
 /// Gaps past this many are joined to the last one, which errs towards giving no rate.
@@ -12,7 +12,7 @@ const MAX_GAPS: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct PcpuTally {
-    pub counters: Counters,
+    pub sums: Sums,
     pub lost_records: u64,
     /// The first and last time stamps.
     pub extent: Option<Range<Cycles>>,
@@ -24,7 +24,7 @@ pub(super) struct PcpuTally {
 pub(super) struct Stitcher {
     pub pcpus: BTreeMap<Pcpu, PcpuTally>,
     /// What the pieces could not assign to a vCPU by themselves.
-    pub vcpus: Roster<Counters>,
+    pub vcpus: Roster<Sums>,
     pub gaps: Vec<Range<Cycles>>,
     pub cores: Cores,
 }
@@ -48,7 +48,7 @@ impl Stitcher {
 
     fn join(&mut self, seam: &Seam) {
         let pcpu = self.pcpus.entry(seam.pcpu).or_default();
-        pcpu.counters += &seam.counters;
+        pcpu.sums += &seam.sums;
         pcpu.lost_records = pcpu.lost_records.saturating_add(seam.lost_records);
         if seam.first <= seam.last {
             let times = seam.first..seam.last;
@@ -56,7 +56,7 @@ impl Stitcher {
         }
         if let Some(vcpu) = seam.early_switch {
             let kind = pcpu.next_kind.unwrap_or(Kind::UnknownToGuest).to(vcpu);
-            pcpu.counters.switch(Source::Runstates, kind);
+            pcpu.sums.switch(Source::Runstates, kind);
             self.vcpus.of(vcpu).switch(Source::Runstates, kind);
         }
         if let Some(vcpu) = pcpu.occupant

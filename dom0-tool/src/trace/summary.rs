@@ -24,7 +24,7 @@ pub struct Summary {
     /// Host switches: into any vCPU, dom0's and the idle domain's included.
     pub switches: Option<u64>,
     #[serde(flatten)]
-    pub counts: Counts,
+    pub counts: Activity,
     /// Under core scheduling, the times that a whole core went from one unit to another.
     pub unit_switches: Option<u64>,
     pub lost_records: u64,
@@ -47,7 +47,7 @@ pub struct Summary {
 
 /// What every level reports. Here a guest is any domain but the idle one, so dom0 is one too.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Counts {
+pub struct Activity {
     pub guest_to_guest: Option<u64>,
     pub guest_to_idle: Option<u64>,
     pub idle_to_guest: Option<u64>,
@@ -69,7 +69,7 @@ pub struct PcpuSummary {
     pub siblings: Vec<Pcpu>,
     pub switches: Option<u64>,
     #[serde(flatten)]
-    pub counts: Counts,
+    pub counts: Activity,
     pub lost_records: u64,
 }
 
@@ -78,7 +78,7 @@ pub struct DomainSummary {
     pub domid: DomId,
     pub switches_in: Option<u64>,
     #[serde(flatten)]
-    pub counts: Counts,
+    pub counts: Activity,
     pub detail: Option<Detail>,
     pub vcpus: Vec<VcpuSummary>,
 }
@@ -88,7 +88,7 @@ pub struct VcpuSummary {
     pub vcpu: u16,
     pub switches_in: Option<u64>,
     #[serde(flatten)]
-    pub counts: Counts,
+    pub counts: Activity,
     pub detail: Option<Detail>,
 }
 

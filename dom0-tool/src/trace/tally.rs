@@ -57,7 +57,7 @@ impl Decisions {
 
 /// The counts of one pCPU or vCPU, or a sum of them.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Counters {
+pub(super) struct Sums {
     /// By `Source`. Which to believe is known only at the end of the trace.
     pub decisions: [Decisions; 2],
     pub wakeups: u64,
@@ -65,14 +65,14 @@ pub(super) struct Counters {
     pub entries: Entries,
 }
 
-impl Counters {
+impl Sums {
     #[inline(always)]
     pub fn switch(&mut self, source: Source, kind: Kind) {
         self.decisions[source as usize].switches[kind as usize] += 1;
     }
 }
 
-impl AddAssign<&Self> for Counters {
+impl AddAssign<&Self> for Sums {
     fn add_assign(&mut self, other: &Self) {
         for (ours, theirs) in self.decisions.iter_mut().zip(&other.decisions) {
             ours.switches = std::array::from_fn(|kind| ours.switches[kind] + theirs.switches[kind]);
@@ -96,7 +96,7 @@ pub(super) enum Occupant<T> {
 /// One piece's counts for its pCPU, and its loose ends.
 pub(super) struct Seam {
     pub pcpu: Pcpu,
-    pub counters: Counters,
+    pub sums: Sums,
     pub first: Cycles,
     pub last: Cycles,
     pub lost_records: u64,
@@ -129,7 +129,7 @@ impl Seams {
 
 #[derive(Default)]
 pub(super) struct Tally {
-    pub vcpus: Roster<Counters>,
+    pub vcpus: Roster<Sums>,
     /// Switches, by `Source`.
     pub timelines: [Timeline; 2],
     /// Whether any record was of mask 0x21000.
@@ -152,7 +152,7 @@ impl Tally {
             occupant: Occupant::Inherited,
             seam: Seam {
                 pcpu: piece.pcpu,
-                counters: Counters::default(),
+                sums: Sums::default(),
                 first: Cycles(u64::MAX),
                 last: Cycles(0),
                 lost_records: 0,
@@ -180,8 +180,8 @@ impl Tally {
     }
 
     pub fn merge(&mut self, other: &Self) -> Result<(), TraceError> {
-        for (vcpu, counters) in other.vcpus.iter() {
-            *self.vcpus.of(*vcpu) += counters;
+        for (vcpu, sums) in other.vcpus.iter() {
+            *self.vcpus.of(*vcpu) += sums;
         }
         for (ours, theirs) in self.timelines.iter_mut().zip(&other.timelines) {
             ours.merge(theirs);
@@ -215,11 +215,11 @@ impl Pass<'_> {
             }
             Event::NoSwitch(vcpu) => self.stay(Source::Switches, vcpu),
             Event::WakeCall(vcpu) => {
-                self.seam.counters.wake_calls += 1;
+                self.seam.sums.wake_calls += 1;
                 self.tally.vcpus.of(vcpu).wake_calls += 1;
             }
             Event::Entry(kind) => {
-                self.seam.counters.entries.count(kind);
+                self.seam.sums.entries.count(kind);
                 match self.occupant {
                     Occupant::Known(slot) => self.tally.vcpus[slot].entries.count(kind),
                     Occupant::Inherited => self.seam.early_entries.count(kind),
@@ -248,21 +248,21 @@ impl Pass<'_> {
             self.seam.next_kind = Some(Kind::after(vcpu));
         }
         if old.is_asleep() && !new.is_asleep() {
-            self.seam.counters.wakeups += 1;
+            self.seam.sums.wakeups += 1;
             self.tally.vcpus.of(vcpu).wakeups += 1;
         }
     }
 
     #[inline(always)]
     fn switch(&mut self, source: Source, slot: Slot, kind: Kind) {
-        self.seam.counters.switch(source, kind);
+        self.seam.sums.switch(source, kind);
         self.tally.vcpus[slot].switch(source, kind);
     }
 
     #[inline(always)]
     fn stay(&mut self, source: Source, vcpu: Vcpu) {
         let slot = self.occupy(vcpu);
-        self.seam.counters.decisions[source as usize].stays += 1;
+        self.seam.sums.decisions[source as usize].stays += 1;
         self.tally.vcpus[slot].decisions[source as usize].stays += 1;
     }
 

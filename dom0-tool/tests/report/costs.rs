@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use xptibench::dataset::{Clock, Dataset};
+use xptibench::dataset::{Clock, Dataset, Pass, count};
 use xptibench::report::Format;
 
 use crate::fixture::{dataset, json, render};
@@ -68,10 +68,12 @@ fn slowdowns_are_split_by_cause_and_the_rest_is_stated() {
     assert_eq!(prediction(&found, "schbench"), None);
 
     let slowed = dataset
-        .samples
+        .runs
         .iter_mut()
-        .filter(|it| &*it.variant == "new" && &*it.workload == "stress-ng-msg");
-    slowed.for_each(|sample| sample.value /= 1.25);
+        .filter(|it| &*it.boot.variant == "new" && &*it.workload == "stress-ng-msg");
+    slowed
+        .flat_map(|run| &mut run.measurements)
+        .for_each(|it| it.value /= 1.25);
     near(
         &prediction(&costs(&dataset), "stress-ng-msg").unwrap()["unexplained"],
         0.4,
@@ -92,12 +94,17 @@ fn slowdowns_are_split_by_cause_and_the_rest_is_stated() {
 #[test]
 fn on_the_wall_clock_added_time_is_shared_among_the_busy_cpus() {
     let mut dataset = with_costs([0.0, 1200.0, 0.0]);
-    for sample in &mut dataset.samples {
-        Arc::make_mut(&mut sample.conditions).clock = Some(Clock::Wall);
+    for run in &mut dataset.runs {
+        Arc::make_mut(&mut run.conditions).clock = Some(Clock::Wall);
     }
     assert_eq!(prediction(&costs(&dataset), "stress-ng-msg"), None);
-    for pass in &mut dataset.entry_passes {
-        pass.cpu_seconds = Some(4.0 * pass.seconds);
+    for pass in dataset
+        .runs
+        .iter_mut()
+        .filter(|run| run.pass == Pass::Entries)
+    {
+        let seconds = pass.counts.get(count::SECONDS).unwrap();
+        pass.counts.set(count::GUEST_SECONDS, 4.0 * seconds);
     }
     near(
         &prediction(&costs(&dataset), "stress-ng-msg").unwrap()["syscalls"],
@@ -116,13 +123,16 @@ fn switches_per_operation_are_never_assumed() {
     ];
     for (share, why) in cases {
         let mut dataset = with_costs([2000.0, 0.0, 0.0]);
-        for sample in dataset
-            .samples
+        for run in dataset
+            .runs
             .iter_mut()
-            .filter(|it| &*it.variant == "new" && &*it.workload == "probe-pipe-cross")
+            .filter(|it| &*it.boot.variant == "new" && &*it.workload == "probe-pipe-cross")
         {
-            let count = &mut sample.counts.host_switches;
-            *count = share.map(|share| (share * count.unwrap() as f64) as u64);
+            let left = |(name, value): (_, f64)| match name {
+                count::HOST_SWITCHES => Some((name, (share? * value).floor())),
+                _ => Some((name, value)),
+            };
+            run.counts = run.counts.iter().filter_map(left).collect();
         }
         let found = costs(&dataset);
         assert!(found["per_switch_ns"]["value"].is_null() && found["driver"].is_null());
@@ -133,8 +143,7 @@ fn switches_per_operation_are_never_assumed() {
 #[test]
 fn costs_take_all_five_probes() {
     let mut dataset = with_costs([2000.0, 0.0, 0.0]);
-    dataset
-        .samples
-        .retain(|sample| &*sample.workload != "probe-fault");
+    dataset.runs.retain(|run| &*run.workload != "probe-fault");
+    dataset.workloads.shift_remove("probe-fault");
     assert!(costs(&dataset).is_null());
 }

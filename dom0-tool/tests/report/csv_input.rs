@@ -3,6 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use xptibench::analysis::{Margin, analyse};
+use xptibench::dataset::Pass;
 use xptibench::import::csv;
 use xptibench::report::Format;
 
@@ -129,7 +130,7 @@ fn an_export_reads_back_to_the_same_report() {
     let mut dataset = fixture::eventful(["=1+1", "'=a, \"b\"", "-é"]);
     dataset.interim = true;
     dataset.baseline = Some("-é".into());
-    dataset.entry_passes.clear();
+    dataset.runs.retain(|run| run.pass != Pass::Entries);
     let before = fixture::json(&dataset);
     let after = json(&fixture::render(&dataset, Format::Csv));
     assert_eq!(after["emulated"], true);

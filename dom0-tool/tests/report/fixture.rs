@@ -7,10 +7,13 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use serde_json::Value;
 use xptibench::analysis::{Gate, Margin, Rules, analyse};
-use xptibench::dataset::{Boot, Clock, Conditions, Counts, Dataset, EntryPass, FailedRun, Sample};
+use xptibench::dataset::{
+    BootId, Clock, Conditions, Counts, Dataset, Declaration, DeclaredMetric, Incident, Measurement,
+    Pass, Percentile, Run, Sweep, VerifiedBoot, count,
+};
 use xptibench::report::{self, Format};
 use xptibench::trace::Entries;
-use xptibench_workloads::Better;
+use xptibench_workloads::{Better, Role, Work, workloads};
 
 pub const WARNING: &str = "The trace of one run lost records.";
 
@@ -47,14 +50,19 @@ pub fn dataset(variants: &[Variant]) -> Dataset {
     let mut random = ChaCha8Rng::seed_from_u64(1);
     let mut dataset = Dataset {
         warnings: vec![WARNING.into()],
+        workloads: WORKLOADS
+            .map(|(name, ..)| (name.into(), declaration(name)))
+            .into(),
         ..Dataset::default()
     };
     for (number, &(variant, costs)) in (0..).zip(variants.iter().cycle().take(4 * variants.len())) {
-        let boot = format!("3fa9c1-{number:04}");
-        dataset.boots.push(Boot {
+        let boot = Arc::new(BootId {
             variant: variant.into(),
             host: None,
-            boot: boot.as_str().into(),
+            name: format!("3fa9c1-{number:04}").into(),
+        });
+        dataset.boots.push(VerifiedBoot {
+            id: boot.clone(),
             cpu: "QEMU Virtual CPU version 2.5+".into(),
             xen_version: "4.17.7".into(),
             build_id: "5c1e0f".repeat(6),
@@ -72,18 +80,12 @@ pub fn dataset(variants: &[Variant]) -> Dataset {
             let luck = 0.002 * normal(&mut random);
             for repeat in 1..=3 {
                 let nanoseconds = (base + added) * (luck + 0.001 * normal(&mut random)).exp();
-                add_run(
-                    &mut dataset,
-                    [variant, workload, &boot],
-                    repeat,
-                    nanoseconds,
-                    events[0],
-                );
+                dataset
+                    .runs
+                    .push(timed_run(&boot, workload, repeat, nanoseconds, events[0]));
             }
             if number == 0 {
-                dataset
-                    .entry_passes
-                    .push(entry_pass([variant, workload, &boot], base, events));
+                dataset.runs.push(entry_pass(&boot, workload, base, events));
             }
         }
     }
@@ -107,99 +109,131 @@ fn metrics(workload: &str, nanoseconds: f64) -> Vec<(&'static str, &'static str,
     }
 }
 
-fn add_run(
-    dataset: &mut Dataset,
-    [variant, workload, boot]: [&str; 3],
+fn is_built_in(workload: &str) -> bool {
+    workload.starts_with("schbench") || workload.starts_with("probe")
+}
+
+fn declaration(workload: &str) -> Declaration {
+    let metrics = metrics(workload, 1.0);
+    let groups = workload
+        .strip_prefix("hackbench[groups=")
+        .map(|rest| rest.trim_end_matches(']'));
+    let ours = workloads().iter().find(|ours| ours.name() == workload);
+    let metric = |&(name, unit, better, _): &(&str, &str, Better, f64)| {
+        let work = match workload.starts_with("probe") {
+            true => Some(Work::operations()),
+            false => Work::by_convention(name, unit, better),
+        };
+        let percentile = name.strip_prefix('p').map(|rank| Percentile {
+            of: "".into(),
+            rank: rank.parse().unwrap(),
+        });
+        (name.into(), DeclaredMetric { work, percentile })
+    };
+    Declaration {
+        role: ours.map_or(Role::Ordinary, |ours| ours.role()),
+        primary: Some(metrics[0].0.into()),
+        built_in: is_built_in(workload),
+        sweep: groups.map(|groups| Sweep {
+            family: "hackbench".into(),
+            settings: vec![("groups".into(), groups.into())],
+        }),
+        metrics: metrics.iter().map(metric).collect(),
+    }
+}
+
+/// A run of `OPERATIONS` operations that each take `nanoseconds`.
+fn run(boot: &Arc<BootId>, workload: &str, pass: Pass, nanoseconds: f64) -> Run {
+    let tool = if is_built_in(workload) {
+        "built in, xptibench 0.1.0"
+    } else {
+        "a package 1.0"
+    };
+    let conditions = Arc::new(Conditions {
+        emulated: Some(true),
+        clock: Some(Clock::Instructions),
+        tool: Some(tool.into()),
+        parameters: Some("threads=16".into()),
+        guest: Some("1 x pv, 16 vCPUs, 512 MiB".into()),
+    });
+    let share = (workload == "stress-ng-msg").then_some(("steal", "%", Better::Lower, 0.0));
+    // The informational metric comes first, and still is not the primary one.
+    let all = share.into_iter().chain(metrics(workload, nanoseconds));
+    let measurements = all.map(|(metric, unit, better, value)| Measurement {
+        metric: metric.into(),
+        unit: unit.into(),
+        better,
+        informational: metric == "steal",
+        value,
+    });
+    let mut counts = Counts::from_iter([(count::SECONDS, nanoseconds * OPERATIONS / 1e9)]);
+    counts.extend(
+        workload
+            .starts_with("probe")
+            .then_some((count::OPERATIONS, OPERATIONS)),
+    );
+    Run {
+        counts,
+        measurements: measurements.collect(),
+        ..Run::new(boot.clone(), workload.into(), pass, conditions)
+    }
+}
+
+fn timed_run(
+    boot: &Arc<BootId>,
+    workload: &str,
     repeat: u32,
     nanoseconds: f64,
     switches: f64,
-) {
+) -> Run {
     let total = (switches * OPERATIONS) as u64;
     let timeline: Vec<u64> = [1, 4, 6, 5, 5, 6, 5, 4, 3, 1]
         .map(|share| total * share / 40)
         .into();
     let guest: u64 = timeline.iter().sum();
-    let counts = Counts {
-        seconds: Some(nanoseconds * OPERATIONS / 1e9),
-        host_switches: Some(guest + 4),
-        guest_switches: Some(guest),
-        dom0_switches: Some(2),
-        operations: workload.starts_with("probe").then_some(OPERATIONS),
-        timeline,
-        ..Counts::default()
-    };
-    let built_in = workload.starts_with("schbench") || workload.starts_with("probe");
-    let conditions = Arc::new(Conditions {
-        emulated: Some(true),
-        clock: Some(Clock::Instructions),
-        tool: Some(
-            if built_in {
-                "built in, xptibench 0.1.0"
-            } else {
-                "a package 1.0"
-            }
-            .into(),
-        ),
-        parameters: Some("threads=16".into()),
-        guest: Some("1 x pv, 16 vCPUs, 512 MiB".into()),
-        host: None,
-    });
-    let share = (workload == "stress-ng-msg").then_some(("steal", "%", Better::Lower, 0.0));
-    // The informational metric comes first, and still is not the primary one.
-    for (metric, unit, better, value) in share.into_iter().chain(metrics(workload, nanoseconds)) {
-        dataset.samples.push(Sample {
-            variant: variant.into(),
-            workload: workload.into(),
-            metric: metric.into(),
-            unit: unit.into(),
-            better,
-            informational: metric == "steal",
-            boot: boot.into(),
-            repeat,
-            value,
-            counts: counts.clone(),
-            conditions: conditions.clone(),
-        });
-    }
+    let mut run = run(boot, workload, Pass::Repeat(repeat), nanoseconds);
+    run.counts.extend([
+        (count::HOST_SWITCHES, (guest + 4) as f64),
+        (count::GUEST_SWITCHES, guest as f64),
+        (count::DOM0_SWITCHES, 2.0),
+    ]);
+    run.counts.timeline = timeline.into();
+    run
 }
 
 /// Tracing makes this pass three times as slow as a timed run.
 fn entry_pass(
-    [variant, workload, boot]: [&str; 3],
+    boot: &Arc<BootId>,
+    workload: &str,
     base: f64,
     [_, syscalls, faults]: [f64; 3],
-) -> EntryPass {
+) -> Run {
     let count = |each: f64| (each * OPERATIONS) as u64;
-    EntryPass {
-        variant: variant.into(),
-        workload: workload.into(),
-        host: None,
-        boot: boot.into(),
-        seconds: 3.0 * base * OPERATIONS / 1e9,
-        operations: workload.starts_with("probe").then_some(OPERATIONS),
-        value: metrics(workload, 3.0 * base)[0].3,
-        cpu_seconds: None,
-        entries: Entries {
-            irets: count(syscalls + faults),
-            page_faults: count(faults),
-            hypercalls: count(syscalls / 4.0),
-            ..Entries::default()
-        },
-    }
+    let mut run = run(boot, workload, Pass::Entries, 3.0 * base);
+    run.counts.entries = Some(Box::new(Entries {
+        irets: count(syscalls + faults),
+        page_faults: count(faults),
+        hypercalls: count(syscalls / 4.0),
+        ..Entries::default()
+    }));
+    run
 }
 
 /// Three variants, with a failed run and an outlier besides.
 pub fn eventful(names: [&str; 3]) -> Dataset {
     let costs = [[0.0; 3], [0.0, 1200.0, 1250.0], [2000.0, 0.0, 0.0]];
     let mut dataset = dataset(&names.into_iter().zip(costs).collect::<Vec<_>>());
-    dataset.failures.push(FailedRun {
-        variant: names[1].into(),
-        workload: "stress-ng-memcpy".into(),
-        host: None,
-        boot: "3fa9c1-0001".into(),
-        reason: "exit status 1".into(),
+    let boot = dataset.boots[1].id.clone();
+    dataset.runs.push(Run {
+        incident: Some(Incident::Failed("exit status 1".into())),
+        ..Run::new(
+            boot,
+            "stress-ng-memcpy".into(),
+            Pass::UNNUMBERED,
+            Arc::default(),
+        )
     });
-    dataset.samples[0].value *= 1.1;
+    dataset.runs[0].measurements[0].value *= 1.1;
     dataset
 }
 

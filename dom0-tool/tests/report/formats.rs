@@ -16,10 +16,8 @@ pub const AWKWARD: [&str; 3] = ["<script>", "=1+1", "a|b"];
 #[test]
 fn the_mail_reads_as_it_should() {
     let mut dataset = eventful(PLAIN);
-    dataset
-        .samples
-        .retain(|sample| *sample.variant != *PLAIN[2]);
-    dataset.boots.retain(|boot| *boot.variant != *PLAIN[2]);
+    dataset.runs.retain(|run| *run.boot.variant != *PLAIN[2]);
+    dataset.boots.retain(|boot| *boot.id.variant != *PLAIN[2]);
     let mail = render(&dataset, Format::Mail);
     let (mail, _signature) = mail.split_once("Reported by").unwrap();
     insta::assert_snapshot!(mail);
@@ -56,7 +54,10 @@ fn every_format_carries_the_caveats_and_warnings() {
 
 #[test]
 fn a_run_with_no_samples_still_has_a_report() {
-    let (variants, workloads) = (PLAIN.map(Into::into).into(), vec!["hackbench".into()]);
+    let (variants, workloads) = (
+        PLAIN.map(Into::into).into(),
+        [("hackbench".into(), Default::default())].into(),
+    );
     let dataset = Dataset {
         variants,
         workloads,

@@ -97,7 +97,7 @@ proptest! {
     fn a_damaged_file_is_refused_or_gives_finite_samples(at in 0..COMPOSITE.len(), lost in 0..20_usize, new in "[<>/&;:#!e9é]{0,4}") {
         let rest = COMPOSITE.get(at + lost..).unwrap_or_default();
         if let Ok(loaded) = phoronix::read(&format!("{}{new}{rest}", &COMPOSITE[..at])) {
-            prop_assert!(loaded.dataset.samples.iter().all(|sample| sample.value.is_finite()));
+            prop_assert!(loaded.dataset.samples().all(|sample| sample.value.is_finite()));
         }
     }
 }

@@ -142,7 +142,9 @@ fn each_verdict_follows_from_its_interval() {
         " boots",
     ];
     let rows = text.lines().skip_while(|line| !line.starts_with("same"));
-    for (line, verdict) in rows.zip(verdicts) {
+    let rows: Vec<_> = rows.take(verdicts.len()).collect();
+    assert_eq!(rows.len(), verdicts.len(), "{text}");
+    for (line, verdict) in rows.into_iter().zip(verdicts) {
         assert!(line.ends_with(verdict), "{line}");
     }
     says(

@@ -2,7 +2,9 @@
 
 use std::num::NonZeroUsize;
 
-use xptibench::trace::{Counts, Entries, Mhz, Options, Pcpu, Source, Summary, Warning, summarize};
+use xptibench::trace::{
+    Activity, Entries, Mhz, Options, Pcpu, Source, Summary, Warning, summarize,
+};
 
 use crate::records::{IDLE, RUNNING, Record, Window, lay_out, masked, side_by_side};
 use crate::{sample, summary};
@@ -11,7 +13,7 @@ use crate::{sample, summary};
 fn decisions(summary: &Summary) -> Vec<[Option<u64>; 5]> {
     let pcpus = summary.pcpus.iter().map(|pcpu| &pcpu.counts);
     let vcpus = summary.domains.iter().flat_map(|domain| &domain.vcpus);
-    let row = |c: &Counts| {
+    let row = |c: &Activity| {
         [
             c.guest_to_guest,
             c.guest_to_idle,

@@ -1,6 +1,6 @@
 //! Every workload gives a valid sample.
 
-use xptibench_workloads::{Better, Job, Kind, Own, SERVER_VARIABLE, workloads};
+use xptibench_workloads::{Better, Job, Kind, SERVER_VARIABLE, UserCommand, workloads};
 
 use crate::rig::{Rig, can_run, finish, job, run, valid};
 use crate::skip::skip;
@@ -116,7 +116,7 @@ fn a_missed_rate_is_a_finding_with_no_latency() {
 
 #[test]
 fn perf_counts_a_built_in_and_a_users_command() {
-    let own = Own {
+    let own = UserCommand {
         // The pattern would also match the lines that perf and the span add.
         command: "echo 7".to_owned(),
         pattern: "([0-9]+)".to_owned(),
@@ -128,7 +128,7 @@ fn perf_counts_a_built_in_and_a_users_command() {
     };
     let [probe, own] = [
         job("probe-fault", "milliseconds = 50, perf = true"),
-        Job::own("mine", own).unwrap().with_perf(true),
+        Job::user_command("mine", own).unwrap().with_perf(true),
     ];
     let allowed = std::process::Command::new("perf")
         .args(["stat", "-e", "page-faults:k", "true"])

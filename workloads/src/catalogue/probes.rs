@@ -17,7 +17,8 @@ use std::time::Duration;
 use super::shared::{milliseconds, words};
 use crate::reading::figure;
 use crate::{
-    Better, Kind, Metric, Output, Parameter, Pinning, Program, ReadError, Settings, Workload,
+    Better, CostProbe, Kind, Metric, Output, Parameter, Pinning, Program, ReadError, Role,
+    Settings, Workload,
 };
 
 const MILLISECONDS: Parameter = milliseconds("length of the run", [5000, 300]);
@@ -37,25 +38,44 @@ const CROSS_PERCENT: Parameter = Parameter {
     },
 };
 
-pub static CPU: Probe = Probe::plain("probe-cpu", "A step of integer arithmetic: a control");
-pub static SYSCALL: Probe = Probe::plain("probe-syscall", "One system call that does nothing");
-pub static FAULT: Probe = Probe::plain("probe-fault", "One page fault on fresh memory");
+pub static CPU: Probe = Probe::plain(
+    "probe-cpu",
+    Role::Cost(CostProbe::Cpu),
+    "A step of integer arithmetic: a control",
+);
+pub static SYSCALL: Probe = Probe::plain(
+    "probe-syscall",
+    Role::Cost(CostProbe::Syscall),
+    "One system call that does nothing",
+);
+pub static FAULT: Probe = Probe::plain(
+    "probe-fault",
+    Role::Cost(CostProbe::Fault),
+    "One page fault on fresh memory",
+);
 pub static IDLE_WAKE: Probe = Probe::plain(
     "probe-idle-wake",
+    Role::Probe,
     "How late an idle vCPU wakes from a short sleep",
 );
 pub static PIPE_SAME: Probe = Probe {
     parameters: &[MILLISECONDS, THREADS],
-    ..Probe::plain("probe-pipe-same", "A round trip through pipes on one vCPU")
+    ..Probe::plain(
+        "probe-pipe-same",
+        Role::Cost(CostProbe::PipeSame),
+        "A round trip through pipes on one vCPU",
+    )
 };
 pub static PIPE_CROSS: Probe = Probe {
     name: "probe-pipe-cross",
+    role: Role::Cost(CostProbe::PipeCross),
     summary: "The same round trip between two vCPUs that share a pCPU",
     parameters: &[MILLISECONDS, THREADS],
     pinning: Pinning::FirstTwoTogether,
 };
 pub static SWEEP: Probe = Probe {
     name: "probe-sweep",
+    role: Role::Probe,
     summary: "A mix of those round trips, in which only the switch rate varies",
     parameters: &[MILLISECONDS, THREADS, CROSS_PERCENT],
     pinning: Pinning::FirstTwoTogether,
@@ -63,6 +83,7 @@ pub static SWEEP: Probe = Probe {
 
 pub struct Probe {
     name: &'static str,
+    role: Role,
     summary: &'static str,
     /// Each is passed as the option of the same name.
     parameters: &'static [Parameter],
@@ -70,9 +91,10 @@ pub struct Probe {
 }
 
 impl Probe {
-    const fn plain(name: &'static str, summary: &'static str) -> Self {
+    const fn plain(name: &'static str, role: Role, summary: &'static str) -> Self {
         Self {
             name,
+            role,
             summary,
             parameters: &[MILLISECONDS],
             pinning: Pinning::AsGuest,
@@ -87,6 +109,10 @@ impl Workload for Probe {
 
     fn summary(&self) -> &'static str {
         self.summary
+    }
+
+    fn role(&self) -> Role {
+        self.role
     }
 
     fn parameters(&self) -> &'static [Parameter] {

@@ -130,7 +130,7 @@ impl Rig {
         let analysed = dataset
             .boots
             .iter()
-            .map(|boot| (boot.variant.to_string(), boot.boot.to_string()));
+            .map(|boot| (boot.id.variant.to_string(), boot.id.name.to_string()));
         assert_eq!(
             analysed.sorted().collect_vec(),
             expected.sorted().collect_vec()

@@ -1,9 +1,16 @@
 //! The table's columns, and how text is kept from being taken for a formula.
 
+use xptibench_workloads::{Amount, CostProbe, Role};
+
+/// Before the name of a count that has no fixed column.
+pub const COUNT_PREFIX: &str = "xptibench_count_";
+/// Says that a workload is no sweep, or has no unit of work. An empty cell does not say.
+pub const NOTHING: &str = "none";
+
 macro_rules! columns {
     ($($column:ident = $name:literal,)*) => {
         /// In the order in which they are written.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum Column { $($column,)* }
 
         impl Column {
@@ -45,9 +52,47 @@ columns! {
     NoHypervisor = "no_hypervisor",
     Note = "xptibench_note",
     Warning = "xptibench_warning",
+    Primary = "primary",
+    Role = "xptibench_role",
+    BuiltIn = "xptibench_built_in",
+    Sweep = "xptibench_sweep",
+    Work = "xptibench_work",
+    UnitOfWork = "xptibench_unit_of_work",
+}
+
+pub fn role_name(role: Role) -> &'static str {
+    match role {
+        Role::Ordinary => "ordinary",
+        Role::Probe => "probe",
+        Role::Cost(CostProbe::Cpu) => "cost-cpu",
+        Role::Cost(CostProbe::Syscall) => "cost-syscall",
+        Role::Cost(CostProbe::Fault) => "cost-fault",
+        Role::Cost(CostProbe::PipeSame) => "cost-pipe-same",
+        Role::Cost(CostProbe::PipeCross) => "cost-pipe-cross",
+    }
+}
+
+pub fn amount_name(amount: Option<Amount>) -> &'static str {
+    match amount {
+        Some(Amount::Operations) => "operations",
+        Some(Amount::Fixed) => "fixed",
+        Some(Amount::Rate) => "rate",
+        None => NOTHING,
+    }
 }
 
 impl Column {
+    /// The columns that hold the count of the same name.
+    pub const COUNTS: [Self; 7] = [
+        Self::Seconds,
+        Self::HostSwitches,
+        Self::GuestSwitches,
+        Self::Dom0Switches,
+        Self::TaskSwitches,
+        Self::SchedulerRuns,
+        Self::Operations,
+    ];
+
     pub(super) fn required() -> &'static [Self] {
         &Self::ALL[..=Self::Value as usize]
     }

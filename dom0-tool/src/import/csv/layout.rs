@@ -2,7 +2,8 @@
 
 use csv::{ReaderBuilder, StringRecord};
 
-use super::{Column, CsvError};
+use super::{COUNT_PREFIX, Column, CsvError};
+use crate::dataset::Text;
 use crate::import::names::quote;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
@@ -99,7 +100,16 @@ impl<'t> Layout<'t> {
         place.and_then(|place| record.get(place)).map_or("", bare)
     }
 
-    /// Other columns are the user's own and are ignored, but a misspelt one of ours would
+    /// The place and name of each count that has no fixed column.
+    pub fn further_counts(&self) -> Vec<(usize, Text)> {
+        let named = |(place, heading): (usize, &str)| {
+            let heading = bare(heading).to_lowercase().replace(' ', "_");
+            Some((place, heading.strip_prefix(COUNT_PREFIX)?.into()))
+        };
+        self.header.iter().enumerate().filter_map(named).collect()
+    }
+
+    /// Other columns are the user's and are ignored, but a misspelt one of ours would
     /// silently lose a label such as `emulated`.
     pub fn misspellings(&self) -> impl Iterator<Item = String> {
         let unknown = self

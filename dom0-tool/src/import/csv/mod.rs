@@ -5,18 +5,19 @@ mod layout;
 mod number;
 mod row;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
-pub use columns::{Column, as_text};
+pub use columns::{COUNT_PREFIX, Column, NOTHING, amount_name, as_text, role_name};
+use indexmap::{IndexMap, IndexSet};
 use layout::{HEADER_WITHIN, Layout};
 use number::Notation;
 use row::Row;
 use xptibench_workloads::Better;
 
-use super::names::{Names, quote};
+use super::convention::{self, Stated};
+use super::names::{Names, Shared, quote};
 use super::{Loaded, MOST_SAMPLES};
-use crate::dataset::{Conditions, FailedRun, Sample, SaturatedRun, Text};
+use crate::dataset::{BootId, Conditions, Incident, Measurement, Pass, Run, Text};
 
 #[derive(Debug, thiserror::Error)]
 pub enum CsvError {
@@ -44,12 +45,19 @@ pub enum CsvError {
     #[error("line {line}: {column} {cell} {fault}")]
     Cell {
         line: u32,
-        column: &'static str,
+        column: String,
         cell: String,
         fault: String,
     },
     #[error("line {0}: names {1} as the baseline, but an earlier row names another; keep one")]
     Baselines(u32, String),
+    #[error("line {line}: marks {} as the primary metric of {}, but an earlier row marks {}; keep one", quote(.metric), quote(.workload), quote(.earlier))]
+    Primaries {
+        line: u32,
+        workload: Text,
+        metric: Text,
+        earlier: Text,
+    },
     #[error("line {0}: a failed run gives no number; empty either `value` or `failure`")]
     FailedWithValue(u32),
     #[error(transparent)]
@@ -80,9 +88,13 @@ pub fn read(text: &str) -> Result<Loaded, CsvError> {
         return Err(CsvError::NoRows);
     }
 
-    let mut table = Table::default();
+    let mut table = Table {
+        fixed_counts: Column::COUNTS.map(|column| column.name().into()),
+        further_counts: layout.further_counts(),
+        ..Table::default()
+    };
     table.loaded.dataset.warnings.extend(layout.misspellings());
-    table.loaded.dataset.samples.reserve(rows);
+    table.loaded.dataset.runs.reserve(rows);
     layout.each_row(|line, record| {
         table.add(&Row {
             layout: &layout,
@@ -91,6 +103,8 @@ pub fn read(text: &str) -> Result<Loaded, CsvError> {
             line,
         })
     })?;
+    table.loaded.dataset.variants = table.variants.into_iter().collect();
+    convention::declare(&mut table.loaded, table.workloads);
     Ok(table.loaded)
 }
 
@@ -98,9 +112,12 @@ pub fn read(text: &str) -> Result<Loaded, CsvError> {
 struct Table {
     loaded: Loaded,
     names: Names,
-    conditions: HashSet<Arc<Conditions>>,
-    variants: HashSet<Text>,
-    workloads: HashSet<Text>,
+    boots: Shared<BootId>,
+    conditions: Shared<Conditions>,
+    variants: IndexSet<Text>,
+    workloads: IndexMap<Text, Stated>,
+    fixed_counts: [Text; Column::COUNTS.len()],
+    further_counts: Vec<(usize, Text)>,
 }
 
 impl Table {
@@ -117,74 +134,93 @@ impl Table {
 
         let variant = self.names.get(row.name(Column::Variant)?);
         let workload = self.names.get(row.name(Column::Workload)?);
-        let boot = self.names.get(row.boot()?);
+        let name = self.names.get(row.boot()?);
         let host = row
             .optional_name(Column::Host)?
             .map(|host| self.names.get(host));
-        let dataset = &mut self.loaded.dataset;
-        dataset.variants.extend(
-            self.variants
-                .insert(variant.clone())
-                .then(|| variant.clone()),
-        );
-        dataset.workloads.extend(
-            self.workloads
-                .insert(workload.clone())
-                .then(|| workload.clone()),
-        );
+        self.variants.insert(variant.clone());
+        let boot = self.boots.get(BootId {
+            variant,
+            host,
+            name,
+        });
+        let mut run = Run::new(boot, workload, Pass::UNNUMBERED, self.conditions(row)?);
 
         if row.has(Column::Failure) {
             if row.has(Column::Value) {
                 return Err(CsvError::FailedWithValue(row.line));
             }
-            let reason = row.text(Column::Failure).unwrap_or_default().into();
-            dataset.failures.push(FailedRun {
-                variant,
-                workload,
-                host,
-                boot,
-                reason,
-            });
-            return Ok(());
+            let reason = row.text(Column::Failure).unwrap_or_default();
+            run.incident = Some(Incident::Failed(reason.into()));
+        } else {
+            run.incident = row.positive(Column::SaturatedAt)?.map(Incident::Saturated);
         }
-        if let Some(rate) = row.positive(Column::SaturatedAt)? {
-            let (variant, workload, host, boot) = (
-                variant.clone(),
-                workload.clone(),
-                host.clone(),
-                boot.clone(),
-            );
-            dataset.saturations.push(SaturatedRun {
-                variant,
-                workload,
-                host,
-                boot,
-                rate,
-            });
-            if !row.has(Column::Value) {
-                return Ok(());
-            }
-        }
-
-        let better = row.better()?;
-        let sample = Sample {
-            variant,
-            workload,
-            metric: self.names.get(row.name(Column::Metric)?),
-            unit: self
+        if run.incident.is_none() || row.has(Column::Value) {
+            let better = row.better()?;
+            let metric = self.names.get(row.name(Column::Metric)?);
+            let unit = self
                 .names
-                .get(row.optional_name(Column::Unit)?.unwrap_or_default()),
-            better: better.unwrap_or(Better::Lower),
-            informational: better.is_none(),
-            boot,
-            repeat: row.repeat()?,
-            value: row.number(Column::Value)?,
-            counts: row.counts()?,
-            conditions: self.conditions(row, host)?,
-        };
-        self.loaded.dataset.samples.push(sample);
+                .get(row.optional_name(Column::Unit)?.unwrap_or_default());
+            run.pass = Pass::Repeat(row.repeat()?);
+            run.measurements = vec![Measurement {
+                metric,
+                unit,
+                better: better.unwrap_or(Better::Lower),
+                informational: better.is_none(),
+                value: row.number(Column::Value)?,
+            }];
+            run.counts = row.counts(&self.fixed_counts, &self.further_counts)?;
+        }
+        self.add_statements(row, &run)?;
+        self.loaded.dataset.runs.push(run);
         self.loaded.lines.push(row.line);
         Ok(())
+    }
+
+    /// Takes what a row says of its workload and its metric.
+    fn add_statements(&mut self, row: &Row, run: &Run) -> Result<(), CsvError> {
+        let stated = self.workloads.entry(run.workload.clone()).or_default();
+        agree(&mut stated.role, row.role()?, row, Column::Role)?;
+        agree(&mut stated.sweep, row.sweep()?, row, Column::Sweep)?;
+        stated.built_in = stated.built_in.max(row.flag(Column::BuiltIn)?);
+        let Some(Measurement {
+            metric,
+            informational,
+            ..
+        }) = run.measurements.first()
+        else {
+            return Ok(());
+        };
+        if let Some(work) = row.work()? {
+            let mut earlier = Some(
+                stated
+                    .work
+                    .entry(metric.clone())
+                    .or_insert_with(|| work.clone())
+                    .clone(),
+            );
+            agree(&mut earlier, Some(work), row, Column::Work)?;
+        }
+        match row.flag(Column::Primary)? {
+            Some(true) if *informational => Err(row.fault(
+                Column::Primary,
+                "marks a metric that is better in neither direction; mark one that can be judged",
+            )),
+            Some(true) => match stated.primary.get_or_insert_with(|| metric.clone()) {
+                earlier if earlier == metric => Ok(()),
+                earlier => Err(CsvError::Primaries {
+                    line: row.line,
+                    workload: run.workload.clone(),
+                    metric: metric.clone(),
+                    earlier: earlier.clone(),
+                }),
+            },
+            Some(false) => {
+                stated.secondary.insert(metric.clone());
+                Ok(())
+            }
+            None => Ok(()),
+        }
     }
 
     /// Takes what a row says of the whole table, and tells whether it has a note or a warning.
@@ -202,24 +238,34 @@ impl Table {
         Ok(warning.or(row.text(Column::Note)).is_some())
     }
 
-    fn conditions(&mut self, row: &Row, host: Option<Text>) -> Result<Arc<Conditions>, CsvError> {
+    fn conditions(&mut self, row: &Row) -> Result<Arc<Conditions>, CsvError> {
         let mut text = |column| row.text(column).map(|text| self.names.get(text));
-        let conditions = Conditions {
-            host,
+        Ok(self.conditions.get(Conditions {
             emulated: row.flag(Column::Emulated)?,
             clock: row.clock()?,
             parameters: text(Column::Parameters),
             tool: text(Column::Tool),
             guest: text(Column::Guest),
-        };
-        Ok(self
-            .conditions
-            .get(&conditions)
-            .cloned()
-            .unwrap_or_else(|| {
-                let shared = Arc::new(conditions);
-                self.conditions.insert(shared.clone());
-                shared
-            }))
+        }))
     }
+}
+
+/// Keeps what a row says, if anything, unless an earlier row said otherwise.
+fn agree<T: PartialEq>(
+    earlier: &mut Option<T>,
+    said: Option<T>,
+    row: &Row,
+    column: Column,
+) -> Result<(), CsvError> {
+    match (&earlier, said) {
+        (Some(earlier), Some(said)) if *earlier != said => {
+            return Err(row.fault(
+                column,
+                "differs from an earlier row of this workload; keep one",
+            ));
+        }
+        (None, said) => *earlier = said,
+        _ => {}
+    }
+    Ok(())
 }

@@ -1,19 +1,27 @@
 //! One row of a table, cell by cell.
 
 use csv::StringRecord;
-use xptibench_workloads::Better;
+use itertools::Itertools;
+use xptibench_workloads::{Amount, Better, CostProbe, Role, Work};
 
 use super::columns::from_text;
 use super::layout::{Layout, bare};
 use super::number::Notation;
-use super::{Column, CsvError};
-use crate::dataset::{Clock, Counts};
+use super::{COUNT_PREFIX, Column, CsvError, NOTHING, amount_name, role_name};
+use crate::dataset::{Clock, Counts, Sweep, Text};
+use crate::import::convention;
 use crate::import::names::{LONGEST_NAME, quote};
 
 /// How spreadsheets and statistics packages write "unknown".
 const UNKNOWN: [&str; 7] = ["", "-", "na", "n/a", "#n/a", "null", "none"];
 /// Whole numbers above this are not exact as floats.
 const LARGEST_COUNT: f64 = 9e15;
+
+fn is_known(cell: &str) -> bool {
+    !UNKNOWN
+        .iter()
+        .any(|unknown| cell.eq_ignore_ascii_case(unknown))
+}
 
 pub(super) struct Row<'r> {
     pub layout: &'r Layout<'r>,
@@ -63,10 +71,10 @@ impl<'r> Row<'r> {
         self.layout.cell(self.record, column)
     }
 
-    fn fault(&self, column: Column, fault: impl ToString) -> CsvError {
+    pub fn fault(&self, column: Column, fault: impl ToString) -> CsvError {
         CsvError::Cell {
             line: self.line,
-            column: column.name(),
+            column: column.name().into(),
             cell: quote(self.cell(column)),
             fault: fault.to_string(),
         }
@@ -108,10 +116,7 @@ impl<'r> Row<'r> {
 
     /// Whether the cell says something other than "unknown".
     pub fn has(&self, column: Column) -> bool {
-        let cell = self.cell(column);
-        !UNKNOWN
-            .iter()
-            .any(|unknown| cell.eq_ignore_ascii_case(unknown))
+        is_known(self.cell(column))
     }
 
     pub fn number(&self, column: Column) -> Result<f64, CsvError> {
@@ -144,22 +149,98 @@ impl<'r> Row<'r> {
         Ok(self.whole(Column::Repeat, u32::MAX.into())? as u32)
     }
 
-    pub fn counts(&self) -> Result<Counts, CsvError> {
-        let count = |column| {
-            self.has(column)
-                .then(|| self.whole(column, LARGEST_COUNT))
-                .transpose()
+    /// `fixed` has the names of [`Column::COUNTS`], and `further` is [`Layout::further_counts`].
+    pub fn counts(&self, fixed: &[Text], further: &[(usize, Text)]) -> Result<Counts, CsvError> {
+        let mut counts = Counts::default();
+        for (column, name) in Column::COUNTS.into_iter().zip(fixed) {
+            let value = match column {
+                Column::Seconds | Column::Operations => self.positive(column)?,
+                _ if self.has(column) => Some(self.whole(column, LARGEST_COUNT)? as f64),
+                _ => None,
+            };
+            counts.extend(value.map(|value| (name.clone(), value)));
+        }
+        for (place, name) in further {
+            let Some(cell) = self
+                .record
+                .get(*place)
+                .map(bare)
+                .filter(|cell| is_known(cell))
+            else {
+                continue;
+            };
+            let fault = |fault: String| CsvError::Cell {
+                line: self.line,
+                column: format!("{COUNT_PREFIX}{name}"),
+                cell: quote(cell),
+                fault,
+            };
+            match self.notation.read(cell, self.layout.separator == b';') {
+                Ok(value) if (0.0..=1e30).contains(&value) => counts.set(name.clone(), value),
+                Ok(_) => {
+                    return Err(fault(
+                        "must be from 0 to 1e30; leave it empty if unknown".into(),
+                    ));
+                }
+                Err(error) => return Err(fault(error.to_string())),
+            }
+        }
+        Ok(counts)
+    }
+
+    /// The one of `all` that the cell names, if it is not empty.
+    fn one_of<T: Copy>(
+        &self,
+        column: Column,
+        all: impl Iterator<Item = T> + Clone,
+        name: fn(T) -> &'static str,
+    ) -> Result<Option<T>, CsvError> {
+        let cell = self.cell(column);
+        match all.clone().find(|&it| name(it).eq_ignore_ascii_case(cell)) {
+            None if self.has(column) => {
+                Err(self.fault(column, format!("must be {}", all.map(name).join(" or "))))
+            }
+            found => Ok(found),
+        }
+    }
+
+    pub fn role(&self) -> Result<Option<Role>, CsvError> {
+        let all = [Role::Ordinary, Role::Probe]
+            .into_iter()
+            .chain(CostProbe::ALL.map(Role::Cost));
+        self.one_of(Column::Role, all, role_name)
+    }
+
+    /// `Some(None)` where the row says that its workload is no sweep.
+    pub fn sweep(&self) -> Result<Option<Option<Sweep>>, CsvError> {
+        match self.optional_name(Column::Sweep)? {
+            Some(text) if text.eq_ignore_ascii_case(NOTHING) => Ok(Some(None)),
+            Some(text) if is_known(text) => match convention::sweep(text) {
+                None => Err(self.fault(
+                    Column::Sweep,
+                    "must be like `hackbench[groups=4]`, or `none`",
+                )),
+                sweep => Ok(Some(sweep)),
+            },
+            _ => Ok(None),
+        }
+    }
+
+    /// `Some(None)` where the row says that its metric has no unit of work.
+    pub fn work(&self) -> Result<Option<Option<Work>>, CsvError> {
+        let all = [
+            Some(Amount::Operations),
+            Some(Amount::Fixed),
+            Some(Amount::Rate),
+            None,
+        ];
+        let unit = self.optional_name(Column::UnitOfWork)?.unwrap_or_default();
+        let work = |amount| Work {
+            unit: unit.into(),
+            amount,
         };
-        Ok(Counts {
-            seconds: self.positive(Column::Seconds)?,
-            host_switches: count(Column::HostSwitches)?,
-            guest_switches: count(Column::GuestSwitches)?,
-            dom0_switches: count(Column::Dom0Switches)?,
-            task_switches: count(Column::TaskSwitches)?,
-            scheduler_runs: count(Column::SchedulerRuns)?,
-            operations: self.positive(Column::Operations)?,
-            timeline: Vec::new(),
-        })
+        let amount = self.one_of(Column::Work, all.into_iter(), amount_name)?;
+        Ok(amount.map(|amount| amount.map(work)))
     }
 
     /// The meaning of the cell among `choices`, whose first spellings the error offers.

@@ -260,7 +260,10 @@ impl OfRuns {
             let differ = |perf: u64, traced: u64| {
                 perf.abs_diff(traced) > AGREEMENT.1.max((perf as f64 * AGREEMENT.0) as u64)
             };
-            let runs_differ = counts.scheduler_runs.is_some()
+            let runs_differ = counts
+                .counts
+                .get(crate::dataset::count::SCHEDULER_RUNS)
+                .is_some()
                 && differ(perf.scheduler_runs, traced.scheduler_runs);
             if differ(perf.switches, traced.switches) || runs_differ {
                 self.sentences.push(format!(

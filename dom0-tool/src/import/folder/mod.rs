@@ -1,20 +1,17 @@
-//! From a folder's journals to samples. Raw outputs are parsed here, each time they are read.
+//! From a folder's journals to a dataset. Raw outputs are parsed here, each time they are read.
 
 pub mod damage;
 pub mod doubts;
 pub mod reading;
+mod runs;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Result;
-use xptibench_workloads::{Better, Metric};
 
-use crate::dataset::{
-    Boot, Conditions, Counts, Dataset, EntryPass, FailedRun, Sample, SaturatedRun, Text,
-};
-use crate::plan::{Pass, Workload};
-use crate::store::{Attempt, Counted, Folder, RunResult};
+use crate::dataset::{BootId, Dataset, Incident, Pass, Run, VerifiedBoot};
+use crate::plan::Plan;
+use crate::store::{Attempt, Folder};
 use crate::xen::GuestType;
 
 pub fn dataset(folder: &Folder) -> Result<Dataset> {
@@ -29,7 +26,7 @@ pub fn dataset(folder: &Folder) -> Result<Dataset> {
         workloads: plan
             .workloads
             .iter()
-            .map(|workload| workload.name.as_str().into())
+            .map(|workload| (workload.name.as_str().into(), runs::declare(workload)))
             .collect(),
         interim: !state.pending.is_empty(),
         no_hypervisor: plan.is_plain_linux(),
@@ -40,13 +37,22 @@ pub fn dataset(folder: &Folder) -> Result<Dataset> {
         .collect();
     let mut of_runs = doubts::OfRuns::default();
     for attempt in &counted {
-        dataset.boots.push(boot(folder, attempt));
-        let mut conditions = BTreeMap::new();
-        for run in folder.runs(attempt) {
-            let (run, result) = run?;
+        let verified = boot(folder, attempt);
+        for stored in folder.runs(attempt) {
+            let (run, result) = stored?;
             of_runs.add(plan, attempt.slot, run, &result);
-            add_run(folder, &mut dataset, attempt, run, &result, &mut conditions);
+            let planned = plan.slots[attempt.slot].runs[run];
+            let workload = &plan.workloads[planned.workload];
+            let conditions = runs::conditions(plan, attempt.slot, workload);
+            let run = Run::new(
+                verified.id.clone(),
+                workload.name.as_str().into(),
+                planned.pass,
+                conditions,
+            );
+            runs::add(&mut dataset, run, &workload.job, &result);
         }
+        dataset.boots.push(verified);
     }
     for (&slot, reason) in state
         .gave_up
@@ -58,140 +64,42 @@ pub fn dataset(folder: &Folder) -> Result<Dataset> {
             || format!("{}-slot-{slot}", plan.id),
             |tried| folder.boot_label(tried.boot),
         );
+        let boot = boot_id(plan, slot, &boot);
+        let reason = reason.lines().take(2).collect::<Vec<_>>().join(" ");
+        let incident = Incident::Failed(format!("the boot failed: {reason}").into());
         dataset
-            .failures
-            .extend(dataset.workloads.iter().map(|workload| FailedRun {
-                variant: dataset.variants[plan.slots[slot].variant].clone(),
-                workload: workload.clone(),
-                host: Some(plan.host.as_str().into()),
-                boot: boot.as_str().into(),
-                reason: format!(
-                    "the boot failed: {}",
-                    reason.lines().take(2).collect::<Vec<_>>().join(" ")
-                ),
+            .runs
+            .extend(dataset.workloads.keys().map(|workload| Run {
+                incident: Some(incident.clone()),
+                ..Run::new(
+                    boot.clone(),
+                    workload.clone(),
+                    Pass::UNNUMBERED,
+                    Arc::default(),
+                )
             }));
     }
-    excuse_zeroes(&mut dataset.samples);
+    runs::finish(&mut dataset);
     dataset.warnings = doubts::after_running(plan, &state, &counted, of_runs);
     Ok(dataset)
 }
 
-fn add_run(
-    folder: &Folder,
-    dataset: &mut Dataset,
-    attempt: &Attempt,
-    run: usize,
-    result: &RunResult,
-    conditions: &mut BTreeMap<usize, Arc<Conditions>>,
-) {
-    let slot = &folder.plan.slots[attempt.slot];
-    let run = slot.runs[run];
-    let job = &folder.plan.workloads[run.workload].job;
-    let variant = dataset.variants[slot.variant].clone();
-    let workload = dataset.workloads[run.workload].clone();
-    let host = Some(Text::from(folder.plan.host.as_str()));
-    let boot = Text::from(folder.boot_label(attempt.boot));
-    let counted = &result.counted;
-    let operations = || {
-        result
-            .outputs()
-            .map(|output| job.operations(&output).map(|n| n as f64))
-            .sum()
-    };
-    match (run.pass, reading::metrics(result, job)) {
-        (Pass::Repeat(_), Err(reason)) => dataset.failures.push(FailedRun {
-            variant,
-            workload,
-            host,
-            boot,
-            reason,
-        }),
-        (Pass::Repeat(repeat), Ok(mut metrics)) => {
-            let conditions = conditions
-                .entry(run.workload)
-                .or_insert_with(|| self::conditions(folder, attempt.slot, run.workload));
-            let work = work(&metrics, operations(), result);
-            // A sample is one guest's, and the counts are of all, so the analysis must be told.
-            let several = work.filter(|_| result.outcomes.len() > 1);
-            let counts = counts(counted, operations().or(several.map(|(work, _)| work)));
-            let cost = work
-                .filter(|_| job.does_io())
-                .and_then(|work| dom0_cost(work, counted));
-            metrics.extend(cost);
-            dataset
-                .samples
-                .extend(metrics.into_iter().map(|metric| Sample {
-                    variant: variant.clone(),
-                    workload: workload.clone(),
-                    metric: metric.name.into(),
-                    unit: metric.unit.into(),
-                    better: metric.better,
-                    informational: metric.informational,
-                    boot: boot.clone(),
-                    repeat,
-                    value: metric.value,
-                    counts: counts.clone(),
-                    conditions: Arc::clone(conditions),
-                }));
-            if let Some(rate) = result.outputs().find_map(|output| job.saturation(&output)) {
-                dataset.saturations.push(SaturatedRun {
-                    variant,
-                    workload,
-                    host,
-                    boot,
-                    rate,
-                });
-            }
-        }
-        (Pass::Entries, metrics) => {
-            let primary = metrics
-                .ok()
-                .and_then(|metrics| metrics.into_iter().find(|m| !m.informational));
-            if let (Some(primary), Some(entries), Some(seconds)) =
-                (primary, counted.entries, counted.seconds)
-            {
-                let (operations, value, cpu_seconds) =
-                    (operations(), primary.value, counted.guest_seconds);
-                dataset.entry_passes.push(EntryPass {
-                    variant,
-                    workload,
-                    host,
-                    boot,
-                    seconds,
-                    operations,
-                    value,
-                    cpu_seconds,
-                    entries,
-                });
-            }
-        }
-    }
-}
-
-fn conditions(folder: &Folder, slot: usize, workload: usize) -> Arc<Conditions> {
-    let plan = &folder.plan;
-    let Workload { job, tool, .. } = &plan.workloads[workload];
-    let guest = &plan.variant_of(slot).guest;
-    // Nothing is known of the programs in a user's own guest.
-    let tool = tool.as_deref().filter(|_| guest.config.is_none());
-    Arc::new(Conditions {
+fn boot_id(plan: &Plan, slot: usize, name: &str) -> Arc<BootId> {
+    Arc::new(BootId {
+        variant: plan.variant_of(slot).name.as_str().into(),
         host: Some(plan.host.as_str().into()),
-        emulated: Some(plan.emulated),
-        clock: Some(plan.clock()),
-        parameters: Some(job.describe_parameters().into()),
-        tool: tool.map(Text::from),
-        guest: Some(plan.describe_guests(plan.variant_of(slot)).into()),
+        name: name.into(),
     })
 }
 
-fn boot(folder: &Folder, attempt: &Attempt) -> Boot {
+fn boot(folder: &Folder, attempt: &Attempt) -> VerifiedBoot {
     let variant = folder.plan.variant_of(attempt.slot);
     let host = attempt.host().cloned().unwrap_or_default();
     let guest = attempt.guest().cloned().unwrap_or_default();
     let xen = host.xen.as_ref();
     let on_off = |on: bool| if on { "on" } else { "off" }.to_owned();
     let is_pv = variant.guest.shape.kind == GuestType::Pv;
-    let own = |label| {
+    let of_linux = |label| {
         if xen.is_some() {
             format!("Guest {label}")
         } else {
@@ -219,19 +127,17 @@ fn boot(folder: &Folder, attempt: &Attempt) -> Boot {
         ),
         ("pCPUs".to_owned(), Some(host.pcpus.to_string())),
         ("dom0 kernel".to_owned(), xen.map(|_| host.kernel.clone())),
-        (own("kernel"), guest.kernel),
+        (of_linux("kernel"), guest.kernel),
         (
-            own("command line"),
+            of_linux("command line"),
             guest.command_line.filter(|_| xen.is_some()),
         ),
-        (own("clocksource"), guest.clocksource),
-        (own("PTI"), guest.pti.map(on_off)),
-        (own("LSMs"), guest.lsms),
+        (of_linux("clocksource"), guest.clocksource),
+        (of_linux("PTI"), guest.pti.map(on_off)),
+        (of_linux("LSMs"), guest.lsms),
     ];
-    Boot {
-        variant: variant.name.as_str().into(),
-        host: Some(folder.plan.host.as_str().into()),
-        boot: folder.boot_label(attempt.boot).into(),
+    VerifiedBoot {
+        id: boot_id(&folder.plan, attempt.slot, &folder.boot_label(attempt.boot)),
         cpu: host.cpu.clone(),
         xen_version: xen.map(|xen| xen.version.clone()).unwrap_or_default(),
         build_id: xen.map(|xen| xen.build_id.clone()).unwrap_or_default(),
@@ -246,60 +152,5 @@ fn boot(folder: &Folder, attempt: &Attempt) -> Boot {
             .into_iter()
             .filter_map(|(label, value)| Some((label, value?)))
             .collect(),
-    }
-}
-
-fn counts(counted: &Counted, operations: Option<f64>) -> Counts {
-    Counts {
-        seconds: counted.seconds,
-        host_switches: counted.host_switches,
-        guest_switches: counted.guest_switches,
-        dom0_switches: counted.dom0_switches,
-        task_switches: counted.task_switches,
-        scheduler_runs: counted.scheduler_runs,
-        operations,
-        timeline: counted.timeline.clone(),
-    }
-}
-
-/// The work of all guests together, and its unit: counted, or else from the first rate.
-fn work<'a>(
-    metrics: &'a [Metric],
-    operations: Option<f64>,
-    result: &RunResult,
-) -> Option<(f64, &'a str)> {
-    operations.map(|count| (count, "op")).or_else(|| {
-        let (rate, unit) = metrics
-            .iter()
-            .find_map(|m| Some((m.value, m.unit.strip_suffix("/s")?)))?;
-        Some((
-            rate * result.counted.seconds? * result.outcomes.len() as f64,
-            unit.strip_suffix('s').unwrap_or(unit),
-        ))
-    })
-}
-
-fn dom0_cost((work, unit): (f64, &str), counted: &Counted) -> Option<Metric> {
-    let value = counted.dom0_seconds? * 1e6 / work;
-    (value.is_finite() && value > 0.0).then(|| Metric {
-        name: "dom0_cpu".into(),
-        value,
-        unit: format!("us/{unit}"),
-        better: Better::Lower,
-        informational: false,
-    })
-}
-
-/// A percentile can be below the benchmark's resolution. Zero has no ratio, so that metric is
-/// shown and not judged.
-fn excuse_zeroes(samples: &mut [Sample]) {
-    let key = |sample: &Sample| (sample.workload.clone(), sample.metric.clone());
-    let zeroes: BTreeSet<_> = samples
-        .iter()
-        .filter(|sample| sample.value <= 0.0)
-        .map(key)
-        .collect();
-    for sample in samples {
-        sample.informational |= zeroes.contains(&key(sample));
     }
 }

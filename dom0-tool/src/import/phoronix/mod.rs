@@ -5,16 +5,18 @@ mod tree;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use indexmap::IndexMap;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use tree::Node;
-use xptibench_workloads::Better;
+use xptibench_workloads::{Better, Role};
 
+use super::convention::{self, Stated};
 use super::names::{LONGEST_NAME, Names, quote};
 use super::{Loaded, MOST_SAMPLES};
-use crate::analysis::{distinct, group_by};
-use crate::dataset::{Boot, Clock, Conditions, Counts, FailedRun, Sample, Text};
-
-const BOOT: &str = "1";
+use crate::dataset::{
+    BootId, Clock, Conditions, Incident, Measurement, Pass, Run, Text, VerifiedBoot,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum PhoronixError {
@@ -46,6 +48,17 @@ pub struct Labels {
     pub interim: bool,
     #[serde(rename = "xptibench-warnings")]
     pub warnings: Vec<String>,
+    #[serde(rename = "xptibench-workloads")]
+    pub workloads: IndexMap<Text, WorkloadLabels>,
+    /// The boots behind the file's means, by the names that their plan gave them.
+    #[serde(rename = "xptibench-boots")]
+    pub boots: Vec<Text>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct WorkloadLabels {
+    pub role: Role,
+    pub primary: Option<Text>,
 }
 
 pub fn read(text: &str) -> Result<Loaded, PhoronixError> {
@@ -68,7 +81,7 @@ pub fn read(text: &str) -> Result<Loaded, PhoronixError> {
     }
 
     let dataset = &mut file.loaded.dataset;
-    if dataset.samples.is_empty() && dataset.failures.is_empty() {
+    if dataset.runs.is_empty() {
         return Err(PhoronixError::NoResults);
     }
     if let Some(first) = skipped.first() {
@@ -79,8 +92,17 @@ pub fn read(text: &str) -> Result<Loaded, PhoronixError> {
             quote(first.text("Title"))
         ));
     }
-    dataset.variants = distinct(std::mem::take(&mut dataset.variants));
+    dataset.variants = dataset.variants.drain(..).unique().collect();
+    convention::declare(&mut file.loaded, file.workloads);
     Ok(file.loaded)
+}
+
+fn only_boot(variant: &Text) -> Arc<BootId> {
+    Arc::new(BootId {
+        variant: variant.clone(),
+        host: None,
+        name: "1".into(),
+    })
 }
 
 fn direction(result: &Node) -> Option<Better> {
@@ -107,7 +129,10 @@ fn names(results: &[&Node], ours: bool) -> Vec<[String; 2]> {
         [result.text("Identifier"), result.text("Arguments")]
     }
     let titles: Vec<_> = results.iter().map(|result| title(result)).collect();
-    let alike = group_by(titles.iter().zip(results), |(title, _)| *title);
+    let alike = titles
+        .iter()
+        .zip(results)
+        .into_group_map_by(|(title, _)| *title);
     let shared: HashMap<_, _> = (alike.into_iter())
         .map(|(title, alike)| {
             (
@@ -141,6 +166,8 @@ struct File {
     loaded: Loaded,
     names: Names,
     systems: HashMap<Text, Conditions>,
+    labelled: HashMap<Text, WorkloadLabels>,
+    workloads: IndexMap<Text, Stated>,
 }
 
 impl File {
@@ -160,6 +187,8 @@ impl File {
         let variant = self.name(system.text("Identifier"), system, "Identifier")?;
         // The JSON is optional, and other programs' need not have our shape.
         let labels: Labels = serde_json::from_str(system.text("JSON")).unwrap_or_default();
+        self.labelled.extend(labels.workloads);
+        self.loaded.averaged_boots.extend(labels.boots);
         let dataset = &mut self.loaded.dataset;
         dataset.interim |= labels.interim;
         dataset.warnings.extend(labels.warnings);
@@ -168,10 +197,8 @@ impl File {
             .text("Hardware")
             .split(", ")
             .find_map(|it| it.strip_prefix("Processor: "));
-        dataset.boots.push(Boot {
-            variant: variant.clone(),
-            host: None,
-            boot: BOOT.into(),
+        dataset.boots.push(VerifiedBoot {
+            id: only_boot(&variant),
             cpu: cpu.unwrap_or_default().into(),
             xen_version: String::new(),
             build_id: String::new(),
@@ -209,53 +236,55 @@ impl File {
                 .map(Text::from)
         };
         let (tool, parameters) = (known(&tool), known(result.text("Arguments")));
-        self.loaded.dataset.workloads.push(workload.clone());
+        let stated = self.workloads.entry(workload.clone()).or_default();
+        if let Some(labels) = self.labelled.get(&workload) {
+            stated.role = Some(labels.role);
+            if labels.primary.as_ref() == Some(&metric) {
+                stated.primary = Some(metric.clone());
+            }
+        }
 
         for entry in result.all("Data").flat_map(|data| data.all("Entry")) {
             let variant = self.name(entry.text("Identifier"), entry, "Identifier")?;
-            let (boot, dataset) = (self.names.get(BOOT), &mut self.loaded.dataset);
+            let (boot, dataset) = (only_boot(&variant), &mut self.loaded.dataset);
             dataset.variants.push(variant.clone());
-            let Some(values) = [entry.text("RawString"), entry.text("Value")]
-                .into_iter()
-                .find(|it| !it.is_empty())
-            else {
-                let (workload, reason) = (workload.clone(), "the entry has no value".into());
-                dataset.failures.push(FailedRun {
-                    variant,
-                    workload,
-                    host: None,
-                    boot,
-                    reason,
-                });
-                continue;
-            };
             let conditions = Arc::new(Conditions {
                 tool: tool.clone(),
                 parameters: parameters.clone(),
                 ..self.systems.get(&variant).cloned().unwrap_or_default()
             });
+            let run = |pass| Run::new(boot.clone(), workload.clone(), pass, conditions.clone());
+            let Some(values) = [entry.text("RawString"), entry.text("Value")]
+                .into_iter()
+                .find(|it| !it.is_empty())
+            else {
+                dataset.runs.push(Run {
+                    incident: Some(Incident::Failed("the entry has no value".into())),
+                    ..run(Pass::UNNUMBERED)
+                });
+                self.loaded.lines.push(entry.line);
+                continue;
+            };
             for (repeat, word) in (1..).zip(
                 values
                     .split(':')
                     .map(str::trim)
                     .filter(|word| !word.is_empty()),
             ) {
-                if dataset.samples.len() >= MOST_SAMPLES {
+                if dataset.runs.len() >= MOST_SAMPLES {
                     return Err(PhoronixError::TooManySamples);
                 }
                 let value = word.parse().ok().filter(|value: &f64| value.is_finite());
-                dataset.samples.push(Sample {
-                    variant: variant.clone(),
-                    workload: workload.clone(),
+                let measurement = Measurement {
                     metric: metric.clone(),
                     unit: unit.clone(),
                     better: direction(result).unwrap_or(Better::Lower),
                     informational: false,
-                    boot: boot.clone(),
-                    repeat,
                     value: value.ok_or_else(|| PhoronixError::Number(entry.line, quote(word)))?,
-                    counts: Counts::default(),
-                    conditions: conditions.clone(),
+                };
+                dataset.runs.push(Run {
+                    measurements: vec![measurement],
+                    ..run(Pass::Repeat(repeat))
                 });
                 self.loaded.lines.push(entry.line);
             }

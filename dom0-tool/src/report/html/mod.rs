@@ -117,11 +117,7 @@ fn gallery(analysis: &Analysis, heading: &str, key: &str, plots: Vec<Captioned>)
 
 fn each_boot(analysis: &Analysis) -> Markup {
     let boots = analysis.dataset.boots.iter().map(|boot| {
-        let title = format!(
-            "{}, {}",
-            boot.variant,
-            boot_name(boot.host.as_deref(), &boot.boot)
-        );
+        let title = format!("{}, {}", boot.id.variant, boot_name(&boot.id));
         let facts = setup::facts(boot).map(|(label, value)| (label.into(), value.into()));
         Block::Facts(title, facts.collect())
     });

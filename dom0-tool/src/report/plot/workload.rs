@@ -1,12 +1,13 @@
 //! The small plots of one workload: its samples, percentiles, sweep and switch-rate timeline.
 
+use itertools::Itertools;
 use maud::html;
 
 use super::axis::{Axis, extent};
 use super::chart::{Frame, Mark};
 use super::{NARROW, Plot, fitted};
-use crate::analysis::{Analysis, Cell, Counter, Series, Subject, distinct, group_by};
-use crate::dataset::Sample;
+use crate::analysis::{Analysis, Cell, Series, Subject, SwitchKind, group_by};
+use crate::dataset::{Sample, count};
 use crate::report::sections::switching::noun;
 
 /// A plot under its caption.
@@ -38,7 +39,7 @@ pub fn samples(analysis: &Analysis) -> Vec<Captioned> {
     let outliers = analysis
         .outliers
         .iter()
-        .map(|outlier| std::ptr::from_ref(outlier.sample));
+        .map(|outlier| std::ptr::from_ref(outlier.sample.measurement));
     let outliers: std::collections::HashSet<_> = outliers.collect();
     let plot = |series: &Series| {
         let mut ringed = Vec::new();
@@ -51,7 +52,7 @@ pub fn samples(analysis: &Analysis) -> Vec<Captioned> {
                     points.push([x, sample.value]);
                     ringed.extend(
                         outliers
-                            .contains(&std::ptr::from_ref(sample))
+                            .contains(&std::ptr::from_ref(sample.measurement))
                             .then_some([x, sample.value]),
                     );
                 }
@@ -62,11 +63,11 @@ pub fn samples(analysis: &Analysis) -> Vec<Captioned> {
         let room = (NARROW - 70.0) / variants.len() as f64;
         let names = analysis.variants.iter().map(|name| fitted(name, room));
         let frame = Frame::small(Axis::names(names), Axis::linear(heights(&variants)));
-        let rings = distinct(
-            ringed
-                .iter()
-                .map(|&point| frame.point(point).map(|it| it.round() as i32)),
-        );
+        let rings = ringed
+            .iter()
+            .map(|&point| frame.point(point).map(|it| it.round() as i32))
+            .unique()
+            .collect_vec();
         let marks = html! {
             (frame.draw(&variants, Mark::Dots))
             @for [x, y] in rings { circle.ring cx=(x) cy=(y) r="6" {} }
@@ -87,8 +88,10 @@ fn curves(analysis: &Analysis, series: &[(f64, &Series)]) -> Vec<Points> {
 }
 
 pub fn percentiles(analysis: &Analysis) -> Vec<Captioned> {
-    let all =
-        (analysis.series.iter()).filter_map(|series| Some((series.subject.percentile()?, series)));
+    let all = (analysis.series.iter()).filter_map(|series| {
+        let percentile = series.subject.percentile?;
+        Some(((&*percentile.of, percentile.rank), series))
+    });
     let sets = group_by(all, |&((kind, _), series)| {
         (series.subject.workload, kind, series.subject.unit)
     });
@@ -118,12 +121,20 @@ pub fn percentiles(analysis: &Analysis) -> Vec<Captioned> {
 /// Each sweep against its parameter with the most values. Any others get a plot for each value.
 pub fn sweeps(analysis: &Analysis) -> Vec<Captioned> {
     let points = primaries(analysis).filter_map(|series| {
-        let (family, point) = series.subject.sweep()?;
-        Some((family, settings(point), series))
+        let sweep = series.subject.sweep?;
+        let settings = sweep
+            .settings
+            .iter()
+            .map(|(name, value)| (&**name, &**value));
+        Some((&*sweep.family, settings.collect_vec(), series))
     });
     let mut plots = Vec::new();
     for (family, points) in group_by(points, |point| point.0) {
-        let all = distinct(points.iter().flat_map(|point| point.1.iter().copied()));
+        let all = points
+            .iter()
+            .flat_map(|point| point.1.iter().copied())
+            .unique()
+            .collect_vec();
         let swept = group_by(all, |setting| setting.0).into_iter().rev();
         let Some((parameter, _)) = swept.max_by_key(|(_, values)| values.len()) else {
             continue;
@@ -147,16 +158,6 @@ pub fn sweeps(analysis: &Analysis) -> Vec<Captioned> {
         }
     }
     plots
-}
-
-/// `groups=4,loops=10` as names and values.
-fn settings(point: &str) -> Vec<(&str, &str)> {
-    let settings = point
-        .split(',')
-        .filter_map(|setting| setting.split_once('='));
-    settings
-        .map(|(name, value)| (name.trim(), value.trim()))
-        .collect()
 }
 
 fn sweep(analysis: &Analysis, parameter: &str, points: &[(&str, &Series)]) -> Option<Plot> {
@@ -192,19 +193,8 @@ fn sweep(analysis: &Analysis, parameter: &str, points: &[(&str, &Series)]) -> Op
 pub fn timelines(analysis: &Analysis) -> Vec<Captioned> {
     let plot = |series: &Series| {
         let mut samples = series.cells.iter().flat_map(|cell| &cell.samples);
-        let first = samples.find(|sample| !sample.counts.timeline.is_empty())?;
-        let total: u128 = first
-            .counts
-            .timeline
-            .iter()
-            .map(|&count| u128::from(count))
-            .sum();
-        let adds_up =
-            |counter: &Counter| counter.count(&first.counts).map(u128::from) == Some(total);
-        let counter = [Counter::Guest, Counter::Host, Counter::Task]
-            .into_iter()
-            .find(adds_up);
-        let bins = first.counts.timeline.len();
+        let first = samples.find(|sample| !sample.run.counts.timeline.is_empty())?;
+        let bins = first.run.counts.timeline.len();
         let variants: Vec<_> = series
             .cells
             .iter()
@@ -221,7 +211,7 @@ pub fn timelines(analysis: &Analysis) -> Vec<Captioned> {
         );
         let titles = [
             "seconds into the run",
-            &format!("{} a second", counter.map_or("switches", noun)),
+            &format!("{} a second", noun(SwitchKind::Guest)),
         ];
         Some((
             series.subject.workload.into(),
@@ -232,11 +222,11 @@ pub fn timelines(analysis: &Analysis) -> Vec<Captioned> {
 }
 
 /// Steps, one for each bin. Runs of different lengths are stretched to their mean length.
-fn timeline(samples: &[&Sample], bins: usize) -> Points {
+fn timeline(samples: &[Sample], bins: usize) -> Points {
     let (mut switches, mut seconds, mut runs) = (vec![0.0; bins], 0.0, 0.0);
-    for Sample { counts, .. } in samples {
+    for counts in samples.iter().map(|sample| &sample.run.counts) {
         if let Some(length) = counts
-            .seconds
+            .get(count::SECONDS)
             .filter(|it| *it > 0.0 && counts.timeline.len() == bins)
         {
             (switches.iter_mut().zip(&counts.timeline))

@@ -77,7 +77,7 @@ pub fn answer(analysis: &Analysis, contrast: &Contrast, costs: &Costs) -> String
         ),
         None => "Naming a driver takes the costs of both a switch and a system call, from two boots of each variant.".into(),
     });
-    let real = (costs.predictions.iter()).filter(|row| !row.workload.starts_with("probe-"));
+    let real = (costs.predictions.iter()).filter(|row| !row.role.is_probe());
     let worst = real.max_by(|a, b| a.measured.total_cmp(&b.measured));
     if let Some(worst) = worst.filter(|row| row.measured > margin.fraction() && !drivers.is_empty())
     {
@@ -91,7 +91,7 @@ pub fn answer(analysis: &Analysis, contrast: &Contrast, costs: &Costs) -> String
 }
 
 fn doubts(costs: &Costs) -> impl Iterator<Item = String> {
-    let switches = noun(costs.counter);
+    let switches = noun(costs.kind);
     let no_switch_cost = costs.per_switch.err().map(|why| match why {
         NoSwitchCost::NotCounted => "No cost per switch: that takes both pipe probes under both variants, with their switches and operations counted.".into(),
         NoSwitchCost::TooFew(added) => format!(

@@ -1,7 +1,10 @@
 //! The absolute values, how much they vary, and the runs that failed or stand out.
 
+use itertools::Itertools;
+
 use super::{boot_name, listed};
-use crate::analysis::{Analysis, Series, Side, Subject, distinct};
+use crate::analysis::{Analysis, Series, Side, Subject};
+use crate::dataset::Run;
 use crate::report::document::Align::{Left, Right};
 use crate::report::document::{Block, or_unknown, table};
 use crate::report::numbers::{self, percent};
@@ -99,11 +102,11 @@ fn unjudged(analysis: &Analysis) -> Option<Block> {
 
 pub fn built_in(analysis: &Analysis) -> Option<String> {
     let subjects = analysis.series.iter().map(|series| &series.subject);
-    let names = distinct(
-        subjects
-            .filter(|subject| subject.built_in)
-            .map(Subject::family),
-    );
+    let names = subjects
+        .filter(|subject| subject.built_in)
+        .map(Subject::family)
+        .unique()
+        .collect_vec();
     (!names.is_empty()).then(|| {
         format!(
             "Measured with benchmarks built into xptibench: {}.",
@@ -113,32 +116,27 @@ pub fn built_in(analysis: &Analysis) -> Option<String> {
 }
 
 fn incidents(analysis: &Analysis) -> Vec<Block> {
-    let place = |workload: &str, variant: &str, host: &Option<_>, boot: &str| {
+    let place = |run: &Run| {
         format!(
-            "{workload} under {variant}, {}",
-            boot_name(host.as_deref(), boot)
+            "{} under {}, {}",
+            run.workload,
+            run.boot.variant,
+            boot_name(&run.boot)
         )
     };
-    let failures = analysis.dataset.failures.iter().map(|run| {
-        format!(
-            "{}: {}",
-            place(&run.workload, &run.variant, &run.host, &run.boot),
-            run.reason
-        )
-    });
-    let saturations = analysis.dataset.saturations.iter().map(|run| {
-        let place = place(&run.workload, &run.variant, &run.host, &run.boot);
-        format!(
-            "{place}: saturated at {} requests a second",
-            numbers::digits(run.rate, 3)
-        )
+    let failures = analysis
+        .dataset
+        .failures()
+        .map(|(run, reason)| format!("{}: {reason}", place(run)));
+    let saturations = analysis.dataset.saturations().map(|(run, rate)| {
+        let rate = numbers::digits(rate, 3);
+        format!("{}: saturated at {rate} requests a second", place(run))
     });
     let outliers = analysis.outliers.iter().map(|outlier| {
         let sample = outlier.sample;
-        let host: &Option<crate::dataset::Text> = &sample.conditions.host;
         format!(
             "{}, repeat {}: {}, where the median is {}",
-            place(&sample.workload, &sample.variant, host, &sample.boot),
+            place(sample.run),
             sample.repeat,
             with_unit(sample.value, &sample.unit),
             numbers::value(outlier.median)

@@ -11,7 +11,7 @@ pub use gate::{gate, gate_findings};
 
 use super::document::Block;
 use crate::analysis::{Analysis, Gate, Subject};
-use crate::dataset::Clock;
+use crate::dataset::{BootId, Clock};
 
 /// The longest list that a report for people prints. JSON has them whole.
 const LONGEST_LIST: usize = 12;
@@ -54,12 +54,19 @@ pub fn caveats(analysis: &Analysis) -> Vec<&'static str> {
     caveats.into_iter().flatten().collect()
 }
 
-/// The caveats, the input's warnings, and why there is nothing to compare.
+/// The caveats, the input's warnings and notes, and why there is nothing to compare.
 pub fn caution_texts(analysis: &Analysis) -> Vec<String> {
     let warnings = analysis.warnings.iter();
     let mut texts: Vec<_> = caveats(analysis).into_iter().map(String::from).collect();
     texts.extend(warnings.map(|warning| format!("Warning: {warning}")));
-    if analysis.dataset.samples.is_empty() {
+    texts.extend(
+        analysis
+            .dataset
+            .notes
+            .iter()
+            .map(|note| format!("Note: {note}")),
+    );
+    if analysis.dataset.samples().next().is_none() {
         texts.push("There are no samples, so there is nothing to compare.".into());
     } else if analysis.contrasts.is_empty() {
         let only = analysis.baseline;
@@ -90,21 +97,18 @@ pub fn host_name(host: Option<&str>) -> &str {
 }
 
 /// `boot 3`, or `boot 3 on alpha`.
-pub fn boot_name(host: Option<&str>, boot: &str) -> String {
+pub fn boot_name(BootId { host, name, .. }: &BootId) -> String {
     match host {
-        Some(host) => format!("boot {boot} on {host}"),
-        None => format!("boot {boot}"),
+        Some(host) => format!("boot {name} on {host}"),
+        None => format!("boot {name}"),
     }
 }
 
 /// An introduction and a list of bounded length, or nothing for no items.
-fn listed(introduction: &str, mut items: impl ExactSizeIterator<Item = String>) -> Vec<Block> {
+fn listed(introduction: &str, mut items: impl Iterator<Item = String>) -> Vec<Block> {
     let mut shown: Vec<_> = items.by_ref().take(LONGEST_LIST).collect();
-    if items.len() > 0 {
-        shown.push(format!(
-            "and {} more; --format json has them all",
-            items.len()
-        ));
+    if let more @ 1.. = items.count() {
+        shown.push(format!("and {more} more; --format json has them all"));
     }
     match shown.is_empty() {
         true => Vec::new(),

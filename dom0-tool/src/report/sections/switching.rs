@@ -1,20 +1,20 @@
 //! Switch rates, and whether the workloads that switch more slow down more.
 
-use crate::analysis::{Analysis, Contrast, Correlation, Counter, Finding};
+use crate::analysis::{Analysis, Contrast, Correlation, Finding, SwitchKind};
 use crate::report::document::Align::{Left, Right};
 use crate::report::document::{Block, or_unknown, table};
 use crate::report::numbers::{count, digits, p_value, percent, ratio};
 
-pub fn noun(counter: Counter) -> &'static str {
-    match counter {
-        Counter::Guest => "guest switches",
-        Counter::Host => "host switches",
-        Counter::Task => "Linux task switches",
+pub fn noun(kind: SwitchKind) -> &'static str {
+    match kind {
+        SwitchKind::Guest => "guest switches",
+        SwitchKind::Host => "host switches",
+        SwitchKind::Task => "Linux task switches",
     }
 }
 
 pub fn section(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
-    let Some(counter) = counter(analysis, contrast) else {
+    let Some(kind) = kind(analysis, contrast) else {
         return Vec::new();
     };
     let mut blocks = vec![Block::Heading(format!(
@@ -22,7 +22,7 @@ pub fn section(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
         contrast.variant
     ))];
     let rows = contrast.primaries().filter_map(|row| {
-        let [baseline, variant] = row.sides.both().map(|side| side.switches(counter));
+        let [baseline, variant] = row.sides.both().map(|side| side.switches(kind));
         baseline.per_second.or(variant.per_second)?;
         let figure = |figure: Option<f64>| or_unknown(figure.map(|figure| digits(figure, 3)));
         Some([
@@ -48,7 +48,7 @@ pub fn section(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
     let mut key = format!(
         "These are {}. A slower variant does less work in a second, and so may switch less: \
          compare the switches for each unit of work.",
-        noun(counter)
+        noun(kind)
     );
     let dom0_shares = contrast
         .primaries()
@@ -70,18 +70,18 @@ pub fn section(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
     blocks
 }
 
-/// The counter of the correlation; with probes alone, the best one known.
-fn counter(analysis: &Analysis, contrast: &Contrast) -> Option<Counter> {
-    let candidates: &[Counter] = match &contrast.correlation {
+/// The switches of the correlation; with probes alone, the best one known.
+fn kind(analysis: &Analysis, contrast: &Contrast) -> Option<SwitchKind> {
+    let candidates: &[SwitchKind] = match &contrast.correlation {
         Some(correlation) => return Some(correlation.against),
-        None if analysis.dataset.no_hypervisor => &[Counter::Task],
-        None => &[Counter::Guest, Counter::Host],
+        None if analysis.dataset.no_hypervisor => &[SwitchKind::Task],
+        None => &[SwitchKind::Guest, SwitchKind::Host],
     };
     let sides = contrast.primaries().flat_map(|row| row.sides.both());
-    let known = |&counter: &Counter| {
+    let known = |&kind: &SwitchKind| {
         sides
             .clone()
-            .any(|side| side.switches(counter).per_second.is_some())
+            .any(|side| side.switches(kind).per_second.is_some())
     };
     candidates.iter().copied().find(known)
 }

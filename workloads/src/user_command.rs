@@ -1,14 +1,16 @@
-//! A workload of the user's own: a shell command, and a pattern that finds its one figure.
+//! A user's workload: a shell command, and a pattern that finds its one figure.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use regex_lite::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
 use crate::reading::{number, quote};
 use crate::{
-    Better, FILES_FOLDER, JobError, Metric, Needs, Output, Parameter, Program, ReadError, Value,
+    Better, FILES_FOLDER, JobError, Metric, Needs, Output, Parameter, Program, ReadError, Settings,
+    Value, Workload,
 };
 
 const LONGEST_COMMAND: usize = 16 * 1024;
@@ -17,9 +19,9 @@ const LONGEST_LABEL: usize = 64;
 const MOST_PACKAGES: usize = 256;
 const MOST_FILES: usize = 256;
 
-/// What a matrix says about a workload of the user's own.
+/// What a matrix says about a user's workload.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Own {
+pub struct UserCommand {
     /// Run by `sh -c`.
     pub command: String,
     /// A regular expression with one group, around the figure. The last match counts, since
@@ -34,7 +36,7 @@ pub struct Own {
     pub seconds: u64,
 }
 
-impl Own {
+impl UserCommand {
     pub(crate) fn check(&self) -> Result<(), JobError> {
         let fault = |key: &str, rule: String| Err(JobError::bad_value(key, rule));
         if self.command.trim().is_empty()
@@ -92,40 +94,81 @@ impl Own {
             ))),
         }
     }
+}
 
-    pub(crate) fn program(&self, files: &[PathBuf]) -> Program {
-        let script = match files {
-            [] => self.command.clone(),
-            _ => format!("cd {FILES_FOLDER} || exit\n{}", self.command),
+/// A user's command under its name, with the host's files and folders that it needs.
+#[derive(Clone)]
+pub(crate) struct UserWorkload {
+    pub name: String,
+    pub user: UserCommand,
+    pub files: Vec<PathBuf>,
+}
+
+impl Workload for UserWorkload {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn summary(&self) -> &'static str {
+        "A shell command from the matrix"
+    }
+
+    fn parameters(&self) -> &'static [Parameter] {
+        &[]
+    }
+
+    fn describe(&self, _settings: &Settings) -> String {
+        let UserCommand {
+            command, pattern, ..
+        } = &self.user;
+        format!("command={command:?} pattern={pattern:?}")
+    }
+
+    fn program(&self, _settings: &Settings) -> Program {
+        let script = match self.files[..] {
+            [] => self.user.command.clone(),
+            _ => format!("cd {FILES_FOLDER} || exit\n{}", self.user.command),
         };
         Program::Installed(vec!["sh".to_owned(), "-c".to_owned(), script])
     }
 
-    pub(crate) fn needs(&self, files: &[PathBuf]) -> Needs {
-        // Debian's packages take these two for granted and do not declare them.
+    fn needs(&self, _settings: &Settings) -> Needs {
+        // Debian's packages take these two Essential ones for granted and do not declare them.
         let mut packages = vec!["coreutils".to_owned(), "dash".to_owned()];
-        packages.extend(self.packages.iter().cloned());
+        packages.extend(self.user.packages.iter().cloned());
         packages.sort();
         packages.dedup();
         Needs {
             packages,
             programs: vec!["sh".to_owned()],
             whole_packages: true,
-            files: files.to_vec(),
+            files: self.files.clone(),
             ..Needs::default()
         }
     }
 
-    pub(crate) fn read(&self, output: &Output) -> Result<Vec<Metric>, ReadError> {
-        let regex = self
+    fn is_built_in(&self, _settings: &Settings) -> bool {
+        false
+    }
+
+    fn expected(&self, _settings: &Settings, _pcpus: u32) -> Duration {
+        Duration::from_secs(self.user.seconds)
+    }
+
+    /// Nothing rules it out for a shell command.
+    fn does_io(&self, _settings: &Settings) -> bool {
+        true
+    }
+
+    fn read(&self, _settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
+        let user = &self.user;
+        let regex = user
             .regex()
             .map_err(|error| ReadError::Failed(error.to_string()))?;
-        let (found, figure) = [&output.stdout, &output.stderr]
-            .into_iter()
-            .find_map(|stream| regex.captures_iter(stream).last())
+        let (found, figure) = (regex.captures_iter(text).last())
             .and_then(|groups| Some((groups.get(0)?.as_str(), groups.get(1)?.as_str())))
             .ok_or_else(|| {
-                ReadError::Missing(format!("match for the pattern {}", quote(&self.pattern)))
+                ReadError::Missing(format!("match for the pattern {}", quote(&user.pattern)))
             })?;
         let value = number(figure.trim(), found)?;
         if value == 0.0 {
@@ -135,11 +178,19 @@ impl Own {
             )));
         }
         Ok(vec![Metric::new(
-            &self.metric,
+            &user.metric,
             value,
-            &self.unit,
-            self.better,
+            &user.unit,
+            user.better,
         )])
+    }
+
+    /// stderr counts only if stdout has no match, and no match spans the two.
+    fn read_streams(&self, settings: &Settings, output: &Output) -> Result<Vec<Metric>, ReadError> {
+        match self.read(settings, &output.stdout) {
+            Err(ReadError::Missing(_)) => self.read(settings, &output.stderr),
+            read => read,
+        }
     }
 }
 

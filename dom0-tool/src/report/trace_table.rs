@@ -1,6 +1,8 @@
 //! A trace's summary as text. A column that the trace cannot fill is left out.
 
-use crate::trace::{Bin, Counts, Detail, DomId, Entries, Summary, Vcpu, Waits};
+use super::document::{Align, Table, or_unknown};
+use super::plain_table;
+use crate::trace::{Activity, Bin, Detail, DomId, Entries, Summary, Vcpu, Waits};
 
 const TIMELINE_ROWS: usize = 16;
 const BAR_WIDTH: f64 = 40.0;
@@ -9,7 +11,7 @@ const BAR_WIDTH: f64 = 40.0;
 struct Row<'a> {
     name: String,
     switches: Option<u64>,
-    counts: &'a Counts,
+    counts: &'a Activity,
     detail: Option<&'a Detail>,
 }
 
@@ -31,8 +33,7 @@ pub fn render(summary: &Summary) -> String {
     let details = rows
         .iter()
         .filter_map(|row| Some((&*row.name, row.detail?)));
-    let sections = [
-        overview(summary),
+    let tables = [
         table(
             "Switches in",
             &switch_columns(),
@@ -42,10 +43,8 @@ pub fn render(summary: &Summary) -> String {
         table("Detail", &DETAIL_COLUMNS, details),
         timeline(summary),
     ];
-    let sections: Vec<_> = sections
-        .into_iter()
-        .filter(|text| !text.is_empty())
-        .collect();
+    let tables = tables.iter().flatten().map(plain_table);
+    let sections: Vec<_> = [overview(summary)].into_iter().chain(tables).collect();
     sections.join("\n")
 }
 
@@ -165,34 +164,27 @@ fn wait(detail: &Detail, pick: fn(&Waits) -> f64) -> Option<String> {
     Some(format!("{:.1}", pick(detail.wait_us.as_ref()?)))
 }
 
-/// Empty if no cell can be filled.
+/// Nothing, if no cell can be filled.
 fn table<'a, T: 'a>(
     title: &str,
     columns: &[Column<T>],
     rows: impl Iterator<Item = (&'a str, &'a T)>,
-) -> String {
-    let (names, rows): (Vec<_>, Vec<_>) = rows.unzip();
-    let names: Vec<_> = std::iter::once(title).chain(names).collect();
-    let width = names.iter().map(|name| name.len()).max().unwrap_or(0);
-    let mut lines: Vec<_> = names.iter().map(|name| format!("{name:width$}")).collect();
-    let mut filled = false;
-    for (heading, cell) in columns {
-        let cells: Vec<_> = rows.iter().map(|row| cell(row)).collect();
-        let Some(widest) = cells.iter().flatten().map(String::len).max() else {
-            continue;
-        };
-        filled = true;
-        let width = widest.max(heading.chars().count());
-        let cells = cells.iter().map(|cell| cell.as_deref().unwrap_or("-"));
-        for (line, cell) in lines.iter_mut().zip(std::iter::once(*heading).chain(cells)) {
-            *line += &format!("  {cell:>width$}");
-        }
-    }
-    if filled {
-        lines.join("\n") + "\n"
-    } else {
-        String::new()
-    }
+) -> Option<Table> {
+    let rows: Vec<_> = rows.collect();
+    let filled = |column: &&Column<T>| rows.iter().any(|row| column.1(row.1).is_some());
+    let columns: Vec<_> = columns.iter().filter(filled).collect();
+    let headings = columns.iter().map(|column| (column.0.into(), Align::Right));
+    let cells = |&(name, row): &(&str, &T)| {
+        let figures = columns.iter().map(|column| or_unknown(column.1(row)));
+        [name.into()].into_iter().chain(figures).collect()
+    };
+    (!columns.is_empty()).then(|| Table {
+        columns: [(title.into(), Align::Left)]
+            .into_iter()
+            .chain(headings)
+            .collect(),
+        rows: rows.iter().map(cells).collect(),
+    })
 }
 
 /// Several bins taken together.
@@ -204,7 +196,7 @@ struct Period {
     rate: Option<f64>,
 }
 
-fn timeline(summary: &Summary) -> String {
+fn timeline(summary: &Summary) -> Option<Table> {
     let period = |bins: &[Bin]| {
         let switches = bins.iter().map(|bin| bin.switches).sum();
         let cycles = bins.iter().map(|bin| bin.cycles.0).sum::<u64>() as f64;
@@ -228,11 +220,11 @@ fn timeline(summary: &Summary) -> String {
         ("host switches", |period| count(period.switches)),
         ("a second", |period| Some(format!("{:.0}", period.rate?))),
     ];
-    let text = table(
+    let mut table = table(
         "From",
         &columns,
         periods.iter().map(|period| (&*period.start, period)),
-    );
+    )?;
     let peak = periods
         .iter()
         .filter_map(|period| period.density)
@@ -241,7 +233,9 @@ fn timeline(summary: &Summary) -> String {
         Some(density) => "#".repeat((density / peak * BAR_WIDTH).round() as usize),
         None => "(incomplete)".to_owned(),
     });
-    let bars = std::iter::once(String::new()).chain(bars);
-    let line = |(line, bar)| format!("{line}  {bar}").trim_end().to_owned() + "\n";
-    text.lines().zip(bars).map(line).collect()
+    table.columns.push((String::new(), Align::Left));
+    for (row, bar) in table.rows.iter_mut().zip(bars) {
+        row.push(bar);
+    }
+    Some(table)
 }

@@ -1,4 +1,4 @@
-//! What `perf = true` adds to any job.
+//! What `perf = true` adds to any job: `perf stat` around it, in the guest.
 
 use crate::builtin::PERF_LABEL;
 use crate::tools::perf;
@@ -22,7 +22,7 @@ pub fn needs(needs: Needs) -> Needs {
     needs.and_program("perf", "linux-perf")
 }
 
-/// The workload's own output, and perf's. A user's pattern must not match what we added.
+/// The workload's output, and perf's. A user's pattern must not match what we added.
 pub fn split(output: &Output) -> (Output, String) {
     let (mut stdout, mut counters) = (String::new(), String::new());
     for line in output.stdout.split_inclusive('\n') {

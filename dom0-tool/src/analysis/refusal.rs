@@ -1,0 +1,150 @@
+//! Why a dataset cannot be analysed.
+
+use crate::dataset::{Dataset, Run, Text};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct Refusal {
+    pub cause: Box<Cause>,
+    /// The offending runs' positions in the dataset, for the caller to turn into files and lines.
+    pub runs: Vec<usize>,
+}
+
+impl Refusal {
+    pub(super) fn new(dataset: &Dataset, offenders: &[&Run], cause: Cause) -> Self {
+        let position = |&offender: &&Run| {
+            dataset
+                .runs
+                .iter()
+                .position(|run| std::ptr::eq(run, offender))
+        };
+        Self {
+            cause: cause.into(),
+            runs: offenders.iter().filter_map(position).collect(),
+        }
+    }
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Cause {
+    #[error("the input has more than {} {}; report on a part of it", .0.most(), .0.noun())]
+    TooMany(Limit),
+    #[error(
+        "the input has runs of `{0}` but does not list it as a workload; list it, or remove them"
+    )]
+    Undeclared(Text),
+    #[error("`{metric}` of `{workload}` {fault}")]
+    Metric {
+        workload: Text,
+        metric: Text,
+        fault: MetricFault,
+    },
+    #[error(
+        "duplicate sample: `{metric}` of `{workload}` under `{variant}`, boot {boot}, repeat {repeat}; \
+         remove the copy, or give a separate boot or repeat a number of its own"
+    )]
+    Duplicate {
+        variant: Text,
+        workload: Text,
+        metric: Text,
+        boot: Text,
+        repeat: u32,
+    },
+    #[error("cannot mix emulated figures with hardware figures; report on them separately")]
+    EmulatedWithHardware,
+    #[error(
+        "cannot mix emulated figures with figures that are not marked as emulated; report on them separately"
+    )]
+    EmulatedWithUnmarked,
+    #[error("cannot mix the instruction clock with the wall clock; report on them separately")]
+    InstructionsWithWall,
+    #[error("cannot mix the instruction clock with an unknown clock; report on them separately")]
+    InstructionsWithUnknown,
+    #[error(
+        "cannot pool samples of `{workload}` under `{variant}` that differ in {}: `{}` and `{}`; \
+         report on them separately", .aspect.noun(), .values[0], .values[1]
+    )]
+    Unlike {
+        variant: Text,
+        workload: Text,
+        aspect: Aspect,
+        values: [Text; 2],
+    },
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum MetricFault {
+    #[error("is {0:?}, but a ratio needs values above zero; correct or remove that sample")]
+    NotPositive(f64),
+    #[error("is {0:?}, but values must lie between 1e-30 and 1e30; correct or remove that sample")]
+    OutOfRange(f64),
+    #[error("is in both `{0}` and `{1}`; convert the values to one unit")]
+    TwoUnits(Text, Text),
+    #[error("is marked as better in two different directions; keep one")]
+    TwoDirections,
+}
+
+/// What a report has only so much room for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    Variants,
+    Workloads,
+    /// Variants times metrics.
+    Cells,
+}
+
+impl Limit {
+    fn most(self) -> usize {
+        match self {
+            Self::Variants => 256,
+            Self::Workloads => 2_000,
+            Self::Cells => 50_000,
+        }
+    }
+
+    fn noun(self) -> &'static str {
+        match self {
+            Self::Variants => "variants",
+            Self::Workloads => "workloads",
+            Self::Cells => "pairs of variant and metric",
+        }
+    }
+
+    pub(super) fn check(self, count: usize) -> Result<(), Refusal> {
+        match count <= self.most() {
+            true => Ok(()),
+            false => Err(Refusal {
+                cause: Cause::TooMany(self).into(),
+                runs: Vec::new(),
+            }),
+        }
+    }
+}
+
+/// What must agree among one variant's runs of one workload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Aspect {
+    Parameters,
+    Tool,
+    Guest,
+}
+
+impl Aspect {
+    pub(super) const ALL: [Self; 3] = [Self::Parameters, Self::Tool, Self::Guest];
+
+    pub(super) fn noun(self) -> &'static str {
+        match self {
+            Self::Parameters => "workload parameters",
+            Self::Tool => "tool version",
+            Self::Guest => "guest shape",
+        }
+    }
+
+    pub(super) fn of(self, run: &Run) -> Option<&Text> {
+        match self {
+            Self::Parameters => run.conditions.parameters.as_ref(),
+            Self::Tool => run.conditions.tool.as_ref(),
+            Self::Guest => run.conditions.guest.as_ref(),
+        }
+    }
+}

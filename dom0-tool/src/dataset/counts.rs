@@ -1,0 +1,90 @@
+//! What was counted in a run's window, by name.
+//!
+//! The journal, the dataset and the CSV table all carry whatever names a source gives, so a new
+//! count needs no code here.
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
+
+use super::Text;
+use crate::trace::Entries;
+
+/// The names that the analysis looks for. Journals and tables store them, so they never change.
+pub mod count {
+    pub use crate::trace::count::*;
+
+    /// The length of the window.
+    pub const SECONDS: &str = "seconds";
+    /// Linux's context switches between tasks, in the guests.
+    pub const TASK_SWITCHES: &str = "task_switches";
+    /// What the workload did in the window, where it counts that.
+    pub const OPERATIONS: &str = "operations";
+}
+
+/// A count that is absent is unknown, never zero.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Counts {
+    #[serde(flatten, serialize_with = "write", deserialize_with = "read")]
+    named: Vec<(Text, f64)>,
+    /// Guest switches in equal parts of the window.
+    pub timeline: Box<[u64]>,
+    /// Entries to Xen by kind, in the pass that traces them.
+    pub entries: Option<Box<Entries>>,
+}
+
+impl Counts {
+    pub fn get(&self, name: &str) -> Option<f64> {
+        let found = self.named.iter().find(|count| *count.0 == *name);
+        found.map(|count| count.1)
+    }
+
+    pub fn set(&mut self, name: impl Into<Text>, value: f64) {
+        let name = name.into();
+        match self.named.iter_mut().find(|count| count.0 == name) {
+            Some(count) => count.1 = value,
+            None => {
+                // A large table has millions of these, so none keeps room to spare.
+                self.named.reserve_exact(1);
+                self.named.push((name, value));
+            }
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, f64)> {
+        self.named.iter().map(|(name, value)| (&**name, *value))
+    }
+}
+
+impl<N: Into<Text>> Extend<(N, f64)> for Counts {
+    fn extend<I: IntoIterator<Item = (N, f64)>>(&mut self, counts: I) {
+        for (name, value) in counts {
+            self.set(name, value);
+        }
+    }
+}
+
+impl<N: Into<Text>> FromIterator<(N, f64)> for Counts {
+    fn from_iter<I: IntoIterator<Item = (N, f64)>>(named: I) -> Self {
+        let mut counts = Self::default();
+        counts.extend(named);
+        counts
+    }
+}
+
+/// Whole numbers are written without a point, as format 1 has them.
+fn write<S: Serializer>(named: &[(Text, f64)], serializer: S) -> Result<S::Ok, S::Error> {
+    let number = |value: f64| match value as u64 {
+        whole if whole as f64 == value => Value::from(whole),
+        _ => Value::from(value),
+    };
+    serializer.collect_map(named.iter().map(|(name, value)| (name, number(*value))))
+}
+
+/// Format 1 writes `null` for what was not counted, and may gain keys that are no counts.
+fn read<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<(Text, f64)>, D::Error> {
+    let keys = IndexMap::<Text, Value>::deserialize(deserializer)?.into_iter();
+    let numbers = keys.filter_map(|(name, value)| Some((name, value.as_f64()?)));
+    Ok(numbers.collect())
+}

@@ -1,0 +1,89 @@
+//! Runs and what is known about them: what `import` makes and `analysis` takes.
+//!
+//! A [`Run`] is one execution of a workload in one boot. It has a [`Pass`], named [`Counts`], and
+//! a [`Measurement`] for each metric. A measurement of a timed run is a [`Sample`]. What the plan
+//! knew of each workload is in its [`Declaration`], so nothing downstream reads a meaning into a
+//! name or into the order of the runs.
+
+mod counts;
+mod declaration;
+mod run;
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+pub use counts::{Counts, count};
+pub use declaration::{Declaration, DeclaredMetric, Percentile, Sweep};
+pub use run::{BootId, Conditions, Incident, Measurement, Pass, Run, Sample};
+
+/// A string that many samples share.
+pub type Text = Arc<str>;
+
+/// What measured time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Clock {
+    /// The lab's: one nanosecond an instruction.
+    #[default]
+    Instructions,
+    Wall,
+}
+
+/// Everything read from one input.
+#[derive(Clone, Debug, Default)]
+pub struct Dataset {
+    /// The baseline that the input names, if it names one.
+    pub baseline: Option<Text>,
+    /// In the input's order, including variants that have no sample.
+    pub variants: Vec<Text>,
+    /// In the input's order, including workloads that have no sample.
+    /// Each point of a sweep is a workload with a name of its own: `hackbench[groups=4]`.
+    pub workloads: IndexMap<Text, Declaration>,
+    /// The input is a plan that has not been finished.
+    pub interim: bool,
+    /// Linux ran with no hypervisor, so its task switches are the only switches there are.
+    pub no_hypervisor: bool,
+    pub runs: Vec<Run>,
+    pub boots: Vec<VerifiedBoot>,
+    /// Reasons for doubt, in whole sentences that every report must show.
+    pub warnings: Vec<String>,
+    /// What was assumed where the input did not say, likewise.
+    pub notes: Vec<String>,
+}
+
+impl Dataset {
+    /// Every measurement of every timed run.
+    pub fn samples(&self) -> impl Iterator<Item = Sample<'_>> + Clone {
+        self.runs.iter().flat_map(Run::samples)
+    }
+
+    /// The runs that gave no sample, and why.
+    pub fn failures(&self) -> impl Iterator<Item = (&Run, &str)> {
+        self.runs.iter().filter_map(|run| match &run.incident {
+            Some(Incident::Failed(reason)) => Some((run, &**reason)),
+            _ => None,
+        })
+    }
+
+    /// The runs that could not keep up, and the requests a second that they reached.
+    pub fn saturations(&self) -> impl Iterator<Item = (&Run, f64)> {
+        self.runs.iter().filter_map(|run| match run.incident {
+            Some(Incident::Saturated(rate)) => Some((run, rate)),
+            _ => None,
+        })
+    }
+}
+
+/// What was verified about one boot whose runs are in the dataset.
+#[derive(Clone, Debug)]
+pub struct VerifiedBoot {
+    pub id: Arc<BootId>,
+    pub cpu: String,
+    pub xen_version: String,
+    pub build_id: String,
+    pub command_line: String,
+    /// Further findings as label and value: `("XPTI", "dom0 on, domU on")`.
+    pub facts: Vec<(String, String)>,
+}

@@ -1,0 +1,139 @@
+//! What names mean by convention, for inputs that say no more than the names.
+
+use std::collections::HashSet;
+
+use indexmap::IndexMap;
+use xptibench_workloads::{Role, Work, workloads};
+
+use super::Loaded;
+use crate::dataset::{Declaration, DeclaredMetric, Percentile, Run, Sweep, Text, count};
+
+/// What a table or a Phoronix file says of one workload. `None` is left to convention.
+#[derive(Default)]
+pub(super) struct Stated {
+    pub role: Option<Role>,
+    pub primary: Option<Text>,
+    /// The metrics that are marked as not primary.
+    pub secondary: HashSet<Text>,
+    pub built_in: Option<bool>,
+    pub sweep: Option<Option<Sweep>>,
+    /// By metric.
+    pub work: IndexMap<Text, Option<Work>>,
+}
+
+/// The workloads of which convention had to settle something that another input may state.
+#[derive(Debug, Default)]
+pub(super) struct Assumed {
+    pub role: HashSet<Text>,
+    pub sweep: HashSet<Text>,
+    pub primary: HashSet<Text>,
+}
+
+/// What convention goes by, in one workload's runs.
+#[derive(Default)]
+struct Seen<'a> {
+    built_in: bool,
+    /// Each metric's work, and whether it is judged.
+    metrics: IndexMap<&'a Text, (Option<Work>, bool)>,
+}
+
+impl<'a> Seen<'a> {
+    fn add(&mut self, run: &'a Run) {
+        let tool = run.conditions.tool.as_deref();
+        self.built_in |= tool.is_some_and(|tool| tool.contains("built in"));
+        for it in &run.measurements {
+            let first = || {
+                (
+                    Work::by_convention(&it.metric, &it.unit, it.better),
+                    !it.informational,
+                )
+            };
+            let (work, _) = self.metrics.entry(&it.metric).or_insert_with(first);
+            if run.counts.get(count::OPERATIONS).is_some() {
+                *work = Some(Work::operations());
+            }
+        }
+    }
+}
+
+/// Declares the workloads of `loaded`'s runs, in the order of `stated`, which has them all.
+pub(super) fn declare(loaded: &mut Loaded, stated: IndexMap<Text, Stated>) {
+    let Loaded {
+        dataset, assumed, ..
+    } = loaded;
+    let mut seen: IndexMap<&str, Seen> = IndexMap::new();
+    for run in &dataset.runs {
+        seen.entry(&run.workload).or_default().add(run);
+    }
+    for (name, mut stated) in stated {
+        let seen = seen.swap_remove(&*name).unwrap_or_default();
+        assumed
+            .role
+            .extend(stated.role.is_none().then(|| name.clone()));
+        assumed
+            .sweep
+            .extend(stated.sweep.is_none().then(|| name.clone()));
+        assumed
+            .primary
+            .extend(stated.primary.is_none().then(|| name.clone()));
+        let judged = seen.metrics.iter().filter(|(_, (_, judged))| *judged);
+        let first = judged
+            .map(|(&metric, _)| metric)
+            .min_by_key(|&metric| stated.secondary.contains(metric));
+        let primary = stated.primary.or(first.cloned());
+        let metric = |(metric, (work, _)): (&Text, _)| {
+            let work = stated.work.swap_remove(metric).unwrap_or(work);
+            (
+                metric.clone(),
+                DeclaredMetric {
+                    work,
+                    percentile: percentile(metric),
+                },
+            )
+        };
+        let declaration = Declaration {
+            role: stated.role.unwrap_or_else(|| role(&name)),
+            primary,
+            built_in: stated.built_in.unwrap_or(seen.built_in),
+            sweep: stated.sweep.unwrap_or_else(|| sweep(&name)),
+            metrics: seen.metrics.into_iter().map(metric).collect(),
+        };
+        dataset.workloads.insert(name, declaration);
+    }
+}
+
+/// The catalogue's role for one of its names. Any other `probe-` is a probe.
+fn role(workload: &str) -> Role {
+    match workloads().iter().find(|ours| ours.name() == workload) {
+        Some(ours) => ours.role(),
+        None if workload.starts_with("probe-") => Role::Probe,
+        None => Role::Ordinary,
+    }
+}
+
+/// From `hackbench[groups=4,loops=10]`.
+pub(super) fn sweep(workload: &str) -> Option<Sweep> {
+    let (family, point) = workload.strip_suffix(']')?.split_once('[')?;
+    Sweep::at(family, point)
+}
+
+/// From a metric such as `p99.5` or `request_p99`.
+pub(super) fn percentile(metric: &str) -> Option<Percentile> {
+    let (of, last) = metric.rsplit_once('_').unwrap_or(("", metric));
+    let rank = last.strip_prefix('p')?.parse().ok()?;
+    (0.0..=100.0).contains(&rank).then(|| Percentile {
+        of: of.into(),
+        rank,
+    })
+}
+
+/// Whether `boot` is a plan's random id and a boot's number, like `3fa9c1-0004`. Such a name means
+/// the same boot in every input.
+pub fn is_named_by_a_plan(boot: &str) -> bool {
+    let is = |text: &str, least, digit: fn(&u8) -> bool| {
+        text.len() >= least && text.as_bytes().iter().all(digit)
+    };
+    boot.split_once('-').is_some_and(|(id, number)| {
+        is(id, 6, u8::is_ascii_hexdigit) && is(number, 4, u8::is_ascii_digit)
+    })
+}

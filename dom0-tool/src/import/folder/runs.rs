@@ -1,0 +1,160 @@
+//! From one run's stored output and counts to its record in a dataset.
+//!
+//! A metric that is derived from counts, as `dom0_cpu` is, is added in [`add`]: push it to the
+//! run's metrics, and name it in the declaration's `primary` if it is to decide.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use xptibench_workloads::{Amount, Better, Job, Metric, Work};
+
+use super::reading;
+use crate::dataset::{
+    Conditions, Counts, Dataset, Declaration, DeclaredMetric, Incident, Measurement, Pass, Run,
+    Sweep, Text, count,
+};
+use crate::import::convention;
+use crate::plan::{Plan, Workload};
+use crate::store::RunResult;
+
+/// What the plan says of a workload. Its metrics are declared as its runs are read.
+pub fn declare(workload: &Workload) -> Declaration {
+    let sweep =
+        (workload.point.as_deref()).and_then(|point| Sweep::at(workload.job.workload(), point));
+    let role = workload.job.role();
+    Declaration {
+        role: if sweep.is_some() {
+            role.when_swept()
+        } else {
+            role
+        },
+        built_in: workload.job.is_built_in(),
+        sweep,
+        ..Declaration::default()
+    }
+}
+
+pub fn conditions(plan: &Plan, slot: usize, workload: &Workload) -> Arc<Conditions> {
+    let guest = &plan.variant_of(slot).guest;
+    // Nothing is known of the programs in a guest made from a user's xl.cfg.
+    let tool = workload.tool.as_deref().filter(|_| guest.config.is_none());
+    Arc::new(Conditions {
+        emulated: Some(plan.emulated),
+        clock: Some(plan.clock()),
+        parameters: Some(workload.job.describe_parameters().into()),
+        tool: tool.map(Text::from),
+        guest: Some(plan.describe_guests(plan.variant_of(slot)).into()),
+    })
+}
+
+/// Fills `run` from what was stored of it, and adds it to the dataset.
+pub fn add(dataset: &mut Dataset, mut run: Run, job: &Job, result: &RunResult) {
+    run.counts = result.counted.counts.clone();
+    let operations: Option<u64> = result
+        .outputs()
+        .map(|output| job.operations(&output))
+        .try_fold(0, |sum: u64, count| Some(sum.saturating_add(count?)));
+    run.counts
+        .extend(operations.map(|count| (count::OPERATIONS, count as f64)));
+
+    match (run.pass, reading::metrics(result, job)) {
+        (Pass::Repeat(_), Err(reason)) => run.incident = Some(Incident::Failed(reason.into())),
+        (Pass::Repeat(_), Ok(mut metrics)) => {
+            let declaration = dataset.workloads.entry(run.workload.clone()).or_default();
+            if declaration.primary.is_none() {
+                let judged = metrics.iter().find(|metric| !metric.informational);
+                declaration.primary = judged.map(|metric| metric.name.as_str().into());
+            }
+            let guests = result.outcomes.len();
+            if let Some((done, unit)) = work_of_all(job, &metrics, &run.counts, guests) {
+                // A rate is one guest's and the counts are of all, so the work is counted for all.
+                if guests > 1 {
+                    run.counts.set(count::OPERATIONS, done);
+                }
+                metrics.extend(dom0_cost(done, &unit, &run.counts).filter(|_| job.does_io()));
+            }
+            for metric in &metrics {
+                declare_metric(declaration, job, metric, &run.counts);
+            }
+            run.measurements = metrics.into_iter().map(Measurement::from).collect();
+            let saturation = result.outputs().find_map(|output| job.saturation(&output));
+            run.incident = saturation.map(Incident::Saturated);
+        }
+        (Pass::Entries, Ok(metrics))
+            if run.counts.entries.is_some() && metrics.iter().any(|it| !it.informational) =>
+        {
+            run.measurements = metrics.into_iter().map(Measurement::from).collect();
+        }
+        // Without that pass there is no prediction, but no sample is lost.
+        (Pass::Entries, _) => return,
+    }
+    dataset.runs.push(run);
+}
+
+fn declare_metric(declaration: &mut Declaration, job: &Job, metric: &Metric, counts: &Counts) {
+    let entry = declaration.metrics.entry(metric.name.as_str().into());
+    let declared = entry.or_insert_with(|| DeclaredMetric {
+        work: job.work(metric),
+        percentile: convention::percentile(&metric.name),
+    });
+    if counts.get(count::OPERATIONS).is_some() {
+        declared.work = Some(Work::operations());
+    }
+}
+
+/// The work of all guests together, and its unit: counted, or else from the first rate.
+fn work_of_all(
+    job: &Job,
+    metrics: &[Metric],
+    counts: &Counts,
+    guests: usize,
+) -> Option<(f64, String)> {
+    if let Some(operations) = counts.get(count::OPERATIONS) {
+        return Some((operations, Work::operations().unit));
+    }
+    let (rate, unit) = metrics.iter().find_map(|metric| {
+        let work = job
+            .work(metric)
+            .filter(|work| work.amount == Amount::Rate)?;
+        Some((metric.value, work.unit))
+    })?;
+    Some((rate * counts.get(count::SECONDS)? * guests as f64, unit))
+}
+
+fn dom0_cost(done: f64, unit: &str, counts: &Counts) -> Option<Metric> {
+    let value = counts.get(count::DOM0_SECONDS)? * 1e6 / done;
+    (value.is_finite() && value > 0.0).then(|| Metric {
+        name: "dom0_cpu".into(),
+        value,
+        unit: format!("us/{}", unit.strip_suffix('s').unwrap_or(unit)),
+        better: Better::Lower,
+        informational: false,
+    })
+}
+
+/// Settles what takes all the runs to know.
+pub fn finish(dataset: &mut Dataset) {
+    // A percentile can be below the benchmark's resolution. Zero has no ratio, so that metric is
+    // shown and not judged.
+    let zeroes: HashSet<_> = (dataset.samples().filter(|sample| sample.value <= 0.0))
+        .map(|sample| (sample.run.workload.clone(), sample.metric.clone()))
+        .collect();
+    for run in &mut dataset.runs {
+        for it in &mut run.measurements {
+            it.informational |= zeroes.contains(&(run.workload.clone(), it.metric.clone()));
+        }
+    }
+    // Where every run saturated, the benchmark gave nothing to judge, and a derived metric stands in.
+    for sample in dataset
+        .runs
+        .iter()
+        .flat_map(Run::samples)
+        .filter(|it| !it.informational)
+    {
+        if let Some(declaration) = dataset.workloads.get_mut(&sample.run.workload) {
+            declaration
+                .primary
+                .get_or_insert_with(|| sample.metric.clone());
+        }
+    }
+}
