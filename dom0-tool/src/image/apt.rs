@@ -209,6 +209,9 @@ impl Apt {
 
     /// These packages and all that they depend on.
     pub fn closure(&self, names: &[String]) -> Result<Vec<Package>> {
+        if names.is_empty() {
+            return Ok(Vec::new());
+        }
         let simulate = |names: &[String]| {
             let mut install = self.command("apt-get")?;
             process::run(install.args(["-s", "install", "--"]).args(names), LIMIT)

@@ -81,7 +81,7 @@ impl<'a> Recipe<'a> {
         names.extend(wants.needs.iter().flat_map(|needs| needs.packages.clone()));
         let whole = wants.needs.iter().filter(|needs| needs.whole_packages);
         let whole: Vec<String> = whole.flat_map(|needs| needs.packages.clone()).collect();
-        let xen = (wants.lab && !wants.plain_linux).then(|| {
+        let dom0 = || {
             let hypervisor = apt.behind("xen-system-amd64", "xen-hypervisor-4")?;
             let mut names = vec![apt.behind("xen-system-amd64", "xen-utils-4")?.name];
             if wants.disk || wants.network {
@@ -91,12 +91,23 @@ impl<'a> Recipe<'a> {
                 names.extend(["qemu-system-xen", "seabios"].map(String::from));
             }
             anyhow::Ok((hypervisor, apt.closure(&names)?))
-        });
+        };
+        // Each call of apt takes up to a second, and a dry run waits for them all.
+        let (xen, guest) = rayon::join(
+            || (wants.lab && !wants.plain_linux).then(dom0),
+            || {
+                anyhow::Ok((
+                    apt.behind("linux-image-amd64", "linux-image-")?,
+                    apt.closure(&names)?,
+                ))
+            },
+        );
+        let (kernel, guest) = guest?;
         Ok(Self {
             wants,
-            kernel: apt.behind("linux-image-amd64", "linux-image-")?,
+            kernel,
             xen: xen.transpose()?,
-            guest: apt.closure(&names)?,
+            guest,
             whole: apt.closure(&whole)?,
         })
     }
