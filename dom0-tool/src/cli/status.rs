@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::{Exit, Failure, OrExit, output};
 use crate::experiment::{BootStatus, RunState, Status, roughly};
+use crate::report::Align::{Left, Right};
+use crate::report::{Table, plain_table, printable};
 use crate::sys::files::as_argument;
 
 #[derive(clap::Args)]
@@ -50,34 +52,9 @@ fn table(status: &Status, folder: &Path) -> String {
             roughly(std::time::Duration::from_secs(status.seconds_left))
         );
     }
-    let _ = writeln!(
-        text,
-        "{}\n\nboot  round  runs  state        variant",
-        status
-            .reason
-            .as_ref()
-            .map(|why| format!("\n{why}"))
-            .unwrap_or_default()
-    );
-    for BootStatus {
-        boot,
-        round,
-        variant,
-        state,
-        reason,
-        runs,
-        failures,
-    } in &status.boots
-    {
-        let _ = writeln!(
-            text,
-            "{boot}  {round:>5}  {runs:>4}  {:<11}  {variant}",
-            state.to_string()
-        );
-        for line in reason.iter().chain(failures).flat_map(|why| why.lines()) {
-            let _ = writeln!(text, "      {line}");
-        }
-    }
+    let reason = status.reason.iter().map(|why| format!("\n{why}"));
+    let _ = writeln!(text, "{}\n", reason.collect::<String>());
+    text += &boots(&status.boots);
     for warning in &status.warnings {
         let _ = writeln!(text, "\n{warning}");
     }
@@ -91,4 +68,40 @@ fn table(status: &Status, folder: &Path) -> String {
         );
     }
     text
+}
+
+/// A row for each, with what went wrong in it underneath.
+fn boots(boots: &[BootStatus]) -> String {
+    let columns = [
+        ("boot", Left),
+        ("round", Right),
+        ("runs", Right),
+        ("state", Left),
+        ("variant", Left),
+    ];
+    let cells = |it: &BootStatus| {
+        [
+            it.boot.clone(),
+            it.round.to_string(),
+            it.runs.to_string(),
+            it.state.to_string(),
+            it.variant.clone(),
+        ]
+    };
+    let table = plain_table(&Table::new(columns, boots.iter().map(cells)));
+    let details = boots.iter().map(|it| {
+        let lines = it
+            .reason
+            .iter()
+            .chain(&it.failures)
+            .flat_map(|why| why.lines());
+        lines
+            .map(|line| format!("      {}\n", printable(line)))
+            .collect()
+    });
+    let rows = table
+        .lines()
+        .zip([String::new()].into_iter().chain(details));
+    rows.map(|(row, details)| format!("{row}\n{details}"))
+        .collect()
 }

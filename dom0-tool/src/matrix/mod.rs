@@ -121,7 +121,7 @@ impl Matrix {
                         "{name} has its client in a second guest, which needs count = 1, no `config`, and Xen"
                     ));
                 }
-                if job.workload().starts_with("probe-") && guest.has_copies() {
+                if job.role().is_probe() && guest.has_copies() {
                     return Err(format!(
                         "{name} times one operation on a quiet pCPU, so it needs count = 1"
                     ));

@@ -6,19 +6,11 @@
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
+use xptibench_workloads::{CostProbe, Role};
 
 use super::{Counters, Pass, Platform, Run, Slot, Variant};
 use crate::matrix::Matrix;
 use crate::xen::GuestType;
-
-/// With all of these in a matrix, costs can be put on entries to Xen, so those are counted.
-const COST_PROBES: [&str; 5] = [
-    "probe-cpu",
-    "probe-syscall",
-    "probe-fault",
-    "probe-pipe-same",
-    "probe-pipe-cross",
-];
 
 pub(super) fn slots(matrix: &Matrix, variants: &[Variant], seed: u32) -> Vec<Slot> {
     let mut random = ChaCha8Rng::seed_from_u64(seed.into());
@@ -48,24 +40,26 @@ pub(super) fn slots(matrix: &Matrix, variants: &[Variant], seed: u32) -> Vec<Slo
     slots
 }
 
+/// With all five cost probes in a matrix, costs can be put on entries to Xen, so those are counted.
 fn counts_entries(matrix: &Matrix, variant: &Variant) -> bool {
-    let has = |probe: &&str| {
-        matrix
+    let has = |&probe: &CostProbe| {
+        let mut unswept = matrix
             .workloads
             .iter()
-            .any(|workload| workload.name == *probe)
+            .filter(|workload| workload.point.is_none());
+        unswept.any(|workload| workload.job.role() == Role::Cost(probe))
     };
     // Only a PV guest's system calls and faults enter Xen.
     matrix.platform == Platform::Xen
         && variant.guest.shape.kind == GuestType::Pv
         && variant.counters.unwrap_or(matrix.counters) == Counters::Trace
-        && COST_PROBES.iter().all(has)
+        && CostProbe::ALL.iter().all(has)
 }
 
 fn entry_passes(matrix: &Matrix) -> impl Iterator<Item = Run> {
     let workloads = matrix.workloads.iter().enumerate();
     workloads
-        .filter(|(_, workload)| !workload.name.starts_with("probe-"))
+        .filter(|(_, workload)| !workload.job.role().is_probe())
         .map(|(workload, _)| Run {
             workload,
             pass: Pass::Entries,

@@ -269,3 +269,13 @@ fn format_1_has_its_plain_linux_and_its_sweeps_brought_up_to_date() {
     assert_eq!(plan.describe_guests(&plan.variants[0]), "plain Linux");
     assert_eq!(plan.workloads[1].point.as_deref(), Some("groups=8"));
 }
+
+#[test]
+fn a_users_workload_is_no_probe_whatever_its_name() {
+    let table =
+        "[workload.probe-disk]\ncommand = 'true'\npattern = '(1)'\nunit = 's'\nbetter = 'lower'";
+    read(&format!(
+        "workloads = ['probe-disk']\nguest.count = 2\n{table}{TWO}"
+    ))
+    .unwrap();
+}

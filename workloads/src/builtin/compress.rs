@@ -7,6 +7,8 @@ use std::time::Instant;
 use clap::builder::PossibleValuesParser;
 use clap::{Args, value_parser};
 
+use nix::sys::signal::Signal;
+
 use super::supervise::{Place, Process, command};
 use super::{Meter, corpus};
 
@@ -48,7 +50,7 @@ pub fn run(options: &Options, meter: &mut Meter) -> io::Result<String> {
             .arg(flag)
             .args(matches!(&*options.codec, "xz" | "zstd").then_some("-T1"))
             .stdin(File::open(from)?);
-        Process::start_into(codec, libc::SIGTERM, Some(File::create(to)?))?
+        Process::start_into(codec, Signal::SIGTERM, Some(File::create(to)?))?
             .finish(|_| Ok(()), None)
             .map(drop)
     };

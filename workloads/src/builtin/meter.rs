@@ -6,6 +6,8 @@ use std::process::{Child, Stdio};
 
 use tempfile::NamedTempFile;
 
+use nix::sys::signal::{Signal, kill};
+
 use super::Doing;
 use super::supervise::{command, die_with_parent};
 use crate::{Moment, Span, task_switches};
@@ -83,7 +85,7 @@ impl Perf {
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(log.reopen()?);
-        die_with_parent(&mut perf, libc::SIGKILL);
+        die_with_parent(&mut perf, Signal::SIGKILL);
         let mut perf = Self {
             child: perf.spawn().doing("start perf")?,
             log,
@@ -110,8 +112,7 @@ impl Perf {
     }
 
     fn finish(mut self) -> io::Result<String> {
-        // SAFETY: kill touches no memory, and the child is not yet reaped, so the id is its own.
-        unsafe { libc::kill(self.child.id() as libc::pid_t, libc::SIGINT) };
+        kill(super::supervise::pid_of(&self.child), Signal::SIGINT)?;
         self.child.wait()?;
         let log = fs::read_to_string(self.log.path())?;
         let rows = log.lines().filter(|line| line.contains(';'));

@@ -17,8 +17,7 @@ pub struct Account(Option<u32>);
 impl Account {
     /// Gives `folder` to the account alone.
     pub fn owning(folder: &Path) -> io::Result<Self> {
-        // SAFETY: geteuid takes no argument and cannot fail.
-        let id = (unsafe { libc::geteuid() } == 0).then_some(NOBODY);
+        let id = nix::unistd::geteuid().is_root().then_some(NOBODY);
         fs::set_permissions(folder, fs::Permissions::from_mode(0o700))?;
         let account = Self(id);
         account.give(folder)?;

@@ -17,6 +17,8 @@ use std::process::Command;
 
 use clap::{Args, Subcommand, value_parser};
 
+use nix::sys::signal::Signal;
+
 use super::supervise::{Place, Process};
 use super::{Meter, run::from_words};
 use link::Link;
@@ -113,7 +115,7 @@ pub fn run(options: &Options, meter: &mut Meter) -> io::Result<String> {
         _ => aimed(service.client(), host, port)?,
     };
     let result = cpu::measure(meter, || {
-        Process::start(client, libc::SIGTERM)?.finish(|_| stack.check(), None)
+        Process::start(client, Signal::SIGTERM)?.finish(|_| stack.check(), None)
     });
     stack.judge(result)
 }
@@ -144,7 +146,7 @@ pub fn client(options: &ClientOptions) -> io::Result<String> {
     let host = link::server_address()?;
     let mut link = Link::connect(host)?;
     let port = link.receive(|| Ok(()))?;
-    let client = Process::start(aimed(&options.client, host, port)?, libc::SIGTERM)?;
+    let client = Process::start(aimed(&options.client, host, port)?, Signal::SIGTERM)?;
     // The server says nothing while it serves, so any news is of its end.
     let output = client.finish(
         |news| if news { Err(link::lost()) } else { Ok(()) },

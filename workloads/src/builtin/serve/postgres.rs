@@ -7,6 +7,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use nix::sys::signal::Signal;
+
 use super::stack::Stack;
 use crate::builtin::supervise::{command, locate, output};
 
@@ -45,7 +47,7 @@ pub fn start(stack: &mut Stack, scale: u64) -> io::Result<u16> {
         fs::read_to_string(data.join("postmaster.pid"))
             .is_ok_and(|state| state.lines().any(|line| line.trim() == "ready"))
     };
-    stack.start(server, libc::SIGQUIT, ready)?;
+    stack.start(server, Signal::SIGQUIT, ready)?;
 
     let fill = [
         "pgbench",

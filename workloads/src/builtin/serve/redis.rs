@@ -4,6 +4,8 @@ use std::io::{self, BufWriter, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::time::Duration;
 
+use nix::sys::signal::Signal;
+
 use super::stack::{Stack, free_address};
 use crate::builtin::Doing;
 use crate::builtin::supervise::{check_stop, locate};
@@ -22,7 +24,7 @@ pub fn start(stack: &mut Stack, host: Ipv4Addr, keys: u64, bytes: usize) -> io::
         &address.port().to_string(),
     ]);
     server.args(["--save", "", "--appendonly", "no", "--protected-mode", "no"]);
-    stack.start(server, libc::SIGTERM, || {
+    stack.start(server, Signal::SIGTERM, || {
         TcpStream::connect(address).is_ok()
     })?;
     let filled = TcpStream::connect(address).and_then(|stream| fill(&stream, keys, bytes));

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::Signal;
+
 use super::account::Account;
 use crate::builtin::Doing;
 use crate::builtin::supervise::{Events, Process, Scratch, check_stop, command};
@@ -61,7 +63,7 @@ impl Stack {
     pub fn start(
         &mut self,
         server: Command,
-        stop_signal: libc::c_int,
+        stop_signal: Signal,
         ready: impl Fn() -> bool,
     ) -> io::Result<()> {
         let (events, start) = (Events::new()?, Instant::now());

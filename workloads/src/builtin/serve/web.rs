@@ -4,6 +4,8 @@ use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, SocketAddrV4, TcpStream};
 use std::time::Duration;
 
+use nix::sys::signal::Signal;
+
 use super::stack::{Stack, free_address};
 use crate::builtin::supervise::locate;
 
@@ -34,7 +36,7 @@ pub fn nginx(stack: &mut Stack, host: Ipv4Addr, bytes: u64) -> io::Result<u16> {
         .arg(stack.folder())
         .arg("-c")
         .arg(config);
-    stack.start(server, libc::SIGTERM, || serves_page(address))?;
+    stack.start(server, Signal::SIGTERM, || serves_page(address))?;
     Ok(address.port())
 }
 
@@ -57,7 +59,7 @@ pub fn haproxy(stack: &mut Stack, host: Ipv4Addr, bytes: u64) -> io::Result<u16>
     )?;
     let mut server = stack.command(&locate("haproxy")?);
     server.args(["-db", "-f"]).arg(config);
-    stack.start(server, libc::SIGTERM, || serves_page(address))?;
+    stack.start(server, Signal::SIGTERM, || serves_page(address))?;
     Ok(address.port())
 }
 
@@ -84,7 +86,7 @@ pub fn apache(stack: &mut Stack, host: Ipv4Addr, bytes: u64) -> io::Result<u16> 
         .arg(stack.folder())
         .arg("-f")
         .arg(config);
-    stack.start(server, libc::SIGTERM, || serves_page(address))?;
+    stack.start(server, Signal::SIGTERM, || serves_page(address))?;
     Ok(address.port())
 }
 

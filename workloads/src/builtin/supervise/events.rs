@@ -3,13 +3,15 @@
 //! Polling instead would add wake-ups to those being counted.
 
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use libc::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use signal_hook::SigId;
 use signal_hook::low_level::{pipe, unregister};
 
@@ -57,26 +59,19 @@ impl Events {
         socket: Option<BorrowedFd<'_>>,
         limit: Option<Duration>,
     ) -> io::Result<bool> {
-        // poll ignores a negative descriptor.
-        let descriptors = [
-            self.signals.as_raw_fd(),
-            socket.map_or(-1, |socket| socket.as_raw_fd()),
-        ];
-        let mut watched = descriptors.map(|fd| libc::pollfd {
-            fd,
-            events: libc::POLLIN,
-            revents: 0,
-        });
-        let limit = limit.map_or(-1, |limit| limit.as_millis().try_into().unwrap_or(i32::MAX));
-        // SAFETY: poll writes only within the array, whose length it is given.
-        let polled =
-            unsafe { libc::poll(watched.as_mut_ptr(), watched.len() as libc::nfds_t, limit) };
-        match crate::builtin::checked(polled) {
-            Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
-            _ => {}
+        let descriptors = [self.signals.as_fd()].into_iter().chain(socket);
+        let mut watched: Vec<_> = descriptors
+            .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
+            .collect();
+        let limit = limit.map(|limit| limit.try_into().unwrap_or(PollTimeout::MAX));
+        match poll(&mut watched, limit.unwrap_or(PollTimeout::NONE)) {
+            Ok(_) | Err(Errno::EINTR) => {}
+            Err(error) => return Err(error.into()),
         }
         while let Ok(1..) = (&self.signals).read(&mut [0; 64]) {}
-        Ok(watched[1].revents != 0)
+        Ok(watched
+            .get(1)
+            .is_some_and(|socket| socket.any() != Some(false)))
     }
 }
 

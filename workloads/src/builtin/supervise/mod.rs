@@ -8,5 +8,5 @@ mod process;
 mod scratch;
 
 pub use events::{Events, check_stop};
-pub use process::{Process, command, die_with_parent, locate, output};
+pub use process::{Process, command, die_with_parent, locate, output, pid_of};
 pub use scratch::{Place, Scratch};

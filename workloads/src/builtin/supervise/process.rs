@@ -10,8 +10,13 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
+use nix::sys::prctl;
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::wait::waitpid;
+use nix::unistd::Pid;
+
 use super::events::{Events, catch_stops, check_stop};
-use crate::builtin::{Doing, checked};
+use crate::builtin::Doing;
 
 /// How long a program gets to stop by itself.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -42,42 +47,37 @@ pub fn locate(program: &str) -> io::Result<PathBuf> {
 }
 
 /// Has the kernel send `signal` to the program if we are killed outright.
-pub fn die_with_parent(command: &mut Command, signal: libc::c_int) {
+pub fn die_with_parent(command: &mut Command, signal: Signal) {
     // SAFETY: the closure makes one system call, which is allowed between fork and exec.
-    unsafe {
-        command.pre_exec(move || {
-            checked(libc::prctl(libc::PR_SET_PDEATHSIG, signal as libc::c_ulong)).map(drop)
-        })
-    };
+    unsafe { command.pre_exec(move || Ok(prctl::set_pdeathsig(signal)?)) };
 }
 
 /// Runs a command to its end, and gives both its streams as one.
 pub fn output(command: Command) -> io::Result<String> {
-    Process::start(command, libc::SIGTERM)?.finish(|_| Ok(()), None)
+    Process::start(command, Signal::SIGTERM)?.finish(|_| Ok(()), None)
 }
 
 pub struct Process {
     name: String,
     child: Child,
     log: File,
-    stop_signal: libc::c_int,
+    stop_signal: Signal,
 }
 
 impl Process {
-    pub fn start(command: Command, stop_signal: libc::c_int) -> io::Result<Self> {
+    pub fn start(command: Command, stop_signal: Signal) -> io::Result<Self> {
         Self::start_into(command, stop_signal, None)
     }
 
     /// With `stdout`, only stderr is logged.
     pub fn start_into(
         mut command: Command,
-        stop_signal: libc::c_int,
+        stop_signal: Signal,
         stdout: Option<File>,
     ) -> io::Result<Self> {
         catch_stops()?;
         // Orphaned workers become ours, so that we can wait until they are gone.
-        // SAFETY: this option takes one integer and changes only who reaps.
-        checked(unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1 as libc::c_ulong) })?;
+        prctl::set_child_subreaper(true)?;
         let program = Path::new(command.get_program());
         let name = program
             .file_name()
@@ -160,8 +160,7 @@ impl Process {
             return Ok(());
         }
         let (events, asked) = (Events::new()?, Instant::now());
-        // SAFETY: kill touches no memory, and the child is not yet reaped, so the id is its own.
-        unsafe { libc::kill(self.child.id() as libc::pid_t, self.stop_signal) };
+        kill(pid_of(&self.child), self.stop_signal)?;
         while self.child.try_wait()?.is_none() && asked.elapsed() < PATIENCE {
             events.sleep(None, Some(PATIENCE.saturating_sub(asked.elapsed())))?;
         }
@@ -173,12 +172,13 @@ impl Drop for Process {
     fn drop(&mut self) {
         // Whatever fails here, the kill below follows.
         let _ = self.ask_to_stop();
-        let group = self.child.id() as libc::pid_t;
-        // SAFETY: neither call touches memory. The group is the one made for the child, and its id
-        // is not reused while a member lives.
-        unsafe {
-            libc::killpg(group, libc::SIGKILL);
-            while libc::waitpid(-group, std::ptr::null_mut(), 0) > 0 {}
-        }
+        // The group is the one made for the child, and its id is not reused while a member lives.
+        let group = pid_of(&self.child);
+        let _ = killpg(group, Signal::SIGKILL);
+        while waitpid(Pid::from_raw(-group.as_raw()), None).is_ok() {}
     }
+}
+
+pub fn pid_of(child: &Child) -> Pid {
+    Pid::from_raw(child.id() as i32)
 }

@@ -1,22 +1,22 @@
 //! A folder for one run's files: temporary, or a fresh file system on the scratch disk.
 
 use std::env;
-use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::ptr;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use clap::{Args, value_parser};
 use tempfile::TempDir;
 
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use nix::sched::{CloneFlags, unshare};
+
 use super::events::catch_stops;
 use super::{check_stop, command, locate, output};
-use crate::builtin::{Doing, checked};
+use crate::builtin::Doing;
 use crate::{DISK_VARIABLE, SCRATCH_VARIABLE};
 
 /// Marks a file system as one that an earlier run made.
@@ -92,30 +92,20 @@ impl Scratch {
         output(mke2fs)?;
 
         let mut scratch = Self::within(&env::temp_dir())?;
-        let (source, target) = (c_path(device)?, c_path(scratch.path())?);
-        // In a namespace of our own the mount goes when we do, even if we are killed.
-        // SAFETY: each string is terminated and outlives the call; the nulls are allowed.
-        let mounted = unsafe {
-            checked(libc::unshare(libc::CLONE_NEWNS))
-                .and_then(|_| {
-                    checked(libc::mount(
-                        ptr::null(),
-                        c"/".as_ptr(),
-                        ptr::null(),
-                        libc::MS_REC | libc::MS_PRIVATE,
-                        ptr::null(),
-                    ))
-                })
-                .and_then(|_| {
-                    checked(libc::mount(
-                        source.as_ptr(),
-                        target.as_ptr(),
-                        c"ext4".as_ptr(),
-                        0,
-                        ptr::null(),
-                    ))
-                })
-        };
+        // In a mount namespace of our own the mount goes when we do, even if we are killed.
+        let (none, private) = (None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE);
+        let mounted = unshare(CloneFlags::CLONE_NEWNS)
+            .and_then(|()| mount(none, "/", none, private, none))
+            .and_then(|()| {
+                mount(
+                    Some(device),
+                    scratch.path(),
+                    Some("ext4"),
+                    MsFlags::empty(),
+                    none,
+                )
+            })
+            .map_err(io::Error::from);
         mounted.doing(format_args!("mount {} as ext4", device.display()))?;
         scratch.mounted = true;
         Ok(scratch)
@@ -124,15 +114,10 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        if let (true, Ok(target)) = (self.mounted, c_path(self.path())) {
-            // SAFETY: the string is terminated and outlives the call.
-            unsafe { libc::umount2(target.as_ptr(), libc::MNT_DETACH) };
+        if self.mounted {
+            let _ = umount2(self.path(), MntFlags::MNT_DETACH);
         }
     }
-}
-
-fn c_path(path: &Path) -> io::Result<CString> {
-    Ok(CString::new(path.as_os_str().as_bytes())?)
 }
 
 /// Refuses a device that is in use, or that holds anything but our own file system.
