@@ -262,14 +262,8 @@ pub(crate) fn json<T: DeserializeOwned>(text: &str, tool: &str) -> Result<T, Rea
     }
 }
 
-/// The cells of one line of CSV, whichever separator it mostly has.
-pub(crate) fn cells(line: &str) -> Vec<String> {
-    let count = |&separator: &u8| line.bytes().filter(|&byte| byte == separator).count();
-    // Commas may be decimal ones, so a rival needs only half as many.
-    let rival = [b';', b'\t'].into_iter().max_by_key(count);
-    let separator = rival
-        .filter(|rival| 2 * count(rival) >= count(&b','))
-        .unwrap_or(b',');
+/// The cells of one line of CSV.
+pub(crate) fn cells(line: &str, separator: u8) -> Vec<String> {
     let mut reader = csv::ReaderBuilder::new()
         .has_headers(false)
         .delimiter(separator)

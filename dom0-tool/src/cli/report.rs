@@ -109,22 +109,16 @@ fn write(path: &Path, text: &str) -> anyhow::Result<()> {
 }
 
 fn spare_the_inputs(output: &Path, inputs: &[PathBuf]) -> anyhow::Result<()> {
-    use std::os::unix::fs::MetadataExt;
-    let identity = |path: &Path| {
-        let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
-        Some((file.dev(), file.ino()))
-    };
-    let target = identity(output);
-    let is_target = |path: &Path| target.is_some() && identity(path) == target;
     match inputs
         .iter()
-        .any(|input| is_target(input) || is_target(&input.join("composite.xml")))
+        .find(|input| import::is_part_of(output, input))
     {
-        true => Err(anyhow!(
-            "--output {} would overwrite an input; name another file",
-            output.display()
+        Some(input) => Err(anyhow!(
+            "--output {} would overwrite an input, or part of one: {}; name another file",
+            output.display(),
+            input.display()
         )),
-        false => Ok(()),
+        None => Ok(()),
     }
 }
 

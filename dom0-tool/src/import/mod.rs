@@ -6,6 +6,7 @@ pub mod csv;
 pub mod folder;
 mod merge;
 mod names;
+mod overwrite;
 pub mod phoronix;
 
 use std::fs::File;
@@ -17,6 +18,7 @@ use self::convention::Assumed;
 pub use self::convention::is_named_by_a_plan;
 use self::csv::CsvError;
 use self::merge::{MergeError, merge};
+pub use self::overwrite::is_part_of;
 use self::phoronix::PhoronixError;
 use crate::dataset::{Dataset, Text};
 use crate::store::Folder;
@@ -92,8 +94,7 @@ pub fn load(paths: &[PathBuf], baseline: Option<&str>) -> Result<(Dataset, Origi
 fn load_one(path: &Path) -> Result<Loaded, InputError> {
     let other_kind = |kind| Err(InputError::OtherKind(path.into(), kind));
     if path.is_dir() {
-        // The Phoronix Test Suite keeps each result in a folder of its own.
-        let composite = path.join("composite.xml");
+        let composite = path.join(phoronix::FILE);
         if composite.is_file() {
             return load_one(&composite);
         }
@@ -110,10 +111,17 @@ fn load_one(path: &Path) -> Result<Loaded, InputError> {
     if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xd0\xcf\x11\xe0") {
         return other_kind("a workbook or an archive, not text (save it as CSV, or unpack it)");
     }
-    let text = decode(bytes);
+    let mut text = decode(&bytes);
+    drop(bytes);
+    // Spreadsheets and web pages put these in numbers and names, where they mean a space.
+    if text.contains('\u{a0}') {
+        text = text.replace('\u{a0}', " ");
+    }
     match text.trim_start().chars().next() {
         None => other_kind("empty"),
-        _ if text.contains('\0') => other_kind("not text"),
+        _ if text.contains('\0') => {
+            other_kind("not text (or is UTF-16 with no byte-order mark: save it as UTF-8)")
+        }
         Some('<') => {
             phoronix::read(&text).map_err(|error| InputError::Phoronix(path.into(), error))
         }

@@ -34,6 +34,8 @@ const LOCK: &str = "lock";
 const JOURNAL: &str = "journal.jsonl";
 const BOOTS: &str = "boots";
 const WORK: &str = "work";
+/// The files and folders that make up the results. A report beside them is none.
+pub const CONTENTS: [&str; 7] = [PLAN, "matrix.toml", JOURNAL, "files", BOOTS, WORK, LOCK];
 /// The longest plan that a matrix can make is about 15 MB.
 const LARGEST_PLAN: u64 = 256 << 20;
 

@@ -1,30 +1,23 @@
-//! Small text files as people save them.
+//! The one place where a user's bytes become text.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 
-/// UTF-8, UTF-16 or Windows-1252, with plain spaces and with every line ending made `\n`.
-pub fn decode(bytes: Vec<u8>) -> String {
-    let encoding = match bytes[..] {
-        [first, 0, _, 0, ..] if first != 0 => Some(UTF_16LE),
-        [0, first, 0, ..] if first != 0 => Some(UTF_16BE),
-        _ => Encoding::for_bom(&bytes).map(|(encoding, _)| encoding),
-    };
-    let text = match encoding {
-        Some(encoding) => encoding.decode(&bytes).0.into_owned(),
-        None => String::from_utf8(bytes)
-            .unwrap_or_else(|error| WINDOWS_1252.decode(error.as_bytes()).0.into_owned()),
-    };
-    match text.contains(['\r', '\u{a0}']) {
-        true => text
-            .replace("\r\n", "\n")
-            .replace('\r', "\n")
-            .replace('\u{a0}', " "),
-        false => text,
+/// In the encoding that a byte-order mark names, or else in the one that chardetng finds, and with
+/// every line ending made `\n`. Nothing within a line is changed.
+pub fn decode(bytes: &[u8]) -> String {
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(bytes, true);
+    // A table has few letters to go by. A western top-level domain favours Windows-1252.
+    let encoding: &encoding_rs::Encoding = detector.guess(Some(b"de"), Utf8Detection::Allow);
+    let (text, ..) = encoding.decode(bytes);
+    match text.contains('\r') {
+        true => text.replace("\r\n", "\n").replace('\r', "\n"),
+        false => text.into_owned(),
     }
 }
 
@@ -38,7 +31,7 @@ pub fn read(source: impl Read, largest_mib: u64) -> Result<String> {
         bytes.len() as u64 <= largest_mib << 20,
         "it is larger than the limit of {largest_mib} MiB"
     );
-    let text = decode(bytes);
+    let text = decode(&bytes);
     ensure!(!text.contains('\0'), "it is not text; save it as UTF-8");
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
@@ -49,4 +42,34 @@ pub fn read_settings(file: &Path) -> Result<String> {
         .map_err(Into::into)
         .and_then(|file| read(file, 1));
     text.with_context(|| format!("cannot read {}", file.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_users_command_keeps_its_no_break_spaces() {
+        let matrix = "command = \"grep '1\u{a0}000 µs' log\"\n";
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, format!("\u{feff}{}", matrix.replace('\n', "\r\n"))).unwrap();
+        assert_eq!(read_settings(file.path()).unwrap(), matrix);
+    }
+
+    #[test]
+    fn windows_1252_is_found_from_little_text() {
+        let lines = [
+            "w,p99,us,1\u{a0}234",
+            "a\u{a0}b",
+            "März",
+            "café,größe",
+            "25 °C – hot",
+            "xen’s ±2",
+        ];
+        for line in lines {
+            let text = format!("variant,unit\n{}", format!("{line}\n").repeat(8));
+            let (bytes, ..) = encoding_rs::WINDOWS_1252.encode(&text);
+            assert_eq!(decode(&bytes), text);
+        }
+    }
 }

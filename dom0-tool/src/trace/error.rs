@@ -12,7 +12,7 @@ pub enum TraceError {
     TooManyVcpus(usize),
     #[error("cannot start the decoding threads; try --threads 1")]
     Threads(#[source] io::Error),
-    #[error("cannot keep large windows in a temporary file; set TMPDIR to a folder with room")]
+    #[error("cannot keep large windows in a temporary file in {}; set TMPDIR to a folder with room", std::env::temp_dir().display())]
     Spill(#[source] io::Error),
     #[error("cannot write the Perfetto timeline")]
     Export(#[source] io::Error),

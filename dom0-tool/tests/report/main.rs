@@ -4,7 +4,9 @@
 mod browser;
 mod costs;
 mod csv_input;
+mod declarations;
 mod fixture;
+mod folder;
 mod formats;
 mod gate;
 mod phoronix;

@@ -58,8 +58,16 @@ fn bad_files_are_refused_with_the_line() {
         (COMPOSITE.replace("8:12.5", "8:0"), "line 28: `time`"),
         (COMPOSITE.replace("</PhoronixTestSuite>", ""), "cut short"),
         (COMPOSITE.repeat(2), "second document"),
-        (entity.into(), "line 2: not well-formed XML: unknown entity"),
-        ("<a>".repeat(100_000), "more than 32 levels"),
+        (entity.into(), "has a DOCTYPE"),
+        (
+            "\n\n<PhoronixTestSuite>\n&e;</PhoronixTestSuite>".into(),
+            "line 4: not well-formed XML",
+        ),
+        ("<a>".repeat(100_000), "cut short"),
+        (
+            format!("<a>{}</a>", "<b/>.".repeat(3_000_001)),
+            "more than 6000000 XML nodes",
+        ),
         ("<testsuites/>".into(), "not `PhoronixTestSuite`"),
     ];
     for (input, phrase) in cases {

@@ -101,6 +101,10 @@ fn a_second_sitting_adds_boots_but_a_copy_is_refused() {
         found["warnings"][0].as_str().unwrap(),
         &["taken as further boots"],
     );
+    // One value in common is chance, but one value corrected does not make a copy new.
+    let by_chance = second.replace("10.2", "10");
+    assert_eq!(report(&[&first, &by_chance], &[]).code, 0);
+    report(&[&first, &first.replace("11.1", "11.2")], &[]).refused_with(&["duplicate sample"]);
     report(&[&first, &first], &[]).refused_with(&["duplicate sample"]);
     report(&[&first, &second, &second], &[]).refused_with(&["duplicate sample"]);
 }

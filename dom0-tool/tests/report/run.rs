@@ -1,6 +1,6 @@
 //! Runs `xptibench report` on files made for one test.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::Value;
 
@@ -52,15 +52,22 @@ pub fn report(inputs: &[impl AsRef<[u8]>], options: &[&str]) -> Outcome {
     let folder = tempfile::tempdir().unwrap();
     let save = |(number, input): (u32, &_)| {
         std::fs::write(folder.path().join(number.to_string()), input).unwrap();
-        PathBuf::from(number.to_string())
+        number.to_string()
     };
     let files: Vec<_> = (1..).zip(inputs).map(save).collect();
+    let files = files.iter().map(String::as_str);
+    report_in(
+        folder.path(),
+        &files.chain(options.iter().copied()).collect::<Vec<_>>(),
+    )
+}
+
+pub fn report_in(folder: &Path, arguments: &[&str]) -> Outcome {
     let mut command = assert_cmd::cargo::cargo_bin_cmd!("xptibench");
     let output = command
-        .current_dir(&folder)
+        .current_dir(folder)
         .arg("report")
-        .args(files)
-        .args(options)
+        .args(arguments)
         .output()
         .unwrap();
     Outcome {

@@ -13,6 +13,11 @@ struct Counter<'a> {
     percent: Option<f64>,
 }
 
+/// What `-x` was given. Beside another separator, a comma is a decimal one or part of an event.
+fn separator(line: &str) -> u8 {
+    line.bytes().find(|byte| b";\t".contains(byte)).unwrap_or(b',')
+}
+
 pub fn parse(text: &str) -> Result<Parsed, ReadError> {
     let mut parsed = Parsed::default();
     let rows: Vec<_>;
@@ -21,7 +26,7 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
     } else {
         rows = lines(text)
             .filter(|line| is_figure(line.trim_start_matches('"')))
-            .map(|line| (line, cells(line)))
+            .map(|line| (line, cells(line, separator(line))))
             .collect();
         rows.iter()
             .filter_map(|(line, cells)| from_row(line, cells).transpose())

@@ -114,24 +114,29 @@ fn from_text(text: &str) -> Result<Vec<Test>, ReadError> {
 
 /// Columns go by name, since a spreadsheet may have moved them. Until 6.0 there is no header.
 fn from_table(text: &str) -> Result<Vec<Test>, ReadError> {
-    let names = |line: &str| -> Vec<_> {
-        cells(line)
+    let names = |line: &str, separator| -> Vec<_> {
+        cells(line, separator)
             .iter()
             .map(|name| slug(name).replace('-', "_"))
             .collect()
     };
-    let is_header =
-        |line: &str| line.to_lowercase().contains("rps") && names(line).contains(&"rps".to_owned());
-    let (header, rows): (_, Vec<_>) = match lines(text).find(|line| is_header(line)) {
-        Some(header) => (
-            names(header),
+// The separator is the one that makes `rps` a column.
+let as_header = |line: &str| {
+    let has_rps = |&separator: &u8| names(line, separator).contains(&"rps".to_owned());
+    line.to_lowercase().contains("rps").then(|| b",;\t".iter().copied().find(has_rps))?
+};
+let is_header = |line: &str| as_header(line).is_some();
+let found = lines(text).find_map(|line| Some((line, as_header(line)?)));
+let (separator, header, rows): (_, _, Vec<_>) = match found {
+Some((header, separator)) => (
+separator, names(header, separator),
             lines(text)
                 .skip_while(|line| !is_header(line))
                 .filter(|line| !is_header(line))
                 .collect(),
         ),
         None => (
-            names("test,rps"),
+            b',', names("test,rps", b','),
             lines(text)
                 .filter(|line| line.starts_with('"') && line.contains("\",\""))
                 .collect(),
@@ -143,7 +148,7 @@ fn from_table(text: &str) -> Result<Vec<Test>, ReadError> {
         .into_iter()
         .filter(|line| line.contains([',', ';', '\t', '"']))
     {
-        let row = cells(line);
+        let row = cells(line, separator);
         if row.iter().all(String::is_empty) {
             continue;
         }
@@ -155,7 +160,7 @@ fn from_table(text: &str) -> Result<Vec<Test>, ReadError> {
             return Err(cut_short());
         }
         // Beside semicolons, a comma is a decimal one.
-        let point = if line.contains(';') { "," } else { "." };
+        let point = if separator == b';' { "," } else { "." };
         let cell = |name: &str| {
             Some(
                 row.get(header.iter().position(|column| column == name)?)?

@@ -1,6 +1,6 @@
 //! Reads a Phoronix Test Suite `composite.xml`. It knows no boots, so each system is one boot.
 
-mod tree;
+mod xml;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use tree::Node;
+use xml::{Node, Xml};
 use xptibench_workloads::{Better, Role};
 
 use super::convention::{self, Stated};
@@ -18,12 +18,21 @@ use crate::dataset::{
     BootId, Clock, Conditions, Incident, Measurement, Pass, Run, Text, VerifiedBoot,
 };
 
+/// The Phoronix Test Suite keeps each result in a folder, under this name.
+pub(super) const FILE: &str = "composite.xml";
+
 #[derive(Debug, thiserror::Error)]
 pub enum PhoronixError {
     #[error("line {0}: not well-formed XML: {1}")]
     Syntax(u32, String),
-    #[error("line {0}: more than {1} levels or {2} elements, which no result file has")]
-    TooLarge(u32, usize, usize),
+    #[error("the file is cut short; copy it again")]
+    CutShort,
+    #[error("line {0}: a second document follows the first; give each as a file of its own")]
+    SecondDocument(u32),
+    #[error("the file has a DOCTYPE, which no result file has; remove it")]
+    Doctype,
+    #[error("the file has more than {0} XML nodes; report on a part of it")]
+    TooLarge(u32),
     #[error("the root element is {0}, not `PhoronixTestSuite`; give a result's composite.xml")]
     OtherXml(String),
     #[error("line {0}: `{1}` is empty or longer than {LONGEST_NAME} bytes; give it a name")]
@@ -62,9 +71,10 @@ pub struct WorkloadLabels {
 }
 
 pub fn read(text: &str) -> Result<Loaded, PhoronixError> {
-    let root = tree::parse(text)?;
-    if !root.name.eq_ignore_ascii_case("PhoronixTestSuite") {
-        return Err(PhoronixError::OtherXml(quote(&root.name)));
+    let xml = Xml::parse(text)?;
+    let root = xml.root();
+    if !root.name().eq_ignore_ascii_case("PhoronixTestSuite") {
+        return Err(PhoronixError::OtherXml(quote(root.name())));
     }
     let mut file = File::default();
     for system in root.all("System") {
@@ -72,11 +82,11 @@ pub fn read(text: &str) -> Result<Loaded, PhoronixError> {
     }
     let (results, skipped): (Vec<_>, Vec<_>) = root
         .all("Result")
-        .partition(|result| direction(result).is_some());
+        .partition(|&result| direction(result).is_some());
     let ours = root
         .all("Generated")
         .any(|it| it.text("TestClient").starts_with("xptibench"));
-    for (result, [workload, metric]) in results.iter().zip(names(&results, ours)) {
+    for (&result, [workload, metric]) in results.iter().zip(names(&results, ours)) {
         file.add_result(result, &workload, &metric)?;
     }
 
@@ -89,7 +99,7 @@ pub fn read(text: &str) -> Result<Loaded, PhoronixError> {
             "Left out {} of the Phoronix results, such as {}: only bar graphs that are better \
              when higher or when lower can be compared.",
             skipped.len(),
-            quote(first.text("Title"))
+            quote(&first.text("Title"))
         ));
     }
     dataset.variants = dataset.variants.drain(..).unique().collect();
@@ -105,7 +115,7 @@ fn only_boot(variant: &Text) -> Arc<BootId> {
     })
 }
 
-fn direction(result: &Node) -> Option<Better> {
+fn direction(result: Node) -> Option<Better> {
     let is = |name, text: &str| result.text(name).eq_ignore_ascii_case(text);
     match is("DisplayFormat", "BAR_GRAPH") || is("DisplayFormat", "") {
         true if is("Proportion", "HIB") => Some(Better::Higher),
@@ -116,8 +126,8 @@ fn direction(result: &Node) -> Option<Better> {
 
 /// Each result's workload and metric. Results of one test that differ only in scale are metrics
 /// of one workload.
-fn names(results: &[&Node], ours: bool) -> Vec<[String; 2]> {
-    fn title(result: &Node) -> String {
+fn names(results: &[Node], ours: bool) -> Vec<[String; 2]> {
+    fn title(result: Node) -> String {
         let parts = [result.text("Title"), result.text("Description")];
         parts
             .into_iter()
@@ -125,10 +135,10 @@ fn names(results: &[&Node], ours: bool) -> Vec<[String; 2]> {
             .collect::<Vec<_>>()
             .join(": ")
     }
-    fn test(result: &Node) -> [&str; 2] {
+    fn test(result: Node) -> [String; 2] {
         [result.text("Identifier"), result.text("Arguments")]
     }
-    let titles: Vec<_> = results.iter().map(|result| title(result)).collect();
+    let titles: Vec<_> = results.iter().map(|&result| title(result)).collect();
     let alike = titles
         .iter()
         .zip(results)
@@ -137,15 +147,18 @@ fn names(results: &[&Node], ours: bool) -> Vec<[String; 2]> {
         .map(|(title, alike)| {
             (
                 title,
-                alike.iter().any(|other| test(other.1) != test(alike[0].1)),
+                alike
+                    .iter()
+                    .any(|other| test(*other.1) != test(*alike[0].1)),
             )
         })
         .collect();
-    let name = |(result, title): (&&Node, &String)| {
+    let name = |(&result, title): (&Node, &String)| {
         if ours {
-            return [result.text("Arguments"), result.text("Description")].map(String::from);
+            return [result.text("Arguments"), result.text("Description")];
         }
-        let metric = match result.text("Scale") {
+        let scale = result.text("Scale");
+        let metric = match &*scale {
             "Seconds" => "time",
             "" => "result",
             scale => scale,
@@ -174,27 +187,27 @@ impl File {
     fn name(
         &mut self,
         name: &str,
-        node: &Node,
+        node: Node,
         element: &'static str,
     ) -> Result<Text, PhoronixError> {
         match name.len() {
             1..=LONGEST_NAME => Ok(self.names.get(name)),
-            _ => Err(PhoronixError::Name(node.line, element)),
+            _ => Err(PhoronixError::Name(node.line(), element)),
         }
     }
 
-    fn add_system(&mut self, system: &Node) -> Result<(), PhoronixError> {
-        let variant = self.name(system.text("Identifier"), system, "Identifier")?;
+    fn add_system(&mut self, system: Node) -> Result<(), PhoronixError> {
+        let variant = self.name(&system.text("Identifier"), system, "Identifier")?;
         // The JSON is optional, and other programs' need not have our shape.
-        let labels: Labels = serde_json::from_str(system.text("JSON")).unwrap_or_default();
+        let labels: Labels = serde_json::from_str(&system.text("JSON")).unwrap_or_default();
         self.labelled.extend(labels.workloads);
         self.loaded.averaged_boots.extend(labels.boots);
         let dataset = &mut self.loaded.dataset;
         dataset.interim |= labels.interim;
         dataset.warnings.extend(labels.warnings);
         dataset.variants.push(variant.clone());
-        let cpu = system
-            .text("Hardware")
+        let hardware = system.text("Hardware");
+        let cpu = hardware
             .split(", ")
             .find_map(|it| it.strip_prefix("Processor: "));
         dataset.boots.push(VerifiedBoot {
@@ -204,7 +217,7 @@ impl File {
             build_id: String::new(),
             command_line: String::new(),
             facts: ["Hardware", "Software"]
-                .map(|key| (key.into(), system.text(key).into()))
+                .map(|key| (key.into(), system.text(key)))
                 .into(),
         });
         let (emulated, clock) = (labels.emulated, labels.clock);
@@ -221,13 +234,13 @@ impl File {
 
     fn add_result(
         &mut self,
-        result: &Node,
+        result: Node,
         workload: &str,
         metric: &str,
     ) -> Result<(), PhoronixError> {
         let workload = self.name(workload, result, "Title")?;
         let metric = self.name(metric, result, "Scale")?;
-        let unit = self.names.get(result.text("Scale"));
+        let unit = self.names.get(&result.text("Scale"));
         let tool = [result.text("Identifier"), result.text("AppVersion")].join(" ");
         // In a file of ours these two hold the workload's name, and say nothing more.
         let known = |text: &str| {
@@ -235,7 +248,7 @@ impl File {
                 .filter(|it| !it.is_empty() && *it != &*workload)
                 .map(Text::from)
         };
-        let (tool, parameters) = (known(&tool), known(result.text("Arguments")));
+        let (tool, parameters) = (known(&tool), known(&result.text("Arguments")));
         let stated = self.workloads.entry(workload.clone()).or_default();
         if let Some(labels) = self.labelled.get(&workload) {
             stated.role = Some(labels.role);
@@ -245,7 +258,7 @@ impl File {
         }
 
         for entry in result.all("Data").flat_map(|data| data.all("Entry")) {
-            let variant = self.name(entry.text("Identifier"), entry, "Identifier")?;
+            let variant = self.name(&entry.text("Identifier"), entry, "Identifier")?;
             let (boot, dataset) = (only_boot(&variant), &mut self.loaded.dataset);
             dataset.variants.push(variant.clone());
             let conditions = Arc::new(Conditions {
@@ -262,7 +275,7 @@ impl File {
                     incident: Some(Incident::Failed("the entry has no value".into())),
                     ..run(Pass::UNNUMBERED)
                 });
-                self.loaded.lines.push(entry.line);
+                self.loaded.lines.push(entry.line());
                 continue;
             };
             for (repeat, word) in (1..).zip(
@@ -280,13 +293,13 @@ impl File {
                     unit: unit.clone(),
                     better: direction(result).unwrap_or(Better::Lower),
                     informational: false,
-                    value: value.ok_or_else(|| PhoronixError::Number(entry.line, quote(word)))?,
+                    value: value.ok_or_else(|| PhoronixError::Number(entry.line(), quote(word)))?,
                 };
                 dataset.runs.push(Run {
                     measurements: vec![measurement],
                     ..run(Pass::Repeat(repeat))
                 });
-                self.loaded.lines.push(entry.line);
+                self.loaded.lines.push(entry.line());
             }
         }
         Ok(())

@@ -1,0 +1,38 @@
+//! Which files make up an input, so that no report is written over one.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use walkdir::WalkDir;
+
+use super::phoronix;
+use crate::store::{self, Folder};
+
+/// Device and inode, which are the same by whatever symbolic or hard link a file is reached.
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    let found = fs::metadata(path)
+        .ok()
+        .filter(|it| it.is_file() || it.is_dir())?;
+    Some((found.dev(), found.ino()))
+}
+
+/// Whether writing to `file` would change what `input` holds.
+pub fn is_part_of(file: &Path, input: &Path) -> bool {
+    let mut parts = vec![input.to_owned(), input.join(phoronix::FILE)];
+    if Folder::is_at(input) {
+        let walk = |name| WalkDir::new(input.join(name)).follow_links(true);
+        // What cannot be listed cannot be read as results either.
+        let entries = store::CONTENTS.into_iter().flat_map(walk).flatten();
+        parts.extend(entries.map(|entry| entry.path().to_owned()));
+    }
+    let is_part = |path: &Path| {
+        identity(path).is_some_and(|it| parts.iter().any(|part| identity(part) == Some(it)))
+    };
+    if file.exists() {
+        return file.is_file() && is_part(file);
+    }
+    // A new file does no harm, unless it would pass for one that the folder has lost.
+    let is_reserved = store::CONTENTS.iter().any(|name| file.ends_with(name));
+    is_reserved && is_part(&Path::new(".").join(file).with_file_name(""))
+}

@@ -1,0 +1,93 @@
+//! What the reader needs of XML beyond roxmltree: names in any letter case, and line numbers.
+
+use roxmltree::{Document, Error, ParsingOptions};
+use xptibench_workloads::quote_up_to;
+
+use super::PhoronixError;
+
+/// Elements, and the text in and between them.
+const MOST_NODES: u32 = 6_000_000;
+
+pub(super) struct Xml<'t> {
+    document: Document<'t>,
+    /// Where each line ends. roxmltree would count from the top for every entry.
+    line_ends: Vec<usize>,
+    /// The blank lines before the document, which XML forbids and pasting adds.
+    lines_above: u32,
+}
+
+impl<'t> Xml<'t> {
+    /// A DTD is refused, so no entity is ever expanded.
+    pub fn parse(whole: &'t str) -> Result<Self, PhoronixError> {
+        let text = whole.trim_start();
+        let lines_above = whole[..whole.len() - text.len()].matches('\n').count() as u32;
+        let options = ParsingOptions {
+            nodes_limit: MOST_NODES,
+            ..ParsingOptions::default()
+        };
+        let document =
+            Document::parse_with_options(text, options).map_err(|error| match error {
+                Error::NodesLimitReached => PhoronixError::TooLarge(MOST_NODES),
+                Error::DtdDetected => PhoronixError::Doctype,
+                Error::UnclosedRootNode | Error::UnexpectedEndOfStream => PhoronixError::CutShort,
+                Error::UnexpectedDeclaration(at) => {
+                    PhoronixError::SecondDocument(lines_above + at.row)
+                }
+                _ => PhoronixError::Syntax(
+                    lines_above + error.pos().row,
+                    quote_up_to(&error.to_string(), 200),
+                ),
+            })?;
+        let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
+        Ok(Self {
+            document,
+            line_ends,
+            lines_above,
+        })
+    }
+
+    pub fn root(&self) -> Node<'_> {
+        Node {
+            xml: self,
+            element: self.document.root_element(),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Node<'x> {
+    xml: &'x Xml<'x>,
+    element: roxmltree::Node<'x, 'x>,
+}
+
+impl<'x> Node<'x> {
+    pub fn name(self) -> &'x str {
+        self.element.tag_name().name()
+    }
+
+    pub fn line(self) -> u32 {
+        let start = self.element.range().start;
+        self.xml.lines_above + 1 + self.xml.line_ends.partition_point(|&end| end < start) as u32
+    }
+
+    pub fn all(self, name: &'static str) -> impl Iterator<Item = Self> {
+        let children = self
+            .element
+            .children()
+            .map(move |element| Self { element, ..self });
+        children.filter(move |child| child.name().eq_ignore_ascii_case(name))
+    }
+
+    /// The text of the child called `name`, or none.
+    pub fn text(self, name: &'static str) -> String {
+        let parts = self
+            .all(name)
+            .take(1)
+            .flat_map(|child| child.element.children());
+        let text: String = parts
+            .filter(|part| part.is_text())
+            .filter_map(|part| part.text())
+            .collect();
+        text.trim().to_owned()
+    }
+}
