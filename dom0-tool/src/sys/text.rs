@@ -11,6 +11,9 @@ use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 /// every line ending made `\n`. Nothing within a line is changed.
 pub fn decode(bytes: &[u8]) -> String {
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    // An en dash and a space are valid in UTF-8 and in no double-byte encoding. Leading with them
+    // keeps `µs` in Windows-1252 from being guessed as Big5.
+    detector.feed("– ".as_bytes(), false);
     detector.feed(bytes, true);
     // A table has few letters to go by. A western top-level domain favours Windows-1252.
     let encoding: &encoding_rs::Encoding = detector.guess(Some(b"de"), Utf8Detection::Allow);
@@ -61,6 +64,8 @@ mod tests {
         let lines = [
             "w,p99,us,1\u{a0}234",
             "a\u{a0}b",
+            "w,p99,µs,12",
+            "w;p99;µs/op;1,5",
             "März",
             "café,größe",
             "25 °C – hot",
