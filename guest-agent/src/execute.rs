@@ -13,6 +13,7 @@ use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
+use xptibench_lab_plugin::Mark;
 use xptibench_workloads::{Moment, Output, Program, task_switches};
 
 use crate::init;
@@ -46,7 +47,7 @@ pub fn execute(task: &Task) -> io::Result<Outcome> {
     command.process_group(group.unwrap_or(0));
 
     let switches_before = task_switches();
-    let start = Moment::now();
+    let start = Moment::marked(Mark::Spawned);
     let child = command.spawn().map_err(|error| {
         let program = command.get_program().display();
         io::Error::new(error.kind(), format!("cannot start {program}: {error}"))
@@ -132,7 +133,7 @@ fn reap(pid: Pid, reaped: &mpsc::Sender<(Option<i32>, Moment)>) {
             Ok(_) | Err(Errno::EINTR) => continue,
             Err(_) => return,
         };
-        let _ = reaped.send((code, Moment::now()));
+        let _ = reaped.send((code, Moment::marked(Mark::Reaped)));
     }
 }
 

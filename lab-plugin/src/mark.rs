@@ -58,9 +58,13 @@ impl Mark {
         }
     }
 
-    pub fn open_run(index: usize) {
+    /// Has the plugin, if there is one, record `run` under this index.
+    pub fn around_run<T>(index: usize, run: impl FnOnce() -> T) -> T {
         Self::Open.execute();
         (0..index).for_each(|_| Self::Tally.execute());
+        let result = run();
+        Self::Close.execute();
+        result
     }
 }
 

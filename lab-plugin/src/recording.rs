@@ -33,7 +33,7 @@ impl Site {
 pub struct Recording {
     /// The label that the plugin was given.
     pub boot: String,
-    pub run: u64,
+    pub run: usize,
     /// How often each site was executed. In a decoded recording, the sum fits in 64 bits.
     pub counts: BTreeMap<Site, u64>,
 }
@@ -58,7 +58,7 @@ impl fmt::Display for Damage {
 impl std::error::Error for Damage {}
 
 impl Recording {
-    pub fn file_name(run: u64) -> String {
+    pub fn file_name(run: usize) -> String {
         format!("run-{run}.profile")
     }
 
@@ -71,7 +71,7 @@ impl Recording {
             }
             bytes.push(number as u8);
         };
-        put(self.run);
+        put(self.run as u64);
         put(self.counts.len() as u64);
         let (mut address, mut last, mut total) = (0, 0, 0_u64);
         for (site, &count) in &self.counts {
@@ -106,7 +106,7 @@ impl Recording {
             }
             Err(Damage::Inconsistent)
         };
-        let (run, sites) = (take()?, take()?);
+        let (run, sites) = (take()? as usize, take()?);
         let mut counts = Vec::new();
         let (mut address, mut count, mut total) = (0_u64, 0_u64, 0_u64);
         for _ in 0..sites {
@@ -143,10 +143,12 @@ mod tests {
     fn recordings() -> impl Strategy<Value = Recording> {
         let site = (any::<u64>(), select(&Operation::ALL))
             .prop_map(|(address, operation)| Site { address, operation });
-        (any::<u64>(), btree_map(site, 0..1_u64 << 56, 0..40)).prop_map(|(run, counts)| Recording {
-            boot: "c39860-0001".into(),
-            run,
-            counts,
+        (any::<usize>(), btree_map(site, 0..1_u64 << 56, 0..40)).prop_map(|(run, counts)| {
+            Recording {
+                boot: "c39860-0001".into(),
+                run,
+                counts,
+            }
         })
     }
 

@@ -23,7 +23,7 @@ impl Ends {
 /// Follows the marks of one run after another.
 #[derive(Default)]
 pub struct Window {
-    run: Option<u64>,
+    run: Option<usize>,
     process: Ends,
     span: Ends,
 }
@@ -32,7 +32,11 @@ impl Window {
     /// At [`Mark::Close`], gives the run's index and how far each counter rose in its window: the
     /// span that the workload marked, or else the life of its process. A run that had neither has
     /// no counts.
-    pub fn mark(&mut self, mark: Mark, read: impl FnOnce() -> Vec<u64>) -> Option<(u64, Vec<u64>)> {
+    pub fn mark(
+        &mut self,
+        mark: Mark,
+        read: impl FnOnce() -> Vec<u64>,
+    ) -> Option<(usize, Vec<u64>)> {
         if mark == Mark::Open {
             *self = Self {
                 run: Some(0),
@@ -63,7 +67,7 @@ mod tests {
     use Mark::*;
 
     /// One counter stands at the square of each mark's place.
-    fn runs(marks: &[Mark]) -> Vec<(u64, Vec<u64>)> {
+    fn runs(marks: &[Mark]) -> Vec<(usize, Vec<u64>)> {
         let mut window = Window::default();
         let each = marks.iter().zip(0..);
         each.filter_map(|(&mark, at)| window.mark(mark, || vec![at * at]))

@@ -84,6 +84,8 @@ impl Job {
             .iter()
             .map(|p| (p.name.to_owned(), p.default(size)))
             .collect();
+        let displaced = parameters.keys().filter_map(|it| workload.gives_way_to(it));
+        values.extend(displaced.map(|it| (it.name.to_owned(), it.default(Size::Full))));
         for (name, value) in parameters {
             let Some(parameter) =
                 catalogue::parameters(workload).find(|parameter| parameter.name == name)
@@ -211,6 +213,20 @@ impl Job {
         self.definition().expected(&self.settings, pcpus.max(1))
     }
 
+    /// The job of a counted pass, and the share of this one's work that it does.
+    pub fn shortened(&self) -> (Self, f64) {
+        let mut short = self.clone();
+        let length = self.definition().length(&self.settings);
+        let share = length.map_or(1.0, |length| length.cut(&mut short.settings));
+        (short, share)
+    }
+
+    /// Whether the metric of this name tells how vCPUs took turns, and nothing of a variant, where
+    /// they have one pCPU or one instruction clock between them.
+    pub fn is_artefact_of_shared_pcpu(&self, metric: &str) -> bool {
+        (self.definition()).is_artefact_of_shared_pcpu(&self.settings, metric)
+    }
+
     /// How long to wait before calling a run hung.
     pub fn deadline(&self, pcpus: u32) -> Duration {
         self.expected(pcpus)
@@ -267,9 +283,17 @@ impl Job {
         self.definition().saturation(&self.settings, &output.text())
     }
 
-    /// All operations of a valid run, warm-up included, for workloads that count them.
+    /// Whether the work was done, though perhaps too little of it for the benchmark's own figures.
+    pub fn check_done(&self, output: &Output) -> Result<(), ReadError> {
+        match self.read(output) {
+            Ok(_) | Err(ReadError::TooShort(_)) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// All operations in the window of a run that did its work, for workloads that count them.
     pub fn operations(&self, output: &Output) -> Option<u64> {
-        self.read(output).ok()?;
+        self.check_done(output).ok()?;
         self.definition().operations(&self.settings, output)
     }
 }

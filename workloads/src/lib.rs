@@ -8,6 +8,7 @@
 pub mod builtin;
 mod catalogue;
 mod job;
+mod length;
 mod metric;
 mod needs;
 mod parameter;
@@ -22,6 +23,7 @@ mod workload;
 
 pub use catalogue::{names, parameter_names, parameters, parsers, workloads};
 pub use job::{Job, JobError};
+pub use length::Length;
 pub use metric::{Better, Metric};
 pub use needs::{Crate, FILES_FOLDER, Needs};
 pub use parameter::{Kind, Parameter, Settings, Size, Value};

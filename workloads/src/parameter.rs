@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 pub enum Size {
     /// For hardware.
     Full,
-    /// About a second on one emulated pCPU that runs an instruction a nanosecond.
+    /// At most about a second on one emulated pCPU that runs an instruction a nanosecond.
     Lab,
 }
 
@@ -46,6 +46,8 @@ pub enum Kind {
     },
     /// Off by default.
     Flag,
+    /// Off by default at full size, and on in the lab.
+    LabFlag,
     /// A name that the benchmark itself checks, since its list changes between versions.
     Word { default: &'static str },
     /// One of these; the first is the default.
@@ -107,6 +109,7 @@ impl Parameter {
             (Kind::Integer { full, .. }, Size::Full) => Value::Integer(full),
             (Kind::Integer { lab, .. }, Size::Lab) => Value::Integer(lab),
             (Kind::Flag, _) => Value::Flag(false),
+            (Kind::LabFlag, _) => Value::Flag(size == Size::Lab),
             (Kind::Word { default }, _) => Value::Text(default.to_owned()),
             (Kind::Choice(choices), _) => {
                 Value::Text(choices.first().copied().unwrap_or_default().to_owned())
@@ -117,7 +120,7 @@ impl Parameter {
     pub(crate) fn accepts(&self, value: &Value) -> bool {
         match (self.kind, value) {
             (Kind::Integer { least, most, .. }, Value::Integer(n)) => (least..=most).contains(n),
-            (Kind::Flag, Value::Flag(_)) => true,
+            (Kind::Flag | Kind::LabFlag, Value::Flag(_)) => true,
             (Kind::Word { .. }, Value::Text(word)) => {
                 word.len() <= LONGEST_WORD
                     && word.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -135,7 +138,7 @@ impl Parameter {
         match self.kind {
             Kind::Integer { least, most, .. } => format!("a whole number from {least} to {most}"),
             Kind::Choice(choices) => format!("one of {}", choices.join(", ")),
-            Kind::Flag => "true or false".to_owned(),
+            Kind::Flag | Kind::LabFlag => "true or false".to_owned(),
             Kind::Word { default } => format!("one word, such as \"{default}\""),
         }
     }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use xptibench_lab_plugin::Mark;
 
 use crate::Output;
 
@@ -17,6 +18,13 @@ pub struct Moment {
 }
 
 impl Moment {
+    /// One end of a window, which the lab's plugin is shown too.
+    pub fn marked(mark: Mark) -> Self {
+        let now = Self::now();
+        mark.execute();
+        now
+    }
+
     pub fn now() -> Self {
         let mut time = libc::timespec {
             tv_sec: 0,

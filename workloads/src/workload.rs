@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Metric, Needs, Output, Parameter, Parser, ReadError, Role, Settings, Work};
+use crate::{Length, Metric, Needs, Output, Parameter, Parser, ReadError, Role, Settings, Work};
 
 /// What a guest runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +65,17 @@ pub trait Workload: Sync {
     /// A rough length of one run when the guest has `pcpus` (at least 1) to run on.
     fn expected(&self, settings: &Settings, pcpus: u32) -> Duration;
 
+    /// `None` if a run cannot be cut short.
+    fn length(&self, _settings: &Settings) -> Option<Length> {
+        None
+    }
+
+    /// A parameter whose lab default suits only the default of `given`, and so gives way when a
+    /// matrix sets that.
+    fn gives_way_to(&self, _given: &str) -> Option<Parameter> {
+        None
+    }
+
     /// The size in MiB of the blank disk that it needs.
     fn scratch_disk(&self, _settings: &Settings) -> Option<u64> {
         None
@@ -95,6 +106,12 @@ pub trait Workload: Sync {
     /// The work that one of its metrics is a figure for, where [`Self::operations`] gives none.
     fn work(&self, metric: &Metric) -> Option<Work> {
         Work::by_convention(&metric.name, &metric.unit, metric.better)
+    }
+
+    /// Whether a metric tells how vCPUs took turns, and nothing of a variant, where they have one
+    /// pCPU or one instruction clock between them.
+    fn is_artefact_of_shared_pcpu(&self, _settings: &Settings, _metric: &str) -> bool {
+        false
     }
 
     /// The requests a second that a valid run reached, if it missed the rate asked of it.

@@ -66,7 +66,7 @@ fn every_job_at_its_limits_is_stored_whole_and_takes_no_number_from_silence() {
                 Kind::Integer { least, most, .. } => {
                     Some(Value::Integer(if high { most } else { least }))
                 }
-                Kind::Flag => Some(Value::Flag(high)),
+                Kind::Flag | Kind::LabFlag => Some(Value::Flag(high)),
                 Kind::Choice(choices) => choices
                     .last()
                     .filter(|_| high)
@@ -129,7 +129,7 @@ fn only_an_image_is_sure_to_have_a_stress_ng_that_can_log_without_its_lock() {
 #[test]
 fn a_stress_ng_whose_workers_stalled_gives_no_number_and_may_be_run_again() {
     let read = |seconds: &str| {
-        job("stress-ng-cpu", "").read(&Output {
+        job("stress-ng-cpu", "seconds = 1").read(&Output {
             stderr: format!(
                 "stress-ng: info:  [443] dispatching hogs: 16 cpu\n\
                  stress-ng: metrc: [443] stressor       bogo ops real time  usr time  sys time   bogo ops/s     bogo ops/s\n\

@@ -57,7 +57,7 @@ fn every_workload_and_every_choice_gives_a_sample() {
                 serves
                     || name.starts_with("probe-")
                     || name.starts_with("stress-ng")
-                    || ["schbench", "schbench-pipe", "fio"].contains(&name),
+                    || ["hackbench", "schbench", "schbench-pipe", "fio"].contains(&name),
                 "{job:?}"
             );
         }

@@ -1,4 +1,5 @@
-//! What QEMU calls. Load it with `-plugin FILE,boot=LABEL,folder=PATH`.
+//! What QEMU calls. Load it with `-plugin FILE,boot=LABEL,folder=PATH`. With `trial=on` as well,
+//! QEMU ends as soon as the plugin has found all that it needs.
 
 mod api;
 
@@ -25,6 +26,10 @@ static ON_DLOPEN: extern "C" fn() = {
     }
     choose_version
 };
+
+unsafe extern "C" {
+    fn _exit(status: c_int) -> !;
+}
 
 static PLUGIN: Mutex<Option<Plugin>> = Mutex::new(None);
 
@@ -64,6 +69,10 @@ unsafe extern "C" fn qemu_plugin_install(
             boot: argument("boot=")?.into(),
             folder: argument("folder=")?.into(),
         };
+        if argument("trial=").is_ok() {
+            // SAFETY: it touches no memory. QEMU's exit handlers expect a machine, and are not run.
+            unsafe { _exit(0) }
+        }
         (plugin.api.on_translation)(id, translated);
         *PLUGIN.lock().map_err(|error| error.to_string())? = Some(plugin);
         Ok::<_, String>(())
@@ -112,7 +121,7 @@ impl Plugin {
         self.counters.attach(block, counter);
     }
 
-    fn write(&self, run: u64, rises: &[u64]) {
+    fn write(&self, run: usize, rises: &[u64]) {
         let mut counts = BTreeMap::new();
         for (sites, &counter) in &self.blocks {
             if let Some(&rise @ 1..) = rises.get(counter) {

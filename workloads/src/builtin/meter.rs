@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Child, Stdio};
 
 use tempfile::NamedTempFile;
+use xptibench_lab_plugin::Mark;
 
 use nix::sys::signal::{Signal, kill};
 
@@ -34,11 +35,11 @@ impl Meter {
     pub fn measure<T>(&mut self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         self.tell_perf("enable")?;
         let before = task_switches();
-        let start = Moment::now();
+        let start = Moment::marked(Mark::SpanStart);
         let result = work()?;
         self.span = Some(Span {
             start,
-            end: Moment::now(),
+            end: Moment::marked(Mark::SpanEnd),
             task_switches: task_switches()
                 .zip(before)
                 .and_then(|(after, before)| after.checked_sub(before)),

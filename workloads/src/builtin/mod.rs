@@ -12,6 +12,7 @@ mod probe;
 mod run;
 mod schbench;
 mod serve;
+mod steady;
 mod supervise;
 mod timing;
 mod unix;
@@ -69,6 +70,8 @@ pub enum Benchmark {
     Client(serve::ClientOptions),
     /// Run a program in a scratch folder
     Run(run::Options),
+    /// Run a program, and measure from when it has made its workers
+    Steady(steady::Options),
     /// Run a program or another built-in under perf stat
     Perf(run::PerfOptions),
 }
@@ -86,7 +89,7 @@ impl Benchmark {
 
     fn run_with(&self, meter: &mut Meter) -> io::Result<String> {
         match self {
-            Self::Schbench(options) => meter.measure(|| schbench::run(options)),
+            Self::Schbench(options) => schbench::run(options, meter),
             Self::Schbench2023(options) => meter.measure(|| schbench::modern::run(options)),
             Self::Probe(options) => meter.measure(|| probe::run(options)),
             Self::Unix(options) => unix::run(options, meter),
@@ -97,6 +100,7 @@ impl Benchmark {
             Self::Serve(options) => serve::run(options, meter),
             Self::Client(options) => serve::client(options),
             Self::Run(options) => run::run(options, meter),
+            Self::Steady(options) => steady::run(options, meter),
             Self::Perf(options) => run::under_perf(options, meter),
         }
     }

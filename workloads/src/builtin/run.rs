@@ -1,7 +1,7 @@
 //! Runs an installed program that needs a little around it: a disk, or perf.
 
 use std::io;
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 
 use clap::{Args, Parser};
 
@@ -53,6 +53,11 @@ pub fn under_perf(options: &PerfOptions, meter: &mut Meter) -> io::Result<String
     meter.add_perf()?;
     // Its streams stay ours, and apart, so that they read as they do without perf.
     let status = meter.measure(|| program.status().doing("start the program"))?;
+    succeeded(&program, status)
+}
+
+/// What is left to say of a program that wrote to our own streams.
+pub fn succeeded(program: &Command, status: ExitStatus) -> io::Result<String> {
     match status.success() {
         true => Ok(String::new()),
         false => Err(io::Error::other(format!(

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::shared::{disk_option, with_room, words};
 use crate::tools::dbench;
-use crate::{Metric, Needs, Parameter, Program, ReadError, Settings, Workload};
+use crate::{Length, Metric, Needs, Parameter, Program, ReadError, Settings, Workload};
 
 /// dbench takes its figure at the last whole second before the end, so one second gives none.
 const SECONDS: Parameter = Parameter::integer(
@@ -58,6 +58,10 @@ impl Workload for Dbench {
 
     fn scratch_disk(&self, settings: &Settings) -> Option<u64> {
         Some(with_room(CLIENT_MEBIBYTES * settings.integer(&CLIENTS)))
+    }
+
+    fn length(&self, _settings: &Settings) -> Option<Length> {
+        Some(Length::of(SECONDS, 1))
     }
 
     fn expected(&self, settings: &Settings, _pcpus: u32) -> Duration {

@@ -5,9 +5,11 @@
 
 use std::time::Duration;
 
+use super::shared::{STEADY, steady};
 use crate::reading::{count_before, lines, number, quote, set_once};
 use crate::{
-    Better, Kind, Metric, Needs, Parameter, Parsed, Parser, Program, ReadError, Settings, Workload,
+    Better, Kind, Length, Metric, Needs, Output, Parameter, Parsed, Parser, Program, ReadError,
+    Settings, Workload,
 };
 
 const GROUPS: Parameter = Parameter {
@@ -15,7 +17,7 @@ const GROUPS: Parameter = Parameter {
     help: "groups of 20 senders and 20 receivers",
     kind: Kind::Integer {
         full: 4,
-        lab: 4,
+        lab: 1,
         least: 1,
         most: 1000,
     },
@@ -25,7 +27,7 @@ const LOOPS: Parameter = Parameter {
     help: "messages from each sender to each receiver",
     kind: Kind::Integer {
         full: 50_000,
-        lab: 10,
+        lab: 25,
         least: 1,
         most: 100_000_000,
     },
@@ -43,7 +45,8 @@ const BYTES: Parameter = Parameter {
 const THREADS: Parameter = Parameter {
     name: "threads",
     help: "threads in place of processes",
-    kind: Kind::Flag,
+    // Ending a PV process takes as long as a hundred messages.
+    kind: Kind::LabFlag,
 };
 const PIPES: Parameter = Parameter {
     name: "pipes",
@@ -68,7 +71,7 @@ impl Workload for Hackbench {
     }
 
     fn parameters(&self) -> &'static [Parameter] {
-        &[GROUPS, LOOPS, BYTES, THREADS, PIPES]
+        &[GROUPS, LOOPS, BYTES, THREADS, PIPES, STEADY]
     }
 
     fn program(&self, settings: &Settings) -> Program {
@@ -78,11 +81,17 @@ impl Workload for Hackbench {
         );
         argv.extend(settings.flag(&THREADS).then(|| "--threads".to_owned()));
         argv.extend(settings.flag(&PIPES).then(|| "--pipe".to_owned()));
-        Program::Installed(argv)
+        // No message is sent until the last task is there.
+        let tasks = 2 * SENDERS * settings.integer(&GROUPS);
+        steady(settings, &[&format!("--from-child={tasks}")], argv)
     }
 
     fn needs(&self, _settings: &Settings) -> Needs {
         Needs::program("hackbench", "rt-tests")
+    }
+
+    fn length(&self, _settings: &Settings) -> Option<Length> {
+        Some(Length::of(LOOPS, 10))
     }
 
     fn expected(&self, settings: &Settings, pcpus: u32) -> Duration {
@@ -112,6 +121,12 @@ impl Workload for Hackbench {
             Some(why) => Err(ReadError::TooShort(why)),
             None => Ok(run.metrics()),
         }
+    }
+
+    /// Messages. Where the making of its tasks is counted too, the whole run is the unit of work.
+    fn operations(&self, settings: &Settings, _output: &Output) -> Option<u64> {
+        let messages = settings.integer(&GROUPS) * settings.integer(&LOOPS) * SENDERS * SENDERS;
+        settings.flag(&STEADY).then_some(messages)
     }
 
     fn parser(&self) -> Option<Parser> {

@@ -17,7 +17,7 @@ use std::time::Duration;
 use super::shared::{milliseconds, words};
 use crate::reading::figure;
 use crate::{
-    Better, CostProbe, Kind, Metric, Output, Parameter, Pinning, Program, ReadError, Role,
+    Better, CostProbe, Kind, Length, Metric, Output, Parameter, Pinning, Program, ReadError, Role,
     Settings, Workload,
 };
 
@@ -122,6 +122,10 @@ impl Workload for Probe {
     fn program(&self, settings: &Settings) -> Program {
         let command = words(&["probe", self.name.trim_start_matches("probe-")]);
         Program::BuiltIn([command, settings.options(self.parameters)].concat())
+    }
+
+    fn length(&self, _settings: &Settings) -> Option<Length> {
+        Some(Length::of(MILLISECONDS, 20))
     }
 
     fn expected(&self, settings: &Settings, _pcpus: u32) -> Duration {

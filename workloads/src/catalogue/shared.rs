@@ -2,13 +2,27 @@
 
 use std::time::Duration;
 
-use crate::{Kind, Needs, Parameter, Settings};
+use crate::{Kind, Needs, Parameter, Program, Settings};
 
 pub const DISK: Parameter = Parameter {
     name: "disk",
     help: "keep its files on the scratch disk, not in memory",
     kind: Kind::Flag,
 };
+
+pub const STEADY: Parameter = Parameter {
+    name: "steady",
+    help: "leave the making of its workers out of all counts",
+    kind: Kind::LabFlag,
+};
+
+/// `argv`, under `builtin steady` with `options` if the job asks for that.
+pub fn steady(settings: &Settings, options: &[&str], argv: Vec<String>) -> Program {
+    if !settings.flag(&STEADY) {
+        return Program::Installed(argv);
+    }
+    Program::BuiltIn([words(&["steady"]), words(options), words(&["--"]), argv].concat())
+}
 
 pub const fn milliseconds(help: &'static str, defaults: [u64; 2]) -> Parameter {
     Parameter::integer("milliseconds", help, defaults, 10..=3_600_000)

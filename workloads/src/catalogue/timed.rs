@@ -9,7 +9,9 @@ use super::shared::{DISK, disk_if_asked, disk_option, milliseconds, words};
 use crate::builtin::{BANDWIDTH_TESTS, CODECS, LATENCY_TESTS, UNIX_TESTS};
 use crate::reading::figure;
 use crate::tools::unixbench::EIGHT;
-use crate::{Better, Kind, Metric, Needs, Parameter, Program, ReadError, Settings, Workload};
+use crate::{
+    Better, Kind, Length, Metric, Needs, Parameter, Program, ReadError, Settings, Workload,
+};
 
 pub struct Timed {
     name: &'static str,
@@ -19,6 +21,7 @@ pub struct Timed {
     needs: fn(&Settings) -> Needs,
     /// The room that its files take.
     mebibytes: fn(&Settings) -> u64,
+    length: Option<Length>,
     /// Given the number of pCPUs.
     expected: fn(&Settings, u32) -> Duration,
     read: fn(&Settings, &str) -> Result<Vec<Metric>, ReadError>,
@@ -63,6 +66,7 @@ pub static COMPRESS: Timed = Timed {
     summary: "Compressing text: mostly user mode",
     command: &["compress"],
     parameters: &[CODEC, TEXT, PACKINGS, DISK],
+    length: Some(Length::of(PACKINGS, 1)),
     needs: |settings| {
         let codec = settings.value(&CODEC).to_string();
         Needs::program(&codec, if codec == "xz" { "xz-utils" } else { &codec })
@@ -76,6 +80,7 @@ pub static DECOMPRESS: Timed = Timed {
     summary: "Decompressing it: user mode, writes and page faults",
     command: &["compress", "--decompress"],
     parameters: &[CODEC, TEXT, UNPACKINGS, DISK],
+    length: Some(Length::of(UNPACKINGS, 1)),
     expected: |settings, _| packing_time(settings) / 4 * (4 + settings.integer(&UNPACKINGS) as u32),
     ..COMPRESS
 };
@@ -104,6 +109,8 @@ pub static BUILD: Timed = Timed {
     summary: "make and GCC on a C library: processes, files, page faults",
     command: &["build"],
     parameters: &[FILES, FUNCTIONS, JOBS, DISK],
+    // Fewer files would keep fewer compilers busy.
+    length: None,
     needs: |_| {
         let mut needs = Needs::program("gcc", "gcc").and_program("make", "make");
         needs = needs
@@ -140,6 +147,7 @@ pub static UNIX: Timed = Timed {
     summary: "One of eight UnixBench-style tests",
     command: &["unix"],
     parameters: &[UNIX_TEST, LENGTH, DISK],
+    length: Some(Length::of(LENGTH, 50)),
     needs: |_| {
         let utilities = ["env", "true", "sort", "od", "tee", "wc", "rm"].into_iter();
         let needs = utilities.fold(Needs::default(), |needs, program| {
@@ -166,6 +174,7 @@ pub static UNIX_INDEX: Timed = Timed {
     name: "unix-index",
     summary: "All eight of them, and their index",
     parameters: &[LENGTH_OF_EACH, DISK],
+    length: Some(Length::of(LENGTH_OF_EACH, 50)),
     expected: |settings, pcpus| 8 * length(settings, pcpus),
     read: |_, text| {
         let rows = [("index", "points")]
@@ -197,6 +206,7 @@ pub static OS_LATENCY: Timed = Timed {
     summary: "One lmbench-style latency, from a null call to a shell",
     command: &["os-latency"],
     parameters: &[LATENCY_TEST, LENGTH, KIBIBYTES, PROCESSES, DISK],
+    length: Some(Length::of(LENGTH, 50)),
     needs: |settings| match &*settings.value(&LATENCY_TEST).to_string() {
         "exec" | "shell" => Needs::program("true", "coreutils").and_program("sh", "dash"),
         _ => Needs::default(),
@@ -211,6 +221,7 @@ pub static OS_BANDWIDTH: Timed = Timed {
     summary: "One lmbench-style bandwidth: pipe, socket, file or memory",
     command: &["os-bandwidth"],
     parameters: &[BANDWIDTH_TEST, LENGTH, KIBIBYTES, DISK],
+    length: Some(Length::of(LENGTH, 50)),
     needs: |_| Needs::default(),
     mebibytes: |settings| 16 + settings.integer(&KIBIBYTES) / 1024,
     expected: length,
@@ -256,6 +267,10 @@ impl Workload for Timed {
 
     fn scratch_disk(&self, settings: &Settings) -> Option<u64> {
         disk_if_asked(settings, (self.mebibytes)(settings))
+    }
+
+    fn length(&self, _settings: &Settings) -> Option<Length> {
+        self.length
     }
 
     fn expected(&self, settings: &Settings, pcpus: u32) -> Duration {

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use clap::{Args, value_parser};
 
+use super::Meter;
 use threads::{Load, Tally};
 
 pub const LABEL: &str = "schbench (built into xptibench, 2018 algorithm)";
@@ -50,6 +51,9 @@ pub struct Options {
     /// reaches five times --cputime
     #[arg(short, long)]
     auto: bool,
+    /// Measure only while every worker is there, and count the wake-ups of that time
+    #[arg(long, conflicts_with_all = ["auto", "rps"])]
+    steady: bool,
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -84,7 +88,15 @@ impl Options {
     }
 }
 
-pub fn run(options: &Options) -> io::Result<String> {
+pub fn run(options: &Options, meter: &mut Meter) -> io::Result<String> {
+    if !options.steady {
+        return meter.measure(|| passes(options));
+    }
+    let (tally, wake_ups) = threads::run_steady(options.load(), meter)?;
+    Ok(report(options.load(), &tally) + &format!("wake-ups: {wake_ups} while steady\n"))
+}
+
+fn passes(options: &Options) -> io::Result<String> {
     let mut load = options.load();
     let mut passes = String::new();
     loop {

@@ -4,7 +4,10 @@ use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::hint::{black_box, spin_loop};
 use std::io;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{
+    AtomicBool, AtomicU64, AtomicUsize,
+    Ordering::{Relaxed, SeqCst},
+};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -12,6 +15,7 @@ use std::time::{Duration, Instant};
 use super::futex::Word;
 use super::histogram::Histogram;
 use super::modern::Request;
+use crate::builtin::Meter;
 
 /// What one pass does. Times are in microseconds.
 #[derive(Clone, Copy)]
@@ -49,6 +53,8 @@ const NOBODY: usize = usize::MAX;
 struct Worker {
     word: Word,
     woken_at: AtomicU64,
+    /// How often it has been woken so far.
+    wake_ups: AtomicU64,
     /// The worker below this one on the stack.
     below: AtomicUsize,
     /// The hand-off orders all uses, so this lock is never contended and makes no system call.
@@ -69,6 +75,30 @@ struct Group<'a> {
 }
 
 pub fn run(load: Load) -> io::Result<Tally> {
+    run_while(load, |_, _| thread::sleep(load.runtime))
+}
+
+/// Measures from when every worker has been woken once, and also gives the wake-ups since then.
+pub fn run_steady(load: Load, meter: &mut Meter) -> io::Result<(Tally, u64)> {
+    let mut measured = Ok(0);
+    let tally = run_while(load, |groups, stop| {
+        let each = || {
+            let workers = groups.iter().flat_map(|group| &group.workers);
+            workers.map(|worker| worker.wake_ups.load(Relaxed))
+        };
+        while each().any(|wake_ups| wake_ups == 0) && !stop.load(SeqCst) {
+            thread::sleep(Duration::from_millis(1));
+        }
+        measured = meter.measure(|| {
+            let before: u64 = each().sum();
+            thread::sleep(load.runtime);
+            Ok(each().sum::<u64>() - before)
+        });
+    })?;
+    Ok((tally, measured?))
+}
+
+fn run_while(load: Load, meanwhile: impl FnOnce(&[Group], &AtomicBool)) -> io::Result<Tally> {
     let stop = AtomicBool::new(false);
     let groups: Vec<_> = (0..load.dispatchers)
         .map(|_| Group::new(load, &stop))
@@ -78,9 +108,7 @@ pub fn run(load: Load) -> io::Result<Tally> {
         &stop,
         |group| &group.word,
         |_, group| group.lead(),
-        || {
-            thread::sleep(load.runtime);
-        },
+        || meanwhile(&groups, &stop),
     )
 }
 
@@ -236,6 +264,7 @@ impl<'a> Group<'a> {
                     0 => {}
                     waited => latencies.record(waited),
                 }
+                worker.wake_ups.store(loops, Relaxed);
                 if let Some((request, working_set)) = &mut request {
                     let start = self.now();
                     request.serve(working_set);

@@ -10,22 +10,25 @@ mod output;
 
 use std::time::Duration;
 
+use super::shared::STEADY;
+use crate::reading::figure;
 use crate::{
-    Better, Kind, Metric, Output, Parameter, Parser, Program, ReadError, Settings, Workload,
+    Better, Kind, Length, Metric, Output, Parameter, Parser, Program, ReadError, Settings, Workload,
 };
 pub use modern::Schbench2023;
 use output::{Block, Run};
 
-const LENGTH: Parameter = Parameter {
-    name: "milliseconds",
-    help: "length of the run",
-    kind: Kind::Integer {
-        full: 30_000,
-        lab: 400,
-        least: 1,
-        most: 86_400_000,
-    },
-};
+const fn length(in_lab: u64) -> Parameter {
+    Parameter::integer(
+        "milliseconds",
+        "length of the run",
+        [30_000, in_lab],
+        1..=86_400_000,
+    )
+}
+/// In the lab, half as much again as a p99 needs.
+const LENGTH: Parameter = length(130);
+const PIPE_LENGTH: Parameter = length(60);
 const DISPATCHERS: Parameter = Parameter {
     name: "message_threads",
     help: "threads that wake the workers",
@@ -61,7 +64,7 @@ const THINK: Parameter = Parameter {
     help: "microseconds that a woken worker spins",
     kind: Kind::Integer {
         full: 30_000,
-        lab: 50,
+        lab: 10,
         least: 0,
         most: 10_000_000,
     },
@@ -89,11 +92,15 @@ impl Workload for Schbench {
     }
 
     fn parameters(&self) -> &'static [Parameter] {
-        &[LENGTH, DISPATCHERS, WORKERS, SLEEP, THINK]
+        &[LENGTH, DISPATCHERS, WORKERS, SLEEP, THINK, STEADY]
     }
 
     fn program(&self, settings: &Settings) -> Program {
         program(settings, &[("-s", &SLEEP), ("-c", &THINK)])
+    }
+
+    fn length(&self, _settings: &Settings) -> Option<Length> {
+        Some(Length::of(LENGTH, 20))
     }
 
     fn expected(&self, settings: &Settings, _pcpus: u32) -> Duration {
@@ -113,8 +120,12 @@ impl Workload for Schbench {
         Ok(metrics)
     }
 
-    fn operations(&self, _settings: &Settings, output: &Output) -> Option<u64> {
-        wake_ups(output)
+    fn is_artefact_of_shared_pcpu(&self, _settings: &Settings, metric: &str) -> bool {
+        is_a_wait(metric)
+    }
+
+    fn operations(&self, settings: &Settings, output: &Output) -> Option<u64> {
+        wake_ups(settings, output)
     }
 
     fn parser(&self) -> Option<Parser> {
@@ -137,11 +148,15 @@ impl Workload for SchbenchPipe {
     }
 
     fn parameters(&self) -> &'static [Parameter] {
-        &[LENGTH, DISPATCHERS, WORKERS, BYTES]
+        &[PIPE_LENGTH, DISPATCHERS, WORKERS, BYTES, STEADY]
     }
 
     fn program(&self, settings: &Settings) -> Program {
         program(settings, &[("-p", &BYTES)])
+    }
+
+    fn length(&self, _settings: &Settings) -> Option<Length> {
+        Some(Length::of(LENGTH, 20))
     }
 
     fn expected(&self, settings: &Settings, _pcpus: u32) -> Duration {
@@ -159,21 +174,32 @@ impl Workload for SchbenchPipe {
         Ok(metrics)
     }
 
+    fn is_artefact_of_shared_pcpu(&self, _settings: &Settings, metric: &str) -> bool {
+        is_a_wait(metric)
+    }
+
     /// Its rate is that of one worker, so it does not tell the work of all.
-    fn operations(&self, _settings: &Settings, output: &Output) -> Option<u64> {
-        wake_ups(output)
+    fn operations(&self, settings: &Settings, output: &Output) -> Option<u64> {
+        wake_ups(settings, output)
     }
 }
 
 fn program(settings: &Settings, options: &[(&str, &Parameter)]) -> Program {
     let shared = [("-m", &DISPATCHERS), ("-t", &WORKERS)];
     let seconds = (settings.integer(&LENGTH) as f64 / 1000.0).to_string();
-    Program::BuiltIn(
-        settings.arguments(&["schbench", "-r", &seconds], &[&shared, options].concat()),
-    )
+    let argv = settings.arguments(&["schbench", "-r", &seconds], &[&shared, options].concat());
+    Program::BuiltIn([argv, settings.options([&STEADY])].concat())
 }
 
-fn wake_ups(output: &Output) -> Option<u64> {
+/// Every metric but a rate is a percentile of how long a thread waited for a CPU.
+fn is_a_wait(metric: &str) -> bool {
+    !matches!(metric, "throughput" | "average_rps") && !metric.starts_with("perf.")
+}
+
+fn wake_ups(settings: &Settings, output: &Output) -> Option<u64> {
+    if settings.flag(&STEADY) {
+        return Some(figure(&output.stdout, "wake-ups:", "while steady").ok()? as u64);
+    }
     Some(counted_block(&Run::parse(&output.text()).ok()?).ok()?.1)
 }
 

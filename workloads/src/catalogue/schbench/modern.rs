@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::output::Run;
 use super::{check_p99, percentiles};
 use crate::catalogue::shared::{seconds, words};
-use crate::{Better, Kind, Metric, Parameter, Program, ReadError, Settings, Workload};
+use crate::{Better, Kind, Length, Metric, Parameter, Program, ReadError, Settings, Workload};
 
 const OPTIONS: [Parameter; 6] = [
     Parameter::integer(
@@ -82,8 +82,16 @@ impl Workload for Schbench2023 {
         )
     }
 
+    fn length(&self, _settings: &Settings) -> Option<Length> {
+        Some(Length::SECONDS)
+    }
+
     fn expected(&self, settings: &Settings, _pcpus: u32) -> Duration {
         seconds(settings)
+    }
+
+    fn is_artefact_of_shared_pcpu(&self, _settings: &Settings, metric: &str) -> bool {
+        super::is_a_wait(metric)
     }
 
     fn read(&self, _settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {

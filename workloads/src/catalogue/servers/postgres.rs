@@ -5,7 +5,9 @@ use std::time::Duration;
 use super::{Pair, with_cpu};
 use crate::catalogue::shared::{DISK, disk_if_asked, disk_option, seconds};
 use crate::tools::pgbench;
-use crate::{Kind, Metric, Needs, Output, Parameter, Program, ReadError, Settings, Workload};
+use crate::{
+    Kind, Length, Metric, Needs, Output, Parameter, Program, ReadError, Settings, Workload,
+};
 
 const CLIENTS: Parameter = Parameter::integer("clients", "connections", [8, 4], 1..=256);
 const THREADS: Parameter = Parameter::integer("threads", "threads of pgbench", [2, 2], 1..=256);
@@ -75,6 +77,10 @@ impl Workload for Postgres {
     }
 
     /// Making the cluster takes some seconds, and filling it one for each unit of scale.
+    fn length(&self, _settings: &Settings) -> Option<Length> {
+        Some(Length::SECONDS)
+    }
+
     fn expected(&self, settings: &Settings, _pcpus: u32) -> Duration {
         seconds(settings) + Duration::from_secs(3 + settings.integer(&SCALE))
     }

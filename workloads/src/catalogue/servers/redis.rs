@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use super::{CLIENT, Pair, with_cpu};
 use crate::tools::redis::tests;
-use crate::{Metric, Needs, Output, Parameter, Parsed, Program, ReadError, Settings, Workload};
+use crate::{
+    Length, Metric, Needs, Output, Parameter, Parsed, Program, ReadError, Settings, Workload,
+};
 
 const CLIENTS: Parameter = Parameter::integer("clients", "connections", [50, 50], 1..=4000);
 const KEYS: Parameter = Parameter::integer(
@@ -141,6 +143,10 @@ impl Workload for Redis {
 
     fn needs(&self, _settings: &Settings) -> Needs {
         Needs::program("redis-server", "redis-server").and_program("redis-benchmark", "redis-tools")
+    }
+
+    fn length(&self, _settings: &Settings) -> Option<Length> {
+        Some(Length::of(self.parameters[0], 10_000))
     }
 
     fn expected(&self, settings: &Settings, _pcpus: u32) -> Duration {

@@ -10,7 +10,7 @@ use crate::catalogue::shared::seconds;
 use crate::reading::sole;
 use crate::tools::{ab, oha, wrk};
 use crate::{
-    Better, Crate, Metric, Needs, Output, Parameter, Program, ReadError, Settings, Workload,
+    Better, Crate, Length, Metric, Needs, Output, Parameter, Program, ReadError, Settings, Workload,
 };
 
 const URL: &str = "http://{host}:{port}/page";
@@ -198,6 +198,13 @@ impl Workload for Web {
             Load::Capacity => needs.and_program("wrk", "wrk"),
             Load::Connections => needs.and_program("ab", "apache2-utils"),
         }
+    }
+
+    fn length(&self, _settings: &Settings) -> Option<Length> {
+        Some(match self.load {
+            Load::Connections => Length::of(REQUESTS, 1000),
+            _ => Length::SECONDS,
+        })
     }
 
     fn expected(&self, settings: &Settings, _pcpus: u32) -> Duration {

@@ -8,22 +8,40 @@ mod output;
 
 use std::time::Duration;
 
-use super::shared::words;
+use super::shared::{STEADY, steady, words};
 use crate::{
-    Better, Kind, Metric, Needs, Output, Parameter, Parser, Program, ReadError, Settings, Workload,
+    Better, Kind, Length, Metric, Needs, Output, Parameter, Parser, Program, ReadError, Settings,
+    Workload,
 };
 use output::Run;
 
-const INSTANCES: Parameter = Parameter {
-    name: "instances",
-    help: "copies of the stressor; 0 is one for each vCPU",
-    kind: Kind::Integer {
-        full: 0,
-        lab: 0,
-        least: 0,
-        most: 4096,
-    },
-};
+const fn instances(lab: u64) -> Parameter {
+    let help = "copies of the stressor; 0 is one for each vCPU";
+    Parameter::integer("instances", help, [0, lab], 0..=4096)
+}
+const INSTANCES: Parameter = instances(0);
+/// On one pCPU more copies add no load, only processes to make and to end.
+const ONE_IN_LAB: Parameter = instances(1);
+
+/// A fixed amount of work, which can be far less than the second that is stress-ng's least time.
+#[derive(Clone, Copy)]
+struct FixedWork {
+    operations: Parameter,
+    /// Of one operation, roughly.
+    each: Duration,
+}
+
+const fn fixed_work(in_lab: u64, each: Duration) -> FixedWork {
+    let help = "stop after this many, in all; 0 runs for `seconds`";
+    FixedWork {
+        operations: Parameter::integer("operations", help, [0, in_lab], 0..=1 << 31),
+        each,
+    }
+}
+const CPU_WORK: FixedWork = fixed_work(80, Duration::from_millis(5));
+const MEMCPY_WORK: FixedWork = fixed_work(120, Duration::from_millis(3));
+const MSG_WORK: FixedWork = fixed_work(24_000, Duration::from_micros(7));
+
 const CPU_METHOD: Parameter = Parameter {
     name: "method",
     help: "stress-ng's --cpu-method",
@@ -39,49 +57,65 @@ pub static CPU: Stressor = Stressor {
     name: "stress-ng-cpu",
     stressor: "cpu",
     summary: "Arithmetic in user mode: a control",
-    parameters: &[Parameter::SECONDS, INSTANCES, CPU_METHOD],
+    parameters: &[
+        Parameter::SECONDS,
+        ONE_IN_LAB,
+        CPU_WORK.operations,
+        CPU_METHOD,
+        STEADY,
+    ],
+    work: Some(CPU_WORK),
 };
 
 pub static MEMCPY: Stressor = Stressor {
     name: "stress-ng-memcpy",
     stressor: "memcpy",
     summary: "Memory copies in user mode: a control",
-    parameters: &[Parameter::SECONDS, INSTANCES, MEMCPY_METHOD],
+    parameters: &[
+        Parameter::SECONDS,
+        ONE_IN_LAB,
+        MEMCPY_WORK.operations,
+        MEMCPY_METHOD,
+        STEADY,
+    ],
+    work: Some(MEMCPY_WORK),
 };
 
 pub static MSG: Stressor = Stressor {
     name: "stress-ng-msg",
     stressor: "msg",
     summary: "System V messages between pairs of processes: system calls",
-    parameters: &[Parameter::SECONDS, INSTANCES],
+    parameters: &[Parameter::SECONDS, ONE_IN_LAB, MSG_WORK.operations, STEADY],
+    work: Some(MSG_WORK),
 };
 
 pub static SEM: Stressor = Stressor {
     name: "stress-ng-sem",
     stressor: "sem",
     summary: "POSIX semaphores between threads: futexes and yields",
-    ..MSG
+    parameters: &[Parameter::SECONDS, INSTANCES, STEADY],
+    work: None,
 };
 
 pub static SEM_SYSV: Stressor = Stressor {
     name: "stress-ng-sem-sysv",
     stressor: "sem-sysv",
     summary: "System V semaphores between processes: system calls",
-    ..MSG
+    ..SEM
 };
 
 pub static SOCK: Stressor = Stressor {
     name: "stress-ng-sock",
     stressor: "sock",
     summary: "TCP connections and messages on loopback",
-    ..MSG
+    ..SEM
 };
 
 pub static SWITCH: Stressor = Stressor {
     name: "stress-ng-switch",
     stressor: "switch",
     summary: "Pairs of processes that wake each other through pipes",
-    ..MSG
+    ..SEM
 };
 
 /// Instances start one after another and stop together, so on a crowded pCPU their mean time
@@ -93,11 +127,26 @@ pub struct Stressor {
     /// stress-ng's name for it.
     stressor: &'static str,
     summary: &'static str,
-    /// Each but `seconds` and `instances` is passed as `--STRESSOR-NAME VALUE`.
+    /// Passed in this order. stress-ng ignores `--STRESSOR-ops` before `--STRESSOR`.
     parameters: &'static [Parameter],
+    work: Option<FixedWork>,
 }
 
 impl Stressor {
+    fn asked_operations(&self, settings: &Settings) -> Option<u64> {
+        Some(settings.integer(&self.work?.operations)).filter(|&asked| asked > 0)
+    }
+
+    fn supervised(&self, settings: &Settings, argv: Vec<String>) -> Program {
+        let mut options = vec!["--from-child=1"];
+        // `msg` counts what it sent, and never receives what is left in its queue. The usual queue
+        // holds 4,096 messages, which is no small part of a short run.
+        if self.stressor == "msg" && self.asked_operations(settings).is_some() {
+            options.push("--queue-bytes=1024");
+        }
+        steady(settings, &options, argv)
+    }
+
     fn command(&self, settings: &Settings) -> Vec<String> {
         // stress-ng refuses to start unless it can write to its temporary path.
         let mut argv = settings.arguments(
@@ -105,10 +154,12 @@ impl Stressor {
             &[],
         );
         for parameter in self.parameters {
-            argv.push(match parameter.name {
-                "seconds" => "--timeout".to_owned(),
-                "instances" => format!("--{}", self.stressor),
-                name => format!("--{}-{name}", self.stressor),
+            argv.push(match (parameter.name, self.asked_operations(settings)) {
+                ("seconds", None) => "--timeout".to_owned(),
+                ("operations", Some(_)) => format!("--{}-ops", self.stressor),
+                ("instances", _) => format!("--{}", self.stressor),
+                ("method", _) => format!("--{}-method", self.stressor),
+                _ => continue,
             });
             argv.push(settings.value(parameter).to_string());
         }
@@ -135,21 +186,42 @@ impl Workload for Stressor {
     }
 
     fn program(&self, settings: &Settings) -> Program {
-        Program::Installed(self.command(settings))
+        self.supervised(settings, self.command(settings))
     }
 
     /// Workers take the log's lock as they start, even with nothing to print. If one's vCPU is
     /// preempted there, 0.15 can lose the lock, and the others then sleep through a short run.
     fn program_in_image(&self, settings: &Settings) -> Program {
-        Program::Installed([self.command(settings), words(&["--log-lockless"])].concat())
+        let argv = [self.command(settings), words(&["--log-lockless"])].concat();
+        self.supervised(settings, argv)
     }
 
     fn needs(&self, _settings: &Settings) -> Needs {
         Needs::program("stress-ng", "stress-ng")
     }
 
+    fn length(&self, settings: &Settings) -> Option<Length> {
+        Some(match self.asked_operations(settings) {
+            Some(_) => Length::of(self.work?.operations, 1),
+            None => Length::SECONDS,
+        })
+    }
+
     fn expected(&self, settings: &Settings, _pcpus: u32) -> Duration {
-        Duration::from_secs(settings.integer(&Parameter::SECONDS))
+        match self.work.zip(self.asked_operations(settings)) {
+            Some((work, asked)) => work.each.mul_f64(asked as f64),
+            None => Duration::from_secs(settings.integer(&Parameter::SECONDS)),
+        }
+    }
+
+    fn gives_way_to(&self, given: &str) -> Option<Parameter> {
+        let work = self.work.filter(|_| matches!(given, "seconds" | "method"));
+        work.map(|work| work.operations)
+    }
+
+    /// The rate is all operations over the mean life of a worker, and workers start in turn.
+    fn is_artefact_of_shared_pcpu(&self, settings: &Settings, metric: &str) -> bool {
+        metric == "throughput" && settings.integer(&INSTANCES) != 1
     }
 
     fn read(&self, settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
@@ -171,7 +243,13 @@ impl Workload for Stressor {
             ));
         }
         let asked = settings.integer(&Parameter::SECONDS);
-        if row.seconds < asked as f64 * LEAST_SHARE_OF_TIME {
+        if let Some(asked) = self.asked_operations(settings) {
+            if row.operations < asked as f64 {
+                let done = row.operations;
+                let why = format!("`{stressor}` did {done} operations of {asked}");
+                return Err(ReadError::NotDone(why));
+            }
+        } else if row.seconds < asked as f64 * LEAST_SHARE_OF_TIME {
             return Err(ReadError::Stalled(format!(
                 "`{stressor}` ran for {} s of {asked}",
                 row.seconds
