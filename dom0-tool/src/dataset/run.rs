@@ -23,6 +23,8 @@ pub struct BootId {
 pub enum Pass {
     /// A timed run, numbered from 1.
     Repeat(u32),
+    /// A short untimed run under xentrace. Its counts go to the timed runs of its boot.
+    Counted,
     /// An untimed run that counts entries to Xen, which disturbs the workload.
     Entries,
 }
@@ -122,7 +124,7 @@ impl Run {
     pub fn samples(&self) -> impl Iterator<Item = Sample<'_>> + Clone {
         let (repeat, timed) = match self.pass {
             Pass::Repeat(repeat) => (repeat, &self.measurements[..]),
-            Pass::Entries => (0, &[][..]),
+            Pass::Counted | Pass::Entries => (0, &[][..]),
         };
         timed.iter().map(move |measurement| Sample {
             run: self,

@@ -157,7 +157,11 @@ impl Progress {
         if let Some(why) = &result.first_try {
             self.say(&self.about(slot, &format!("{name} was run again, since {why}")));
         }
-        match reading::metrics(result, &workload.job).as_deref() {
+        let job = self.plan.job_of(run);
+        match reading::metrics(result, &job).as_deref() {
+            _ if run.pass == Pass::Counted && reading::undone(result, &job).is_none() => {
+                self.detail(slot, &format!("{name} counted"));
+            }
             Err(why) => self.say(&format!(
                 "warning: {}",
                 self.about(slot, &format!("{name} failed: {why}"))

@@ -10,6 +10,7 @@ use super::Error;
 use crate::host::reboot::unit;
 use crate::host::{self, marked_boot};
 use crate::import::folder::{damage, reading};
+use crate::plan::Pass;
 use crate::plan::Site;
 use crate::store::{Attempt, Ending, Event, Folder};
 
@@ -125,8 +126,13 @@ fn boot(folder: &Folder, attempt: &Attempt, running: bool) -> Result<BootStatus>
     let mut failures = Vec::new();
     for run in folder.runs(attempt) {
         let (run, result) = run?;
-        let workload = &plan.workloads[slot.runs[run].workload];
-        if let Err(why) = reading::metrics(&result, &workload.job) {
+        let run = slot.runs[run];
+        let (workload, job) = (&plan.workloads[run.workload], plan.job_of(run));
+        let failure = match run.pass {
+            Pass::Counted => reading::undone(&result, &job),
+            Pass::Repeat(_) | Pass::Entries => reading::metrics(&result, &job).err(),
+        };
+        if let Some(why) = failure {
             failures.push(format!("{}: {why}", workload.name));
         }
     }

@@ -25,9 +25,9 @@ pub fn marked_boot(plan: &Plan) -> Option<BootNumber> {
 }
 
 pub(super) fn review(job: &Job, result: &RunResult) -> Review {
-    match reading::metrics(result, job) {
-        Ok(_) => Review::Valid,
-        Err(_) => reading::stall(result, job).map_or(Review::Failed, Review::Stalled),
+    match reading::undone(result, job) {
+        None => Review::Valid,
+        Some(_) => reading::stall(result, job).map_or(Review::Failed, Review::Stalled),
     }
 }
 

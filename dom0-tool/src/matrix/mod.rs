@@ -192,19 +192,27 @@ pub struct Lab {
 
 /// Where switch counts come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Counters {
+    /// xentrace, in a short pass of its own.
     Trace,
+    /// xentrace during the timed runs, which it slows.
+    TracedTiming,
     Perf,
     None,
 }
 
 impl Counters {
-    const NAMES: [(&str, Self); 3] = [
+    const NAMES: [(&str, Self); 4] = [
         ("trace", Self::Trace),
+        ("traced-timing", Self::TracedTiming),
         ("perf", Self::Perf),
         ("none", Self::None),
     ];
+
+    pub fn needs_xentrace(self) -> bool {
+        matches!(self, Self::Trace | Self::TracedTiming)
+    }
 }
 
 /// What the workloads run on.

@@ -16,6 +16,7 @@ pub const MATRICES: &[(&str, &str)] = matrices![
     "schedulers",
     "pv-pvh",
     "explain",
+    "xen-2018-shape",
     "xen-2018-full",
     "redis-kpti",
     "haproxy-kpti",

@@ -50,11 +50,13 @@ impl Recorder {
             Events::Switches
         };
         let trace = || self.tools.trace_to(&self.trace_file, events, self.buffer);
+        let is_watched = self.source != Counters::Trace || !matches!(pass, Pass::Repeat(_));
+        let is_traced = is_watched && self.source.needs_xentrace();
         Ok(Recording {
             recorder: self,
             pass,
-            tracer: (self.source == Counters::Trace).then(trace).transpose()?,
-            perf: self.read_perf()?,
+            tracer: is_traced.then(trace).transpose()?,
+            perf: if is_watched { self.read_perf()? } else { None },
         })
     }
 
@@ -94,7 +96,10 @@ impl Recording<'_> {
         keep: Option<PathBuf>,
     ) -> Result<CheckedCounts> {
         let recorder = self.recorder;
-        let perf = self.perf.take().zip(recorder.read_perf()?);
+        let perf = match self.perf.take() {
+            Some(before) => recorder.read_perf()?.map(|after| (before, after)),
+            None => None,
+        };
         let tracer = self.tracer.take();
         let traced = match tracer.map(|mut tracer| tracer.stop()).transpose() {
             // That pass is untimed and its trace is huge, so a full disk is no reason to lose the boot.

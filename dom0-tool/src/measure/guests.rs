@@ -80,7 +80,9 @@ impl<'a> Guests<'a> {
     pub async fn connect(work: &'a Measurement<'a>, tools: Tools) -> Result<Self> {
         let store = Store::connect().await.context("cannot reach xenstored")?;
         let released = store.watch("@releaseDomain").await?;
-        remove_leftovers(work.plan(), &tools)?;
+        if !work.is_disposable() {
+            remove_leftovers(work.plan(), &tools)?;
+        }
         let mut disks = Vec::new();
         if let Some(size) = work.plan().scratch_disk() {
             for index in 0..work.variant().guest.count {
@@ -311,7 +313,11 @@ impl<'a> Guests<'a> {
 
 impl Drop for Guests<'_> {
     fn drop(&mut self) {
-        if let Err(error) = self.destroy() {
+        // A disk or a bridge cannot go while a guest has it.
+        let is_in_the_way = !self.disks.is_empty() || self.bridge.is_some();
+        if (is_in_the_way || !self.work.is_disposable())
+            && let Err(error) = self.destroy()
+        {
             say!("warning: a guest is still there; `xptibench abort` removes it: {error:#}");
         }
     }

@@ -3,6 +3,7 @@
 //! The same code runs in a real dom0 and in the lab's. It writes raw output and never reads it:
 //! where the next step depends on what a run printed, it asks its caller for a [`Review`].
 
+mod brisk;
 mod console;
 mod counting;
 mod devices;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use fs_err as fs;
+use xptibench_lab_plugin::Mark;
 use xptibench_workloads::Job;
 
 use crate::plan::{Pass, Plan, Variant};
@@ -77,6 +79,12 @@ impl Measurement<'_> {
         self.plan().variant_of(self.attempt.slot)
     }
 
+    /// Whether the machine was made for this one attempt and goes with it. Then no domain is anyone
+    /// else's, and nothing needs clearing up; each `xl` that is spared is emulation saved.
+    fn is_disposable(&self) -> bool {
+        self.plan().profiled
+    }
+
     fn boot_folder(&self) -> PathBuf {
         self.folder.boot_folder(self.attempt.boot)
     }
@@ -113,9 +121,15 @@ impl Measurement<'_> {
             Box::new(on_xen::OnXen::start(self, log)?)
         };
         for (index, run) in self.plan().slots[self.attempt.slot].runs.iter().enumerate() {
-            let job = &self.plan().workloads[run.workload].job;
+            let job = &self.plan().job_of(*run);
             let review = |result: &RunResult| (self.review)(job, result);
-            make_run(log, index, review, || runner.run(job, run.pass, index))?;
+            let mut make = || runner.run(job, run.pass, index);
+            match run.pass {
+                Pass::Repeat(_) => {
+                    make_run(log, index, review, || Mark::around_run(index, &mut make))
+                }
+                Pass::Counted | Pass::Entries => make_run(log, index, review, make),
+            }?;
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ use tokio::runtime::Runtime;
 use xptibench_agent::protocol::{GuestFacts, Task};
 use xptibench_workloads::{DISK_VARIABLE, Job, Pinning, SERVER_VARIABLE};
 
+use super::brisk::briskly;
 use super::counting::Recorder;
 use super::guests::{Guests, SERVER, is_ours};
 use super::{Log, Measurement, Review, Runner, verify};
@@ -30,6 +31,7 @@ pub struct OnXen<'a> {
     runtime: Runtime,
     counter: Recorder,
     pcpus: u32,
+    boots_briskly: bool,
 }
 
 impl<'a> OnXen<'a> {
@@ -62,6 +64,8 @@ impl<'a> OnXen<'a> {
             "the Xen of variant {} has no perf counters; build it with CONFIG_PERF_COUNTERS, or set counters = \"trace\"",
             variant.name
         );
+        let is_crowded = variant.guest.shape.vcpus > info.pcpus;
+        let boots_briskly = plan.profiled && is_crowded && xen.scheduler == "credit2";
         let host = HostFacts {
             pcpus: info.pcpus,
             xen: Some(xen),
@@ -71,7 +75,12 @@ impl<'a> OnXen<'a> {
             host: Box::new(host),
         })?;
 
-        check_alone(plan, &tools)?;
+        if plan.profiled {
+            (work.folder).save_xen_map(work.attempt.boot, &crate::xen::symbols())?;
+        }
+        if !work.is_disposable() {
+            check_alone(plan, &tools)?;
+        }
         let runtime = super::runtime()?;
         let guests = runtime.block_on(Guests::connect(work, tools))?;
         let mut this = Self {
@@ -80,6 +89,7 @@ impl<'a> OnXen<'a> {
             runtime,
             counter,
             pcpus: info.pcpus,
+            boots_briskly,
         };
         for guest in this.start_guests()? {
             log.write(Step::GuestUp { guest })?;
@@ -89,7 +99,12 @@ impl<'a> OnXen<'a> {
 
     fn start_guests(&mut self) -> Result<Vec<GuestFacts>> {
         let variant = self.work.variant();
-        let facts = match self.runtime.block_on(self.guests.start()) {
+        let mut start = || self.runtime.block_on(self.guests.start());
+        let started = match self.boots_briskly {
+            true => briskly(&self.counter.tools, start),
+            false => start(),
+        };
+        let facts = match started {
             Err(error) if !error.is::<Interrupted>() => {
                 thread::sleep(SETTLE);
                 let console = last_lines(&self.guests.consoles(), 12);
@@ -198,7 +213,9 @@ impl<'a> OnXen<'a> {
 
 impl Runner for OnXen<'_> {
     fn run(&mut self, job: &Job, pass: Pass, index: usize) -> Result<RunResult> {
-        check_alone(self.work.plan(), &self.counter.tools)?;
+        if !self.work.is_disposable() {
+            check_alone(self.work.plan(), &self.counter.tools)?;
+        }
         if self.guests.ids().is_empty() {
             self.start_guests()?;
         }

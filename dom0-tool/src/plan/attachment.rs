@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use fs_err as fs;
 
 use crate::image::kernel;
-use crate::sys::text;
+use crate::sys::{elf, text};
 use crate::xen::Build;
 use crate::xen::toolset::Toolset;
 
@@ -58,6 +58,29 @@ pub(super) fn attach(all: &mut Vec<Attachment>, original: &Path, kind: Kind) -> 
 }
 
 impl Attachment {
+    /// Where [`Self::keep_dwarf`] puts the debug information for the attachment at `copy`.
+    pub fn dwarf_in(work: &Path, copy: &Path) -> PathBuf {
+        (work.join(copy.file_name().unwrap_or_default())).with_extension("debug")
+    }
+
+    /// Keeps the build's DWARF, if it has any, for as long as the plan is unfinished.
+    pub fn keep_dwarf(&self, work: &Path) -> Result<()> {
+        let candidates = match &self.kind {
+            Kind::Hypervisor(_) => xen_syms_beside(&self.original),
+            Kind::Kernel | Kind::UnpackedKernel => vec![self.original.clone()],
+            Kind::Tools | Kind::Config => Vec::new(),
+        };
+        let is_of_this_build = |bytes: &Vec<u8>| match &self.kind {
+            Kind::Hypervisor(build) => elf::build_id(bytes).is_some_and(|id| id == build.id),
+            _ => true,
+        };
+        let mut contents = candidates.iter().filter_map(|file| fs::read(file).ok());
+        if let Some(bytes) = contents.find(|it| elf::has_line_table(it) && is_of_this_build(it)) {
+            fs::write(Self::dwarf_in(work, &self.copy), bytes)?;
+        }
+        Ok(())
+    }
+
     pub fn copy_into(&self, root: &Path) -> Result<()> {
         let (from, to) = (&self.original, root.join(&self.copy));
         fs::create_dir_all(to.with_file_name(""))?;
@@ -80,4 +103,24 @@ impl Attachment {
         }
         Ok(())
     }
+}
+
+/// A build leaves `xen-syms` beside `xen`. `make install` puts `xen-syms-VERSION` in `/usr/lib/debug`,
+/// and Debian in `boot` below that.
+fn xen_syms_beside(hypervisor: &Path) -> Vec<PathBuf> {
+    let beside = hypervisor.with_file_name(".");
+    let folders = [
+        &*beside,
+        "/usr/lib/debug".as_ref(),
+        "/usr/lib/debug/boot".as_ref(),
+    ];
+    let entries = folders
+        .into_iter()
+        .flat_map(fs::read_dir)
+        .flatten()
+        .flatten();
+    entries
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with("xen-syms"))
+        .map(|entry| entry.path())
+        .collect()
 }

@@ -9,6 +9,7 @@ use super::attachment::{Attachment, Kind, attach};
 use super::{
     FORMAT, Guest, Hypervisor, Plan, Platform, Site, Variant, Versions, Workload, schedule,
 };
+use crate::dataset::Clock;
 use crate::image::{Source, kernel};
 use crate::matrix::{GuestKeys, Matrix, MatrixError, NamedPath, VariantKeys};
 use crate::units::Mebibytes;
@@ -98,6 +99,7 @@ impl Draft {
             created: jiff::Timestamp::now(),
             tool_version: env!("CARGO_PKG_VERSION").into(),
             seed: self.seed,
+            profiled: matches!(setting.site, Site::Lab(lab) if lab.clock == Clock::Instructions),
             site: setting.site,
             platform: matrix.platform,
             host: setting.host,

@@ -19,7 +19,7 @@ impl Plan {
 
     pub fn run_time(&self, slot: usize, run: Run) -> Duration {
         let guest = &self.variant_of(slot).guest;
-        let time = self.workloads[run.workload].job.expected(self.pcpus);
+        let time = self.job_of(run).expected(self.pcpus);
         let around = Duration::from_secs(2);
         match self.clock() {
             Clock::Instructions => time * EMULATION * guest.count + around,

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{FORMAT, Plan, Platform};
+use super::{Counters, FORMAT, Plan, Platform};
 
 #[derive(Debug, thiserror::Error)]
 pub enum FormatError {
@@ -34,10 +34,18 @@ impl Plan {
     }
 }
 
-/// Format 1 has plain Linux as the guest type `none`, and a sweep's point only in its name.
+/// Format 1 has plain Linux as the guest type `none`, and a sweep's point only in its name. Where it
+/// traces, it traces the timed runs.
 fn upgrade_format_1(plan: &mut Value) {
+    let trace_timed_runs = |owner: &mut Value| {
+        if let Some(counters) = owner.get_mut("counters").filter(|it| **it == "trace") {
+            *counters = json!(Counters::TracedTiming);
+        }
+    };
+    trace_timed_runs(plan);
     let mut platform = Platform::Xen;
     for variant in plan["variants"].as_array_mut().into_iter().flatten() {
+        trace_timed_runs(variant);
         if let Some(kind) = variant
             .pointer_mut("/guest/type")
             .filter(|kind| **kind == "none")

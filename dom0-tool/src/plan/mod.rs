@@ -56,6 +56,10 @@ pub struct Plan {
     pub baseline: String,
     pub repeats: u32,
     pub counters: Counters,
+    /// Whether timed runs are counted by address, in a lab that is set up for that and starts briskly.
+    /// All plans on the instruction clock are, but for those of format 1.
+    #[serde(default)]
+    pub profiled: bool,
     pub keep_traces: bool,
     /// Whether to go on beside domains that are not ours.
     pub allow_domains: bool,
@@ -183,6 +187,14 @@ impl Plan {
 
     pub fn counters_of(&self, variant: &Variant) -> Counters {
         variant.counters.unwrap_or(self.counters)
+    }
+
+    pub fn job_of(&self, run: Run) -> Job {
+        let job = &self.workloads[run.workload].job;
+        match run.pass {
+            Pass::Counted => job.shortened().0,
+            Pass::Repeat(_) | Pass::Entries => job.clone(),
+        }
     }
 
     /// How the names of this plan's domains, boot entry and file in /boot start.

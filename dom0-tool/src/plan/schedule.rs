@@ -27,6 +27,12 @@ pub(super) fn slots(matrix: &Matrix, variants: &[Variant], seed: u32) -> Vec<Slo
                 let order = shuffled(matrix.workloads.len());
                 runs.extend(order.into_iter().map(|workload| Run { workload, pass }));
             }
+            // Last, so that no timed run follows any tracing.
+            let counters = variants[variant].counters.unwrap_or(matrix.counters);
+            if matrix.platform == Platform::Xen && counters == Counters::Trace {
+                let pass = Pass::Counted;
+                runs.extend((0..matrix.workloads.len()).map(|workload| Run { workload, pass }));
+            }
             if counts_entries(matrix, &variants[variant]) {
                 runs.extend(entry_passes(matrix));
             }
@@ -52,7 +58,7 @@ fn counts_entries(matrix: &Matrix, variant: &Variant) -> bool {
     // Only a PV guest's system calls and faults enter Xen.
     matrix.platform == Platform::Xen
         && variant.guest.shape.kind == GuestType::Pv
-        && variant.counters.unwrap_or(matrix.counters) == Counters::Trace
+        && variant.counters.unwrap_or(matrix.counters).needs_xentrace()
         && CostProbe::ALL.iter().all(has)
 }
 

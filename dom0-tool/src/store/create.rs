@@ -88,6 +88,9 @@ impl Held {
                 attachment.copy_into(root)?;
             }
             fs::create_dir(folder.work())?;
+            for attachment in draft.attachments.iter().filter(|_| folder.plan.profiled) {
+                attachment.keep_dwarf(&folder.work())?;
+            }
             fill(&folder)?;
             nix::unistd::syncfs(File::open(root)?)?;
             replace_file(&root.join(PLAN), &serde_json::to_vec_pretty(&folder.plan)?)?;

@@ -3,6 +3,7 @@
 mod attempt;
 mod create;
 pub mod journal;
+mod profiles;
 mod records;
 mod run;
 mod state;
@@ -22,6 +23,7 @@ use crate::sys::files::{as_argument, sync_folder_of};
 pub use attempt::{Attempt, Damage};
 pub use create::check_unused;
 use journal::Journal;
+pub use profiles::Profiles;
 pub use records::{AttemptId, BootNumber, Ending, Event, HostFacts, Step, XenFacts};
 pub use run::{CheckedCounts, RunResult};
 pub use state::State;

@@ -111,6 +111,12 @@ pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
+/// Whether its DWARF says which source line each instruction is from.
+pub fn has_line_table(bytes: &[u8]) -> bool {
+    let sections = FileHeader64::<LE>::parse(bytes).and_then(|it| it.sections(LE, bytes));
+    sections.is_ok_and(|sections| sections.section_by_name(LE, b".debug_line").is_some())
+}
+
 fn without_sections(header: &FileHeader64<LE>) -> FileHeader64<LE> {
     FileHeader64 {
         e_shoff: Default::default(),

@@ -3,12 +3,14 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Seek};
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
@@ -35,6 +37,15 @@ pub fn run_for_bytes(command: &mut Command, limit: Duration) -> Result<Vec<u8>> 
         last_lines(&finished.stderr, 8)
     );
     Ok(finished.stdout)
+}
+
+/// Lets the program inherit `file`, and gives the path by which it can open that.
+pub fn hand_over(command: &mut Command, file: File) -> String {
+    let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+    let keep_open = move || Ok(fcntl(&file, FcntlArg::F_SETFD(FdFlag::empty())).map(drop)?);
+    // SAFETY: the closure makes one system call and allocates nothing.
+    unsafe { command.pre_exec(keep_open) };
+    path
 }
 
 /// Runs the program to its end, whatever its status.

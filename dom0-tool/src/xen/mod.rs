@@ -20,7 +20,7 @@ pub use build::{Build, Release};
 pub use config::{GuestType, Shape};
 pub use info::Info;
 pub use options::Options;
-pub use xl::Domain;
+pub use xl::{Credit2, Domain};
 
 use crate::sys::process;
 
@@ -90,4 +90,10 @@ pub fn role() -> Role {
 /// The frequency of the time-stamp counter, where Xen can be asked.
 pub fn cpu_mhz() -> Option<f64> {
     (role() == Role::Dom0).then(|| Some(Tools::default().info().ok()?.cpu_mhz))?
+}
+
+/// The running hypervisor's own symbols, as `nm` would print them. Empty where dom0's kernel lacks
+/// `CONFIG_XEN_SYMS`.
+pub fn symbols() -> Vec<u8> {
+    fs::read("/proc/xen/xensyms").unwrap_or_default()
 }

@@ -33,6 +33,13 @@ impl Domain {
     }
 }
 
+/// What decides how long credit2 lets a vCPU run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Credit2 {
+    pub rate_limit_us: u32,
+    pub dom0_weight: u16,
+}
+
 impl Tools {
     fn xl(&self, args: &[&(impl AsRef<OsStr> + ?Sized)], limit: Duration) -> Result<String> {
         // In a group of its own, so that Ctrl-C cannot leave a domain half made.
@@ -91,6 +98,22 @@ impl Tools {
         Ok(parse_affinities(&list))
     }
 
+    /// Of the first cpupool.
+    pub fn credit2(&self) -> Result<Credit2> {
+        let text = self.xl(&["sched-credit2"], QUESTION_LIMIT)?;
+        parse_credit2(&text).with_context(|| format!("cannot read `xl sched-credit2`: {text}"))
+    }
+
+    pub fn set_credit2(&self, settings: Credit2) -> Result<()> {
+        let (limit, weight) = (
+            settings.rate_limit_us.to_string(),
+            settings.dom0_weight.to_string(),
+        );
+        self.xl(&["sched-credit2", "-s", "-r", &limit], QUESTION_LIMIT)?;
+        self.xl(&["sched-credit2", "-d", "0", "-w", &weight], QUESTION_LIMIT)
+            .map(drop)
+    }
+
     /// What `xenpm get-cpufreq-para` says of the first pCPU, where Xen drives the frequency.
     pub fn frequency_settings(&self) -> Option<String> {
         let mut xenpm = self.command("xenpm");
@@ -116,6 +139,15 @@ fn parse_list(text: &str) -> Result<Vec<Domain>> {
     lines
         .map(|line| domain(line).with_context(|| format!("cannot read `xl list`: {line}")))
         .collect()
+}
+
+fn parse_credit2(text: &str) -> Option<Credit2> {
+    let (limit, _) = text.split_once("ratelimit=")?.1.split_once("us")?;
+    let dom0 = text.lines().find(|line| line.starts_with("Domain-0 "))?;
+    Some(Credit2 {
+        rate_limit_us: limit.parse().ok()?,
+        dom0_weight: dom0.split_whitespace().nth(2)?.parse().ok()?,
+    })
 }
 
 fn parse_affinities(text: &str) -> Vec<String> {
@@ -144,6 +176,19 @@ mod tests {
         assert!(!domains[0].ended && domains[1].ended);
         assert_eq!((&*domains[1].name, domains[1].id), ("web 1", DomId(7)));
         assert!(parse_list("Name\nnonsense\n").is_err());
+    }
+
+    #[test]
+    fn reads_credit2s_settings() {
+        let text = "Cpupool Pool-0: ratelimit=1000us\n\
+                    Name                                ID Weight  Cap\n\
+                    Domain-0                             0    256    0\n";
+        let settings = parse_credit2(text).unwrap();
+        assert_eq!((settings.rate_limit_us, settings.dom0_weight), (1000, 256));
+        assert_eq!(
+            parse_credit2("Cpupool Pool-0: [sched params unavailable]\n"),
+            None
+        );
     }
 
     #[test]

@@ -68,14 +68,15 @@ fn xpti_slows_system_calls_and_a_crashed_guest_costs_one_run() {
         .iter()
         .filter(|run| run["result"]["lost"].is_string())
         .collect();
-    assert_eq!((runs.len(), crashes.len()), (10, 2));
+    // Each workload is timed, and then counted.
+    assert_eq!((runs.len(), crashes.len()), (20, 4));
     assert!(crashes.iter().all(|run| {
         run["result"]["console"]
             .to_string()
             .contains("Kernel panic")
     }));
     assert!(
-        crashes.iter().any(|run| run["run"] != 4),
+        crashes.iter().any(|run| number(&run["run"]) < 4.0),
         "no run followed a crash; change the seed"
     );
 }

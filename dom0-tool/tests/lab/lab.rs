@@ -148,6 +148,18 @@ pub fn row<'a>(report: &'a Value, variant: &str, workload: &str) -> &'a Value {
 }
 
 #[track_caller]
+pub fn profile<'a>(report: &'a Value, variant: &str, workload: &str) -> &'a Value {
+    let mut all = report["profiles"].as_array().unwrap().iter();
+    all.find(|it| it["variant"] == variant && it["workload"] == workload)
+        .unwrap_or_else(|| panic!("no profile of {workload} under {variant}"))
+}
+
+#[track_caller]
+pub fn interval(row: &Value) -> [f64; 2] {
+    [0, 1].map(|end| number(&row["interval"][end]))
+}
+
+#[track_caller]
 pub fn number(value: &Value) -> f64 {
     value
         .as_f64()

@@ -4,12 +4,14 @@
 mod comparison;
 mod damage;
 mod doubts;
+mod exactness;
 mod explanation;
 mod interruption;
 mod kernels;
 mod lab;
 mod own_builds;
 mod planning;
+mod profiles;
 mod refusal;
 mod stopping;
 mod stored;

@@ -22,9 +22,9 @@ fn builds(with: &str) -> String {
     folder
 }
 
-fn variant(name: &str, added: u32, options: &str) -> String {
+pub fn variant(name: &str, build: &str, options: &str) -> String {
     format!(
-        "[[variant]]\nname = '{name}'\nhypervisor = '{}/xen-{added}'\nxen = '{options}'\n",
+        "[[variant]]\nname = '{name}'\nhypervisor = '{}/xen-{build}'\nxen = '{options}'\n",
         builds("")
     )
 }
@@ -48,12 +48,12 @@ fn costs_that_are_known_in_advance_are_found() {
         .clone()
         .map(|probe| format!("workload.{probe}.milliseconds = 100\n"));
     let variants = [
-        variant("plain", 0, "xpti=false"),
-        variant("again", 0, "xpti=false"),
-        variant("2000", 2000, "xpti=false"),
-        variant("20000", 20_000, "xpti=false"),
-        variant("xpti", 0, "xpti=true"),
-        variant("both", 20_000, "xpti=true"),
+        variant("plain", "0", "xpti=false"),
+        variant("again", "0", "xpti=false"),
+        variant("2000", "2000", "xpti=false"),
+        variant("20000", "20000", "xpti=false"),
+        variant("xpti", "0", "xpti=true"),
+        variant("both", "20000", "xpti=true"),
     ];
     let matrix = format!(
         "boots = 2\nrepeats = 2\nguest.vcpus = 2\nworkloads = {probes:?}\n{}{}",
@@ -94,11 +94,12 @@ fn costs_that_are_known_in_advance_are_found() {
 #[ignore = "slow: make test-slow"]
 fn the_trace_agrees_with_xens_own_counters() {
     let variants = [
-        variant("cpu", 0, "sched-gran=cpu"),
-        variant("core", 0, "sched-gran=core"),
+        variant("cpu", "0", "sched-gran=cpu"),
+        variant("core", "0", "sched-gran=core"),
     ];
     let matrix = format!(
-        "boots = 1\nrepeats = 1\nworkloads = ['hackbench', 'schbench-pipe']\nguest.vcpus = 4\nlab.threads = 2\n{}",
+        "boots = 1\nrepeats = 1\nworkloads = ['hackbench', 'schbench-pipe']\nguest.vcpus = 4\nlab.threads = 2\n\
+         counters = 'traced-timing'\nworkload.schbench-pipe.milliseconds = 400\n{}",
         variants.concat()
     );
     let lab = Lab::new("xenperf", &matrix);
@@ -123,10 +124,11 @@ fn the_trace_agrees_with_xens_own_counters() {
 #[ignore = "slow: make test-slow"]
 fn an_own_build_with_its_tools_runs_beside_debian_13s() {
     let head = "boots = 1\nrepeats = 1\nworkloads = ['stress-ng-msg']\nguest.vcpus = 2\n\
+                workload.stress-ng-msg = { steady = false, seconds = 1 }\n\
                 [[variant]]\nname = 'packaged'\nxen = 'xpti=false'\n";
     let matrix = format!(
         "{head}{}counters = 'perf'\n",
-        variant("own", 0, "xpti=true")
+        variant("own", "0", "xpti=true")
     );
     let lab = Lab::new("trixie", &matrix);
     lab.run("--suite trixie")

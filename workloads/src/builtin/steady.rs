@@ -10,6 +10,7 @@ use std::process::ExitStatus;
 use clap::{Args, value_parser};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::ptrace::{self, Options as Trace};
+use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
@@ -39,7 +40,7 @@ pub fn run(options: &Options, meter: &mut Meter) -> io::Result<String> {
         let _ = std::fs::write("/proc/sys/kernel/msgmnb", bytes.to_string());
     }
     let mut program = from_words(&options.program)?;
-    die_with_parent(&mut program, libc::SIGKILL);
+    die_with_parent(&mut program, Signal::SIGKILL);
     // SAFETY: the closure makes one system call, which is allowed between fork and exec.
     unsafe { program.pre_exec(|| Ok(ptrace::traceme()?)) };
     let name = program.get_program().display().to_string();

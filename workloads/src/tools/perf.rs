@@ -15,7 +15,9 @@ struct Counter<'a> {
 
 /// What `-x` was given. Beside another separator, a comma is a decimal one or part of an event.
 fn separator(line: &str) -> u8 {
-    line.bytes().find(|byte| b";\t".contains(byte)).unwrap_or(b',')
+    line.bytes()
+        .find(|byte| b";\t".contains(byte))
+        .unwrap_or(b',')
 }
 
 pub fn parse(text: &str) -> Result<Parsed, ReadError> {

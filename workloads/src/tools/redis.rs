@@ -120,23 +120,27 @@ fn from_table(text: &str) -> Result<Vec<Test>, ReadError> {
             .map(|name| slug(name).replace('-', "_"))
             .collect()
     };
-// The separator is the one that makes `rps` a column.
-let as_header = |line: &str| {
-    let has_rps = |&separator: &u8| names(line, separator).contains(&"rps".to_owned());
-    line.to_lowercase().contains("rps").then(|| b",;\t".iter().copied().find(has_rps))?
-};
-let is_header = |line: &str| as_header(line).is_some();
-let found = lines(text).find_map(|line| Some((line, as_header(line)?)));
-let (separator, header, rows): (_, _, Vec<_>) = match found {
-Some((header, separator)) => (
-separator, names(header, separator),
+    // The separator is the one that makes `rps` a column.
+    let as_header = |line: &str| {
+        let has_rps = |&separator: &u8| names(line, separator).contains(&"rps".to_owned());
+        line.to_lowercase()
+            .contains("rps")
+            .then(|| b",;\t".iter().copied().find(has_rps))?
+    };
+    let is_header = |line: &str| as_header(line).is_some();
+    let found = lines(text).find_map(|line| Some((line, as_header(line)?)));
+    let (separator, header, rows): (_, _, Vec<_>) = match found {
+        Some((header, separator)) => (
+            separator,
+            names(header, separator),
             lines(text)
                 .skip_while(|line| !is_header(line))
                 .filter(|line| !is_header(line))
                 .collect(),
         ),
         None => (
-            b',', names("test,rps", b','),
+            b',',
+            names("test,rps", b','),
             lines(text)
                 .filter(|line| line.starts_with('"') && line.contains("\",\""))
                 .collect(),

@@ -2,7 +2,7 @@
 
 use super::Survey;
 use super::variants::{self, TOOLS_FIX};
-use crate::plan::{Counters, Guest, Plan, Site, TAG};
+use crate::plan::{Guest, Plan, Site, TAG};
 use crate::units::Mebibytes;
 use crate::xen::xentrace::Buffer;
 use crate::xen::{BootLog, Domain, GuestType, Info, Release, Tools, toolset};
@@ -33,7 +33,7 @@ impl Survey {
         }
         self.guests(plan, &info);
         self.domains(plan, &tools, &info);
-        let is_traced = |variant| plan.counters_of(variant) == Counters::Trace;
+        let is_traced = |variant| plan.counters_of(variant).needs_xentrace();
         if plan.variants.iter().any(is_traced) && !is_measuring(&tools) {
             match tools.trace_briefly(Buffer::for_host(&info, plan.widest_events())) {
                 Ok(()) => self.fine("the trace buffer works"),

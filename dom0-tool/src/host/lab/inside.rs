@@ -66,7 +66,7 @@ fn measure() -> Result<()> {
         }
     }
     init::mount_at("tmpfs", "tmpfs", "/scratch", "size=90%")?;
-    let mut guest_options = vec![super::qemu::LINUX_OPTIONS];
+    let mut guest_options = super::qemu::linux_options(&folder.plan);
     guest_options.extend(folder.plan.scratch_disk().map(|_| init::LOAD_ALONE));
     let work = Measurement {
         folder: &folder,

@@ -4,6 +4,7 @@
 //! side only watches it.
 
 pub mod inside;
+mod plugin;
 mod qemu;
 
 use std::os::unix::process::ExitStatusExt;
@@ -18,7 +19,7 @@ use super::{End, Host, Watcher};
 use crate::plan::Lab;
 use crate::store::journal::Reader;
 use crate::store::{AttemptId, Ending, Folder, Step};
-use crate::sys::{interrupt, process};
+use crate::sys::{interrupt, process, say};
 pub use qemu::check_guest_memory;
 
 const POLL: Duration = Duration::from_millis(200);
@@ -75,7 +76,13 @@ impl Host for Emulator {
             interrupt::check()?;
             for index in 0..self.machines.len() {
                 if let Some(end) = self.machines[index].poll(folder, watcher)? {
-                    return Ok(Some((self.machines.remove(index).attempt, end)));
+                    let attempt = self.machines.remove(index).attempt;
+                    if matches!(end, End::Of(Ending::Complete))
+                        && let Err(error) = folder.pack_profiles(attempt)
+                    {
+                        say!("warning: {error:#}");
+                    }
+                    return Ok(Some((attempt, end)));
                 }
             }
             watcher.tick();

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 
 use super::inside::{SHARE, SLOT};
+use super::plugin;
 use crate::dataset::Clock;
 use crate::image;
 use crate::measure::verify::LOG_OPTIONS;
@@ -22,7 +23,22 @@ pub const QEMU_LOG: &str = "qemu.log";
 
 /// For every kernel in the lab. They leave out a check of all page tables at start-up, and keep one
 /// vCPU from spinning on another that is busy unpacking the image.
-pub const LINUX_OPTIONS: &str = "rodata=off initramfs_async=0";
+const LINUX_OPTIONS: &str = "rodata=off initramfs_async=0";
+/// Linux's own tracing is set up by long jobs that never yield, while every other vCPU spins in
+/// `stop_machine` for them.
+const NO_FTRACE: &str =
+    "initcall_blacklist=ftrace_check_for_weak_functions,trace_eval_init,tracer_init_tracefs";
+
+/// For dom0 and the guests alike.
+pub fn linux_options(plan: &Plan) -> Vec<&'static str> {
+    // Only a bzImage moves itself away from the addresses in its symbols.
+    let names_a_kernel = plan.variants.iter().any(|it| it.guest.kernel.is_some());
+    let may_move = plan.has_guests(GuestType::Hvm) || names_a_kernel;
+    let mut options = vec![LINUX_OPTIONS];
+    options.extend(plan.profiled.then_some(NO_FTRACE));
+    options.extend((plan.profiled && may_move).then_some("nokaslr"));
+    options
+}
 
 /// What Linux and the workloads need beside the image, which is in memory twice while it is unpacked.
 const LINUX_ITSELF: u64 = 160;
@@ -96,8 +112,9 @@ pub fn start(folder: &Folder, lab: Lab, attempt: AttemptId) -> Result<Child> {
     ]);
 
     let linux = format!(
-        "quiet panic=-1 {} {LINUX_OPTIONS} {MARK}{} {SLOT}{slot}",
+        "quiet panic=-1 {} {} {MARK}{} {SLOT}{slot}",
         image::LINUX_OPTIONS,
+        linux_options(plan).join(" "),
         folder.boot_label(boot)
     );
     if plan.is_plain_linux() {
@@ -119,6 +136,9 @@ pub fn start(folder: &Folder, lab: Lab, attempt: AttemptId) -> Result<Child> {
         }
     } else {
         add_xen(&mut qemu, folder, lab, slot, &linux);
+    }
+    if plan.profiled {
+        plugin::add(&mut qemu, folder, attempt)?;
     }
     let log = fs_err::File::create(folder.boot_folder(boot).join(QEMU_LOG))?.into_file();
     qemu.current_dir(&folder.root)
@@ -165,8 +185,14 @@ fn add_xen(qemu: &mut Command, folder: &Folder, lab: Lab, slot: usize, linux: &s
         .arg(named.unwrap_or(Path::new("work").join(image::XEN)));
     // Unless told, Xen warns of sibling threads and spins for 3 s, which is minutes of real time.
     let smt = if lab.threads > 1 { " smt=1" } else { "" };
+    // Xen polls its platform timer to calibrate others, and QEMU is slowest to read the HPET.
+    let timer = if plan.profiled {
+        " clocksource=acpi"
+    } else {
+        ""
+    };
     let options = format!(
-        "console=com1 com1=115200 vga=current bootscrub=off dom0_mem={dom0}M,max:{dom0}M{smt}"
+        "console=com1 com1=115200 vga=current bootscrub=off dom0_mem={dom0}M,max:{dom0}M{smt}{timer}"
     );
     qemu.args([
         "-append",
@@ -181,23 +207,14 @@ fn add_xen(qemu: &mut Command, folder: &Folder, lab: Lab, slot: usize, linux: &s
     ]);
 }
 
-/// A file with no name, which goes when QEMU does. It becomes QEMU's descriptor 9.
+/// A file with no name, which goes when QEMU does.
 fn add_disk(qemu: &mut Command, size: Mebibytes) -> Result<()> {
-    use std::os::fd::AsRawFd;
-    use std::os::unix::process::CommandExt;
-
     let disk = process::memory_file()?;
     disk.set_len(size.0 << 20)?;
-    let hand_over = move || {
-        // SAFETY: both calls act on a descriptor that the closure owns, or on its copy.
-        let result = unsafe { libc::fcntl(libc::dup2(disk.as_raw_fd(), 9), libc::F_SETFD, 0) };
-        Ok(nix::errno::Errno::result(result).map(drop)?)
-    };
-    // SAFETY: the closure makes two system calls and allocates nothing.
-    unsafe { qemu.pre_exec(hand_over) };
+    let file = process::hand_over(qemu, disk);
     qemu.args([
         "-drive",
-        "file=/proc/self/fd/9,format=raw,if=virtio,file.locking=off",
+        &format!("file={file},format=raw,if=virtio,file.locking=off"),
     ]);
     Ok(())
 }

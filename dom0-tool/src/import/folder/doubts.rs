@@ -6,7 +6,7 @@ use std::path::Path;
 use itertools::Itertools;
 
 use crate::dataset::Clock;
-use crate::plan::{Counters, Plan, Variant};
+use crate::plan::{Counters, Pass, Plan, Variant};
 use crate::store::{Attempt, RunResult, State};
 use crate::xen::options::name_of;
 use crate::xen::{GuestType, Options, Xpti};
@@ -252,7 +252,11 @@ impl OfRuns {
             plan.variant_of(slot).name
         );
         let counts = &result.counted;
-        if let Some(why) = &counts.void {
+        let planned = plan.slots[slot].runs[run];
+        let failure = (planned.pass == Pass::Counted)
+            .then(|| super::reading::undone(result, &plan.job_of(planned)))
+            .flatten();
+        if let Some(why) = failure.as_ref().or(counts.void.as_ref()) {
             self.sentences
                 .push(format!("Counts are void for {which}: {why}."));
         }

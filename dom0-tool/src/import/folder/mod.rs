@@ -1,5 +1,6 @@
 //! From a folder's journals to a dataset. Raw outputs are parsed here, each time they are read.
 
+mod counted;
 pub mod damage;
 pub mod doubts;
 pub mod reading;
@@ -38,10 +39,12 @@ pub fn dataset(folder: &Folder) -> Result<Dataset> {
     let mut of_runs = doubts::OfRuns::default();
     for attempt in &counted {
         let verified = boot(folder, attempt);
+        let passes = counted::CountedPasses::read(folder, attempt)?;
         for stored in folder.runs(attempt) {
-            let (run, result) = stored?;
+            let (run, mut result) = stored?;
             of_runs.add(plan, attempt.slot, run, &result);
             let planned = plan.slots[attempt.slot].runs[run];
+            passes.fill(plan, planned, &mut result);
             let workload = &plan.workloads[planned.workload];
             let conditions = runs::conditions(plan, attempt.slot, workload);
             let run = Run::new(

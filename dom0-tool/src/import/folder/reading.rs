@@ -12,6 +12,14 @@ pub fn stall(run: &RunResult, job: &Job) -> Option<String> {
     })
 }
 
+/// Why a run did not do its work. One that was only too short for a figure did.
+pub fn undone(run: &RunResult, job: &Job) -> Option<String> {
+    let is_done = run.lost.is_none()
+        && !run.timed_out()
+        && run.outputs().all(|output| job.check_done(&output).is_ok());
+    metrics(run, job).err().filter(|_| !is_done)
+}
+
 /// The mean over the guests, or why the run gives no number.
 pub fn metrics(run: &RunResult, job: &Job) -> Result<Vec<Metric>, String> {
     if let Some(reason) = &run.lost {

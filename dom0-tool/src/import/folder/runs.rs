@@ -87,6 +87,8 @@ pub fn add(dataset: &mut Dataset, mut run: Run, job: &Job, result: &RunResult) {
         }
         // Without that pass there is no prediction, but no sample is lost.
         (Pass::Entries, _) => return,
+        // The timed runs have its counts.
+        (Pass::Counted, _) => return,
     }
     dataset.runs.push(run);
 }

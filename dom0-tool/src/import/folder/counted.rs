@@ -1,0 +1,151 @@
+//! Gives a boot's timed runs the switch counts of its counted passes.
+//!
+//! A counted pass is shorter, and slowed by the trace. What carries over to a timed run is how many
+//! switches each unit of work takes.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use xptibench_workloads::{Amount, Job};
+
+use crate::dataset::{Counts, Pass, count};
+use crate::plan::{Plan, Run};
+use crate::store::{Attempt, Folder, RunResult};
+
+/// By the index of their workload.
+pub struct CountedPasses(HashMap<usize, Counted>);
+
+struct Counted {
+    counts: Counts,
+    work: f64,
+}
+
+impl CountedPasses {
+    pub fn read(folder: &Folder, attempt: &Attempt) -> Result<Self> {
+        let (plan, mut passes) = (&folder.plan, HashMap::new());
+        let planned = &plan.slots[attempt.slot].runs;
+        if planned.iter().any(|run| run.pass == Pass::Counted) {
+            for stored in folder.runs(attempt) {
+                let (index, result) = stored?;
+                let run = planned[index];
+                if run.pass == Pass::Counted {
+                    let (job, share) = plan.workloads[run.workload].job.shortened();
+                    let work = work_done(&job, share, &result);
+                    let counts = result.counted.counts;
+                    passes.extend(work.map(|work| (run.workload, Counted { counts, work })));
+                }
+            }
+        }
+        Ok(Self(passes))
+    }
+
+    /// Adds the counts that a timed run lacks.
+    pub fn fill(&self, plan: &Plan, run: Run, result: &mut RunResult) {
+        if let (Pass::Repeat(_), Some(pass)) = (run.pass, self.0.get(&run.workload))
+            && let Some(work) = work_done(&plan.workloads[run.workload].job, 1.0, result)
+        {
+            carry_over(&pass.counts, work / pass.work, &mut result.counted.counts);
+        }
+    }
+}
+
+/// `times` is the timed run's work over the counted pass's.
+fn carry_over(counted: &Counts, times: f64, timed: &mut Counts) {
+    let seconds = |counts: &Counts| counts.get(count::SECONDS);
+    let longer = seconds(timed).zip(seconds(counted)).map(|(a, b)| a / b);
+    for (name, value) in counted.iter() {
+        let scaled = match name {
+            _ if timed.get(name).is_some() => None,
+            // Tracing runs on the guests' time, so only their share of it carries over.
+            count::GUEST_SECONDS => longer.map(|longer| value * longer),
+            _ => Some(value * times),
+        };
+        timed.extend(scaled.map(|scaled| (name, scaled)));
+    }
+    let parts = counted.timeline.iter();
+    timed.timeline = parts
+        .map(|&it| (it as f64 * times).round() as u64)
+        .collect();
+}
+
+/// In a unit that all runs of one workload share. `share` is of the whole job.
+fn work_done(job: &Job, share: f64, result: &RunResult) -> Option<f64> {
+    if super::reading::undone(result, job).is_some() {
+        return None;
+    }
+    let seconds = result.counted.counts.get(count::SECONDS)?;
+    let each = result.outputs().map(|output| {
+        if let Some(operations) = job.operations(&output) {
+            return operations as f64;
+        }
+        let metrics = job.read(&output).unwrap_or_default();
+        let rate = (metrics.iter())
+            .find(|metric| job.work(metric).is_some_and(|it| it.amount == Amount::Rate));
+        rate.map_or(share, |rate| rate.value * seconds)
+    });
+    Some(each.sum()).filter(|&work| work > 0.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use xptibench_agent::protocol::Outcome;
+    use xptibench_workloads::{Moment, Output, Size};
+
+    use super::*;
+
+    fn result(stdout: &str, counts: &[(&str, f64)]) -> RunResult {
+        let mut result = RunResult::default();
+        result.counted.counts = counts.iter().copied().collect();
+        result.outcomes.push(Outcome {
+            output: Output {
+                stdout: stdout.into(),
+                status: Some(0),
+                ..Output::default()
+            },
+            timed_out: false,
+            start: Moment::now(),
+            end: Moment::now(),
+            task_switches: None,
+        });
+        result
+    }
+
+    /// The guest switches and guest seconds of a timed run of 10 s, beside a pass of 4 s.
+    fn filled(workload: &str, short: &str, whole: &str) -> Option<[f64; 2]> {
+        let job = Job::new(workload, &BTreeMap::new(), Size::Full).unwrap();
+        let (shortened, share) = job.shortened();
+        let keys = [count::GUEST_SWITCHES, count::GUEST_SECONDS];
+        let pass = result(
+            short,
+            &[(count::SECONDS, 4.0), (keys[0], 600.0), (keys[1], 2.0)],
+        );
+        let mut timed = result(whole, &[(count::SECONDS, 10.0)]);
+        let times = work_done(&job, 1.0, &timed)? / work_done(&shortened, share, &pass)?;
+        carry_over(&pass.counted.counts, times, &mut timed.counted.counts);
+        assert_eq!(timed.counted.counts.get(count::SECONDS), Some(10.0));
+        Some(keys.map(|key| timed.counted.counts.get(key).unwrap()))
+    }
+
+    #[test]
+    fn switches_follow_the_work_and_not_the_time() {
+        let probe = |operations, elapsed| {
+            format!(
+                "latency: 9 ns\nmean: 9 ns\noperations: {operations} in all\nelapsed: {elapsed} ms\n"
+            )
+        };
+        let both = filled("probe-pipe-cross", &probe(300, 1000), &probe(1800, 5000));
+        assert_eq!(both, Some([3600.0, 5.0]));
+
+        let hackbench = |loops| {
+            format!(
+                "Running in process mode with 4 groups using 40 file descriptors each (== 160 tasks)\n\
+                 Each sender will pass {loops} messages of 100 bytes\nTime: 4.000\n"
+            )
+        };
+        let both = filled("hackbench", &hackbench(10_000), &hackbench(50_000));
+        assert_eq!(both, Some([3000.0, 5.0]));
+        assert_eq!(filled("hackbench", "killed", &hackbench(50_000)), None);
+    }
+}

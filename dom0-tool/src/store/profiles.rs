@@ -1,0 +1,284 @@
+//! A boot's instruction counts, and the symbols that name them.
+//!
+//! Each file is whole before anything depends on it: the maps before the first run, and a run's
+//! recording before its journal entry. [`Folder::pack_profiles`] only makes them smaller, so a boot
+//! that it never reached reads just the same.
+
+use std::collections::BTreeSet;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use anyhow::{Context, Result, ensure};
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use fs_err as fs;
+
+use super::{AttemptId, BootNumber, Folder};
+use crate::plan::{Attachment, Pass};
+use crate::profile::{Lines, Map, MapError, Profile, Recording, Symbols, lines};
+use crate::sys::files::replace_file;
+
+const XEN_MAP: &str = "xen.map";
+const LINUX_MAP: &str = "linux.map";
+const LINES: &str = "lines";
+/// In place of all the others: why QEMU ran without the plugin.
+const ABSENCE: &str = "no-profiles.txt";
+/// Far more than any kernel's whole map.
+const LARGEST: u64 = 256 << 20;
+
+/// What one boot has of profiles.
+pub enum Profiles<'a> {
+    /// The plan is not on the instruction clock, or is older than profiles.
+    Unplanned,
+    /// Why the boot ran without them, to follow "since".
+    Absent(String),
+    Recorded(Recorded<'a>),
+}
+
+pub struct Recorded<'a> {
+    folder: &'a Folder,
+    attempt: AttemptId,
+    symbols: Symbols,
+}
+
+impl Profiles<'_> {
+    /// `run` is the index in its slot of a run that finished and gave a sample. Only timed runs
+    /// have a profile.
+    pub fn of_run(&self, run: usize) -> Result<Option<Profile>> {
+        let Self::Recorded(Recorded {
+            folder,
+            attempt,
+            symbols,
+        }) = self
+        else {
+            return Ok(None);
+        };
+        if !folder.timed_runs(*attempt).any(|timed| timed == run) {
+            return Ok(None);
+        }
+        let recording = folder.recording(attempt.boot, run)?;
+        ensure!(
+            !recording.counts.is_empty(),
+            "run {run} of boot {} marked no window for the lab's plugin; build its image again",
+            attempt.boot
+        );
+        Ok(Some(Profile::new(&recording, symbols)))
+    }
+}
+
+impl Folder {
+    /// Reads the boot's symbols, once for all its runs.
+    pub fn profiles(&self, attempt: AttemptId) -> Result<Profiles<'_>> {
+        let absence = self.boot_folder(attempt.boot).join(ABSENCE);
+        if !self.plan.profiled {
+            return Ok(Profiles::Unplanned);
+        } else if absence.exists() {
+            return Ok(Profiles::Absent(fs::read_to_string(absence)?.trim().into()));
+        }
+        Ok(Profiles::Recorded(Recorded {
+            folder: self,
+            attempt,
+            symbols: self.symbols(attempt.boot)?,
+        }))
+    }
+
+    pub fn save_why_no_profiles(&self, boot: BootNumber, why: &str) -> io::Result<()> {
+        replace_file(&self.boot_folder(boot).join(ABSENCE), why.as_bytes())
+    }
+
+    pub fn save_linux_map(&self, boot: BootNumber, map: &Map) -> io::Result<()> {
+        let file = self.boot_folder(boot).join(LINUX_MAP);
+        fs::write(file, map.to_string())
+    }
+
+    /// `listing` is as `nm` prints it. The lab machine writes it, and is too slow to do more.
+    pub fn save_xen_map(&self, boot: BootNumber, listing: &[u8]) -> io::Result<()> {
+        fs::write(self.boot_folder(boot).join(XEN_MAP), listing)
+    }
+
+    /// Once a boot is over: adds the source lines of what ran, cuts the maps to that, and packs all.
+    pub fn pack_profiles(&self, attempt: AttemptId) -> Result<()> {
+        let Profiles::Recorded(Recorded { symbols, .. }) = self.profiles(attempt)? else {
+            return Ok(());
+        };
+        let place = self.boot_folder(attempt.boot);
+        let mut addresses = BTreeSet::new();
+        for run in self.timed_runs(attempt) {
+            let recording = self.recording(attempt.boot, run)?;
+            addresses.extend(recording.counts.keys().map(|site| site.address));
+            pack(&place.join(Recording::file_name(run)), &recording.encode())?;
+        }
+        for (name, map) in [(XEN_MAP, symbols.xen), (LINUX_MAP, symbols.linux)] {
+            let cut = map.cut_to(&addresses).to_string();
+            pack(&place.join(name), cut.as_bytes())?;
+        }
+        let variant = self.plan.variant_of(attempt.slot);
+        let hypervisor = variant.hypervisor.iter().map(|named| &named.file);
+        let builds = hypervisor.chain(&variant.guest.kernel);
+        let mut found = Lines::default();
+        // User code is all at 0, where Linux's DWARF has its per-CPU data.
+        addresses.remove(&0);
+        for dwarf in builds.map(|copy| Attachment::dwarf_in(&self.work(), copy)) {
+            if dwarf.exists() {
+                found.0.extend(lines::read(&dwarf, &addresses)?.0);
+            }
+        }
+        if !found.0.is_empty() {
+            pack(&place.join(LINES), found.to_string().as_bytes())?;
+        }
+        Ok(())
+    }
+
+    fn timed_runs(&self, attempt: AttemptId) -> impl Iterator<Item = usize> {
+        let runs = self.plan.slots[attempt.slot].runs.iter().enumerate();
+        runs.filter_map(|(index, run)| matches!(run.pass, Pass::Repeat(_)).then_some(index))
+    }
+
+    fn recording(&self, boot: BootNumber, run: usize) -> Result<Recording> {
+        let file = self.boot_folder(boot).join(Recording::file_name(run));
+        let recording = Recording::decode(&read(&file)?).with_context(|| unusable(&file))?;
+        ensure!(
+            recording.boot == self.boot_label(boot) && recording.run == run,
+            "{}: it is that of another boot or run",
+            unusable(&file)
+        );
+        Ok(recording)
+    }
+
+    fn symbols(&self, boot: BootNumber) -> Result<Symbols> {
+        let file = |name| self.boot_folder(boot).join(name);
+        Ok(Symbols {
+            xen: parse_if(!self.plan.is_plain_linux(), &file(XEN_MAP))?,
+            linux: parse_if(true, &file(LINUX_MAP))?,
+            lines: parse_if(packed(&file(LINES)).exists(), &file(LINES))?,
+        })
+    }
+}
+
+fn unusable(file: &Path) -> String {
+    format!("{}[.gz] must be restored from a copy", file.display())
+}
+
+fn parse_if<T: FromStr<Err = MapError> + Default>(is_expected: bool, file: &Path) -> Result<T> {
+    if !is_expected {
+        return Ok(T::default());
+    }
+    (String::from_utf8_lossy(&read(file)?).parse()).with_context(|| unusable(file))
+}
+
+fn packed(file: &Path) -> PathBuf {
+    let mut name = file.as_os_str().to_owned();
+    name.push(".gz");
+    name.into()
+}
+
+/// The file, or else its packed form. It is never without one of them.
+fn read(file: &Path) -> Result<Vec<u8>> {
+    let source: io::Result<Box<dyn Read>> = match std::fs::File::open(file) {
+        Ok(plain) => Ok(Box::new(plain)),
+        Err(_) => std::fs::File::open(packed(file)).map(|it| Box::new(GzDecoder::new(it)) as _),
+    };
+    let mut bytes = Vec::new();
+    (source.and_then(|source| source.take(LARGEST).read_to_end(&mut bytes)))
+        .with_context(|| unusable(file))?;
+    Ok(bytes)
+}
+
+/// Puts `bytes`, packed, in the place of `file`.
+fn pack(file: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut packer = GzEncoder::new(Vec::new(), Compression::default());
+    packer.write_all(bytes)?;
+    replace_file(&packed(file), &packer.finish()?)?;
+    match fs::remove_file(file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use xptibench_lab_plugin::Site;
+
+    use super::*;
+
+    const ATTEMPT: AttemptId = AttemptId {
+        boot: BootNumber(1),
+        slot: 0,
+    };
+
+    /// Its first boot has two timed runs, of 100 and 101 instructions.
+    fn folder(root: &Path) -> Folder {
+        let mut plan = crate::plan::tests::plan("repeats = 2");
+        plan.profiled = true;
+        let root = root.to_owned();
+        let folder = Folder { root, plan };
+        let place = folder.boot_folder(ATTEMPT.boot);
+        fs::create_dir_all(&place).unwrap();
+        let xen = b"ffff82d040200000 T ran\nffff82d040200100 T never_ran\n";
+        folder.save_xen_map(ATTEMPT.boot, xen).unwrap();
+        folder
+            .save_linux_map(ATTEMPT.boot, &Map::default())
+            .unwrap();
+        for run in 0..2 {
+            let recording = Recording {
+                boot: folder.boot_label(ATTEMPT.boot),
+                run,
+                counts: [(Site::new(0xffff_82d0_4020_0004, &[]), 100 + run as u64)].into(),
+            };
+            fs::write(place.join(Recording::file_name(run)), recording.encode()).unwrap();
+        }
+        folder
+    }
+
+    fn read(folder: &Folder, run: usize) -> Result<Option<Profile>> {
+        folder.profiles(ATTEMPT)?.of_run(run)
+    }
+
+    #[test]
+    fn packing_changes_no_profile() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = folder(root.path());
+        let before = read(&folder, 1).unwrap().unwrap();
+        let function = &before.functions[0];
+        assert_eq!((&*function.name, function.instructions), ("ran", 101));
+        folder.pack_profiles(ATTEMPT).unwrap();
+        assert_eq!(read(&folder, 1).unwrap(), Some(before));
+        assert_eq!(read(&folder, 2).unwrap(), None, "a counted pass has none");
+    }
+
+    #[test]
+    fn a_missing_cut_or_misplaced_file_gives_no_counts() {
+        let spoilers: [fn(&mut Folder, &Path) -> io::Result<()>; 5] = [
+            |_, at| fs::remove_file(at.join("run-1.profile.gz")),
+            |_, at| fs::remove_file(at.join("xen.map.gz")),
+            |_, at| fs::rename(at.join("run-0.profile.gz"), at.join("run-1.profile.gz")),
+            |_, at| {
+                let file = at.join("xen.map.gz");
+                fs::write(&file, &fs::read(&file)?[..30])
+            },
+            |folder, _| {
+                folder.plan.id.push('0');
+                Ok(())
+            },
+        ];
+        for spoil in spoilers {
+            let root = tempfile::tempdir().unwrap();
+            let mut folder = folder(root.path());
+            folder.pack_profiles(ATTEMPT).unwrap();
+            spoil(&mut folder, &root.path().join("boots/0001")).unwrap();
+            let error = read(&folder, 1).unwrap_err().to_string();
+            assert!(error.contains("must be restored"), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_boot_without_the_plugin_says_why() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = folder(root.path());
+        folder.save_why_no_profiles(ATTEMPT.boot, "why").unwrap();
+        assert!(matches!(folder.profiles(ATTEMPT), Ok(Profiles::Absent(why)) if why == "why"));
+        assert_eq!(read(&folder, 0).unwrap(), None);
+    }
+}

@@ -1,0 +1,131 @@
+//! Profiles whose answer is known in advance, and a QEMU that can give none.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::Value;
+
+use crate::lab::{Lab, interval, number, profile, row};
+use crate::own_builds::variant;
+
+#[test]
+#[ignore = "slow: make test-slow"]
+fn a_loop_built_into_xen_is_named_and_sized() {
+    let probes = ["probe-syscall", "probe-fault", "probe-pipe-cross"];
+    let sizes = probes.map(|probe| format!("workload.{probe}.milliseconds = 60\n"));
+    let variants = [
+        variant("plain", "0", "xpti=false"),
+        variant("syscall", "syscall", "xpti=false"),
+        variant("fault", "fault", "xpti=false"),
+        variant("switch", "2000", "xpti=false"),
+        variant("slight", "slight", "xpti=false"),
+        variant("xpti", "0", "xpti=true"),
+    ];
+    let matrix = format!(
+        "boots = 3\nrepeats = 1\ncounters = 'none'\nguest.vcpus = 2\nworkloads = {probes:?}\n{}{}",
+        sizes.concat(),
+        variants.concat()
+    );
+    let lab = Lab::new("known-functions", &matrix);
+    println!("{}", lab.run("").exits(0).stdout);
+    let report = lab.report();
+
+    // build-xen has the loops. A round trip is two switches.
+    for (variant, probe, function, added) in [
+        ("syscall", "probe-syscall", "do_iret", 500.0),
+        ("fault", "probe-fault", "pv_inject_event", 1000.0),
+        ("switch", "probe-pipe-cross", "context_switch", 2.0 * 2000.0),
+    ] {
+        let first = &profile(&report, variant, probe)["functions"][0];
+        println!("{variant}: {first}");
+        assert!(
+            first["name"] == function && first["layer"] == "xen",
+            "{first:#}"
+        );
+        assert!(
+            (number(&first["added"]) / added - 1.0).abs() < 0.02,
+            "{first:#}"
+        );
+    }
+
+    let slight = row(&report, "slight", "probe-syscall");
+    let [low, high] = interval(slight);
+    println!("slight: {low:.4} to {high:.4}");
+    assert!(
+        1.0 < low && number(&slight["slowdown"]) < 1.012,
+        "{slight:#}"
+    );
+    let first = &profile(&report, "slight", "probe-syscall")["functions"][0];
+    assert_eq!(first["name"], "do_iret", "{first:#}");
+
+    let xpti = profile(&report, "xpti", "probe-syscall");
+    assert_eq!(
+        xpti["functions"][0]["name"], "restore_all_guest",
+        "{xpti:#}"
+    );
+    for (side, writes) in [("baseline", 2.0), ("variant", 6.0)] {
+        let count = |event: &str| number(&xpti["events"][event][side]);
+        let found = count("cr3_writes") / count("system_calls");
+        println!("{side}: {found:.3} CR3 writes a system call");
+        assert!((found / writes - 1.0).abs() < 0.02, "{:#}", xpti["events"]);
+    }
+
+    // xen-syms is beside each build, so the loop has its source file.
+    let inside = "profile out --variant syscall --workload probe-syscall --function do_iret";
+    let inside = lab.xptibench(inside).exits(0).stdout;
+    assert!(inside.contains("iret.c"), "{inside}");
+
+    // One instruction is one nanosecond, and this probe never lets the machine idle.
+    for side in ["baseline", "variant"] {
+        let layers = xpti["layers"].as_object().unwrap().values();
+        let counted: f64 = layers.map(|layer| number(&layer[side])).sum();
+        let name = if side == "baseline" { "plain" } else { "xpti" };
+        let clock = nanoseconds_an_operation(&lab, name, "probe-syscall");
+        println!("{side}: {counted:.1} instructions in {clock:.1} ns");
+        assert!((counted / clock - 1.0).abs() < 0.005);
+    }
+}
+
+/// By the guest's own clock, over the same window.
+fn nanoseconds_an_operation(lab: &Lab, variant: &str, workload: &str) -> f64 {
+    let table = lab.xptibench("report out --format csv").exits(0).stdout;
+    let rows = csv::Reader::from_reader(table.as_bytes()).into_deserialize();
+    let each: Vec<f64> = rows
+        .map(Result::<std::collections::HashMap<String, String>, _>::unwrap)
+        .filter(|row| row["variant"] == variant && row["workload"] == workload)
+        .map(|row| ["seconds", "operations"].map(|key| row[key].parse::<f64>().unwrap()))
+        .map(|[seconds, operations]| seconds * 1e9 / operations)
+        .collect();
+    each.iter().sum::<f64>() / each.len() as f64
+}
+
+#[test]
+#[ignore = "slow: make test-slow"]
+fn a_qemu_without_plugins_still_measures_and_the_report_says_what_is_missing() {
+    let matrix = "boots = 1\nrepeats = 1\nworkloads = ['probe-syscall']\nguest.type = 'none'\n\
+                  cross.linux = [['pti=off', 'pti=on']]";
+    let lab = Lab::new("no-plugin", matrix);
+    let real = xptibench::image::qemu().unwrap();
+    let script = format!(
+        "#!/bin/sh\ncase \"$*\" in *-plugin*) echo 'qemu: -plugin: invalid option' >&2; exit 1;; esac\n\
+         exec '{}' \"$@\"\n",
+        real.display()
+    );
+    let wrapper = lab.path("qemu-system-x86_64");
+    fs::write(&wrapper, script).unwrap();
+    fs::set_permissions(&wrapper, fs::Permissions::from_mode(0o755)).unwrap();
+    let path = format!(
+        "{}:{}",
+        lab.path("").display(),
+        std::env::var("PATH").unwrap()
+    );
+    let mut run = lab.command("run matrix.toml --lab --out out");
+    assert!(run.env("PATH", path).status().unwrap().success());
+    let report: Value = lab.report();
+    let first = &report["comparisons"][0];
+    assert!(
+        first["metric"] == "latency" && first["slowdown"].is_number(),
+        "{first:#}"
+    );
+    crate::lab::assert_warns(&report, "-plugin: invalid option");
+}
