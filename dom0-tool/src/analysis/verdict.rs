@@ -79,6 +79,8 @@ pub struct Judgement {
     /// What the interval says, where failed runs make it unsafe to say so.
     pub withheld: Option<Verdict>,
     pub boots_needed: Option<BootsNeeded>,
+    /// With `Within`: the share of boots that could be slow although none was drawn.
+    pub unseen_slow_share: Option<f64>,
 }
 
 /// `boots` is the smaller side's count; `uneven_failures`, that one side failed more often.
@@ -113,7 +115,14 @@ pub(super) fn judge(
         small_but_real: !withhold && verdict == Verdict::Within && (low > 1.0 || high < 1.0),
         withheld: withhold.then_some(verdict),
         boots_needed: more_boots_help.then(|| boots_needed(&interval, margin, boots)),
+        unseen_slow_share: (!withhold && verdict == Verdict::Within).then(|| unseen_share(boots)),
     })
+}
+
+/// The share of boots that `boots` independent ones all miss one time in twenty. No interval
+/// allows for a kind of boot that was never drawn, such as one with an unlucky memory layout.
+fn unseen_share(boots: usize) -> f64 {
+    1.0 - 0.05_f64.powf((boots as f64).recip())
 }
 
 /// Supposes that the slowdown and the variation are as they were seen.

@@ -96,6 +96,7 @@ fn judgement(judgement: Option<Judgement>) -> Value {
         "small_but_real": judgement.map(|judgement| judgement.small_but_real),
         "withheld": judgement.map(|judgement| judgement.withheld.is_some()),
         "boots_needed": boots_needed,
+        "unseen_slow_share": judgement.and_then(|judgement| judgement.unseen_slow_share),
     })
 }
 

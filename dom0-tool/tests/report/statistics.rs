@@ -194,3 +194,35 @@ fn the_geometric_mean_counts_a_sweep_once_and_no_probe() {
     ]));
     near(&found["geomeans"][0]["slowdown"], 4.0, 1e-9);
 }
+
+#[test]
+fn a_within_from_few_boots_says_what_share_could_be_slow_unseen() {
+    let steady =
+        |boots: u32| Vec::from_iter((0..boots).map(|boot| 100.0 + f64::from(boot) / 100.0));
+    let text = |input: &str| report(&[input], &[]).stdout;
+    let (three, five, many) = (steady(3), steady(5), steady(29));
+    let slow = [150.0, 150.1, 150.2];
+
+    let input = table(&[
+        ("a", &five, &five),
+        ("b", &five, &three),
+        ("c", &three, &slow),
+    ]);
+    let found = json(&input);
+    // 0.5493^5 and 0.3684^3 are 0.05.
+    near(&row(&found, "a")["unseen_slow_share"], 0.4507, 1e-4);
+    near(&row(&found, "b")["unseen_slow_share"], 0.6316, 1e-4);
+    assert_eq!(
+        row(&found, "c").get("unseen_slow_share"),
+        Some(&Value::Null)
+    );
+    let shown = text(&input);
+    says(&shown, &["up to 64% of boots could be slow"]);
+    assert_eq!(shown.matches("\"Within\"").count(), 1);
+
+    let enough = table(&[("a", &many, &many)]);
+    near(&row(&json(&enough), "a")["unseen_slow_share"], 0.0981, 1e-4);
+    for input in [enough, table(&[("c", &three, &slow)])] {
+        assert!(!text(&input).contains("\"Within\""));
+    }
+}

@@ -101,7 +101,24 @@ pub fn primary_table(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
     if contrast.primaries().any(|row| row.estimate.is_some()) {
         blocks.push(Block::Paragraph(key(contrast)));
     }
+    blocks.extend(unseen_boots(contrast).map(Block::Paragraph));
     blocks
+}
+
+/// What the table's weakest "within" leaves open, if it rests on few boots.
+fn unseen_boots(contrast: &Contrast) -> Option<String> {
+    const WORTH_SAYING: f64 = 0.1;
+    let rows = contrast.primaries().map(|row| row.judgement);
+    let judgements = rows.chain(contrast.geomean.iter().map(|mean| mean.judgement));
+    let shares = judgements.filter_map(|judgement| judgement?.unseen_slow_share);
+    let share = shares.reduce(f64::max)?;
+    (share > WORTH_SAYING).then(|| {
+        format!(
+            "\"Within\" speaks for boots like those measured. With so few, up to {:.0}% of boots \
+             could be slow without one having been seen (95% confidence).",
+            (share * 100.0).ceil()
+        )
+    })
 }
 
 fn key(contrast: &Contrast) -> String {
