@@ -213,6 +213,11 @@ impl Job {
         self.definition().expected(&self.settings, pcpus.max(1))
     }
 
+    /// Whether it enters the kernel for next to nothing but timer interrupts.
+    pub fn stays_in_user_mode(&self) -> bool {
+        self.definition().stays_in_user_mode()
+    }
+
     /// The job of a counted pass, and the share of this one's work that it does.
     pub fn shortened(&self) -> (Self, f64) {
         let mut short = self.clone();

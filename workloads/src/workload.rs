@@ -65,6 +65,11 @@ pub trait Workload: Sync {
     /// A rough length of one run when the guest has `pcpus` (at least 1) to run on.
     fn expected(&self, settings: &Settings, pcpus: u32) -> Duration;
 
+    /// Whether it enters the kernel for next to nothing but timer interrupts.
+    fn stays_in_user_mode(&self) -> bool {
+        false
+    }
+
     /// `None` if a run cannot be cut short.
     fn length(&self, _settings: &Settings) -> Option<Length> {
         None

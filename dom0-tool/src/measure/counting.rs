@@ -43,14 +43,14 @@ pub struct Recording<'a> {
 }
 
 impl Recorder {
-    pub fn begin(&self, pass: Pass) -> Result<Recording<'_>> {
+    /// A run that is not `is_watched` gets only the counts that its guests give.
+    pub fn begin(&self, pass: Pass, is_watched: bool) -> Result<Recording<'_>> {
         let events = if pass == Pass::Entries {
             Events::Entries
         } else {
             Events::Switches
         };
         let trace = || self.tools.trace_to(&self.trace_file, events, self.buffer);
-        let is_watched = self.source != Counters::Trace || !matches!(pass, Pass::Repeat(_));
         let is_traced = is_watched && self.source.needs_xentrace();
         Ok(Recording {
             recorder: self,

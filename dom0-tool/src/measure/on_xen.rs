@@ -180,7 +180,9 @@ impl<'a> OnXen<'a> {
     fn measure(&mut self, job: &Job, pass: Pass, index: usize) -> Result<RunResult> {
         let (tasks, ids) = (self.tasks(job), self.guests.ids());
         let (count, deadline) = (tasks.len(), tasks[0].deadline);
-        let counting = self.counter.begin(pass)?;
+        let (plan, slot) = (self.work.plan(), self.work.attempt.slot);
+        let is_watched = plan.watches(slot, plan.slots[slot].runs[index]);
+        let counting = self.counter.begin(pass, is_watched)?;
         let talk = self.runtime.block_on(async {
             let pings = self.guests.prepare(tasks).await?;
             anyhow::Ok((pings, self.guests.go(count, deadline).await?))

@@ -93,13 +93,14 @@ impl Draft {
             point: keys.point.clone(),
             tool: versions.describe(&keys.job),
         });
+        let profiled = matches!(setting.site, Site::Lab(lab) if lab.clock == Clock::Instructions);
         Plan {
             format: FORMAT,
             id: self.id.clone(),
             created: jiff::Timestamp::now(),
             tool_version: env!("CARGO_PKG_VERSION").into(),
             seed: self.seed,
-            profiled: matches!(setting.site, Site::Lab(lab) if lab.clock == Clock::Instructions),
+            profiled,
             site: setting.site,
             platform: matrix.platform,
             host: setting.host,
@@ -114,7 +115,7 @@ impl Draft {
             source: setting.source,
             packages: versions.of_image(),
             workloads: workloads.collect(),
-            slots: schedule::slots(matrix, &self.variants, self.seed),
+            slots: schedule::slots(matrix, &self.variants, self.seed, profiled),
             variants: self.variants.clone(),
         }
     }

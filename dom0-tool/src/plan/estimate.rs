@@ -5,25 +5,39 @@ use std::time::Duration;
 use super::{Plan, Run, Site};
 use crate::dataset::Clock;
 
-/// Real seconds that the emulator needs for one second of the instruction clock.
-const EMULATION: u32 = 20;
+/// Real seconds that the emulator needs for one second of the instruction clock: for a workload that
+/// keeps entering the kernel, which in a PV guest flushes the TLB, and for one that does not.
+const EMULATION: u32 = 25;
+const EMULATION_OF_USER_MODE: u32 = 4;
 
 impl Plan {
     /// From power-on until the guests are ready.
     pub fn start_up_time(&self) -> Duration {
         Duration::from_secs(match self.site {
+            // Xen waits, by spinning, for each pCPU that it starts.
+            Site::Lab(lab) if self.profiled && !self.is_plain_linux() => {
+                let guests =
+                    self.baseline_variant().guest.count + u32::from(self.has_client_guest());
+                (14 + 3 * lab.pcpus + 16 * guests).into()
+            }
+            Site::Lab(_) if self.profiled => 10,
             Site::Lab(_) => 70,
             Site::Grub { .. } | Site::ByHand => 240,
         })
     }
 
     pub fn run_time(&self, slot: usize, run: Run) -> Duration {
-        let guest = &self.variant_of(slot).guest;
-        let time = self.job_of(run).expected(self.pcpus);
-        let around = Duration::from_secs(2);
+        let (job, guests) = (self.job_of(run), self.variant_of(slot).guest.count);
         match self.clock() {
-            Clock::Instructions => time * EMULATION * guest.count + around,
-            Clock::Wall => time + around,
+            // All pCPUs add to that one clock.
+            Clock::Instructions => {
+                let slowness = match job.stays_in_user_mode() {
+                    true => EMULATION_OF_USER_MODE,
+                    false => EMULATION,
+                };
+                job.expected(1) * slowness * guests + Duration::from_secs(1)
+            }
+            Clock::Wall => job.expected(self.pcpus) + Duration::from_secs(2),
         }
     }
 

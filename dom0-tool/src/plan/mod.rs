@@ -189,6 +189,13 @@ impl Plan {
         variant.counters.unwrap_or(self.counters)
     }
 
+    /// Whether Xen's switches are counted during this very run.
+    pub fn watches(&self, slot: usize, run: Run) -> bool {
+        let pass = Pass::Counted;
+        !matches!(run.pass, Pass::Repeat(_))
+            || !self.slots[slot].runs.contains(&Run { pass, ..run })
+    }
+
     pub fn job_of(&self, run: Run) -> Job {
         let job = &self.workloads[run.workload].job;
         match run.pass {

@@ -12,7 +12,7 @@ use super::{Counters, Pass, Platform, Run, Slot, Variant};
 use crate::matrix::Matrix;
 use crate::xen::GuestType;
 
-pub(super) fn slots(matrix: &Matrix, variants: &[Variant], seed: u32) -> Vec<Slot> {
+pub(super) fn slots(matrix: &Matrix, variants: &[Variant], seed: u32, profiled: bool) -> Vec<Slot> {
     let mut random = ChaCha8Rng::seed_from_u64(seed.into());
     let mut shuffled = |count: usize| {
         let mut order: Vec<usize> = (0..count).collect();
@@ -27,11 +27,9 @@ pub(super) fn slots(matrix: &Matrix, variants: &[Variant], seed: u32) -> Vec<Slo
                 let order = shuffled(matrix.workloads.len());
                 runs.extend(order.into_iter().map(|workload| Run { workload, pass }));
             }
-            // Last, so that no timed run follows any tracing.
             let counters = variants[variant].counters.unwrap_or(matrix.counters);
             if matrix.platform == Platform::Xen && counters == Counters::Trace {
-                let pass = Pass::Counted;
-                runs.extend((0..matrix.workloads.len()).map(|workload| Run { workload, pass }));
+                runs.extend(counted_passes(matrix, profiled));
             }
             if counts_entries(matrix, &variants[variant]) {
                 runs.extend(entry_passes(matrix));
@@ -44,6 +42,18 @@ pub(super) fn slots(matrix: &Matrix, variants: &[Variant], seed: u32) -> Vec<Slo
         }
     }
     slots
+}
+
+/// Tracing costs a workload only where it enters Xen. On the instruction clock nothing else can
+/// disturb one that stays in user mode, so that is traced as it is timed.
+fn counted_passes(matrix: &Matrix, profiled: bool) -> impl Iterator<Item = Run> {
+    let workloads = matrix.workloads.iter().enumerate();
+    workloads
+        .filter(move |(_, workload)| !(profiled && workload.job.stays_in_user_mode()))
+        .map(|(workload, _)| Run {
+            workload,
+            pass: Pass::Counted,
+        })
 }
 
 /// With all five cost probes in a matrix, costs can be put on entries to Xen, so those are counted.

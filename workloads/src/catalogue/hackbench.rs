@@ -91,7 +91,7 @@ impl Workload for Hackbench {
     }
 
     fn length(&self, _settings: &Settings) -> Option<Length> {
-        Some(Length::of(LOOPS, 10))
+        Some(Length::of(LOOPS, 8))
     }
 
     fn expected(&self, settings: &Settings, pcpus: u32) -> Duration {

@@ -124,6 +124,10 @@ impl Workload for Probe {
         Program::BuiltIn([command, settings.options(self.parameters)].concat())
     }
 
+    fn stays_in_user_mode(&self) -> bool {
+        self.role == Role::Cost(CostProbe::Cpu)
+    }
+
     fn length(&self, _settings: &Settings) -> Option<Length> {
         Some(Length::of(MILLISECONDS, 20))
     }

@@ -29,6 +29,10 @@ const LINUX_OPTIONS: &str = "rodata=off initramfs_async=0";
 const NO_FTRACE: &str =
     "initcall_blacklist=ftrace_check_for_weak_functions,trace_eval_init,tracer_init_tracefs";
 
+/// Set-up of what the lab's dom0 never uses. It checks the ACPI timer through trapped port reads.
+const LEAN_DOM0: &str =
+    "swiotlb=8192 initcall_blacklist=init_acpi_pm_clocksource,slab_sysfs_init,blake2s_mod_init";
+
 /// For dom0 and the guests alike.
 pub fn linux_options(plan: &Plan) -> Vec<&'static str> {
     // Only a bzImage moves itself away from the addresses in its symbols.
@@ -198,8 +202,11 @@ fn add_xen(qemu: &mut Command, folder: &Folder, lab: Lab, slot: usize, linux: &s
         "-append",
         format!("{options} {LOG_OPTIONS} {}", variant.xen).trim(),
     ]);
-    let dom0 = format!("console=hvc0 {linux} {}", variant.dom0)
-        .trim()
+    let lean = if plan.profiled { LEAN_DOM0 } else { "" };
+    let dom0 = format!("console=hvc0 {linux} {lean} {}", variant.dom0)
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ")
         .replace(',', ",,");
     qemu.args([
         "-initrd",

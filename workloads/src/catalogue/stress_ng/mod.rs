@@ -40,7 +40,7 @@ const fn fixed_work(in_lab: u64, each: Duration) -> FixedWork {
 }
 const CPU_WORK: FixedWork = fixed_work(80, Duration::from_millis(5));
 const MEMCPY_WORK: FixedWork = fixed_work(120, Duration::from_millis(3));
-const MSG_WORK: FixedWork = fixed_work(24_000, Duration::from_micros(7));
+const MSG_WORK: FixedWork = fixed_work(20_000, Duration::from_micros(7));
 
 const CPU_METHOD: Parameter = Parameter {
     name: "method",
@@ -198,6 +198,10 @@ impl Workload for Stressor {
 
     fn needs(&self, _settings: &Settings) -> Needs {
         Needs::program("stress-ng", "stress-ng")
+    }
+
+    fn stays_in_user_mode(&self) -> bool {
+        matches!(self.stressor, "cpu" | "memcpy")
     }
 
     fn length(&self, settings: &Settings) -> Option<Length> {
