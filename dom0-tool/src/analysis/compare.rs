@@ -177,7 +177,7 @@ pub(super) fn compare<'a>(
         variant,
         subject,
         estimate: overall,
-        judgement: judge(overall, margin, boots, uneven_failures),
+        judgement: judge(overall, margin, boots, uneven_failures).filter(|_| !subject.artefact),
         sides: Pair {
             baseline,
             variant: variant_side,

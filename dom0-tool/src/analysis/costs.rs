@@ -7,6 +7,7 @@ use xptibench_workloads::{CostProbe, Role};
 
 use super::compare::{by_host, counted_hosts, last_digit};
 use super::prediction::{Prediction, predict};
+use super::switches::pooled;
 use super::{BootSamples, Comparison, Difference, Margin, Series, SwitchKind, Verdict, mean};
 use crate::dataset::Dataset;
 
@@ -15,6 +16,8 @@ const FEWEST_SWITCHES: f64 = 0.5;
 /// The sides may differ by this share in switches a round trip. Beyond it, the difference in
 /// time is one of how many switches there are and not of what each costs.
 const ALIKE: f64 = 0.1;
+/// The share of a loss that a cause must explain to be named.
+const MOST: f64 = 0.5;
 
 /// Added nanoseconds for one event.
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +36,8 @@ pub enum Driver {
     Syscalls,
     Both,
     Neither,
+    /// One or both cost more, but that explains little of what the workloads lost.
+    Unexplained,
 }
 
 /// Why there is no cost per switch.
@@ -58,7 +63,36 @@ pub struct Costs<'a> {
 }
 
 impl Costs<'_> {
+    /// A cause is named unless it is shown to explain less than [`MOST`] of the loss.
     pub fn driver(&self) -> Option<Driver> {
+        match self.dearer()? {
+            Driver::Neither => Some(Driver::Neither),
+            _ if self.explained().is_some_and(|share| share < MOST) => Some(Driver::Unexplained),
+            dearer => Some(dearer),
+        }
+    }
+
+    /// The share of their loss that the dearer switches and system calls predict, over the
+    /// workloads that are shown to be slower. Nothing, if none of those has a prediction.
+    pub fn explained(&self) -> Option<f64> {
+        let part = |cost: Option<Cost>, part: Option<f64>| {
+            part.filter(|_| cost.is_some_and(|cost| cost.drives == Some(true)))
+                .unwrap_or(0.0)
+        };
+        let losers = self
+            .predictions
+            .iter()
+            .filter(|row| row.is_slower && !row.role.is_probe());
+        pooled(losers.map(|row| {
+            let predicted =
+                part(self.per_switch.ok(), row.switches) + part(self.per_syscall, row.syscalls);
+            // What is overpredicted for one workload explains nothing of another.
+            (predicted.min(row.measured), row.measured)
+        }))
+    }
+
+    /// By the probes alone.
+    fn dearer(&self) -> Option<Driver> {
         Some(
             match (self.per_switch.ok()?.drives?, self.per_syscall?.drives?) {
                 (true, true) => Driver::Both,
@@ -82,9 +116,9 @@ pub(super) fn costs<'a>(
         all.iter()
             .zip(comparisons)
             .find(|(Series { subject, .. }, _)| {
-                subject.primary
-                    && subject.role == Role::Cost(probe)
-                    && matches!(subject.unit, "ns" | "")
+                // On the instruction clock, an instruction is a nanosecond.
+                let is_in_ns = matches!(subject.unit, "ns" | "") || subject.counts_instructions();
+                subject.primary && subject.role == Role::Cost(probe) && is_in_ns
             })
     };
     let [

@@ -150,6 +150,7 @@ fn subject_of<'a>(sample: Sample<'a>, declaration: &'a Declaration) -> Subject<'
         primary: !measurement.informational
             && declaration.primary.as_ref() == Some(&measurement.metric),
         informational: measurement.informational,
+        artefact: declared.is_some_and(|metric| metric.artefact),
         built_in: declaration.built_in,
         work: declared.and_then(|metric| metric.work.as_ref()),
         percentile: declared.and_then(|metric| metric.percentile.as_ref()),
@@ -168,6 +169,7 @@ fn unmeasured<'a>(workload: &'a str, declaration: &'a Declaration) -> Subject<'a
         better: Better::Lower,
         primary: true,
         informational: false,
+        artefact: false,
         built_in: false,
         work: None,
         percentile: None,

@@ -7,9 +7,11 @@ mod estimate;
 mod gate;
 mod geomean;
 mod grouping;
+mod inside;
 mod outliers;
 mod pooling;
 mod prediction;
+mod profile;
 mod refusal;
 mod series;
 mod switches;
@@ -28,8 +30,10 @@ pub use costs::{Cost, Costs, Driver, NoSwitchCost};
 pub use estimate::{Estimate, Interval};
 pub use gate::{Gate, GateOutcome, GatedRow, Rules};
 pub use geomean::Geomean;
+pub use inside::{Count, Inside, Spot};
 pub use outliers::Outlier;
 pub use prediction::{EntryRates, Prediction};
+pub use profile::{Change, FunctionChange, ProfileChange};
 pub use refusal::{Aspect, Cause, Limit, MetricFault, Refusal};
 pub use series::{BootSamples, Cell, Series, Subject};
 pub use switches::{SwitchKind, Switches};
@@ -89,6 +93,8 @@ pub struct Contrast<'a> {
     pub correlation: Option<Correlation<'a>>,
     /// Absent without the probes.
     pub costs: Option<Costs<'a>>,
+    /// One for each workload that was profiled on both sides.
+    pub profiles: Vec<ProfileChange<'a>>,
 }
 
 impl<'a> Contrast<'a> {
@@ -108,8 +114,6 @@ pub fn analyse(dataset: &Dataset, margin: Margin) -> Result<Analysis<'_>, Refusa
     let mut warnings = dataset.warnings.clone();
     warnings.extend(pooling::check(dataset, &series)?);
     warnings.extend(grouping::lookalikes(&variants, &series));
-    // An exported table brings along the warnings of its first analysis.
-    let warnings = warnings.into_iter().unique().collect();
 
     let contrast = |(index, &variant): (usize, &_)| {
         let compare = |series| compare::compare(series, variant, index, margin);
@@ -119,16 +123,23 @@ pub fn analyse(dataset: &Dataset, margin: Margin) -> Result<Analysis<'_>, Refusa
             geomean: geomean::geomean(&series, &comparisons, index, margin),
             correlation: correlation::correlate(&comparisons, dataset.no_hypervisor),
             costs: costs::costs(dataset, &series, &comparisons, index, margin),
+            profiles: (series.iter())
+                .filter_map(|series| ProfileChange::new(series, index))
+                .collect(),
             comparisons,
         }
     };
+    let contrasts: Vec<_> = variants.iter().enumerate().skip(1).map(contrast).collect();
+    warnings.extend(contrasts.iter().filter_map(profile::unlike_spinning));
+    // An exported table brings along the warnings of its first analysis.
+    let warnings = warnings.into_iter().unique().collect();
     Ok(Analysis {
         dataset,
         baseline: variants.first().copied().unwrap_or_default(),
         margin,
         emulated,
         clock,
-        contrasts: variants.iter().enumerate().skip(1).map(contrast).collect(),
+        contrasts,
         outliers: outliers::flag(&series),
         variants,
         series,

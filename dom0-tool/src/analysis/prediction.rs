@@ -4,16 +4,18 @@ use itertools::Itertools;
 use xptibench_workloads::Role;
 
 use super::switches::pooled;
-use super::{Comparison, Cost, Costs, Series};
+use super::{Comparison, Cost, Costs, Series, Verdict};
 use crate::dataset::{Clock, Dataset, Pass, Run, Sample, count};
 use crate::trace::Entries;
 
-/// The parts are fractions of the baseline's time: 0.25 makes a slowdown of 1.25.
+/// The parts are fractions of the baseline's time, or of its instructions: 0.25 makes a slowdown of 1.25.
 #[derive(Clone, Copy, Debug)]
 pub struct Prediction<'a> {
     pub workload: &'a str,
     pub role: Role,
     pub measured: f64,
+    /// That is its verdict.
+    pub is_slower: bool,
     /// Absent when the cost or the count is unknown, which leaves that part unexplained.
     pub switches: Option<f64>,
     pub syscalls: Option<f64>,
@@ -112,6 +114,10 @@ fn prediction<'a>(
 
     // Added time is shared among the busy CPUs, except that the instruction clock adds them up.
     let busy_cpus = match timed.first()?.run.conditions.clock {
+        // The judged instructions leave out idle time and spinning.
+        _ if series.subject.counts_instructions() => {
+            row.sides.baseline.value? * 1e-9 * work_per_second
+        }
         Some(Clock::Instructions) => 1.0,
         _ => {
             let used = passes
@@ -128,6 +134,9 @@ fn prediction<'a>(
         workload: series.subject.workload,
         role: series.subject.role,
         measured: row.slowdown()? - 1.0,
+        is_slower: row
+            .judgement
+            .is_some_and(|found| found.verdict == Verdict::Slower),
         switches: part(costs.per_switch.ok(), switch_rate),
         syscalls: part(costs.per_syscall, Some(per_second.syscalls)),
         faults: part(costs.per_fault, Some(per_second.faults)),

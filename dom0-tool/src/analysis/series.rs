@@ -3,7 +3,7 @@
 use xptibench_workloads::{Better, Role, Work};
 
 use super::{Pair, mean};
-use crate::dataset::{Percentile, Sample, Sweep};
+use crate::dataset::{INSTRUCTIONS, Percentile, Sample, Sweep};
 
 /// One metric of one workload.
 #[derive(Clone, Copy, Debug)]
@@ -17,6 +17,8 @@ pub struct Subject<'a> {
     pub better: Better,
     pub primary: bool,
     pub informational: bool,
+    /// Of the lab's shared pCPU: it is compared, but gets no verdict.
+    pub artefact: bool,
     /// The benchmark is part of xptibench, and not the program of that name.
     pub built_in: bool,
     pub work: Option<&'a Work>,
@@ -32,6 +34,11 @@ impl<'a> Subject<'a> {
     /// Whether this counts in summaries over workloads. Probes isolate one cost on purpose.
     pub fn summarised(&self) -> bool {
         self.primary && !self.role.is_probe()
+    }
+
+    /// Whether this is a profiled run's instructions for each unit of work.
+    pub fn counts_instructions(&self) -> bool {
+        self.metric == INSTRUCTIONS && self.unit.starts_with(INSTRUCTIONS) && self.work.is_some()
     }
 
     pub fn unit_of_work(&self) -> Option<&'a str> {

@@ -10,6 +10,7 @@ mod manuals;
 mod matrix;
 pub mod output;
 mod parse;
+mod profile;
 pub mod report;
 mod resume;
 mod run;
@@ -47,6 +48,8 @@ enum Command {
     List(list::Args),
     /// Compare variants, from results folders, CSV tables or Phoronix files
     Report(report::Args),
+    /// Show which functions a lab run's instructions went to
+    Profile(profile::Args),
     /// Read the figures in a benchmark's saved output
     Parse(parse::Args),
     /// Count the switches, wake-ups and entries to Xen in a xentrace file
@@ -73,6 +76,7 @@ pub fn main() -> ExitCode {
         Command::Image(args) => image::run(&args),
         Command::List(args) => list::run(&args),
         Command::Report(args) => report::run(&args),
+        Command::Profile(args) => profile::run(&args),
         Command::Parse(args) => parse::run(&args),
         Command::Trace(args) => trace::run(&args),
         Command::Builtin(args) => builtin::run(&args),

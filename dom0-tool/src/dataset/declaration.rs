@@ -24,6 +24,8 @@ pub struct DeclaredMetric {
     /// What counts are divided by in this metric's row.
     pub work: Option<Work>,
     pub percentile: Option<Percentile>,
+    /// It measures how the lab's vCPUs take turns on a pCPU, and so gets no verdict.
+    pub artefact: bool,
 }
 
 /// A metric's place in a distribution that other metrics share.

@@ -16,7 +16,9 @@ use serde::{Deserialize, Serialize};
 
 pub use counts::{Counts, count};
 pub use declaration::{Declaration, DeclaredMetric, Percentile, Sweep};
-pub use run::{BootId, Conditions, Incident, Measurement, Pass, Run, Sample};
+pub use run::{
+    BootId, Conditions, INSTRUCTIONS, Incident, Measurement, Pass, Run, RunProfile, Sample,
+};
 
 /// A string that many samples share.
 pub type Text = Arc<str>;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use xptibench_workloads::{Amount, Better, Metric, Work};
 
 use super::{Clock, Counts, Text, count};
+use crate::profile::Profile;
 
 /// Which physical boot is meant.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -45,6 +46,19 @@ pub struct Run {
     /// Those of an untimed pass are no samples, and only tell how much work it did.
     pub measurements: Vec<Measurement>,
     pub incident: Option<Incident>,
+    /// Where the instructions of its [`INSTRUCTIONS`] went. A table has none.
+    pub profile: Option<Arc<RunProfile>>,
+}
+
+/// The metric of a profiled run: its instructions for each unit of work, without spinning.
+pub const INSTRUCTIONS: &str = "instructions";
+
+#[derive(Clone, Debug)]
+pub struct RunProfile {
+    /// The units of work that were done in the profile's window.
+    pub work: f64,
+    /// Functions have their addresses only where the reader asked for them.
+    pub counts: Profile,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -103,6 +117,7 @@ impl Run {
             counts: Counts::default(),
             measurements: Vec::new(),
             incident: None,
+            profile: None,
         }
     }
 

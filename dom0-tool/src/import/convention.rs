@@ -15,6 +15,7 @@ pub(super) struct Stated {
     pub primary: Option<Text>,
     /// The metrics that are marked as not primary.
     pub secondary: HashSet<Text>,
+    pub artefacts: HashSet<Text>,
     pub built_in: Option<bool>,
     pub sweep: Option<Option<Sweep>>,
     /// By metric.
@@ -88,6 +89,7 @@ pub(super) fn declare(loaded: &mut Loaded, stated: IndexMap<Text, Stated>) {
                 DeclaredMetric {
                     work,
                     percentile: percentile(metric),
+                    artefact: stated.artefacts.contains(metric),
                 },
             )
         };

@@ -56,6 +56,14 @@ pub struct Address {
     pub line: Option<Line>,
 }
 
+impl Function {
+    /// Its name without the `.cold`, `.part.0` or `.isra.0` that GCC adds, which differ between builds.
+    pub fn source_name(&self) -> &str {
+        let stem = self.name.split('.').next().filter(|stem| !stem.is_empty());
+        stem.unwrap_or(&self.name)
+    }
+}
+
 impl Profile {
     pub fn new(recording: &Recording, symbols: &Symbols) -> Self {
         let mut events: BTreeMap<Event, u64> = Event::ALL.map(|event| (event, 0)).into();

@@ -158,6 +158,7 @@ fn sample<'a>(sample: Sample<'a>, subject: &Subject, declaration: &Declaration) 
             Some(amount_name(subject.work.map(|work| work.amount))),
         ),
         (Column::UnitOfWork, subject.unit_of_work()),
+        (Column::Artefact, subject.artefact.then_some("true")),
     ];
     let texts = texts
         .into_iter()

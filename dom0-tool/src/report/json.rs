@@ -2,13 +2,15 @@
 
 use serde_json::{Value, json};
 
-use super::{RenderError, sections};
+use super::{RenderError, profile, sections};
 use crate::analysis::{
     Analysis, BootsNeeded, Comparison, Contrast, Cost, Estimate, Gate, Judgement, Side, SwitchKind,
 };
 use crate::dataset::{BootId, Clock, Run};
 
 const FORMAT: u32 = 1;
+/// For each workload. `xptibench profile` gives them all.
+const MOST_FUNCTIONS: usize = 50;
 
 pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
     let dataset = analysis.dataset;
@@ -31,6 +33,9 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
         "geomeans": list(contrasts().filter_map(geomean)),
         "correlations": list(contrasts().filter_map(correlation)),
         "costs": list(contrasts().filter_map(costs)),
+        "profiles": list(contrasts().flat_map(|contrast| {
+            (contrast.profiles.iter()).map(|change| profile::json(contrast.variant, change, MOST_FUNCTIONS))
+        })),
         "gate": self::gate(gate),
         "informational": informational(analysis),
         "outliers": list(analysis.outliers.iter().map(|outlier| {
@@ -118,6 +123,7 @@ fn comparison(row: &Comparison) -> Value {
         "unit": subject.unit,
         "better": subject.better,
         "built_in": subject.built_in,
+        "artefact": subject.artefact,
     });
     let figures = json!({
         "value": sides.map(|side| side.value),
@@ -197,6 +203,7 @@ fn costs(contrast: &Contrast) -> Option<Value> {
         "per_syscall_ns": cost(costs.per_syscall),
         "per_fault_ns": cost(costs.per_fault),
         "driver": costs.driver(),
+        "explained": costs.explained(),
         "predictions": list(predictions),
     }))
 }

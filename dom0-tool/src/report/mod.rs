@@ -12,6 +12,7 @@ mod numbers;
 mod phoronix;
 mod plain;
 mod plot;
+pub mod profile;
 mod sections;
 mod svg;
 pub mod trace_table;

@@ -78,6 +78,14 @@ pub fn change(fraction: f64) -> String {
     }
 }
 
+/// With a plus sign where `write` gives a figure above zero.
+pub fn signed(value: f64, write: fn(f64) -> String) -> String {
+    match write(value) {
+        text if value > 0.0 && text != "0" => format!("+{text}"),
+        text => text,
+    }
+}
+
 pub fn p_value(p: f64) -> String {
     match p {
         ..0.001 => "p < 0.001".into(),

@@ -68,15 +68,17 @@ fn measure(page: &str, width: u32) -> Value {
 
 #[test]
 fn the_page_fits_a_desktop_and_a_phone() {
-    let page = render(&eventful(AWKWARD), Format::Html);
+    let mut dataset = eventful(AWKWARD);
+    crate::profile::add_profiles(&mut dataset, 1.0);
+    let page = render(&dataset, Format::Html);
     for width in [1280, 375] {
         let found = measure(&page, width);
         for key in ["overflow", "cut_off", "scrolling_tables", "foreign"] {
             assert_eq!(found[key], 0, "{key} at {width}");
         }
         assert!(found["smallest_text"].as_f64().unwrap() >= 11.0, "{found}");
-        // Two for each variant, a sweep, percentiles, and two for each of the 14 workloads.
-        assert_eq!(found["plots"], 4 + 1 + 1 + 28);
+        // Three for each variant, a sweep, percentiles, and two for each of the 14 workloads.
+        assert_eq!(found["plots"], 6 + 1 + 1 + 28);
         says(
             found["answer"].as_str().unwrap(),
             &["=1+1 is slower than &lt;script&gt; on"],

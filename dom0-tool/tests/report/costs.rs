@@ -147,3 +147,31 @@ fn costs_take_all_five_probes() {
     dataset.workloads.shift_remove("probe-fault");
     assert!(costs(&dataset).is_null());
 }
+
+#[test]
+fn a_cause_that_explains_little_of_the_loss_is_not_named() {
+    let mut dataset = with_costs([2000.0, 0.0, 0.0]);
+    says(
+        &render(&dataset, Format::Table),
+        &["Switches drive the slowdown"],
+    );
+    let slowed = (dataset.runs.iter_mut())
+        .filter(|run| &*run.boot.variant == "new" && &*run.workload == "stress-ng-msg");
+    slowed
+        .flat_map(|run| &mut run.measurements)
+        .for_each(|it| it.value /= 1.5);
+    let found = costs(&dataset);
+    assert_eq!(found["driver"], "unexplained");
+    assert!(found["explained"].as_f64().unwrap() < 0.2, "{found:#}");
+    let table = render(&dataset, Format::Table);
+    says(&table, &["neither is named as the cause"]);
+    assert!(!table.contains("drive the slowdown"));
+
+    dataset
+        .runs
+        .retain(|run| run.workload.starts_with("probe-"));
+    says(
+        &render(&dataset, Format::Table),
+        &["no cause of a slowdown is named"],
+    );
+}

@@ -128,7 +128,14 @@ fn declaration(workload: &str) -> Declaration {
             of: "".into(),
             rank: rank.parse().unwrap(),
         });
-        (name.into(), DeclaredMetric { work, percentile })
+        (
+            name.into(),
+            DeclaredMetric {
+                work,
+                percentile,
+                artefact: false,
+            },
+        )
     };
     Declaration {
         role: ours.map_or(Role::Ordinary, |ours| ours.role()),

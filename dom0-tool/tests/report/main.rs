@@ -11,6 +11,7 @@ mod formats;
 mod gate;
 mod phoronix;
 mod pooling;
+mod profile;
 mod published;
 mod run;
 mod statistics;

@@ -58,6 +58,7 @@ columns! {
     Sweep = "xptibench_sweep",
     Work = "xptibench_work",
     UnitOfWork = "xptibench_unit_of_work",
+    Artefact = "xptibench_artefact",
 }
 
 pub fn role_name(role: Role) -> &'static str {

@@ -201,6 +201,9 @@ impl Table {
             );
             agree(&mut earlier, Some(work), row, Column::Work)?;
         }
+        if row.flag(Column::Artefact)? == Some(true) {
+            stated.artefacts.insert(metric.clone());
+        }
         match row.flag(Column::Primary)? {
             Some(true) if *informational => Err(row.fault(
                 Column::Primary,

@@ -3,6 +3,7 @@
 mod counted;
 pub mod damage;
 pub mod doubts;
+mod instructions;
 pub mod reading;
 mod runs;
 
@@ -12,10 +13,19 @@ use anyhow::Result;
 
 use crate::dataset::{BootId, Dataset, Incident, Pass, Run, VerifiedBoot};
 use crate::plan::Plan;
+use crate::profile::Function;
 use crate::store::{Attempt, Folder};
 use crate::xen::GuestType;
 
 pub fn dataset(folder: &Folder) -> Result<Dataset> {
+    dataset_with_addresses(folder, &|_, _| false)
+}
+
+/// A function of a workload's profile keeps its addresses if `wanted`. They are most of its size.
+pub fn dataset_with_addresses(
+    folder: &Folder,
+    wanted: &dyn Fn(&str, &Function) -> bool,
+) -> Result<Dataset> {
     let (plan, state) = (&folder.plan, folder.state()?);
     let mut dataset = Dataset {
         baseline: Some(plan.baseline.as_str().into()),
@@ -37,7 +47,9 @@ pub fn dataset(folder: &Folder) -> Result<Dataset> {
         .filter_map(|slot| state.analysed(slot))
         .collect();
     let mut of_runs = doubts::OfRuns::default();
+    let mut profiles = instructions::Reader::new(wanted);
     for attempt in &counted {
+        let of_boot = profiles.open(folder, attempt);
         let verified = boot(folder, attempt);
         let passes = counted::CountedPasses::read(folder, attempt)?;
         for stored in folder.runs(attempt) {
@@ -47,13 +59,21 @@ pub fn dataset(folder: &Folder) -> Result<Dataset> {
             passes.fill(plan, planned, &mut result);
             let workload = &plan.workloads[planned.workload];
             let conditions = runs::conditions(plan, attempt.slot, workload);
-            let run = Run::new(
+            let record = Run::new(
                 verified.id.clone(),
                 workload.name.as_str().into(),
                 planned.pass,
                 conditions,
             );
-            runs::add(&mut dataset, run, &workload.job, &result);
+            runs::add(&mut dataset, record, &workload.job, &result);
+            if let Pass::Repeat(_) = planned.pass {
+                profiles.add_to_last_run(
+                    &mut dataset,
+                    (&of_boot, run),
+                    &workload.job,
+                    result.outcomes.len(),
+                );
+            }
         }
         dataset.boots.push(verified);
     }
@@ -84,6 +104,7 @@ pub fn dataset(folder: &Folder) -> Result<Dataset> {
     }
     runs::finish(&mut dataset);
     dataset.warnings = doubts::after_running(plan, &state, &counted, of_runs);
+    dataset.warnings.extend(profiles.warnings());
     Ok(dataset)
 }
 

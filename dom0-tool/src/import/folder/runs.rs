@@ -98,6 +98,7 @@ fn declare_metric(declaration: &mut Declaration, job: &Job, metric: &Metric, cou
     let declared = entry.or_insert_with(|| DeclaredMetric {
         work: job.work(metric),
         percentile: convention::percentile(&metric.name),
+        artefact: false,
     });
     if counts.get(count::OPERATIONS).is_some() {
         declared.work = Some(Work::operations());

@@ -7,8 +7,8 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use super::PRODUCER;
 use super::document::{Block, printable};
 use super::plot::workload::{self, Captioned};
-use super::plot::{self, NARROW, Plot, WIDE, colour, forest, scatter};
-use super::sections::{self, boot_name, costs, measured, setup, switching, verdicts};
+use super::plot::{self, NARROW, Plot, WIDE, colour, forest, functions, scatter};
+use super::sections::{self, boot_name, costs, measured, profile, setup, switching, verdicts};
 use crate::analysis::{Analysis, Contrast, Gate};
 use blocks::blocks;
 
@@ -59,6 +59,7 @@ fn answers(analysis: &Analysis) -> Markup {
     html! {
         @for contrast in &analysis.contrasts {
             p.answer { (printable(&verdicts::answer(analysis, contrast))) }
+            @if let Some(found) = profile::answer(contrast) { p { (printable(&found)) } }
             @if let Some(found) = contrast.costs.as_ref().filter(|found| found.driver().is_some()) {
                 p { (printable(&costs::answer(analysis, contrast, found))) }
             }
@@ -74,12 +75,39 @@ fn contrast(analysis: &Analysis, contrast: &Contrast) -> Markup {
         (both_widths(|width| forest::plot(analysis, contrast, width), &forest::key(analysis)))
         (blocks(&verdicts::primary_table(analysis, contrast)))
         (blocks(&verdicts::details(analysis, contrast)))
+        (where_it_went(analysis, contrast))
         (blocks(heading))
         @if let Some(correlation) = &contrast.correlation {
             (both_widths(|width| scatter::plot(correlation, width), "One point for each workload or sweep, with its 95% interval where it has one. Probes are left out."))
         }
         (blocks(rates))
         (blocks(&costs::section(analysis, contrast)))
+    }
+}
+
+fn where_it_went(analysis: &Analysis, contrast: &Contrast) -> Markup {
+    let (section, plots) = (
+        profile::section(analysis, contrast),
+        functions::plots(contrast),
+    );
+    let (heading, rest) = section.split_at(section.len().min(1));
+    html! {
+        (blocks(heading))
+        @if !plots.is_empty() {
+            (figures(plots))
+            p { small { (functions::KEY) } }
+        }
+        (blocks(rest))
+    }
+}
+
+fn figures(plots: Vec<Captioned>) -> Markup {
+    html! {
+        div.many {
+            @for (caption, plot) in plots {
+                figure { figcaption { (printable(&caption)) } (plot.svg()) }
+            }
+        }
     }
 }
 
@@ -106,11 +134,7 @@ fn gallery(analysis: &Analysis, heading: &str, key: &str, plots: Vec<Captioned>)
                     span { i class=(colour(column)) {} (printable(variant)) }
                 }
             }
-            div.many {
-                @for (caption, plot) in plots {
-                    figure { figcaption { (printable(&caption)) } (plot.svg()) }
-                }
-            }
+            (figures(plots))
         }
     }
 }

@@ -33,7 +33,7 @@ pub fn section(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
         ("Added ns", Right),
         ("95% interval", Right),
         ("Slows its probe", Right),
-        ("Driver", Left),
+        ("Dearer", Left),
     ];
     blocks.extend(table(columns, rows));
     blocks.extend(doubts(costs).map(Block::Caution));
@@ -68,7 +68,18 @@ pub fn answer(analysis: &Analysis, contrast: &Contrast, costs: &Costs) -> String
     if !drivers.is_empty() {
         sentences.push(format!("{variant} adds {}.", drivers.join(" and ")));
     }
+    let to_functions = match contrast.profiles.is_empty() {
+        true => "a run in the lab names the functions that pay",
+        false => "the table of functions shows where the rest went",
+    };
     sentences.push(match costs.driver() {
+        Some(Driver::Unexplained) => format!(
+            "Switches and system calls explain only {:.0}% of what the workloads lost, so neither is named as the cause; {to_functions}.",
+            100.0 * costs.explained().unwrap_or(0.0).max(0.0)
+        ),
+        Some(Driver::Both | Driver::Switches | Driver::Syscalls) if costs.explained().is_none() => {
+            "That is what the probes pay. No other workload is both shown to be slower and predicted, so no cause of a slowdown is named.".into()
+        }
         Some(Driver::Both) => "Both switches and system calls drive the slowdown.".into(),
         Some(Driver::Switches) => "Switches drive the slowdown; system calls are not shown to.".into(),
         Some(Driver::Syscalls) => "System calls drive the slowdown; switches are not shown to.".into(),

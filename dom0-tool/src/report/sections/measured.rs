@@ -4,6 +4,7 @@ use itertools::Itertools;
 
 use super::{boot_name, listed};
 use crate::analysis::{Analysis, Series, Side, Subject};
+use crate::dataset::INSTRUCTIONS;
 use crate::dataset::Run;
 use crate::report::document::Align::{Left, Right};
 use crate::report::document::{Block, or_unknown, table};
@@ -28,7 +29,11 @@ pub fn with_unit(value: f64, unit: &str) -> String {
 
 /// The metric's name, where the unit does not already tell it.
 fn name(subject: &Subject) -> String {
-    match subject.primary && matches!(subject.metric, "time" | "throughput" | "latency" | "") {
+    match subject.primary
+        && matches!(
+            subject.metric,
+            "time" | "throughput" | "latency" | INSTRUCTIONS | ""
+        ) {
         true => subject.workload.into(),
         false => format!("{} {}", subject.workload, subject.metric),
     }

@@ -3,6 +3,7 @@
 pub mod costs;
 mod gate;
 pub mod measured;
+pub mod profile;
 pub mod setup;
 pub mod switching;
 pub mod verdicts;
@@ -22,6 +23,7 @@ pub fn body(analysis: &Analysis, gate: &Gate) -> Vec<Block> {
     for contrast in &analysis.contrasts {
         blocks.extend(verdicts::section(analysis, contrast));
         blocks.extend(verdicts::details(analysis, contrast));
+        blocks.extend(profile::section(analysis, contrast));
         blocks.extend(costs::section(analysis, contrast));
         blocks.extend(switching::section(analysis, contrast));
     }

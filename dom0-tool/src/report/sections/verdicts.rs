@@ -1,8 +1,10 @@
 //! The answer for one variant: each workload's slowdown, interval and verdict.
 
+use itertools::Itertools;
+
 use super::{host_name, label};
 use crate::analysis::{
-    Analysis, BootsNeeded, Comparison, Contrast, Estimate, Judgement, Margin, Verdict,
+    Analysis, BootsNeeded, Comparison, Contrast, Estimate, Judgement, Margin, Verdict, group_by,
 };
 use crate::report::document::Align::{Left, Right};
 use crate::report::document::{Block, UNKNOWN, or_unknown, table};
@@ -126,6 +128,21 @@ fn key(contrast: &Contrast) -> String {
     let mut intervals = rows.clone().filter_map(Comparison::interval);
     let mut judgements = rows.filter_map(|row| row.judgement);
     let mut key = String::from("A slowdown of 1.25 is 25% slower.");
+    let (counted, timed): (Vec<_>, Vec<_>) = contrast
+        .primaries()
+        .partition(|row| row.subject.counts_instructions());
+    if !counted.is_empty() {
+        key += " It is in instructions for each unit of work, without spinning";
+        if !timed.is_empty() {
+            let timed = timed
+                .iter()
+                .map(|row| row.subject.family())
+                .unique()
+                .join(", ");
+            key += &format!(", except that the benchmark's own figure stands for {timed}");
+        }
+        key += ".";
+    }
     if intervals.clone().next().is_some() {
         key += " Intervals are not adjusted for the number of rows. The two sides differ by no \
                 more than \"max apart\".";
@@ -156,7 +173,7 @@ pub fn details(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
     let others = contrast
         .comparisons
         .iter()
-        .filter(|row| !row.subject.primary);
+        .filter(|row| !row.subject.primary && !row.subject.artefact);
     let others = verdict_table(
         "Other metrics",
         others.map(|row| row_cells(row, analysis.margin)),
@@ -186,7 +203,33 @@ pub fn details(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
         ("95% interval", Right),
         ("Note", Left),
     ];
-    others.into_iter().chain(table(columns, hosts)).collect()
+    (others
+        .into_iter()
+        .chain(artefacts(contrast))
+        .chain(table(columns, hosts)))
+    .collect()
+}
+
+fn artefacts(contrast: &Contrast) -> Option<Block> {
+    let subjects = contrast
+        .comparisons
+        .iter()
+        .map(|row| &row.subject)
+        .filter(|subject| subject.artefact);
+    let families = group_by(subjects, |subject| subject.family()).into_iter();
+    let list = families
+        .map(|(family, subjects)| {
+            format!(
+                "{family} ({})",
+                subjects.iter().map(|it| it.metric).unique().join(", ")
+            )
+        })
+        .join(", ");
+    (!list.is_empty()).then(|| {
+        Block::Paragraph(format!(
+            "No verdict on figures that measure the wait for the lab's shared pCPU: {list}."
+        ))
+    })
 }
 
 fn verdict_table(first: &str, rows: impl Iterator<Item = [String; 5]>) -> Option<Block> {
@@ -219,6 +262,7 @@ fn cells(name: String, estimate: Option<Estimate>, verdict: String) -> [String; 
 pub fn verdict(row: &Comparison, margin: Margin) -> String {
     let sides = row.sides.both();
     match (row.estimate, row.saturated_at()) {
+        _ if row.subject.artefact => "none: an artefact of the lab".into(),
         (Some(_), _) => judged(row.judgement, margin),
         (None, Some(rate)) => {
             format!(

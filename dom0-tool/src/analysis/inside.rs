@@ -1,0 +1,73 @@
+//! One variant's instructions in one workload, address by address.
+
+use std::collections::BTreeMap;
+
+use super::{Cell, mean};
+use crate::dataset::RunProfile;
+use crate::profile::{Activity, Layer, Line};
+
+/// The addresses that were executed, in the functions that were read with theirs.
+pub struct Inside<'a> {
+    /// The mean units of work in a run.
+    pub work: f64,
+    pub spots: BTreeMap<Spot<'a>, Count<'a>>,
+}
+
+/// An address in terms that hold from one boot to the next, KASLR or not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Spot<'a> {
+    pub layer: Layer,
+    /// With any suffix of a clone.
+    pub symbol: &'a str,
+    pub offset: u64,
+}
+
+pub struct Count<'a> {
+    /// For each unit of work, as a mean over boots.
+    pub instructions: f64,
+    /// In the first run that executed it.
+    pub address: u64,
+    pub line: Option<&'a Line>,
+    pub activity: Activity,
+}
+
+impl<'a> Inside<'a> {
+    /// Nothing, if no run of the cell has a profile.
+    pub fn new(cell: &Cell<'a>) -> Option<Self> {
+        let boots = cell.boots().map(|boot| {
+            let profiles = boot
+                .samples
+                .iter()
+                .filter_map(|sample| sample.run.profile.as_deref());
+            profiles.collect::<Vec<&RunProfile>>()
+        });
+        let boots: Vec<_> = boots.filter(|profiles| !profiles.is_empty()).collect();
+        let mut spots = BTreeMap::new();
+        for (profile, repeats) in boots
+            .iter()
+            .flat_map(|boot| boot.iter().map(|&profile| (profile, boot.len())))
+        {
+            let divisor = profile.work * (repeats * boots.len()) as f64;
+            for function in &profile.counts.functions {
+                for at in &function.addresses {
+                    let spot = Spot {
+                        layer: function.layer,
+                        symbol: &function.name,
+                        offset: at.address.saturating_sub(function.start),
+                    };
+                    let count = spots.entry(spot).or_insert(Count {
+                        instructions: 0.0,
+                        address: at.address,
+                        line: at.line.as_ref(),
+                        activity: function.activity,
+                    });
+                    count.instructions += at.instructions as f64 / divisor;
+                }
+            }
+        }
+        Some(Self {
+            work: mean(boots.iter().flatten().map(|profile| profile.work))?,
+            spots,
+        })
+    }
+}

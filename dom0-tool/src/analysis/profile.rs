@@ -1,0 +1,209 @@
+//! Where a change in instructions went: by layer, by function and by costly operation.
+//!
+//! Every figure is a count for each unit of work. A boot's is the mean of its repeats, and as
+//! everywhere the interval comes from the differences between boots.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
+
+use super::compare::{by_host, counted_hosts};
+use super::{BootSamples, Contrast, Difference, Pair, Series, mean};
+use crate::dataset::RunProfile;
+use crate::profile::{Activity, Event, Layer};
+
+/// Spinning differs widely if one side has this many times the other's, and the difference is this
+/// share of the baseline's work.
+const WIDE_SPINNING: (f64, f64) = (2.0, 0.1);
+
+/// One workload under one variant, against the baseline.
+#[derive(Debug)]
+pub struct ProfileChange<'a> {
+    pub workload: &'a str,
+    pub unit_of_work: &'a str,
+    /// The judged instructions: the sum of the layers.
+    pub total: Change,
+    pub layers: [(Layer, Change); 3],
+    pub spinning: Change,
+    pub events: Vec<(Event, Change)>,
+    /// Those that work, and then those that spin. The largest change comes first in each.
+    functions: Vec<FunctionChange<'a>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Change {
+    pub value: Pair<f64>,
+    pub added: Difference,
+}
+
+/// Functions of one layer that share a name count as one, and so do a function's clones.
+#[derive(Debug)]
+pub struct FunctionChange<'a> {
+    pub name: &'a str,
+    pub layer: Layer,
+    pub activity: Activity,
+    pub change: Change,
+    /// Those of its instructions that are steps of a string instruction.
+    pub string_steps: Pair<f64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Key<'a> {
+    Total(Activity),
+    Layer(Layer),
+    Event(Event),
+    Function(Activity, Layer, &'a str),
+    StringSteps(Layer, &'a str),
+}
+
+type Tally<'a> = BTreeMap<Key<'a>, f64>;
+
+impl Change {
+    /// The interval excludes no change.
+    pub fn is_real(&self) -> bool {
+        (self.added.interval()).is_some_and(|[low, high]| low > 0.0 || high < 0.0)
+    }
+}
+
+impl<'a> ProfileChange<'a> {
+    /// Nothing, unless `series` is of instructions that have profiles on both sides.
+    pub fn new(series: &Series<'a>, column: usize) -> Option<Self> {
+        let (subject, cells) = (&series.subject, series.pair(column));
+        let is_comparable = cells.both().iter().all(|cell| cell.saturated_at.is_none());
+        (subject.counts_instructions() && is_comparable).then_some(())?;
+        let sides = cells.both().map(|cell| {
+            cell.boots()
+                .filter_map(|boot| Some((boot.host, tally(&boot)?)))
+        });
+        let hosts = counted_hosts(by_host(sides));
+        let of_boots = |key: Key<'a>| -> Vec<Pair<Vec<f64>>> {
+            let count = |boot: &Tally<'a>| boot.get(&key).copied().unwrap_or(0.0);
+            (hosts
+                .iter()
+                .map(|host| host.map(|boots| boots.iter().map(count).collect())))
+            .collect()
+        };
+        let value = |hosts: &[Pair<Vec<f64>>]| {
+            let side = |side: usize| {
+                mean(
+                    hosts
+                        .iter()
+                        .filter_map(|host| mean(host.both()[side].iter().copied())),
+                )
+            };
+            Some(Pair {
+                baseline: side(0)?,
+                variant: side(1)?,
+            })
+        };
+        let change = |key| {
+            let hosts = of_boots(key);
+            // Counts are exact, so boots that all agree leave no doubt.
+            Some(Change {
+                value: value(&hosts)?,
+                added: Difference::new(&hosts, || 0.0)?,
+            })
+        };
+        let boots = hosts.iter().flat_map(Pair::both).flatten();
+        let keys: BTreeSet<Key> = boots.flat_map(|boot| boot.keys().copied()).collect();
+        let functions = keys.into_iter().filter_map(|key| match key {
+            Key::Function(activity, layer, name) => Some(FunctionChange {
+                name,
+                layer,
+                activity,
+                change: change(key)?,
+                string_steps: value(&of_boots(Key::StringSteps(layer, name)))?,
+            }),
+            _ => None,
+        });
+        let size = |it: &FunctionChange| (it.change.added.value.abs(), it.change.value.variant);
+        let functions = functions.sorted_by(|a, b| {
+            let (x, y) = (size(a), size(b));
+            (a.activity.cmp(&b.activity))
+                .then(y.0.total_cmp(&x.0))
+                .then(y.1.total_cmp(&x.1))
+        });
+        let [xen, linux, user] = Layer::ALL.map(|layer| Some((layer, change(Key::Layer(layer))?)));
+        Some(Self {
+            workload: subject.workload,
+            unit_of_work: subject.unit_of_work()?,
+            total: change(Key::Total(Activity::Work))?,
+            layers: [xen?, linux?, user?],
+            spinning: change(Key::Total(Activity::Spinning))?,
+            events: (Event::ALL
+                .into_iter()
+                .map(|event| Some((event, change(Key::Event(event))?))))
+            .collect::<Option<_>>()?,
+            functions: functions.collect(),
+        })
+    }
+
+    /// The largest change first.
+    pub fn functions(&self, activity: Activity) -> impl Iterator<Item = &FunctionChange<'a>> {
+        self.functions
+            .iter()
+            .filter(move |function| function.activity == activity)
+    }
+
+    /// A function's part of the whole change, where that whole is shown to be one. The parts of
+    /// functions that moved the other way are negative.
+    pub fn share(&self, function: &FunctionChange) -> Option<f64> {
+        (function.activity == Activity::Work && self.total.is_real())
+            .then(|| function.change.added.value / self.total.added.value)
+    }
+
+    pub fn event(&self, wanted: Event) -> Option<&Change> {
+        let found = self.events.iter().find(|(event, _)| *event == wanted);
+        found.map(|(_, change)| change)
+    }
+
+    fn spins_unlike(&self) -> bool {
+        let Pair { baseline, variant } = self.spinning.value;
+        let (less, more) = (baseline.min(variant), baseline.max(variant));
+        more > WIDE_SPINNING.0 * less && more - less > WIDE_SPINNING.1 * self.total.value.baseline
+    }
+}
+
+/// The mean of a boot's profiled repeats.
+fn tally<'a>(boot: &BootSamples<'_, 'a>) -> Option<Tally<'a>> {
+    let profiles: Vec<&RunProfile> = (boot.samples.iter())
+        .filter_map(|sample| sample.run.profile.as_deref())
+        .collect();
+    let mut tally = Tally::new();
+    for profile in &profiles {
+        let divisor = profile.work * profiles.len() as f64;
+        let mut add = |key, count: u64| *tally.entry(key).or_default() += count as f64 / divisor;
+        for (&event, &count) in &profile.counts.events {
+            add(Key::Event(event), count);
+        }
+        for function in &profile.counts.functions {
+            let (name, layer, activity) =
+                (function.source_name(), function.layer, function.activity);
+            add(Key::Function(activity, layer, name), function.instructions);
+            add(Key::Total(activity), function.instructions);
+            if activity == Activity::Work {
+                add(Key::Layer(layer), function.instructions);
+            }
+            if function.string_steps > 0 {
+                add(Key::StringSteps(layer, name), function.string_steps);
+            }
+        }
+    }
+    (!profiles.is_empty()).then_some(tally)
+}
+
+/// Spinning is not judged, but a variant may be its cause.
+pub(super) fn unlike_spinning(contrast: &Contrast) -> Option<String> {
+    let unlike = contrast
+        .profiles
+        .iter()
+        .filter(|profile| profile.spins_unlike());
+    let workloads = unlike.map(|profile| profile.workload).join(", ");
+    (!workloads.is_empty()).then(|| {
+        format!(
+            "Spinning differs widely between {} and the baseline in {workloads}. It is in no verdict; \
+             if the variant changes locking or scheduling, measure that on hardware.",
+            contrast.variant
+        )
+    })
+}

@@ -1,0 +1,142 @@
+//! The callgrind format, with one event for each variant of each workload.
+//!
+//! Its costs are whole numbers, so they are the instructions of a whole run. All variants of a
+//! workload are scaled to the same amount of work, and can be compared.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use itertools::Itertools;
+
+use super::Selection;
+use crate::analysis::Inside;
+use crate::profile::{Activity, Layer};
+use crate::report::document::printable;
+use crate::report::numbers::digits;
+use crate::report::{PRODUCER, sections};
+
+/// What callgrind writes for a file that it does not know.
+const NO_FILE: &str = "???";
+
+struct Column<'a> {
+    workload: &'a str,
+    variant: &'a str,
+    unit_of_work: &'a str,
+    work: f64,
+    inside: Inside<'a>,
+}
+
+/// By file, address and line: the cost in each column.
+type Costs<'a> = BTreeMap<(&'a str, u64, u32), Vec<u64>>;
+
+pub fn render(selection: &Selection) -> Option<String> {
+    let variants = &selection.analysis.variants;
+    let mut columns = Vec::new();
+    for series in &selection.series {
+        let insides = series.cells.iter().map(Inside::new).enumerate();
+        let mut work = None;
+        for (column, inside) in insides.filter_map(|(column, inside)| Some((column, inside?))) {
+            let work = *work.get_or_insert(inside.work);
+            if selection.variant.is_none_or(|chosen| chosen == column) {
+                let (workload, unit_of_work) =
+                    (series.subject.workload, series.subject.unit_of_work()?);
+                columns.push(Column {
+                    workload,
+                    variant: variants[column],
+                    unit_of_work,
+                    work,
+                    inside,
+                });
+            }
+        }
+    }
+    let mut functions: BTreeMap<(Layer, &str, Activity), Costs> = BTreeMap::new();
+    let mut totals = vec![0; columns.len()];
+    for (index, column) in columns.iter().enumerate() {
+        for (spot, found) in &column.inside.spots {
+            let (file, line) = found
+                .line
+                .map_or((NO_FILE, 0), |(file, line)| (file, *line));
+            let costs = functions
+                .entry((spot.layer, spot.symbol, found.activity))
+                .or_default();
+            let cost = (found.instructions * column.work).round() as u64;
+            costs
+                .entry((file, found.address, line))
+                .or_insert_with(|| vec![0; columns.len()])[index] += cost;
+            totals[index] += cost;
+        }
+    }
+    functions.first_key_value()?;
+
+    let mut text = format!("# callgrind format\nversion: 1\ncreator: {PRODUCER}\n");
+    for caveat in sections::caveats(selection.analysis) {
+        let _ = writeln!(text, "desc: Note: {caveat}");
+    }
+    let events = event_names(&columns);
+    for (event, column) in events.iter().zip(&columns) {
+        let Column {
+            workload,
+            variant,
+            unit_of_work,
+            work,
+            ..
+        } = column;
+        let meaning = format!(
+            "{workload} under {variant}, for {} x {unit_of_work}",
+            digits(*work, 3)
+        );
+        let _ = writeln!(
+            text,
+            "desc: {event}: {0}\nevent: {event} : {0}",
+            printable(&meaning)
+        );
+    }
+    let _ = writeln!(
+        text,
+        "positions: instr line\nevents: {}\nsummary: {}",
+        events.join(" "),
+        totals.iter().join(" ")
+    );
+    for ((layer, symbol, activity), costs) in functions {
+        let spinning = if activity == Activity::Spinning {
+            " [spinning]"
+        } else {
+            ""
+        };
+        // A function's file is that of its first instruction; the others are inlined.
+        let first = costs.keys().min_by_key(|(_, address, _)| address);
+        let mut current = first.map_or(NO_FILE, |place| place.0);
+        let _ = writeln!(
+            text,
+            "\nob={}\nfl={}\nfn={}{spinning}",
+            layer.key(),
+            printable(current),
+            printable(symbol)
+        );
+        for ((file, address, line), costs) in costs {
+            if std::mem::replace(&mut current, file) != file {
+                let _ = writeln!(text, "fi={}", printable(file));
+            }
+            let _ = writeln!(text, "{address:#x} {line} {}", costs.iter().join(" "));
+        }
+    }
+    Some(text)
+}
+
+/// An event's name is letters and digits. Valgrind's own for instructions is `Ir`.
+fn event_names(columns: &[Column]) -> Vec<String> {
+    if columns.len() == 1 {
+        return vec!["Ir".into()];
+    }
+    let one_workload = columns.iter().map(|column| column.workload).all_equal();
+    let name = |(number, column): (usize, &Column)| {
+        let words = [column.workload, column.variant]
+            .into_iter()
+            .skip(one_workload.into());
+        let words = words.flat_map(|name| name.split(|c: char| !c.is_ascii_alphanumeric()));
+        let words = words.filter_map(|word| Some(word.get(..1)?.to_uppercase() + &word[1..]));
+        format!("Ir{number}{}", words.collect::<String>())
+    };
+    (1..).zip(columns).map(name).collect()
+}

@@ -1,0 +1,179 @@
+//! What `xptibench profile` prints: every function, the inside of one, or a callgrind file.
+
+mod callgrind;
+mod inside;
+
+use serde_json::{Value, json};
+
+use super::document::Align::{Left, Right};
+use super::document::{Table, or_unknown, printable};
+use super::plain::plain_table;
+use super::sections;
+use super::sections::profile::{added_cells, count, layer_name, whole_percent};
+use crate::analysis::{Analysis, Change, FunctionChange, ProfileChange, Series};
+use crate::profile::Activity;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+    /// For callgrind_annotate and KCachegrind
+    Callgrind,
+}
+
+/// The part of an analysis that was asked for.
+pub struct Selection<'s, 'a> {
+    pub analysis: &'s Analysis<'a>,
+    /// The instructions of each chosen workload.
+    pub series: Vec<&'s Series<'a>>,
+    /// The chosen variant's place in the analysis, if one was chosen.
+    pub variant: Option<usize>,
+    pub function: Option<&'s str>,
+}
+
+impl Selection<'_, '_> {
+    /// The chosen variant, or else all that are compared with the baseline.
+    fn compared(&self) -> Vec<usize> {
+        self.variant.map_or_else(
+            || (1..self.analysis.variants.len()).collect(),
+            |column| vec![column],
+        )
+    }
+
+    fn changes(&self) -> impl Iterator<Item = (usize, ProfileChange<'_>)> {
+        self.compared().into_iter().flat_map(|column| {
+            (self.series.iter())
+                .filter_map(move |series| Some((column, ProfileChange::new(series, column)?)))
+        })
+    }
+
+    /// The keys that say what the figures are.
+    fn with_labels(&self, key: &str, items: Vec<Value>) -> String {
+        let analysis = self.analysis;
+        let labelled = json!({
+            "baseline": analysis.baseline,
+            "emulated": analysis.emulated,
+            "caveats": sections::caveats(analysis),
+            "warnings": analysis.warnings,
+            key: items,
+        });
+        format!("{labelled:#}\n")
+    }
+
+    fn with_caveats(&self, parts: impl Iterator<Item = String>) -> String {
+        let caveats = sections::caveats(self.analysis).into_iter();
+        let caveats =
+            caveats.map(|caveat| super::plain::wrap(caveat, 80, "", "").join("\n") + "\n");
+        caveats.chain(parts).collect::<Vec<_>>().join("\n")
+    }
+}
+
+/// Nothing, if no run has what was asked for.
+pub fn render(selection: &Selection, format: Format) -> Option<String> {
+    if format == Format::Callgrind {
+        return callgrind::render(selection);
+    }
+    if selection.function.is_some() {
+        return inside::render(selection, format == Format::Json);
+    }
+    let changes: Vec<_> = selection.changes().collect();
+    changes.first()?;
+    let (changes, variants) = (changes.iter(), &selection.analysis.variants);
+    Some(match format {
+        Format::Json => {
+            let all = changes.map(|(column, change)| json(variants[*column], change, usize::MAX));
+            selection.with_labels("profiles", all.collect())
+        }
+        _ => selection.with_caveats(
+            changes.map(|(column, change)| listing(selection.analysis, *column, change)),
+        ),
+    })
+}
+
+fn listing(analysis: &Analysis, column: usize, profile: &ProfileChange) -> String {
+    let (baseline, variant) = (analysis.baseline, analysis.variants[column]);
+    let row = |name: &str, layer: &str, change: &Change, share: Option<f64>| {
+        let [added, interval] = added_cells(change);
+        let [before, after] = change.value.both().map(|value| count(*value));
+        [
+            name.into(),
+            layer.into(),
+            before,
+            after,
+            added,
+            interval,
+            or_unknown(share.map(whole_percent)),
+        ]
+    };
+    let function = |it: &FunctionChange| {
+        let layer = match it.activity {
+            Activity::Work => layer_name(it.layer),
+            Activity::Spinning => "spinning",
+        };
+        row(it.name, layer, &it.change, profile.share(it))
+    };
+    let functions = profile
+        .functions(Activity::Work)
+        .chain(profile.functions(Activity::Spinning));
+    let columns = [
+        ("function", Left),
+        ("layer", Left),
+        (baseline, Right),
+        (variant, Right),
+        ("added", Right),
+        ("95% interval", Right),
+        ("share", Right),
+    ];
+    let total = row("(all but spinning)", "", &profile.total, None);
+    let mut table = Table::new(columns, [total].into_iter().chain(functions.map(function)));
+    let mut title = format!(
+        "{}, instructions for each {}: {variant}",
+        profile.workload, profile.unit_of_work
+    );
+    if column == 0 {
+        // The baseline has nothing to be compared with.
+        table.columns.truncate(3);
+        table.rows.iter_mut().for_each(|row| row.truncate(3));
+    } else {
+        title += &format!(" against {baseline}");
+    }
+    format!("{}\n{}", printable(&title), plain_table(&table))
+}
+
+/// With at most `most` of the functions that work, and of those that spin.
+pub(super) fn json(variant: &str, profile: &ProfileChange, most: usize) -> Value {
+    let functions = |activity| -> Vec<Value> {
+        let each = profile.functions(activity).take(most).map(|function| {
+            json!({
+                "name": function.name,
+                "layer": function.layer.key(),
+                "value": function.change.value,
+                "added": function.change.added.value,
+                "interval": function.change.added.interval(),
+                "share": profile.share(function),
+                "string_steps": function.string_steps,
+            })
+        });
+        each.collect()
+    };
+    let layers = (profile
+        .layers
+        .iter()
+        .map(|(layer, change)| (layer.key(), change)))
+    .chain([("spinning", &profile.spinning)]);
+    let events = profile
+        .events
+        .iter()
+        .map(|(event, change)| (event.key(), change));
+    json!({
+        "variant": variant,
+        "workload": profile.workload,
+        "unit_of_work": profile.unit_of_work,
+        "added": profile.total.added.value,
+        "interval": profile.total.added.interval(),
+        "layers": Value::from_iter(layers.map(|(key, change)| (key, json!(change.value)))),
+        "events": Value::from_iter(events.map(|(key, change)| (key, json!(change.value)))),
+        "functions": functions(Activity::Work),
+        "spinning_functions": functions(Activity::Spinning),
+    })
+}

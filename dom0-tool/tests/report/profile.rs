@@ -1,0 +1,169 @@
+//! Reports find the functions that a made-up profile was given.
+
+use std::sync::Arc;
+
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+use serde_json::Value;
+use xptibench::dataset::{
+    Dataset, DeclaredMetric, INSTRUCTIONS, Measurement, Pass, RunProfile, count,
+};
+use xptibench::profile::{Activity, Event, Function, Layer, Profile};
+use xptibench::report::Format;
+use xptibench_workloads::{Better, Work};
+
+use crate::fixture::{dataset, json, normal, render};
+use crate::run::{near, says};
+
+/// Under every variant but the first, stress-ng-msg has 1,000 more instructions an operation in one
+/// function, 100 fewer in another, and `spinning` times the spinning. Each boot does another amount
+/// of work.
+pub fn add_profiles(dataset: &mut Dataset, spinning: f64) {
+    let mut random = ChaCha8Rng::seed_from_u64(3);
+    let baseline = dataset.runs[0].boot.variant.clone();
+    let declaration = &mut dataset.workloads["stress-ng-msg"];
+    declaration.primary = Some(INSTRUCTIONS.into());
+    declaration.metrics["throughput"].artefact = true;
+    let metric = DeclaredMetric {
+        work: Some(Work::operations()),
+        ..DeclaredMetric::default()
+    };
+    declaration.metrics.insert(INSTRUCTIONS.into(), metric);
+    let timed = dataset.runs.iter_mut().filter(|run| {
+        &*run.workload == "stress-ng-msg"
+            && matches!(run.pass, Pass::Repeat(_))
+            && run.incident.is_none()
+    });
+    for (number, run) in (1..).zip(timed) {
+        let (work, is_variant) = (1e4 * f64::from(number), run.boot.variant != baseline);
+        let pick = |base: f64, variant: f64| if is_variant { variant } else { base };
+        let functions = [
+            ("[user]", Layer::User, Activity::Work, 300.0),
+            (
+                "restore_all_guest",
+                Layer::Xen,
+                Activity::Work,
+                pick(100.0, 700.0),
+            ),
+            (
+                "restore_all_guest.cold",
+                Layer::Xen,
+                Activity::Work,
+                pick(0.0, 400.0),
+            ),
+            ("do_iret", Layer::Xen, Activity::Work, pick(600.0, 500.0)),
+            ("do_msgsnd", Layer::Linux, Activity::Work, 2000.0),
+            (
+                "osq_lock",
+                Layer::Linux,
+                Activity::Spinning,
+                pick(5000.0, 5000.0 * spinning),
+            ),
+        ];
+        let function = |(name, layer, activity, each): (&str, _, _, f64)| Function {
+            name: name.into(),
+            layer,
+            activity,
+            start: 0,
+            instructions: (each * work * (1.0 + 0.002 * normal(&mut random))) as u64,
+            string_steps: 0,
+            addresses: Vec::new(),
+        };
+        let events = [
+            (Event::SystemCalls, 2.0),
+            (Event::Cr3Writes, pick(4.0, 12.0)),
+        ];
+        let counts = Profile {
+            functions: functions.map(function).into(),
+            events: events
+                .map(|(event, each)| (event, (each * work) as u64))
+                .into(),
+        };
+        run.measurements.push(Measurement {
+            metric: INSTRUCTIONS.into(),
+            unit: "instructions/op".into(),
+            better: Better::Lower,
+            informational: false,
+            value: counts.instructions(Activity::Work) as f64 / work,
+        });
+        run.counts.set(count::OPERATIONS, work);
+        run.profile = Some(Arc::new(RunProfile { work, counts }));
+    }
+}
+
+fn profiled(spinning: f64) -> Dataset {
+    let mut dataset = dataset(&[("base", [0.0; 3]), ("new", [0.0; 3])]);
+    add_profiles(&mut dataset, spinning);
+    dataset
+}
+
+fn msg<'a>(report: &'a Value, metric: &str) -> &'a Value {
+    let mut rows = report["comparisons"].as_array().unwrap().iter();
+    rows.find(|row| row["workload"] == "stress-ng-msg" && row["metric"] == metric)
+        .unwrap()
+}
+
+#[test]
+fn the_function_that_grew_comes_first_with_its_clones_and_its_share() {
+    let report = json(&profiled(1.5));
+    near(
+        &msg(&report, "instructions")["slowdown"],
+        3900.0 / 3000.0,
+        0.003,
+    );
+    let profile = &report["profiles"][0];
+    let [first, second] = [0, 1].map(|place| &profile["functions"][place]);
+    assert_eq!(
+        [&first["name"], &first["layer"], &second["name"]],
+        ["restore_all_guest", "xen", "do_iret"]
+    );
+    near(&first["added"], 1000.0, 3.0);
+    near(&first["share"], 1000.0 / 900.0, 0.01);
+    near(&second["added"], -100.0, 3.0);
+    assert!(
+        first["interval"][0].as_f64() < Some(1000.0)
+            && first["interval"][1].as_f64() > Some(1000.0)
+    );
+    near(&profile["layers"]["xen"]["variant"], 1600.0, 3.0);
+    near(&profile["layers"]["linux"]["variant"], 2000.0, 5.0);
+    near(&profile["layers"]["spinning"]["variant"], 7500.0, 20.0);
+    near(&profile["events"]["cr3_writes"]["variant"], 12.0, 1e-6);
+    assert_eq!(profile["spinning_functions"][0]["name"], "osq_lock");
+
+    for format in [Format::Table, Format::Mail, Format::Markdown, Format::Html] {
+        let text = render(&profiled(1.5), format).replace('\\', "");
+        says(
+            &text,
+            &[
+                "restore_all_guest",
+                "6.0 CR3 writes a system call, against 2.0",
+            ],
+        );
+        assert!(!text.contains("do_msgsnd"), "it did not change");
+    }
+}
+
+#[test]
+fn spinning_moves_no_verdict_and_is_mentioned_only_when_it_differs_widely() {
+    let [usual, wide] = [1.5, 3.0].map(|spinning| json(&profiled(spinning)));
+    assert_eq!(usual["comparisons"], wide["comparisons"]);
+    let warns = |report: &Value| {
+        report["warnings"]
+            .to_string()
+            .contains("Spinning differs widely")
+    };
+    assert!(!warns(&usual) && warns(&wide));
+}
+
+#[test]
+fn an_artefact_keeps_its_figures_and_gets_no_verdict_even_after_an_export() {
+    let dataset = profiled(1.0);
+    let exported = xptibench::import::csv::read(&render(&dataset, Format::Csv))
+        .unwrap()
+        .dataset;
+    for report in [json(&dataset), json(&exported)] {
+        let row = msg(&report, "throughput");
+        assert!(row["slowdown"].is_number() && row["verdict"].is_null() && row["artefact"] == true);
+        assert_eq!(msg(&report, "instructions")["verdict"], "slower");
+    }
+}
