@@ -134,7 +134,11 @@ impl<'a> Recipe<'a> {
     ) -> Result<BTreeMap<String, String>> {
         let kernel_folder = apt.folder_of(&self.kernel);
         let packed = boot_file(&kernel_folder, |name| name.starts_with("vmlinuz-"))?;
-        fs::write(out.join(KERNEL), kernel::unpack(&packed)?)?;
+        let mut unpacked = kernel::unpack(&packed)?;
+        if self.wants.lab {
+            super::hotplug::lower_limit(&mut unpacked);
+        }
+        fs::write(out.join(KERNEL), unpacked)?;
         fs::copy(packed, out.join(PACKED_KERNEL))?;
         let modules = Modules::index(&kernel_folder)?;
 

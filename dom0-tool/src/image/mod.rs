@@ -10,6 +10,7 @@ mod cache;
 mod checksum;
 mod contents;
 mod damage;
+mod hotplug;
 mod init;
 pub mod kernel;
 mod modules;

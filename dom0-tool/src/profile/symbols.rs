@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -66,6 +67,12 @@ impl Map {
     fn at(&self, address: u64) -> Option<(u64, Arc<str>)> {
         let (&start, name) = self.0.range(..=address).next_back()?;
         Some((start, name.clone()))
+    }
+
+    /// From a function's start to the next one's.
+    pub fn extent_of(&self, function: &str) -> Option<Range<u64>> {
+        let mut from_it = self.0.iter().skip_while(|(_, name)| ***name != *function);
+        Some(*from_it.next()?.0..*from_it.next()?.0)
     }
 
     /// The least map that names `addresses` as this one does.

@@ -2,6 +2,7 @@
 
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::io::{self, Read};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -145,6 +146,18 @@ pub fn trim_program(bytes: &[u8], interpreter: &str) -> Result<Vec<u8>> {
         place[..interpreter.len()].copy_from_slice(interpreter.as_bytes());
     }
     Ok(trimmed)
+}
+
+/// The bytes of the file that are loaded at these virtual addresses.
+pub fn loaded_at(bytes: &mut [u8], addresses: Range<u64>) -> Option<&mut [u8]> {
+    let offsets = headers(bytes).ok()?.1.iter().find_map(|segment| {
+        let offset = |address: u64| {
+            let inside = address.checked_sub(segment.p_vaddr(LE))?;
+            (inside <= segment.p_filesz(LE)).then(|| (segment.p_offset(LE) + inside) as usize)
+        };
+        Some(offset(addresses.start)?..offset(addresses.end)?)
+    })?;
+    bytes.get_mut(offsets)
 }
 
 /// A kernel without padding or trailing zeroes, which its loader puts back. That halves Linux.

@@ -27,7 +27,7 @@ const LOOPS: Parameter = Parameter {
     help: "messages from each sender to each receiver",
     kind: Kind::Integer {
         full: 50_000,
-        lab: 25,
+        lab: 70,
         least: 1,
         most: 100_000_000,
     },
@@ -91,7 +91,7 @@ impl Workload for Hackbench {
     }
 
     fn length(&self, _settings: &Settings) -> Option<Length> {
-        Some(Length::of(LOOPS, 8))
+        Some(Length::of(LOOPS, 6))
     }
 
     fn expected(&self, settings: &Settings, pcpus: u32) -> Duration {

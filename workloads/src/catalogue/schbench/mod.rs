@@ -26,9 +26,9 @@ const fn length(in_lab: u64) -> Parameter {
         1..=86_400_000,
     )
 }
-/// In the lab, half as much again as a p99 needs.
-const LENGTH: Parameter = length(130);
-const PIPE_LENGTH: Parameter = length(60);
+/// In the lab, over the thousand samples that a p99 needs.
+const LENGTH: Parameter = length(150);
+const PIPE_LENGTH: Parameter = length(45);
 const DISPATCHERS: Parameter = Parameter {
     name: "message_threads",
     help: "threads that wake the workers",
@@ -44,7 +44,8 @@ const WORKERS: Parameter = Parameter {
     help: "workers for each message thread",
     kind: Kind::Integer {
         full: 16,
-        lab: 8,
+        // Where threads share a vCPU, which of them do is luck, and moves a run's count by 3%.
+        lab: 6,
         least: 1,
         most: 1024,
     },
@@ -64,7 +65,8 @@ const THINK: Parameter = Parameter {
     help: "microseconds that a woken worker spins",
     kind: Kind::Integer {
         full: 30_000,
-        lab: 10,
+        // A spin lasts a fixed time, so it is no fixed work: a slower variant reads the clock less often.
+        lab: 0,
         least: 0,
         most: 10_000_000,
     },

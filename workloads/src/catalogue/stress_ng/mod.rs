@@ -40,7 +40,7 @@ const fn fixed_work(in_lab: u64, each: Duration) -> FixedWork {
 }
 const CPU_WORK: FixedWork = fixed_work(80, Duration::from_millis(5));
 const MEMCPY_WORK: FixedWork = fixed_work(120, Duration::from_millis(3));
-const MSG_WORK: FixedWork = fixed_work(20_000, Duration::from_micros(7));
+const MSG_WORK: FixedWork = fixed_work(12_000, Duration::from_micros(7));
 
 const CPU_METHOD: Parameter = Parameter {
     name: "method",
@@ -139,6 +139,9 @@ impl Stressor {
 
     fn supervised(&self, settings: &Settings, argv: Vec<String>) -> Program {
         let mut options = vec!["--from-child=1"];
+        options.extend((settings.integer(&INSTANCES) == 1).then_some("--until-it-exits"));
+        // With a time limit, the wait would come out of the run.
+        options.extend(self.asked_operations(settings).map(|_| "--settle"));
         // `msg` counts what it sent, and never receives what is left in its queue. The usual queue
         // holds 4,096 messages, which is no small part of a short run.
         if self.stressor == "msg" && self.asked_operations(settings).is_some() {
