@@ -1,5 +1,6 @@
 //! What the guest's kernel says about itself.
 
+use std::collections::BTreeMap;
 use std::fs;
 
 use crate::protocol::GuestFacts;
@@ -21,7 +22,25 @@ pub fn gather() -> GuestFacts {
             .map(|flags| flags.split(' ').any(|flag| flag == "pti")),
         lsms: read("/sys/kernel/security/lsm"),
         unknown_options: unknown_options(),
+        vulnerabilities: vulnerabilities(),
+        placement: None,
     }
+}
+
+fn vulnerabilities() -> BTreeMap<String, String> {
+    let files = fs::read_dir("/sys/devices/system/cpu/vulnerabilities");
+    let state = |file: fs::DirEntry| {
+        Some((
+            file.file_name().into_string().ok()?,
+            read(file.path().to_str()?)?,
+        ))
+    };
+    files
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(state)
+        .collect()
 }
 
 fn unknown_options() -> Option<String> {

@@ -82,4 +82,8 @@ pub struct GuestFacts {
     pub lsms: Option<String>,
     /// The line in which Linux lists the options that it does not know.
     pub unknown_options: Option<String>,
+    /// The files of /sys/devices/system/cpu/vulnerabilities, by name.
+    pub vulnerabilities: BTreeMap<String, String>,
+    /// Its vCPUs' affinity. dom0 adds this, on a host with several NUMA nodes.
+    pub placement: Option<String>,
 }

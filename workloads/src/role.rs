@@ -11,7 +11,7 @@ pub enum Role {
     Ordinary,
     /// Isolates one cost on purpose, and so is left out of summaries over workloads.
     Probe,
-    /// One of the five probes that together price a vCPU switch, a system call and a page fault.
+    /// One of the probes that together price a vCPU switch, a system call and a page fault.
     Cost(CostProbe),
 }
 
@@ -26,9 +26,12 @@ pub enum CostProbe {
     PipeSame,
     /// The same round trip between two vCPUs on one pCPU.
     PipeCross,
+    /// A vCPU that goes idle and wakes on the same pCPU. Beside the five, it prices a lazy switch.
+    IdleWake,
 }
 
 impl CostProbe {
+    /// The five that costs cannot do without.
     pub const ALL: [Self; 5] = [
         Self::Cpu,
         Self::Syscall,

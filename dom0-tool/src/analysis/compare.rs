@@ -8,6 +8,7 @@ use super::{
     BootSamples, Cell, Estimate, Interval, Judgement, Margin, Pair, Series, Subject, SwitchKind,
     Switches, mean,
 };
+use crate::dataset::Method;
 
 /// One row of a report.
 #[derive(Debug)]
@@ -104,16 +105,28 @@ impl Comparison<'_> {
 
 pub(super) type Hosts<'a, T> = BTreeMap<Option<&'a str>, Pair<Vec<T>>>;
 
-/// Sorts both sides' boots by host.
+/// Sorts both sides' boots, each given with its host and round, by host. Paired sides keep the
+/// rounds that both have, in the same order.
 pub(super) fn by_host<'a, T>(
-    [baseline, variant]: [impl Iterator<Item = (Option<&'a str>, T)>; 2],
+    [baseline, variant]: [impl Iterator<Item = (Option<&'a str>, Option<&'a str>, T)>; 2],
+    method: Method,
 ) -> Hosts<'a, T> {
     let mut hosts = Hosts::new();
-    for (host, boot) in baseline {
-        hosts.entry(host).or_default().baseline.push(boot);
+    let mut unmatched = BTreeMap::new();
+    for (host, round, boot) in baseline {
+        let sides = hosts.entry(host).or_default();
+        match method {
+            Method::Welch => sides.baseline.push(boot),
+            Method::Paired => drop(unmatched.insert((host, round), boot)),
+        }
     }
-    for (host, boot) in variant {
-        hosts.entry(host).or_default().variant.push(boot);
+    for (host, round, boot) in variant {
+        let sides = hosts.entry(host).or_default();
+        let partner = unmatched.remove(&(host, round));
+        if method == Method::Welch || partner.is_some() {
+            sides.baseline.extend(partner);
+            sides.variant.push(boot);
+        }
     }
     hosts
 }
@@ -140,13 +153,15 @@ pub(super) fn compare<'a>(
     variant: &'a str,
     column: usize,
     margin: Margin,
+    method: Method,
 ) -> Comparison<'a> {
     let subject = series.subject;
     let cells = series.pair(column);
     let hosts = by_host(
         cells
             .both()
-            .map(|cell| cell.boots().map(|boot| (boot.host, boot))),
+            .map(|cell| cell.boots().map(|boot| (boot.host, boot.round, boot))),
+        method,
     );
     let costs = |host: &Pair<Vec<BootSamples>>| {
         host.map(|boots| (boots.iter().map(|boot| subject.sign() * boot.log_mean())).collect())
@@ -154,8 +169,9 @@ pub(super) fn compare<'a>(
     // The runs that kept up are the lucky ones, so they do not speak for their variant.
     let comparable = cells.both().iter().all(|cell| cell.saturated_at.is_none());
     let known_rounding = std::cell::LazyCell::new(|| log_rounding(series, column));
-    let estimate =
-        |costs: &[Pair<Vec<f64>>]| Estimate::new(costs, || *known_rounding).filter(|_| comparable);
+    let estimate = |costs: &[Pair<Vec<f64>>]| {
+        Estimate::by(method, costs, || *known_rounding).filter(|_| comparable)
+    };
 
     let needed = boots_to_count(&hosts);
     let on_host = |(&host, boots): (&Option<&'a str>, _)| OnHost {

@@ -68,7 +68,7 @@ pub(super) fn correlate<'a>(
     comparisons: &[Comparison<'a>],
     no_hypervisor: bool,
 ) -> Option<Correlation<'a>> {
-    let [guest, host, task] = SwitchKind::ALL.map(|kind| (kind, points(comparisons, kind)));
+    let [guest, host, task, ..] = SwitchKind::ALL.map(|kind| (kind, points(comparisons, kind)));
     let of_xen = if guest.1.len() >= host.1.len() {
         guest
     } else {

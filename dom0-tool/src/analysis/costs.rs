@@ -9,7 +9,7 @@ use super::compare::{by_host, counted_hosts, last_digit};
 use super::prediction::{Prediction, predict};
 use super::switches::pooled;
 use super::{BootSamples, Comparison, Difference, Margin, Series, SwitchKind, Verdict, mean};
-use crate::dataset::Dataset;
+use crate::dataset::{Dataset, Method};
 
 /// With fewer added switches a round trip, the crossing probe's vCPUs did not share a pCPU.
 const FEWEST_SWITCHES: f64 = 0.5;
@@ -18,6 +18,8 @@ const FEWEST_SWITCHES: f64 = 0.5;
 const ALIKE: f64 = 0.1;
 /// The share of a loss that a cause must explain to be named.
 const MOST: f64 = 0.5;
+/// Beside another cause, one must explain this share of some workload's loss.
+const SOME: f64 = 0.25;
 
 /// Added nanoseconds for one event.
 #[derive(Clone, Copy, Debug)]
@@ -53,6 +55,9 @@ pub enum NoSwitchCost {
 #[derive(Debug)]
 pub struct Costs<'a> {
     pub per_switch: Result<Cost, NoSwitchCost>,
+    /// `per_switch` by kind, where the kinds were counted. The lazy one takes `probe-idle-wake`.
+    pub per_full_switch: Option<Cost>,
+    pub per_lazy_switch: Option<Cost>,
     pub per_syscall: Option<Cost>,
     pub per_fault: Option<Cost>,
     /// The switches that `per_switch` is for.
@@ -68,24 +73,43 @@ impl Costs<'_> {
         match self.dearer()? {
             Driver::Neither => Some(Driver::Neither),
             _ if self.explained().is_some_and(|share| share < MOST) => Some(Driver::Unexplained),
+            Driver::Both if !self.matters(|row| row.switches) => Some(Driver::Syscalls),
+            Driver::Both if !self.matters(|row| row.syscalls) => Some(Driver::Switches),
             dearer => Some(dearer),
         }
+    }
+
+    /// Those that are shown to be slower, and are no probes.
+    fn losers(&self) -> impl Iterator<Item = &Prediction<'_>> {
+        self.predictions
+            .iter()
+            .filter(|row| row.is_slower && !row.role.is_probe())
+    }
+
+    fn matters(&self, part: fn(&Prediction) -> Option<f64>) -> bool {
+        self.losers().next().is_none()
+            || self
+                .losers()
+                .any(|row| part(row).is_some_and(|part| part >= SOME * row.measured))
+    }
+
+    /// Whether a switch of either kind costs more.
+    fn switches_drive(&self) -> Option<bool> {
+        let lazy_drives = self
+            .per_lazy_switch
+            .is_some_and(|cost| cost.drives == Some(true));
+        Some(self.per_switch.ok()?.drives? || lazy_drives)
     }
 
     /// The share of their loss that the dearer switches and system calls predict, over the
     /// workloads that are shown to be slower. Nothing, if none of those has a prediction.
     pub fn explained(&self) -> Option<f64> {
-        let part = |cost: Option<Cost>, part: Option<f64>| {
-            part.filter(|_| cost.is_some_and(|cost| cost.drives == Some(true)))
-                .unwrap_or(0.0)
+        let part = |drives: Option<bool>, part: Option<f64>| {
+            part.filter(|_| drives == Some(true)).unwrap_or(0.0)
         };
-        let losers = self
-            .predictions
-            .iter()
-            .filter(|row| row.is_slower && !row.role.is_probe());
-        pooled(losers.map(|row| {
-            let predicted =
-                part(self.per_switch.ok(), row.switches) + part(self.per_syscall, row.syscalls);
+        pooled(self.losers().map(|row| {
+            let predicted = part(self.switches_drive(), row.switches)
+                + part(self.per_syscall.and_then(|cost| cost.drives), row.syscalls);
             // What is overpredicted for one workload explains nothing of another.
             (predicted.min(row.measured), row.measured)
         }))
@@ -93,14 +117,12 @@ impl Costs<'_> {
 
     /// By the probes alone.
     fn dearer(&self) -> Option<Driver> {
-        Some(
-            match (self.per_switch.ok()?.drives?, self.per_syscall?.drives?) {
-                (true, true) => Driver::Both,
-                (true, false) => Driver::Switches,
-                (false, true) => Driver::Syscalls,
-                (false, false) => Driver::Neither,
-            },
-        )
+        Some(match (self.switches_drive()?, self.per_syscall?.drives?) {
+            (true, true) => Driver::Both,
+            (true, false) => Driver::Switches,
+            (false, true) => Driver::Syscalls,
+            (false, false) => Driver::Neither,
+        })
     }
 }
 
@@ -111,6 +133,7 @@ pub(super) fn costs<'a>(
     comparisons: &[Comparison<'a>],
     column: usize,
     margin: Margin,
+    method: Method,
 ) -> Option<Costs<'a>> {
     let find = |probe| {
         all.iter()
@@ -137,15 +160,69 @@ pub(super) fn costs<'a>(
         Some(_) => SwitchKind::Host,
         None => SwitchKind::Guest,
     };
+    let cost = |probe, terms: &[_]| cost(probe, terms, column, margin, method);
     let per_switch = added_switches(same.1, cross.1, kind).and_then(|switches| {
-        cost(cross.0, Some(same.0), switches, column, margin).ok_or(NoSwitchCost::NotCounted)
+        let weight = switches.recip();
+        cost((cross.0, switches), &[(cross.0, weight), (same.0, -weight)])
+            .ok_or(NoSwitchCost::NotCounted)
     });
+
+    // Each probe's added time is its full switches times their cost, plus the same of its lazy ones.
+    let kinds = |row: &Comparison| {
+        let count = |kind| row.sides.variant.switches(kind).per_work;
+        count(SwitchKind::Full).zip(count(SwitchKind::Lazy))
+    };
+    let crossing = kinds(cross.1)
+        .zip(kinds(same.1))
+        .map(|(cross, same)| (cross.0 - same.0, cross.1 - same.1));
+    let crossing = crossing.filter(|(full, _)| per_switch.is_ok() && *full >= FEWEST_SWITCHES);
+    let napping = find(CostProbe::IdleWake).and_then(|(idle, row)| {
+        // Its latency has only the way out of idle, where its instructions have both ways.
+        let ways = if idle.subject.counts_instructions() {
+            1.0
+        } else {
+            2.0
+        };
+        let (full, lazy) = kinds(row)?;
+        // Where its vCPU cannot keep a pCPU to itself, it is no probe of lazy switches.
+        (lazy >= FEWEST_SWITCHES && lazy > 2.0 * full)
+            .then(|| (idle, full, (lazy + full) / ways - full))
+    });
+    let (per_full_switch, per_lazy_switch) = match (crossing, napping) {
+        (Some((full, lazy)), Some((idle, idle_full, idle_lazy))) => {
+            let determinant = full * idle_lazy - lazy * idle_full;
+            // A nap is one system call besides.
+            let terms = |crossing: f64, napping: f64| {
+                [
+                    (cross.0, crossing),
+                    (same.0, -crossing),
+                    (idle, napping),
+                    (syscall.0, -napping),
+                ]
+                .map(|(probe, weight)| (probe, weight / determinant))
+            };
+            (
+                cost((cross.0, full), &terms(idle_lazy, -lazy)),
+                cost((idle, idle_lazy), &terms(-idle_full, full)),
+            )
+        }
+        (Some((full, _)), None) => (
+            cost(
+                (cross.0, full),
+                &[(cross.0, full.recip()), (same.0, -full.recip())],
+            ),
+            None,
+        ),
+        (None, _) => (None, None),
+    };
     let moved = |verdict| matches!(verdict, Verdict::Slower | Verdict::Faster);
     let control = (cpu.1.judgement).filter(|found| moved(found.verdict) && found.beyond_margin);
     let mut costs = Costs {
         per_switch,
-        per_syscall: cost(syscall.0, None, 1.0, column, margin),
-        per_fault: cost(fault.0, None, 1.0, column, margin),
+        per_full_switch,
+        per_lazy_switch,
+        per_syscall: cost((syscall.0, 1.0), &[(syscall.0, 1.0)]),
+        per_fault: cost((fault.0, 1.0), &[(fault.0, 1.0)]),
         kind,
         control_moved: control.and(cpu.1.slowdown()),
         predictions: Vec::new(),
@@ -174,34 +251,39 @@ fn added_switches(
     }
 }
 
-/// The added latency of `probe` beyond that of `less`, for each of its `events`.
-fn cost(
-    probe: &Series,
-    less: Option<&Series>,
-    events: f64,
+/// What the variant adds to a weighted sum of probes' latencies. `probe` has `events` in one operation.
+fn cost<'a>(
+    (probe, events): (&Series<'a>, f64),
+    terms: &[(&Series<'a>, f64)],
     column: usize,
     margin: Margin,
+    method: Method,
 ) -> Option<Cost> {
     let latency = |boot: &BootSamples| mean(boot.samples.iter().map(|sample| sample.value));
-    // Both probes share their boot's luck, so one is taken from the other within each boot.
+    // Probes share their boot's luck, so the sum is taken within each boot.
     let sides = [0, column].map(|column| {
-        let others: Option<HashMap<_, _>> = less.map(|less| {
-            let boots = less.cells[column].boots();
-            boots.map(|boot| ((boot.host, boot.boot), boot)).collect()
-        });
+        let by_boot = |(term, weight): &(&Series<'a>, f64)| -> HashMap<_, _> {
+            let boots = term.cells[column].boots();
+            boots
+                .filter_map(|boot| Some(((boot.host, boot.boot), weight * latency(&boot)?)))
+                .collect()
+        };
+        let parts: Vec<_> = terms.iter().map(by_boot).collect();
         probe.cells[column].boots().filter_map(move |boot| {
-            let other = match &others {
-                Some(others) => latency(others.get(&(boot.host, boot.boot))?)?,
-                None => 0.0,
-            };
-            Some((boot.host, (latency(&boot)? - other) / events))
+            let sum: Option<f64> = parts
+                .iter()
+                .map(|part| part.get(&(boot.host, boot.boot)))
+                .sum();
+            Some((boot.host, boot.round, sum?))
         })
     });
     let rounding = || {
-        let probes = less.into_iter().chain([probe]);
-        probes.map(|probe| last_digit(probe, column) / events).sum()
+        terms
+            .iter()
+            .map(|(term, weight)| last_digit(term, column) * weight.abs())
+            .sum()
     };
-    let nanoseconds = Difference::new(&counted_hosts(by_host(sides)), rounding)?;
+    let nanoseconds = Difference::by(method, &counted_hosts(by_host(sides, method)), rounding)?;
     let share_of_probe = nanoseconds.value * events / probe.cells[0].value()?;
     let drives = |[low, _]: [f64; 2]| low > 0.0 && share_of_probe > margin.fraction();
     Some(Cost {

@@ -1,6 +1,7 @@
 //! The slowdown and its interval: a difference between the logarithms of costs.
 
 use super::{Difference, Pair, Spread};
+use crate::dataset::Method;
 
 /// Keeps the ends of an interval from two wildly different boots finite and above zero.
 const WIDEST: f64 = 700.0;
@@ -30,7 +31,15 @@ impl Estimate {
 
     /// As [`Difference::new`], from the log cost of every boot.
     pub fn new(hosts: &[Pair<Vec<f64>>], rounding: impl FnOnce() -> f64) -> Option<Self> {
-        let Difference { value: log, spread } = Difference::new(hosts, rounding)?;
+        Self::by(Method::Welch, hosts, rounding)
+    }
+
+    pub fn by(
+        method: Method,
+        hosts: &[Pair<Vec<f64>>],
+        rounding: impl FnOnce() -> f64,
+    ) -> Option<Self> {
+        let Difference { value: log, spread } = Difference::by(method, hosts, rounding)?;
         let interval = spread.map(|spread| Interval {
             low: ratio(log - spread.half_width),
             high: ratio(log + spread.half_width),

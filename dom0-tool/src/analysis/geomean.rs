@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::compare::{by_host, counted_hosts, fewest_boots, log_rounding};
 use super::verdict::judge;
 use super::{Comparison, Estimate, Judgement, Margin, Series, group_by};
+use crate::dataset::Method;
 
 #[derive(Debug)]
 pub struct Geomean {
@@ -21,6 +22,7 @@ pub(super) fn geomean(
     comparisons: &[Comparison],
     column: usize,
     margin: Margin,
+    method: Method,
 ) -> Option<Geomean> {
     let rows = (all.iter().zip(comparisons))
         .filter(|(series, _)| series.subject.summarised())
@@ -43,7 +45,7 @@ pub(super) fn geomean(
         let mut boots: BTreeMap<_, (usize, f64)> = BTreeMap::new();
         for (series, weight) in &weighted {
             for boot in series.cells[column].boots() {
-                let (count, cost) = boots.entry((boot.host, boot.boot)).or_default();
+                let (count, cost) = boots.entry((boot.host, boot.boot, boot.round)).or_default();
                 *count += 1;
                 *cost += weight * series.subject.sign() * boot.log_mean();
             }
@@ -51,15 +53,17 @@ pub(super) fn geomean(
         let total = boots.len();
         boots.retain(|_, (count, _)| *count == weighted.len());
         partial_boots += total - boots.len();
-        boots.into_iter().map(|((host, _), (_, cost))| (host, cost))
+        boots
+            .into_iter()
+            .map(|((host, _, round), (_, cost))| (host, round, cost))
     });
-    let hosts = counted_hosts(by_host(sides));
+    let hosts = counted_hosts(by_host(sides, method));
     let rounding = || {
         let each = weighted.iter();
         each.map(|(series, weight)| weight * log_rounding(series, column))
             .sum()
     };
-    let estimate = Estimate::new(&hosts, rounding)
+    let estimate = Estimate::by(method, &hosts, rounding)
         .filter(|estimate| estimate.interval.is_some())
         .unwrap_or(Estimate {
             log,

@@ -9,9 +9,11 @@ mod geomean;
 mod grouping;
 mod inside;
 mod outliers;
+mod pairing;
 mod pooling;
 mod prediction;
 mod profile;
+mod ranking;
 mod refusal;
 mod series;
 mod switches;
@@ -34,13 +36,14 @@ pub use inside::{Count, Inside, Spot};
 pub use outliers::Outlier;
 pub use prediction::{EntryRates, Prediction};
 pub use profile::{Change, FunctionChange, ProfileChange};
+pub use ranking::{Ranking, Saving};
 pub use refusal::{Aspect, Cause, Limit, MetricFault, Refusal};
 pub use series::{BootSamples, Cell, Series, Subject};
 pub use switches::{SwitchKind, Switches};
 pub use verdict::{BootsNeeded, Judgement, Margin, Verdict};
 pub use welch::{Difference, Spread};
 
-use crate::dataset::{Clock, Dataset};
+use crate::dataset::{Clock, Dataset, Method};
 
 /// One figure for each side of a comparison.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -68,6 +71,7 @@ pub struct Analysis<'a> {
     pub dataset: &'a Dataset,
     pub baseline: &'a str,
     pub margin: Margin,
+    pub method: Method,
     pub emulated: bool,
     pub clock: Option<Clock>,
     /// Every variant, the baseline first: the order of each series' cells.
@@ -77,6 +81,8 @@ pub struct Analysis<'a> {
     pub unjudged: Vec<Series<'a>>,
     /// One for each variant but the baseline.
     pub contrasts: Vec<Contrast<'a>>,
+    /// Empty unless variants leave mitigations out.
+    pub rankings: Vec<Ranking<'a>>,
     pub outliers: Vec<Outlier<'a>>,
     /// The input's warnings, then those of the analysis.
     pub warnings: Vec<String>,
@@ -114,15 +120,17 @@ pub fn analyse(dataset: &Dataset, margin: Margin) -> Result<Analysis<'_>, Refusa
     let mut warnings = dataset.warnings.clone();
     warnings.extend(pooling::check(dataset, &series)?);
     warnings.extend(grouping::lookalikes(&variants, &series));
+    let (method, unpaired) = pairing::method(dataset);
+    warnings.extend(unpaired);
 
     let contrast = |(index, &variant): (usize, &_)| {
-        let compare = |series| compare::compare(series, variant, index, margin);
+        let compare = |series| compare::compare(series, variant, index, margin, method);
         let comparisons: Vec<_> = series.iter().map(compare).collect();
         Contrast {
             variant,
-            geomean: geomean::geomean(&series, &comparisons, index, margin),
+            geomean: geomean::geomean(&series, &comparisons, index, margin, method),
             correlation: correlation::correlate(&comparisons, dataset.no_hypervisor),
-            costs: costs::costs(dataset, &series, &comparisons, index, margin),
+            costs: costs::costs(dataset, &series, &comparisons, index, margin, method),
             profiles: (series.iter())
                 .filter_map(|series| ProfileChange::new(series, index))
                 .collect(),
@@ -133,10 +141,13 @@ pub fn analyse(dataset: &Dataset, margin: Margin) -> Result<Analysis<'_>, Refusa
     warnings.extend(contrasts.iter().filter_map(profile::unlike_spinning));
     // An exported table brings along the warnings of its first analysis.
     let warnings = warnings.into_iter().unique().collect();
+    let baseline = variants.first().copied().unwrap_or_default();
     Ok(Analysis {
         dataset,
-        baseline: variants.first().copied().unwrap_or_default(),
+        baseline,
+        rankings: ranking::rank(dataset, baseline, &series, &contrasts),
         margin,
+        method,
         emulated,
         clock,
         contrasts,

@@ -1,10 +1,10 @@
 //! Each workload's slowdown as the probes' costs predict it, by cause.
 
 use itertools::Itertools;
-use xptibench_workloads::Role;
+use xptibench_workloads::{CostProbe, Role};
 
 use super::switches::pooled;
-use super::{Comparison, Cost, Costs, Series, Verdict};
+use super::{Comparison, Cost, Costs, Series, SwitchKind, Verdict};
 use crate::dataset::{Clock, Dataset, Pass, Run, Sample, count};
 use crate::trace::Entries;
 
@@ -72,7 +72,11 @@ pub(super) fn predict<'a>(
     let rows = all.iter().zip(comparisons);
     // The costs would predict the probes that they come from by construction.
     rows.filter(|(series, _)| {
-        series.subject.primary && !matches!(series.subject.role, Role::Cost(_))
+        let gave_a_cost = match series.subject.role {
+            Role::Cost(CostProbe::IdleWake) => costs.per_lazy_switch.is_some(),
+            role => matches!(role, Role::Cost(_)),
+        };
+        series.subject.primary && !gave_a_cost
     })
     .filter_map(|(series, row)| {
         let baseline = &*series.cells[0].samples.first()?.run.boot.variant;
@@ -129,7 +133,14 @@ fn prediction<'a>(
     let part = |cost: Option<Cost>, rate: Option<f64>| {
         Some(cost?.nanoseconds.value * 1e-9 * rate? / busy_cpus)
     };
-    let switch_rate = row.sides.baseline.switches(costs.kind).per_second;
+    let of_switches = |cost, kind| part(cost, row.sides.baseline.switches(kind).per_second);
+    // Where the kinds were counted, a lazy switch is never given the price of a full one.
+    let switches = match of_switches(costs.per_full_switch, SwitchKind::Full) {
+        Some(full) => {
+            Some(full + of_switches(costs.per_lazy_switch, SwitchKind::Lazy).unwrap_or(0.0))
+        }
+        None => of_switches(costs.per_switch.ok(), costs.kind),
+    };
     Some(Prediction {
         workload: series.subject.workload,
         role: series.subject.role,
@@ -137,7 +148,7 @@ fn prediction<'a>(
         is_slower: row
             .judgement
             .is_some_and(|found| found.verdict == Verdict::Slower),
-        switches: part(costs.per_switch.ok(), switch_rate),
+        switches,
         syscalls: part(costs.per_syscall, Some(per_second.syscalls)),
         faults: part(costs.per_fault, Some(per_second.faults)),
         per_second,

@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::compare::{by_host, counted_hosts};
 use super::{BootSamples, Contrast, Difference, Pair, Series, mean};
-use crate::dataset::RunProfile;
+use crate::dataset::{Method, RunProfile};
 use crate::profile::{Activity, Event, Layer};
 
 /// Spinning differs widely if one side has this many times the other's, and the difference is this
@@ -73,9 +73,9 @@ impl<'a> ProfileChange<'a> {
         (subject.counts_instructions() && is_comparable).then_some(())?;
         let sides = cells.both().map(|cell| {
             cell.boots()
-                .filter_map(|boot| Some((boot.host, tally(&boot)?)))
+                .filter_map(|boot| Some((boot.host, None, tally(&boot)?)))
         });
-        let hosts = counted_hosts(by_host(sides));
+        let hosts = counted_hosts(by_host(sides, Method::Welch));
         let of_boots = |key: Key<'a>| -> Vec<Pair<Vec<f64>>> {
             let count = |boot: &Tally<'a>| boot.get(&key).copied().unwrap_or(0.0);
             (hosts

@@ -87,6 +87,7 @@ pub struct Cell<'a> {
 pub struct BootSamples<'c, 'a> {
     pub host: Option<&'a str>,
     pub boot: &'a str,
+    pub round: Option<&'a str>,
     pub samples: &'c [Sample<'a>],
 }
 
@@ -107,6 +108,7 @@ impl<'a> Cell<'a> {
         boots.map(|samples| BootSamples {
             host: samples[0].run.boot.host.as_deref(),
             boot: &samples[0].run.boot.name,
+            round: samples[0].run.boot.paired_round.as_deref(),
             samples,
         })
     }

@@ -14,16 +14,24 @@ pub enum SwitchKind {
     Host,
     #[serde(rename = "task_switch_rate")]
     Task,
+    /// The host switches that load a vCPU's state.
+    #[serde(rename = "full_switch_rate")]
+    Full,
+    /// The other host switches.
+    #[serde(rename = "lazy_switch_rate")]
+    Lazy,
 }
 
 impl SwitchKind {
-    pub(super) const ALL: [Self; 3] = [Self::Guest, Self::Host, Self::Task];
+    pub(super) const ALL: [Self; 5] = [Self::Guest, Self::Host, Self::Task, Self::Full, Self::Lazy];
 
     fn count(self, run: &Run) -> Option<f64> {
         run.counts.get(match self {
             Self::Guest => count::GUEST_SWITCHES,
             Self::Host => count::HOST_SWITCHES,
             Self::Task => count::TASK_SWITCHES,
+            Self::Full => count::FULL_SWITCHES,
+            Self::Lazy => count::LAZY_SWITCHES,
         })
     }
 }

@@ -1,8 +1,9 @@
-//! Welch's t for the difference between two sets of boots, averaged over hosts.
+//! Welch's or the paired t for the difference between two sets of boots, averaged over hosts.
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use super::{Pair, mean};
+use crate::dataset::Method;
 
 /// The chance that the truth lies beyond one given end of an interval.
 pub(super) const TAIL: f64 = 0.025;
@@ -40,12 +41,21 @@ impl Difference {
     /// Takes, for each host, one figure for every boot on each side. `rounding` gives the most
     /// that rounded values can move the difference, and is asked only if no boots differ.
     pub fn new(hosts: &[Pair<Vec<f64>>], rounding: impl FnOnce() -> f64) -> Option<Self> {
+        Self::by(Method::Welch, hosts, rounding)
+    }
+
+    /// Paired sides list the same rounds in the same order.
+    pub fn by(
+        method: Method,
+        hosts: &[Pair<Vec<f64>>],
+        rounding: impl FnOnce() -> f64,
+    ) -> Option<Self> {
         let difference = |host: &Pair<Vec<f64>>| {
             Some(mean(host.variant.iter().copied())? - mean(host.baseline.iter().copied())?)
         };
         Some(Self {
             value: mean(hosts.iter().map(difference).collect::<Option<Vec<_>>>()?)?,
-            spread: Spread::new(hosts, rounding),
+            spread: Spread::new(hosts, method, rounding),
         })
     }
 
@@ -56,11 +66,23 @@ impl Difference {
 }
 
 impl Spread {
-    fn new(hosts: &[Pair<Vec<f64>>], rounding: impl FnOnce() -> f64) -> Option<Self> {
+    fn new(
+        hosts: &[Pair<Vec<f64>>],
+        method: Method,
+        rounding: impl FnOnce() -> f64,
+    ) -> Option<Self> {
         // Each term is a variance with its degrees of freedom.
         let mut terms = Vec::new();
         let mut single_boot_terms = Vec::new();
         for host in hosts {
+            if method == Method::Paired {
+                let rounds = host.variant.iter().zip(&host.baseline);
+                let differences: Vec<_> = rounds.map(|(new, base)| new - base).collect();
+                let (of_round, n) = (variance(&differences)?, differences.len() as f64);
+                terms.push((of_round / n, n - 1.0));
+                single_boot_terms.push((of_round, 1.0));
+                continue;
+            }
             let [a, b] = [variance(&host.baseline)?, variance(&host.variant)?];
             let [m, n] = host.both().map(|boots| boots.len() as f64);
             if host.baseline.len() == host.variant.len() {

@@ -1,11 +1,22 @@
 //! `xptibench doctor`: can this host run a matrix, and what would spoil the measurement?
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::{Exit, Failure, OrExit, matrix, output};
 use crate::experiment::{Proposal, Request};
-use crate::host::checks::Level;
+use crate::host::checks::{Description, Level, Survey};
 use crate::image::Source;
+use crate::report::{Align, Table, plain_table};
+use crate::sys::text;
+use crate::xen::Info;
+use anyhow::{Context, ensure};
+use serde_json::json;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,6 +32,20 @@ pub struct Args {
     /// Check for `run --allow-domains`
     #[arg(long)]
     allow_domains: bool,
+    /// Check for `run --disks-unlock`
+    #[arg(long)]
+    disks_unlock: bool,
+    /// Check another host, from what its `xl info` printed
+    #[arg(long, value_name = "FILE", conflicts_with = "lab")]
+    xl_info: Option<PathBuf>,
+    /// Check another host, from what its `xl dmesg` printed
+    #[arg(long, value_name = "FILE", conflicts_with = "lab")]
+    xl_dmesg: Option<PathBuf>,
+    /// Check another host's grub.cfg
+    #[arg(long, value_name = "FILE", conflicts_with = "lab")]
+    grub_cfg: Option<PathBuf>,
+    #[arg(long, value_enum, default_value = "table")]
+    format: Format,
     /// Check for `run --image`
     #[arg(long, value_name = "DIR", conflicts_with_all = ["suite", "mirror"])]
     image: Option<PathBuf>,
@@ -30,24 +55,110 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
     let draft = matrix::load(&args.matrix, args.lab, None).or_exit(Exit::BadInput)?;
+    let saved = saved(args).or_exit(Exit::BadInput)?;
+    let is_here = saved.is_none();
     let request = Request {
         lab: args.lab,
         no_reboot: args.no_reboot,
         allow_domains: args.allow_domains,
+        disks_unlock: args.disks_unlock,
+        saved,
         image: args.image.clone(),
         source: args.source.clone(),
         ..Request::default()
     };
     let mut proposal = Proposal::new(draft, request)?;
-    let checked = proposal
-        .check(Level::Warning)
-        .and_then(|()| proposal.check_image());
-    let findings = proposal.survey.findings.iter();
-    output::print(
-        &findings
-            .map(|finding| format!("{finding}\n"))
-            .collect::<String>(),
-    )?;
+    let checked = (proposal.check(Level::Warning)).and_then(|()| {
+        if is_here {
+            proposal.check_image()
+        } else {
+            Ok(())
+        }
+    });
+    // As the baseline has them.
+    let baseline = &proposal.preview.baseline_variant().xen;
+    let found =
+        proposal
+            .survey
+            .mitigations
+            .as_ref()
+            .map(|usual| match proposal.draft.matrix.mitigations {
+                Some(_) => usual.with(baseline),
+                None => usual.clone(),
+            });
+    let each = found.iter().flat_map(|found| {
+        found
+            .names()
+            .into_iter()
+            .map(|name| (name, found.off(&[name])))
+    });
+    let mitigations: Vec<_> = each.collect();
+    output::print(&match args.format {
+        Format::Table => table(&proposal.survey, &mitigations),
+        Format::Json => json(&proposal.survey, &mitigations),
+    })?;
     checked?;
     Ok(Exit::Done)
+}
+
+fn saved(args: &Args) -> anyhow::Result<Option<Description>> {
+    let info = |file: &Path| {
+        let info = Info::parse(&text::read_output(file)?);
+        info.with_context(|| format!("{} is not all of what `xl info` prints", file.display()))
+    };
+    let log = |file: &Path| {
+        let text = text::read_output(file)?;
+        // A prompt, a title or the banner may come first. They are no sign of a ring that has wrapped.
+        let start = text.find("(XEN) ");
+        ensure!(
+            start.is_some(),
+            "{} has no line that starts with `(XEN)`; save what `xl dmesg` prints",
+            file.display()
+        );
+        Ok(text[start.unwrap_or(0)..].to_owned())
+    };
+    let host = Description {
+        info: args.xl_info.as_deref().map(info).transpose()?,
+        log: args.xl_dmesg.as_deref().map(log).transpose()?,
+        grub_config: args
+            .grub_cfg
+            .as_deref()
+            .map(text::read_output)
+            .transpose()?,
+    };
+    Ok(Some(host)
+        .filter(|host| host.info.is_some() || host.log.is_some() || host.grub_config.is_some()))
+}
+
+/// Each mitigation in force comes with the options that leave it out.
+fn table(survey: &Survey, mitigations: &[(&str, String)]) -> String {
+    let findings = survey.findings.iter().map(|finding| format!("{finding}\n"));
+    let columns = [
+        ("Mitigation in force", Align::Left),
+        ("Left out by", Align::Left),
+    ];
+    let rows = mitigations
+        .iter()
+        .map(|(name, off)| [(*name).to_owned(), off.clone()]);
+    let list =
+        (!mitigations.is_empty()).then(|| format!("\n{}", plain_table(&Table::new(columns, rows))));
+    findings.chain(list).collect()
+}
+
+fn json(survey: &Survey, mitigations: &[(&str, String)]) -> String {
+    let findings = survey.findings.iter().map(|finding| {
+        let level = match finding.level {
+            Level::Fine => "ok",
+            Level::Warning => "warning",
+            Level::WrongMachine | Level::Problem => "problem",
+        };
+        json!({ "level": level, "text": finding.text, "fix": finding.fix })
+    });
+    let all = json!({
+        "xen": survey.xen_version,
+        "whole_log": survey.whole_log,
+        "mitigations": Vec::from_iter(mitigations.iter().map(|(name, off)| json!({ "name": name, "off": off }))),
+        "findings": Vec::from_iter(findings),
+    });
+    format!("{all:#}\n")
 }

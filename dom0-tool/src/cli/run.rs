@@ -39,6 +39,9 @@ pub struct Args {
     /// Go on, and reboot, even while other domains are running
     #[arg(long)]
     allow_domains: bool,
+    /// Reboot although /etc/crypttab has a passphrase, since something gives it
+    #[arg(long)]
+    disks_unlock: bool,
     /// Keep each run's whole trace
     #[arg(long)]
     keep_traces: bool,
@@ -60,17 +63,19 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         format!("xptibench-runs/{name}-{time}").into()
     });
     store::check_unused(&out).or_exit(Exit::BadInput)?;
-    draft.notes.iter().for_each(|note| say!("{note}"));
     let request = Request {
         lab: args.lab,
         no_reboot: args.no_reboot,
         allow_domains: args.allow_domains,
+        disks_unlock: args.disks_unlock,
+        saved: None,
         keep_traces: args.keep_traces,
         host: args.host.clone(),
         image: args.image.clone(),
         source: args.source.clone(),
     };
     let proposal = Proposal::new(draft, request)?;
+    proposal.draft.notes.iter().for_each(|note| say!("{note}"));
     if args.dry_run {
         return dry_run(proposal);
     }

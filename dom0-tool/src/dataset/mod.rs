@@ -33,6 +33,17 @@ pub enum Clock {
     Wall,
 }
 
+/// How boots give an interval. A plan fixes it before any is measured.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Method {
+    /// Each side's boots are independent samples.
+    #[default]
+    Welch,
+    /// Each round gives one difference, so drift between rounds cancels.
+    Paired,
+}
+
 /// Everything read from one input.
 #[derive(Clone, Debug, Default)]
 pub struct Dataset {
@@ -47,6 +58,8 @@ pub struct Dataset {
     pub interim: bool,
     /// Linux ran with no hypervisor, so its task switches are the only switches there are.
     pub no_hypervisor: bool,
+    /// For each variant that is the baseline less some mitigations, their names.
+    pub left_out: IndexMap<Text, Vec<Text>>,
     pub runs: Vec<Run>,
     pub boots: Vec<VerifiedBoot>,
     /// Reasons for doubt, in whole sentences that every report must show.

@@ -16,6 +16,8 @@ pub struct BootId {
     pub host: Option<Text>,
     /// Tells it from the other boots of this variant on this host.
     pub name: Text,
+    /// Names its round among those of this host, if boots are to be paired by round.
+    pub paired_round: Option<Text>,
 }
 
 /// What a run is made for.

@@ -7,14 +7,14 @@ use anyhow::{Context, anyhow};
 
 use super::{Error, Experiment};
 use crate::host::checks::variants::{self, TOOLS_FIX};
-use crate::host::checks::{Level, Survey};
+use crate::host::checks::{Description, Level, Survey};
 use crate::host::reboot::grub;
 use crate::host::{self, lab};
 use crate::image::{self, Image, Source};
-use crate::plan::{Draft, Plan, Setting, Site, Versions};
+use crate::plan::{Draft, Plan, Setting, Site, Variant, Versions};
 use crate::store::{Folder, Held};
-use crate::sys::interrupt;
-use crate::xen::{Build, Release};
+use crate::sys::{interrupt, say};
+use crate::xen::{Build, GuestType, Mitigations, Release};
 
 /// What the command line adds to a matrix.
 #[derive(Default)]
@@ -22,6 +22,9 @@ pub struct Request {
     pub lab: bool,
     pub no_reboot: bool,
     pub allow_domains: bool,
+    pub disks_unlock: bool,
+    /// Another host, to check in place of this machine.
+    pub saved: Option<Description>,
     pub keep_traces: bool,
     /// What reports call the machine, if not its host name.
     pub host: Option<String>,
@@ -65,7 +68,11 @@ impl Proposal {
             source: request.source,
             ..Setting::at(site, &host)
         };
-        let survey = Survey::of(&draft.plan(&asked, &Versions::default()));
+        let first = draft.plan(&asked, &Versions::default());
+        let survey = match &request.saved {
+            Some(host) => Survey::of_saved(&first, host),
+            None => Survey::of(&first, request.disks_unlock),
+        };
         let setting = Setting {
             site: survey
                 .entry
@@ -74,15 +81,99 @@ impl Proposal {
             emulated: survey.emulated,
             pcpus: survey.pcpus,
             usual_build: survey.build.clone(),
+            usual_options: survey.usual_options.clone(),
             ..asked
         };
-        Ok(Self {
+        let mut proposal = Self {
             preview: draft.plan(&setting, &Versions::default()),
             draft,
             survey,
             setting,
             image: request.image,
-        })
+        };
+        if proposal.draft.matrix.mitigations.is_some() {
+            proposal.leave_out_each()?;
+        }
+        Ok(proposal)
+    }
+
+    /// Turns `[mitigations]` into variants. In the lab that takes the image, to ask its Xen.
+    fn leave_out_each(&mut self) -> Result<(), Error> {
+        if self.survey.worst() > Level::Warning {
+            return Ok(());
+        }
+        if self.preview.site.is_lab() {
+            self.survey.mitigations = self.with_image(|image| self.scout(image))?;
+        }
+        let Some(usual) = self.survey.mitigations.clone() else {
+            self.survey.problem(
+                "Xen's log does not show its mitigations, so there are none to leave out",
+                "boot Xen with conring_size=1M, or give the whole of `xl dmesg`",
+            );
+            return Ok(());
+        };
+        if let Err(why) = self
+            .draft
+            .leave_out_each(&usual, self.survey.dom0_type.unwrap_or(GuestType::Pv))
+        {
+            self.survey.problem(why.to_string(), "take `spec-ctrl=no` off the host's command line, or change `xen` or `only` in the matrix");
+        }
+        self.preview = self.draft.plan(&self.setting, &Versions::default());
+        Ok(())
+    }
+
+    /// The mitigations that the lab's baseline hypervisor has by default. `None` outside the lab.
+    fn scout(&self, image: Option<&Image>) -> Result<Option<Mitigations>, Error> {
+        let (Site::Lab(machine), Some(image)) = (&self.preview.site, image) else {
+            return Ok(None);
+        };
+        let named = self.preview.baseline_variant().hypervisor.as_ref();
+        let usual = image.folder.join(image::XEN);
+        let hypervisor = named
+            .and_then(|named| self.draft.original(&named.file))
+            .unwrap_or(&usual);
+        lab::scout::mitigations(&self.preview, *machine, hypervisor, &image.folder)
+            .map(Some)
+            .map_err(Error::Host)
+    }
+
+    /// What [`Survey::controls`] finds in the lab, where there is no running Xen to ask.
+    fn lab_controls(&self, image: Option<&Image>) -> Result<Survey, Error> {
+        let controls = |variant: &Variant| {
+            ["spec-ctrl", "pv-l1tf"]
+                .iter()
+                .any(|name| variant.xen.values(name).next().is_some())
+        };
+        let mut survey = Survey::default();
+        if self.draft.matrix.mitigations.is_none()
+            && self.preview.variants.iter().any(controls)
+            && let Some(usual) = self.scout(image)?
+        {
+            survey.controls(&self.preview, &usual);
+        }
+        Ok(survey)
+    }
+
+    /// Gives `then` the plan's image, which is built if need be.
+    fn with_image<T>(
+        &self,
+        then: impl FnOnce(Option<&Image>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        if !self.preview.needs_image() {
+            then(None)
+        } else if let Some(image) = self.given_image()? {
+            then(Some(&image))
+        } else {
+            let (wants, source) = (self.preview.wants(), &self.setting.source);
+            image::obtain(&wants, source, |image| Ok(then(Some(image)))).map_err(Error::Host)?
+        }
+    }
+
+    fn check_with(&mut self, image: &Image) -> Result<(), Error> {
+        self.plan_with(Some(image))?;
+        let found = self.lab_controls(Some(image))?;
+        self.survey.findings.extend(found.findings);
+        Ok(())
     }
 
     /// Refuses what needs no image to be found out. `tolerated` is the worst finding that passes.
@@ -110,11 +201,11 @@ impl Proposal {
             return Ok(());
         }
         if let Some(image) = self.given_image()? {
-            return self.plan_with(Some(&image)).map(drop);
+            return self.check_with(&image);
         }
         match image::foresee(&self.preview.wants(), &self.setting.source) {
             Ok(forecast) => match &forecast.cached {
-                Some(image) => self.plan_with(Some(image)).map(drop),
+                Some(image) => self.check_with(image),
                 None => check_lab_tools(&self.preview, forecast.xen),
             },
             Err(error) if !error.is::<image::NoPackageLists>() => Err(Error::Host(error)),
@@ -178,6 +269,9 @@ impl Experiment {
         proposal.check(Level::Warning)?;
         let create = |image: Option<&Image>| {
             let plan = proposal.plan_with(image)?;
+            for finding in proposal.lab_controls(image)?.findings {
+                say!("{finding}");
+            }
             let fill = |folder: &Folder| {
                 image
                     .map(|image| image.copy_to(&folder.work()))
@@ -188,14 +282,6 @@ impl Experiment {
             interrupt::catch().map_err(|error| Error::Host(error.into()))?;
             Held::create(root, &proposal.draft, plan, fill).map_err(Error::Host)
         };
-        let held = if !proposal.preview.needs_image() {
-            create(None)
-        } else if let Some(image) = proposal.given_image()? {
-            create(Some(&image))
-        } else {
-            let (wants, source) = (proposal.preview.wants(), &proposal.setting.source);
-            image::obtain(&wants, source, |image| Ok(create(Some(image)))).map_err(Error::Host)?
-        };
-        held.map(Self::holding)
+        proposal.with_image(create).map(Self::holding)
     }
 }

@@ -5,9 +5,9 @@ use std::fmt::Write;
 use anyhow::{Context, Result};
 use itertools::Itertools;
 
-use super::{Choice, End, Host, Watcher, here};
+use super::{Choice, End, Host, Watcher, here, xen_options};
 use crate::measure;
-use crate::measure::verify::{self, LOG_OPTIONS, NotInForce};
+use crate::measure::verify::{self, NotInForce};
 use crate::plan::{Plan, Variant};
 use crate::store::{AttemptId, Folder, State};
 use crate::sys::files::as_argument;
@@ -184,7 +184,8 @@ fn instructions(folder: &Folder, slot: usize) -> Result<String> {
             "  hypervisor:     {}",
             file(variant.hypervisor.as_ref().map(|named| &named.file))
         )?;
-        writeln!(text, "  Xen options:    {} {}", LOG_OPTIONS, variant.xen)?;
+        let ours = xen_options::for_measuring(plan, &plan.usual_options);
+        writeln!(text, "  Xen options:    {ours} {}", variant.xen)?;
         if !variant.dom0.is_empty() {
             writeln!(text, "  dom0 options:   {}", variant.dom0)?;
         }

@@ -8,6 +8,7 @@ pub mod checks;
 mod here;
 pub mod lab;
 pub mod reboot;
+mod xen_options;
 
 use std::process::ExitStatus;
 

@@ -290,6 +290,10 @@ fn source_line(source: &Source) -> Result<Option<String>> {
         .as_deref()
         .or(machine_suite)
         .context("give --suite as well")?;
+    ensure!(
+        std::path::Path::new(KEYRING).exists(),
+        "--suite and --mirror need Debian's keys, and there is no {KEYRING}; install debian-archive-keyring"
+    );
     let mirror = source.mirror.clone().map_or_else(machine_mirror, Ok)?;
     Ok(Some(format!(
         "deb [arch=amd64 signed-by={KEYRING}] {mirror} {suite} main\n"

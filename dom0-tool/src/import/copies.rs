@@ -39,6 +39,7 @@ fn keyed(dataset: &Dataset) -> impl Iterator<Item = (Key<'_>, (usize, Sample<'_>
             variant,
             host,
             name,
+            ..
         } = &*sample.run.boot;
         let key = Key {
             names: [
@@ -113,6 +114,8 @@ pub(super) fn rename_boots(input: &mut Dataset, number: usize) {
             let name = format!("{} of input {number}", boot.name).into();
             Arc::new(BootId {
                 name,
+                paired_round: (boot.paired_round.as_ref())
+                    .map(|round| format!("{round} of input {number}").into()),
                 ..BootId::clone(boot)
             })
         });

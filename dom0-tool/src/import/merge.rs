@@ -69,6 +69,7 @@ pub(super) fn merge(
         return Err(MergeError::Baselines(a.clone(), b.clone()));
     }
     keep_boots_apart(&mut inputs)?;
+    super::levels::keep_apart(&mut inputs);
 
     let mut all = Dataset {
         baseline: named.into_iter().next(),
@@ -97,6 +98,7 @@ pub(super) fn merge(
             true => all.runs = input.runs,
             false => all.runs.extend(input.runs),
         }
+        all.left_out.extend(input.left_out);
         all.variants.extend(input.variants);
         all.boots.extend(input.boots);
         all.warnings.extend(input.warnings);

@@ -4,6 +4,7 @@ mod convention;
 mod copies;
 pub mod csv;
 pub mod folder;
+mod levels;
 mod merge;
 mod names;
 mod overwrite;

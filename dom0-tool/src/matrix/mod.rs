@@ -20,7 +20,7 @@ use crate::units::Mebibytes;
 pub use document::{MatrixError, NamedPath, Place, suggest};
 use document::{Node, Result, normal};
 pub use guest::GuestKeys;
-pub use variants::VariantKeys;
+pub use variants::{MitigationKeys, VariantKeys};
 pub use workloads::WorkloadKeys;
 
 const KEYS: &[&str] = &[
@@ -35,7 +35,12 @@ const KEYS: &[&str] = &[
     "lab",
     "variant",
     "cross",
+    "mitigations",
+    "xen",
+    "tools",
 ];
+
+const LAB_KEYS: &[&str] = &["clock", "pcpus", "threads", "memory", "xen"];
 
 /// What a guest gets in the lab, unless `[lab] memory` says otherwise.
 const LAB_MEMORY: Mebibytes = Mebibytes(512);
@@ -55,8 +60,9 @@ pub struct Matrix {
     /// The most that a guest gets in the lab.
     pub lab_memory: Mebibytes,
     pub workloads: Vec<WorkloadKeys>,
-    /// Two or more.
+    /// One or more. With `mitigations`, only the baseline.
     pub variants: Vec<VariantKeys>,
+    pub mitigations: Option<MitigationKeys>,
     /// Sentences to show before the run.
     pub notes: Vec<String>,
 }
@@ -73,7 +79,7 @@ impl Matrix {
         let mut notes = Vec::new();
         let workloads = workloads::read(&table, base, size, &mut notes)?;
         let guest = table.read("guest", |node| GuestKeys::default().with(node, base))?;
-        let variants = variants::read(&table, &guest.unwrap_or_default(), base)?;
+        let variants = variants::read(&table, &guest.unwrap_or_default(), base, size)?;
         let (lab, lab_memory) = lab(table.get("lab"))?;
         let matrix = Self {
             text: text.to_owned(),
@@ -89,6 +95,7 @@ impl Matrix {
             lab,
             workloads,
             variants,
+            mitigations: table.read("mitigations", MitigationKeys::read)?,
             notes,
         };
         matrix.check_length().map_err(|why| table.node.error(why))?;
@@ -170,7 +177,7 @@ fn lab(node: Option<Node<'_>>) -> Result<(Lab, Mebibytes)> {
     let Some(node) = node else {
         return Ok((lab, LAB_MEMORY));
     };
-    let table = node.table(&["clock", "pcpus", "threads", "memory"])?;
+    let table = node.table(LAB_KEYS)?;
     let clocks = [("instructions", Clock::Instructions), ("wall", Clock::Wall)];
     lab.clock = (table.read("clock", |node| node.choice(&clocks))?).unwrap_or(lab.clock);
     lab.threads = (table.read("threads", |node| node.number(1..=2))?).unwrap_or(lab.threads);

@@ -12,6 +12,7 @@ pub const MATRICES: &[(&str, &str)] = matrices![
     "xpti",
     "pcid",
     "xpti-domains",
+    "mitigations",
     "spec-ctrl",
     "schedulers",
     "pv-pvh",

@@ -1,10 +1,11 @@
-//! The `[[variant]]` tables, or the `[cross]` table that stands for them.
+//! The `[[variant]]` tables, or the `[cross]` or `[mitigations]` table that stands for them.
 
 use std::path::Path;
 
 use super::document::{NamedPath, Node, Place, Result, Table, normal};
-use super::{Counters, GuestKeys, Platform};
-use crate::xen::Options;
+use super::{Counters, GuestKeys, LAB_KEYS, Platform};
+use crate::xen::{Mitigations, Options};
+use xptibench_workloads::Size;
 
 const MOST: usize = 64;
 const KEYS: &[&str] = &[
@@ -33,35 +34,91 @@ pub struct VariantKeys {
     pub counters: Option<Counters>,
 }
 
+/// The `[mitigations]` table.
+#[derive(Clone, Debug)]
+pub struct MitigationKeys {
+    /// Those to leave out, if not all that are in force.
+    pub only: Option<Vec<&'static str>>,
+}
+
+impl MitigationKeys {
+    pub(super) fn read(node: Node<'_>) -> Result<Self> {
+        let known: Vec<_> = Mitigations::known_names()
+            .into_iter()
+            .map(|name| (name, name))
+            .collect();
+        let only = |list: Node<'_>| {
+            list.items()
+                .iter()
+                .map(|item| item.choice(&known))
+                .collect()
+        };
+        Ok(Self {
+            only: node.table(&["only"])?.read("only", only)?,
+        })
+    }
+}
+
 impl VariantKeys {
-    /// With no options, as the host boots anyway.
-    fn named(name: &str, guest: &GuestKeys, node: Node<'_>) -> Self {
+    /// What every variant starts from.
+    fn common(matrix: &Table<'_>, guest: &GuestKeys, base: &Path, size: Size) -> Result<Self> {
+        let lab = matrix.read("lab", |node| node.table(LAB_KEYS))?;
+        let in_lab = lab
+            .and_then(|lab| lab.get("xen"))
+            .map(|node| options(node, &Options::default()))
+            .transpose()?;
+        let first = in_lab.filter(|_| size == Size::Lab).unwrap_or_default();
+        Ok(Self {
+            place: matrix.node.place,
+            name: String::new(),
+            xen: matrix
+                .read("xen", |node| options(node, &first))?
+                .unwrap_or(first),
+            dom0: Options::default(),
+            hypervisor: None,
+            tools: matrix.read("tools", |node| node.path(base))?,
+            guest: guest.clone(),
+            counters: None,
+        })
+    }
+
+    fn named(&self, name: &str, node: Node<'_>) -> Self {
         Self {
             place: node.place,
             name: name.to_owned(),
-            xen: Options::default(),
-            dom0: Options::default(),
-            hypervisor: None,
-            tools: None,
-            guest: guest.clone(),
-            counters: None,
+            ..self.clone()
         }
     }
 }
 
-pub fn read(matrix: &Table<'_>, guest: &GuestKeys, base: &Path) -> Result<Vec<VariantKeys>> {
-    let made = match (matrix.get("variant"), matrix.get("cross")) {
-        (Some(_), Some(cross)) => {
+pub fn read(
+    matrix: &Table<'_>,
+    guest: &GuestKeys,
+    base: &Path,
+    size: Size,
+) -> Result<Vec<VariantKeys>> {
+    let common = VariantKeys::common(matrix, guest, base, size)?;
+    let made = match ["variant", "cross", "mitigations"].map(|key| matrix.get(key)) {
+        [Some(list), None, None] if list.items().len() > MOST => return Err(too_many(list)),
+        [Some(list), None, None] => (list.items().into_iter())
+            .map(|node| listed(node, &common, base))
+            .collect::<Result<_>>()?,
+        [None, Some(cross), None] => crossed(cross, &common)?,
+        [None, None, Some(node)] if guest.platform == Platform::PlainLinux => {
+            return Err(node.error("[mitigations] are Xen's, and with type = \"none\" there is no Xen; remove one of them"));
+        }
+        [None, None, Some(node)] => vec![common.named("baseline", node)],
+        [None, None, None] => Vec::new(),
+        [.., Some(node)] => {
+            return Err(node.error(
+                "[mitigations] stands in place of [[variant]] and [cross]; keep one of them",
+            ));
+        }
+        [_, Some(cross), None] => {
             return Err(cross.error("[cross] stands in place of [[variant]]; keep one of them"));
         }
-        (Some(list), None) if list.items().len() > MOST => return Err(too_many(list)),
-        (Some(list), None) => (list.items().into_iter())
-            .map(|node| listed(node, guest, base))
-            .collect::<Result<_>>()?,
-        (None, Some(cross)) => crossed(cross, guest)?,
-        (None, None) => Vec::new(),
     };
-    if made.len() < 2 {
+    if made.is_empty() {
         return Err(matrix.node.error(
             "a comparison needs two variants or more; add [[variant]] tables, \
              each with a `name` and its `xen` options",
@@ -95,19 +152,20 @@ fn too_many(node: Node<'_>) -> super::MatrixError {
     node.error(format!("a matrix holds at most {MOST} variants; split it"))
 }
 
-fn listed(node: Node<'_>, guest: &GuestKeys, base: &Path) -> Result<VariantKeys> {
+fn listed(node: Node<'_>, common: &VariantKeys, base: &Path) -> Result<VariantKeys> {
     let table = node.table(KEYS)?;
-    let mut variant =
-        VariantKeys::named(table.require("name", "\"xpti-on\"")?.name()?, guest, node);
+    let mut variant = common.named(table.require("name", "\"xpti-on\"")?.name()?, node);
     if let Some(overrides) = table.get("guest") {
-        variant.guest = guest.with(overrides, base)?;
+        variant.guest = common.guest.with(overrides, base)?;
     }
     for key in OPTION_KEYS {
         table.read(key, |node| append(&mut variant, node))?;
     }
     variant.counters = table.read("counters", |node| node.choice(&Counters::NAMES))?;
     variant.hypervisor = table.read("hypervisor", |node| node.path(base))?;
-    variant.tools = table.read("tools", |node| node.path(base))?;
+    variant.tools = table
+        .read("tools", |node| node.path(base))?
+        .or(variant.tools);
     Ok(variant)
 }
 
@@ -125,8 +183,8 @@ fn append(variant: &mut VariantKeys, node: Node<'_>) -> Result<()> {
 }
 
 /// Every combination, the first list changing slowest. A variant is named by its options.
-fn crossed(node: Node<'_>, guest: &GuestKeys) -> Result<Vec<VariantKeys>> {
-    let mut variants = vec![VariantKeys::named("", guest, node)];
+fn crossed(node: Node<'_>, common: &VariantKeys) -> Result<Vec<VariantKeys>> {
+    let mut variants = vec![common.named("", node)];
     for entry in node.table(&OPTION_KEYS)?.entries {
         let items = entry.items();
         let nested = items.iter().any(|item| item.value.is_array());

@@ -29,6 +29,8 @@ pub struct Recorder {
     pub has_perf: bool,
     pub buffer: Buffer,
     pub cpu_mhz: Mhz,
+    /// What to add to dom0's time-stamp counter to get the host's, if that is known.
+    pub dom0_offset: Option<u64>,
     /// `sched-gran` is not `cpu`.
     pub core_scheduling: bool,
     pub trace_file: PathBuf,
@@ -60,8 +62,17 @@ impl Recorder {
         })
     }
 
+    fn on_host(&self, in_dom0: u64) -> u64 {
+        in_dom0.wrapping_add(self.dom0_offset.unwrap_or(0))
+    }
+
     fn read_perf(&self) -> Result<Option<(Reading, Cycles)>> {
-        let read = || Ok((self.tools.perf_counters()?, Cycles(Moment::now().tsc)));
+        let read = || {
+            Ok((
+                self.tools.perf_counters()?,
+                Cycles(self.on_host(Moment::now().tsc)),
+            ))
+        };
         self.has_perf.then(read).transpose()
     }
 
@@ -77,7 +88,9 @@ impl Recorder {
             .extent
             .as_ref()
             .is_some_and(|all| all.start <= span.start && span.end <= all.end);
-        if counts.lost_records > 0 || self.buffer.is_filled_by(counts.fullest_last_window) {
+        if self.dom0_offset.is_none() {
+            Some("the offset of this PVH dom0's clock could not be found in the trace")
+        } else if counts.lost_records > 0 || self.buffer.is_filled_by(counts.fullest_last_window) {
             Some("the trace lost records")
         } else if counts.truncated || !covered {
             Some("the trace does not cover the run")
@@ -111,9 +124,18 @@ impl Recording<'_> {
             }
             stopped => stopped?.is_some(),
         };
-        let spans = runs
-            .iter()
-            .map(|(ping, outcome)| on_host_clock(window(outcome), *ping, recorder.cpu_mhz));
+        let spans = runs.iter().map(|&(ping, outcome)| {
+            let [before, after] = [ping.before, ping.after].map(|tsc| recorder.on_host(tsc));
+            on_host_clock(
+                window(outcome),
+                Ping {
+                    before,
+                    after,
+                    ..ping
+                },
+                recorder.cpu_mhz,
+            )
+        });
         let span = spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
         let Some(span) = span.filter(|span| !span.is_empty()) else {
             return Ok(CheckedCounts::default());
@@ -229,6 +251,7 @@ mod tests {
             has_perf: false,
             buffer: Buffer::for_host(&info, Events::Switches),
             cpu_mhz: Mhz::new(info.cpu_mhz).unwrap(),
+            dom0_offset: Some(0),
             core_scheduling: false,
             trace_file: PathBuf::new(),
         };

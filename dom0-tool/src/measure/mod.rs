@@ -7,9 +7,11 @@ mod brisk;
 mod console;
 mod counting;
 mod devices;
+mod dom0_clock;
 mod guests;
 mod on_linux;
 mod on_xen;
+pub mod tuning;
 pub mod verify;
 
 use std::path::{Path, PathBuf};
@@ -185,6 +187,7 @@ pub fn linux_facts() -> HostFacts {
             .ok()
             .map(|kind| kind.trim().to_owned()),
         xen: None,
+        tuning: tuning::of_linux(),
     }
 }
 

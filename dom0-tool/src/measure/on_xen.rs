@@ -12,14 +12,15 @@ use xptibench_workloads::{DISK_VARIABLE, Job, Pinning, SERVER_VARIABLE};
 use super::brisk::briskly;
 use super::counting::Recorder;
 use super::guests::{Guests, SERVER, is_ours};
-use super::{Log, Measurement, Review, Runner, verify};
+use super::{Log, Measurement, Review, Runner, dom0_clock, tuning, verify};
 use crate::plan::{Counters, Pass, Plan};
 use crate::store::{Ending, HostFacts, RunResult, Step};
 use crate::sys::interrupt::Interrupted;
 use crate::sys::process::last_lines;
 use crate::units::DomId;
 use crate::xen::xentrace::Buffer;
-use crate::xen::{BootLog, Tools};
+use crate::xen::{Affinity, BootLog, Power, Tools};
+use itertools::Itertools;
 
 /// Lets a new guest finish what its kernel put off.
 const SETTLE: Duration = Duration::from_secs(1);
@@ -31,6 +32,7 @@ pub struct OnXen<'a> {
     runtime: Runtime,
     counter: Recorder,
     pcpus: u32,
+    numa_nodes: u32,
     boots_briskly: bool,
 }
 
@@ -50,11 +52,27 @@ impl<'a> OnXen<'a> {
             .map_err(|why| verify::refusal(variant, &why))?;
         let xen = verify::xen_facts(&info, &boot_log);
         let source = plan.counters_of(variant);
+        let cpu_mhz = crate::units::Mhz::new(info.cpu_mhz)?;
+        let guests = variant.guest.overall_memory(&plan.workloads);
+        let mut buffer = Buffer::beside(guests, &info, plan.widest_events());
+        let mut dom0_offset = Some(0);
+        // Xen makes its trace buffers when they are first asked for, and the guests may leave it nothing.
+        if source.needs_xentrace() && linux.dom0_type.as_deref() == Some("PVH") {
+            dom0_offset = dom0_clock::measure(&tools, buffer, cpu_mhz)?;
+        } else if source.needs_xentrace() && !work.is_disposable() {
+            tools.trace_briefly(buffer)?;
+        }
+        let (power, made) = match work.is_disposable() {
+            true => (Power::default(), Buffer::made(&boot_log)),
+            false => (tools.power(), Buffer::made(&BootLog(&tools.boot_log()?))),
+        };
+        buffer = made.unwrap_or(buffer);
         let counter = Recorder {
             source,
             has_perf: source != Counters::None && tools.perf_counters().is_ok(),
-            buffer: Buffer::for_host(&info, plan.widest_events()),
-            cpu_mhz: crate::units::Mhz::new(info.cpu_mhz)?,
+            buffer,
+            cpu_mhz,
+            dom0_offset,
             core_scheduling: xen.granularity.as_ref().is_some_and(|unit| unit != "cpu"),
             trace_file: work.scratch.join("trace"),
             tools: tools.clone(),
@@ -69,6 +87,7 @@ impl<'a> OnXen<'a> {
         let host = HostFacts {
             pcpus: info.pcpus,
             xen: Some(xen),
+            tuning: tuning::of_xen(&info, &boot_log, power),
             ..linux
         };
         log.write(Step::Verified {
@@ -89,6 +108,7 @@ impl<'a> OnXen<'a> {
             runtime,
             counter,
             pcpus: info.pcpus,
+            numa_nodes: info.numa_nodes,
             boots_briskly,
         };
         for guest in this.start_guests()? {
@@ -104,7 +124,7 @@ impl<'a> OnXen<'a> {
             true => briskly(&self.counter.tools, start),
             false => start(),
         };
-        let facts = match started {
+        let mut facts = match started {
             Err(error) if !error.is::<Interrupted>() => {
                 thread::sleep(SETTLE);
                 let console = last_lines(&self.guests.consoles(), 12);
@@ -115,6 +135,18 @@ impl<'a> OnXen<'a> {
         };
         for facts in &facts {
             verify::guest(&variant.guest, facts).map_err(|why| verify::refusal(variant, &why))?;
+        }
+        for (facts, id) in facts
+            .iter_mut()
+            .zip(self.guests.ids())
+            .filter(|_| self.numa_nodes > 1)
+        {
+            let affinities = self.counter.tools.affinities(id)?;
+            let mut each = affinities
+                .iter()
+                .unique()
+                .map(|Affinity { hard, soft }| format!("hard {hard}, soft {soft}"));
+            facts.placement = Some(each.join("; "));
         }
         thread::sleep(SETTLE);
         Ok(facts)
@@ -159,7 +191,12 @@ impl<'a> OnXen<'a> {
                 .first()
                 .ok_or_else(|| anyhow!("xl lists no vCPU of domain {id}"))?;
             // pCPU 0 takes more interrupts, and pCPU 1 is parked without SMT.
-            let pcpu = match first.split([',', '-']).next() {
+            let beside_its_memory = if first.hard == "all" {
+                &first.soft
+            } else {
+                &first.hard
+            };
+            let pcpu = match beside_its_memory.split([',', '-']).next() {
                 Some("all") | None => {
                     if self.pcpus > 2 {
                         "2"
@@ -171,7 +208,7 @@ impl<'a> OnXen<'a> {
             };
             for (vcpu, affinity) in (0..2).zip(&affinities) {
                 tools.pin(id, vcpu, pcpu)?;
-                undo.push((id, vcpu, affinity.clone()));
+                undo.push((id, vcpu, affinity.hard.clone()));
             }
         }
         Ok(undo)

@@ -7,11 +7,20 @@ use xptibench_agent::protocol::GuestFacts;
 use crate::plan::{Guest, Variant};
 use crate::store::{Ending, XenFacts};
 use crate::xen::options::{boolean, name_of};
-use crate::xen::{BootLog, Info, Options};
+use crate::xen::{BootLog, Info, Mitigations, Options, Release};
 use NotInForce::{NoEffect, NotBooted};
 
 /// Xen options without which the lines that prove a variant can be hidden or overwritten.
 pub const LOG_OPTIONS: &str = "conring_size=1M loglvl=info";
+
+/// Up to 4.14, `info` has Xen print a line for each CPU into its first ring of 16 KiB, before
+/// `conring_size` applies. On a large host that overwrites the start.
+pub fn log_options(release: Option<Release>) -> &'static str {
+    match release {
+        Some(release) if release <= Release(4, 14) => "conring_size=1M loglvl=warning",
+        _ => LOG_OPTIONS,
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum NotInForce {
@@ -45,7 +54,8 @@ pub fn xen(variant: &Variant, info: &Info, log: &BootLog<'_>, dom0_command_line:
     on_command_line(&variant.dom0, dom0_command_line, "dom0's")?;
     if !log.has_its_start() {
         return Err(NotBooted(format!(
-            "the start of Xen's log is gone, and with it the proof; boot Xen with {LOG_OPTIONS}"
+            "the start of Xen's log is gone, and with it the proof; boot Xen with {}",
+            log_options(Release::parse(&info.version))
         )));
     }
     for (rejected, line) in log.rejections() {
@@ -55,11 +65,18 @@ pub fn xen(variant: &Variant, info: &Info, log: &BootLog<'_>, dom0_command_line:
             )));
         }
     }
-    xpti(options, log)?;
+    mitigations(options, log)?;
     pcid(options, info, log)?;
+    // Xen 4.13 says only when it has had to fall back.
+    let is_silent = Release::parse(&info.version) == Some(Release(4, 13))
+        && log.line("Falling back to sched-gran").is_none();
+    let granularity = log.granularity().or(options
+        .values("sched-gran")
+        .last()
+        .filter(|unit| is_silent && (*unit != "core" || info.threads_per_core > 1)));
     let settings = [
         ("sched", Some(info.scheduler.as_str()), "Using scheduler:"),
-        ("sched-gran", log.granularity(), "Scheduling granularity:"),
+        ("sched-gran", granularity, "Scheduling granularity:"),
     ];
     for (name, found, line) in settings {
         if options
@@ -116,25 +133,30 @@ fn on_command_line(options: &Options, command_line: &str, whose: &str) -> Proof 
     Ok(())
 }
 
-fn xpti(options: &Options, log: &BootLog<'_>) -> Proof {
-    let (mut dom0, mut domu) = (None, None);
-    for item in options.values("xpti").flat_map(|list| list.split(',')) {
-        let value = item
-            .split_once('=')
-            .map_or(Some(!item.starts_with("no-")), |(_, value)| boolean(value));
-        match name_of(item) {
-            "dom0" => dom0 = value,
-            "domu" => domu = value,
-            "" => (dom0, domu) = (Some(true), Some(true)),
-            _ => (dom0, domu) = (boolean(item), boolean(item)),
+fn mitigations(options: &Options, log: &BootLog<'_>) -> Proof {
+    let asks = |name| options.values(name).any(|value| value != "default");
+    let found = Mitigations::read(log);
+    if asks("xpti") && log.xpti_line().is_none() {
+        return Err(had_no_effect(options, "xpti", None));
+    }
+    let Some(found) = found else {
+        let unshown = ["spec-ctrl", "pv-l1tf", "xpti"]
+            .into_iter()
+            .find(|name| asks(name));
+        return unshown.map_or(Ok(()), |name| Err(had_no_effect(options, name, None)));
+    };
+    match found.belie(options) {
+        None => Ok(()),
+        Some((_, demand)) if demand.option == "xpti" => {
+            Err(had_no_effect(options, "xpti", log.xpti_line()))
         }
+        Some((setting, demand)) => Err(NoEffect(format!(
+            "`{}` in `{}=` did not take effect: the CPU or this build may lack {setting}. Xen's log says: {}",
+            demand.word,
+            demand.option,
+            log.mitigations().join("; ")
+        ))),
     }
-    let found = log.xpti();
-    let holds = |wanted: Option<bool>, found| wanted.is_none() || wanted == found;
-    if holds(dom0, found.map(|xpti| xpti.dom0)) && holds(domu, found.map(|xpti| xpti.domu)) {
-        return Ok(());
-    }
-    Err(had_no_effect(options, "xpti", log.xpti_line()))
 }
 
 /// Whether domains with XPTI, and domains without it, are to get PCID.
@@ -188,11 +210,8 @@ pub fn xen_facts(info: &Info, log: &BootLog<'_>) -> XenFacts {
         scheduler: info.scheduler.clone(),
         granularity: log.granularity().map(str::to_owned),
         mitigations: log.mitigations(),
-        // GRUB puts that word first on every Xen command line.
-        rejected: (log.rejections())
-            .filter(|(name, _)| *name != "placeholder")
-            .map(|(_, line)| line.to_owned())
-            .collect(),
+        rejected: log.complaints().map(str::to_owned).collect(),
+        fred: log.uses_fred(),
     }
 }
 

@@ -2,19 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use xptibench_workloads::Size;
 
 use super::attachment::{Attachment, Kind, attach};
 use super::{
     FORMAT, Guest, Hypervisor, Plan, Platform, Site, Variant, Versions, Workload, schedule,
 };
-use crate::dataset::Clock;
+use crate::dataset::{Clock, Method};
 use crate::image::{Source, kernel};
 use crate::matrix::{GuestKeys, Matrix, MatrixError, NamedPath, VariantKeys};
 use crate::units::Mebibytes;
 use crate::xen::toolset::Toolset;
-use crate::xen::{Build, GuestType, Shape, config};
+use crate::xen::{Build, GuestType, Mitigations, Options, Shape, config};
 
 /// All of a plan that does not depend on the machine.
 pub struct Draft {
@@ -36,6 +36,7 @@ pub struct Setting {
     /// `None` where the machine cannot be asked.
     pub pcpus: Option<u32>,
     pub usual_build: Option<Build>,
+    pub usual_options: String,
     pub keep_traces: bool,
     pub allow_domains: bool,
     pub source: Source,
@@ -49,6 +50,7 @@ impl Setting {
             host: host.to_owned(),
             pcpus: None,
             usual_build: None,
+            usual_options: String::new(),
             keep_traces: false,
             allow_domains: false,
             source: Source::default(),
@@ -84,6 +86,72 @@ impl Draft {
         })
     }
 
+    /// Adds the variants that `[mitigations]` stands for. `usual` are those that the host boots with.
+    pub fn leave_out_each(&mut self, usual: &Mitigations, dom0: GuestType) -> anyhow::Result<()> {
+        let (Some(keys), [baseline]) = (&self.matrix.mitigations, &self.variants[..]) else {
+            return Ok(());
+        };
+        let (baseline, found) = (baseline.clone(), usual.with(&baseline.xen));
+        let in_force = found.names();
+        let list = |names: &[&str]| {
+            if names.is_empty() {
+                "none".into()
+            } else {
+                names.join(", ")
+            }
+        };
+        if let Some(name) = keys
+            .only
+            .iter()
+            .flatten()
+            .find(|name| !in_force.contains(name))
+        {
+            bail!(
+                "`only` names {name}, which is not in force; these are: {}",
+                list(&in_force)
+            );
+        }
+        let wanted = in_force
+            .iter()
+            .filter(|name| keys.only.as_ref().is_none_or(|only| only.contains(name)));
+        let (names, beside): (Vec<&str>, Vec<&str>) =
+            wanted.partition(|name| found.reaches(name, &[dom0, baseline.guest.shape.kind]));
+        ensure!(
+            !names.is_empty(),
+            "no mitigation that can reach these guests is in force"
+        );
+        self.notes
+            .push(format!("Mitigations in force: {}.", list(&in_force)));
+        if !beside.is_empty() {
+            self.notes.push(format!(
+                "These reach neither the guests nor dom0, and stay on: {}.",
+                list(&beside)
+            ));
+        }
+        let each = names
+            .iter()
+            .map(|&name| (format!("no-{name}"), vec![name], ""));
+        // Without `ibpb-entry`, Xen turns `ibpb` on.
+        let and_no_other = if names.contains(&"ibpb-entry") && !in_force.contains(&"ibpb") {
+            "spec-ctrl=no-ibpb"
+        } else {
+            ""
+        };
+        let all = (names.len() > 1).then(|| ("none".to_owned(), names.clone(), and_no_other));
+        for (name, left_out, more) in each.chain(all) {
+            self.variants.push(Variant {
+                name,
+                xen: baseline.xen.and(&Options::try_from(format!(
+                    "{} {more}",
+                    found.off(&left_out)
+                ))?)?,
+                leaves_out: left_out.into_iter().map(String::from).collect(),
+                ..baseline.clone()
+            });
+        }
+        Ok(())
+    }
+
     /// Gives the same boots in the same order each time.
     pub fn plan(&self, setting: &Setting, versions: &Versions) -> Plan {
         let (matrix, setting) = (&self.matrix, setting.clone());
@@ -94,6 +162,12 @@ impl Draft {
             tool: versions.describe(&keys.job),
         });
         let profiled = matches!(setting.site, Site::Lab(lab) if lab.clock == Clock::Instructions);
+        // Pairing halves the degrees of freedom, which fewer rounds cannot spare. The instruction
+        // clock does not drift.
+        let method = match matrix.boots {
+            5.. if !profiled => Method::Paired,
+            _ => Method::Welch,
+        };
         Plan {
             format: FORMAT,
             id: self.id.clone(),
@@ -101,6 +175,7 @@ impl Draft {
             tool_version: env!("CARGO_PKG_VERSION").into(),
             seed: self.seed,
             profiled,
+            method,
             site: setting.site,
             platform: matrix.platform,
             host: setting.host,
@@ -112,6 +187,7 @@ impl Draft {
             keep_traces: setting.keep_traces,
             allow_domains: setting.allow_domains,
             usual_build: setting.usual_build,
+            usual_options: setting.usual_options,
             source: setting.source,
             packages: versions.of_image(),
             workloads: workloads.collect(),

@@ -69,6 +69,12 @@ impl Guest {
             .any(|name| self.linux.values(name).next().is_some())
     }
 
+    /// [`Self::memory_for`], and a generous share for Xen's page tables and vCPU state.
+    pub fn overall_memory(&self, workloads: &[Workload]) -> Mebibytes {
+        let memory = self.memory_for(workloads).0;
+        Mebibytes(memory + memory / 64 + u64::from((16 + self.shape.vcpus) * (self.count + 1)))
+    }
+
     /// For all guests of a boot, with the client guest if a workload needs one.
     pub fn memory_for(&self, workloads: &[Workload]) -> Mebibytes {
         let client = workloads

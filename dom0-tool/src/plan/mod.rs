@@ -20,11 +20,12 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use xptibench_workloads::{Job, Needs};
 
-use crate::dataset::Clock;
 pub use crate::dataset::Pass;
+use crate::dataset::{Clock, Method};
 use crate::image::{Source, Wants};
 pub use crate::matrix::{Counters, Lab, Platform};
 use crate::units::Mebibytes;
+use crate::xen::options::{boolean, name_of};
 use crate::xen::xentrace::Events;
 use crate::xen::{Build, GuestType, Options, Release};
 pub use attachment::Attachment;
@@ -60,11 +61,16 @@ pub struct Plan {
     /// All plans on the instruction clock are, but for those of format 1.
     #[serde(default)]
     pub profiled: bool,
+    #[serde(default)]
+    pub method: Method,
     pub keep_traces: bool,
     /// Whether to go on beside domains that are not ours.
     pub allow_domains: bool,
     /// The hypervisor of variants that name none, where its file is known.
     pub usual_build: Option<Build>,
+    /// The command line that Xen had when the plan was made. Empty in the lab.
+    #[serde(default)]
+    pub usual_options: String,
     /// Where the image's packages came from.
     #[serde(default)]
     pub source: Source,
@@ -118,6 +124,9 @@ pub struct Variant {
     pub guest: Guest,
     /// In place of the plan's.
     pub counters: Option<Counters>,
+    /// Under `[mitigations]`: those of the baseline's that `xen` turns off.
+    #[serde(default)]
+    pub leaves_out: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -183,6 +192,22 @@ impl Plan {
             Platform::Xen => &variant.dom0,
             Platform::PlainLinux => &variant.guest.linux,
         }
+    }
+
+    /// The words of the host's own command line that set mitigations, and that not every variant
+    /// overrides. Only `xpti` with a boolean overrides; the rest add up.
+    pub fn lasting_controls<'a>(&self, usual: &'a str) -> Vec<&'a str> {
+        let sets_xpti = |variant: &Variant| {
+            variant
+                .xen
+                .values("xpti")
+                .any(|value| boolean(value).is_some())
+        };
+        let lasts = |word: &&str| match name_of(word) {
+            "xpti" => !self.variants.iter().all(sets_xpti),
+            name => ["spec-ctrl", "pv-l1tf"].contains(&name),
+        };
+        usual.split(' ').filter(lasts).collect()
     }
 
     pub fn counters_of(&self, variant: &Variant) -> Counters {

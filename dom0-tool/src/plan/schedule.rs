@@ -21,7 +21,7 @@ pub(super) fn slots(matrix: &Matrix, variants: &[Variant], seed: u32, profiled: 
     };
     let mut slots = Vec::new();
     for round in 1..=matrix.boots {
-        for variant in shuffled(matrix.variants.len()) {
+        for variant in shuffled(variants.len()) {
             let mut runs = Vec::new();
             for pass in (1..=matrix.repeats).map(Pass::Repeat) {
                 let order = shuffled(matrix.workloads.len());

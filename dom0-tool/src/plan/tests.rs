@@ -208,7 +208,7 @@ proptest! {
         text.splice(at..(at + cut).min(text.len()), junk.chars());
         let text: String = text.into_iter().collect();
         match read(&text) {
-            Ok(matrix) => prop_assert!(matrix.variants.len() >= 2 && !matrix.workloads.is_empty()),
+            Ok(matrix) => prop_assert!(!matrix.variants.is_empty() && !matrix.workloads.is_empty()),
             Err(error) => prop_assert!(error.line.is_none_or(|line| line <= text.lines().count() + 1)),
         }
     }
@@ -278,4 +278,10 @@ fn a_users_workload_is_no_probe_whatever_its_name() {
         "workloads = ['probe-disk']\nguest.count = 2\n{table}{TWO}"
     ))
     .unwrap();
+}
+
+#[test]
+fn five_rounds_on_the_wall_clock_are_paired() {
+    assert_eq!(plan("boots = 4").method, Method::Welch);
+    assert_eq!(plan("boots = 5").method, Method::Paired);
 }

@@ -97,6 +97,8 @@ pub fn render(analysis: &Analysis) -> Result<String, RenderError> {
                 .next()
                 .map(|warning| (Column::Warning, as_text(warning))),
         );
+        let left_out = counted.and_then(|run| dataset.left_out.get(&run.boot.variant));
+        cells.extend(left_out.map(|names| (Column::LeavesOut, as_text(&names.join(" ")))));
         let mut record = vec![String::new(); headings.len()];
         for (column, cell) in cells {
             record[column as usize] = cell;
@@ -119,6 +121,10 @@ fn place(run: &Run, declaration: &Declaration) -> impl Iterator<Item = (Column, 
         (Column::Workload, &run.workload),
         (Column::Host, run.boot.host.as_deref().unwrap_or_default()),
         (Column::Boot, &run.boot.name),
+        (
+            Column::PairedRound,
+            run.boot.paired_round.as_deref().unwrap_or_default(),
+        ),
         (Column::Role, role_name(declaration.role)),
         (Column::BuiltIn, flag(declaration.built_in)),
         (Column::Sweep, sweep.as_deref().unwrap_or(NOTHING)),

@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::{RenderError, profile, sections};
 use crate::analysis::{
-    Analysis, BootsNeeded, Comparison, Contrast, Cost, Estimate, Gate, Judgement, Side, SwitchKind,
+    Analysis, BootsNeeded, Comparison, Contrast, Cost, Estimate, Gate, Judgement, Ranking, Saving,
+    Side, SwitchKind,
 };
 use crate::dataset::{BootId, Clock, Run};
 
@@ -21,6 +22,7 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
         "baseline": analysis.baseline,
         "variants": analysis.variants,
         "margin": analysis.margin.fraction(),
+        "method": analysis.method,
         "interim": dataset.interim,
         "emulated": analysis.emulated,
         // Only the lab has any other clock.
@@ -36,6 +38,7 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
         "profiles": list(contrasts().flat_map(|contrast| {
             (contrast.profiles.iter()).map(|change| profile::json(contrast.variant, change, MOST_FUNCTIONS))
         })),
+        "mitigations": list(analysis.rankings.iter().map(ranking)),
         "gate": self::gate(gate),
         "informational": informational(analysis),
         "outliers": list(analysis.outliers.iter().map(|outlier| {
@@ -135,10 +138,14 @@ fn comparison(row: &Comparison) -> Value {
         "host_switch_rate": rate(SwitchKind::Host),
         "guest_switch_rate": rate(SwitchKind::Guest),
         "task_switch_rate": rate(SwitchKind::Task),
+        "full_switch_rate": rate(SwitchKind::Full),
+        "lazy_switch_rate": rate(SwitchKind::Lazy),
         "unit_of_work": subject.unit_of_work(),
         "host_switches_per_work": per_work(SwitchKind::Host),
         "guest_switches_per_work": per_work(SwitchKind::Guest),
         "task_switches_per_work": per_work(SwitchKind::Task),
+        "full_switches_per_work": per_work(SwitchKind::Full),
+        "lazy_switches_per_work": per_work(SwitchKind::Lazy),
         "dom0_share": sides.map(|side| side.dom0_share),
         "hosts": list(hosts),
     });
@@ -200,12 +207,25 @@ fn costs(contrast: &Contrast) -> Option<Value> {
     Some(json!({
         "variant": contrast.variant,
         "per_switch_ns": cost(costs.per_switch.ok()),
+        "per_full_switch_ns": cost(costs.per_full_switch),
+        "per_lazy_switch_ns": cost(costs.per_lazy_switch),
         "per_syscall_ns": cost(costs.per_syscall),
         "per_fault_ns": cost(costs.per_fault),
         "driver": costs.driver(),
         "explained": costs.explained(),
         "predictions": list(predictions),
     }))
+}
+
+fn ranking(ranking: &Ranking) -> Value {
+    let saving = |saving: &Saving| json!({ "name": saving.name, "variant": saving.variant, "saves": saving.share, "interval": saving.interval });
+    json!({
+        "workload": ranking.workload,
+        "ranking": list(ranking.parts.iter().map(saving)),
+        "sum_of_parts": ranking.sum(),
+        "whole": ranking.whole.as_ref().map(saving),
+        "sum_less_whole": ranking.sum_less_whole,
+    })
 }
 
 fn gate(gate: &Gate) -> Value {

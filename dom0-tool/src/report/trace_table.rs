@@ -2,7 +2,7 @@
 
 use super::document::{Align, Table, or_unknown};
 use super::plain_table;
-use crate::trace::{Activity, Bin, Detail, DomId, Entries, Summary, Vcpu, Waits};
+use crate::trace::{Activity, Bin, Detail, DomId, Entries, Summary, SwitchKinds, Vcpu, Waits};
 
 const TIMELINE_ROWS: usize = 16;
 const BAR_WIDTH: f64 = 40.0;
@@ -11,6 +11,7 @@ const BAR_WIDTH: f64 = 40.0;
 struct Row<'a> {
     name: String,
     switches: Option<u64>,
+    kinds: SwitchKinds,
     counts: &'a Activity,
     detail: Option<&'a Detail>,
 }
@@ -22,6 +23,7 @@ pub fn render(summary: &Summary) -> String {
     let host = Row {
         name: "host".to_owned(),
         switches: summary.switches,
+        kinds: summary.kinds,
         counts: &summary.counts,
         detail: summary.detail.as_ref(),
     };
@@ -64,6 +66,11 @@ fn overview(summary: &Summary) -> String {
         known(summary.counts.scheduler_runs),
         summary.lost_records,
     );
+    if let Some((full, lazy)) = summary.kinds.full_switches.zip(summary.kinds.lazy_switches) {
+        text += &format!("Full and lazy   {full} and {lazy}\n");
+    } else if summary.detail.is_none() && summary.warnings.is_empty() && !summary.core_scheduling {
+        text += "Full and lazy   (give --detail)\n";
+    }
     if let Some(units) = summary.unit_switches {
         text += &format!("Core switches   {units}\n");
     }
@@ -86,6 +93,7 @@ fn pcpu_rows(summary: &Summary) -> impl Iterator<Item = Row<'_>> {
         Row {
             name: format!("pCPU {}{}", pcpu.pcpu, siblings.concat()),
             switches: pcpu.switches,
+            kinds: SwitchKinds::default(),
             counts: &pcpu.counts,
             detail: None,
         }
@@ -100,21 +108,25 @@ fn domain_rows(summary: &Summary) -> impl Iterator<Item = Row<'_>> {
                 domid => format!("domain {domid}"),
             },
             switches: domain.switches_in,
+            kinds: domain.kinds,
             counts: &domain.counts,
             detail: domain.detail.as_ref(),
         };
         std::iter::once(whole).chain(domain.vcpus.iter().map(|vcpu| Row {
             name: format!("  {}", Vcpu::new(domain.domid, vcpu.vcpu)),
             switches: vcpu.switches_in,
+            kinds: vcpu.kinds,
             counts: &vcpu.counts,
             detail: vcpu.detail.as_ref(),
         }))
     })
 }
 
-fn switch_columns<'a>() -> [Column<Row<'a>>; 8] {
+fn switch_columns<'a>() -> [Column<Row<'a>>; 10] {
     [
         ("all", |row| count(row.switches?)),
+        ("full", |row| count(row.kinds.full_switches?)),
+        ("lazy", |row| count(row.kinds.lazy_switches?)),
         ("guest>guest", |row| count(row.counts.guest_to_guest?)),
         ("guest>idle", |row| count(row.counts.guest_to_idle?)),
         ("idle>guest", |row| count(row.counts.idle_to_guest?)),

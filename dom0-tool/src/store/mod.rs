@@ -24,7 +24,7 @@ pub use attempt::{Attempt, Damage};
 pub use create::check_unused;
 use journal::Journal;
 pub use profiles::Profiles;
-pub use records::{AttemptId, BootNumber, Ending, Event, HostFacts, Step, XenFacts};
+pub use records::{AttemptId, BootNumber, Ending, Event, HostFacts, Step, Tuning, XenFacts};
 pub use run::{CheckedCounts, RunResult};
 pub use state::State;
 

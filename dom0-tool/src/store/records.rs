@@ -128,6 +128,21 @@ pub struct HostFacts {
     /// `PV` or `PVH`.
     pub dom0_type: Option<String>,
     pub xen: Option<XenFacts>,
+    pub tuning: Tuning,
+}
+
+/// What moves every figure, and is seldom a variant's business. `None` is unknown.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tuning {
+    pub microcode: Option<String>,
+    pub governor: Option<String>,
+    pub turbo: Option<bool>,
+    pub deepest_c_state: Option<String>,
+    pub threads_per_core: Option<u32>,
+    pub numa_nodes: Option<u32>,
+    /// Xen's `CONFIG_CMDLINE`, which may be empty.
+    pub built_in_command_line: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -147,4 +162,6 @@ pub struct XenFacts {
     pub mitigations: Vec<String>,
     /// Xen's own lines on the host's options that it did not take.
     pub rejected: Vec<String>,
+    /// Xen is entered through FRED, and not through the IDT.
+    pub fred: bool,
 }

@@ -43,20 +43,28 @@ pub fn check_space(folder: &Path) -> anyhow::Result<()> {
     const LEAST_FREE_MIB: u64 = 32;
     #[cfg(test)]
     faults::inject(None)?;
-    let shown = folder.display();
-    let stat = nix::sys::statvfs::statvfs(folder)
-        .map_err(|errno| anyhow::anyhow!("cannot find the free space in {shown}: {errno}"))?;
+    anyhow::ensure!(
+        free_mebibytes(folder)? >= LEAST_FREE_MIB,
+        "the disk that holds {} is full; free some space",
+        folder.display()
+    );
+    Ok(())
+}
+
+pub fn free_mebibytes(folder: &Path) -> anyhow::Result<u64> {
+    let stat = nix::sys::statvfs::statvfs(folder).map_err(|errno| {
+        anyhow::anyhow!(
+            "cannot find the free space in {}: {errno}",
+            folder.display()
+        )
+    })?;
     // Root may use the reserved blocks as well.
     let blocks = if nix::unistd::geteuid().is_root() {
         stat.blocks_free()
     } else {
         stat.blocks_available()
     };
-    anyhow::ensure!(
-        blocks.saturating_mul(stat.fragment_size()) >> 20 >= LEAST_FREE_MIB,
-        "the disk that holds {shown} is full; free some space"
-    );
-    Ok(())
+    Ok(blocks.saturating_mul(stat.fragment_size()) >> 20)
 }
 
 /// The path as one argument of a command that the user is told to type.

@@ -41,9 +41,18 @@ pub fn read(source: impl Read, largest_mib: u64) -> Result<String> {
 
 /// A matrix or an xl.cfg.
 pub fn read_settings(file: &Path) -> Result<String> {
+    read_file(file, 1)
+}
+
+/// What one of Xen's tools printed.
+pub fn read_output(file: &Path) -> Result<String> {
+    read_file(file, 64)
+}
+
+fn read_file(file: &Path, largest_mib: u64) -> Result<String> {
     let text = File::open(file)
         .map_err(Into::into)
-        .and_then(|file| read(file, 1));
+        .and_then(|file| read(file, largest_mib));
     text.with_context(|| format!("cannot read {}", file.display()))
 }
 

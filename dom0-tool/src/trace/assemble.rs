@@ -8,8 +8,8 @@ use super::stitch::{Stitcher, hull};
 use super::tally::{Kind, Sums, Tally};
 use super::timeline::Timeline;
 use super::{
-    Activity, Bin, Cycles, DomId, DomainSummary, Mhz, Pcpu, PcpuSummary, Source, Summary, Vcpu,
-    VcpuSummary, Warning,
+    Activity, Bin, Cycles, DomId, DomainSummary, Mhz, Pcpu, PcpuSummary, Source, Summary,
+    SwitchKinds, Vcpu, VcpuSummary, Warning,
 };
 
 pub(super) struct Scanned {
@@ -74,11 +74,13 @@ pub(super) fn assemble(scanned: Scanned) -> Summary {
     let domains = Domains {
         evidence,
         lives: lives.as_ref(),
+        is_whole: lost_records == 0 && cut_at.is_none(),
         cpu_mhz,
     };
     Summary {
         format: 1,
         switches,
+        kinds: domains.kinds(&lives.as_ref().map(Lives::all).unwrap_or_default()),
         counts: evidence.counts(&host),
         unit_switches: (evidence.core_scheduling && evidence.switch_records).then_some(units),
         lost_records,
@@ -190,10 +192,18 @@ fn pcpus(stitcher: &mut Stitcher, evidence: Evidence) -> Vec<PcpuSummary> {
 struct Domains<'a> {
     evidence: Evidence,
     lives: Option<&'a Lives>,
+    /// No record is known to be missing.
+    is_whole: bool,
     cpu_mhz: Option<Mhz>,
 }
 
 impl Domains<'_> {
+    fn kinds(&self, life: &Life) -> SwitchKinds {
+        (self.lives.filter(|_| self.is_whole))
+            .and_then(|lives| lives.loads(life))
+            .into()
+    }
+
     fn list(mut self, tally: &Tally) -> Vec<DomainSummary> {
         // An entry is known by the vCPU last switched in on its pCPU, which takes records that are
         // the pCPU's own.
@@ -232,6 +242,7 @@ impl Domains<'_> {
             rows.push(VcpuSummary {
                 vcpu: vcpu.number(),
                 switches_in: self.evidence.switches(sums),
+                kinds: self.kinds(life),
                 counts: self.evidence.counts(sums),
                 detail: detail(life),
             });
@@ -239,6 +250,7 @@ impl Domains<'_> {
         DomainSummary {
             domid,
             switches_in: self.evidence.switches(&all_sums),
+            kinds: self.kinds(&all_lives),
             counts: self.evidence.counts(&all_sums),
             detail: detail(&all_lives),
             vcpus: rows,

@@ -23,12 +23,14 @@ mod timeline;
 mod units;
 mod window;
 
+pub use detail::Loads;
 pub use entries::Entries;
 pub use error::{Fault, TraceError};
 pub use live::{Follower, Progress};
 pub use scan::{Options, summarize};
-pub use span::{SpanSummary, count, count_span};
+pub use span::{SpanSummary, count, count_span, switches_into};
 pub use summary::{
-    Activity, Bin, Detail, DomainSummary, PcpuSummary, Source, Summary, VcpuSummary, Waits, Warning,
+    Activity, Bin, Detail, DomainSummary, PcpuSummary, Source, Summary, SwitchKinds, VcpuSummary,
+    Waits, Warning,
 };
 pub use units::{BadMhz, Cycles, DomId, Mhz, Pcpu, Vcpu};

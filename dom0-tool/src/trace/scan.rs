@@ -9,7 +9,7 @@ use super::detail::{Export, Merger, Steps};
 use super::stitch::Stitcher;
 use super::tally::{Seams, Tally};
 use super::window::Batch;
-use super::{Mhz, Summary, TraceError, pipeline};
+use super::{Cycles, Mhz, Summary, TraceError, pipeline};
 
 /// One thread reads at a time, and a few keep up with it.
 const DEFAULT_THREADS: NonZeroUsize = NonZeroUsize::MIN.saturating_add(3);
@@ -45,7 +45,7 @@ pub fn summarize(input: impl Read + Send, options: Options<'_>) -> Result<Summar
     let export = perfetto
         .zip(cpu_mhz)
         .map(|(out, mhz)| Export::new(out, mhz));
-    let mut merger = detail.then(|| Merger::new(export));
+    let mut merger = detail.then(|| Merger::new(export, Cycles(0)..Cycles(u64::MAX)));
     let mut stitcher = Stitcher::default();
     let decode = if detail { count_and_list } else { count };
     let outcome = pipeline::run(input, threads, decode, |decoded| {

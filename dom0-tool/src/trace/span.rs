@@ -4,15 +4,19 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::ops::Range;
 
+use super::detail::{Merger, Steps};
 use super::record::{Event, Runstate, decode};
 use super::window::{Batch, Reader};
-use super::{Cycles, DomId, Entries, Mhz, Pcpu, TraceError};
+use super::{Cycles, DomId, Entries, Loads, Mhz, Pcpu, TraceError};
 
 /// The names under which a run's record keeps what [`SpanSummary::named`] gives.
 pub mod count {
     pub const HOST_SWITCHES: &str = "host_switches";
     pub const GUEST_SWITCHES: &str = "guest_switches";
     pub const DOM0_SWITCHES: &str = "dom0_switches";
+    /// Host switches that load a vCPU's state, and those that do not.
+    pub const FULL_SWITCHES: &str = "full_switches";
+    pub const LAZY_SWITCHES: &str = "lazy_switches";
     pub const SCHEDULER_RUNS: &str = "scheduler_runs";
     /// The CPU time of our guests.
     pub const GUEST_SECONDS: &str = "guest_seconds";
@@ -26,6 +30,8 @@ pub struct SpanSummary {
     pub host_switches: u64,
     pub guest_switches: u64,
     pub dom0_switches: u64,
+    /// Of the host switches, where the trace can tell.
+    pub loads: Option<Loads>,
     /// The time that they ran. Not to be trusted under `core_scheduling`.
     pub guest_time: Cycles,
     pub dom0_time: Cycles,
@@ -72,13 +78,16 @@ pub fn count_span(
     let mut pcpus = BTreeMap::<Pcpu, PcpuState>::new();
     let (mut first, mut last) = (Cycles(u64::MAX), Cycles(0));
     let (mut reader, mut batch) = (Reader::new(input), Batch::default());
+    let (mut merger, mut steps) = (Merger::new(None, span.clone()), Steps::default());
     while reader.read(&mut batch)? {
+        steps.clear();
         for piece in batch.pieces() {
             let pcpu = pcpus.entry(piece.pcpu).or_default();
             pcpu.last_window = piece.window_bytes;
             decode(&piece, |tsc, event| {
                 (first, last) = (first.min(tsc), last.max(tsc));
                 let inside = span.contains(&tsc);
+                steps.push(tsc, event, true);
                 match event {
                     Event::Runstate {
                         vcpu,
@@ -120,8 +129,12 @@ pub fn count_span(
                     _ => {}
                 }
             })?;
+            steps.end_piece(&piece);
         }
+        merger.add(&steps)?;
     }
+    let (lives, _) = merger.finish(last, false)?;
+    counts.loads = lives.loads(&lives.all());
     for (domain, since) in pcpus.values().filter_map(|pcpu| pcpu.running) {
         counts.ran(domain, since..span.end, &span, guests);
     }
@@ -136,6 +149,23 @@ pub fn count_span(
         counts.entries = Entries::default();
     }
     Ok(counts)
+}
+
+/// When the vCPUs of one domain were switched in, in order. For a short trace only.
+pub fn switches_into(input: impl Read, domain: DomId) -> Result<Vec<Cycles>, TraceError> {
+    let (mut reader, mut batch, mut times) = (Reader::new(input), Batch::default(), Vec::new());
+    while reader.read(&mut batch)? {
+        for piece in batch.pieces() {
+            decode(&piece, |tsc, event| {
+                if matches!(event, Event::Runstate { vcpu, new: Runstate::Running, .. } if vcpu.domain() == domain)
+                {
+                    times.push(tsc);
+                }
+            })?;
+        }
+    }
+    times.sort_unstable();
+    Ok(times)
 }
 
 impl SpanSummary {
@@ -154,6 +184,12 @@ impl SpanSummary {
                 (count::GUEST_SECONDS, seconds(self.guest_time)),
                 (count::DOM0_SECONDS, seconds(self.dom0_time)),
             ]);
+            named.extend(self.loads.iter().flat_map(|loads| {
+                [
+                    (count::FULL_SWITCHES, loads.full as f64),
+                    (count::LAZY_SWITCHES, loads.lazy as f64),
+                ]
+            }));
         }
         named
     }

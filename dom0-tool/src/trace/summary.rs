@@ -6,7 +6,7 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use super::{Cycles, DomId, Entries, Mhz, Pcpu};
+use super::{Cycles, DomId, Entries, Loads, Mhz, Pcpu};
 
 /// Xen describes each of the scheduler's decisions twice, under two masks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -23,6 +23,8 @@ pub struct Summary {
     pub format: u32,
     /// Host switches: into any vCPU, dom0's and the idle domain's included.
     pub switches: Option<u64>,
+    #[serde(flatten)]
+    pub kinds: SwitchKinds,
     #[serde(flatten)]
     pub counts: Activity,
     /// Under core scheduling, the times that a whole core went from one unit to another.
@@ -43,6 +45,22 @@ pub struct Summary {
     pub pcpus: Vec<PcpuSummary>,
     pub domains: Vec<DomainSummary>,
     pub timeline: Vec<Bin>,
+}
+
+/// A full switch loads a vCPU's state. A lazy one is to idle, or back to the vCPU whose state is still loaded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct SwitchKinds {
+    pub full_switches: Option<u64>,
+    pub lazy_switches: Option<u64>,
+}
+
+impl From<Option<Loads>> for SwitchKinds {
+    fn from(loads: Option<Loads>) -> Self {
+        Self {
+            full_switches: loads.map(|loads| loads.full),
+            lazy_switches: loads.map(|loads| loads.lazy),
+        }
+    }
 }
 
 /// What every level reports. Here a guest is any domain but the idle one, so dom0 is one too.
@@ -78,6 +96,8 @@ pub struct DomainSummary {
     pub domid: DomId,
     pub switches_in: Option<u64>,
     #[serde(flatten)]
+    pub kinds: SwitchKinds,
+    #[serde(flatten)]
     pub counts: Activity,
     pub detail: Option<Detail>,
     pub vcpus: Vec<VcpuSummary>,
@@ -87,6 +107,8 @@ pub struct DomainSummary {
 pub struct VcpuSummary {
     pub vcpu: u16,
     pub switches_in: Option<u64>,
+    #[serde(flatten)]
+    pub kinds: SwitchKinds,
     #[serde(flatten)]
     pub counts: Activity,
     pub detail: Option<Detail>,

@@ -4,6 +4,11 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::GuestType;
+
+/// `20_linux_xen` writes these, and Xen up to 4.15 complains of the last two on UEFI.
+const GRUBS_WORDS: [&str; 3] = ["placeholder", "no-real-mode", "edd"];
+
 pub struct BootLog<'a>(pub &'a str);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,9 +42,12 @@ impl<'a> BootLog<'a> {
 
     /// Complaints about options come before the banner, so with the banner they may still be gone.
     pub fn has_its_start(&self) -> bool {
-        let first_is_whole = self.0.trim_start().starts_with("(XEN) ")
-            || self.0.starts_with(" Xen ")
-            || self.0.starts_with(" __");
+        // figlet draws the banner. Without it, the banner is the release, indented until Xen 4.20.
+        let first = self.0.trim_start();
+        let is_plain_banner = (first.strip_prefix("Xen "))
+            .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
+        let first_is_whole =
+            first.starts_with("(XEN) ") || is_plain_banner || self.0.starts_with(" __");
         self.line("Xen version").is_some() && first_is_whole
     }
 
@@ -50,6 +58,8 @@ impl<'a> BootLog<'a> {
                 rest.split('"').next()?
             } else if line.starts_with("Could not find scheduler") {
                 "sched"
+            } else if line.ends_with("Turning VPMU off.") {
+                "vpmu"
             } else if line.starts_with("CONFIG_") {
                 line.split_once("ignoring '")?.1.split(['=', '\'']).next()?
             } else {
@@ -57,6 +67,67 @@ impl<'a> BootLog<'a> {
             };
             Some((option, line))
         })
+    }
+
+    /// Those lines, but for the ones on words that GRUB adds by itself.
+    pub fn complaints(&self) -> impl Iterator<Item = &'a str> {
+        let rejections = self.rejections();
+        rejections.filter_map(|(name, line)| (!GRUBS_WORDS.contains(&name)).then_some(line))
+    }
+
+    fn after(&self, start: &str) -> Option<&'a str> {
+        Some(self.line(start)?[start.len()..].trim())
+    }
+
+    pub fn version(&self) -> Option<&'a str> {
+        self.after("Xen version ")?.split(' ').next()
+    }
+
+    pub fn command_line(&self) -> Option<&'a str> {
+        self.after("Command line:")
+    }
+
+    /// `CONFIG_CMDLINE`, which Xen parses before the boot loader's and `xl info` does not show.
+    pub fn built_in_command_line(&self) -> Option<&'a str> {
+        self.after("Built-in command line:")
+    }
+
+    pub fn microcode(&self) -> Option<&'a str> {
+        self.after("BSP microcode revision:")
+    }
+
+    /// As `sched=` names it.
+    pub fn scheduler(&self) -> Option<&'a str> {
+        self.after("Using scheduler:")?
+            .rsplit_once('(')?
+            .1
+            .strip_suffix(')')
+    }
+
+    pub fn dom0_type(&self) -> Option<GuestType> {
+        match self.after("*** Building a ")? {
+            "PV Dom0 ***" => Some(GuestType::Pv),
+            "PVH Dom0 ***" => Some(GuestType::Pvh),
+            _ => None,
+        }
+    }
+
+    pub fn uses_fred(&self) -> bool {
+        self.line("Using FRED event delivery").is_some()
+    }
+
+    /// The pages of each pCPU's trace buffer, once Xen has made them.
+    pub fn trace_pages(&self) -> Option<u64> {
+        let last = self
+            .lines()
+            .filter(|line| line.starts_with("xentrace: requesting "))
+            .last()?;
+        last.split_once(" pages for ")?
+            .1
+            .split(' ')
+            .next()?
+            .parse()
+            .ok()
     }
 
     pub fn xpti_line(&self) -> Option<&'a str> {
@@ -95,10 +166,14 @@ impl<'a> BootLog<'a> {
     }
 
     /// Whether Xen would turn XPTI on by itself.
-    /// The vendor comes from /proc/cpuinfo, since Xen's usual log level leaves it out.
+    /// Xen's usual log level leaves the vendor out, so /proc/cpuinfo can give it.
     pub fn cpu_needs_xpti(&self, cpuinfo: &str) -> bool {
         let says = |start, word| self.line(start).is_some_and(|line| line.contains(word));
-        let immune = cpuinfo.contains("AuthenticAMD") || cpuinfo.contains("HygonGenuine");
+        let immune = ["AuthenticAMD", "HygonGenuine"].iter().any(|vendor| cpuinfo.contains(vendor))
+            || says("CPU Vendor:", "AMD")
+            || says("CPU Vendor:", "Hygon")
+            // Only AMD's CPUs give this hint.
+            || says("Hardware hints:", "IBRS_SAME_MODE");
         !immune && !says("Hardware hints:", "RDCL_NO") && !says("Hardware features:", "RDCL_NO")
     }
 }
@@ -126,7 +201,8 @@ mod tests {
                 (Some("cpu"), Some(false))
             );
             assert!(log.has_its_start() && !log.cpu_needs_xpti("AuthenticAMD"));
-            assert!(log.cpu_needs_xpti("GenuineIntel"));
+            assert!(!log.cpu_needs_xpti(""));
+            assert!(BootLog(&text.replace("AMD", "Intel")).cpu_needs_xpti("GenuineIntel"));
         }
     }
 
@@ -134,6 +210,31 @@ mod tests {
     fn notices_a_ring_that_has_wrapped() {
         assert!(!BootLog(&BAD[20..]).has_its_start());
         assert!(!BootLog(&BAD[2000..]).has_its_start());
+    }
+
+    #[test]
+    fn every_form_of_the_banner_is_a_start() {
+        let log = |first: &str| format!("{first}\n(XEN) Xen version 4.21.1 (a@b) debug=n\n");
+        for banner in [
+            "Xen 4.21.1",
+            " Xen 4.17.5",
+            " __  __",
+            "(XEN) Built-in command line: a",
+        ] {
+            assert!(BootLog(&log(banner)).has_its_start(), "{banner}");
+        }
+        assert!(!BootLog(&log("Xen will not use that")).has_its_start());
+    }
+
+    #[test]
+    fn reads_the_trace_buffers_size_and_a_vpmu_that_was_turned_off() {
+        let log = BootLog(
+            "(XEN) parameter \"no-real-mode\" unknown!\n(XEN) NMI watchdog is enabled. Turning VPMU off.\n\
+             (XEN) xentrace: requesting 1 t_info pages for 32 trace pages on 4 cpus\n",
+        );
+        assert_eq!(log.trace_pages(), Some(32));
+        assert_eq!(log.rejections().last().unwrap().0, "vpmu");
+        assert_eq!(log.complaints().count(), 1);
     }
 
     #[test]

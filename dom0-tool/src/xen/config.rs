@@ -36,6 +36,11 @@ pub struct Shape {
     pub memory: Mebibytes,
 }
 
+/// Linux binds seven for each PV vCPU, and some for devices.
+const EVENT_CHANNELS_A_VCPU: u32 = 8;
+/// What libxl's default of 1,023 event channels serves.
+const VCPUS_BY_DEFAULT: u32 = 1023 / EVENT_CHANNELS_A_VCPU;
+
 /// One domain of ours.
 pub struct Config<'a> {
     pub name: &'a str,
@@ -82,11 +87,23 @@ impl Config<'_> {
         writeln!(text, "name = {}", quote(self.name)?)?;
         writeln!(text, "type = \"{}\"", guest.kind)?;
         writeln!(text, "vcpus = {}\nmemory = {}", guest.vcpus, guest.memory.0)?;
+        // Only `cpus_soft`, or a list in `cpus`, keeps libxl from choosing NUMA nodes by whatever memory
+        // is free in this boot. Memory is then striped over the nodes of those pCPUs.
         match (self.cpus, &self.source) {
-            (Some(cpus), _) => writeln!(text, "cpus = {}", quote(cpus)?)?,
-            // Any value keeps xl from choosing NUMA nodes differently in each boot.
-            (None, Source::Image { .. }) => writeln!(text, "cpus = \"all\"")?,
-            (None, Source::User(_)) => {}
+            (None, Source::User(theirs)) if setting(theirs, "cpus_soft").is_some() => {}
+            (None, Source::User(_)) => writeln!(text, "cpus_soft = \"all\"")?,
+            (cpus, _) => writeln!(
+                text,
+                "cpus = {0}\ncpus_soft = {0}",
+                quote(cpus.unwrap_or("all"))?
+            )?,
+        }
+        if guest.vcpus > VCPUS_BY_DEFAULT {
+            writeln!(
+                text,
+                "max_event_channels = {}",
+                EVENT_CHANNELS_A_VCPU * guest.vcpus
+            )?;
         }
         if let Some(disk) = self.disk {
             // `target` takes the rest of the string, commas included.
@@ -128,15 +145,52 @@ pub fn read_shape(file: &Path) -> Result<Shape> {
     shape(&crate::sys::text::read_settings(file)?).with_context(|| format!("in {}", file.display()))
 }
 
+fn setting<'a>(text: &'a str, wanted: &str) -> Option<&'a str> {
+    let code = text.lines().filter_map(|line| line.split('#').next());
+    let mut settings = code
+        .flat_map(|line| line.split(';'))
+        .filter_map(|s| s.split_once('='));
+    let last = settings.rfind(|(key, _)| key.trim() == wanted);
+    last.map(|(_, value)| value.trim().trim_matches(['"', '\'']))
+}
+
+/// Whether xl takes a new guest's memory from dom0, by the text of xl.conf.
+pub fn autoballoon(xl_conf: &str, command_line: &str) -> bool {
+    match setting(xl_conf, "autoballoon") {
+        Some("off" | "0") => false,
+        Some("on" | "1") => true,
+        _ => !command_line.contains("dom0_mem="),
+    }
+}
+
+/// How many of a host's pCPUs a `cpus` list allows. Nodes are taken to be alike.
+pub fn count_cpus(list: &str, info: &super::Info) -> u32 {
+    let (ids, mut allowed) = (info.cpu_ids, std::collections::BTreeSet::new());
+    for part in list.split(',') {
+        let bare = part.trim_start_matches('^');
+        let ends = bare
+            .trim_start_matches("nodes:")
+            .trim_start_matches("node:");
+        let width = if ends == bare {
+            1
+        } else {
+            ids / info.numa_nodes.max(1)
+        };
+        let mut ends = ends.split('-').filter_map(|end| end.parse::<u32>().ok());
+        let range = ends.next().map_or(0..ids, |first| {
+            first * width..(ends.next().unwrap_or(first) + 1) * width
+        });
+        match part.starts_with('^') {
+            true => allowed.retain(|cpu| !range.contains(cpu)),
+            false => allowed.extend(range.take_while(|&cpu| cpu < ids)),
+        }
+    }
+    // Parked siblings keep their numbers.
+    (allowed.len() as u32 * info.pcpus).div_ceil(ids)
+}
+
 fn shape(text: &str) -> Result<Shape> {
-    let value = |wanted: &str| {
-        let code = text.lines().filter_map(|line| line.split('#').next());
-        let mut settings = code
-            .flat_map(|line| line.split(';'))
-            .filter_map(|s| s.split_once('='));
-        let last = settings.rfind(|(key, _)| key.trim() == wanted);
-        last.map(|(_, value)| value.trim().trim_matches(['"', '\'']))
-    };
+    let value = |wanted| setting(text, wanted);
     let kind = match value("type").or(value("builder")) {
         Some("hvm") => GuestType::Hvm,
         Some("pvh") => GuestType::Pvh,
@@ -159,6 +213,74 @@ mod tests {
     fn text_stays_inside_its_quotes() {
         assert_eq!(quote(r#"a"; b=$c\"#).unwrap(), r#""a\"; b=$c\\""#);
         assert!(quote("a\nb").is_err());
+    }
+
+    #[test]
+    fn numa_placement_is_always_off_and_many_vcpus_get_their_event_channels() {
+        let text = |cpus, vcpus, source| {
+            let shape = Shape {
+                kind: GuestType::Pv,
+                vcpus,
+                memory: Mebibytes(512),
+            };
+            let config = Config {
+                name: "a",
+                shape,
+                cpus,
+                source,
+                disk: None,
+                bridge: None,
+            };
+            config.text().unwrap()
+        };
+        let image = || Source::Image {
+            kernel: Path::new("k"),
+            ramdisk: Path::new("r"),
+            command_line: "",
+        };
+        let value = |text: &str, key| setting(text, key).map(str::to_owned);
+        for (cpus, source, soft) in [
+            (None, image(), "all"),
+            (Some("node:1"), image(), "node:1"),
+            (None, Source::User("cpus = '0-7'"), "all"),
+            (None, Source::User("cpus_soft = '4'"), "4"),
+        ] {
+            let text = text(cpus, 16, source);
+            assert_eq!(value(&text, "cpus_soft").unwrap(), soft);
+            assert_eq!(value(&text, "max_event_channels"), None);
+        }
+        assert_eq!(
+            value(&text(None, 256, image()), "max_event_channels").unwrap(),
+            "2048"
+        );
+    }
+
+    #[test]
+    fn xl_conf_overrides_the_guess_at_ballooning() {
+        assert!(autoballoon("#autoballoon=\"off\"", "") && !autoballoon("", "dom0_mem=4G"));
+        assert!(
+            !autoballoon("autoballoon=\"off\"", "")
+                && autoballoon("autoballoon = 1", "dom0_mem=4G")
+        );
+    }
+
+    #[test]
+    fn counts_the_pcpus_of_a_list() {
+        let mut info =
+            crate::xen::Info::parse(include_str!("../../tests/samples/xl-info.txt")).unwrap();
+        (info.pcpus, info.cpu_ids, info.numa_nodes) = (48, 48, 2);
+        let lists = [
+            "all",
+            "0-7,^2",
+            "node:1",
+            "nodes:0-1,^node:0,3",
+            "40-99",
+            "60",
+        ];
+        assert_eq!(
+            lists.map(|list| count_cpus(list, &info)),
+            [48, 7, 24, 25, 8, 0]
+        );
     }
 
     #[test]

@@ -12,7 +12,10 @@ pub struct Info {
     /// Above `pcpus` where CPUs are parked.
     pub cpu_ids: u32,
     pub threads_per_core: u32,
+    pub numa_nodes: u32,
     pub cpu_mhz: f64,
+    /// CPUID has the hypervisor bit: this Xen is itself in a virtual machine.
+    pub is_nested: bool,
     /// PCID and INVPCID: Xen uses neither without the other.
     pub has_pcid: bool,
     pub runs_pv: bool,
@@ -39,11 +42,16 @@ impl Info {
             cpu_ids: field::<u32>(text, "max_cpu_id")?.saturating_add(1),
             threads_per_core: field(text, "threads_per_core")?,
             cpu_mhz: field(text, "cpu_mhz")?,
+            numa_nodes: field(text, "nr_nodes").unwrap_or(1),
+            is_nested: has_bit(1, 31),
             has_pcid: has_bit(1, 17) && has_bit(5, 10),
             runs_pv: words("xen_caps").contains("xen-3.0-x86_64"),
             runs_hvm: words("xen_caps").contains("hvm-3.0-x86_64"),
             free_memory: Mebibytes(field(text, "free_memory")?),
-            version: field(text, "xen_version")?,
+            version: field(text, "xen_version").or_else(|_| {
+                let [major, minor] = ["xen_major", "xen_minor"].map(|key| field::<u32>(text, key));
+                anyhow::Ok(format!("{}.{}{}", major?, minor?, words("xen_extra")))
+            })?,
             scheduler: field(text, "xen_scheduler")?,
             command_line: field(text, "xen_commandline")?,
             build_id: words("build_id"),
@@ -83,6 +91,17 @@ mod tests {
         };
         assert!(with("80022001:20100800:00000007:00000000:00000400"));
         assert!(!with("80022001:20100800:00000007:00000000:00000000"));
+    }
+
+    #[test]
+    fn the_version_can_come_from_its_parts_and_a_nested_xen_is_known() {
+        let info = Info::parse(SAMPLE).unwrap();
+        let other = SAMPLE
+            .replace("xen_version", "x")
+            .replace(":80002001:", ":00002001:");
+        let other = Info::parse(&other).unwrap();
+        assert_eq!(other.version, info.version);
+        assert!(info.is_nested && !other.is_nested);
     }
 
     #[test]

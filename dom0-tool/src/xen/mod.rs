@@ -5,7 +5,9 @@ mod build;
 pub mod config;
 mod daemons;
 mod info;
+mod mitigations;
 pub mod options;
+mod power;
 pub mod toolset;
 pub mod xenperf;
 pub mod xentrace;
@@ -19,8 +21,10 @@ pub use bootlog::{BootLog, Xpti};
 pub use build::{Build, Release};
 pub use config::{GuestType, Shape};
 pub use info::Info;
+pub use mitigations::Mitigations;
 pub use options::Options;
-pub use xl::{Credit2, Domain};
+pub use power::Power;
+pub use xl::{Affinity, Credit2, Domain};
 
 use crate::sys::process;
 

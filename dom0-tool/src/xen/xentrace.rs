@@ -10,8 +10,9 @@ use anyhow::{Context, Result, bail, ensure};
 use fs_err as fs;
 use nix::sys::signal::{Signal, kill};
 
-use super::{Info, Tools};
+use super::{BootLog, Info, Tools};
 use crate::sys::process;
+use crate::units::Mebibytes;
 
 const LIMIT: Duration = Duration::from_secs(120);
 /// xentrace stops rather than leave the file system with less.
@@ -30,13 +31,37 @@ pub enum Events {
 pub struct Buffer(u64);
 
 impl Buffer {
+    /// Where Xen needs none of its free memory for anything else.
+    pub fn for_host(info: &Info, events: Events) -> Self {
+        Self::beside(Mebibytes(0), info, events)
+    }
+
+    /// It takes at most half of what `guests` leave free. Guests that do not fit come out of dom0.
+    pub fn beside(guests: Mebibytes, info: &Info, events: Events) -> Self {
+        let (ids, free) = (u64::from(info.cpu_ids), info.free_memory.0);
+        let spare = free.checked_sub(guests.0).unwrap_or(free);
+        Self(
+            Self::wanted(ids, events)
+                .0
+                .min(spare * 256 / 2 / ids)
+                .max(8),
+        )
+    }
+
     /// 2 MiB is half a second of 100,000 switches a second on each pCPU; entries come faster.
     /// Xen indexes all buffers' pages in 16 bits.
-    pub fn for_host(info: &Info, events: Events) -> Self {
-        let ids = u64::from(info.cpu_ids);
-        let wanted = if events == Events::Entries { 4096 } else { 512 };
-        let affordable = info.free_memory.0 * 256 / 16 / ids;
-        Self(wanted.min(60_000 / ids).min(affordable).max(8))
+    pub fn wanted(cpu_ids: u64, events: Events) -> Self {
+        let pages = if events == Events::Entries { 4096 } else { 512 };
+        Self(pages.min(60_000 / cpu_ids.max(1)))
+    }
+
+    /// The size that Xen has made them, if it has. It ignores any other from then on.
+    pub fn made(log: &BootLog<'_>) -> Option<Self> {
+        log.trace_pages().map(Self)
+    }
+
+    pub fn kibibytes(self) -> u64 {
+        self.0 * 4
     }
 
     /// A window this long may have filled the buffer.
@@ -104,9 +129,17 @@ impl Tools {
 
     /// A moment's normal run: shows that tracing works, and turns off what a killed one left on.
     pub fn trace_briefly(&self, buffer: Buffer) -> Result<()> {
+        self.trace_during(buffer, || ()).map(drop)
+    }
+
+    /// The trace of a moment, and what `act` gave in it.
+    pub fn trace_during<T>(&self, buffer: Buffer, act: impl FnOnce() -> T) -> Result<(Vec<u8>, T)> {
         let file = tempfile::NamedTempFile::new_in("/run")?;
         // No reserve: a small dom0's whole /run is less than that.
-        Self::start(&mut self.xentrace(Events::Switches, buffer), file.path())?.stop()
+        let mut tracer = Self::start(&mut self.xentrace(Events::Switches, buffer), file.path())?;
+        let given = act();
+        tracer.stop()?;
+        Ok((fs::read(file.path())?, given))
     }
 }
 
@@ -172,5 +205,25 @@ impl Drop for Tracer {
     fn drop(&mut self) {
         // Whatever is dropping it early has the error that matters.
         let _ = self.stop();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn buffers_fit_what_xen_has_free_beside_the_guests() {
+        let mut info = Info::parse(include_str!("../../tests/samples/xl-info.txt")).unwrap();
+        let mut pages = |cpu_ids, free| {
+            (info.cpu_ids, info.free_memory) = (cpu_ids, Mebibytes(free));
+            Buffer::beside(Mebibytes(10_240), &info, Events::Switches).0
+        };
+        // Without dom0_mem, Xen keeps 128 MiB.
+        assert_eq!([pages(32, 128), pages(64, 128)], [512, 256]);
+        assert_eq!(
+            [pages(64, 10_272), pages(64, 60_000), pages(256, 60_000)],
+            [64, 512, 234]
+        );
     }
 }

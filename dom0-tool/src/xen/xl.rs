@@ -33,6 +33,15 @@ impl Domain {
     }
 }
 
+/// A vCPU's pCPUs, as `xl vcpu-pin` takes them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Affinity {
+    /// Where it may run.
+    pub hard: String,
+    /// Where it prefers to. libxl's NUMA placement sets this, and memory follows it.
+    pub soft: String,
+}
+
 /// What decides how long credit2 lets a vCPU run.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Credit2 {
@@ -92,8 +101,8 @@ impl Tools {
         self.xl(&args, QUESTION_LIMIT).map(drop)
     }
 
-    /// For each of the domain's vCPUs, the pCPUs that it may run on, as `pin` takes them.
-    pub fn affinities(&self, domain: DomId) -> Result<Vec<String>> {
+    /// One for each of the domain's vCPUs.
+    pub fn affinities(&self, domain: DomId) -> Result<Vec<Affinity>> {
         let list = self.xl(&["vcpu-list", &domain.to_string()], QUESTION_LIMIT)?;
         Ok(parse_affinities(&list))
     }
@@ -112,12 +121,6 @@ impl Tools {
         self.xl(&["sched-credit2", "-s", "-r", &limit], QUESTION_LIMIT)?;
         self.xl(&["sched-credit2", "-d", "0", "-w", &weight], QUESTION_LIMIT)
             .map(drop)
-    }
-
-    /// What `xenpm get-cpufreq-para` says of the first pCPU, where Xen drives the frequency.
-    pub fn frequency_settings(&self) -> Option<String> {
-        let mut xenpm = self.command("xenpm");
-        process::run(xenpm.args(["get-cpufreq-para", "0"]), QUESTION_LIMIT).ok()
     }
 }
 
@@ -150,17 +153,15 @@ fn parse_credit2(text: &str) -> Option<Credit2> {
     })
 }
 
-fn parse_affinities(text: &str) -> Vec<String> {
-    let hard = |line: &str| {
-        Some(
-            line.rsplit_once(" / ")?
-                .0
-                .split_whitespace()
-                .last()?
-                .to_owned(),
-        )
+fn parse_affinities(text: &str) -> Vec<Affinity> {
+    let affinity = |line: &str| {
+        let (before, soft) = line.rsplit_once(" / ")?;
+        Some(Affinity {
+            hard: before.split_whitespace().last()?.to_owned(),
+            soft: soft.trim().to_owned(),
+        })
     };
-    text.lines().skip(1).filter_map(hard).collect()
+    text.lines().skip(1).filter_map(affinity).collect()
 }
 
 #[cfg(test)]
@@ -192,9 +193,13 @@ mod tests {
     }
 
     #[test]
-    fn reads_hard_affinity() {
+    fn reads_hard_and_soft_affinity() {
         let text = include_str!("../../tests/samples/xl-vcpu-list.txt");
-        let text = text.replacen("all / all", "2-5,8 / all", 1);
-        assert_eq!(parse_affinities(&text)[..2], ["2-5,8", "all"]);
+        let text = text.replacen("all / all", "2-5,8 / 0-3", 1);
+        let found = parse_affinities(&text);
+        assert_eq!(
+            [&found[0].hard, &found[0].soft, &found[1].hard],
+            ["2-5,8", "0-3", "all"]
+        );
     }
 }

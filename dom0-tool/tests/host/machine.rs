@@ -17,6 +17,12 @@ use crate::kit::{self, DISK, DIST, assert_has};
 const BOOT_LIMIT: Duration = Duration::from_secs(1500);
 const IDLE: &str = "The test host is idle";
 
+const SMALL: &str = "-accel tcg -cpu qemu64 -m 1280";
+/// One thread takes its pCPUs in turn, so that none spins while another waits for a real core.
+const SERVER: &str = "-accel tcg,thread=single -cpu qemu64,+svm,+npt -smp 4,sockets=2 -m 2048 \
+    -object memory-backend-ram,id=a,size=1G -numa node,memdev=a,cpus=0-1 \
+    -object memory-backend-ram,id=b,size=1G -numa node,memdev=b,cpus=2-3";
+
 /// All that xptibench may change, and must put back.
 const STATE: &str = "cat /proc/cmdline; [ ! -e /proc/xen/capabilities ] || xl info xen_commandline; \
     ls -A /boot /boot/grub /etc/systemd/system/ /etc/systemd/system/multi*; md5sum /boot/grub/*.cfg; grub-editenv - list | grep '=.' || true";
@@ -35,6 +41,7 @@ pub struct Machine {
     /// More than this is a loop.
     most_boots: u32,
     firmware: Firmware,
+    is_a_server: bool,
     qemu: Option<Child>,
     boot_began: Instant,
     state_before: String,
@@ -50,12 +57,21 @@ impl Machine {
             boots: 0,
             most_boots,
             firmware,
+            is_a_server: false,
             qemu: None,
             boot_began: Instant::now(),
             state_before: String::new(),
         };
         machine.add_disk("disk.img");
         machine
+    }
+
+    /// With four pCPUs on two nodes, AMD-V, and the disk whose /boot is a partition.
+    pub fn into_server(mut self) -> Self {
+        self.add_disk("server.img");
+        fs::rename(self.folder.join("server.img"), self.folder.join("disk.img")).unwrap();
+        self.is_a_server = true;
+        self
     }
 
     pub fn add_disk(&self, name: &str) {
@@ -112,9 +128,8 @@ impl Machine {
         qemu.args(["--pdeathsig", "KILL"])
             .arg(kit::qemu())
             .args(["-nodefaults", "-no-reboot"])
-            .args([
-                "-display", "none", "-accel", "tcg", "-cpu", "qemu64", "-m", "1280",
-            ])
+            .args(["-display", "none"])
+            .args(if self.is_a_server { SERVER } else { SMALL }.split(' '))
             .args(["-serial", &format!("file:boot-{}.log", self.boots)])
             .args(["-device", "virtio-net-pci,netdev=ssh,romfile=", "-netdev"])
             .arg(format!(

@@ -13,6 +13,8 @@ mod machine;
 mod no_boot;
 mod plain_linux;
 mod playbook;
+mod saved;
+mod server;
 #[path = "../skip/mod.rs"]
 mod skip;
 mod stopping;

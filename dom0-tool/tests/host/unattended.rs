@@ -67,7 +67,7 @@ fn runs_to_its_report(host: &mut Machine) {
             " watchdog ",
         ],
     );
-    assert!(!seen.contains("noreboot"));
+    assert!(!seen.contains(" noreboot ") && seen.contains(" noreboot=0"));
     assert_eq!(host.ok("cat /boot/grub/custom.cfg"), USERS_OWN);
     host.assert_as_it_was();
 }

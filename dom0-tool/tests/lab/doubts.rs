@@ -138,3 +138,84 @@ fn variants_that_differ_only_in_their_tools_are_not_twins() {
     fs::write(lab.path("out/plan.json"), plan.to_string()).unwrap();
     assert_eq!(lab.report()["warnings"], json!([]));
 }
+
+#[test]
+fn boots_that_differ_in_what_nobody_set_are_doubted() {
+    let cases = [
+        (
+            "verified",
+            "/host",
+            json!({"tuning": {"microcode": "0xf6"}}),
+            json!({"tuning": {"microcode": "0xf4"}}),
+            "Microcode",
+        ),
+        (
+            "verified",
+            "/host",
+            json!({"tuning": {"turbo": true}}),
+            json!({"tuning": {"turbo": false}}),
+            "Turbo",
+        ),
+        (
+            "verified",
+            "/host",
+            json!({"tuning": {"built_in_command_line": ""}}),
+            json!({"tuning": {"built_in_command_line": "smt=0"}}),
+            "Built-in command line",
+        ),
+        (
+            "guest-up",
+            "/guest",
+            json!({"placement": "hard all, soft 0-7"}),
+            json!({"placement": "hard all, soft 8-15"}),
+            "Guest placement",
+        ),
+        (
+            "guest-up",
+            "/guest",
+            json!({"vulnerabilities": {"spectre_v2": "IBRS"}}),
+            json!({"vulnerabilities": {"spectre_v2": "Retpolines"}}),
+            "spectre_v2",
+        ),
+    ];
+    for (kind, part, ours, theirs, doubt) in cases {
+        let lab = copy_of("format-1", "surroundings");
+        let give = |boot, keys: &Value| {
+            edit(&lab, boot, kind, |step| {
+                step.pointer_mut(part)
+                    .unwrap()
+                    .as_object_mut()
+                    .unwrap()
+                    .extend(keys.as_object().unwrap().clone())
+            });
+        };
+        give(1, &ours);
+        give(2, &ours);
+        assert_eq!(lab.report()["warnings"], json!([]));
+        give(2, &theirs);
+        assert_warns(&lab.report(), doubt);
+    }
+}
+
+#[test]
+fn a_default_that_moves_with_a_removal_is_named() {
+    let lab = copy_of("format-1", "moved");
+    let mut plan: Value =
+        serde_json::from_slice(&fs::read(lab.path("out/plan.json")).unwrap()).unwrap();
+    plan["variants"][1]["leaves_out"] = json!(["ibpb-entry"]);
+    fs::write(lab.path("out/plan.json"), plan.to_string()).unwrap();
+    for (boot, of_xen, of_pv) in [(2, "", "IBPB-entry"), (1, "IBPB-ctxt", "None")] {
+        edit(&lab, boot, "verified", |step| {
+            let xen = &mut step["host"]["xen"];
+            xen["mitigations"] = json!([
+                format!("Xen settings: Other: {of_xen}"),
+                format!("Support for PV VMs: {of_pv}")
+            ]);
+            xen["xpti"] = Value::Null;
+        });
+    }
+    assert_warns(
+        &lab.report(),
+        "on also moved other defaults, which are part of what it saves: ibpb to on.",
+    );
+}

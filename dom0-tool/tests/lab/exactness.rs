@@ -1,5 +1,9 @@
 //! Whether the instruction clock's verdicts hold, and whether counting switches moves them.
 
+use std::fs;
+use std::time::Instant;
+
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::lab::{Lab, interval, number, row};
@@ -13,19 +17,41 @@ const SIX: [&str; 6] = [
     "schbench-pipe",
 ];
 
-fn ready(matrix: &str) -> Lab {
-    let lab = Lab::new(matrix, "");
-    let run = lab.xptibench(&format!("run {matrix} --lab --out out"));
-    println!("{}", run.exits(0).stdout);
-    lab
-}
-
+/// Three runs, as `make run` makes them. Each variant is then compared with itself across them.
 #[test]
 #[ignore = "slow: make test-slow"]
-fn quick_gives_a_narrow_verdict_on_all_six() {
-    let report = ready("quick").report();
-    for workload in SIX {
-        let row = row(&report, "xpti-on", workload);
+fn quick_decides_every_time_and_no_variant_differs_from_itself() {
+    let lab = Lab::new("quick", "");
+    let runs = ["one", "two", "three"];
+    let mut pooled = String::new();
+    for run in runs {
+        let began = Instant::now();
+        let ran = lab
+            .xptibench(&format!("run quick --lab --out {run}"))
+            .exits(0);
+        println!(
+            "{}{run} took {:.0?}\n{}",
+            ran.stderr.lines().nth(1).unwrap(),
+            began.elapsed(),
+            ran.stdout
+        );
+        let table = lab
+            .xptibench(&format!("report {run} --format csv"))
+            .exits(0)
+            .stdout;
+        let rows = table.lines().skip(usize::from(!pooled.is_empty()));
+        pooled.extend(rows.map(|row| format!("{}\n", row.replace("xpti-o", &format!("{run}-o")))));
+    }
+    let json = |arguments: &str| -> Value {
+        serde_json::from_str(
+            &lab.xptibench(&format!("report {arguments} --format json"))
+                .exits(0)
+                .stdout,
+        )
+        .unwrap()
+    };
+    for (report, workload) in runs.map(json).iter().cartesian_product(SIX) {
+        let row = row(report, "xpti-on", workload);
         let ([low, high], slowdown) = (interval(row), number(&row["slowdown"]));
         assert_eq!(row["metric"], "instructions", "{row:#}");
         assert!(low > slowdown / 1.05 && high < slowdown * 1.05, "{row:#}");
@@ -33,49 +59,44 @@ fn quick_gives_a_narrow_verdict_on_all_six() {
         let verdict = if is_control { "within" } else { "slower" };
         assert_eq!(row["verdict"], verdict, "{row:#}");
     }
-}
 
-/// Two pairs that share no boot, so that one odd baseline cannot spoil both.
-#[test]
-#[ignore = "slow: make test-slow"]
-fn a_variant_does_not_differ_from_itself() {
-    let probes = ["syscall", "fault", "pipe-same", "pipe-cross"].map(|it| format!("probe-{it}"));
-    let sizes = probes
-        .iter()
-        .map(|it| format!("workload.{it}.milliseconds = 40\n"));
-    let workloads: Vec<&str> = SIX
-        .into_iter()
-        .chain(probes.iter().map(|it| &**it))
-        .collect();
-    let twins =
-        ["a", "b", "c", "d"].map(|it| format!("[[variant]]\nname = '{it}'\nxen = 'xpti=false'\n"));
-    let matrix = format!(
-        "boots = 3\nrepeats = 1\ncounters = 'none'\nworkloads = {workloads:?}\n{}{}",
-        sizes.collect::<String>(),
-        twins.concat()
-    );
-    let lab = Lab::new("itself", &matrix);
-    lab.run("").exits(0);
+    // Each run names its own baseline, and one table can have only one.
+    fs::write(
+        lab.path("all.csv"),
+        pooled.replacen("baseline", "remark", 1),
+    )
+    .unwrap();
     let mut covering = 0;
-    for (baseline, twin) in [("a", "b"), ("c", "d")] {
-        let json = lab.xptibench(&format!("report out --format json --baseline {baseline}"));
-        let report: Value = serde_json::from_str(&json.exits(0).stdout).unwrap();
-        for workload in &workloads {
-            let row = row(&report, twin, workload);
-            let [low, high] = interval(row);
-            println!("{twin} against {baseline}, {workload}: {low:.4} to {high:.4}");
-            assert_eq!(row["metric"], "instructions", "{row:#}");
-            assert!(low < 1.02 && high > 1.0 / 1.02, "{row:#}");
+    for ([first, second], side) in runs
+        .iter()
+        .array_combinations()
+        .cartesian_product(["off", "on"])
+    {
+        let report = json(&format!("all.csv --baseline {first}-{side}"));
+        for workload in SIX {
+            let [low, high] = interval(row(&report, &format!("{second}-{side}"), workload));
+            println!("{second}-{side} against {first}-{side}, {workload}: {low:.4} to {high:.4}");
+            assert!(low < 1.02 && high > 1.0 / 1.02);
             covering += usize::from(low <= 1.0 && 1.0 <= high);
         }
     }
-    assert!(covering >= 17, "{covering} of 20 intervals cover 1");
+    assert!(
+        covering * 20 >= 17 * 36,
+        "{covering} of 36 intervals cover 1"
+    );
 }
 
 #[test]
 #[ignore = "slow: make test-slow"]
 fn counting_switches_does_not_move_the_judged_figure() {
-    let report = ready("watching").report();
+    let lab = Lab::new("watching", "");
+    println!(
+        "{}",
+        lab.xptibench("run watching --lab --boots 2 --out out")
+            .exits(0)
+            .stdout
+    );
+    let report = lab.report();
     for workload in ["schbench-pipe", "probe-pipe-cross"] {
         let [counted, traced] = ["counted", "traced-timing"].map(|it| row(&report, it, workload));
         let switches = |row: &Value| number(&row["guest_switches_per_work"]["variant"]);

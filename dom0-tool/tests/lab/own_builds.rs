@@ -163,3 +163,50 @@ fn an_own_build_with_its_tools_runs_beside_debian_13s() {
         "{msg:#}"
     );
 }
+
+#[test]
+#[ignore = "slow: make test-slow"]
+fn a_loop_in_the_full_switch_is_not_put_on_lazy_ones() {
+    let probes = [
+        "cpu",
+        "syscall",
+        "fault",
+        "pipe-same",
+        "pipe-cross",
+        "idle-wake",
+    ]
+    .map(|name| format!("probe-{name}"));
+    let sizes = probes
+        .clone()
+        .map(|probe| format!("workload.{probe}.milliseconds = 40\n"));
+    let variants = [
+        variant("plain", "0", ""),
+        variant("full", "full", ""),
+        variant("any", "2000", ""),
+    ];
+    let matrix = format!(
+        "boots = 2\nrepeats = 1\nguest.vcpus = 2\nworkloads = {probes:?}\n{}{}",
+        sizes.concat(),
+        variants.concat()
+    );
+    let lab = Lab::new("full-and-lazy", &matrix);
+    println!("{}", lab.run("").exits(0).stdout);
+    let report = lab.report();
+    for (costs, lazy) in report["costs"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .zip([0.0, 2000.0])
+    {
+        let found = |kind: &str| number(&costs[format!("per_{kind}_switch_ns")]["value"]);
+        assert!(
+            (found("full") - 2000.0).abs() < 200.0 && (found("lazy") - lazy).abs() < 100.0,
+            "{costs:#}"
+        );
+    }
+    // These builds have the banner of Xen 4.20 without figlet.
+    let logs = fs::read_dir(lab.path("out/boots"))
+        .unwrap()
+        .map(|boot| fs::read_to_string(boot.unwrap().path().join("xen.log")).unwrap());
+    assert_eq!(logs.filter(|log| log.starts_with("Xen 4.17")).count(), 6);
+}

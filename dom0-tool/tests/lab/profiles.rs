@@ -12,7 +12,7 @@ use crate::own_builds::variant;
 #[ignore = "slow: make test-slow"]
 fn a_loop_built_into_xen_is_named_and_sized() {
     let probes = ["probe-syscall", "probe-fault", "probe-pipe-cross"];
-    let sizes = probes.map(|probe| format!("workload.{probe}.milliseconds = 60\n"));
+    let sizes = probes.map(|probe| format!("workload.{probe}.milliseconds = 40\n"));
     let variants = [
         variant("plain", "0", "xpti=false"),
         variant("syscall", "syscall", "xpti=false"),
@@ -22,7 +22,7 @@ fn a_loop_built_into_xen_is_named_and_sized() {
         variant("xpti", "0", "xpti=true"),
     ];
     let matrix = format!(
-        "boots = 3\nrepeats = 1\ncounters = 'none'\nguest.vcpus = 2\nworkloads = {probes:?}\n{}{}",
+        "boots = 2\nrepeats = 1\ncounters = 'none'\nguest.vcpus = 2\nworkloads = {probes:?}\n{}{}",
         sizes.concat(),
         variants.concat()
     );

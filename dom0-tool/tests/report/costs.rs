@@ -175,3 +175,43 @@ fn a_cause_that_explains_little_of_the_loss_is_not_named() {
         &["no cause of a slowdown is named"],
     );
 }
+
+#[test]
+fn full_and_lazy_switches_each_have_their_own_price() {
+    // In one operation: full switches, and lazy ones.
+    let kinds = |workload: &str| match workload {
+        "probe-pipe-cross" => [2.0, 1.0],
+        "probe-idle-wake" => [0.1, 1.9],
+        "schbench-pipe" => [0.1, 1.4],
+        _ => [0.0; 2],
+    };
+    for [full, lazy] in [[2000.0, 0.0], [0.0, 1500.0], [3000.0, 1000.0]] {
+        let mut dataset = with_costs([0.0; 3]);
+        for run in dataset
+            .runs
+            .iter_mut()
+            .filter(|run| run.pass != Pass::Entries)
+        {
+            let [fulls, lazies] = kinds(&run.workload);
+            run.counts.extend([
+                (count::FULL_SWITCHES, fulls * 1e5),
+                (count::LAZY_SWITCHES, lazies * 1e5),
+            ]);
+            let added = f64::from(&*run.boot.variant == "new") * (fulls * full + lazies * lazy);
+            let first = &mut run.measurements[0].value;
+            match &*run.workload {
+                // The switch into idle is over before the timer fires.
+                "probe-idle-wake" => {
+                    *first += added - f64::from(&*run.boot.variant == "new") * lazy
+                }
+                "probe-pipe-cross" => *first += added,
+                _ => {}
+            }
+        }
+        let found = costs(&dataset);
+        near(&found["per_full_switch_ns"]["value"], full, 120.0);
+        near(&found["per_lazy_switch_ns"]["value"], lazy, 120.0);
+        let predicted = &prediction(&found, "schbench-pipe").unwrap()["switches"];
+        near(predicted, (0.1 * full + 1.4 * lazy) / 60_000.0, 0.003);
+    }
+}

@@ -60,6 +60,7 @@ pub fn dataset(variants: &[Variant]) -> Dataset {
             variant: variant.into(),
             host: None,
             name: format!("3fa9c1-{number:04}").into(),
+            paired_round: None,
         });
         dataset.boots.push(VerifiedBoot {
             id: boot.clone(),

@@ -9,10 +9,10 @@ use tempfile::TempDir;
 
 use crate::run::{Outcome, report, report_in, row};
 
-/// A scratch folder with a copy of the reference run in `r`.
+/// A scratch folder with a copy of a stored run of `quick` in `r`.
 fn scratch() -> TempDir {
     let scratch = tempfile::tempdir().unwrap();
-    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("../results/lab-quick");
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/format-1-quick");
     let copied = Command::new("cp")
         .arg("-r")
         .arg(stored)
@@ -124,7 +124,7 @@ fn a_report_replaces_nothing_that_a_folder_holds() {
         "r/boots/0002/../0001/journal.jsonl",
         "r/files/kernel",
         "kernel",
-        "soft/0003/xen.log",
+        "soft/0003/journal.jsonl",
         "hard",
     ];
     for name in held {
@@ -172,5 +172,26 @@ fn a_full_stdout_or_stderr_gives_an_exit_code_and_no_panic() {
             Some(code),
             "{line}"
         );
+    }
+}
+
+#[test]
+fn a_plans_method_reaches_its_report_and_its_table() {
+    let scratch = scratch();
+    let before = render(&scratch, "json").json();
+    assert_eq!(before["method"], "welch");
+    let file = scratch.path().join("r/plan.json");
+    let mut plan: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+    plan["method"] = json!("paired");
+    fs::write(file, plan.to_string()).unwrap();
+
+    let direct = render(&scratch, "json").json();
+    assert_eq!(direct["method"], "paired");
+    let [old, new] = [&before, &direct].map(|report| row(report, "hackbench"));
+    assert_eq!(old["boots"], new["boots"]);
+    assert_ne!(old["interval"], new["interval"]);
+    let from_table = crate::run::json(&render(&scratch, "csv").stdout);
+    for key in ["method", "geomeans", "comparisons"] {
+        assert_eq!(from_table[key], direct[key], "{key}");
     }
 }

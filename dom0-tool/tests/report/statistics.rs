@@ -9,7 +9,7 @@ use crate::fixture::normal;
 use crate::run::{HEADER, json, near, report, row, says, table};
 
 /// Written by `data/scipy_cases.py`.
-fn scipy_cases(kind: &str) -> Vec<Value> {
+pub fn scipy_cases(kind: &str) -> Vec<Value> {
     let all: Value = serde_json::from_str(include_str!("data/scipy_cases.json")).unwrap();
     let cases = all[kind].as_array().unwrap().clone();
     assert!(!cases.is_empty());

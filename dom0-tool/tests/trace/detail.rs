@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use xptibench::trace::{Detail, Summary, Warning, summarize};
+use xptibench::trace::{Cycles, Detail, Loads, Summary, Warning, count_span, summarize};
 
 use crate::records::{IDLE, RUNNING, Record, Window, lay_out, masked, side_by_side};
 use crate::{CPU_MHZ, detailed, sample, summary};
@@ -108,6 +108,59 @@ fn assert_matches_the_walk(windows: &[Window]) {
             let exact = life.waits[(life.waits.len() * percent).div_ceil(100) - 1];
             assert_near(wait * CPU_MHZ, exact as f64, 0.016);
         }
+    }
+}
+
+/// Full and lazy switches by Xen's own rule: `curr_vcpu` for each pCPU, and `dirty_cpu` for each vCPU.
+fn walk_as_xen_switches(windows: &[Window]) -> [u64; 2] {
+    let records = windows.iter().flat_map(|window| {
+        window
+            .records
+            .iter()
+            .map(|record| (record.tsc, window.pcpu, record))
+    });
+    let mut records: Vec<_> = records.collect();
+    records.sort_by_key(|(tsc, ..)| *tsc);
+    let (mut loaded, mut kinds) = (BTreeMap::<u32, u32>::new(), [0, 0]);
+    for (_, pcpu, record) in records {
+        let stayed = (record.id == 0x21002).then_some((RUNNING, RUNNING));
+        let Some((old, new)) = record
+            .states()
+            .or(stayed)
+            .filter(|(old, new)| [old, new].contains(&&RUNNING))
+        else {
+            continue;
+        };
+        let vcpu = record.words[0];
+        let is_lazy = vcpu >> 16 == IDLE || loaded.get(&pcpu) == Some(&vcpu);
+        kinds[usize::from(is_lazy)] += u64::from(old != new && new == RUNNING);
+        if !is_lazy {
+            loaded.retain(|_, held| *held != vcpu);
+            loaded.insert(pcpu, vcpu);
+        }
+    }
+    kinds
+}
+
+#[test]
+fn full_and_lazy_switches_are_told_apart_in_a_trace_and_in_a_run() {
+    for name in ["hackbench-16vcpu", "pipe-probe", "runstate-only"] {
+        let windows = sample(name);
+        let (found, [full, lazy]) = (summary(&windows), walk_as_xen_switches(&windows));
+        assert!(
+            full > 0 && lazy > 0 && Some(full + lazy) == found.switches,
+            "{name}"
+        );
+        assert_eq!(
+            (found.kinds.full_switches, found.kinds.lazy_switches),
+            (Some(full), Some(lazy)),
+            "{name}"
+        );
+        let span = count_span(&lay_out(&windows)[..], Cycles(0)..Cycles(u64::MAX), &[], 0).unwrap();
+        assert_eq!(span.loads, Some(Loads { full, lazy }), "{name}");
+    }
+    for name in ["core-scheduling", "lost-records"] {
+        assert_eq!(summary(&sample(name)).kinds.full_switches, None, "{name}");
     }
 }
 

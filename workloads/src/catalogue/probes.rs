@@ -6,8 +6,8 @@
 //! | `syscall` | 1 | 0 | 0 |
 //! | `fault` | 1/256 | 1 | 0 |
 //! | `pipe-same` | 4 | 0 | 0 |
-//! | `pipe-cross` | 4 | 0 | 2, guest to guest |
-//! | `idle-wake` | 1 | 0 | 2, of which only the one out of idle adds to the latency |
+//! | `pipe-cross` | 4 | 0 | 2 full ones |
+//! | `idle-wake` | 1 | 0 | 2 lazy ones, of which only the one out of idle adds to the latency |
 //! | `sweep` | 4 | 0 | 2 for each round trip that crosses |
 //!
 //! The first two columns are exact. Take switches from a trace, never from this table.
@@ -55,7 +55,7 @@ pub static FAULT: Probe = Probe::plain(
 );
 pub static IDLE_WAKE: Probe = Probe::plain(
     "probe-idle-wake",
-    Role::Probe,
+    Role::Cost(CostProbe::IdleWake),
     "How late an idle vCPU wakes from a short sleep",
 );
 pub static PIPE_SAME: Probe = Probe {

@@ -1,11 +1,22 @@
 //! The checks that ask Xen: its tools, room for guests, other domains, tracing and frequency.
 
-use super::Survey;
+use std::fs;
+use std::path::Path;
+
 use super::variants::{self, TOOLS_FIX};
-use crate::plan::{Guest, Plan, Site, TAG};
+use super::{Description, Survey};
+use crate::measure::tuning;
+use crate::plan::{Plan, Site, TAG};
+use crate::sys::files;
 use crate::units::Mebibytes;
-use crate::xen::xentrace::Buffer;
-use crate::xen::{BootLog, Domain, GuestType, Info, Release, Tools, toolset};
+use crate::xen::xentrace::{Buffer, Events};
+use crate::xen::{BootLog, Domain, GuestType, Info, Release, Tools, config, toolset};
+
+/// About a tenth of a second of the crossing probe.
+const SMALL_BUFFER_KIB: u64 = 512;
+/// That of hackbench at full size.
+const ENTRIES_TRACE: Mebibytes = Mebibytes(6 * 1024);
+const LEAST_DOM0_MIB: u64 = 1024;
 
 impl Survey {
     pub(super) fn dom0(&mut self, plan: &Plan) {
@@ -20,7 +31,6 @@ impl Survey {
                 );
             }
         };
-        self.pcpus = Some(info.pcpus);
         self.fine(format!(
             "the tools match the hypervisor, Xen {}",
             info.version
@@ -31,72 +41,66 @@ impl Survey {
                 self.problem(why.to_string(), TOOLS_FIX);
             }
         }
-        self.guests(plan, &info);
+        let host = Description {
+            info: Some(info.clone()),
+            log: tools.boot_log().ok(),
+            grub_config: None,
+        };
+        let is_pvh = crate::measure::linux_facts().dom0_type.as_deref() == Some("PVH");
+        self.dom0_type = Some(if is_pvh {
+            GuestType::Pvh
+        } else {
+            GuestType::Pv
+        });
+        self.described(
+            plan,
+            &host,
+            &fs::read_to_string("/proc/cpuinfo").unwrap_or_default(),
+        );
         self.domains(plan, &tools, &info);
         let is_traced = |variant| plan.counters_of(variant).needs_xentrace();
         if plan.variants.iter().any(is_traced) && !is_measuring(&tools) {
-            match tools.trace_briefly(Buffer::for_host(&info, plan.widest_events())) {
-                Ok(()) => self.fine("the trace buffer works"),
-                Err(error) => self.problem(
-                    format!("Xen cannot be traced: {error:#}"),
-                    "build Xen with CONFIG_TRACEBUFFER, or set counters = \"none\"",
-                ),
-            }
+            self.tracing(plan, &tools, &info);
         }
         self.reboots(plan, Some(&info));
-        self.frequency(&tools.frequency_settings().unwrap_or_default());
-        if !info.command_line.contains("dom0_mem=") {
-            self.warn(
-                "dom0 is ballooned down to make room for guests",
-                "boot Xen with dom0_mem=4G,max:4G or the like",
-            );
-        }
-        let about_xpti = plan
-            .variants
-            .iter()
-            .any(|variant| variant.xen.values("xpti").next().is_some());
-        let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-        if about_xpti
-            && tools
-                .boot_log()
-                .is_ok_and(|log| !BootLog(&log).cpu_needs_xpti(&cpuinfo))
-        {
-            self.warn(
-                "this CPU does not need XPTI, so its cost here is not what an affected CPU pays",
-                "measure on an Intel CPU from before 2019",
-            );
-        }
+        let log = BootLog(host.log.as_deref().unwrap_or_default());
+        self.tuning(&tuning::of_xen(&info, &log, tools.power()), true);
     }
 
-    fn guests(&mut self, plan: &Plan, info: &Info) {
-        let guests = || plan.variants.iter().map(|variant| &variant.guest);
-        for (name, kind) in GuestType::NAMES
-            .into_iter()
-            .filter(|(_, kind)| guests().any(|guest| guest.shape.kind == *kind))
-        {
-            let text = |can| format!("{} guests {can} run", name.to_uppercase());
-            match kind {
-                GuestType::Pv if !info.runs_pv => self.problem(
-                    text("cannot"),
-                    "build Xen with CONFIG_PV, or use type = \"pvh\"",
-                ),
-                GuestType::Pvh | GuestType::Hvm if !info.runs_hvm => {
-                    self.problem(text("cannot"), "turn on VT-x or AMD-V in the firmware")
-                }
-                _ => self.fine(text("can")),
-            }
+    fn tracing(&mut self, plan: &Plan, tools: &Tools, info: &Info) {
+        let (events, guests) = (
+            plan.widest_events(),
+            plan.baseline_variant()
+                .guest
+                .overall_memory(&plan.workloads),
+        );
+        let buffer = Buffer::beside(guests, info, events);
+        if let Err(error) = tools.trace_briefly(buffer) {
+            return self.problem(
+                format!("Xen cannot be traced: {error:#}"),
+                "build Xen with CONFIG_TRACEBUFFER, or set counters = \"none\"",
+            );
         }
-        let vcpus = guests()
-            .map(|guest: &Guest| guest.shape.vcpus * guest.count)
-            .max()
-            .unwrap_or(0);
-        if vcpus > info.pcpus {
+        self.fine("the trace buffer works");
+        let made = tools
+            .boot_log()
+            .ok()
+            .and_then(|log| Buffer::made(&BootLog(&log)));
+        let size = made.unwrap_or(buffer).kibibytes();
+        if plan.site == Site::ByHand && size < SMALL_BUFFER_KIB {
             self.warn(
-                format!(
-                    "{vcpus} vCPUs will share {} pCPUs, which forces switches",
-                    info.pcpus
-                ),
-                "lower `vcpus` in [guest], unless that is what you want to measure",
+                format!("each pCPU's trace buffer has only {size} KiB until Xen reboots, so counts may be void"),
+                "boot Xen with the options that `run` prints, and start no xentrace before it",
+            );
+        }
+        let room = files::free_mebibytes(Path::new(".")).map(Mebibytes);
+        if let Some(room) = room
+            .ok()
+            .filter(|room| events == Events::Entries && *room < ENTRIES_TRACE)
+        {
+            self.warn(
+                format!("a trace of entries to Xen can take {ENTRIES_TRACE}, and the disk of this folder has {room} free"),
+                "put the results on a larger disk with --out, or there may be no prediction",
             );
         }
     }
@@ -130,14 +134,22 @@ impl Survey {
             .filter(|_| plan.site != Site::ByHand)
             .map(|domain| domain.memory.0)
             .sum::<u64>();
-        let ballooned = domains
+        let is_sized = self.usual_options.contains("dom0_mem=");
+        let settings = fs::read_to_string("/etc/xen/xl.conf").unwrap_or_default();
+        let balloons = config::autoballoon(&settings, &info.command_line);
+        // Our boot entry gives a dom0 of no set size all but what the guests need.
+        let shrinks = balloons || !is_sized && plan.site != Site::ByHand;
+        let of_dom0 = domains
             .first()
-            .filter(|_| !info.command_line.contains("dom0_mem="));
-        let free = Mebibytes(
-            info.free_memory.0
-                + freed
-                + ballooned.map_or(0, |dom0| dom0.memory.0.saturating_sub(1024)),
-        );
+            .filter(|_| shrinks)
+            .map_or(0, |dom0| dom0.memory.0.saturating_sub(LEAST_DOM0_MIB));
+        let free = Mebibytes(info.free_memory.0 + freed + of_dom0);
+        if balloons && plan.site == Site::ByHand && !is_sized {
+            self.warn(
+                "dom0 is ballooned down to make room for guests",
+                "boot Xen with the dom0_mem that `run` prints",
+            );
+        }
         let needed = plan
             .variants
             .iter()
@@ -156,52 +168,10 @@ impl Survey {
             );
         }
     }
-
-    /// From `xenpm get-cpufreq-para`.
-    fn frequency(&mut self, settings: &str) {
-        let value = |key: &str| {
-            settings
-                .lines()
-                .find_map(|line| line.split_once(':').filter(|(name, _)| name.trim() == key))
-                .map(|(_, value)| value.trim())
-        };
-        if let Some(governor) =
-            value("current_governor").filter(|&governor| governor != "performance")
-        {
-            self.warn(
-                format!("the frequency governor is {governor}, so speed follows load"),
-                "boot Xen with cpufreq=xen:performance",
-            );
-        }
-        if value("turbo mode") == Some("enabled") {
-            self.warn(
-                "turbo is on, so speed follows temperature",
-                "turn it off in the firmware",
-            );
-        }
-    }
 }
 
 /// Whether some run has a guest up. Tracing now would take the buffer from under it.
 pub fn is_measuring(tools: &Tools) -> bool {
     let ours = |domain: &Domain| domain.is_a_guest() && domain.name.starts_with(TAG);
     tools.domains().is_ok_and(|all| all.iter().any(ours))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn warns_of_a_governor_and_turbo_only_where_they_are_on() {
-        let warnings = |governor: &str, turbo: &str| {
-            let mut survey = Survey::default();
-            survey.frequency(&format!(
-                "current_governor     : {governor}\nturbo mode           : {turbo}\n"
-            ));
-            survey.findings.len()
-        };
-        assert_eq!(warnings("ondemand", "enabled"), 2);
-        assert_eq!(warnings("performance", "disabled or n/a"), 0);
-    }
 }

@@ -1,5 +1,6 @@
 //! What `doctor` reports, and what `run` checks before it changes anything.
 
+mod described;
 mod dom0;
 pub mod variants;
 
@@ -9,9 +10,11 @@ use std::path::Path;
 
 use super::reboot::{grub, unit};
 use crate::plan::{Lab, Plan, Site};
+use crate::store::Tuning;
 use crate::sys::files::as_argument;
 use crate::sys::process;
-use crate::xen::{self, Build, GuestType, Info, Role};
+use crate::xen::{self, Build, GuestType, Info, Mitigations, Role};
+pub use described::Description;
 pub use dom0::is_measuring;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,6 +55,16 @@ pub struct Survey {
     pub entry: Option<String>,
     /// The hypervisor that this entry boots.
     pub build: Option<Build>,
+    pub xen_version: Option<String>,
+    /// Xen's command line, the built-in one included.
+    pub usual_options: String,
+    /// Whether Xen's log was read, and has its start.
+    pub whole_log: bool,
+    /// Those that the host boots with, where its log shows them.
+    pub mitigations: Option<Mitigations>,
+    pub dom0_type: Option<GuestType>,
+    /// The user vouches that encrypted disks open with no one there.
+    disks_unlock: bool,
 }
 
 impl Survey {
@@ -68,7 +81,7 @@ impl Survey {
         self.note(Level::Warning, text, fix);
     }
 
-    fn problem(&mut self, text: impl Into<String>, fix: impl Into<String>) {
+    pub fn problem(&mut self, text: impl Into<String>, fix: impl Into<String>) {
         self.note(Level::Problem, text, fix);
     }
 
@@ -79,14 +92,18 @@ impl Survey {
     fn note(&mut self, level: Level, text: impl Into<String>, fix: impl Into<String>) {
         self.findings.push(Finding {
             level,
-            text: text.into(),
+            // It may quote another host's files.
+            text: text
+                .into()
+                .replace(|c: char| c.is_control() && c != '\n', " "),
             fix: fix.into(),
         });
     }
 
     /// `plan` lacks what the survey finds out: the pCPUs, and the host's usual entry and build.
-    pub fn of(plan: &Plan) -> Self {
+    pub fn of(plan: &Plan, disks_unlock: bool) -> Self {
         let mut survey = Self {
+            disks_unlock,
             emulated: plan.site.is_lab() || is_emulated(),
             ..Self::default()
         };
@@ -140,13 +157,51 @@ impl Survey {
         }
     }
 
-    fn reboots(&mut self, plan: &Plan, xen: Option<&Info>) {
+    fn warn_if_emulated(&mut self) {
         if self.emulated {
             self.warn(
-                "this machine is itself emulated, and results will say so",
+                "this machine is itself emulated or virtual, and results will be labelled emulated",
                 "measure on hardware for figures that count",
             );
         }
+    }
+
+    fn tuning(&mut self, tuning: &Tuning, on_xen: bool) {
+        if let Some(governor) = tuning
+            .governor
+            .as_ref()
+            .filter(|governor| *governor != "performance")
+        {
+            self.warn(
+                format!("the frequency governor is {governor}, so speed follows load"),
+                if on_xen {
+                    "boot Xen with cpufreq=xen:performance"
+                } else {
+                    "boot with cpufreq.default_governor=performance"
+                },
+            );
+        }
+        if tuning.turbo == Some(true) {
+            self.warn(
+                "turbo is on, so speed follows temperature",
+                "turn it off in the firmware",
+            );
+        }
+        let is_deep = |state: &&String| {
+            !matches!(
+                state.as_str(),
+                "POLL" | "C0" | "C1" | "C1E" | "haltpoll idle"
+            )
+        };
+        if let Some(state) = tuning.deepest_c_state.as_ref().filter(is_deep) {
+            self.warn(
+                format!("idle CPUs sleep as deep as {state}, and the time to wake dilutes the slowdown of whatever idles"),
+                if on_xen { "boot Xen with max_cstate=1, unless that is how your hosts run" } else { "limit C-states in the firmware, unless that is how your hosts run" },
+            );
+        }
+    }
+
+    fn reboots(&mut self, plan: &Plan, xen: Option<&Info>) {
         if let Some(other) = unit::owner() {
             return self.problem(
                 format!("the run in {other} has this host"),
@@ -159,10 +214,12 @@ impl Survey {
         if plan.site == Site::ByHand {
             return self.fine("you will reboot it yourself");
         }
-        if asks_for_passphrase(&fs::read_to_string("/etc/crypttab").unwrap_or_default()) {
-            self.warn(
-                "/etc/crypttab has a disk that may ask for its passphrase at each boot",
-                "unless it is unlocked without a person, give --no-reboot",
+        if !self.disks_unlock
+            && asks_for_passphrase(&fs::read_to_string("/etc/crypttab").unwrap_or_default())
+        {
+            self.problem(
+                "/etc/crypttab has a disk that may ask for its passphrase, and a boot would wait there for ever",
+                "give --no-reboot; or --disks-unlock, if it is unlocked without a person",
             );
         }
         match grub::inspect(xen) {
@@ -215,26 +272,9 @@ impl Survey {
                 "run xptibench as root, or give --no-reboot",
             );
         }
+        self.warn_if_emulated();
         self.reboots(plan, None);
-        let read = |file: &str| {
-            fs::read_to_string(format!("/sys/devices/system/cpu/{file}"))
-                .unwrap_or_default()
-                .trim()
-                .to_owned()
-        };
-        let governor = read("cpu0/cpufreq/scaling_governor");
-        if !matches!(&*governor, "" | "performance") {
-            self.warn(
-                format!("the frequency governor is {governor}, so speed follows load"),
-                "boot with cpufreq.default_governor=performance",
-            );
-        }
-        if read("intel_pstate/no_turbo") == "0" || read("cpufreq/boost") == "1" {
-            self.warn(
-                "turbo is on, so speed follows temperature",
-                "turn it off in the firmware",
-            );
-        }
+        self.tuning(&crate::measure::tuning::of_linux(), false);
     }
 }
 
@@ -250,16 +290,36 @@ fn asks_for_passphrase(crypttab: &str) -> bool {
     })
 }
 
-/// QEMU names itself in the firmware's tables. It may be using KVM, but nested figures are not
-/// hardware's either.
+/// QEMU names itself in the firmware's tables. Other hypervisors set a bit in CPUID, and figures from
+/// under one are not hardware's either. In dom0 that bit is Xen's own, so `xl info` must tell.
 fn is_emulated() -> bool {
     let says_qemu = |file| fs::read_to_string(file).is_ok_and(|text| text.contains("QEMU"));
-    says_qemu("/sys/class/dmi/id/sys_vendor") || says_qemu("/proc/cpuinfo")
+    let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let is_a_guest =
+        xen::role() == Role::NoXen && cpuinfo.split_whitespace().any(|flag| flag == "hypervisor");
+    says_qemu("/sys/class/dmi/id/sys_vendor") || cpuinfo.contains("QEMU") || is_a_guest
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn warns_of_a_governor_turbo_and_c_states_only_where_they_are_on() {
+        let warnings = |governor: &str, turbo, state: &str| {
+            let tuning = Tuning {
+                governor: Some(governor.into()),
+                turbo: Some(turbo),
+                deepest_c_state: Some(state.into()),
+                ..Tuning::default()
+            };
+            let mut survey = Survey::default();
+            survey.tuning(&tuning, true);
+            survey.findings.len()
+        };
+        assert_eq!(warnings("ondemand", true, "C4"), 3);
+        assert_eq!(warnings("performance", false, "C1"), 0);
+    }
 
     #[test]
     fn knows_a_disk_that_waits_for_a_person() {

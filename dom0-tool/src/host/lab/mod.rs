@@ -6,6 +6,7 @@
 pub mod inside;
 mod plugin;
 mod qemu;
+pub mod scout;
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::Child;

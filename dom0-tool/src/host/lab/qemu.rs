@@ -69,10 +69,8 @@ pub fn check_guest_memory(plan: &Plan, image: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Paths are relative to the results folder, whose own name could hold QEMU's separators.
-pub fn start(folder: &Folder, lab: Lab, attempt: AttemptId) -> Result<Child> {
-    let AttemptId { boot, slot } = attempt;
-    let (plan, guest) = (&folder.plan, &folder.plan.variant_of(slot).guest);
+/// The plan's CPUs and clock, with nothing to boot yet.
+pub fn machine(plan: &Plan, lab: Lab) -> Result<Command> {
     let mut qemu = Command::new(
         image::qemu().context("QEMU is not installed; on Debian it is qemu-system-x86")?,
     );
@@ -109,6 +107,14 @@ pub fn start(folder: &Folder, lab: Lab, attempt: AttemptId) -> Result<Child> {
     );
     // Without RDRAND, each kernel would spin for a second to gather entropy.
     qemu.args(["-cpu", &format!("{cpu},+rdrand"), "-smp", &topology]);
+    Ok(qemu)
+}
+
+/// Paths are relative to the results folder, whose own name could hold QEMU's separators.
+pub fn start(folder: &Folder, lab: Lab, attempt: AttemptId) -> Result<Child> {
+    let AttemptId { boot, slot } = attempt;
+    let (plan, guest) = (&folder.plan, &folder.plan.variant_of(slot).guest);
+    let mut qemu = machine(plan, lab)?;
     qemu.args(["-serial", &format!("file:boots/{boot}/{SERIAL_LOG}")]);
     qemu.args([
         "-virtfs",

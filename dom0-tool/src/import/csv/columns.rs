@@ -59,6 +59,8 @@ columns! {
     Work = "xptibench_work",
     UnitOfWork = "xptibench_unit_of_work",
     Artefact = "xptibench_artefact",
+    LeavesOut = "xptibench_leaves_out",
+    PairedRound = "xptibench_paired_round",
 }
 
 pub fn role_name(role: Role) -> &'static str {
@@ -70,6 +72,7 @@ pub fn role_name(role: Role) -> &'static str {
         Role::Cost(CostProbe::Fault) => "cost-fault",
         Role::Cost(CostProbe::PipeSame) => "cost-pipe-same",
         Role::Cost(CostProbe::PipeCross) => "cost-pipe-cross",
+        Role::Cost(CostProbe::IdleWake) => "cost-idle-wake",
     }
 }
 

@@ -113,6 +113,8 @@ struct Table {
     loaded: Loaded,
     names: Names,
     boots: Shared<BootId>,
+    /// By variant, host and boot.
+    rounds: IndexMap<(Text, Option<Text>, Text), Option<Text>>,
     conditions: Shared<Conditions>,
     variants: IndexSet<Text>,
     workloads: IndexMap<Text, Stated>,
@@ -134,15 +136,33 @@ impl Table {
 
         let variant = self.names.get(row.name(Column::Variant)?);
         let workload = self.names.get(row.name(Column::Workload)?);
-        let name = self.names.get(row.boot()?);
+        let name = self.names.get(row.label(Column::Boot)?);
         let host = row
             .optional_name(Column::Host)?
             .map(|host| self.names.get(host));
         self.variants.insert(variant.clone());
+        if let Some(names) = row.text(Column::LeavesOut) {
+            let left_out = self.loaded.dataset.left_out.entry(variant.clone());
+            left_out.or_insert_with(|| names.split_whitespace().map(Text::from).collect());
+        }
+        let paired_round = match row.has(Column::PairedRound) {
+            true => Some(self.names.get(row.label(Column::PairedRound)?)),
+            false => None,
+        };
+        let earlier = self
+            .rounds
+            .entry((variant.clone(), host.clone(), name.clone()));
+        if *earlier.or_insert_with(|| paired_round.clone()) != paired_round {
+            return Err(row.fault(
+                Column::PairedRound,
+                "differs from an earlier row of this boot; give a boot one round, in all its rows",
+            ));
+        }
         let boot = self.boots.get(BootId {
             variant,
             host,
             name,
+            paired_round,
         });
         let mut run = Run::new(boot, workload, Pass::UNNUMBERED, self.conditions(row)?);
 

@@ -100,9 +100,9 @@ impl<'r> Row<'r> {
             .ok_or(CsvError::Empty(self.line, column.name()))
     }
 
-    /// `1`, `01` and `1.0` are one boot.
-    pub fn boot(&self) -> Result<&'r str, CsvError> {
-        let name = self.name(Column::Boot)?;
+    /// `1`, `01` and `1.0` are one boot, or one round.
+    pub fn label(&self, column: Column) -> Result<&'r str, CsvError> {
+        let name = self.name(column)?;
         let whole = match name.split_once(['.', ',']) {
             Some((whole, zeros)) if zeros.bytes().all(|byte| byte == b'0') => whole,
             _ => name,
@@ -205,7 +205,7 @@ impl<'r> Row<'r> {
     }
 
     pub fn role(&self) -> Result<Option<Role>, CsvError> {
-        let all = [Role::Ordinary, Role::Probe]
+        let all = [Role::Ordinary, Role::Probe, Role::Cost(CostProbe::IdleWake)]
             .into_iter()
             .chain(CostProbe::ALL.map(Role::Cost));
         self.one_of(Column::Role, all, role_name)

@@ -6,12 +6,13 @@ pub mod doubts;
 mod instructions;
 pub mod reading;
 mod runs;
+mod surroundings;
 
 use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::dataset::{BootId, Dataset, Incident, Pass, Run, VerifiedBoot};
+use crate::dataset::{BootId, Dataset, Incident, Method, Pass, Run, VerifiedBoot};
 use crate::plan::Plan;
 use crate::profile::Function;
 use crate::store::{Attempt, Folder};
@@ -41,6 +42,21 @@ pub fn dataset_with_addresses(
             .collect(),
         interim: !state.pending.is_empty(),
         no_hypervisor: plan.is_plain_linux(),
+        left_out: (plan
+            .variants
+            .iter()
+            .filter(|variant| !variant.leaves_out.is_empty()))
+        .map(|variant| {
+            (
+                variant.name.as_str().into(),
+                variant
+                    .leaves_out
+                    .iter()
+                    .map(|name| name.as_str().into())
+                    .collect(),
+            )
+        })
+        .collect(),
         ..Dataset::default()
     };
     let counted: Vec<&Attempt> = (0..plan.slots.len())
@@ -104,6 +120,9 @@ pub fn dataset_with_addresses(
     }
     runs::finish(&mut dataset);
     dataset.warnings = doubts::after_running(plan, &state, &counted, of_runs);
+    dataset
+        .warnings
+        .extend(surroundings::doubts(plan, &counted));
     dataset.warnings.extend(profiles.warnings());
     Ok(dataset)
 }
@@ -113,6 +132,8 @@ fn boot_id(plan: &Plan, slot: usize, name: &str) -> Arc<BootId> {
         variant: plan.variant_of(slot).name.as_str().into(),
         host: Some(plan.host.as_str().into()),
         name: name.into(),
+        paired_round: (plan.method == Method::Paired)
+            .then(|| format!("{}-round-{}", plan.id, plan.slots[slot].round).into()),
     })
 }
 
@@ -175,6 +196,7 @@ fn boot(folder: &Folder, attempt: &Attempt) -> VerifiedBoot {
         facts: facts
             .into_iter()
             .filter_map(|(label, value)| Some((label, value?)))
+            .chain(surroundings::facts(attempt))
             .collect(),
     }
 }

@@ -112,6 +112,7 @@ fn only_boot(variant: &Text) -> Arc<BootId> {
         variant: variant.clone(),
         host: None,
         name: "1".into(),
+        paired_round: None,
     })
 }
 

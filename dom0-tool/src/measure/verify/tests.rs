@@ -161,3 +161,32 @@ fn only_a_missing_option_is_worth_another_boot() {
         Err(NoEffect(_))
     ));
 }
+
+#[test]
+fn spec_ctrl_is_held_to_the_log_word_by_word() {
+    assert_eq!(
+        proof("spec-ctrl=no-ibrs,bti-thunk=retpoline,rsb=pv", XPTI_ON),
+        Ok(())
+    );
+    for (options, word) in [
+        ("spec-ctrl=no-verw,ssbd", "`ssbd`"),
+        ("spec-ctrl=no-rsb", "`no-rsb`"),
+    ] {
+        let why = proof(options, XPTI_ON).unwrap_err().to_string();
+        assert!(
+            why.contains(word) && why.contains("Support for PV VMs"),
+            "{why}"
+        );
+    }
+}
+
+#[test]
+fn xen_4_13_has_no_line_on_granularity() {
+    let mut info = Info::parse(INFO).unwrap();
+    (info.version, info.threads_per_core) = ("4.13.4".into(), 2);
+    info.command_line = "sched-gran=core".into();
+    let silent = XPTI_ON.replace("Scheduling granularity", "");
+    let proof = |log: &str| xen(&variant("sched-gran=core"), &info, &BootLog(log), "");
+    assert_eq!(proof(&silent), Ok(()));
+    assert!(proof(&(silent + "(XEN) Falling back to sched-gran=cpu.\n")).is_err());
+}

@@ -37,6 +37,7 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> String {
             }
             body {
                 h1 { (printable(&title)) }
+                (blocks(&sections::ranking::section(analysis)))
                 (answers(analysis))
                 (blocks(&sections::cautions(analysis)))
                 (blocks(&sections::gate(analysis, gate)))

@@ -41,9 +41,17 @@ pub fn section(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
     blocks
 }
 
-fn named(costs: &Costs) -> [(&'static str, Option<Cost>); 3] {
+fn named(costs: &Costs) -> [(&'static str, Option<Cost>); 5] {
     [
-        ("vCPU switch", costs.per_switch.ok()),
+        (
+            "vCPU switch",
+            costs
+                .per_switch
+                .ok()
+                .filter(|_| costs.per_full_switch.is_none()),
+        ),
+        ("full vCPU switch", costs.per_full_switch),
+        ("lazy vCPU switch", costs.per_lazy_switch),
         ("system call", costs.per_syscall),
         ("page fault", costs.per_fault),
     ]
@@ -121,7 +129,12 @@ fn doubts(costs: &Costs) -> impl Iterator<Item = String> {
             ratio(slowdown)
         )
     });
-    no_switch_cost.into_iter().chain(control)
+    let no_lazy_cost = (costs.per_full_switch.is_some() && costs.per_lazy_switch.is_none() && !costs.predictions.is_empty())
+        .then(|| "Lazy switches, those to idle and back, have no price and are in no prediction: that takes probe-idle-wake, on a pCPU that is otherwise idle.".into());
+    no_switch_cost
+        .into_iter()
+        .chain(no_lazy_cost)
+        .chain(control)
 }
 
 fn predictions(costs: &Costs) -> Vec<Block> {

@@ -4,6 +4,7 @@ pub mod costs;
 mod gate;
 pub mod measured;
 pub mod profile;
+pub mod ranking;
 pub mod setup;
 pub mod switching;
 pub mod verdicts;
@@ -20,6 +21,7 @@ const LONGEST_LIST: usize = 12;
 /// The sections that the text formats share, in order.
 pub fn body(analysis: &Analysis, gate: &Gate) -> Vec<Block> {
     let mut blocks = cautions(analysis);
+    blocks.extend(ranking::section(analysis));
     for contrast in &analysis.contrasts {
         blocks.extend(verdicts::section(analysis, contrast));
         blocks.extend(verdicts::details(analysis, contrast));

@@ -10,6 +10,8 @@ pub fn noun(kind: SwitchKind) -> &'static str {
         SwitchKind::Guest => "guest switches",
         SwitchKind::Host => "host switches",
         SwitchKind::Task => "Linux task switches",
+        SwitchKind::Full => "full switches",
+        SwitchKind::Lazy => "lazy switches",
     }
 }
 

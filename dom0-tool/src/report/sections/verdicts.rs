@@ -6,6 +6,7 @@ use super::{host_name, label};
 use crate::analysis::{
     Analysis, BootsNeeded, Comparison, Contrast, Estimate, Judgement, Margin, Verdict, group_by,
 };
+use crate::dataset::Method;
 use crate::report::document::Align::{Left, Right};
 use crate::report::document::{Block, UNKNOWN, or_unknown, table};
 use crate::report::numbers::{self, count, percent, ratio};
@@ -101,7 +102,7 @@ pub fn primary_table(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
     let rows = contrast.primaries().map(|row| row_cells(row, margin));
     let mut blocks = Vec::from_iter(verdict_table("Workload", rows.chain(mean)));
     if contrast.primaries().any(|row| row.estimate.is_some()) {
-        blocks.push(Block::Paragraph(key(contrast)));
+        blocks.push(Block::Paragraph(key(analysis.method, contrast)));
     }
     blocks.extend(unseen_boots(contrast).map(Block::Paragraph));
     blocks
@@ -123,7 +124,7 @@ fn unseen_boots(contrast: &Contrast) -> Option<String> {
     })
 }
 
-fn key(contrast: &Contrast) -> String {
+fn key(method: Method, contrast: &Contrast) -> String {
     let rows = contrast.comparisons.iter();
     let mut intervals = rows.clone().filter_map(Comparison::interval);
     let mut judgements = rows.filter_map(|row| row.judgement);
@@ -146,6 +147,10 @@ fn key(contrast: &Contrast) -> String {
     if intervals.clone().next().is_some() {
         key += " Intervals are not adjusted for the number of rows. The two sides differ by no \
                 more than \"max apart\".";
+        key += match method {
+            Method::Welch => "",
+            Method::Paired => " Boots are paired by round; a round that lacks a side is left out.",
+        };
     }
     if judgements.any(|judgement| judgement.boots_needed.is_some()) {
         key += " The boots needed are of each variant, in a fresh run.";

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
+use super::Loads;
 use super::histogram::Histogram;
 use crate::trace::record::Runstate;
 use crate::trace::{Detail, Mhz, Source, Vcpu, Waits, Warning};
@@ -10,6 +11,7 @@ use crate::trace::{Detail, Mhz, Source, Vcpu, Waits, Warning};
 #[derive(Default)]
 pub(in crate::trace) struct Life {
     pub(super) migrations: u64,
+    pub(super) loads: Loads,
     /// By `Runstate`. Wide enough for any time stamps at all.
     pub(super) cycles: [u128; 4],
     pub(super) waits: Histogram,
@@ -44,6 +46,8 @@ impl Life {
 impl AddAssign<&Self> for Life {
     fn add_assign(&mut self, other: &Self) {
         self.migrations += other.migrations;
+        self.loads.full += other.loads.full;
+        self.loads.lazy += other.loads.lazy;
         self.cycles = std::array::from_fn(|state| self.cycles[state] + other.cycles[state]);
         self.waits.merge(&other.waits);
     }
@@ -64,6 +68,7 @@ impl Detail {
 pub(in crate::trace) struct Lives {
     pub vcpus: BTreeMap<Vcpu, Life>,
     pub source: Source,
+    pub(super) core_scheduling: bool,
     pub(super) contradictions: u64,
     pub out_of_order: bool,
 }
@@ -76,6 +81,18 @@ impl Lives {
             sum += life;
         }
         sum
+    }
+
+    /// The sum over every vCPU.
+    pub fn all(&self) -> Life {
+        let mut sum = Life::default();
+        self.vcpus.values().for_each(|life| sum += life);
+        sum
+    }
+
+    /// Nothing under core scheduling, where a record does not say which pCPU it is about.
+    pub fn loads(&self, life: &Life) -> Option<Loads> {
+        (!self.core_scheduling && !self.out_of_order).then_some(life.loads)
     }
 
     pub fn warning(&self) -> Option<Warning> {

@@ -1,7 +1,9 @@
 //! Follows every vCPU from state to state, through steps that come in order of time.
 
 use std::num::NonZeroU32;
+use std::ops::Range;
 
+use super::loads::Holders;
 use super::step::{Action, Hint, Step};
 use super::{Export, Life, Lives};
 use crate::trace::record::Runstate;
@@ -54,6 +56,7 @@ pub(super) struct Machine<'a> {
     known: Vec<Slot>,
     /// By the pCPU that wrote the record, the place just left by a vCPU.
     vacated: Vec<Option<Seat>>,
+    holders: Holders,
     open_gaps: u64,
     core_scheduling: bool,
     contradictions: u64,
@@ -61,13 +64,14 @@ pub(super) struct Machine<'a> {
 }
 
 impl<'a> Machine<'a> {
-    pub fn new(export: Option<Export<'a>>) -> Self {
+    pub fn new(export: Option<Export<'a>>, counted: Range<Cycles>) -> Self {
         Self {
             source: Source::Switches,
             export,
             tracks: Roster::default(),
             known: Vec::new(),
             vacated: vec![None; MAX_PCPUS as usize],
+            holders: Holders::new(counted),
             open_gaps: 0,
             core_scheduling: false,
             contradictions: 0,
@@ -84,7 +88,7 @@ impl<'a> Machine<'a> {
         *self = Self {
             source: Source::Runstates,
             open_gaps: self.open_gaps,
-            ..Self::new(self.export.take())
+            ..Self::new(self.export.take(), self.holders.counted.clone())
         };
     }
 
@@ -133,12 +137,20 @@ impl<'a> Machine<'a> {
             self.core_scheduling |= vcpu.is_idle_of_another(logger);
             let replaced = vacated.take();
             let stayed = old == Runstate::Running;
+            let is_full = self
+                .holders
+                .load(logger, vcpu, track.place.logged == Seat::on(logger));
+            if !stayed && self.holders.counted.contains(&at) {
+                track.life.loads.full += u64::from(is_full);
+                track.life.loads.lazy += u64::from(!is_full);
+            }
             track.arrive(Place {
                 logged: Seat::on(logger),
                 inherited: idle_place(vcpu).or(if stayed { Seat::on(logger) } else { replaced }),
             });
         } else if old == Runstate::Running {
             track.place.logged = Seat::on(logger);
+            self.holders.load(logger, vcpu, true);
             *vacated = idle_place(vcpu).or(track.place.inherited);
         }
     }
@@ -217,6 +229,7 @@ impl<'a> Machine<'a> {
         let lives = Lives {
             vcpus: self.tracks.into_values().map(life).collect(),
             source: self.source,
+            core_scheduling: self.core_scheduling,
             contradictions: self.contradictions,
             out_of_order: self.out_of_order,
         };

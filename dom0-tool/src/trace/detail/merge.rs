@@ -6,6 +6,7 @@
 //! the latest of the round before, even those of pCPUs that have been silent.
 
 use std::io;
+use std::ops::Range;
 
 use super::lanes::Lanes;
 use super::machine::Machine;
@@ -37,9 +38,10 @@ pub(in crate::trace) struct Merger<'a> {
 }
 
 impl<'a> Merger<'a> {
-    pub fn new(export: Option<Export<'a>>) -> Self {
+    /// Full and lazy switches are those at the `counted` times.
+    pub fn new(export: Option<Export<'a>>, counted: Range<Cycles>) -> Self {
         Self {
-            machine: Machine::new(export),
+            machine: Machine::new(export, counted),
             lanes: Lanes::default(),
             held: 0,
             window: None,

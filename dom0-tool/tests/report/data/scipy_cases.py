@@ -44,6 +44,22 @@ def comparison(
     }
 
 
+def paired(rounds: int, drift: float) -> dict[str, object]:
+    """One value a boot. Both boots of a round share its level."""
+    levels = random.normal(math.log(100), drift, rounds)
+    baseline, variant = (
+        np.exp(levels + random.normal(shift, 0.01, rounds)).round(5)
+        for shift in (0, 0.03)
+    )
+    a, b = np.log(baseline), np.log(variant)
+    return {
+        "baseline": baseline.tolist(),
+        "variant": variant.tolist(),
+        "interval": np.exp(stats.ttest_rel(b, a).confidence_interval()).tolist(),
+        "p": stats.ttest_rel(b - math.log(MARGIN), a, alternative="greater").pvalue,
+    }
+
+
 def correlation(count: int, ties: bool) -> dict[str, object]:
     x = random.integers(1, 5 if ties else 10**6, count).astype(float)
     y = (x / x.max() + random.uniform(1, 2, count)).round(1 if ties else 6)
@@ -80,6 +96,7 @@ def main() -> None:
             for count, shape in itertools.product(counts, shapes)
         ],
         "correlations": [correlation(*size) for size in sizes],
+        "paired": [paired(*case) for case in itertools.product((2, 5, 12), (0, 0.1))],
     }
     lists = (
         f'"{name}": [\n' + ",\n".join(map(json.dumps, rows)) + "\n]"

@@ -26,7 +26,7 @@ impl Loader {
         let mut loaders = ["grub", "grub2"].into_iter().map(|name| Self { name });
         loaders
             .find(|loader| loader.file("grub.cfg").exists())
-            .context("there is no /boot/grub/grub.cfg")
+            .context("there is no /boot/grub/grub.cfg or /boot/grub2/grub.cfg, and one on the EFI system partition is not used")
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
@@ -44,18 +44,8 @@ impl Loader {
     /// GRUB forgets a one-time entry by writing to grubenv, which it cannot do everywhere.
     pub fn check_one_time(&self) -> Result<()> {
         let (config, env) = (self.config("grub.cfg"), self.file("grubenv"));
-        ensure!(
-            config.contains("save_env next_entry"),
-            "grub.cfg has no one-time boot (next_entry)"
-        );
-        ensure!(
-            config.contains("custom.cfg"),
-            "grub.cfg does not read custom.cfg"
-        );
-        ensure!(
-            !waits_for_a_key(&config),
-            "GRUB's menu waits for a key (GRUB_TIMEOUT=-1)"
-        );
+        let obstacles = obstacles(&config);
+        ensure!(obstacles.is_empty(), obstacles.join(", and "));
         ensure!(
             !sets_default(&self.config("custom.cfg")),
             "custom.cfg sets the default entry, which overrides a one-time one"
@@ -124,10 +114,32 @@ impl Loader {
         let found = all
             .into_iter()
             .find(|entry| boots_this_linux(entry) && boots_this_xen(entry));
-        found.context(
-            "no entry of GRUB's menu loads what is running now; after an upgrade, reboot first",
-        )
+        found.context(match xen.is_some() && Path::new("/sys/firmware/efi").exists() {
+            true => "no multiboot2 entry of GRUB's menu loads what is running now; a xen.efi that the firmware or `chainloader` starts cannot be given options that way, and after an upgrade, reboot first",
+            false => "no entry of GRUB's menu loads what is running now; after an upgrade, reboot first",
+        })
     }
+}
+
+/// What a grub.cfg has against a one-time entry of ours.
+pub fn obstacles(config: &str) -> Vec<&'static str> {
+    let all = [
+        (
+            !config.contains("save_env next_entry"),
+            "grub.cfg has no one-time boot (next_entry)",
+        ),
+        (
+            !config.contains("custom.cfg"),
+            "grub.cfg does not read custom.cfg",
+        ),
+        (
+            waits_for_a_key(config),
+            "GRUB's menu waits for a key (GRUB_TIMEOUT=-1)",
+        ),
+    ];
+    all.into_iter()
+        .filter_map(|(holds, why)| holds.then_some(why))
+        .collect()
 }
 
 /// The last setting is the usual one; an earlier one may be for after a failed boot.

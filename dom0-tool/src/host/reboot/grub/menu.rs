@@ -84,6 +84,10 @@ impl Entry {
         Some(self.load(&XEN)?.file)
     }
 
+    pub fn xen_options(&self) -> Vec<&str> {
+        self.load(&XEN).map(|load| load.options).unwrap_or_default()
+    }
+
     /// dom0's is Xen's first module.
     pub fn kernel(&self) -> Option<&str> {
         Some(

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use fs_err as fs;
 
-use crate::measure::verify::LOG_OPTIONS;
+use crate::host::xen_options;
 use crate::plan::{Plan, Variant};
 use crate::store::{AttemptId, Folder, MARK};
 use crate::sys::files::replace_file;
@@ -34,6 +34,13 @@ pub fn inspect(xen: Option<&Info>) -> Result<String> {
     let entry = loader.running_entry(xen)?;
     check_files(&entry)?;
     Ok(entry.0)
+}
+
+/// How many entries of a grub.cfg load Xen, and why it cannot serve for unattended reboots.
+pub fn inspect_config(config: &str) -> (usize, Vec<&'static str>) {
+    let entries = menu::entries(config);
+    let of_xen = entries.iter().filter(|entry| entry.hypervisor().is_some());
+    (of_xen.count(), loader::obstacles(config))
 }
 
 pub fn build_of(entry: &str) -> Option<Build> {
@@ -70,7 +77,11 @@ fn changes(plan: &Plan, variant: &Variant, host: &Entry, label: &str) -> Result<
             .hypervisor
             .as_ref()
             .and_then(|_| beside(host.hypervisor(), &plan.tag())),
-        xen: options(format!("watchdog {LOG_OPTIONS} {}", variant.xen))?,
+        xen: options(xen_options::unattended(
+            plan,
+            variant,
+            &host.xen_options().join(" "),
+        ))?,
         linux: options(format!("{LINUX_OPTIONS} {MARK}{label} {linux}"))?,
         ..Changes::default()
     };
@@ -94,7 +105,17 @@ fn changes(plan: &Plan, variant: &Variant, host: &Entry, label: &str) -> Result<
 }
 
 fn stranding<'a>(xen: &'a Options, linux: &'a Options) -> Option<&'a str> {
-    let for_xen = xen.words().find(|word| name_of(word) == "noreboot");
+    let never_resets = |word: &&str| match name_of(word) {
+        "reboot" => {
+            word.starts_with("no-")
+                || word
+                    .split(['=', ','])
+                    .skip(1)
+                    .any(|how| how.starts_with('n'))
+        }
+        name => name == "noreboot",
+    };
+    let for_xen = xen.words().find(never_resets);
     for_xen.or(linux
         .words()
         .find(|word| STRANDING.contains(&name_of(word))))
@@ -210,6 +231,8 @@ mod tests {
         };
         assert_eq!(found("xpti=1", "pti=on init_on_free=1"), None);
         assert_eq!(found("smt=0 noreboot", "").unwrap(), "noreboot");
+        assert_eq!(found("reboot=warm,no", "").unwrap(), "reboot=warm,no");
+        assert_eq!(found("reboot=pci", ""), None);
         assert_eq!(found("", "ro init=/bin/sh").unwrap(), "init=/bin/sh");
         assert_eq!(found("", "panic=0").unwrap(), "panic=0");
     }

@@ -1,0 +1,281 @@
+//! The checks that need only what Xen prints, so that they can be made of another host too.
+
+use itertools::Itertools;
+
+use super::Survey;
+use crate::host::reboot::grub;
+use crate::plan::{Plan, Site, Variant};
+use crate::xen::options::name_of;
+use crate::xen::{BootLog, GuestType, Info, Mitigations, config};
+
+/// A host's own account of itself, or as much of it as the user has.
+#[derive(Default)]
+pub struct Description {
+    /// `xl info`.
+    pub info: Option<Info>,
+    /// `xl dmesg`.
+    pub log: Option<String>,
+    pub grub_config: Option<String>,
+}
+
+impl Description {
+    fn log(&self) -> BootLog<'_> {
+        BootLog(self.log.as_deref().unwrap_or_default())
+    }
+
+    /// The built-in command line and then the boot loader's, as Xen parses them.
+    pub fn options(&self) -> String {
+        let given = self.info.as_ref().map(|info| &*info.command_line);
+        let lines = [
+            self.log().built_in_command_line(),
+            given.or(self.log().command_line()),
+        ];
+        lines.into_iter().flatten().join(" ")
+    }
+}
+
+impl Survey {
+    /// Nothing is asked of this machine.
+    pub fn of_saved(plan: &Plan, host: &Description) -> Self {
+        let mut survey = Self::default();
+        survey.described(plan, host, "");
+        if let Some(info) = &host.info {
+            let needed = plan
+                .variants
+                .iter()
+                .map(|it| it.guest.overall_memory(&plan.workloads))
+                .max();
+            let needed = needed.filter(|needed| {
+                *needed > info.free_memory && host.options().contains("dom0_mem=")
+            });
+            if let Some(needed) = needed {
+                survey.warn(
+                    format!("guests need {needed}, and {} were free", info.free_memory),
+                    "shut other domains down, or lower `memory` in [guest]",
+                );
+            }
+        }
+        if let Some(config) = &host.grub_config {
+            survey.grub_config(plan, config);
+        }
+        survey
+    }
+
+    fn grub_config(&mut self, plan: &Plan, config: &str) {
+        let (entries, mut obstacles) = grub::inspect_config(config);
+        match entries {
+            0 => obstacles.push("no entry of grub.cfg loads Xen with multiboot2"),
+            _ => self.fine(format!("entries of grub.cfg that load Xen: {entries}")),
+        }
+        match obstacles.is_empty() {
+            true => self.fine("grub.cfg allows a one-time entry"),
+            false if plan.site == Site::ByHand => self.fine("you will reboot it yourself"),
+            false => self.problem(
+                format!(
+                    "it cannot be rebooted unattended: {}",
+                    obstacles.join(", and ")
+                ),
+                "give --no-reboot, and boot each variant yourself",
+            ),
+        }
+    }
+
+    /// `cpuinfo` is dom0's, where there is one at hand.
+    pub(super) fn described(&mut self, plan: &Plan, host: &Description, cpuinfo: &str) {
+        let log = host.log();
+        self.xen_version = host
+            .info
+            .as_ref()
+            .map(|info| &*info.version)
+            .or(log.version())
+            .map(str::to_owned);
+        self.usual_options = host.options();
+        self.mitigations = Mitigations::read(&log);
+        self.dom0_type = self.dom0_type.or(log.dom0_type());
+        if let Some(info) = &host.info {
+            self.machine(info);
+            self.guests(plan, info);
+        }
+        if host.log.is_some() {
+            self.whole_log = log.has_its_start();
+            self.log(plan, &log, cpuinfo);
+        }
+        self.own_options(plan, &log);
+        if let Some(usual) = self.mitigations.clone() {
+            self.controls(plan, &usual);
+        }
+    }
+
+    fn machine(&mut self, info: &Info) {
+        self.pcpus = Some(info.pcpus);
+        let nodes = if info.numa_nodes == 1 {
+            "node"
+        } else {
+            "nodes"
+        };
+        self.fine(format!(
+            "Xen {} has {} pCPUs on {} NUMA {nodes}, the {} scheduler, and {} free",
+            info.version, info.pcpus, info.numa_nodes, info.scheduler, info.free_memory
+        ));
+        self.fine(if info.has_pcid {
+            "the CPU has PCID and INVPCID"
+        } else {
+            "the CPU lacks PCID or INVPCID"
+        });
+        self.emulated |= info.is_nested;
+        if !self.emulated {
+            self.fine("Xen runs on hardware: CPUID has no hypervisor bit");
+        }
+        self.warn_if_emulated();
+    }
+
+    fn guests(&mut self, plan: &Plan, info: &Info) {
+        for (name, kind) in GuestType::NAMES
+            .into_iter()
+            .filter(|(_, kind)| plan.has_guests(*kind))
+        {
+            let text = |can| format!("{} guests {can} run", name.to_uppercase());
+            match kind {
+                GuestType::Pv if !info.runs_pv => self.problem(
+                    text("cannot"),
+                    "build Xen with CONFIG_PV, or use type = \"pvh\"",
+                ),
+                GuestType::Pvh | GuestType::Hvm if !info.runs_hvm => {
+                    self.problem(text("cannot"), "turn on VT-x or AMD-V in the firmware")
+                }
+                _ => self.fine(text("can")),
+            }
+        }
+        let load = |Variant { guest, .. }: &Variant| {
+            let pcpus = guest
+                .cpus
+                .as_ref()
+                .map_or(info.pcpus, |list| config::count_cpus(list, info));
+            (guest.shape.vcpus * guest.count, pcpus)
+        };
+        for (vcpus, pcpus) in plan.variants.iter().map(load).unique() {
+            if pcpus == 0 {
+                self.problem(
+                    "`cpus` names no pCPU of this host",
+                    format!("choose from 0 to {}", info.cpu_ids - 1),
+                );
+            } else if vcpus > pcpus {
+                self.warn(
+                    format!("{vcpus} vCPUs will share {pcpus} pCPUs, which forces switches"),
+                    "lower `vcpus` in [guest], unless that is what you want to measure",
+                );
+            }
+        }
+    }
+
+    fn log(&mut self, plan: &Plan, log: &BootLog<'_>, cpuinfo: &str) {
+        match self.whole_log {
+            true => self.fine("Xen's log is whole from its start"),
+            false => self.warn(
+                "the start of Xen's log is gone, so not all that is in force can be read",
+                "boot Xen with conring_size=1M; the boots that xptibench makes have that",
+            ),
+        }
+        let states = [
+            log.xpti_line().map(str::to_owned),
+            log.scheduler().map(|name| format!("scheduler {name}")),
+            log.granularity().map(|unit| format!("granularity {unit}")),
+            log.is_debug()
+                .map(|debug| format!("debug={}", if debug { 'y' } else { 'n' })),
+            log.dom0_type()
+                .map(|kind| format!("a {} dom0", kind.to_string().to_uppercase())),
+        ];
+        if let shown @ [_, ..] = &states.into_iter().flatten().collect_vec()[..] {
+            self.fine(format!("the log shows: {}", shown.join("; ")));
+        }
+        for line in log.complaints() {
+            self.warn(
+                format!("Xen did not take one of the host's own options: {line}"),
+                "correct or remove it in the boot entry",
+            );
+        }
+        if log.is_debug() == Some(true) {
+            self.warn(
+                "this is a debug build, whose checks are part of every figure",
+                "build Xen with CONFIG_DEBUG=n",
+            );
+        }
+        let about_xpti = plan
+            .variants
+            .iter()
+            .any(|variant| variant.xen.values("xpti").next().is_some());
+        let knows_the_cpu =
+            log.xpti().is_some() && (!cpuinfo.is_empty() || log.line("CPU Vendor:").is_some());
+        // Unless told otherwise, Xen decides by the CPU.
+        let is_told = self
+            .usual_options
+            .split(' ')
+            .any(|word| ["xpti", "spec-ctrl"].contains(&name_of(word)));
+        let by_default = log.xpti().filter(|_| !is_told).map(|xpti| xpti.domu);
+        match knows_the_cpu
+            .then(|| log.cpu_needs_xpti(cpuinfo))
+            .or(by_default)
+        {
+            Some(true) => self.fine("this CPU needs XPTI"),
+            Some(false) if about_xpti => self.warn(
+                "this CPU does not need XPTI, so its cost here is not what an affected CPU pays",
+                "measure on an Intel CPU from before 2019",
+            ),
+            Some(false) => self.fine("this CPU does not need XPTI"),
+            None => {}
+        }
+        if about_xpti && log.uses_fred() {
+            self.warn(
+                "Xen is entered through FRED, whose entry code may do nothing for XPTI whatever the log says",
+                "give every variant fred=0",
+            );
+        }
+    }
+
+    fn own_options(&mut self, plan: &Plan, log: &BootLog<'_>) {
+        let (options, built_in) = (
+            self.usual_options.clone(),
+            log.built_in_command_line().unwrap_or_default(),
+        );
+        for word in plan.lasting_controls(&options) {
+            let whose = if built_in.split(' ').any(|it| it == word) {
+                "Xen's built-in"
+            } else {
+                "the host's own"
+            };
+            self.warn(
+                format!("{whose} `{word}` stays in force in every variant"),
+                "if that is not meant, remove it, or set each of its words in the matrix's `xen`",
+            );
+        }
+    }
+
+    /// Names what a variant asks of `spec-ctrl=` in vain, given the mitigations that the host boots with.
+    pub fn controls(&mut self, plan: &Plan, usual: &Mitigations) {
+        let states = plan
+            .variants
+            .iter()
+            .map(|variant| usual.with(&variant.xen))
+            .collect_vec();
+        let idle = |variant: &Variant| Mitigations::idle_words(&variant.xen, &states);
+        for (variant, state) in plan.variants.iter().zip(&states) {
+            let name = &variant.name;
+            if let Some((setting, demand)) = state.belie(&variant.xen) {
+                self.warn(
+                    format!("variant {name} will be refused: `{}` asks for {setting}, which this CPU lacks", demand.word),
+                    "remove that word, unless the variant loads microcode that has it",
+                );
+                continue;
+            }
+            // A word that every variant has is not what is being compared.
+            let is_common =
+                |word: &String| plan.variants.iter().all(|other| idle(other).contains(word));
+            for word in idle(variant).iter().filter(|word| !is_common(word)) {
+                self.warn(
+                    format!("`{word}` of variant {name} changes nothing on this host"),
+                    "remove it; `xptibench doctor` lists the mitigations in force",
+                );
+            }
+        }
+    }
+}

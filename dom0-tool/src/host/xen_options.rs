@@ -1,0 +1,113 @@
+//! What goes on Xen's command line on a real host, between the host's own options and a variant's.
+//! It is the same for every variant, since it must not be what they differ in.
+
+use itertools::Itertools;
+
+use crate::measure::verify::log_options;
+use crate::plan::{Plan, Variant};
+use crate::xen::Release;
+use crate::xen::xentrace::Buffer;
+
+/// What Xen keeps for itself where dom0 gets the rest.
+const XEN_MIB: u64 = 128;
+
+/// `usual` is text that holds the host's own options.
+pub fn for_measuring(plan: &Plan, usual: &str) -> String {
+    let builds = || {
+        plan.variants
+            .iter()
+            .filter_map(|variant| plan.build_of(variant))
+    };
+    let oldest = builds()
+        .filter_map(|build| build.release)
+        .chain(Release::running())
+        .min();
+    let is_built_in = |build: &crate::xen::Build| {
+        let value = |key| {
+            build
+                .config
+                .get(key)
+                .map_or("", |value| value.trim_matches('"'))
+        };
+        !value("DOM0_MEM").is_empty() || value("CMDLINE").contains("dom0_mem=")
+    };
+    // Which pages a ballooned dom0 gives back, and on which node, differs from boot to boot.
+    let is_sized =
+        usual.contains("dom0_mem=") || builds().any(is_built_in) || sets(plan, "dom0_mem");
+    let dom0_mem = (!is_sized).then(|| format!("dom0_mem=-{0}M,max:-{0}M", kept_free(plan)));
+    // By default Xen scrubs free memory in its idle loop, for minutes after the boot of a large host.
+    let scrub = (!usual.contains("bootscrub")).then(|| "bootscrub=on".to_owned());
+    [log_options(oldest).to_owned()]
+        .into_iter()
+        .chain(scrub)
+        .chain(dom0_mem)
+        .join(" ")
+}
+
+/// Around a variant's options, so that a Xen that hangs or panics resets by itself.
+pub fn unattended(plan: &Plan, variant: &Variant, usual: &str) -> String {
+    // Xen has one performance counter interrupt, and gives it to the watchdog.
+    let watchdog = match sets(plan, "vpmu") {
+        true => "watchdog=0",
+        false if usual.contains("vpmu") => "",
+        false => "watchdog",
+    };
+    // That undoes `noreboot`, `reboot=no` and `no-reboot` alike, wherever they were given.
+    format!(
+        "{watchdog} {} {} noreboot=0",
+        for_measuring(plan, usual),
+        variant.xen
+    )
+}
+
+fn sets(plan: &Plan, option: &str) -> bool {
+    plan.variants
+        .iter()
+        .any(|variant| variant.xen.values(option).next().is_some())
+}
+
+/// In MiB. The trace buffers may take half of what the guests leave.
+fn kept_free(plan: &Plan) -> u64 {
+    let guests = plan
+        .variants
+        .iter()
+        .map(|variant| variant.guest.overall_memory(&plan.workloads).0);
+    let pcpus = u64::from(plan.pcpus);
+    let buffers = Buffer::wanted(pcpus, plan.widest_events()).kibibytes() * pcpus / 1024;
+    guests.max().unwrap_or(0) + XEN_MIB.max(2 * buffers)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn line(variants_own: &str, usual: &str) -> String {
+        let mut plan = crate::plan::tests::plan("");
+        plan.variants[1].xen = variants_own.to_owned().try_into().unwrap();
+        unattended(&plan, &plan.variants[0], usual)
+    }
+
+    #[test]
+    fn a_host_with_debians_defaults_keeps_memory_free_and_is_scrubbed_first() {
+        let ours = line("", "placeholder reboot=no");
+        assert!(
+            ours.contains(" bootscrub=on dom0_mem=-10592M,max:-10592M "),
+            "{ours}"
+        );
+        assert!(
+            ours.starts_with("watchdog ") && ours.ends_with(" noreboot=0"),
+            "{ours}"
+        );
+        let ours = line("", "dom0_mem=4G bootscrub=off");
+        assert!(
+            !ours.contains("dom0_mem") && !ours.contains("bootscrub"),
+            "{ours}"
+        );
+    }
+
+    #[test]
+    fn no_variant_has_the_watchdog_if_one_wants_the_vpmu() {
+        assert!(line("vpmu=on", "watchdog").starts_with("watchdog=0 "));
+        assert!(!line("", "vpmu=on").contains("watchdog"));
+    }
+}

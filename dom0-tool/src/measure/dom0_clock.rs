@@ -1,0 +1,110 @@
+//! How far dom0's time-stamp counter is behind the host's, which the trace is stamped with.
+//!
+//! Xen starts every HVM and PVH domain's counter at zero, a PVH dom0's too, and tells no domain its
+//! offset. So dom0 takes naps of unequal lengths while Xen is traced, and reads its counter after
+//! each. Only one offset puts a switch into dom0 just before every one of those readings.
+
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use xptibench_workloads::Moment;
+
+use crate::trace::{Cycles, DomId, Mhz, switches_into};
+use crate::xen::Tools;
+use crate::xen::xentrace::Buffer;
+
+/// No sum of neighbours is like another, nor a multiple of a timer tick.
+const NAP_MICROS: [u64; 12] = [
+    23_300, 11_700, 47_100, 17_900, 61_300, 13_100, 37_700, 29_500, 53_900, 19_300, 41_500, 31_100,
+];
+/// From the switch into dom0 to its reading, in three naps of four. That is tens of microseconds on
+/// hardware; this leaves room for an emulator.
+const LATEST_SECONDS: f64 = 0.002;
+/// Any other offset must fit this many times worse.
+const CLEARLY_BEST: u64 = 3;
+
+/// What to add to dom0's counter. `None` if the trace does not show it.
+pub fn measure(tools: &Tools, buffer: Buffer, cpu_mhz: Mhz) -> Result<Option<u64>> {
+    let nap = |micros| {
+        thread::sleep(Duration::from_micros(micros));
+        Moment::now().tsc
+    };
+    let (trace, readings) = tools.trace_during(buffer, || NAP_MICROS.map(nap))?;
+    Ok(offset(
+        &switches_into(&trace[..], DomId::DOM0)?,
+        &readings,
+        cpu_mhz,
+    ))
+}
+
+/// `switches` are in order of time. The offset is short by the quickest of the wake-ups.
+fn offset(switches: &[Cycles], readings: &[u64], cpu_mhz: Mhz) -> Option<u64> {
+    let latest = (LATEST_SECONDS / cpu_mhz.seconds(1.0)) as u64;
+    let misfit = |offset: u64| {
+        let delay = |reading: &u64| {
+            let at = Cycles(reading.wrapping_add(offset));
+            let before = switches[..switches.partition_point(|switch| *switch <= at)].last();
+            before.map_or(u64::MAX, |switch| at.0 - switch.0)
+        };
+        let mut delays: Vec<u64> = readings.iter().map(delay).collect();
+        delays.sort_unstable();
+        delays[delays.len() * 3 / 4]
+    };
+    let candidates = readings.iter().flat_map(|reading| {
+        switches
+            .iter()
+            .map(|switch| switch.0.wrapping_sub(*reading))
+    });
+    let fits: Vec<(u64, u64)> = candidates.map(|offset| (misfit(offset), offset)).collect();
+    let &(least, best) = fits.iter().min()?;
+    let is_rival = |&(misfit, offset): &(u64, u64)| {
+        offset.abs_diff(best) > 2 * latest && misfit / CLEARLY_BEST <= least
+    };
+    (least <= latest && !fits.iter().any(is_rival)).then_some(best)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BEHIND: u64 = 71_234_567_890;
+
+    #[test]
+    fn the_offset_is_found_among_a_recorded_dom0s_switches_or_not_at_all() {
+        let sample = concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/tests/samples/runstate-only.trace.xz"
+        );
+        let trace = std::process::Command::new("xz")
+            .args(["-dc", sample])
+            .output()
+            .unwrap()
+            .stdout;
+        let recorded = switches_into(&trace[..], DomId::DOM0).unwrap();
+        let mhz = Mhz::new(1000.0).unwrap();
+        let mut now = recorded[0].0;
+        let wake_ups = NAP_MICROS.map(|micros| {
+            now += micros * 1000;
+            now
+        });
+        let mut switches = [&recorded[..], &wake_ups.map(Cycles)].concat();
+        switches.sort();
+        // Each reading is 20 to 60 us late, and two of them far later.
+        let late = |nap: usize| {
+            if nap % 6 == 5 {
+                5_000_000
+            } else {
+                20_000 + 10_000 * (nap as u64 % 6)
+            }
+        };
+        let readings: Vec<u64> = (wake_ups.iter().zip(0..))
+            .map(|(at, nap)| (at + late(nap)).wrapping_sub(BEHIND))
+            .collect();
+        assert_eq!(offset(&switches, &readings, mhz), Some(BEHIND - 20_000));
+
+        let ticks: Vec<Cycles> = (0..1000).map(|tick| Cycles(tick * 1_000_000)).collect();
+        assert_eq!(offset(&ticks, &readings, mhz), None);
+        assert_eq!(offset(&[], &readings, mhz), None);
+    }
+}

@@ -1,0 +1,421 @@
+//! Xen's speculation mitigations: which its log shows in force, and what options ask of them.
+//!
+//! `spec-ctrl=` is parsed here as `parse_spec_ctrl()` in `xen/arch/x86/spec_ctrl.c` does it, and the
+//! log's words are those of `print_details()` there.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use itertools::Itertools;
+
+use super::options::{Options, boolean, name_of};
+use super::{BootLog, GuestType};
+
+/// Which of the log's lines shows a setting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Scope {
+    Xen,
+    Pv,
+    Hvm,
+    Dom0,
+    DomU,
+}
+
+/// One thing that is on or off. It has the name of its option.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Setting {
+    pub name: &'static str,
+    scope: Scope,
+}
+
+impl fmt::Display for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let whose = match self.scope {
+            Scope::Xen => "",
+            Scope::Pv => " for PV",
+            Scope::Hvm => " for HVM",
+            Scope::Dom0 => " for dom0",
+            Scope::DomU => " for domU",
+        };
+        write!(f, "{}{whose}", self.name)
+    }
+}
+
+const ON: &str = "on";
+const THUNK: &str = "bti-thunk";
+/// It only chooses the code that `bhb-entry` runs.
+const BHB_SEQUENCE: &str = "bhb-seq";
+/// Each `spec-ctrl=` option, and its word after `Xen settings:`.
+const OF_XEN: [(&str, &str); 11] = [
+    ("ibrs", "IBRS+"),
+    ("stibp", "STIBP+"),
+    ("ssbd", "SSBD+"),
+    ("psfd", "PSFD+"),
+    ("bhi-dis-s", "BHI_DIS_S+"),
+    ("srb-lock", "SRB_LOCK+"),
+    ("ibpb", "IBPB-ctxt"),
+    ("l1d-flush", "L1D_FLUSH"),
+    ("div-scrub", "DIV"),
+    ("branch-harden", "BRANCH_HARDEN"),
+    ("lock-harden", "LOCK_HARDEN"),
+];
+/// The same after `Support for PV VMs:` and `Support for HVM VMs:`.
+const OF_GUESTS: [(&str, &str); 6] = [
+    ("msr-sc", "MSR_SPEC_CTRL"),
+    ("rsb", "RSB"),
+    ("verw", "VERW"),
+    ("ibpb-entry", "IBPB-entry"),
+    ("bhb-entry", "BHB-entry"),
+    ("eager-fpu", "EAGER_FPU"),
+];
+/// What `spec-ctrl=no` leaves to Xen's defaults.
+const OUTLAST_NO: [&str; 3] = ["stibp", "psfd", "bhi-dis-s"];
+/// What `spec-ctrl=no-xen` leaves besides.
+const OUTLAST_NO_XEN: [&str; 2] = ["msr-sc", "eager-fpu"];
+
+/// What one word of an option asks of one setting.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Demand<'a> {
+    /// `spec-ctrl` or `xpti`, for instance.
+    pub option: &'static str,
+    /// One item of that option's list.
+    pub word: &'a str,
+    /// `None` is off.
+    value: Option<&'a str>,
+    /// The word covers several settings, of which the CPU may have only some.
+    where_possible: bool,
+}
+
+/// The settings that are on.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Mitigations {
+    on: BTreeMap<Setting, String>,
+    /// The lines that the log has. A Xen without `CONFIG_PV` prints none on PV guests.
+    shown: Vec<Scope>,
+    /// What the log shows the CPU not to have.
+    lacking: Vec<&'static str>,
+    has_thunks: bool,
+    /// This Xen calls `verw` by its older name.
+    says_md_clear: bool,
+}
+
+impl Mitigations {
+    /// `None` if the log lacks the lines.
+    pub fn read(log: &BootLog<'_>) -> Option<Self> {
+        Self::from_lines(
+            log.mitigations()
+                .iter()
+                .map(String::as_str)
+                .chain(log.xpti_line()),
+        )
+    }
+
+    /// Those of [`BootLog::mitigations`], with or without XPTI's.
+    pub fn from_lines<'a>(lines: impl IntoIterator<Item = &'a str>) -> Option<Self> {
+        let lines: Vec<&str> = lines.into_iter().collect();
+        let line = |start| lines.iter().copied().find(|line| line.starts_with(start));
+        let words = |start| {
+            Some(
+                line(start)?
+                    .split([' ', ',', ':'])
+                    .filter(|it| !it.is_empty())
+                    .collect_vec(),
+            )
+        };
+        let (of_xen, mut found) = (words("Xen settings:")?, Self::default());
+        found.shown.push(Scope::Xen);
+        let after = |label| {
+            of_xen
+                .iter()
+                .skip_while(|word| **word != label)
+                .nth(1)
+                .map(|word| word.to_lowercase())
+        };
+        found.has_thunks = after("BTI-Thunk").is_some_and(|thunk| thunk != "n/a");
+        for (name, label) in [(THUNK, "BTI-Thunk"), (BHB_SEQUENCE, "BHB-Seq")] {
+            let value = after(label).filter(|value| !matches!(&**value, "jmp" | "none" | "n/a"));
+            found.set(name, Scope::Xen, value.as_deref());
+        }
+        for (name, word) in OF_XEN {
+            let is_on = of_xen.contains(&word) || name == "ibpb" && of_xen.contains(&"IBPB");
+            found.set(name, Scope::Xen, is_on.then_some(ON));
+            if word.ends_with('+') && !is_on && !of_xen.contains(&&*word.replace('+', "-")) {
+                found.lacking.extend(
+                    [name]
+                        .into_iter()
+                        .chain((name == "ibrs").then_some("msr-sc")),
+                );
+            }
+        }
+        // Here the mitigation is that TSX is off.
+        found.set("tsx", Scope::Xen, of_xen.contains(&"TSX-").then_some(ON));
+        for (scope, start) in [
+            (Scope::Pv, "Support for PV VMs:"),
+            (Scope::Hvm, "Support for HVM VMs:"),
+        ] {
+            let Some(of_guests) = words(start) else {
+                continue;
+            };
+            found.shown.push(scope);
+            // Some releases print that whenever the microcode has it, in use or not.
+            let md_clear = of_guests.contains(&"MD_CLEAR");
+            found.says_md_clear |= md_clear;
+            for (name, word) in OF_GUESTS {
+                let is_on = of_guests.contains(&word)
+                    || name == "verw" && md_clear && of_xen.contains(&word);
+                found.set(name, scope, is_on.then_some(ON));
+            }
+        }
+        for (name, start) in [("xpti", "XPTI"), ("pv-l1tf", "PV L1TF shadowing:")] {
+            for (scope, word) in [(Scope::Dom0, "Dom0 enabled"), (Scope::DomU, "DomU enabled")] {
+                let Some(line) = line(start) else { continue };
+                found.shown.push(scope);
+                found.set(
+                    name,
+                    scope,
+                    (line.contains(word) || line == "XPTI: enabled").then_some(ON),
+                );
+            }
+        }
+        Some(found)
+    }
+
+    fn set(&mut self, name: &'static str, scope: Scope, value: Option<&str>) {
+        match value {
+            Some(value) => self.on.insert(Setting { name, scope }, value.to_owned()),
+            None => self.on.remove(&Setting { name, scope }),
+        };
+    }
+
+    fn value(&self, setting: &Setting) -> Option<&str> {
+        self.on.get(setting).map(String::as_str)
+    }
+
+    /// The names of the mitigations in force.
+    pub fn names(&self) -> Vec<&'static str> {
+        let names = self.on.keys().map(|setting| setting.name);
+        let names = names.filter(|name| *name != BHB_SEQUENCE).dedup();
+        names.sorted_by_key(|name| *name != "xpti").collect()
+    }
+
+    /// Whether that mitigation can cost domains of these types anything.
+    pub fn reaches(&self, name: &str, domains: &[GuestType]) -> bool {
+        let has_pv = domains.contains(&GuestType::Pv);
+        let has_hvm = domains.iter().any(|kind| *kind != GuestType::Pv);
+        let mut settings = self.on.keys().filter(|setting| setting.name == name);
+        settings.any(|setting| match setting.scope {
+            Scope::Xen => name != "l1d-flush" || has_hvm,
+            Scope::Pv | Scope::Dom0 | Scope::DomU => has_pv,
+            Scope::Hvm => has_hvm,
+        })
+    }
+
+    /// The options that leave those mitigations out.
+    pub fn off(&self, names: &[&str]) -> String {
+        let (mut options, mut controls) = (Vec::new(), Vec::new());
+        for &name in names {
+            match name {
+                "xpti" | "pv-l1tf" => options.push(format!("{name}=false")),
+                "tsx" => options.push("tsx=true".into()),
+                "verw" if self.says_md_clear => controls.push("no-md-clear".into()),
+                THUNK | "ibrs" => {}
+                _ => controls.push(format!("no-{name}")),
+            }
+        }
+        // Given one of these two, Xen turns the other on. So both are always given.
+        if names.contains(&THUNK) || names.contains(&"ibrs") {
+            let kept = |name| {
+                self.value(&Setting {
+                    name,
+                    scope: Scope::Xen,
+                })
+                .filter(|_| !names.contains(&name))
+            };
+            controls.extend(
+                self.has_thunks
+                    .then(|| format!("{THUNK}={}", kept(THUNK).unwrap_or("jmp"))),
+            );
+            controls.push(kept("ibrs").map_or("no-ibrs", |_| "ibrs").into());
+        }
+        options.extend((!controls.is_empty()).then(|| format!("spec-ctrl={}", controls.join(","))));
+        options.join(" ")
+    }
+
+    /// The first word of the options that these mitigations belie, and the setting that does.
+    pub fn belie<'a>(&self, options: &'a Options) -> Option<(Setting, Demand<'a>)> {
+        demands(options).into_iter().find(|(setting, demand)| {
+            self.shown.contains(&setting.scope)
+                && !demand.where_possible
+                && self.value(setting) != demand.value
+        })
+    }
+
+    /// What is to be expected with those options added. Defaults that they move are not foreseen.
+    pub fn with(&self, options: &Options) -> Self {
+        let mut changed = self.clone();
+        for (Setting { name, scope }, demand) in demands(options) {
+            if self.shown.contains(&scope) && !self.lacking.contains(&name) {
+                changed.set(name, scope, demand.value);
+            }
+        }
+        changed
+    }
+
+    /// The words of `spec-ctrl=` and `pv-l1tf=` on whose settings all those states agree.
+    pub fn idle_words(options: &Options, states: &[Self]) -> Vec<String> {
+        let moves =
+            |setting: &Setting| !states.iter().map(|state| state.value(setting)).all_equal();
+        // Each of these two is given to hold it still while the other moves.
+        let tied = [THUNK, "ibrs"].map(|name| Setting {
+            name,
+            scope: Scope::Xen,
+        });
+        let matters =
+            |setting: &Setting| moves(setting) || tied.contains(setting) && tied.iter().any(moves);
+        let by_word = demands(options)
+            .into_iter()
+            .into_group_map_by(|(_, demand)| (demand.option, demand.word));
+        let idle = by_word.into_iter().filter(|((option, _), asked)| {
+            *option != "xpti" && !asked.iter().any(|(setting, _)| matters(setting))
+        });
+        idle.map(|((option, word), _)| format!("{option}={word}"))
+            .sorted()
+            .collect()
+    }
+
+    /// Every name that [`Self::names`] can give.
+    pub fn known_names() -> Vec<&'static str> {
+        let of_spec_ctrl = OF_XEN.into_iter().chain(OF_GUESTS).map(|(name, _)| name);
+        ["xpti", "pv-l1tf", "tsx", THUNK]
+            .into_iter()
+            .chain(of_spec_ctrl)
+            .collect()
+    }
+
+    /// Each setting that differs in `other`, and what it is there: `on`, `off` or a value.
+    pub fn changes_in<'a>(&self, other: &'a Self) -> Vec<(Setting, &'a str)> {
+        let settings = self.on.keys().merge(other.on.keys()).dedup();
+        let changed = settings.filter(|setting| self.value(setting) != other.value(setting));
+        changed
+            .map(|setting| (*setting, other.value(setting).unwrap_or("off")))
+            .collect()
+    }
+}
+
+/// The last word on each setting. Words that Xen does not know, or gives no line, ask nothing.
+fn demands(options: &Options) -> BTreeMap<Setting, Demand<'_>> {
+    let mut all = BTreeMap::new();
+    for option in ["spec-ctrl", "xpti", "pv-l1tf"] {
+        for word in options.values(option).flat_map(|list| list.split(',')) {
+            let (settings, value) = match option {
+                "spec-ctrl" => speculation_control(word),
+                _ => by_domain(option, word),
+            };
+            let where_possible = value.is_some() && matches!(name_of(word), "pv" | "hvm");
+            for setting in settings {
+                if word == "default" {
+                    all.remove(&setting);
+                } else {
+                    all.insert(
+                        setting,
+                        Demand {
+                            option,
+                            word,
+                            value,
+                            where_possible,
+                        },
+                    );
+                }
+            }
+        }
+    }
+    all
+}
+
+/// `name`, `no-name` or `name=BOOLEAN`, as `parse_boolean()` reads them.
+fn switch(word: &str) -> Option<Option<&'static str>> {
+    let is_on = match word.split_once('=') {
+        Some((_, value)) => boolean(value)?,
+        None => !word.starts_with("no-"),
+    };
+    Some(is_on.then_some(ON))
+}
+
+fn by_domain(name: &'static str, word: &str) -> (Vec<Setting>, Option<&'static str>) {
+    let (scopes, value) = match (name_of(word), switch(word), boolean(word)) {
+        ("dom0", Some(value), _) => (&[Scope::Dom0][..], value),
+        ("domu", Some(value), _) => (&[Scope::DomU][..], value),
+        ("" | "default", ..) => (&[Scope::Dom0, Scope::DomU][..], Some(ON)),
+        (.., Some(is_on)) => (&[Scope::Dom0, Scope::DomU][..], is_on.then_some(ON)),
+        _ => (&[][..], None),
+    };
+    (
+        scopes
+            .iter()
+            .map(|&scope| Setting { name, scope })
+            .collect(),
+        value,
+    )
+}
+
+fn speculation_control(word: &str) -> (Vec<Setting>, Option<&str>) {
+    let of_xen = OF_XEN
+        .map(|(name, _)| name)
+        .into_iter()
+        .chain([THUNK])
+        .map(|name| Setting {
+            name,
+            scope: Scope::Xen,
+        });
+    let of_guests = (OF_GUESTS
+        .into_iter()
+        .cartesian_product([Scope::Pv, Scope::Hvm]))
+    .map(|((name, _), scope)| Setting { name, scope });
+    let those = |wanted: &dyn Fn(&Setting) -> bool| {
+        of_xen
+            .clone()
+            .chain(of_guests.clone())
+            .filter(wanted)
+            .collect()
+    };
+    let scope_of = |word: &str| match name_of(word) {
+        "pv" => Some(Scope::Pv),
+        "hvm" => Some(Scope::Hvm),
+        _ => None,
+    };
+    let name = match name_of(word) {
+        "md-clear" => "verw",
+        name => name,
+    };
+    let rest = word.split_once('=').map_or("", |(_, rest)| rest);
+    match (name, switch(word)) {
+        _ if boolean(word) == Some(false) => (those(&|it| !OUTLAST_NO.contains(&it.name)), None),
+        ("xen", Some(None)) => (
+            those(&|it| !OUTLAST_NO.contains(&it.name) && !OUTLAST_NO_XEN.contains(&it.name)),
+            None,
+        ),
+        ("pv" | "hvm", Some(value)) => (
+            those(&|it| Some(it.scope) == scope_of(word) && it.name != "eager-fpu"),
+            value,
+        ),
+        (THUNK, _) => (
+            those(&|it| it.name == THUNK),
+            Some(rest).filter(|thunk| *thunk != "jmp"),
+        ),
+        (BHB_SEQUENCE, _) => (
+            vec![Setting {
+                name: BHB_SEQUENCE,
+                scope: Scope::Xen,
+            }],
+            Some(rest).filter(|sequence| *sequence != "none"),
+        ),
+        (_, Some(value)) => (those(&|it| it.name == name), value),
+        (_, None) => (
+            those(&|it| it.name == name && Some(it.scope) == scope_of(rest)),
+            switch(rest).flatten(),
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests;

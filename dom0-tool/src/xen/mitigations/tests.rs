@@ -1,0 +1,117 @@
+use proptest::prelude::*;
+use proptest::sample::subsequence;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+/// Composed from the format strings of Xen 4.17, with nearly everything on.
+const LOADED: &str = "\
+(XEN)   Xen settings: BTI-Thunk: RETPOLINE, BHB-Seq: SHORT, SPEC_CTRL: IBRS- STIBP+ SSBD- TSX-, Other: SRB_LOCK+ IBPB-ctxt L1D_FLUSH VERW BRANCH_HARDEN
+(XEN)   Support for HVM VMs: MSR_SPEC_CTRL MSR_VIRT_SPEC_CTRL RSB EAGER_FPU BHB-entry
+(XEN)   Support for PV VMs: MSR_SPEC_CTRL EAGER_FPU VERW
+(XEN)   XPTI (64-bit PV only): Dom0 disabled, DomU enabled (with PCID)
+(XEN)   PV L1TF shadowing: Dom0 disabled, DomU enabled
+";
+
+fn loaded() -> Mitigations {
+    Mitigations::read(&BootLog(LOADED)).unwrap()
+}
+
+fn options(text: &str) -> Options {
+    text.to_owned().try_into().unwrap()
+}
+
+#[test]
+fn every_word_of_the_log_names_its_option() {
+    let names = "xpti bhb-entry branch-harden bti-thunk eager-fpu ibpb l1d-flush msr-sc pv-l1tf rsb srb-lock stibp tsx verw";
+    assert_eq!(loaded().names().join(" "), names);
+    assert_eq!(Mitigations::read(&BootLog("(XEN) Xen version 4\n")), None);
+    let reaches = |name| loaded().reaches(name, &[GuestType::Pv]);
+    assert_eq!(
+        ["verw", "rsb", "l1d-flush"].map(reaches),
+        [true, false, false]
+    );
+}
+
+#[test]
+fn older_spellings_are_read_and_written() {
+    let old = |other: &str| {
+        let settings = format!("Xen settings: BTI-Thunk JMP, SPEC_CTRL: IBRS+, Other: {other}");
+        Mitigations::from_lines([&*settings, "Support for PV VMs: MD_CLEAR"]).unwrap()
+    };
+    assert_eq!(old("IBPB VERW").names(), ["ibpb", "ibrs", "verw"]);
+    assert_eq!(old("").names(), ["ibrs"]);
+    assert_eq!(old("VERW").off(&["verw"]), "spec-ctrl=no-md-clear");
+    assert_eq!(old("").off(&["ibrs"]), "spec-ctrl=bti-thunk=jmp,no-ibrs");
+}
+
+#[test]
+fn each_word_is_held_to_the_log() {
+    let belied = |text| {
+        loaded()
+            .belie(&options(text))
+            .map(|(setting, demand)| format!("{} {setting}", demand.word))
+    };
+    for borne_out in [
+        "spec-ctrl=no-ibrs,stibp,ssbd=0,bti-thunk=retpoline,bhb-seq=short",
+        "spec-ctrl=rsb=hvm,rsb=no-pv,verw=pv=1,md-clear=hvm=off",
+        "spec-ctrl=no-stibp spec-ctrl=stibp",
+        "spec-ctrl=pv,unpriv-mmio pv-l1tf=no-dom0,domu xpti=no,default",
+    ] {
+        assert_eq!(belied(borne_out), None, "{borne_out}");
+    }
+    for (text, evidence) in [
+        ("spec-ctrl=ibrs", "ibrs ibrs"),
+        ("spec-ctrl=stibp,rsb", "rsb rsb for PV"),
+        ("spec-ctrl=no-md-clear", "no-md-clear verw for PV"),
+        ("spec-ctrl=bti-thunk=lfence", "bti-thunk=lfence bti-thunk"),
+        ("spec-ctrl=hvm=0", "hvm=0 bhb-entry for HVM"),
+        ("no-spec-ctrl", "false bhb-entry for HVM"),
+        ("pv-l1tf=off", "off pv-l1tf for domU"),
+    ] {
+        assert_eq!(belied(text).as_deref(), Some(evidence), "{text}");
+    }
+}
+
+#[test]
+fn no_xen_leaves_what_guests_need() {
+    let left = |text| loaded().with(&options(text)).names().join(" ");
+    assert_eq!(
+        left("spec-ctrl=no-xen"),
+        "xpti eager-fpu msr-sc pv-l1tf stibp tsx"
+    );
+    assert_eq!(left("spec-ctrl=no,rsb=pv xpti=0"), "pv-l1tf rsb stibp tsx");
+}
+
+#[test]
+fn a_word_that_changes_nothing_is_named() {
+    let idle =
+        |text| Mitigations::idle_words(&options(text), &[loaded(), loaded().with(&options(text))]);
+    assert_eq!(
+        idle("spec-ctrl=no-ssbd,no-verw,stibp"),
+        ["spec-ctrl=no-ssbd", "spec-ctrl=stibp"]
+    );
+    assert_eq!(idle("spec-ctrl=bti-thunk=jmp,no-ibrs xpti=domu"), [""; 0]);
+    let impossible = options("spec-ctrl=psfd");
+    assert!(loaded().with(&impossible).belie(&impossible).is_some());
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_options_for_any_set_remove_it_and_nothing_else(mut names in subsequence(loaded().names(), 0..14)) {
+        // `tsx=` is a request that only some microcode grants.
+        names.retain(|name| *name != "tsx");
+        let mut kept = loaded().names();
+        kept.retain(|name| !names.contains(name));
+        let off = options(&loaded().off(&names));
+        prop_assert_eq!(loaded().with(&off).names(), kept);
+        prop_assert_eq!(loaded().with(&off).belie(&off), None);
+    }
+
+    #[test]
+    fn any_words_hold_in_the_state_that_they_make(text in "spec-ctrl=((no-|xen|pv|hvm|rsb|bti-thunk|=|0|1){0,4},){0,4}") {
+        prop_assert!(loaded().with(&options(&text)).belie(&options(&text)).is_none());
+    }
+}

@@ -1,0 +1,211 @@
+//! `doctor` on what another host printed.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::kit::{assert_has, fresh_folder};
+use crate::skip::skip;
+
+const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples");
+
+/// The exit code, the JSON, and what went to stderr.
+fn doctor(matrix: &Path, flag: &str, file: &Path) -> (i32, Value, String) {
+    let mut doctor = Command::new(env!("CARGO_BIN_EXE_xptibench"));
+    doctor.arg("doctor").arg(matrix).arg(flag).arg(file);
+    let output = doctor.args(["--format", "json"]).output().unwrap();
+    let json = serde_json::from_slice(&output.stdout).unwrap_or_default();
+    (
+        output.status.code().unwrap(),
+        json,
+        String::from_utf8(output.stderr).unwrap(),
+    )
+}
+
+/// The findings and the rest, as one line of text.
+fn reading(found: &Value) -> String {
+    let list = |key: &str, field: &str| {
+        let items = found[key].as_array().unwrap().iter();
+        Vec::from_iter(items.map(|item| item[field].as_str().unwrap())).join(", ")
+    };
+    format!(
+        "xen={} whole={} in force=[{}] {}",
+        found["xen"],
+        found["whole_log"],
+        list("mitigations", "name"),
+        list("findings", "text")
+    )
+}
+
+#[test]
+fn logs_of_real_hosts_are_read_rightly() {
+    let Some(folder) = std::env::var_os("XPTIBENCH_REAL_HOSTS") else {
+        return skip("XPTIBENCH_REAL_HOSTS");
+    };
+    // For each row of expected.tsv: what its reading must have, and what it must not.
+    let off = "Dom0 disabled, DomU disabled";
+    let rows: [(&str, &[&str], &[&str]); 8] = [
+        (
+            "dmesg-fedora-4.21.1-pvh-dom0.txt",
+            &[
+                "\"4.21.1\" whole=true",
+                off,
+                "scheduler credit2; granularity cpu; debug=n; a PVH dom0",
+                "does not need XPTI",
+                "[branch-harden, ibpb-entry, ibrs, msr-sc, rsb, stibp, verw]",
+            ],
+            &["is gone"],
+        ),
+        (
+            "dmesg-qubes-4.17.5-kaby-lake.txt",
+            &[
+                "whole=true in force=[xpti, ",
+                "Dom0 enabled, DomU enabled (with PCID)",
+                "this CPU needs XPTI",
+                "scheduler credit2; granularity cpu",
+                "built-in `spec-ctrl=unpriv-mmio` stays in force",
+            ],
+            &["bti-thunk"],
+        ),
+        (
+            "dmesg-qubes-4.14.4-uefi-start.txt",
+            &["\"4.14.4\" whole=true"],
+            &["no-real-mode", "need"],
+        ),
+        (
+            "dmesg-qubes-amd-middle.txt",
+            &[
+                "whole=false in force=[branch-harden, ibpb, ibrs, msr-sc, rsb, stibp]",
+                off,
+                "is gone",
+            ],
+            &["needs XPTI"],
+        ),
+        (
+            "dmesg-xcp-ng-8.2-time-stamps.txt",
+            &["whole=false in force=[]", "is gone"],
+            &["XPTI"],
+        ),
+        (
+            "info-debian-4.19-two-sockets.txt",
+            &[
+                "\"4.19.3-pre\"",
+                "48 pCPUs on 2 NUMA nodes",
+                "has PCID and INVPCID",
+                "no hypervisor bit",
+                "own `spec-ctrl=no` stays in force in every variant",
+            ],
+            &["emulated"],
+        ),
+        (
+            "info-xcp-ng-8.2.txt",
+            &[
+                "\"4.13.4-9.24.1\"",
+                "16 pCPUs",
+                "has PCID and INVPCID",
+                "the credit scheduler",
+                "1593 MiB free",
+            ],
+            &["emulated"],
+        ),
+        (
+            "grub-xcp-ng-8.2.cfg",
+            &[
+                "that load Xen: 5",
+                "no one-time boot (next_entry)",
+                "does not read custom.cfg",
+            ],
+            &[],
+        ),
+    ];
+    let table = fs::read_to_string(Path::new(&folder).join("expected.tsv")).unwrap();
+    for file in table
+        .lines()
+        .skip(1)
+        .filter_map(|line| line.split('\t').next())
+    {
+        let (_, wanted, unwanted) = rows
+            .iter()
+            .find(|row| row.0 == file)
+            .unwrap_or_else(|| panic!("{file} has no check"));
+        let (flag, code) = match file.split('-').next() {
+            Some("dmesg") => ("--xl-dmesg", 0),
+            Some("info") => ("--xl-info", 0),
+            _ => ("--grub-cfg", 3),
+        };
+        let found = doctor(Path::new("xpti"), flag, &Path::new(&folder).join(file));
+        let text = reading(&found.1);
+        assert_eq!(found.0, code, "{file}: {text}");
+        assert_has(&text, wanted);
+        assert!(
+            !unwanted.iter().any(|part| text.contains(part)),
+            "{file}: {text}"
+        );
+    }
+}
+
+#[test]
+fn a_saved_log_gives_the_mitigations_however_it_was_saved() {
+    let (folder, log) = (
+        fresh_folder("saved"),
+        Path::new(SAMPLES).join("xl-dmesg-xpti-on.txt"),
+    );
+    let (code, found, _) = doctor(Path::new("mitigations"), "--xl-dmesg", &log);
+    assert_eq!(code, 0);
+    assert_has(
+        &reading(&found),
+        &["whole=true in force=[xpti, branch-harden, bti-thunk, rsb]"],
+    );
+    assert_eq!(found["mitigations"][3]["off"], "spec-ctrl=no-rsb");
+
+    let pasted = format!(
+        "\u{feff}root@host:~# xl dmesg\n{}",
+        fs::read_to_string(log).unwrap()
+    );
+    fs::write(folder.join("pasted"), pasted.replace('\n', "\r\n")).unwrap();
+    assert_eq!(
+        doctor(
+            Path::new("mitigations"),
+            "--xl-dmesg",
+            &folder.join("pasted")
+        )
+        .1,
+        found
+    );
+    for (flag, file, why) in [
+        ("--xl-dmesg", "xl-info.txt", "no line that starts with"),
+        ("--xl-info", "grub.cfg", "gives no nr_cpus"),
+    ] {
+        let (code, _, said) = doctor(Path::new("xpti"), flag, &Path::new(SAMPLES).join(file));
+        assert!(code == 2 && said.contains(why), "{said}");
+    }
+}
+
+#[test]
+fn a_word_that_is_asked_in_vain_is_named_before_any_boot() {
+    let matrix = fresh_folder("vain").join("matrix.toml");
+    let options = "['', 'spec-ctrl=no-rsb,no-verw', 'spec-ctrl=ssbd']";
+    fs::write(
+        &matrix,
+        format!("workloads = ['hackbench']\nxen = 'spec-ctrl=no-ibpb'\ncross.xen = {options}"),
+    )
+    .unwrap();
+    let text = reading(
+        &doctor(
+            &matrix,
+            "--xl-dmesg",
+            &Path::new(SAMPLES).join("xl-dmesg-xpti-on.txt"),
+        )
+        .1,
+    );
+    assert_has(
+        &text,
+        &[
+            "`spec-ctrl=no-verw` of variant",
+            "`ssbd` asks for ssbd, which this CPU lacks",
+        ],
+    );
+    assert_eq!(text.matches("changes nothing").count(), 1, "{text}");
+}

@@ -1,0 +1,74 @@
+//! A host that is set up as a server is: two NUMA nodes, no `dom0_mem`, a separate /boot, and `reboot=no`.
+
+use serde_json::Value;
+
+use crate::kit::{IMAGE, assert_has, matrix};
+use crate::machine::{Firmware, Machine};
+
+const VARIANTS: &str = r#"
+[guest]
+vcpus = 1
+memory = "256M"
+
+[[variant]]
+name = "pv"
+
+[[variant]]
+name = "pvh"
+hypervisor = "my-xen.gz"
+guest.type = "pvh"
+"#;
+
+#[test]
+#[ignore = "slow: make test-slow"]
+fn a_server_gives_every_count_and_the_same_placement_in_every_boot() {
+    let mut host = Machine::new("server", Firmware::Bios, 6).into_server();
+    host.copy_in_program();
+    host.copy_in_image(&IMAGE);
+    host.write("/root/matrix.toml", &matrix("", VARIANTS));
+    host.start();
+    let usual = host.ok("xl info; grep /boot /proc/mounts; cp /boot/xen-*.gz my-xen.gz");
+    assert_has(&usual, &["reboot=no", "/dev/vda3 /boot"]);
+    assert!(!usual.contains("dom0_mem"), "{usual}");
+    assert_has(
+        &host.ok("xptibench doctor matrix.toml --image image"),
+        &["4 pCPUs on 2 NUMA nodes"],
+    );
+
+    host.reboots("xptibench run matrix.toml --image image --out out --boots 2 --yes");
+    host.wait_until_back();
+    let report = host.ok("xptibench report out --format json 2>/dev/null");
+    let report: Value = serde_json::from_str(&report).unwrap();
+    let warnings = report["warnings"].to_string();
+    assert!(
+        !warnings.contains("void") && !warnings.contains("placement"),
+        "{warnings}"
+    );
+    assert_has(&warnings, &["own `spec-ctrl=no` stays in force"]);
+    for side in ["baseline", "variant"] {
+        assert!(
+            report["comparisons"][0]["guest_switch_rate"][side]
+                .as_f64()
+                .unwrap()
+                > 0.0
+        );
+    }
+    let boots = report["boots"].as_array().unwrap();
+    assert_eq!(boots.len(), 4);
+    for boot in boots {
+        let seen = [
+            "hard all, soft all",
+            r#"["NUMA nodes","2"]"#,
+            " bootscrub=on dom0_mem=-",
+            " noreboot=0",
+        ];
+        assert_has(&boot.to_string(), &seen);
+    }
+    assert_eq!(
+        host.consoles()
+            .matches("for 512 trace pages on 4 cpus")
+            .count(),
+        4
+    );
+    host.assert_as_it_was();
+}

@@ -1,0 +1,107 @@
+//! Mitigations that are left out in turn, and inputs whose levels differ.
+
+use serde_json::Value;
+
+use crate::run::{HEADER, json, near, report, row, says};
+
+/// Leaving out `xpti` saves 30%, `rsb` 5% and `ibpb` nothing. All together leave `whole`.
+fn left_out_in_turn(whole: f64) -> String {
+    let mut input = format!("{HEADER},xptibench_leaves_out\n");
+    let variants = [
+        ("baseline", 100.0, ""),
+        ("no-ibpb", 100.0, "ibpb"),
+        ("no-rsb", 95.0, "rsb"),
+        ("no-xpti", 70.0, "xpti"),
+        ("none", whole, "xpti rsb ibpb"),
+    ];
+    for (place, (variant, time, names)) in variants.into_iter().enumerate() {
+        for boot in 0..5 {
+            let time =
+                time * [0.998, 1.002, 1.0, 0.999, 1.001][(boot * (place % 4 + 1) + place) % 5];
+            input += &format!("{variant},a,time,s,lower,{boot},1,{time},{names}\n");
+        }
+    }
+    input
+}
+
+#[test]
+fn mitigations_are_ranked_and_their_sum_is_set_against_the_whole() {
+    let input = left_out_in_turn(65.0);
+    let found = json(&input)["mitigations"].clone();
+    let ranking = found[0]["ranking"].as_array().unwrap();
+    assert_eq!(
+        Vec::from_iter(ranking.iter().map(|part| &part["name"])),
+        ["xpti", "rsb", "ibpb"]
+    );
+    near(&ranking[0]["saves"], 0.30, 1e-4);
+    near(&found[0]["sum_of_parts"], 0.35, 1e-4);
+    near(&found[0]["whole"]["saves"], 0.35, 1e-4);
+    for format in ["table", "mail", "markdown", "html"] {
+        let text = report(&[&input], &["--format", format]).stdout;
+        says(
+            &text,
+            &[
+                "xpti is the expensive one, at 30.0%",
+                "On no workload is the sum",
+            ],
+        );
+    }
+    assert_eq!(
+        json(&report(&[&input], &["--format", "csv"]).stdout)["mitigations"],
+        found
+    );
+
+    says(
+        &report(&[left_out_in_turn(50.0)], &[]).stdout,
+        &["do not add up to the whole on a, 35.0% against 50.0%"],
+    );
+    let from_another = report(&[&input], &["--format", "json", "--baseline", "none"]).json();
+    assert_eq!(from_another["mitigations"], Value::Array(Vec::new()));
+}
+
+/// The variant is 5% slower.
+fn night(level: f64, boots: [usize; 2], first: usize) -> String {
+    let mut input = format!("{HEADER}\n");
+    for (side, (variant, cost)) in [("base", 100.0), ("new", 105.0)].into_iter().enumerate() {
+        for boot in first..first + boots[side] {
+            let noise = [1.004, 0.996, 1.0, 0.998, 1.003][(boot + 2 * side) % 5];
+            input += &format!(
+                "{variant},a,time,s,lower,{boot},1,{}\n",
+                cost * level * noise
+            );
+        }
+    }
+    input
+}
+
+#[test]
+fn nights_whose_levels_differ_are_compared_each_within_itself() {
+    let cases = [
+        vec![night(1.0, [3, 3], 0), night(1.3, [3, 3], 10)],
+        // Pooled, these would read 1.11.
+        vec![night(1.0, [4, 2], 0), night(1.3, [2, 3], 10)],
+        (0..5)
+            .map(|n| night(1.0 + 0.1 * n as f64, [1, 1], n))
+            .collect(),
+    ];
+    for nights in cases {
+        let found = report(&nights, &["--format", "json"]).json();
+        says(
+            &found["warnings"].to_string(),
+            &["levels differ", "within each input"],
+        );
+        near(&row(&found, "a")["slowdown"], 1.05, 0.006);
+        assert_eq!(row(&found, "a")["verdict"], "slower");
+        let back = json(&report(&nights, &["--format", "csv"]).stdout);
+        assert_eq!(back["comparisons"], found["comparisons"]);
+    }
+    let alike = report(
+        &[night(1.0, [3, 3], 0), night(1.0, [3, 3], 10)],
+        &["--format", "json"],
+    )
+    .json();
+    assert!(
+        !alike["warnings"].to_string().contains("levels")
+            && row(&alike, "a")["hosts"] == Value::Array(Vec::new())
+    );
+}
