@@ -129,7 +129,10 @@ fn summary(plan: &Plan) -> String {
     format!(
         "{} boots and {runs} runs, {place}: about {}.",
         all.len(),
-        roughly(plan.time_for(&all, host::lanes(plan)))
+        roughly(
+            plan.time_for(&all, host::lanes(plan))
+                .mul_f64(host::lab::speed::slowness(plan))
+        )
     )
 }
 

@@ -100,6 +100,7 @@ impl Proposal {
     /// Turns `[mitigations]` into variants. In the lab that takes the image, to ask its Xen.
     fn leave_out_each(&mut self) -> Result<(), Error> {
         if self.survey.worst() > Level::Warning {
+            self.draft.notes.push("The mitigations can be found only where the matrix can run, so this is the baseline alone.".into());
             return Ok(());
         }
         if self.preview.site.is_lab() {

@@ -6,6 +6,7 @@
 //! | `packages/`, `crates/` | Unpacked packages and compiled crates, each with its digest beside it |
 //! | `images/` | Images, named by the digest of their inputs |
 //! | `qemu/` | The QEMU that scripts/setup unpacks where apt cannot install one |
+//! | `lab-speed` | How long the lab's last boots took here, for the next estimate |
 //! | `scratch/` | Work in progress, which belongs to whoever holds `lock` |
 
 use std::io;
@@ -52,6 +53,10 @@ impl Cache {
 
     pub fn crates(&self) -> PathBuf {
         self.0.join("crates")
+    }
+
+    pub fn lab_speed(&self) -> PathBuf {
+        self.0.join("lab-speed")
     }
 
     pub fn images(&self) -> PathBuf {

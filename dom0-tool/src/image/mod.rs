@@ -28,7 +28,7 @@ use xptibench_agent::protocol;
 use xptibench_workloads::Needs;
 
 pub use apt::{NoPackageLists, Source, UnknownPackage};
-use cache::Cache;
+pub(crate) use cache::Cache;
 pub use checksum::Checksum;
 pub use damage::Damaged;
 pub use obtain::{Forecast, foresee, obtain};

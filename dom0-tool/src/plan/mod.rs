@@ -207,7 +207,18 @@ impl Plan {
             "xpti" => !self.variants.iter().all(sets_xpti),
             name => ["spec-ctrl", "pv-l1tf"].contains(&name),
         };
-        usual.split(' ').filter(lasts).collect()
+        // By hand, the plan may have been made in a variant's boot.
+        let is_a_variants = |word: &&str| {
+            self.site == Site::ByHand
+                && self
+                    .variants
+                    .iter()
+                    .any(|variant| variant.xen.words().any(|own| own == *word))
+        };
+        usual
+            .split(' ')
+            .filter(|word| lasts(word) && !is_a_variants(word))
+            .collect()
     }
 
     pub fn counters_of(&self, variant: &Variant) -> Counters {

@@ -9,6 +9,7 @@ mod explanation;
 mod interruption;
 mod kernels;
 mod lab;
+mod listing;
 mod mitigations;
 mod own_builds;
 mod planning;

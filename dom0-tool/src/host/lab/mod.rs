@@ -7,6 +7,7 @@ pub mod inside;
 mod plugin;
 mod qemu;
 pub mod scout;
+pub mod speed;
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::Child;
@@ -38,6 +39,7 @@ struct Machine {
     attempt: AttemptId,
     qemu: Child,
     journal: Reader<Step>,
+    began: Instant,
     /// When it counts as hung, unless it has written more by then.
     overdue: Instant,
 }
@@ -63,6 +65,7 @@ impl Host for Emulator {
             attempt,
             qemu: qemu::start(folder, self.lab, attempt)?,
             journal: Reader::new(&folder.boot_journal(attempt.boot)),
+            began: Instant::now(),
             overdue: Instant::now() + START_LIMIT,
         });
         Ok(())
@@ -77,11 +80,13 @@ impl Host for Emulator {
             interrupt::check()?;
             for index in 0..self.machines.len() {
                 if let Some(end) = self.machines[index].poll(folder, watcher)? {
-                    let attempt = self.machines.remove(index).attempt;
-                    if matches!(end, End::Of(Ending::Complete))
-                        && let Err(error) = folder.pack_profiles(attempt)
-                    {
-                        say!("warning: {error:#}");
+                    let Machine { attempt, began, .. } = self.machines[index];
+                    self.machines.remove(index);
+                    if matches!(end, End::Of(Ending::Complete)) {
+                        speed::remember(&folder.plan, attempt.slot, began.elapsed());
+                        if let Err(error) = folder.pack_profiles(attempt) {
+                            say!("warning: {error:#}");
+                        }
                     }
                     return Ok(Some((attempt, end)));
                 }

@@ -58,7 +58,9 @@ fn carry_over(counted: &Counts, times: f64, timed: &mut Counts) {
             _ if timed.get(name).is_some() => None,
             // Tracing runs on the guests' time, so only their share of it carries over.
             count::GUEST_SECONDS => longer.map(|longer| value * longer),
-            _ => Some(value * times),
+            count::DOM0_SECONDS => Some(value * times),
+            // A table takes only whole counts.
+            _ => Some((value * times).round()),
         };
         timed.extend(scaled.map(|scaled| (name, scaled)));
     }
