@@ -18,7 +18,6 @@ fn a_loop_built_into_xen_is_named_and_sized() {
         variant("syscall", "syscall", "xpti=false"),
         variant("fault", "fault", "xpti=false"),
         variant("switch", "2000", "xpti=false"),
-        variant("slight", "slight", "xpti=false"),
         variant("xpti", "0", "xpti=true"),
     ];
     let matrix = format!(
@@ -48,16 +47,6 @@ fn a_loop_built_into_xen_is_named_and_sized() {
         );
     }
 
-    let slight = row(&report, "slight", "probe-syscall");
-    let [low, high] = interval(slight);
-    println!("slight: {low:.4} to {high:.4}");
-    assert!(
-        1.0 < low && number(&slight["slowdown"]) < 1.012,
-        "{slight:#}"
-    );
-    let first = &profile(&report, "slight", "probe-syscall")["functions"][0];
-    assert_eq!(first["name"], "do_iret", "{first:#}");
-
     let xpti = profile(&report, "xpti", "probe-syscall");
     assert_eq!(
         xpti["functions"][0]["name"], "restore_all_guest",
@@ -84,6 +73,32 @@ fn a_loop_built_into_xen_is_named_and_sized() {
         println!("{side}: {counted:.1} instructions in {clock:.1} ns");
         assert!((counted / clock - 1.0).abs() < 0.005);
     }
+}
+
+#[test]
+#[ignore = "slow: make test-slow"]
+fn a_loop_that_adds_under_1_percent_is_found() {
+    let variants = [
+        variant("plain", "0", "xpti=false"),
+        variant("slight", "slight", "xpti=false"),
+    ];
+    let matrix = format!(
+        "boots = 3\nrepeats = 1\ncounters = 'none'\nguest.vcpus = 2\nworkloads = ['probe-syscall']\n\
+         workload.probe-syscall.milliseconds = 100\n{}",
+        variants.concat()
+    );
+    let lab = Lab::new("slight", &matrix);
+    lab.run("").exits(0);
+    let report = lab.report();
+    let slight = row(&report, "slight", "probe-syscall");
+    let [low, high] = interval(slight);
+    println!("slight: {low:.4} to {high:.4}");
+    assert!(
+        1.0 < low && number(&slight["slowdown"]) < 1.012,
+        "{slight:#}"
+    );
+    let first = &profile(&report, "slight", "probe-syscall")["functions"][0];
+    assert_eq!(first["name"], "do_iret", "{first:#}");
 }
 
 /// By the guest's own clock, over the same window.

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::lab::{Lab, number, row};
+use crate::lab::{Lab, number, profile, row};
 
 pub fn copy_of(format: &str, name: &str) -> Lab {
     let lab = Lab::new(name, "");
@@ -68,4 +68,28 @@ fn a_newer_format_is_refused() {
     lab.xptibench("report out")
         .exits(2)
         .says("needs a newer xptibench");
+}
+
+#[test]
+fn format_2() {
+    let lab = copy_of("format-2", "format-2");
+    let report = lab.report();
+    let msg = row(&report, "xpti-on", "stress-ng-msg");
+    assert!(
+        msg["metric"] == "instructions" && (number(&msg["slowdown"]) - 1.441).abs() < 1e-3,
+        "{msg:#}"
+    );
+    assert!(
+        (number(&msg["guest_switch_rate"]["baseline"]) / 4573.0 - 1.0).abs() < 0.01,
+        "{msg:#}"
+    );
+    assert!(
+        number(&msg["lazy_switch_rate"]["baseline"]) > number(&msg["full_switch_rate"]["baseline"]),
+        "{msg:#}"
+    );
+    assert_eq!(
+        profile(&report, "xpti-on", "stress-ng-msg")["functions"][0]["name"],
+        "restore_all_guest"
+    );
+    assert_eq!(lab.status()["state"], "finished");
 }
