@@ -15,6 +15,7 @@ mod parameter;
 mod perf_stat;
 mod reading;
 mod role;
+pub mod saved;
 mod span;
 mod tools;
 mod user_command;

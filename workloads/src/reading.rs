@@ -58,6 +58,9 @@ pub enum ReadError {
     Stalled(String),
     #[error("the run is too short to measure: {0}")]
     TooShort(String),
+    /// The program was given an option under which it prints something that is not read.
+    #[error("{0}")]
+    OtherForm(String),
     #[error("this is the output of more than one run; put each run in a file of its own")]
     SeveralRuns,
 }
@@ -130,17 +133,22 @@ impl Parser {
 
     /// `text` may have come through a terminal or a web page.
     pub fn read(&self, text: &str) -> Result<Parsed, ReadError> {
-        let mut pieces = text.split("\x1b[");
-        let mut plain = pieces.next().unwrap_or_default().to_owned();
-        // A colour or a move of the cursor is some numbers and then one letter.
-        for piece in pieces {
-            let rest = piece.trim_start_matches(|c: char| c.is_ascii_digit() || ";?".contains(c));
-            plain += rest
-                .strip_prefix(|c: char| c.is_ascii_alphabetic())
-                .unwrap_or(rest);
-        }
-        (self.parse)(&plain.replace(['\u{a0}', '\u{202f}'], " "))
+        (self.parse)(&plain(text))
     }
+}
+
+/// Without a terminal's colours or a web page's no-break spaces.
+pub(crate) fn plain(text: &str) -> String {
+    let mut pieces = text.split("\x1b[");
+    let mut plain = pieces.next().unwrap_or_default().to_owned();
+    // A colour or a move of the cursor is some numbers and then one letter.
+    for piece in pieces {
+        let rest = piece.trim_start_matches(|c: char| c.is_ascii_digit() || ";?".contains(c));
+        plain += rest
+            .strip_prefix(|c: char| c.is_ascii_alphabetic())
+            .unwrap_or(rest);
+    }
+    plain.replace(['\u{a0}', '\u{202f}'], " ")
 }
 
 /// The lines that say something, without indentation or the `>` of a quoted mail.
@@ -163,6 +171,17 @@ pub fn quote_up_to(text: &str, longest: usize) -> String {
 
 pub(crate) fn quote(line: &str) -> String {
     quote_up_to(line, 240)
+}
+
+/// A warning that names the first few of `lines`, if there are any.
+pub(crate) fn left_out(lines: &[&str]) -> Option<String> {
+    const MOST: usize = 4;
+    let shown: Vec<_> = (lines.iter().take(MOST).map(|line| quote_up_to(line, 80))).collect();
+    let more = match lines.len().saturating_sub(MOST) {
+        0 => String::new(),
+        more => format!(" and {more} more"),
+    };
+    (!lines.is_empty()).then(|| format!("left out {}{more}", shown.join(", ")))
 }
 
 /// `word` as a finite number that is not negative. Rust alone would accept `nan` and `inf`.

@@ -6,15 +6,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use clap::builder::PossibleValuesParser;
-use xptibench_workloads::{Metric, parsers};
+use xptibench_workloads::{Metric, Parsed, Parser, ReadError, parsers, saved};
 
 use super::{Exit, Failure, OrExit, output};
+use crate::import::saved::LARGEST_MIB;
 use crate::report::Align::{Left, Right};
 use crate::report::{Table, plain_table};
 use crate::sys::{say, text};
-
-/// A day of dbench's progress lines is 6 MiB.
-const LARGEST_MIB: u64 = 64;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,7 +39,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         .ok_or_else(|| anyhow!("there is no parser for {}", args.tool))
         .or_exit(Exit::BadInput)?;
     let parsed = read(&args.file)
-        .and_then(|text| Ok(parser.read(&text)?))
+        .and_then(|text| figures(parser, &text))
         .with_context(|| {
             format!(
                 "cannot take {} figures from {}",
@@ -61,6 +59,24 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         ),
     })?;
     Ok(Exit::Done)
+}
+
+/// The refusal of another program's output names that program, and not what this one lacks.
+fn figures(parser: Parser, text: &str) -> anyhow::Result<Parsed> {
+    parser.read(text).map_err(|error| {
+        let tools = saved::recognise(text).into_iter().map(|it| it.tool);
+        let tools: Vec<_> = tools.collect();
+        match (error, tools.first()) {
+            (ReadError::SeveralRuns, _) => anyhow!(
+                "{}, or give the file to `report` as NAME=FILE, which takes them as repeats",
+                ReadError::SeveralRuns
+            ),
+            (_, Some(other)) if !tools.iter().any(|it| parser.tool.starts_with(it)) => {
+                anyhow!("it is the output of {other}; run `xptibench parse {other}` on it")
+            }
+            (error, _) => error.into(),
+        }
+    })
 }
 
 fn read(path: &Path) -> anyhow::Result<String> {

@@ -1,5 +1,6 @@
 //! `xptibench report`: verdicts from results, in any format, and the CI gate.
 
+use std::ffi::OsString;
 use std::fs;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
@@ -10,15 +11,19 @@ use itertools::Itertools;
 use super::{Exit, Failure, OrExit, output};
 use crate::analysis::{Gate, GateOutcome, Margin, Refusal, Rules, analyse};
 use crate::dataset::Dataset;
-use crate::import::{self, Origins};
+use crate::import::{self, Input, Origins};
 use crate::report::{self, Format};
 use crate::sys::say;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Results folders, CSV tables and Phoronix composite.xml files
-    #[arg(required = true, value_name = "INPUT")]
-    inputs: Vec<PathBuf>,
+    /// Results folders, CSV tables, Phoronix composite.xml files, and folders of saved benchmark
+    /// output with a subfolder for each boot. NAME= makes the input that variant
+    #[arg(required = true, value_name = "[NAME=]INPUT", value_hint = clap::ValueHint::AnyPath)]
+    inputs: Vec<OsString>,
+    /// Report only this workload, or the points of this sweep; may be repeated
+    #[arg(long = "workload", value_name = "NAME")]
+    workloads: Vec<String>,
     /// The variant to compare the others with [default: the input's own, or its first]
     #[arg(long, value_name = "NAME")]
     baseline: Option<String>,
@@ -45,11 +50,13 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
+    let inputs = args.inputs.iter().map(|argument| Input::new(argument));
+    let inputs = inputs.collect::<Result<Vec<_>, _>>().or_exit(Exit::BadInput)?;
     if let Some(path) = &args.output {
-        spare_the_inputs(path, &args.inputs).or_exit(Exit::BadInput)?;
+        spare_the_inputs(path, &inputs).or_exit(Exit::BadInput)?;
     }
     let (dataset, origins) =
-        import::load(&args.inputs, args.baseline.as_deref()).or_exit(Exit::BadInput)?;
+        import::load(&inputs, args.baseline.as_deref(), &args.workloads).or_exit(Exit::BadInput)?;
     let analysis = analyse(&dataset, args.margin).map_err(|refusal| locate(refusal, &origins));
     let analysis = analysis.or_exit(Exit::BadInput)?;
     let rules = Rules {
@@ -108,15 +115,15 @@ fn write(path: &Path, text: &str) -> anyhow::Result<()> {
     fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn spare_the_inputs(output: &Path, inputs: &[PathBuf]) -> anyhow::Result<()> {
+fn spare_the_inputs(output: &Path, inputs: &[Input]) -> anyhow::Result<()> {
     match inputs
         .iter()
-        .find(|input| import::is_part_of(output, input))
+        .find(|input| import::is_part_of(output, &input.path))
     {
         Some(input) => Err(anyhow!(
             "--output {} would overwrite an input, or part of one: {}; name another file",
             output.display(),
-            input.display()
+            input.path.display()
         )),
         None => Ok(()),
     }

@@ -5,8 +5,10 @@
 //! and Ctrl-C are one event: the process ends, and another opens the folder and calls `run` again.
 
 mod abort;
+mod bar;
 mod driver;
 mod next;
+mod pace;
 mod progress;
 mod proposal;
 mod status;

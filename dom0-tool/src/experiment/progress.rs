@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressStyle};
+use jiff::Timestamp;
 
+use super::bar::Bar;
+use super::pace::Pace;
 use crate::analysis::{Margin, analyse};
 use crate::dataset::Dataset;
 use crate::host::Watcher;
@@ -12,7 +14,6 @@ use crate::import::{self, folder::reading};
 use crate::plan::{Pass, Plan, Run, Site};
 use crate::report::{self, digits};
 use crate::store::{Ending, Folder, RunResult, State, Step};
-use crate::sys::say;
 
 /// A long run is first mentioned after one or two of these, and then after each.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -26,39 +27,29 @@ struct Running {
 
 pub struct Progress {
     plan: Plan,
-    bar: ProgressBar,
-    began: Instant,
-    /// The estimated work that each slot has left.
-    left: Vec<Duration>,
-    /// The estimated work done since `began`.
-    done: Duration,
+    bar: Bar,
+    pace: Pace,
     lanes: usize,
     /// By slot.
     running: BTreeMap<usize, Running>,
+    /// The last figure that each boot under way gave, by slot.
+    latest: BTreeMap<usize, String>,
+    /// The slots that need no more boots.
+    settled: usize,
     /// The earliest with a slot pending.
     round: Option<u32>,
 }
 
 impl Progress {
     pub fn new(plan: &Plan, state: &State, lanes: usize) -> Self {
-        let mut left = vec![Duration::ZERO; plan.slots.len()];
-        for &slot in &state.pending {
-            left[slot] = plan.boot_time(slot);
-        }
-        let style = ProgressStyle::with_template("[{bar:30}] {percent:>3}% {wide_msg}");
-        let bar = ProgressBar::new(1000).with_style(
-            style
-                .unwrap_or(ProgressStyle::default_bar())
-                .progress_chars("=> "),
-        );
         let progress = Self {
             plan: plan.clone(),
-            bar,
-            began: Instant::now(),
-            left,
-            done: Duration::ZERO,
+            bar: Bar::new(),
+            pace: Pace::new(plan, state, !plan.site.is_lab()),
             lanes,
             running: BTreeMap::new(),
+            latest: BTreeMap::new(),
+            settled: plan.slots.len() - state.pending.len(),
             round: None,
         };
         progress.redraw();
@@ -67,7 +58,26 @@ impl Progress {
 
     /// A line that stays.
     pub fn say(&self, line: &str) {
-        self.bar.suspend(|| say!("{line}"));
+        self.bar.say(line);
+    }
+
+    /// What a boot is doing now, beside the last figure that it gave.
+    fn phase(&mut self, slot: usize, phase: &str) {
+        let variant = &self.plan.variant_of(slot).name;
+        let latest = self.latest.get(&slot).map(|it| format!(" | {it}"));
+        let line = format!(
+            "boot {}, {variant}: {phase}{}",
+            slot + 1,
+            latest.unwrap_or_default()
+        );
+        self.bar.show_boot(slot, &line);
+        self.redraw();
+    }
+
+    fn end(&mut self, slot: usize) {
+        self.running.remove(&slot);
+        self.latest.remove(&slot);
+        self.bar.end_boot(slot);
     }
 
     fn about(&self, slot: usize, news: &str) -> String {
@@ -87,6 +97,9 @@ impl Progress {
 
     /// Shows the slowdowns so far, once every variant has had one boot and more are to come.
     pub fn between_steps(&mut self, folder: &Folder, state: &State) {
+        self.pace = Pace::new(&self.plan, state, true);
+        self.settled = self.plan.slots.len() - state.pending.len();
+        self.redraw();
         let round = state
             .pending
             .first()
@@ -129,10 +142,17 @@ impl Progress {
     }
 
     fn run_started(&mut self, slot: usize, index: usize) {
-        if index == 0 {
-            self.advance(slot, self.plan.start_up_time());
-        }
+        self.pace.finish_runs(slot, index);
         if let Some(&run) = self.plan.slots[slot].runs.get(index) {
+            let doing = match run.pass {
+                Pass::Repeat(_) => "timing",
+                Pass::Counted | Pass::Entries => "tracing",
+            };
+            let (name, runs) = (
+                &self.plan.workloads[run.workload].name,
+                self.plan.slots[slot].runs.len(),
+            );
+            self.phase(slot, &format!("{}/{runs} {doing} {name}", index + 1));
             let since = Instant::now();
             let mention_at =
                 since + (3 * self.plan.run_time(slot, run)).clamp(PATIENCE, 2 * PATIENCE);
@@ -149,6 +169,7 @@ impl Progress {
 
     fn run_finished(&mut self, slot: usize, run: usize, result: &RunResult) {
         self.running.remove(&slot);
+        self.pace.finish_runs(slot, run + 1);
         let Some(&run) = self.plan.slots[slot].runs.get(run) else {
             return;
         };
@@ -167,10 +188,11 @@ impl Progress {
                 self.about(slot, &format!("{name} failed: {why}"))
             )),
             Ok(_) if run.pass == Pass::Entries => self.detail(slot, &format!("{name} traced")),
-            Ok([first, ..]) => self.detail(
-                slot,
-                &format!("{name} {} {}", digits(first.value, 4), first.unit),
-            ),
+            Ok([first, ..]) => {
+                let figure = format!("{name} {} {}", digits(first.value, 4), first.unit);
+                self.detail(slot, &figure);
+                self.latest.insert(slot, figure);
+            }
             Ok([]) => {}
         }
         if let Some(why) = &result.counted.void {
@@ -179,55 +201,41 @@ impl Progress {
                 self.about(slot, &format!("{name} has no switch rate: {why}"))
             ));
         }
-        self.advance(slot, self.plan.run_time(slot, run));
     }
 
     pub fn died(&mut self, slot: usize, reason: &str) {
-        self.running.remove(&slot);
+        self.end(slot);
         self.say(&format!(
             "warning: {}",
             self.about(slot, &format!("the boot failed: {reason}"))
         ));
-        self.left[slot] = self.plan.boot_time(slot);
     }
 
     pub fn gave_up(&mut self, slot: usize) {
         self.say(&format!("warning: {}", self.about(slot, "given up")));
-        self.left[slot] = Duration::ZERO;
-    }
-
-    fn advance(&mut self, slot: usize, work: Duration) {
-        self.left[slot] = self.left[slot].saturating_sub(work);
-        self.done += work;
-        self.redraw();
     }
 
     fn redraw(&self) {
-        let all = self.done + self.left.iter().sum::<Duration>();
-        self.bar
-            .set_position((self.done.as_millis() * 1000 / all.as_millis().max(1)) as u64);
-        self.bar.set_message(self.time_left());
+        let (done, all) = (self.settled, self.plan.slots.len());
+        self.bar.show_whole(
+            self.pace.share_done(&self.plan, Timestamp::now()),
+            format!("{done} of {all} boots done, {}", self.time_left()),
+        );
     }
 
-    /// The plan's estimate at first; then, in the lab, the pace seen so far.
     fn time_left(&self) -> String {
-        let work: Duration = self.left.iter().sum();
-        let open = self.left.iter().filter(|left| !left.is_zero()).count();
-        let lanes = self.lanes.min(open).max(1) as u32;
-        let sees_whole_boots = self.plan.site.is_lab();
-        let left = match self.done {
-            done if sees_whole_boots && done >= self.plan.start_up_time() * lanes => {
-                work.mul_f64(self.began.elapsed().div_duration_f64(done))
-            }
-            _ => work / lanes,
-        };
+        let left = self
+            .pace
+            .time_left(&self.plan, self.lanes, Timestamp::now());
         format!("about {} left", roughly(left))
     }
 }
 
 impl Watcher for Progress {
     fn booting(&mut self, slot: usize) {
-        self.running.remove(&slot);
+        self.end(slot);
+        self.pace.begin(slot, Timestamp::now());
+        self.phase(slot, "booting");
         match self.plan.site {
             Site::Lab(_) => self.detail(slot, "booting"),
             _ => self.say(&format!(
@@ -239,7 +247,10 @@ impl Watcher for Progress {
 
     fn step(&mut self, slot: usize, step: &Step) {
         match step {
+            Step::Started { .. } => self.phase(slot, "verifying the boot"),
+            Step::GuestUp { .. } => self.phase(slot, "preparing to measure"),
             Step::Verified { host } => {
+                self.phase(slot, "verified; starting guests");
                 let xen = host.xen.as_ref().map(|xen| {
                     let xpti = xen
                         .xpti
@@ -260,11 +271,10 @@ impl Watcher for Progress {
             Step::Ended {
                 ending: Ending::Complete,
             } => {
-                self.advance(slot, self.left[slot]);
-                let left = self
-                    .left
-                    .iter()
-                    .any(|left| !left.is_zero())
+                self.end(slot);
+                self.pace.complete(&self.plan, slot, Timestamp::now());
+                self.settled += 1;
+                let left = (self.settled < self.plan.slots.len())
                     .then(|| format!("; {}", self.time_left()));
                 self.say(&self.about(slot, &format!("done{}", left.unwrap_or_default())));
             }
@@ -276,12 +286,9 @@ impl Watcher for Progress {
         for line in self.overdue(Instant::now()) {
             self.say(&line);
         }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        self.bar.finish_and_clear();
+        if !self.bar.is_hidden() {
+            self.redraw();
+        }
     }
 }
 

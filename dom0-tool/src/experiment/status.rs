@@ -7,6 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Error;
+use super::pace::Pace;
 use crate::host::reboot::unit;
 use crate::host::{self, marked_boot};
 use crate::import::folder::{damage, reading};
@@ -106,7 +107,9 @@ impl Status {
                 .filter_map(|slot| state.analysed(slot))
                 .count(),
             given_up: state.gave_up.len(),
-            seconds_left: plan.time_for(&state.pending, host::lanes(plan)).as_secs(),
+            seconds_left: (Pace::new(plan, &state, running))
+                .time_left(plan, host::lanes(plan), jiff::Timestamp::now())
+                .as_secs(),
             boots: boots.collect::<Result<_>>()?,
             warnings: damage::of_folder(plan, &state),
         })

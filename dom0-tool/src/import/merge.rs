@@ -146,6 +146,9 @@ fn keep_boots_apart(inputs: &mut [(&Path, Loaded)]) -> Result<(), MergeError> {
     for position in to_rename.into_iter().dedup() {
         let (path, input) = &mut inputs[position];
         rename_boots(&mut input.dataset, position + 1);
+        if input.is_named {
+            continue;
+        }
         input.dataset.warnings.push(format!(
             "{} names its boots as an earlier input does, but has other values. They are \
              taken as further boots.",

@@ -1,5 +1,6 @@
 //! The inputs of `report`, read by kind and joined into one dataset.
 
+mod argument;
 mod convention;
 mod copies;
 pub mod csv;
@@ -9,18 +10,25 @@ mod merge;
 mod names;
 mod overwrite;
 pub mod phoronix;
+mod pick;
+mod rename;
+pub mod saved;
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
+pub use self::argument::Input;
 use self::convention::Assumed;
 pub use self::convention::is_named_by_a_plan;
 use self::csv::CsvError;
 use self::merge::{MergeError, merge};
 pub use self::overwrite::is_part_of;
 use self::phoronix::PhoronixError;
+use self::saved::{Naming, Scan};
 use crate::dataset::{Dataset, Text};
 use crate::store::Folder;
 use crate::sys::text::decode;
@@ -29,14 +37,39 @@ const LARGEST_FILE: u64 = 512 << 20;
 /// In one file.
 const MOST_SAMPLES: usize = 5_000_000;
 
+const WHAT_WORKS: &str = "give a results folder, a CSV table, a Phoronix composite.xml, or \
+    `before=DIR after=DIR` with each boot's saved benchmark output in a subfolder";
+
 #[derive(Debug, thiserror::Error)]
 pub enum InputError {
     #[error("cannot read {0}")]
     Unreadable(PathBuf, #[source] io::Error),
     #[error("{0} is larger than {mib} MiB; report on a part of it", mib = LARGEST_FILE >> 20)]
     TooLarge(PathBuf),
-    #[error("{0} is {1}; give a results folder, a CSV table or a Phoronix composite.xml")]
-    OtherKind(PathBuf, &'static str),
+    #[error("{0} is {1}; {WHAT_WORKS}")]
+    OtherKind(PathBuf, String),
+    #[error("{0} {1}")]
+    Argument(PathBuf, &'static str),
+    #[error("{0} and {1} are one input, whose boots can count only once; leave one out")]
+    Twice(PathBuf, PathBuf),
+    #[error(
+        "{0} is the output of {1}, which does not say what variant it measured; give it as \
+         NAME=FILE, or give `before=DIR after=DIR` with each boot's output in a subfolder"
+    )]
+    Nameless(PathBuf, String),
+    #[error("{0} has more than {1} files; give a folder that holds only benchmark output")]
+    TooManyFiles(PathBuf, usize),
+    #[error(
+        "{0} holds results in folders of their own, such as {1}; give each of those as an input"
+    )]
+    Nested(PathBuf, PathBuf),
+    #[error(
+        "{0} has several variants ({1}), and no input of another name has any of them to compare \
+         with; give it without a name"
+    )]
+    SeveralVariants(PathBuf, String),
+    #[error("--workload {0} is not a workload of the input; choose from {1}")]
+    NoSuchWorkload(String, String),
     #[error("{0}")]
     Csv(PathBuf, #[source] CsvError),
     #[error("{0}")]
@@ -53,6 +86,10 @@ pub struct Loaded {
     pub dataset: Dataset,
     /// The line of each run, where the input has lines.
     pub lines: Vec<u32>,
+    /// The file of each run, where the input is a folder of such.
+    files: Vec<Text>,
+    /// The user gave it a variant's name, and so knows that it adds boots to any other of that name.
+    is_named: bool,
     assumed: Assumed,
     /// The boots, by the names that their plan gave them, of which the input holds only means.
     averaged_boots: Vec<Text>,
@@ -60,13 +97,23 @@ pub struct Loaded {
 
 /// Where the runs of a joined dataset came from.
 #[derive(Debug, Default)]
-pub struct Origins(Vec<(PathBuf, Range<usize>, Vec<u32>)>);
+pub struct Origins(Vec<Origin>);
+
+#[derive(Debug)]
+struct Origin {
+    path: PathBuf,
+    positions: Range<usize>,
+    files: Vec<Text>,
+    lines: Vec<u32>,
+}
 
 impl Origins {
-    /// The input and line of the run at `position`.
+    /// The file and line of the run at `position`.
     pub fn of(&self, position: usize) -> Option<String> {
-        let (path, range, lines) = self.0.iter().find(|input| input.1.contains(&position))?;
-        Some(place(path, lines.get(position - range.start)))
+        let input = self.0.iter().find(|it| it.positions.contains(&position))?;
+        let index = position - input.positions.start;
+        let file = input.files.get(index).map(|file| Path::new(&**file));
+        Some(place(file.unwrap_or(&input.path), input.lines.get(index)))
     }
 }
 
@@ -77,37 +124,105 @@ fn place(path: &Path, line: Option<&u32>) -> String {
     }
 }
 
-/// Reads and joins the inputs. `baseline` overrides the one that they name.
-pub fn load(paths: &[PathBuf], baseline: Option<&str>) -> Result<(Dataset, Origins), InputError> {
-    let (mut inputs, mut origins, mut start) = (Vec::new(), Origins::default(), 0);
-    for path in paths {
-        let input = load_one(path)?;
-        let end = start + input.dataset.runs.len();
-        origins
-            .0
-            .push((path.clone(), start..end, input.lines.clone()));
-        inputs.push((path.as_path(), input));
+/// Reads and joins the inputs. `baseline` overrides the one that they name, and any `workloads` are
+/// the only ones kept.
+pub fn load(
+    inputs: &[Input],
+    baseline: Option<&str>,
+    workloads: &[String],
+) -> Result<(Dataset, Origins), InputError> {
+    let opened: Vec<_> = inputs.iter().map(open).try_collect()?;
+    check_each_is_given_once(inputs, &opened)?;
+    let scans = opened.iter().filter_map(|it| match it {
+        Opened::Saved(variant, scan) => Some((&**variant, scan)),
+        Opened::Loaded(_) => None,
+    });
+    let naming = Naming::new(&scans.collect_vec());
+    let finish = |(input, opened): (&Input, _)| match opened {
+        Opened::Saved(variant, scan) => {
+            let mut loaded = saved::load(&input.path, &variant, &scan, &naming);
+            loaded.dataset.notes.extend((inputs.len() == 1).then(|| {
+                "A folder of saved output is one variant. To compare two, give `before=DIR \
+                 after=DIR`."
+                    .into()
+            }));
+            loaded
+        }
+        Opened::Loaded(loaded) => *loaded,
+    };
+    let all = inputs.iter().zip(inputs.iter().zip(opened).map(finish));
+    let mut all = all.collect_vec();
+    rename::rename(&mut all)?;
+    pick::pick(&mut all, workloads)?;
+
+    let (mut origins, mut start) = (Origins::default(), 0);
+    for (input, loaded) in &all {
+        let end = start + loaded.dataset.runs.len();
+        origins.0.push(Origin {
+            path: input.path.clone(),
+            positions: start..end,
+            files: loaded.files.clone(),
+            lines: loaded.lines.clone(),
+        });
         start = end;
     }
-    Ok((merge(inputs, baseline)?, origins))
+    let all = all.into_iter().map(|(input, it)| (&*input.path, it));
+    Ok((merge(all.collect(), baseline)?, origins))
 }
 
-fn load_one(path: &Path) -> Result<Loaded, InputError> {
-    let other_kind = |kind| Err(InputError::OtherKind(path.into(), kind));
-    if path.is_dir() {
-        let composite = path.join(phoronix::FILE);
-        if composite.is_file() {
-            return load_one(&composite);
+/// Saved output waits for the other inputs, with which it must agree on its workloads' names.
+enum Opened {
+    Loaded(Box<Loaded>),
+    Saved(String, Scan),
+}
+
+/// `merge` knows a copy by its boots' names, which a new variant's name or a path would hide.
+fn check_each_is_given_once(inputs: &[Input], opened: &[Opened]) -> Result<(), InputError> {
+    let mut seen = std::collections::HashMap::new();
+    for (input, opened) in inputs.iter().zip(opened) {
+        let is_hidden = input.name.is_some() || matches!(opened, Opened::Saved(..));
+        let real = input.path.canonicalize().ok();
+        if let Some((first, was_hidden)) = real.and_then(|it| seen.insert(it, (input, is_hidden)))
+            && (is_hidden || was_hidden)
+        {
+            return Err(InputError::Twice(first.path.clone(), input.path.clone()));
         }
-        if !Folder::is_at(path) {
-            return other_kind("a folder that holds no results");
-        }
+    }
+    Ok(())
+}
+
+fn open(input: &Input) -> Result<Opened, InputError> {
+    let path = &*input.path;
+    let composite = path.join(phoronix::FILE);
+    if !path.is_dir() {
+        open_file(path, input.name.as_deref())
+    } else if composite.is_file() {
+        open_file(&composite, None)
+    } else if Folder::is_at(path) {
         let dataset = Folder::open(path).and_then(|folder| folder::dataset(&folder));
-        return Ok(Loaded {
+        Ok(Opened::Loaded(Box::new(Loaded {
             dataset: dataset.map_err(InputError::Folder)?,
             ..Loaded::default()
-        });
+        })))
+    } else {
+        let scan = Scan::of_folder(path)?;
+        if scan.outputs.is_empty() {
+            let first = scan.unread.first();
+            let example = first.map(|(file, why)| format!(" (of {}, {why})", file.display()));
+            let kind = format!(
+                "a folder that holds no results{}",
+                example.unwrap_or_default()
+            );
+            return Err(InputError::OtherKind(path.into(), kind));
+        }
+        // Not its last part alone: `old/out` and `new/out` are two variants.
+        let own = || path.components().as_path().to_string_lossy().into_owned();
+        Ok(Opened::Saved(input.name.clone().unwrap_or_else(own), scan))
     }
+}
+
+fn open_file(path: &Path, name: Option<&str>) -> Result<Opened, InputError> {
+    let other_kind = |kind: &str| Err(InputError::OtherKind(path.into(), kind.into()));
     let bytes = read(path)?;
     if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xd0\xcf\x11\xe0") {
         return other_kind("a workbook or an archive, not text (save it as CSV, or unpack it)");
@@ -118,17 +233,31 @@ fn load_one(path: &Path) -> Result<Loaded, InputError> {
     if text.contains('\u{a0}') {
         text = text.replace('\u{a0}', " ");
     }
-    match text.trim_start().chars().next() {
-        None => other_kind("empty"),
+    let saved_or = |refusal| {
+        let scan = Scan::of_file(path, &text);
+        match name {
+            _ if scan.outputs.is_empty() => refusal,
+            Some(name) => Ok(Opened::Saved(name.into(), scan)),
+            None => Err(InputError::Nameless(path.into(), scan.tools())),
+        }
+    };
+    let loaded = match text.trim_start().chars().next() {
+        None => return other_kind("empty"),
         _ if text.contains('\0') => {
-            other_kind("not text (or is UTF-16 with no byte-order mark: save it as UTF-8)")
+            return other_kind("not text (or is UTF-16 with no byte-order mark: save it as UTF-8)");
         }
-        Some('<') => {
-            phoronix::read(&text).map_err(|error| InputError::Phoronix(path.into(), error))
-        }
-        Some('{') => other_kind("JSON, which holds no samples"),
-        _ => csv::read(&text).map_err(|error| InputError::Csv(path.into(), error)),
-    }
+        Some('<') => phoronix::read(&text).map_err(|it| InputError::Phoronix(path.into(), it)),
+        Some('{') => return saved_or(other_kind("JSON, which holds no samples")),
+        _ => match csv::read(&text) {
+            Err(error @ CsvError::NoHeader) => {
+                let kind =
+                    format!("not benchmark output that `parse` reads, nor a table ({error})");
+                return saved_or(other_kind(&kind));
+            }
+            table => table.map_err(|error| InputError::Csv(path.into(), error)),
+        },
+    };
+    Ok(Opened::Loaded(Box::new(loaded?)))
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, InputError> {

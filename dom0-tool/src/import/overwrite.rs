@@ -6,7 +6,7 @@ use std::path::Path;
 
 use walkdir::WalkDir;
 
-use super::phoronix;
+use super::{phoronix, saved};
 use crate::store::{self, Folder};
 
 /// Device and inode, which are the same by whatever symbolic or hard link a file is reached.
@@ -25,6 +25,16 @@ pub fn is_part_of(file: &Path, input: &Path) -> bool {
         // What cannot be listed cannot be read as results either.
         let entries = store::CONTENTS.into_iter().flat_map(walk).flatten();
         parts.extend(entries.map(|entry| entry.path().to_owned()));
+    }
+    let is_inside = || {
+        Some(
+            file.canonicalize()
+                .ok()?
+                .starts_with(input.canonicalize().ok()?),
+        )
+    };
+    if !Folder::is_at(input) && is_inside() == Some(true) && saved::is_output(file) {
+        return true;
     }
     let is_part = |path: &Path| {
         identity(path).is_some_and(|it| parts.iter().any(|part| identity(part) == Some(it)))

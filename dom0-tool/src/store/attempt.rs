@@ -12,6 +12,9 @@ pub struct Attempt {
     pub slot: usize,
     /// Linux's id of the boot during which this one was decided on.
     pub from: String,
+    /// When the plan's journal recorded it, and its completion.
+    pub began: Option<jiff::Timestamp>,
+    pub completed: Option<jiff::Timestamp>,
     pub interrupted: bool,
     pub died: Option<String>,
     /// It died before the user asked for a retry, and is no longer held against its variant.
@@ -53,6 +56,8 @@ impl Attempt {
             boot,
             slot,
             from,
+            began: None,
+            completed: None,
             interrupted: false,
             died: None,
             forgiven: false,

@@ -70,6 +70,8 @@ pub struct Reader<T> {
     lines: usize,
     /// The last record read has no line end.
     unended: bool,
+    /// When the last record read was written.
+    time: Option<jiff::Timestamp>,
     records: PhantomData<T>,
 }
 
@@ -81,8 +83,16 @@ impl<T: DeserializeOwned> Reader<T> {
             offset: 0,
             lines: 0,
             unended: false,
+            time: None,
             records: PhantomData,
         }
+    }
+
+    /// Each record, and when it was written.
+    pub fn timed(
+        mut self,
+    ) -> impl Iterator<Item = Result<(T, Option<jiff::Timestamp>), JournalError>> {
+        std::iter::from_fn(move || Some(self.next()?.map(|record| (record, self.time))))
     }
 
     fn read(&mut self) -> Result<Option<T>, JournalError> {
@@ -100,7 +110,10 @@ impl<T: DeserializeOwned> Reader<T> {
         let mut line = Vec::new();
         while file.read_until(b'\n', &mut line)? > 0 {
             let record = match serde_json::from_slice::<Line<T>>(&line) {
-                Ok(parsed) => Some(parsed.record),
+                Ok(parsed) => {
+                    self.time = Some(parsed.time);
+                    Some(parsed.record)
+                }
                 Err(_) if line.trim_ascii().is_empty() => None,
                 Err(_) if !line.ends_with(b"\n") || file.fill_buf()?.is_empty() => break,
                 Err(why) => {

@@ -27,10 +27,10 @@ impl State {
         // Listed first, so that a boot which begins meanwhile is not taken for unlisted.
         let mut on_disk = folder.boot_numbers()?;
         let journal = folder.journal_file();
-        let events: Vec<Event> = Reader::new(&journal).collect::<Result<_, _>>()?;
+        let events: Vec<(Event, _)> = Reader::new(&journal).timed().collect::<Result<_, _>>()?;
         // In format 1 a number could be given out again. The folder is then the last attempt's.
         let mut owners = BTreeMap::new();
-        for (line, event) in events.iter().enumerate() {
+        for (line, (event, _)) in events.iter().enumerate() {
             if let Event::Attempt { boot, .. } = event {
                 owners.insert(*boot, line);
                 on_disk.remove(boot);
@@ -46,8 +46,11 @@ impl State {
             journal.display(),
             as_argument(&folder.root)
         );
-        state.last = events.last().cloned();
-        for (line, event) in events.into_iter().enumerate() {
+        state.last = events.last().map(|(event, _)| event.clone());
+        for (line, (event, time)) in events.into_iter().enumerate() {
+            if let Event::Completed { boot } = event {
+                state.amend(boot, |attempt| attempt.completed = time);
+            }
             let Event::Attempt { boot, slot, from } = event else {
                 state.apply(event, folder.plan.slots.len());
                 continue;
@@ -57,7 +60,10 @@ impl State {
                 "boot {boot} in {} is not of the plan beside it; restore the folder from a copy",
                 folder.root.display()
             );
-            let attempt = Attempt::new(AttemptId { boot, slot }, from);
+            let attempt = Attempt {
+                began: time,
+                ..Attempt::new(AttemptId { boot, slot }, from)
+            };
             state.attempts.push(match owners[&boot] == line {
                 true => attempt.read(folder)?,
                 false => Attempt {

@@ -2,6 +2,8 @@
 
 mod command;
 mod damage;
+mod forms;
+mod saved;
 #[path = "../skip/mod.rs"]
 mod skip;
 mod table;

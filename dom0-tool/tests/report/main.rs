@@ -10,10 +10,14 @@ mod folder;
 mod formats;
 mod gate;
 mod pairing;
+mod named;
 mod phoronix;
 mod pooling;
 mod profile;
 mod published;
 mod ranking;
 mod run;
+mod saved;
+#[path = "../skip/mod.rs"]
+mod skip;
 mod statistics;

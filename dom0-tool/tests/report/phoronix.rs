@@ -51,11 +51,53 @@ fn results_that_differ_only_in_arguments_stay_apart() {
 }
 
 #[test]
+fn an_odd_result_costs_only_itself() {
+    let again = "<Entry><Identifier>off</Identifier><Value>9</Value></Entry></Data>";
+    for (input, phrase) in [
+        (COMPOSITE.replace("8:12.5", "8:NaN"), "line 28: `NaN`"),
+        (
+            COMPOSITE.replace("8:12.5", "8:0"),
+            "line 28: `0` is not above zero",
+        ),
+        (
+            COMPOSITE.replacen("</Data>", again, 1),
+            "line 30: `off` has a second entry",
+        ),
+        (
+            COMPOSITE.replacen("<Entry><Identifier>off", "<Entry><Identifier>", 1),
+            "line 28: `Identifier` is empty",
+        ),
+    ] {
+        let found = json(&input);
+        says(
+            &found["warnings"].to_string(),
+            &["`Hackbench: Count: 4` at", phrase],
+        );
+        assert_eq!(found["comparisons"].as_array().unwrap().len(), 2);
+        near(&row(&found, "Redis: Test: GET")["slowdown"], 1.25, 1e-9);
+    }
+}
+
+#[test]
+fn a_mean_far_from_the_files_own_value_is_pointed_out() {
+    let warnings = |runs| json(&COMPOSITE.replace("8:12.5", runs))["warnings"].to_string();
+    says(
+        &warnings("1:19"),
+        &["`Hackbench: Count: 4` under `off`, 4.36 against 10"],
+    );
+    assert!(!warnings("9:11").contains("geometric"));
+}
+
+#[test]
 fn bad_files_are_refused_with_the_line() {
     let entity = "<!DOCTYPE a [<!ENTITY e \"x\">]>\n<PhoronixTestSuite>&e;</PhoronixTestSuite>";
     let cases = [
-        (COMPOSITE.replace("8:12.5", "8:NaN"), "line 28: `NaN`"),
-        (COMPOSITE.replace("8:12.5", "8:0"), "line 28: `time`"),
+        (
+            COMPOSITE
+                .replace("</Value>", "x</Value>")
+                .replace("RawString", "Raw"),
+            "line 28: `10.00x`",
+        ),
         (COMPOSITE.replace("</PhoronixTestSuite>", ""), "cut short"),
         (COMPOSITE.repeat(2), "second document"),
         (entity.into(), "has a DOCTYPE"),

@@ -30,6 +30,7 @@ pub(crate) use compress::CODECS;
 pub(crate) use meter::PERF_LABEL;
 pub(crate) use os::{BANDWIDTH_TESTS, LATENCY_TESTS};
 pub(crate) use schbench::LABEL as SCHBENCH_LABEL;
+pub(crate) use schbench::modern::LABEL as SCHBENCH_2023_LABEL;
 pub(crate) use serve::CPU_LABEL;
 pub(crate) use unix::TESTS as UNIX_TESTS;
 

@@ -1,6 +1,6 @@
-//! ApacheBench's summary. Its percentiles are whole milliseconds, too coarse to keep.
+//! ApacheBench's summary. Its percentiles are whole milliseconds, too coarse to judge.
 
-use crate::reading::{failed, field, lines, positive, sole};
+use crate::reading::{failed, field, lines, number, positive, sole};
 use crate::{Better, Metric, Parsed, ReadError};
 
 pub fn parse(text: &str) -> Result<Parsed, ReadError> {
@@ -57,5 +57,32 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
     if let Some(rate) = field(text, "Transfer rate:", "[Kbytes/sec]")? {
         parsed.push(Metric::new("transfer", rate, "KiB/s", Better::Higher));
     }
-    Ok(parsed)
+    percentiles(text, &mut parsed)?;
+    parsed.distinct()
+}
+
+fn percentiles(text: &str, parsed: &mut Parsed) -> Result<(), ReadError> {
+    let mut table = lines(text).skip_while(|line| !line.starts_with("Percentage of the requests"));
+    if table.next().is_none() {
+        return Ok(());
+    }
+    let mut metrics = Vec::new();
+    for line in table {
+        let Some((rank, rest)) = line.split_once('%') else {
+            break;
+        };
+        let longest = rest.strip_suffix("(longest request)");
+        let name = match longest {
+            Some(_) => "max".to_owned(),
+            None => format!("p{}", number(rank, line)?),
+        };
+        let time = number(longest.unwrap_or(rest).trim(), line)?;
+        metrics.push(Metric::note(name, time, "ms", Better::Lower));
+        if longest.is_some() {
+            parsed.metrics.extend(metrics);
+            return Ok(());
+        }
+    }
+    (parsed.warnings).push("left out the percentiles, whose table is cut short".to_owned());
+    Ok(())
 }

@@ -3,9 +3,10 @@
 pub mod ab;
 pub mod dbench;
 pub mod fio;
-mod lmbench;
+pub mod lmbench;
 pub mod oha;
 pub mod perf;
+pub mod perf_bench;
 pub mod pgbench;
 pub mod redis;
 pub mod unixbench;
@@ -19,6 +20,7 @@ pub static ALL: &[Parser] = &[
     Parser::new("fio", fio::parse),
     Parser::new("lmbench", lmbench::parse),
     Parser::new("oha", oha::parse),
+    Parser::new("perf-bench", perf_bench::parse),
     Parser::new("perf-stat", perf::parse),
     Parser::new("pgbench", pgbench::parse),
     Parser::new("redis-benchmark", redis::parse),

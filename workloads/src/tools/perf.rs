@@ -7,6 +7,8 @@ const GROUP_MARKS: [char; 5] = [',', '.', ' ', '\'', '\u{2019}'];
 
 struct Counter<'a> {
     value: f64,
+    /// Whether the value was printed with decimals.
+    is_fractional: bool,
     unit: &'a str,
     event: &'a str,
     /// The share of the run in which it was counted, where perf says.
@@ -14,7 +16,7 @@ struct Counter<'a> {
 }
 
 /// What `-x` was given. Beside another separator, a comma is a decimal one or part of an event.
-fn separator(line: &str) -> u8 {
+pub fn separator(line: &str) -> u8 {
     line.bytes()
         .find(|byte| b";\t".contains(byte))
         .unwrap_or(b',')
@@ -26,6 +28,7 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
     let counters = if text.contains("Performance counter stats") || text.contains("time elapsed") {
         from_text(text)?
     } else {
+        lines(text).try_for_each(check_whole_run)?;
         rows = lines(text)
             .filter(|line| is_figure(line.trim_start_matches('"')))
             .map(|line| (line, cells(line, separator(line))))
@@ -34,8 +37,10 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
             .filter_map(|(line, cells)| from_row(line, cells).transpose())
             .collect::<Result<_, _>>()?
     };
+    let (mut user_only, mut estimated) = (Vec::new(), Vec::new());
     for Counter {
         value,
+        is_fractional,
         unit,
         event,
         percent,
@@ -52,40 +57,89 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
                 quote(name)
             )));
         }
-        if name.ends_with(":u") || name.ends_with("/u") {
-            parsed.warnings.push(format!(
-                "{name} leaves out the kernel, where mitigations cost"
-            ));
+        // The clocks run on in the kernel, whatever the event's modifier says.
+        let is_clock = name.contains("task-clock") || name.contains("cpu-clock");
+        if !is_clock && (name.ends_with(":u") || name.ends_with("/u")) {
+            user_only.push(name);
         }
         if let Some(percent) = percent.filter(|&percent| percent < 100.0) {
-            parsed
-                .warnings
-                .push(format!("{name} is an estimate from {percent}% of the run"));
+            estimated.push(format!("{name} from {percent}%"));
         }
-        let unit = match unit {
-            "" => "count",
-            _ if unit.eq_ignore_ascii_case("msec") => "ms",
-            other => other,
+        let (value, unit) = match unit {
+            // With no unit, old versions print milliseconds to six decimals, and new ones whole
+            // nanoseconds.
+            "" if is_clock && is_fractional => (value, "ms"),
+            "" | "ns" if is_clock => (value / 1e6, "ms"),
+            "" => (value, "count"),
+            _ if unit.eq_ignore_ascii_case("msec") => (value, "ms"),
+            other => (value, other),
         };
         parsed.push(Metric::note(name, value, unit, Better::Lower));
     }
     if parsed.metrics.is_empty() {
         return Err(ReadError::Missing(
-            "counter; perf stat writes them to stderr".to_owned(),
+            "counter; perf stat writes them to stderr, and -x must be a comma, a semicolon or a tab"
+                .to_owned(),
         ));
     }
-    if let (Some(instructions), Some(cycles)) = (parsed.get("instructions"), parsed.get("cycles")) {
-        let ipc = instructions.value / cycles.value;
-        if ipc.is_finite() {
-            parsed.push(Metric::note(
-                "ipc",
-                ipc,
-                "instructions/cycle",
-                Better::Higher,
-            ));
-        }
+    if !user_only.is_empty() {
+        parsed.warnings.push(format!(
+            "these leave out the kernel, where mitigations cost: {}",
+            user_only.join(", ")
+        ));
     }
+    if !estimated.is_empty() {
+        parsed.warnings.push(format!(
+            "these are estimates from part of the run: {}",
+            estimated.join(", ")
+        ));
+    }
+    let mut parsed = parsed.distinct()?;
+    parsed.metrics.extend(instructions_per_cycle(&parsed));
     parsed.distinct()
+}
+
+/// `ipc`; or where several kinds of core or of mode were counted, one like `cpu_core/ipc/u` for each.
+fn instructions_per_cycle(parsed: &Parsed) -> Vec<Metric> {
+    let of_instructions = |instructions: &Metric| {
+        let (unit, modifier) = instructions.name.split_once("instructions")?;
+        let cycles = ["cycles", "cpu-cycles"].map(|it| format!("{unit}{it}{modifier}"));
+        let ipc = instructions.value / cycles.iter().find_map(|it| parsed.get(it))?.value;
+        let name = format!("{unit}ipc{modifier}");
+        ((unit.is_empty() || unit.ends_with('/')) && ipc.is_finite())
+            .then(|| Metric::note(name, ipc, "instructions/cycle", Better::Higher))
+    };
+    let mut all: Vec<_> = parsed.metrics.iter().filter_map(of_instructions).collect();
+    if let [only] = &mut all[..] {
+        only.name = "ipc".to_owned();
+    }
+    all
+}
+
+/// Refuses a count of one interval, CPU or thread, which would pass for the whole run's.
+fn check_whole_run(line: &str) -> Result<(), ReadError> {
+    let is_gap = |c: char| c.is_whitespace() || ",;".contains(c);
+    let (first, rest) = line.split_once(is_gap).unwrap_or_default();
+    let rest = rest.trim_start();
+    let is_counted = is_figure(rest) || rest.starts_with("<not ");
+    let is_timestamp = first.split_once('.').is_some_and(|(seconds, nanoseconds)| {
+        seconds.parse::<u32>().is_ok() && nanoseconds.len() == 9 && !nanoseconds.contains('.')
+    });
+    let first = first.trim_start_matches('"');
+    let is_part = !is_figure(first) && first.ends_with(|c: char| c.is_ascii_digit());
+    let (what, option) = match first {
+        _ if is_timestamp && !rest.starts_with(['s', '+']) => ("interval", "-I"),
+        _ if !is_part || !is_counted || !rest.contains(char::is_alphabetic) => return Ok(()),
+        _ if first.starts_with("CPU") => ("CPU", "-A"),
+        _ => (
+            "core, socket or thread",
+            "--per-core, --per-socket or --per-thread",
+        ),
+    };
+    Err(ReadError::OtherForm(format!(
+        "{} counts one {what}, not the whole run; run perf stat without {option}",
+        quote(line)
+    )))
 }
 
 /// Not `<not supported>` or `<not counted>`.
@@ -104,7 +158,7 @@ fn from_row<'a>(line: &str, cells: &'a [String]) -> Result<Option<Counter<'a>>, 
         || !unit.chars().all(|c| c.is_ascii_alphabetic())
     {
         return Err(ReadError::BadNumber(format!(
-            "{}: run `LC_ALL=C perf stat -x ';'`, without -I or -A",
+            "{}: run `LC_ALL=C perf stat -x ';'`",
             quote(line)
         )));
     }
@@ -113,6 +167,7 @@ fn from_row<'a>(line: &str, cells: &'a [String]) -> Result<Option<Counter<'a>>, 
     let percent = rest.iter().filter(|cell| !cell.ends_with('%')).nth(1);
     Ok(Some(Counter {
         value: figure(value)?,
+        is_fractional: value.contains(['.', ',']),
         unit,
         event,
         percent: percent.and_then(|cell| figure(cell).ok()),
@@ -124,9 +179,12 @@ fn from_text(text: &str) -> Result<Vec<Counter<'_>>, ReadError> {
     for line in lines(text).filter(|line| line.contains("seconds time elapsed")) {
         set_once(&mut elapsed, line)?;
     }
-    let elapsed = elapsed.ok_or_else(|| {
-        ReadError::Missing("`seconds time elapsed` line, with which perf stat ends".to_owned())
-    })?;
+    let Some(elapsed) = elapsed else {
+        lines(text).try_for_each(check_whole_run)?;
+        return Err(ReadError::Missing(
+            "`seconds time elapsed` line, with which perf stat ends".to_owned(),
+        ));
+    };
     // That line always has decimals and no groups, so it shows the locale's decimal mark.
     let seconds = elapsed.split_whitespace().next().unwrap_or_default();
     let point = if seconds.contains(',') { ',' } else { '.' };
@@ -136,12 +194,16 @@ fn from_text(text: &str) -> Result<Vec<Counter<'_>>, ReadError> {
         .split_once("Performance counter stats")
         .map_or(text, |(_, rest)| rest);
     let mut counters = Vec::new();
-    for line in lines(report).take_while(|&line| line != elapsed) {
+    // `--table` lists each run's time below the counters.
+    let is_end = |line: &str| line == elapsed || line.starts_with("# Table of individual");
+    for line in lines(report).take_while(|line| !is_end(line)) {
+        check_whole_run(line)?;
         counters.extend(from_line(line, point)?);
     }
     let value = localised(seconds, point, elapsed)?;
     counters.push(Counter {
         value,
+        is_fractional: true,
         unit: "s",
         event: "elapsed",
         percent: None,
@@ -154,14 +216,13 @@ fn from_line(line: &str, point: char) -> Result<Option<Counter<'_>>, ReadError> 
         return Ok(None);
     }
     let rest = line.trim_start_matches(|c: char| c.is_ascii_digit() || GROUP_MARKS.contains(&c));
-    let value = localised(line[..line.len() - rest.len()].trim_end(), point, line)?;
+    let figure = line[..line.len() - rest.len()].trim_end();
+    let value = localised(figure, point, line)?;
     let mut words = rest
         .split_whitespace()
         .take_while(|word| *word == "(msec)" || !word.starts_with(['#', '(', '[']));
     let (unit, event) = match (words.next(), words.next()) {
         (Some(event), Some("(msec)")) => ("msec", event),
-        // The oldest versions print no unit for their clocks.
-        (Some(event), None) if event.contains("-clock") => ("msec", event),
         (Some(event), None) => ("", event),
         (Some(unit), Some(event)) if unit.chars().all(char::is_alphabetic) => (unit, event),
         _ => return Err(ReadError::BadNumber(quote(line))),
@@ -171,6 +232,7 @@ fn from_line(line: &str, point: char) -> Result<Option<Counter<'_>>, ReadError> 
         .and_then(|rest| localised(rest.rsplit(['(', '[']).next()?.trim(), point, line).ok());
     Ok(Some(Counter {
         value,
+        is_fractional: figure.contains(point),
         unit,
         event,
         percent,

@@ -1,6 +1,6 @@
-//! UnixBench's table of indices, of versions 4 to 6, and the formula behind it.
+//! UnixBench's results and table of indices, of versions 4 to 6, and the formula behind it.
 
-use crate::reading::{count_before, failed, lines, positive, quote};
+use crate::reading::{count_before, failed, lines, positive, quote, slug};
 use crate::{Better, Metric, Parsed, ReadError};
 
 /// One row of the table.
@@ -57,6 +57,12 @@ pub fn index(results: [f64; 8]) -> f64 {
 pub fn parse(text: &str) -> Result<Parsed, ReadError> {
     let mut parsed = Parsed::default();
     let (mut copies, mut rows) = (1, Vec::new());
+    // The list above the table, which also has the tests that have no index.
+    let mut results = Parsed::default();
+    let of_copies = |metric: Metric, copies| match copies {
+        1 => metric,
+        _ => metric.under(&format!("copies-{copies}")),
+    };
     for line in lines(text) {
         let words: Vec<_> = line.split_whitespace().collect();
         let is_score =
@@ -80,12 +86,10 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
             }
             let score = Metric::new("score", positive(score, line)?, "index", Better::Higher);
             for metric in [score].into_iter().chain(rows.drain(..)) {
-                parsed.push(if copies == 1 {
-                    metric
-                } else {
-                    metric.under(&format!("copies-{copies}"))
-                });
+                parsed.push(of_copies(metric, copies));
             }
+        } else if let Some(metric) = result(line, &words)? {
+            results.push(of_copies(metric, copies));
         } else if let Some(test) = EIGHT.iter().chain(&OTHERS).find(|test| line.starts_with(test.title))
             // Each title also stands in the list of raw results, where no baseline follows it.
             && let [.., baseline, result, _] = words[..]
@@ -99,12 +103,51 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
             ));
         }
     }
-    if parsed.metrics.is_empty() || !rows.is_empty() {
+    if !rows.is_empty() {
         return Err(ReadError::Missing(
             "score, with which UnixBench's table of indices ends".to_owned(),
         ));
     }
-    parsed.distinct()
+    let is_indexed = |test: &Test| results.get(test.name).is_some();
+    if parsed.metrics.is_empty() && EIGHT.iter().chain(&OTHERS).any(is_indexed) {
+        (parsed.warnings).push("the table of indices is missing, so there is no score".to_owned());
+    }
+    let mut parsed = parsed.distinct()?;
+    for metric in results.distinct()?.metrics {
+        if parsed.get(&metric.name).is_none() {
+            parsed.push(metric);
+        }
+    }
+    if parsed.metrics.is_empty() {
+        return Err(ReadError::Missing(
+            "result or score from UnixBench".to_owned(),
+        ));
+    }
+    Ok(parsed)
+}
+
+/// From `Pipe Throughput  217759.8 lps  (10.0 s, 7 samples)`.
+fn result(line: &str, words: &[&str]) -> Result<Option<Metric>, ReadError> {
+    let [title @ .., figure, unit, _, "s," | "secs,", _, "samples)"] = words else {
+        return Ok(None);
+    };
+    let indexed = (EIGHT.iter().chain(&OTHERS)).find(|test| line.starts_with(test.title));
+    let name = match (indexed, title) {
+        (Some(test), _) => test.name.to_owned(),
+        (_, ["File", action, bytes, ..]) => slug(&format!("{action} {bytes}")),
+        (_, ["Shell", "Scripts", copies, ..]) => slug(&format!("shell {copies}")),
+        _ => slug(&title.join(" ")),
+    };
+    let unit = match *unit {
+        "lps" => "ops/s",
+        "lpm" => "ops/min",
+        "KBps" => "KiB/s",
+        "MWIPS" => "MWIPS",
+        "score" => "score",
+        _ => return Err(ReadError::BadNumber(quote(line))),
+    };
+    let value = positive(figure, line)?;
+    Ok(Some(Metric::new(name, value, unit, Better::Higher)))
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 mod xml;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -20,6 +20,11 @@ use crate::dataset::{
 
 /// The Phoronix Test Suite keeps each result in a folder, under this name.
 pub(super) const FILE: &str = "composite.xml";
+
+/// The most results that one warning lists.
+const MOST_NAMED: usize = 5;
+/// The share of the file's own value by which ours may differ without remark.
+const FAR: f64 = 0.05;
 
 #[derive(Debug, thiserror::Error)]
 pub enum PhoronixError {
@@ -39,6 +44,12 @@ pub enum PhoronixError {
     Name(u32, &'static str),
     #[error("line {0}: {1} is not a finite number; correct it or remove the entry")]
     Number(u32, String),
+    #[error("line {0}: {1} is not above zero, as a ratio needs; correct it or remove the entry")]
+    NotPositive(u32, String),
+    #[error("line {0}: {1} has a second entry for this result; remove one")]
+    Repeated(u32, String),
+    #[error("line {0}: an earlier result of this name has another version or direction")]
+    Unlike(u32),
     #[error("the file has more than {MOST_SAMPLES} values; report on a part of it")]
     TooManySamples,
     #[error("the file has no bar-graph result that is better when higher or when lower")]
@@ -86,14 +97,27 @@ pub fn read(text: &str) -> Result<Loaded, PhoronixError> {
     let ours = root
         .all("Generated")
         .any(|it| it.text("TestClient").starts_with("xptibench"));
+    let mut odd = Vec::new();
     for (&result, [workload, metric]) in results.iter().zip(names(&results, ours)) {
-        file.add_result(result, &workload, &metric)?;
+        match file.add_result(result, &workload, &metric) {
+            Err(error @ PhoronixError::TooManySamples) => return Err(error),
+            Err(error) => odd.push((workload, error)),
+            Ok(()) => {}
+        }
     }
 
     let dataset = &mut file.loaded.dataset;
     if dataset.runs.is_empty() {
-        return Err(PhoronixError::NoResults);
+        let first = odd.into_iter().next();
+        return Err(first.map_or(PhoronixError::NoResults, |(_, error)| error));
     }
+    let odd = (odd.iter()).map(|(workload, error)| format!("{} at {error}", quote(workload)));
+    (dataset.warnings).extend(listed("Left out of the Phoronix results:", odd));
+    dataset.warnings.extend(listed(
+        "The geometric mean of the runs is used, and is far from the Phoronix file's own value, \
+         so those runs differ widely or are not what the value is of:",
+        file.far_from_stated.drain(..),
+    ));
     if let Some(first) = skipped.first() {
         dataset.warnings.push(format!(
             "Left out {} of the Phoronix results, such as {}: only bar graphs that are better \
@@ -105,6 +129,42 @@ pub fn read(text: &str) -> Result<Loaded, PhoronixError> {
     dataset.variants = dataset.variants.drain(..).unique().collect();
     convention::declare(&mut file.loaded, file.workloads);
     Ok(file.loaded)
+}
+
+fn listed(introduction: &str, mut items: impl Iterator<Item = String>) -> Option<String> {
+    let shown = items.by_ref().take(MOST_NAMED).join(". ");
+    let more = match items.count() {
+        0 => String::new(),
+        more => format!(" And {more} more."),
+    };
+    (!shown.is_empty()).then(|| format!("{introduction} {shown}.{more}"))
+}
+
+/// Each run's value. An entry that failed has none.
+fn values(entry: Node) -> Result<Vec<f64>, PhoronixError> {
+    let texts = [entry.text("RawString"), entry.text("Value")];
+    let text = texts.iter().find(|it| !it.is_empty());
+    let words = text.into_iter().flat_map(|it| it.split(':')).map(str::trim);
+    let value = |word: &str| match word.parse::<f64>() {
+        Ok(value) if value.is_finite() && value > 0.0 => Ok(value),
+        Ok(value) if value.is_finite() => {
+            Err(PhoronixError::NotPositive(entry.line(), quote(word)))
+        }
+        _ => Err(PhoronixError::Number(entry.line(), quote(word))),
+    };
+    words.filter(|word| !word.is_empty()).map(value).collect()
+}
+
+/// Ours and the file's, if they are further apart than its rounding and [`FAR`] explain. The
+/// Phoronix Test Suite's own value is as a rule the arithmetic mean.
+fn far_from_stated(entry: Node, values: &[f64]) -> Option<String> {
+    let stated = entry.text("Value");
+    let decimals = stated.split_once('.').map_or(0, |(_, it)| it.len());
+    let rounding = 0.5 * 0.1_f64.powf(decimals as f64);
+    let ours = (values.iter().map(|it| it.ln()).sum::<f64>() / values.len() as f64).exp();
+    let theirs = stated.parse::<f64>().ok()?;
+    ((ours - theirs).abs() > rounding + FAR * theirs.abs())
+        .then(|| format!("{ours:.*} against {theirs}", decimals.clamp(2, 9)))
 }
 
 fn only_boot(variant: &Text) -> Arc<BootId> {
@@ -182,6 +242,13 @@ struct File {
     systems: HashMap<Text, Conditions>,
     labelled: HashMap<Text, WorkloadLabels>,
     workloads: IndexMap<Text, Stated>,
+    /// The workload, metric and system of each entry so far.
+    entries: HashSet<[Text; 3]>,
+    /// By workload and metric.
+    directions: HashMap<[Text; 2], Better>,
+    /// By workload and system.
+    conditions: HashMap<[Text; 2], Arc<Conditions>>,
+    far_from_stated: Vec<String>,
 }
 
 impl File {
@@ -233,6 +300,7 @@ impl File {
         Ok(())
     }
 
+    /// Adds all of a result or, with an error, none of it.
     fn add_result(
         &mut self,
         result: Node,
@@ -250,6 +318,36 @@ impl File {
                 .map(Text::from)
         };
         let (tool, parameters) = (known(&tool), known(&result.text("Arguments")));
+        let better = direction(result).unwrap_or(Better::Lower);
+        let subject = [workload.clone(), metric.clone()];
+        if self
+            .directions
+            .get(&subject)
+            .is_some_and(|it| *it != better)
+        {
+            return Err(PhoronixError::Unlike(result.line()));
+        }
+
+        let mut entries = IndexMap::new();
+        for entry in result.all("Data").flat_map(|data| data.all("Entry")) {
+            let variant = self.name(&entry.text("Identifier"), entry, "Identifier")?;
+            let conditions = Arc::new(Conditions {
+                tool: tool.clone(),
+                parameters: parameters.clone(),
+                ..self.systems.get(&variant).cloned().unwrap_or_default()
+            });
+            let key = [workload.clone(), metric.clone(), variant.clone()];
+            if entries.contains_key(&variant) || self.entries.contains(&key) {
+                return Err(PhoronixError::Repeated(entry.line(), quote(&variant)));
+            }
+            let earlier = self.conditions.get(&[workload.clone(), variant.clone()]);
+            if earlier.is_some_and(|earlier| *earlier != conditions) {
+                return Err(PhoronixError::Unlike(result.line()));
+            }
+            entries.insert(variant, (entry, conditions, values(entry)?));
+        }
+
+        self.directions.insert(subject, better);
         let stated = self.workloads.entry(workload.clone()).or_default();
         if let Some(labels) = self.labelled.get(&workload) {
             stated.role = Some(labels.role);
@@ -257,51 +355,37 @@ impl File {
                 stated.primary = Some(metric.clone());
             }
         }
+        for (variant, (entry, conditions, values)) in entries {
+            (self.entries).insert([workload.clone(), metric.clone(), variant.clone()]);
+            (self.conditions).insert([workload.clone(), variant.clone()], conditions.clone());
+            let far = far_from_stated(entry, &values);
+            let far = far.map(|it| format!("{} under {}, {it}", quote(&workload), quote(&variant)));
+            self.far_from_stated.extend(far);
 
-        for entry in result.all("Data").flat_map(|data| data.all("Entry")) {
-            let variant = self.name(&entry.text("Identifier"), entry, "Identifier")?;
             let (boot, dataset) = (only_boot(&variant), &mut self.loaded.dataset);
-            dataset.variants.push(variant.clone());
-            let conditions = Arc::new(Conditions {
-                tool: tool.clone(),
-                parameters: parameters.clone(),
-                ..self.systems.get(&variant).cloned().unwrap_or_default()
-            });
+            if dataset.runs.len() + values.len() > MOST_SAMPLES {
+                return Err(PhoronixError::TooManySamples);
+            }
+            dataset.variants.push(variant);
             let run = |pass| Run::new(boot.clone(), workload.clone(), pass, conditions.clone());
-            let Some(values) = [entry.text("RawString"), entry.text("Value")]
-                .into_iter()
-                .find(|it| !it.is_empty())
-            else {
-                dataset.runs.push(Run {
-                    incident: Some(Incident::Failed("the entry has no value".into())),
-                    ..run(Pass::UNNUMBERED)
-                });
-                self.loaded.lines.push(entry.line());
-                continue;
-            };
-            for (repeat, word) in (1..).zip(
-                values
-                    .split(':')
-                    .map(str::trim)
-                    .filter(|word| !word.is_empty()),
-            ) {
-                if dataset.runs.len() >= MOST_SAMPLES {
-                    return Err(PhoronixError::TooManySamples);
-                }
-                let value = word.parse().ok().filter(|value: &f64| value.is_finite());
+            dataset.runs.extend(values.is_empty().then(|| Run {
+                incident: Some(Incident::Failed("the entry has no value".into())),
+                ..run(Pass::UNNUMBERED)
+            }));
+            for (repeat, value) in (1..).zip(values) {
                 let measurement = Measurement {
                     metric: metric.clone(),
                     unit: unit.clone(),
-                    better: direction(result).unwrap_or(Better::Lower),
+                    better,
                     informational: false,
-                    value: value.ok_or_else(|| PhoronixError::Number(entry.line(), quote(word)))?,
+                    value,
                 };
                 dataset.runs.push(Run {
                     measurements: vec![measurement],
                     ..run(Pass::Repeat(repeat))
                 });
-                self.loaded.lines.push(entry.line());
             }
+            self.loaded.lines.resize(dataset.runs.len(), entry.line());
         }
         Ok(())
     }

@@ -14,6 +14,9 @@ use clap::{Args, value_parser};
 use super::histogram::Histogram;
 use super::threads::{self, Load};
 
+/// The first release kept its sums in a register, and its label did not say so.
+pub const LABEL: &str = "schbench-2023 (built into xptibench, sums in memory)";
+
 #[derive(Args)]
 pub struct Options {
     /// Threads that wake the workers
@@ -96,13 +99,24 @@ impl Request {
 }
 
 /// The third matrix becomes the product of the first two.
+///
+/// schbench adds each term to the product's cell, which for all that a C compiler knows may be a
+/// factor's too. So it stores every partial sum, and no term is computed ahead or in a vector.
+/// The inner loop keeps the C loop's one branch a term: iterators add another, and a counted loop is unrolled.
 fn multiply(matrices: &mut [u64], side: usize) {
     let (left, rest) = matrices.split_at_mut(side * side);
     let (right, product) = rest.split_at_mut(side * side);
-    for (row, out) in left.chunks(side).zip(product.chunks_mut(side)) {
+    for (row, out) in left.chunks_exact(side).zip(product.chunks_mut(side)) {
         for (column, cell) in out.iter_mut().enumerate() {
-            let terms = row.iter().zip(right[column..].iter().step_by(side));
-            *cell = terms.fold(0, |sum: u64, (a, b)| sum.wrapping_add(a.wrapping_mul(*b)));
+            let (mut sum, mut across, mut down) = (0_u64, 0, column);
+            while down < right.len() {
+                // SAFETY: `right` has `side` rows, so `across` stays below `side`, the row's length.
+                let term = unsafe { row.get_unchecked(across) }.wrapping_mul(right[down]);
+                sum = sum.wrapping_add(term);
+                // SAFETY: `cell` is a live, exclusive reference.
+                unsafe { std::ptr::write_volatile(cell, sum) };
+                (across, down) = (across + 1, down + side);
+            }
         }
     }
 }
@@ -129,7 +143,7 @@ pub fn run(options: &Options) -> io::Result<String> {
         }),
     })?;
     Ok(format!(
-        "schbench-2023 (built into xptibench)\n{}{}average rps: {:.2}\n",
+        "{LABEL}\n{}{}average rps: {:.2}\n",
         block("Wakeup", &tally.latencies, options.runtime),
         block("Request", &tally.requests, options.runtime),
         tally.rate,

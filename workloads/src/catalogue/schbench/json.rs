@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use crate::reading::{number, quote};
 use crate::{Better, Metric, Parsed, ReadError};
@@ -19,14 +20,37 @@ const BLOCKS: [(&str, &str, &str, Better); 3] = [
     ("rps_pct", "rps", "requests/s", Better::Higher),
 ];
 
+fn unreadable(error: &serde_json::Error) -> ReadError {
+    let error = quote(&error.to_string());
+    ReadError::Missing(format!("report in schbench's JSON: {error}"))
+}
+
+/// The JSON reports, and the text without them. A report ends with no newline.
+pub fn take_out(mut text: &str) -> Result<(Vec<&str>, String), ReadError> {
+    let (mut reports, mut rest) = (Vec::new(), String::new());
+    let opens_a_report = |after: &str| {
+        let keys = ["\"normal\"", "\"int\""];
+        keys.iter().any(|key| after.trim_start().starts_with(key))
+    };
+    while let Some((start, _)) =
+        (text.match_indices('{')).find(|(at, _)| opens_a_report(&text[at + 1..]))
+    {
+        let mut objects =
+            serde_json::Deserializer::from_str(&text[start..]).into_iter::<IgnoredAny>();
+        objects
+            .next()
+            .transpose()
+            .map_err(|error| unreadable(&error))?;
+        let end = start + objects.byte_offset();
+        rest.extend([&text[..start], "\n"]);
+        reports.push(&text[start..end]);
+        text = &text[end..];
+    }
+    Ok((reports, rest + text))
+}
+
 pub fn parse(text: &str) -> Result<Parsed, ReadError> {
-    let report: Report =
-        serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
-            ReadError::Missing(format!(
-                "report in schbench's JSON: {}",
-                quote(&error.to_string())
-            ))
-        })?;
+    let report: Report = serde_json::from_str(text).map_err(|error| unreadable(&error))?;
     let mut parsed = Parsed::default();
     for (prefix, name, unit, better) in BLOCKS {
         for (key, value) in &report.int {

@@ -47,6 +47,13 @@ const OPTIONS: [Parameter; 6] = [
     },
 ];
 
+/// Plans of the first release lack it, and so describe other work and are not pooled with these.
+const SUMS: Parameter = Parameter {
+    name: "sums",
+    help: "where a product's partial sums go, as in schbench",
+    kind: Kind::Choice(&["memory"]),
+};
+
 pub struct Schbench2023;
 
 impl Workload for Schbench2023 {
@@ -67,6 +74,7 @@ impl Workload for Schbench2023 {
             OPTIONS[3],
             OPTIONS[4],
             OPTIONS[5],
+            SUMS,
         ]
     }
 
@@ -94,8 +102,16 @@ impl Workload for Schbench2023 {
         super::is_a_wait(metric)
     }
 
-    fn read(&self, _settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
+    fn read(&self, settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
         let run = Run::parse(text)?;
+        if settings.0.contains_key(SUMS.name) != text.contains(crate::builtin::SCHBENCH_2023_LABEL)
+        {
+            return Err(ReadError::NotDone(
+                "the plan and the image are of releases whose requests do different work; start a \
+                 new run with a new image"
+                    .to_owned(),
+            ));
+        }
         let (wakeups, samples) = super::counted_block(&run)?;
         let mut metrics = percentiles(wakeups, samples);
         check_p99(&metrics, samples, "`cache_footprint` and `operations`")?;
@@ -115,5 +131,41 @@ impl Workload for Schbench2023 {
             Better::Higher,
         ));
         Ok(metrics)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Job, Output, Size};
+
+    #[test]
+    fn the_first_releases_requests_are_never_taken_for_todays() {
+        let new = Job::new("schbench-2023", &Default::default(), Size::Full).unwrap();
+        let mut stored = serde_json::to_value(&new).unwrap();
+        stored["parameters"]
+            .as_object_mut()
+            .unwrap()
+            .remove("sums")
+            .unwrap();
+        let old: Job = serde_json::from_value(stored).unwrap();
+        assert_ne!(old.describe_parameters(), new.describe_parameters());
+
+        let output = |label| Output {
+            stdout: format!(
+                "{label}\nWakeup Latencies percentiles (usec) runtime 30 (s) (5000 total samples)\n\
+                 99.0th: 9\nmin=1, max=9\naverage rps: 166.67\n"
+            ),
+            status: Some(0),
+            ..Output::default()
+        };
+        let labels = [
+            "schbench-2023 (built into xptibench)",
+            crate::builtin::SCHBENCH_2023_LABEL,
+        ];
+        let are_read = |job: &Job| labels.map(|label| job.read(&output(label)).is_ok());
+        assert_eq!(
+            [are_read(&old), are_read(&new)],
+            [[true, false], [false, true]]
+        );
     }
 }

@@ -192,10 +192,16 @@ fn cut_short() -> ReadError {
 }
 
 pub fn parse(text: &str) -> Result<Parsed, ReadError> {
-    if lines(text).next().is_some_and(|line| line.starts_with('{')) {
-        return super::json::parse(text);
+    // With `-j -` both forms may be there. The text has more: the samples and the mean rate.
+    let (reports, text) = super::json::take_out(text)?;
+    if !text.contains("percentiles (") {
+        match reports[..] {
+            [] => {}
+            [report] => return super::json::parse(report),
+            _ => return Err(ReadError::SeveralRuns),
+        }
     }
-    let run = Run::parse(text)?;
+    let run = Run::parse(&text)?;
     let mut parsed = Parsed::default();
     parsed.metrics.extend(
         run.transfer

@@ -24,10 +24,10 @@ const DIRECTIONS: [&str; 3] = ["read", "write", "trim"];
 /// The directions in which something was done.
 pub fn directions(text: &str) -> Result<Vec<Direction>, ReadError> {
     let is_failure = |line: &&str| {
-        line.starts_with("fio:")
-            && ["error", "terminating on signal"]
-                .iter()
-                .any(|sign| line.contains(sign))
+        let has = |signs: [&str; 2]| signs.iter().any(|sign| line.contains(sign));
+        (line.starts_with("fio:") && has(["error", "terminating on signal"]))
+            || line.starts_with("verify: ")
+            || has([": verify failed at ", ": verify type mismatch"])
     };
     if let Some(line) = lines(text).find(is_failure) {
         return Err(failed("fio", line));
@@ -38,6 +38,14 @@ pub fn directions(text: &str) -> Result<Vec<Direction>, ReadError> {
         text::directions(text)?
     };
     if directions.is_empty() {
+        if let Some(line) = lines(text).find(|line| line.starts_with("fio: ")) {
+            return Err(failed("fio", line));
+        }
+        if lines(text).any(|line| line.contains(";fio-")) {
+            return Err(ReadError::OtherForm(
+                "this is fio's terse output; run it with --output-format=json".to_owned(),
+            ));
+        }
         return Err(ReadError::Missing(
             "job of fio's that read or wrote anything".to_owned(),
         ));
@@ -54,7 +62,7 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
         .all(|one| seen.insert((slug(&one.job), one.name)))
     {
         return Err(ReadError::Missing(
-            "single report for each job's name; run fio with --group_reporting, and put each run in a file of its own".to_owned(),
+            "single report for each job's name; run fio with --group_reporting and without --status-interval, and put each run in a file of its own".to_owned(),
         ));
     }
     let one_job = directions.windows(2).all(|pair| pair[0].job == pair[1].job);

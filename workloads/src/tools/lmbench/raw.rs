@@ -1,9 +1,8 @@
 //! lmbench's raw results, as its programs print them and as its results files collect them.
 //!
-//! One test's failure leaves the others standing. The tables of `make summary` are not read:
-//! they cut their numbers short.
+//! One test's failure leaves the others standing.
 
-use crate::reading::{lines, number, positive, quote, slug};
+use crate::reading::{left_out, lines, number, positive, quote, slug};
 use crate::{Better, Metric, Parsed, ReadError};
 
 /// How a label starts, and our name for it. Host names and paths follow some labels.
@@ -41,7 +40,12 @@ const LABELS: &[(&str, &str)] = &[
 const BANDWIDTHS: &[(&str, &str)] = &[
     ("Socket bandwidth using localhost", "bw_tcp"),
     ("read bandwidth", "bw_file_rd"),
+    ("read open2close bandwidth", "bw_file_rd.open2close"),
     ("Mmap read bandwidth", "bw_mmap_rd"),
+    ("Mmap read open2close bandwidth", "bw_mmap_rd.open2close"),
+    ("libc bcopy aligned", "bw_mem.bcopy_aligned"),
+    ("unrolled partial bcopy unaligned", "bw_mem.cp"),
+    ("Memory partial read/write bandwidth", "bw_mem.rdwr"),
     ("libc bcopy unaligned", "bw_mem.bcopy"),
     ("unrolled bcopy unaligned", "bw_mem.fcp"),
     ("Memory bzero bandwidth", "bw_mem.bzero"),
@@ -53,26 +57,48 @@ const BANDWIDTHS: &[(&str, &str)] = &[
 
 /// What the rows of bare numbers under a heading mean.
 enum Table {
-    Switches { size: String },
+    Switches {
+        size: String,
+    },
     Files,
     Mappings,
     Bandwidth(&'static str),
+    /// By the metric's name up to the size.
+    Loads(String),
 }
 
 pub fn parse(text: &str) -> Result<Parsed, ReadError> {
     let mut parsed = Parsed::default();
-    let mut table = None;
-    // A results file goes on to other hosts, under the same labels.
-    for line in lines(text).take_while(|line| !line.contains("Networking remote to")) {
+    let (mut table, mut title, mut loads) = (None, None, "lat_mem_rd");
+    let (mut unknown, mut void) = (Vec::new(), Vec::new());
+    for line in lines(text) {
+        // A results file goes on to other hosts, under the same labels.
+        if line.contains("Networking remote to") {
+            unknown.push(line);
+            break;
+        }
         if line.starts_with(|c: char| c.is_ascii_digit()) {
-            if let Some(table) = &table {
-                parsed.metrics.extend(row(table, line)?);
+            match table.as_ref().map(|table| row(table, line)).transpose()? {
+                Some(metrics) if metrics.is_empty() => void.push(line),
+                Some(metrics) => parsed.metrics.extend(metrics),
+                None => unknown.extend(title.take()),
             }
             continue;
         }
-        table = heading(line.trim_start_matches('"'));
+        let bare = line.trim_start_matches('"');
+        match bare {
+            "Memory load latency" => loads = "lat_mem_rd",
+            "Random load latency" => loads = "lat_mem_rd.random",
+            _ => {}
+        }
+        table = heading(bare).or_else(|| {
+            let stride = slug(bare.strip_prefix("stride=")?);
+            Some(Table::Loads(format!("{loads}.stride{stride}")))
+        });
+        title = Some(line);
         match labelled(line) {
-            Err(ReadError::NotDone(_)) => parsed.warnings.push(format!("left out {}", quote(line))),
+            Err(ReadError::NotDone(_)) => void.push(line),
+            Ok(None) if has_a_figure(line) => unknown.push(line),
             metric => parsed.metrics.extend(metric?),
         }
         if line.starts_with("unable to") || line.contains("No such file") {
@@ -83,11 +109,29 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
     }
     if parsed.metrics.is_empty() {
         return Err(ReadError::Missing(
-            "result; lmbench's programs write to stderr, and its summary tables are not read"
-                .to_owned(),
+            "result with its label or heading; lmbench's programs write to stderr".to_owned(),
         ));
     }
+    let void = left_out(&void).map(|list| format!("{list}, which show no result"));
+    parsed
+        .warnings
+        .extend(void.into_iter().chain(left_out(&unknown)));
     parsed.distinct()
+}
+
+/// What a line opens or gives, which one run does only once.
+pub fn subject(line: &str) -> Option<&str> {
+    let bare = line.trim_start_matches('"');
+    match heading(bare) {
+        Some(_) => bare.split(" ovr=").next(),
+        None => Some(line.rsplit_once(':')?.0).filter(|_| !matches!(labelled(line), Ok(None))),
+    }
+}
+
+/// Like `tlb: 48 pages`, and unlike the `[MHZ: 2400]` of a results file's set-up.
+fn has_a_figure(line: &str) -> bool {
+    let after = line.split_once(": ").map(|(_, rest)| rest.trim_start());
+    !line.starts_with('[') && after.is_some_and(|it| it.starts_with(|c: char| c.is_ascii_digit()))
 }
 
 fn heading(line: &str) -> Option<Table> {
@@ -113,6 +157,11 @@ fn labelled(line: &str) -> Result<Option<Metric>, ReadError> {
     let name = match label.split_whitespace().collect::<Vec<_>>()[..] {
         ["Select", "on", count, "tcp", _] => Some(format!("lat_select.tcp.{}", slug(count))),
         ["Select", "on", count, _] => Some(format!("lat_select.file.{}", slug(count))),
+        ["File", .., "write", "bandwidth"] => Some("bw_file_wr".to_owned()),
+        ["integer" | "int64" | "uint64" | "float" | "double", _] => {
+            Some(format!("lat_ops.{}", slug(label)))
+        }
+        ["STREAM" | "STREAM2", _, _] => Some(slug(label).replace('-', ".")),
         _ => LABELS
             .iter()
             .find(|(start, _)| label.starts_with(start))
@@ -120,6 +169,8 @@ fn labelled(line: &str) -> Result<Option<Metric>, ReadError> {
     };
     let (figure, unit, better) = match rest.split_whitespace().collect::<Vec<_>>()[..] {
         [figure, "microseconds"] => (figure, "us", Better::Lower),
+        [figure, "nanoseconds"] => (figure, "ns", Better::Lower),
+        [figure, "KB/sec"] => (figure, "KB/s", Better::Higher),
         [figure, "MB/sec"] => (figure, "MB/s", Better::Higher),
         _ => return Ok(None),
     };
@@ -160,6 +211,12 @@ fn row(table: &Table, line: &str) -> Result<Vec<Metric>, ReadError> {
             format!("lat_mmap.{}MB", number(size, line)?),
             time,
             "us",
+            Better::Lower,
+        )?,
+        (Table::Loads(name), [size, time]) => add(
+            format!("{name}.{}MB", number(size, line)?),
+            time,
+            "ns",
             Better::Lower,
         )?,
         (Table::Bandwidth(name), [size, rate] | [size, rate, "MB/sec"]) => add(

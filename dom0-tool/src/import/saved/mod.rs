@@ -1,0 +1,215 @@
+//! Benchmark output that a user saved: a folder for each variant, with a subfolder for each boot.
+
+mod files;
+mod naming;
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
+use xptibench_workloads::saved::Fault;
+
+pub use self::files::LARGEST_MIB;
+use self::files::Output;
+pub(super) use self::files::{Scan, is_output};
+pub(super) use self::naming::Naming;
+use self::naming::{Found, found};
+use super::Loaded;
+use super::convention::{self, Stated};
+use super::names::{Names, Shared};
+use crate::dataset::{BootId, Conditions, Incident, Measurement, Pass, Run, Text};
+
+/// Two boots that agree on this many figures did not do so by chance.
+const TELLING: usize = 4;
+
+/// The samples of one input, which is all of one variant.
+pub(super) fn load(root: &Path, variant: &str, scan: &Scan, naming: &Naming) -> Loaded {
+    let mut reader = Reader {
+        variant,
+        naming,
+        loaded: Loaded::default(),
+        names: Names::default(),
+        boots: Shared::default(),
+        conditions: Shared::default(),
+        workloads: IndexMap::new(),
+        repeats: HashMap::new(),
+        files: IndexMap::new(),
+        doubts: IndexMap::new(),
+    };
+    for of_file in scan.outputs.chunk_by(|a, b| a.file == b.file) {
+        let first = found(variant, &of_file[0]).next();
+        for output in of_file {
+            let watched = first.filter(|_| output.is_watcher);
+            match &output.runs {
+                // The counters of a run that failed are no result.
+                Ok(_) if output.is_watcher && watched.is_none() => {}
+                Ok(_) => found(variant, output).for_each(|it| reader.add(it, watched)),
+                Err(fault) => reader.add_failure(output, fault, !output.is_watcher),
+            }
+        }
+    }
+
+    let (notes, copies) = (reader.notes(root, scan), reader.copies());
+    let Reader {
+        mut loaded,
+        workloads,
+        doubts,
+        ..
+    } = reader;
+    let dataset = &mut loaded.dataset;
+    dataset.variants = vec![variant.into()];
+    dataset.notes = notes;
+    let unread = scan.unread.iter().map(|(file, why)| (why, file.display()));
+    for (why, files) in unread.into_group_map().into_iter().sorted_by_key(|it| it.0) {
+        (dataset.warnings).push(format!("Left out {}: {why}.", files.iter().join(", ")));
+    }
+    for (doubt, files) in doubts {
+        let files = files.iter().map(|file| file.display()).join(", ");
+        dataset.warnings.push(format!("{files}: {doubt}."));
+    }
+    dataset.warnings.extend(copies);
+    convention::declare(&mut loaded, workloads);
+    loaded
+}
+
+struct Reader<'a> {
+    variant: &'a str,
+    naming: &'a Naming,
+    loaded: Loaded,
+    names: Names,
+    boots: Shared<BootId>,
+    conditions: Shared<Conditions>,
+    workloads: IndexMap<Text, Stated>,
+    /// The runs so far, by boot, workload and program.
+    repeats: HashMap<(&'a Path, Text, &'static str), u32>,
+    /// The files behind each boot's repeats of each workload.
+    files: IndexMap<(&'a Path, Text), IndexSet<&'a Path>>,
+    /// What the parsers warned of, and in which files.
+    doubts: IndexMap<String, IndexSet<&'a Path>>,
+}
+
+impl<'a> Reader<'a> {
+    fn start(&mut self, output: &Output, workload: &str, line: usize, settings: &str) -> Run {
+        let workload = self.names.get(workload);
+        let primary = self.naming.primary(&workload).map(Text::from);
+        (self.workloads.entry(workload.clone()).or_default()).primary = primary;
+        self.loaded.lines.push(line.try_into().unwrap_or(u32::MAX));
+        let file = self.names.get(&output.file.to_string_lossy());
+        self.loaded.files.push(file);
+        let boot = self.boots.get(BootId {
+            variant: self.names.get(self.variant),
+            host: None,
+            paired_round: None,
+            name: self.names.get(&output.boot.to_string_lossy()),
+        });
+        let conditions = Conditions {
+            parameters: (!settings.is_empty()).then(|| self.names.get(settings)),
+            ..Conditions::default()
+        };
+        Run::new(
+            boot,
+            workload,
+            Pass::UNNUMBERED,
+            self.conditions.get(conditions),
+        )
+    }
+
+    /// Counters go with the program that they `watched`, and are then only shown.
+    fn add(&mut self, it: Found<'a>, watched: Option<Found<'a>>) {
+        let owner = watched.unwrap_or(it);
+        let workload = self.naming.workload(owner);
+        let mut run = self.start(it.output, &workload, it.run.line, &owner.run.settings);
+        let (boot, file) = (&*it.output.boot, &*it.output.file);
+        let repeat = self
+            .repeats
+            .entry((boot, run.workload.clone(), it.output.tool));
+        run.pass = Pass::Repeat(*repeat.and_modify(|count| *count += 1).or_insert(1));
+        for metric in &it.test.metrics {
+            let prefix = if watched.is_some() { "perf." } else { "" };
+            run.measurements.push(Measurement {
+                metric: self.names.get(&format!("{prefix}{}", metric.name)),
+                unit: self.names.get(&metric.unit),
+                better: metric.better,
+                informational: watched.is_some() || !self.naming.is_judged(&workload, metric),
+                value: metric.value,
+            });
+        }
+        (self.files.entry((boot, run.workload.clone())).or_default()).insert(file);
+        for warning in &it.run.warnings {
+            self.doubts.entry(warning.clone()).or_default().insert(file);
+        }
+        self.loaded.dataset.runs.push(run);
+    }
+
+    /// A failure `counts` against its variant unless only the counters beside a run are lost.
+    fn add_failure(&mut self, output: &'a Output, fault: &Fault, counts: bool) {
+        let doubt = match fault.runs {
+            1 => format!("{} gives no number: {fault}", output.tool),
+            runs => format!(
+                "none of its {runs} runs of {} is used, since at line {} {fault}. Remove the run \
+                 that failed",
+                output.tool, fault.line
+            ),
+        };
+        self.doubts.entry(doubt).or_default().insert(&output.file);
+        let reason = Text::from(format!("{}: {fault}", output.file.display()));
+        for workload in self.naming.lost_with(self.variant, output) {
+            if counts {
+                let mut run = self.start(output, &workload, fault.line, "");
+                run.incident = Some(Incident::Failed(reason.clone()));
+                self.loaded.dataset.runs.push(run);
+            }
+        }
+    }
+
+    /// What was assumed of the folder's layout.
+    fn notes(&self, root: &Path, scan: &Scan) -> Vec<String> {
+        let boots = scan
+            .outputs
+            .iter()
+            .map(|output| &output.boot)
+            .unique()
+            .collect_vec();
+        let loose = (root.is_dir() && boots.iter().any(|boot| *boot == root)).then(|| {
+            format!(
+                "The loose files in {} count as one boot. Repeats within a boot cannot show how \
+                 much boots differ, so a verdict takes two boots of each variant, each in a \
+                 subfolder of its own.",
+                root.display()
+            )
+        });
+        let mut pooled = self.files.iter().filter(|(_, files)| files.len() > 1);
+        let pooled = pooled.next().map(|((_, workload), files)| {
+            format!(
+                "Files whose names differ only in numbers are repeats of one workload, as {} and \
+                 {} are of {workload}. To keep two apart, give them different words.",
+                files[0].display(),
+                files[1].display()
+            )
+        });
+        loose.into_iter().chain(pooled).collect()
+    }
+
+    /// A copied boot would narrow the interval with no evidence behind it.
+    fn copies(&self) -> Vec<String> {
+        let mut figures: IndexMap<&Arc<BootId>, Vec<u64>> = IndexMap::new();
+        for sample in self.loaded.dataset.samples() {
+            (figures.entry(&sample.run.boot).or_default()).push(sample.value.to_bits());
+        }
+        let mut first = HashMap::new();
+        let telling = figures.iter().filter(|(_, values)| values.len() >= TELLING);
+        let copy = |(&boot, values): (&&Arc<BootId>, &Vec<u64>)| {
+            let earlier = first.entry(values.clone()).or_insert(boot.name.clone());
+            (*earlier != boot.name).then(|| {
+                format!(
+                    "{} has every figure that {earlier} has. If it is a copy, remove it: it \
+                     makes the intervals too narrow.",
+                    boot.name
+                )
+            })
+        };
+        telling.filter_map(copy).collect()
+    }
+}

@@ -1,0 +1,159 @@
+//! Names the workloads of saved output, alike in every input.
+//!
+//! A workload goes by its program and test, such as `stress-ng-cpu`, so files may be called
+//! anything. Only where one boot has that test twice over are the two told apart: by the settings
+//! that the output states, and failing that by the words in the files' names.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
+use xptibench_workloads::Metric;
+use xptibench_workloads::saved::{Run, Test};
+
+use super::files::{Output, Scan};
+
+/// Words that number a repeat when digits follow them, as in `run3`.
+const COUNTERS: [&str; 7] = ["", "r", "run", "rep", "repeat", "try", "boot"];
+
+/// One test of one run, and whose it is.
+#[derive(Clone, Copy)]
+pub struct Found<'a> {
+    pub variant: &'a str,
+    pub output: &'a Output,
+    pub run: &'a Run,
+    pub test: &'a Test,
+}
+
+pub fn found<'a>(variant: &'a str, output: &'a Output) -> impl Iterator<Item = Found<'a>> {
+    let runs = output.runs.iter().flatten();
+    runs.flat_map(move |run| {
+        run.tests.iter().map(move |test| Found {
+            variant,
+            output,
+            run,
+            test,
+        })
+    })
+}
+
+/// The words of a file's path within its boot, less those that only number it or name its variant.
+fn label(variant: &str, output: &Output) -> String {
+    let within = output
+        .file
+        .strip_prefix(&output.boot)
+        .unwrap_or(Path::new(""));
+    let name = within.with_extension("").to_string_lossy().to_lowercase();
+    let words = |text: &str| {
+        let words = text.split(|c: char| !c.is_alphanumeric());
+        words.map(str::to_lowercase).collect_vec()
+    };
+    let known = [words(variant), words(output.tool)].concat();
+    let says_more = |word: &String| {
+        let stem = word.trim_end_matches(|c: char| c.is_ascii_digit());
+        !COUNTERS.contains(&stem) && !known.iter().any(|known| known == word || known == stem)
+    };
+    words(&name).into_iter().filter(says_more).join("-")
+}
+
+#[derive(Default)]
+pub struct Naming {
+    /// The tests that some boot has under two sets of settings.
+    by_settings: HashSet<String>,
+    /// Those, as named so far, that some boot has in files of different names.
+    by_label: HashSet<String>,
+    /// The workloads that each program gave in files of each label.
+    of_files: HashMap<(&'static str, String), IndexSet<String>>,
+    /// Each workload's metrics, and whether a ratio can be taken of every sample.
+    metrics: HashMap<String, IndexMap<String, bool>>,
+}
+
+impl Naming {
+    /// From every input's variant and files.
+    pub fn new(scans: &[(&str, &Scan)]) -> Self {
+        let all = || {
+            scans.iter().flat_map(|&(variant, scan)| {
+                let outputs = scan.outputs.iter().filter(|output| !output.is_watcher);
+                outputs.flat_map(move |output| found(variant, output))
+            })
+        };
+        let clashes = |naming: &Self, mark: fn(Found) -> String| {
+            let mut first = HashMap::new();
+            let clash = |it: Found| {
+                let key = (
+                    it.variant.to_owned(),
+                    it.output.boot.clone(),
+                    naming.workload(it),
+                );
+                (*first.entry(key).or_insert_with(|| mark(it)) != mark(it))
+                    .then(|| naming.workload(it))
+            };
+            all().filter_map(clash).collect()
+        };
+        let mut naming = Self::default();
+        naming.by_settings = clashes(&naming, |it| it.run.settings.clone());
+        naming.by_label = clashes(&naming, |it| label(it.variant, it.output));
+        for it in all() {
+            let workload = naming.workload(it);
+            let metrics = naming.metrics.entry(workload.clone()).or_default();
+            for (place, metric) in it.test.metrics.iter().enumerate() {
+                // Of a command that perf watched, nothing else tells how long it took.
+                let is_judged =
+                    !metric.informational || (it.output.tool == "perf-stat" && place == 0);
+                *metrics.entry(metric.name.clone()).or_insert(true) &=
+                    is_judged && metric.value > 0.0;
+            }
+            let file = (it.output.tool, label(it.variant, it.output));
+            naming.of_files.entry(file).or_default().insert(workload);
+        }
+        naming
+    }
+
+    pub fn workload(&self, it: Found) -> String {
+        let mut name = it.test.workload.clone();
+        if self.by_settings.contains(&name) && !it.run.settings.is_empty() {
+            name = format!("{name} ({:.200})", it.run.settings);
+        }
+        match self
+            .by_label
+            .contains(&name)
+            .then(|| label(it.variant, it.output))
+        {
+            Some(label) if !label.is_empty() => format!("{name} ({label:.200})"),
+            _ => name,
+        }
+    }
+
+    /// What a file that failed would have given, going by its namesakes.
+    pub fn lost_with(&self, variant: &str, output: &Output) -> Vec<String> {
+        let of_namesakes = self.of_files.get(&(output.tool, label(variant, output)));
+        let of_tool = self
+            .of_files
+            .iter()
+            .filter(|((tool, _), _)| *tool == output.tool);
+        let mut lost = match of_namesakes {
+            Some(workloads) => workloads.iter().cloned().collect_vec(),
+            None => of_tool
+                .flat_map(|(_, it)| it)
+                .cloned()
+                .sorted()
+                .dedup()
+                .collect(),
+        };
+        if lost.is_empty() {
+            lost.push(output.tool.into());
+        }
+        lost
+    }
+
+    pub fn is_judged(&self, workload: &str, metric: &Metric) -> bool {
+        let metrics = self.metrics.get(workload);
+        metrics.and_then(|it| it.get(&metric.name)) == Some(&true)
+    }
+
+    pub fn primary(&self, workload: &str) -> Option<&str> {
+        let (name, _) = self.metrics.get(workload)?.iter().find(|it| *it.1)?;
+        Some(name)
+    }
+}

@@ -1,0 +1,201 @@
+//! The tables of lmbench's `make summary`: a row for each run, in columns of fixed width.
+//!
+//! A test that did not run leaves its cell blank. Such a row is read by the columns' places, and
+//! cannot be read at all once a mail or a web page has squeezed its spaces.
+
+use std::collections::HashMap;
+
+use crate::reading::{left_out, lines, number, quote};
+use crate::{Better, Metric, ReadError};
+
+struct Table {
+    /// The words of the first heading line, after `Host` and `OS`.
+    heading: &'static str,
+    /// A name for each column, or `-` for one that is no result or is in another table too.
+    names: &'static str,
+    unit: &'static str,
+    better: Better,
+}
+
+const fn times(heading: &'static str, names: &'static str) -> Table {
+    Table {
+        heading,
+        names,
+        unit: "us",
+        better: Better::Lower,
+    }
+}
+
+const PROCESSES: &str = "- lat_syscall.null lat_syscall.io lat_syscall.stat lat_syscall.open \
+    lat_select.tcp.100 lat_sig.install lat_sig.catch lat_proc.fork lat_proc.exec lat_proc.shell";
+
+const TABLES: [Table; 7] = [
+    times("Mhz null null open slct sig sig fork exec sh", PROCESSES),
+    times("Mhz null null open selct sig sig fork exec sh", PROCESSES),
+    times(
+        "2p/0K 2p/16K 2p/64K 8p/16K 8p/64K 16p/16K 16p/64K",
+        "lat_ctx.2p.0k lat_ctx.2p.16k lat_ctx.2p.64k lat_ctx.8p.16k lat_ctx.8p.64k \
+         lat_ctx.16p.16k lat_ctx.16p.64k",
+    ),
+    times(
+        "2p/0K Pipe AF UDP RPC/ TCP RPC/ TCP",
+        "lat_ctx.2p.0k lat_pipe lat_unix lat_udp lat_rpc.udp lat_tcp lat_rpc.tcp lat_connect",
+    ),
+    // The raw results give rates for files, and so have other names.
+    times(
+        "0K File 10K File Mmap Prot Page 100fd",
+        "lat_fs.0k.create_time lat_fs.0k.delete_time lat_fs.10k.create_time lat_fs.10k.delete_time \
+         lat_mmap lat_sig.prot lat_pagefault lat_select.file.100",
+    ),
+    times(
+        "0K File 10K File Mmap Prot Page",
+        "lat_fs.0k.create_time lat_fs.0k.delete_time lat_fs.10k.create_time lat_fs.10k.delete_time \
+         lat_mmap lat_sig.prot lat_pagefault",
+    ),
+    Table {
+        heading: "Pipe AF TCP File Mmap Bcopy Bcopy Mem Mem",
+        names: "bw_pipe bw_unix bw_tcp bw_file_rd bw_mmap_rd bw_mem.bcopy bw_mem.fcp bw_mem.read \
+                bw_mem.write",
+        unit: "MB/s",
+        better: Better::Higher,
+    },
+];
+
+/// One run's rows, from every table.
+pub struct Run {
+    /// Its `Host` and `OS` cells.
+    pub system: String,
+    pub metrics: Vec<Metric>,
+}
+
+fn is_title(line: &str) -> bool {
+    line.ends_with(" - smaller is better") || line.ends_with(" - bigger is better")
+}
+
+fn is_heading(line: &str) -> bool {
+    line.split_whitespace().take(2).eq(["Host", "OS"])
+}
+
+pub fn is_in(text: &str) -> bool {
+    let is_ours = |line| table_of(line).is_some();
+    lines(text).any(is_ours) || (lines(text).any(is_title) && lines(text).any(is_heading))
+}
+
+fn table_of(heading: &str) -> Option<&'static Table> {
+    let words = || heading.split_whitespace().skip(2);
+    (TABLES.iter()).find(|table| is_heading(heading) && table.heading.split(' ').eq(words()))
+}
+
+/// The runs, and warnings of what was left out.
+pub fn runs(text: &str) -> Result<(Vec<Run>, Vec<String>), ReadError> {
+    let mut runs: Vec<Run> = Vec::new();
+    // A system's nth row in each table is of its nth run.
+    let mut places: HashMap<(String, usize), usize> = HashMap::new();
+    let mut rows_seen: HashMap<(&str, String), usize> = HashMap::new();
+    let (mut unknown, mut ambiguous) = (Vec::new(), Vec::new());
+    let all: Vec<_> = lines(text).collect();
+    for (at, heading) in all.iter().enumerate().filter(|(_, line)| is_heading(line)) {
+        let below = &all[at + 1..];
+        let rule = below.iter().take(3).position(|line| line.starts_with("--"));
+        let Some((table, rule)) = table_of(heading).zip(rule) else {
+            let above = all[..at].iter().rev().take(2);
+            unknown.extend(above.copied().find(|line| is_title(line)));
+            continue;
+        };
+        let names: Vec<_> = table.names.split_whitespace().collect();
+        let ends = column_ends(heading, below[rule]).filter(|ends| ends.len() == names.len() + 2);
+        for row in below[rule + 1..].iter().take_while(|line| is_row(line)) {
+            let Some((system, cells)) = cells(row, names.len(), ends.as_deref()) else {
+                ambiguous.push(*row);
+                continue;
+            };
+            let nth = rows_seen.entry((table.names, system.clone())).or_default();
+            *nth += 1;
+            let place = *places.entry((system.clone(), *nth)).or_insert_with(|| {
+                let metrics = Vec::new();
+                runs.push(Run { system, metrics });
+                runs.len() - 1
+            });
+            let metrics = &mut runs[place].metrics;
+            for (&name, cell) in names.iter().zip(cells) {
+                let is_new = name != "-" && metrics.iter().all(|metric| metric.name != name);
+                let value = figure(cell).filter(|&value| value > 0.0 && is_new);
+                metrics.extend(value.map(|it| Metric::new(name, it, table.unit, table.better)));
+            }
+        }
+    }
+    let why = "a blank cell leaves its columns ambiguous; use the table as lmbench spaced it";
+    // Without one of a system's rows, its later ones would join the wrong runs.
+    if let Some(row) = ambiguous.first().filter(|_| runs.len() != 1) {
+        return Err(ReadError::BadNumber(format!("{}: {why}", quote(row))));
+    }
+    if runs.iter().all(|run| run.metrics.is_empty()) {
+        return Err(ReadError::Missing(
+            "row of lmbench's summary for processes, context switches, files or local \
+             communication; its lines must not be wrapped"
+                .to_owned(),
+        ));
+    }
+    let ambiguous = left_out(&ambiguous).map(|list| format!("{list}: {why}"));
+    Ok((
+        runs,
+        left_out(&unknown).into_iter().chain(ambiguous).collect(),
+    ))
+}
+
+/// `0.24`, `215.` or `15.K`.
+fn figure(cell: &str) -> Option<f64> {
+    let (digits, scale) = cell.strip_suffix('K').map_or((cell, 1.0), |it| (it, 1e3));
+    Some(number(digits, cell).ok()? * scale).filter(|value| value.is_finite())
+}
+
+fn is_row(line: &str) -> bool {
+    let last = line.split_whitespace().skip(2).last();
+    // A row whose cells are all blank ends with its kernel's version.
+    last.is_some_and(|word| word == "-" || word.starts_with(|c: char| c.is_ascii_digit()))
+        && !line.contains('%')
+        && !is_heading(line)
+}
+
+/// Each word, and the column just after it.
+fn placed(line: &str) -> impl Iterator<Item = (&str, usize)> {
+    let mut start = 0;
+    let words = line.split(' ').map(move |word| {
+        let end = start + word.len();
+        start = end + 1;
+        (word, end)
+    });
+    words.filter(|(word, _)| !word.is_empty())
+}
+
+/// Where each column ends, if the table still has its spaces.
+fn column_ends(heading: &str, rule: &str) -> Option<Vec<usize>> {
+    let ends: Vec<_> = placed(rule).map(|(_, end)| end).collect();
+    (placed(heading).nth(1)?.1.abs_diff(*ends.get(1)?) <= 2).then_some(ends)
+}
+
+/// A row's system, and `count` cells, of which blank ones are empty.
+fn cells<'a>(row: &'a str, count: usize, ends: Option<&[usize]>) -> Option<(String, Vec<&'a str>)> {
+    let words: Vec<_> = row.split_whitespace().collect();
+    let names = match ends {
+        Some(ends) => placed(row)
+            .take_while(|(word, end)| end - word.len() < ends[1])
+            .count(),
+        // The OS cell is a name and a version, unless someone put a label there.
+        None if words.get(1)?.chars().all(char::is_alphabetic) => 3,
+        None => 2,
+    };
+    let (system, rest) = words.split_at_checked(names)?;
+    let mut cells = rest.to_vec();
+    if cells.len() != count {
+        cells = vec![""; count];
+        for (word, end) in placed(row).skip(names) {
+            let column = ends?[2..].iter().position(|it| it.abs_diff(end) <= 1)?;
+            if !std::mem::replace(&mut cells[column], word).is_empty() {
+                return None;
+            }
+        }
+    }
+    let is_cell = |cell: &&str| matches!(*cell, "" | "-") || figure(cell).is_some();
+    cells.iter().all(is_cell).then(|| (system.join(" "), cells))
+}

@@ -1,0 +1,97 @@
+//! `perf bench sched messaging`, which is hackbench, and `perf bench sched pipe`.
+
+use crate::reading::{failed, field, lines, positive, set_once};
+use crate::{Better, Metric, Parsed, ReadError};
+
+/// It prints whole milliseconds, which below this are coarser than 5%.
+const SHORTEST_SECONDS: f64 = 0.02;
+
+/// The benchmark that a line such as `# Running 'sched/pipe' benchmark:` announces.
+pub fn announced(line: &str) -> Option<&str> {
+    let (name, _) = line.strip_prefix("# Running ")?.split_once(" benchmark")?;
+    Some(name.trim_matches('\'')).filter(|name| name.contains('/'))
+}
+
+/// With both modes, as from `perf bench sched all`, names are like `pipe.time`.
+pub fn parse(text: &str) -> Result<Parsed, ReadError> {
+    let mut sections = vec![("", String::new())];
+    for line in lines(text) {
+        match (announced(line), sections.last_mut()) {
+            (None, Some((_, body))) => body.extend([line, "\n"]),
+            (name, _) => sections.push((name.unwrap_or_default(), String::new())),
+        }
+    }
+    // Lines above the first title are its run's only where a paste lost that title.
+    let above = (sections.len() > 1).then(|| sections.remove(0).1);
+    let is_failure = |line: &&str| {
+        let starts = ["perf: ", "SENDER:", "SERVER:", "Creating fdpair", "fork()"];
+        starts.iter().any(|start| line.starts_with(start))
+    };
+    if let Some(line) = lines(text).find(is_failure) {
+        return Err(failed("perf bench", line));
+    }
+    if above.is_some_and(|text| text.contains("Total time:")) {
+        return Err(ReadError::SeveralRuns);
+    }
+    let mut parsed = Parsed::default();
+    for (name, body) in &sections {
+        let mode = match name.strip_prefix("sched/") {
+            Some(mode @ ("messaging" | "pipe")) => mode,
+            _ if name.is_empty() => "",
+            _ => {
+                parsed.warnings.push(format!(
+                    "left out {}: only sched/messaging and sched/pipe are read",
+                    crate::reading::quote(name)
+                ));
+                continue;
+            }
+        };
+        for metric in one_mode(body, &mut parsed.warnings)? {
+            parsed.push(match sections.len() {
+                1 => metric,
+                _ => metric.under(mode),
+            });
+        }
+    }
+    if parsed.metrics.is_empty() {
+        return Err(ReadError::Missing(
+            "run of sched/messaging or sched/pipe, the two benchmarks that are read".to_owned(),
+        ));
+    }
+    parsed.distinct()
+}
+
+fn one_mode(text: &str, warnings: &mut Vec<String>) -> Result<Vec<Metric>, ReadError> {
+    let time = match field(text, "Total time:", "[sec]") {
+        Err(ReadError::NotDone(_)) => Err(ReadError::TooShort(
+            "perf bench took 0.000 s; raise its loops with -l".to_owned(),
+        )),
+        time => time,
+    };
+    let seconds = time?.ok_or_else(|| {
+        ReadError::Missing(
+            "`Total time:` line, which perf bench prints at its end unless given --format=simple"
+                .to_owned(),
+        )
+    })?;
+    let mut metrics = Vec::new();
+    for (ending, name, unit, better) in [
+        (" usecs/op", "latency", "us", Better::Lower),
+        (" ops/sec", "throughput", "ops/s", Better::Higher),
+    ] {
+        let mut value = None;
+        for line in lines(text) {
+            if let Some(figure) = line.strip_suffix(ending) {
+                set_once(&mut value, positive(figure.trim(), line)?)?;
+            }
+        }
+        metrics.extend(value.map(|value| Metric::new(name, value, unit, better)));
+    }
+    if metrics.is_empty() && seconds < SHORTEST_SECONDS {
+        warnings.push(format!(
+            "perf bench took {seconds} s and counts whole milliseconds; raise its loops with -l"
+        ));
+    }
+    metrics.push(Metric::new("time", seconds, "s", Better::Lower));
+    Ok(metrics)
+}
