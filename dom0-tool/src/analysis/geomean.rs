@@ -1,6 +1,8 @@
 //! The geometric mean of the slowdowns over workloads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+
+use itertools::Itertools;
 
 use super::compare::{by_host, counted_hosts, fewest_boots, log_rounding};
 use super::verdict::judge;
@@ -17,6 +19,44 @@ pub struct Geomean {
     pub partial_boots: usize,
 }
 
+/// A boot's host, its round, and the logarithm of its cost.
+type BootCost<'a> = (Option<&'a str>, Option<&'a str>, f64);
+
+/// Each workload has one weight, which the points of a sweep share. One workload has no mean.
+pub(super) fn weights<'s, 'a>(
+    all: impl Iterator<Item = &'s Series<'a>>,
+) -> Option<Vec<(&'s Series<'a>, f64)>> {
+    let families = group_by(all, |series| series.subject.family());
+    let weighted = families.values().flat_map(|points| {
+        let weight = ((points.len() * families.len()) as f64).recip();
+        points.iter().map(move |&series| (series, weight))
+    });
+    (families.len() > 1).then(|| weighted.collect())
+}
+
+/// Workloads share their boot's luck, so they are averaged within each boot first. Gives the boots
+/// that have every workload, and the number of the others.
+pub(super) fn boot_costs<'a>(
+    weighted: &[(&Series<'a>, f64)],
+    column: usize,
+) -> (Vec<BootCost<'a>>, usize) {
+    let mut boots: BTreeMap<_, (usize, f64)> = BTreeMap::new();
+    for (series, weight) in weighted {
+        for boot in series.cells[column].boots() {
+            let (count, cost) = boots.entry((boot.host, boot.boot, boot.round)).or_default();
+            *count += 1;
+            *cost += weight * series.subject.sign() * boot.log_mean();
+        }
+    }
+    let total = boots.len();
+    boots.retain(|_, (count, _)| *count == weighted.len());
+    let partial = total - boots.len();
+    let costs = boots
+        .into_iter()
+        .map(|((host, _, round), (_, cost))| (host, round, cost));
+    (costs.collect(), partial)
+}
+
 pub(super) fn geomean(
     all: &[Series],
     comparisons: &[Comparison],
@@ -27,35 +67,17 @@ pub(super) fn geomean(
     let rows = (all.iter().zip(comparisons))
         .filter(|(series, _)| series.subject.summarised())
         .filter_map(|(series, row)| Some((series, row.estimate?.log)));
-    let families = group_by(rows, |(series, _)| series.subject.family());
-    if families.len() < 2 {
-        return None;
-    }
-    let mut weighted = Vec::new();
-    let mut log = 0.0;
-    for (_, points) in &families {
-        let weight = ((points.len() * families.len()) as f64).recip();
-        weighted.extend(points.iter().map(|&(series, _)| (series, weight)));
-        log += points.iter().map(|point| weight * point.1).sum::<f64>();
-    }
+    let weighted = weights(rows.clone().map(|(series, _)| series))?;
+    let logs: HashMap<_, _> = rows.map(|(it, log)| (it.subject.workload, log)).collect();
+    let log = (weighted.iter())
+        .map(|(it, weight)| weight * logs[it.subject.workload])
+        .sum();
 
-    // Workloads share their boot's luck, so they are averaged within each boot first.
     let mut partial_boots = 0;
     let sides = [0, column].map(|column| {
-        let mut boots: BTreeMap<_, (usize, f64)> = BTreeMap::new();
-        for (series, weight) in &weighted {
-            for boot in series.cells[column].boots() {
-                let (count, cost) = boots.entry((boot.host, boot.boot, boot.round)).or_default();
-                *count += 1;
-                *cost += weight * series.subject.sign() * boot.log_mean();
-            }
-        }
-        let total = boots.len();
-        boots.retain(|_, (count, _)| *count == weighted.len());
-        partial_boots += total - boots.len();
-        boots
-            .into_iter()
-            .map(|((host, _, round), (_, cost))| (host, round, cost))
+        let (costs, partial) = boot_costs(&weighted, column);
+        partial_boots += partial;
+        costs.into_iter()
     });
     let hosts = counted_hosts(by_host(sides, method));
     let rounding = || {
@@ -73,7 +95,10 @@ pub(super) fn geomean(
     let boots = hosts.iter().map(fewest_boots).min();
     let uneven = (comparisons.iter()).any(|row| row.subject.summarised() && row.uneven_failures());
     Some(Geomean {
-        workloads: families.len(),
+        workloads: weighted
+            .iter()
+            .unique_by(|(it, _)| it.subject.family())
+            .count(),
         estimate,
         judgement: judge(Some(estimate), margin, boots.unwrap_or(0), uneven),
         partial_boots,

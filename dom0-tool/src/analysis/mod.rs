@@ -3,6 +3,7 @@
 mod compare;
 mod correlation;
 mod costs;
+mod effects;
 mod estimate;
 mod gate;
 mod geomean;
@@ -29,6 +30,7 @@ use serde::Serialize;
 pub use compare::{Comparison, OnHost, Side};
 pub use correlation::{Correlation, Finding, Point, RankTest};
 pub use costs::{Cost, Costs, Driver, NoSwitchCost};
+pub use effects::Effect;
 pub use estimate::{Estimate, Interval};
 pub use gate::{Gate, GateOutcome, GatedRow, Rules};
 pub use geomean::Geomean;
@@ -83,6 +85,8 @@ pub struct Analysis<'a> {
     pub contrasts: Vec<Contrast<'a>>,
     /// Empty unless variants leave mitigations out.
     pub rankings: Vec<Ranking<'a>>,
+    /// Empty unless the variants cross several lists of options.
+    pub effects: Vec<Effect<'a>>,
     pub outliers: Vec<Outlier<'a>>,
     /// The input's warnings, then those of the analysis.
     pub warnings: Vec<String>,
@@ -151,6 +155,7 @@ pub fn analyse(dataset: &Dataset, margin: Margin) -> Result<Analysis<'_>, Refusa
         emulated,
         clock,
         contrasts,
+        effects: effects::effects(dataset, &variants, &series, (margin, method)),
         outliers: outliers::flag(&series),
         variants,
         series,

@@ -15,6 +15,9 @@ use crate::import::{self, Input, Origins};
 use crate::report::{self, Format};
 use crate::sys::say;
 
+/// What a run's page is called, in its folder.
+pub const PAGE: &str = "report.html";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Results folders, CSV tables, Phoronix composite.xml files, and folders of saved benchmark
@@ -44,6 +47,9 @@ pub struct Args {
     /// [default: by the extension of --output, or table]
     #[arg(long, value_enum, ignore_case = true)]
     format: Option<Format>,
+    /// Only the answer, a row for each workload and where the cost went; for table, mail and markdown
+    #[arg(long)]
+    brief: bool,
     /// Write to this file instead of stdout
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -51,7 +57,9 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
     let inputs = args.inputs.iter().map(|argument| Input::new(argument));
-    let inputs = inputs.collect::<Result<Vec<_>, _>>().or_exit(Exit::BadInput)?;
+    let inputs = inputs
+        .collect::<Result<Vec<_>, _>>()
+        .or_exit(Exit::BadInput)?;
     if let Some(path) = &args.output {
         spare_the_inputs(path, &inputs).or_exit(Exit::BadInput)?;
     }
@@ -67,7 +75,11 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
 
     let by_extension = args.output.as_deref().and_then(Format::of_file);
     let format = args.format.or(by_extension).unwrap_or(Format::Table);
-    let text = report::render(format, &analysis, &gate).or_exit(Exit::BadInput)?;
+    let text = match args.brief {
+        true => report::render_brief(format, &analysis, &gate, page_of(&inputs).as_deref()),
+        false => report::render(format, &analysis, &gate),
+    };
+    let text = text.or_exit(Exit::BadInput)?;
     match &args.output {
         Some(path) => write(path, &text).or_exit(Exit::BadInput)?,
         None => output::print(&text)?,
@@ -93,14 +105,32 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     })
 }
 
-/// The end of a run: writes the HTML page, and prints the table.
+/// The page that a run left, if its folder is all that is reported on.
+fn page_of(inputs: &[Input]) -> Option<PathBuf> {
+    match inputs {
+        [Input { name: None, path }] => Some(path.join(PAGE)).filter(|page| page.is_file()),
+        _ => None,
+    }
+}
+
+/// The end of a run: writes the HTML page, and prints the answer.
+///
+/// A script gets the whole table on stdout. The answer then goes to stderr, to end its log.
 pub fn conclude(dataset: &Dataset, html_path: &Path) -> Result<(), Failure> {
     let analysis = analyse(dataset, Margin::default()).or_exit(Exit::Failed)?;
     let gate = Gate::new(&analysis, Rules::default());
     let render = |format| report::render(format, &analysis, &gate).or_exit(Exit::Failed);
     // Neither failing may cost the user the other.
     let written = write(html_path, &render(Format::Html)?).or_exit(Exit::Failed);
-    output::print(&render(Format::Table)?).and(written)
+    let page = written.is_ok().then_some(html_path);
+    let brief =
+        report::render_brief(Format::Table, &analysis, &gate, page).or_exit(Exit::Failed)?;
+    if io::stdout().is_terminal() {
+        return output::print(&format!("\n{brief}")).and(written);
+    }
+    let printed = output::print(&render(Format::Table)?);
+    say!("\n{}", brief.trim_end());
+    printed.and(written)
 }
 
 /// The slowdowns so far, or why there are none, for a run that is still going.

@@ -89,7 +89,7 @@ fn present(outcome: Outcome, root: &Path) -> Result<Exit, Failure> {
             return Err(error).or_exit(Exit::Failed);
         }
         Outcome::Finished(results) => {
-            report::conclude(&results.dataset, &root.join("report.html"))?;
+            report::conclude(&results.dataset, &root.join(report::PAGE))?;
             if results.dataset.failures().next().is_some() {
                 let error =
                     anyhow!("some runs failed; `xptibench status {folder}` has their reasons");

@@ -60,6 +60,8 @@ pub struct Dataset {
     pub no_hypervisor: bool,
     /// For each variant that is the baseline less some mitigations, their names.
     pub left_out: IndexMap<Text, Vec<Text>>,
+    /// For each variant that is one combination of some lists of options, its choice from each.
+    pub crossed: IndexMap<Text, Vec<Text>>,
     pub runs: Vec<Run>,
     pub boots: Vec<VerifiedBoot>,
     /// Reasons for doubt, in whole sentences that every report must show.

@@ -98,6 +98,7 @@ pub(super) fn merge(
             true => all.runs = input.runs,
             false => all.runs.extend(input.runs),
         }
+        all.crossed.extend(input.crossed);
         all.left_out.extend(input.left_out);
         all.variants.extend(input.variants);
         all.boots.extend(input.boots);

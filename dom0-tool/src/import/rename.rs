@@ -58,6 +58,8 @@ fn make_one_variant(loaded: &mut Loaded, variant: Text, had_several: bool) {
         *boot = Arc::clone(new);
     }
     (dataset.baseline, dataset.variants) = (None, vec![variant]);
+    dataset.left_out.clear();
+    dataset.crossed.clear();
     loaded.is_named = true;
 }
 

@@ -32,6 +32,8 @@ pub struct VariantKeys {
     pub guest: GuestKeys,
     /// In place of the matrix's.
     pub counters: Option<Counters>,
+    /// Under `[cross]`: its choice from each list.
+    pub choices: Vec<String>,
 }
 
 /// The `[mitigations]` table.
@@ -79,6 +81,7 @@ impl VariantKeys {
             tools: matrix.read("tools", |node| node.path(base))?,
             guest: guest.clone(),
             counters: None,
+            choices: Vec::new(),
         })
     }
 
@@ -200,6 +203,7 @@ fn crossed(node: Node<'_>, common: &VariantKeys) -> Result<Vec<VariantKeys>> {
                     append(&mut variant, choice)?;
                     let words = options(choice, &Options::default())?;
                     variant.name = format!("{} {words}", variant.name).trim().to_owned();
+                    variant.choices.push(words.to_string());
                     longer.push(variant);
                 }
             }

@@ -226,6 +226,7 @@ impl Resolver<'_> {
 
     fn variant(&mut self, keys: &VariantKeys) -> Result<Variant, MatrixError> {
         let mut variant = Variant {
+            choices: keys.choices.clone(),
             name: keys.name.clone(),
             xen: keys.xen.clone(),
             dom0: keys.dom0.clone(),

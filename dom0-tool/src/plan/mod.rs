@@ -127,6 +127,9 @@ pub struct Variant {
     /// Under `[mitigations]`: those of the baseline's that `xen` turns off.
     #[serde(default)]
     pub leaves_out: Vec<String>,
+    /// Under `[cross]`: its choice from each list.
+    #[serde(default)]
+    pub choices: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -97,6 +97,8 @@ pub fn render(analysis: &Analysis) -> Result<String, RenderError> {
                 .next()
                 .map(|warning| (Column::Warning, as_text(warning))),
         );
+        let choices = counted.and_then(|run| dataset.crossed.get(&run.boot.variant));
+        cells.extend(choices.map(|it| (Column::Choices, serde_json::json!(it).to_string())));
         let left_out = counted.and_then(|run| dataset.left_out.get(&run.boot.variant));
         cells.extend(left_out.map(|names| (Column::LeavesOut, as_text(&names.join(" ")))));
         let mut record = vec![String::new(); headings.len()];

@@ -10,6 +10,47 @@ pub enum Block {
     Table(Table),
     /// Labels and values under a title.
     Facts(String, Vec<(String, String)>),
+    HeatMap(HeatMap),
+    /// Blocks that a reader must ask for, under a few words on what they are.
+    Folded(String, Vec<Block>),
+}
+
+/// A row for each workload, with a cell for each variant.
+#[derive(Debug)]
+pub struct HeatMap {
+    /// In the order of their ranks.
+    pub variants: Vec<String>,
+    pub rows: Vec<(String, Vec<Heat>)>,
+}
+
+#[derive(Debug)]
+pub struct Heat {
+    pub text: String,
+    /// The slowdown, if the verdict is slower or faster.
+    pub proven: Option<f64>,
+}
+
+impl HeatMap {
+    /// For formats with no colours: tables of up to `most` variants, which go by their ranks.
+    pub fn tables(&self, most: usize) -> impl Iterator<Item = Table> {
+        (0..self.variants.len()).step_by(most).map(move |first| {
+            let shown = first..self.variants.len().min(first + most);
+            let ranks = shown
+                .clone()
+                .map(|it| (format!("#{}", it + 1), Align::Right));
+            let row = |(workload, cells): &(String, Vec<Heat>)| {
+                let cells = cells[shown.clone()].iter().map(|cell| &cell.text);
+                [workload].into_iter().chain(cells).cloned().collect()
+            };
+            Table {
+                columns: [("Workload".into(), Align::Left)]
+                    .into_iter()
+                    .chain(ranks)
+                    .collect(),
+                rows: self.rows.iter().map(row).collect(),
+            }
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

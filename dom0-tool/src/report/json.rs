@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::{RenderError, profile, sections};
 use crate::analysis::{
-    Analysis, BootsNeeded, Comparison, Contrast, Cost, Estimate, Gate, Judgement, Ranking, Saving,
-    Side, SwitchKind,
+    Analysis, BootsNeeded, Comparison, Contrast, Cost, Effect, Estimate, Gate, Judgement, Ranking,
+    Saving, Side, SwitchKind,
 };
 use crate::dataset::{BootId, Clock, Run};
 
@@ -39,6 +39,7 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
             (contrast.profiles.iter()).map(|change| profile::json(contrast.variant, change, MOST_FUNCTIONS))
         })),
         "mitigations": list(analysis.rankings.iter().map(ranking)),
+        "effects": list(analysis.effects.iter().map(effect)),
         "gate": self::gate(gate),
         "informational": informational(analysis),
         "outliers": list(analysis.outliers.iter().map(|outlier| {
@@ -225,6 +226,19 @@ fn ranking(ranking: &Ranking) -> Value {
         "sum_of_parts": ranking.sum(),
         "whole": ranking.whole.as_ref().map(saving),
         "sum_less_whole": ranking.sum_less_whole,
+    })
+}
+
+fn effect(effect: &Effect) -> Value {
+    let interval = effect.estimate.interval;
+    json!({
+        "option": effect.option,
+        "against": effect.against,
+        "workload": effect.workload,
+        "slowdown": effect.estimate.slowdown(),
+        "interval": interval.map(|it| [it.low, it.high]),
+        "verdict": effect.judgement.map(|it| it.verdict),
+        "range": effect.range,
     })
 }
 

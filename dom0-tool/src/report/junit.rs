@@ -1,9 +1,10 @@
 //! JUnit XML: a suite for each variant, and a test case for each row of the gate.
 
 use super::RenderError;
+use super::numbers::{count, p_value};
 use super::sections::{self, measured, verdicts};
 use super::xml::Element;
-use crate::analysis::{Analysis, Gate, GatedRow, Rules, group_by};
+use crate::analysis::{Analysis, Gate, GatedRow, Rules, Verdict, group_by};
 
 /// The name of the element that marks a test case as not passed.
 type Mark = Option<&'static str>;
@@ -31,10 +32,11 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
     for (variant, rows) in group_by(&gate.rows, |row| row.comparison.variant) {
         let cases = rows.iter().map(|row| {
             let finding = verdicts::one_line(row.comparison, analysis.margin);
+            let excuse = why_it_passes(row, analysis, gate).filter(|_| mark(row).is_none());
             (
                 row.comparison.subject.workload,
                 mark(row),
-                format!("{finding}. {notes}"),
+                format!("{finding}. {}{notes}", excuse.unwrap_or_default()),
             )
         });
         suites.push(suite(
@@ -55,6 +57,23 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
         .attribute("name", "xptibench")
         .children(suites)
         .document()
+}
+
+/// For a row that reads "slower".
+fn why_it_passes(row: &GatedRow, analysis: &Analysis, gate: &Gate) -> Option<String> {
+    let (margin, judgement) = (analysis.margin, row.comparison.judgement?);
+    (judgement.verdict == Verdict::Slower).then_some(())?;
+    let why = match judgement.beyond_margin {
+        true => format!(
+            "after Holm's correction for {} it is not shown to be over {margin} slower (adjusted {}, where failing takes under 0.025)",
+            count(gate.rows.len(), "row"),
+            p_value(row.adjusted_p?)
+        ),
+        false => format!("its interval leaves room for a slowdown within the margin of {margin}"),
+    };
+    Some(format!(
+        "It passes because {why}; --require-within would fail it. "
+    ))
 }
 
 fn suite(name: &str, cases: Vec<(&str, Mark, String)>, notes: &str) -> Element {

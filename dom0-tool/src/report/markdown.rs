@@ -1,12 +1,29 @@
 //! Markdown, in GitHub's dialect.
 
+use std::path::Path;
+
 use super::document::{Align, Block, Table, printable};
-use super::sections::{self, setup};
+use super::sections::{self, brief, setup};
 use crate::analysis::{Analysis, Gate};
+
+/// As many as fit a pull request's column.
+const HEAT_MAP_COLUMNS: usize = 10;
 
 pub fn render(analysis: &Analysis, gate: &Gate) -> String {
     let mut blocks = sections::body(analysis, gate);
     blocks.extend(setup::section(analysis));
+    joined(&blocks)
+}
+
+pub fn brief(analysis: &Analysis, gate: &Gate, page: Option<&Path>) -> String {
+    let mut blocks = brief::body(analysis, gate);
+    let pointer = page.map(|page| format!("Full report: {}", page.display()));
+    let closing = brief::setup(analysis).into_iter().chain(pointer);
+    blocks.extend(closing.map(Block::Paragraph));
+    joined(&blocks)
+}
+
+fn joined(blocks: &[Block]) -> String {
     blocks.iter().map(block).collect::<Vec<_>>().join("\n")
 }
 
@@ -30,6 +47,15 @@ fn block(block: &Block) -> String {
             )
         }
         Block::Table(table) => self::table(table),
+        Block::HeatMap(map) => {
+            let tables = map.tables(HEAT_MAP_COLUMNS).map(Block::Table);
+            joined(&tables.collect::<Vec<_>>())
+        }
+        // What it says is ours, and holds no markup.
+        Block::Folded(what, blocks) => format!(
+            "<details><summary>{what}</summary>\n\n{}\n</details>\n",
+            joined(blocks)
+        ),
     }
 }
 

@@ -78,6 +78,10 @@ pub enum RenderError {
     Text(#[from] std::string::FromUtf8Error),
     #[error("a Phoronix file needs at least one result, and the input has no samples")]
     NoResults,
+    #[error(
+        "--brief is for the formats table, mail and markdown; leave it out, or choose one of them"
+    )]
+    NoBrief,
 }
 
 pub fn render(format: Format, analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
@@ -91,5 +95,20 @@ pub fn render(format: Format, analysis: &Analysis, gate: &Gate) -> Result<String
         Format::Svg => Ok(svg::render(analysis)),
         Format::Junit => junit::render(analysis, gate),
         Format::Phoronix => phoronix::render(analysis),
+    }
+}
+
+/// The answer on one screen. `page` is where the whole report is, if anywhere.
+pub fn render_brief(
+    format: Format,
+    analysis: &Analysis,
+    gate: &Gate,
+    page: Option<&Path>,
+) -> Result<String, RenderError> {
+    match format {
+        Format::Table => Ok(plain::brief_table(analysis, gate, page)),
+        Format::Mail => Ok(plain::brief_mail(analysis, gate, page)),
+        Format::Markdown => Ok(markdown::brief(analysis, gate, page)),
+        _ => Err(RenderError::NoBrief),
     }
 }

@@ -55,7 +55,17 @@ pub fn percent(fraction: f64) -> String {
         ..0.005 => "0.00%".into(),
         ..0.995 => format!("{percent:.2}%"),
         ..99.95 => format!("{percent:.1}%"),
-        _ => format!("{}%", digits(percent, 3)),
+        ..999.5 => format!("{percent:.0}%"),
+        _ => factor(fraction),
+    }
+}
+
+/// A change of 1000% or more, which no one reads as a percentage: `11.0x` the baseline's.
+fn factor(fraction: f64) -> String {
+    match 1.0 + fraction {
+        ..0.0 => "below -999%".into(),
+        times @ ..999.5 => format!("{}x", digits(times, 3)),
+        _ => "over 999x".into(),
     }
 }
 
@@ -64,7 +74,8 @@ pub fn percent_at_most(fraction: f64) -> String {
     let steps = match fraction {
         ..0.0099 => 1e4,
         ..0.999 => 1e3,
-        _ => 1e2,
+        ..9.99 => 1e2,
+        _ => 1.0,
     };
     percent((fraction * steps).ceil() / steps)
 }
@@ -73,8 +84,9 @@ pub fn percent_at_most(fraction: f64) -> String {
 pub fn change(fraction: f64) -> String {
     match fraction * 100.0 {
         -0.05..0.05 => "0.0%".into(),
-        percent @ -1e4..1e4 => format!("{percent:+.1}%"),
-        percent => format!("{percent:+.2e}%"),
+        percent @ -99.95..99.95 => format!("{percent:+.1}%"),
+        percent @ -999.5..999.5 => format!("{percent:+.0}%"),
+        _ => factor(fraction),
     }
 }
 
@@ -116,6 +128,18 @@ mod tests {
             "1.000e12",
         ];
         assert_eq!(values.map(value), expected);
+    }
+
+    #[test]
+    fn a_huge_change_is_a_factor() {
+        assert_eq!(
+            [9.5, 10.0, 372.31, 1e9].map(percent),
+            ["950%", "11.0x", "373x", "over 999x"]
+        );
+        assert_eq!(
+            [0.25, 1.5, 372.31, -50.0].map(change),
+            ["+25.0%", "+150%", "373x", "below -999%"]
+        );
     }
 
     #[test]

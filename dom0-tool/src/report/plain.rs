@@ -1,10 +1,12 @@
 //! Plain text: the terminal's table, and the mail.
 
+use std::path::Path;
+
 use textwrap::{Options, WordSeparator, WordSplitter, WrapAlgorithm};
 use unicode_width::UnicodeWidthStr;
 
 use super::document::{Align, Block, Table, printable};
-use super::sections::{self, setup, verdicts};
+use super::sections::{self, brief, overview, setup, verdicts};
 use crate::analysis::{Analysis, Gate};
 
 const GAP: &str = "  ";
@@ -50,12 +52,32 @@ pub fn table(analysis: &Analysis, gate: &Gate) -> String {
     TERMINAL.lay_out(&sections::body(analysis, gate))
 }
 
+/// `page` is where the whole report is, if anywhere.
+pub fn brief_table(analysis: &Analysis, gate: &Gate, page: Option<&Path>) -> String {
+    TERMINAL.lay_out(&brief::body(analysis, gate)) + &TERMINAL.pointer(page)
+}
+
+pub fn brief_mail(analysis: &Analysis, gate: &Gate, page: Option<&Path>) -> String {
+    let mut blocks = brief::body(analysis, gate);
+    let signature = format!("Reported by {}.", super::PRODUCER);
+    let last: Vec<_> = brief::setup(analysis)
+        .into_iter()
+        .chain([signature])
+        .collect();
+    blocks.push(Block::Paragraph(last.join(" ")));
+    MAIL.lay_out(&blocks) + &MAIL.pointer(page)
+}
+
 /// The slowdowns alone, for a run that is still going.
 pub fn interim_table(analysis: &Analysis) -> String {
     let mut blocks = sections::cautions(analysis);
-    for contrast in &analysis.contrasts {
-        blocks.push(Block::Heading(verdicts::title(analysis, contrast)));
-        blocks.extend(verdicts::primary_table(analysis, contrast));
+    match &analysis.contrasts[..] {
+        [] => {}
+        [only] => {
+            blocks.push(Block::Heading(verdicts::title(analysis, only)));
+            blocks.extend(verdicts::primary_table(analysis, only));
+        }
+        _ => blocks.extend(overview::tables(analysis)),
     }
     TERMINAL.lay_out(&blocks)
 }
@@ -111,6 +133,13 @@ impl Page {
         blocks.iter().map(text).collect::<Vec<String>>().join("\n")
     }
 
+    /// Never wrapped, so that it can be copied.
+    fn pointer(&self, page: Option<&Path>) -> String {
+        let line =
+            |page: &Path| format!("Full report: {}\n", (self.clean)(&page.to_string_lossy()));
+        page.map(line).unwrap_or_default()
+    }
+
     fn lines(&self, block: &Block) -> Vec<String> {
         let wrapped =
             |text: &str, first, later| wrap(&(self.clean)(text), self.width, first, later);
@@ -133,6 +162,17 @@ impl Page {
                 wrapped(title, "", "").into_iter().chain(facts).collect()
             }
             Block::Table(table) => self.table(table),
+            Block::HeatMap(map) => {
+                // The width of a workload's name, and of a cell like `?+10.5%` with its gap.
+                let tables = map.tables((self.width - 16) / 9);
+                let tables: Vec<_> = tables.map(|table| self.table(&table)).collect();
+                tables.join(&String::new())
+            }
+            Block::Folded(what, _) => wrapped(
+                &format!("{what} are folded away; the page and --format json have them."),
+                "",
+                "",
+            ),
         }
     }
 

@@ -22,7 +22,11 @@ const MEASURE: &str = "onload = () => {
         scrolling_tables: [...page.querySelectorAll('.table')]
             .filter(table => table.scrollWidth > table.clientWidth).length,
         plots: boxes('svg').length,
-        foreign: page.querySelectorAll('script, link, [src], [href]').length,
+        foreign: page.querySelectorAll(`script, link, [src], [href]:not([href^='#'])`).length,
+        contents: page.querySelectorAll('nav a').length,
+        sections: page.querySelectorAll('section').length,
+        dead_links: [...page.querySelectorAll('nav a')]
+            .filter(link => !page.querySelector(link.getAttribute('href'))).length,
         answer: page.querySelector('h1 + p').textContent,
     });
 };";
@@ -73,15 +77,22 @@ fn the_page_fits_a_desktop_and_a_phone() {
     let page = render(&dataset, Format::Html);
     for width in [1280, 375] {
         let found = measure(&page, width);
-        for key in ["overflow", "cut_off", "scrolling_tables", "foreign"] {
+        for key in [
+            "overflow",
+            "cut_off",
+            "scrolling_tables",
+            "foreign",
+            "dead_links",
+        ] {
             assert_eq!(found[key], 0, "{key} at {width}");
         }
+        assert!(found["contents"] != 0 && found["contents"] == found["sections"]);
         assert!(found["smallest_text"].as_f64().unwrap() >= 11.0, "{found}");
         // Three for each variant, a sweep, percentiles, and two for each of the 14 workloads.
         assert_eq!(found["plots"], 6 + 1 + 1 + 28);
         says(
             found["answer"].as_str().unwrap(),
-            &["=1+1 is slower than &lt;script&gt; on"],
+            &["slower than &lt;script&gt; on", "under =1+1"],
         );
     }
 }

@@ -47,7 +47,7 @@ fn every_format_carries_the_caveats_and_warnings() {
             "Interim",
             "count instructions",
             WARNING,
-            "stress-ng-msg 1.60",
+            "stress-ng-msg +60.",
         ],
     );
 }

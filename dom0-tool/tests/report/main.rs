@@ -1,6 +1,7 @@
 //! `xptibench report`, from its inputs to its formats and exit codes.
 #![expect(clippy::unwrap_used, clippy::expect_used, reason = "test code")]
 
+mod brief;
 mod browser;
 mod costs;
 mod csv_input;
@@ -9,8 +10,8 @@ mod fixture;
 mod folder;
 mod formats;
 mod gate;
-mod pairing;
 mod named;
+mod pairing;
 mod phoronix;
 mod pooling;
 mod profile;

@@ -130,7 +130,7 @@ fn each_verdict_follows_from_its_interval() {
         ("edge", base, &[102.0, 102.1, 101.9]),
         ("slow", base, &[110.0, 110.1, 109.9]),
         ("fast", base, &[90.0, 90.1, 89.9]),
-        ("noisy", base, &[95.0, 101.0, 107.0]),
+        ("noisy", base, &[101.0, 103.0, 105.0]),
     ]);
     let text = report(&[&input], &[]).stdout;
     let verdicts = [
@@ -150,7 +150,7 @@ fn each_verdict_follows_from_its_interval() {
     says(
         &text,
         &[
-            "new is slower than base on 2 of 6 workloads, by up to 10.0% (slow). The rest: 1 faster, 2 within 2%, 1 inconclusive.",
+            "new is slower than base on 2 of 6 workloads, by up to 10.0% (slow). The rest: 1 faster by 10.0% (fast), 2 within 2%, 1 inconclusive.",
         ],
     );
     assert!(

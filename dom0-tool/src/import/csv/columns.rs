@@ -61,6 +61,7 @@ columns! {
     Artefact = "xptibench_artefact",
     LeavesOut = "xptibench_leaves_out",
     PairedRound = "xptibench_paired_round",
+    Choices = "xptibench_choices",
 }
 
 pub fn role_name(role: Role) -> &'static str {

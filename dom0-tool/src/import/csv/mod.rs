@@ -8,6 +8,7 @@ mod row;
 use std::sync::Arc;
 
 pub use columns::{COUNT_PREFIX, Column, NOTHING, amount_name, as_text, role_name};
+use indexmap::map::Entry;
 use indexmap::{IndexMap, IndexSet};
 use layout::{HEADER_WITHIN, Layout};
 use number::Notation;
@@ -141,6 +142,12 @@ impl Table {
             .optional_name(Column::Host)?
             .map(|host| self.names.get(host));
         self.variants.insert(variant.clone());
+        if let Some(list) = row.text(Column::Choices)
+            && let Entry::Vacant(unknown) = self.loaded.dataset.crossed.entry(variant.clone())
+        {
+            let fault = |_| row.fault(Column::Choices, r#"is not a list like ["xpti=true",""]"#);
+            unknown.insert(serde_json::from_str(list).map_err(fault)?);
+        }
         if let Some(names) = row.text(Column::LeavesOut) {
             let left_out = self.loaded.dataset.left_out.entry(variant.clone());
             left_out.or_insert_with(|| names.split_whitespace().map(Text::from).collect());

@@ -42,6 +42,17 @@ pub fn dataset_with_addresses(
             .collect(),
         interim: !state.pending.is_empty(),
         no_hypervisor: plan.is_plain_linux(),
+        crossed: (plan.variants.iter().filter(|it| !it.choices.is_empty()))
+            .map(|it| {
+                (
+                    it.name.as_str().into(),
+                    it.choices
+                        .iter()
+                        .map(|choice| choice.as_str().into())
+                        .collect(),
+                )
+            })
+            .collect(),
         left_out: (plan
             .variants
             .iter()

@@ -16,6 +16,8 @@ pub fn blocks(blocks: &[Block]) -> Markup {
                 Block::Caution(text) => p.caution { (printable(text)) },
                 Block::List(items) => ul { @for item in items { li { (printable(item)) } } },
                 Block::Table(content) => (table(content)),
+                Block::HeatMap(map) => (super::heat::map(map)),
+                Block::Folded(what, inner) => details { summary { (what) } (self::blocks(inner)) },
                 Block::Facts(title, facts) => {
                     h3 { (printable(title)) }
                     dl {

@@ -1,6 +1,7 @@
 //! One HTML page that needs no network and runs no script. It opens with the answer.
 
 mod blocks;
+mod heat;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
@@ -8,7 +9,9 @@ use super::PRODUCER;
 use super::document::{Block, printable};
 use super::plot::workload::{self, Captioned};
 use super::plot::{self, NARROW, Plot, WIDE, colour, forest, functions, scatter};
-use super::sections::{self, boot_name, costs, measured, profile, setup, switching, verdicts};
+use super::sections::{
+    self, boot_name, costs, headline, measured, overview, profile, setup, switching, verdicts,
+};
 use crate::analysis::{Analysis, Contrast, Gate};
 use blocks::blocks;
 
@@ -25,6 +28,7 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> String {
             analysis.baseline
         ),
     };
+    let parts = parts(analysis, gate);
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -37,17 +41,12 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> String {
             }
             body {
                 h1 { (printable(&title)) }
-                (blocks(&sections::ranking::section(analysis)))
-                (answers(analysis))
+                (answer(analysis))
                 (blocks(&sections::cautions(analysis)))
-                (blocks(&sections::gate(analysis, gate)))
-                @for contrast in &analysis.contrasts { (self::contrast(analysis, contrast)) }
-                (gallery(analysis, "Sweeps", "", workload::sweeps(analysis)))
-                (gallery(analysis, "Every boot's samples", "Each dot is one repeat. Outliers are ringed, and kept. The axes do not start at zero.", workload::samples(analysis)))
-                (gallery(analysis, "Latency percentiles", "", workload::percentiles(analysis)))
-                (gallery(analysis, "Switch rate through a run", "The mean of each variant's runs.", workload::timelines(analysis)))
-                (blocks(&measured::section(analysis)))
-                (blocks(&setup::section(analysis)))
+                (contents(&parts))
+                @for (number, part) in parts.iter().enumerate() {
+                    section id={ "part-" (number) } { h2 { (printable(&part.heading)) } (part.body) }
+                }
                 (each_boot(analysis))
                 footer { "Reported by " (PRODUCER) "." }
             }
@@ -56,50 +55,150 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> String {
     page.into_string() + "\n"
 }
 
-fn answers(analysis: &Analysis) -> Markup {
+/// A section, and its entry in the contents.
+struct Part {
+    heading: String,
+    /// What the contents call it, if it belongs to the part above.
+    within: Option<&'static str>,
+    body: Markup,
+}
+
+impl Part {
+    fn new(heading: &str, body: Markup) -> Self {
+        Self {
+            heading: heading.into(),
+            within: None,
+            body,
+        }
+    }
+
+    /// A part for each heading of `section`. The first has `plots` above its blocks.
+    fn each(section: &[Block], plots: Markup, within: Option<&'static str>) -> Vec<Self> {
+        let mut plots = Some(plots);
+        let part = |part: &[Block]| match part {
+            [Block::Heading(heading), rest @ ..] => {
+                let body = html! { (plots.take().unwrap_or_default()) (blocks(rest)) };
+                Some(Self {
+                    within,
+                    ..Self::new(heading, body)
+                })
+            }
+            _ => None,
+        };
+        let parts = section.chunk_by(|_, next| !matches!(next, Block::Heading(_)));
+        parts.filter_map(part).collect()
+    }
+}
+
+fn parts(analysis: &Analysis, gate: &Gate) -> Vec<Part> {
+    let plain = |section: Vec<Block>| Part::each(&section, html! {}, None);
+    let mut parts = plain(sections::gate(analysis, gate));
+    parts.extend(plain(sections::ranking::section(analysis)));
+    parts.extend(plain(overview::effects_section(analysis)));
+    parts.extend(
+        analysis
+            .contrasts
+            .iter()
+            .flat_map(|it| contrast(analysis, it)),
+    );
+    let galleries = [
+        ("Sweeps", "", workload::sweeps(analysis)),
+        (
+            "Every boot's samples",
+            "Each dot is one repeat. Outliers are ringed, and kept. The axes do not start at zero.",
+            workload::samples(analysis),
+        ),
+        ("Latency percentiles", "", workload::percentiles(analysis)),
+        (
+            "Switch rate through a run",
+            "The mean of each variant's runs.",
+            workload::timelines(analysis),
+        ),
+    ];
+    for (heading, key, plots) in galleries.into_iter().filter(|it| !it.2.is_empty()) {
+        parts.push(Part::new(heading, gallery(analysis, key, plots)));
+    }
+    parts.extend(plain(measured::section(analysis)));
+    parts.extend(plain(setup::section(analysis)));
+    parts
+}
+
+fn contents(parts: &[Part]) -> Markup {
+    let numbered: Vec<_> = parts.iter().enumerate().collect();
     html! {
-        @for contrast in &analysis.contrasts {
-            p.answer { (printable(&verdicts::answer(analysis, contrast))) }
-            @if let Some(found) = profile::answer(contrast) { p { (printable(&found)) } }
-            @if let Some(found) = contrast.costs.as_ref().filter(|found| found.driver().is_some()) {
-                p { (printable(&costs::answer(analysis, contrast, found))) }
+        @if parts.len() > 1 {
+            nav aria-label="Contents" {
+                ul {
+                    @for entry in numbered.chunk_by(|_, (_, next)| next.within.is_some()) {
+                        li {
+                            @for (number, part) in entry {
+                                a.minor[part.within.is_some()] href={ "#part-" (number) } {
+                                    (printable(part.within.unwrap_or(&part.heading)))
+                                } " "
+                            }
+                        }
+                    }
+                }
             }
         }
     }
 }
 
-fn contrast(analysis: &Analysis, contrast: &Contrast) -> Markup {
-    let rates = switching::section(analysis, contrast);
-    let (heading, rates) = rates.split_at(rates.len().min(1));
+fn answer(analysis: &Analysis) -> Markup {
     html! {
-        h2 { (printable(&verdicts::title(analysis, contrast))) }
-        (both_widths(|width| forest::plot(analysis, contrast, width), &forest::key(analysis)))
-        (blocks(&verdicts::primary_table(analysis, contrast)))
-        (blocks(&verdicts::details(analysis, contrast)))
-        (where_it_went(analysis, contrast))
-        (blocks(heading))
-        @if let Some(correlation) = &contrast.correlation {
-            (both_widths(|width| scatter::plot(correlation, width), "One point for each workload or sweep, with its 95% interval where it has one. Probes are left out."))
+        @match &analysis.contrasts[..] {
+            [] => {},
+            [only] => { p.answer { (printable(&headline::answer(analysis, only))) } (causes(analysis, only)) },
+            _ => { p.answer { (printable(&overview::answer(analysis))) } (blocks(&overview::tables(analysis))) },
         }
-        (blocks(rates))
-        (blocks(&costs::section(analysis, contrast)))
     }
 }
 
-fn where_it_went(analysis: &Analysis, contrast: &Contrast) -> Markup {
-    let (section, plots) = (
-        profile::section(analysis, contrast),
-        functions::plots(contrast),
-    );
-    let (heading, rest) = section.split_at(section.len().min(1));
+fn causes(analysis: &Analysis, contrast: &Contrast) -> Markup {
     html! {
-        (blocks(heading))
+        @if let Some(found) = profile::answer(contrast) { p { (printable(&found)) } }
+        @if let Some(found) = contrast.costs.as_ref().filter(|found| found.driver().is_some()) {
+            p { (printable(&costs::answer(analysis, contrast, found))) }
+        }
+    }
+}
+
+fn contrast(analysis: &Analysis, contrast: &Contrast) -> Vec<Part> {
+    let verdicts = html! {
+        @if analysis.contrasts.len() > 1 { p { (printable(&headline::answer(analysis, contrast))) } }
+        (both_widths(|width| forest::plot(analysis, contrast, width), &forest::key(analysis)))
+        (blocks(&verdicts::primary_table(analysis, contrast)))
+        (blocks(&verdicts::details(analysis, contrast)))
+    };
+    let plots = functions::plots(contrast);
+    let functions = html! {
         @if !plots.is_empty() {
             (figures(plots))
             p { small { (functions::KEY) } }
         }
-        (blocks(rest))
+    };
+    let scatter = html! {
+        @if let Some(correlation) = &contrast.correlation {
+            (both_widths(|width| scatter::plot(correlation, width), "One point for each workload or sweep, with its 95% interval where it has one. Probes are left out."))
+        }
+    };
+    let mut parts = vec![Part::new(&verdicts::title(analysis, contrast), verdicts)];
+    for (section, plots, entry) in [
+        (
+            profile::section(analysis, contrast),
+            functions,
+            "where it went",
+        ),
+        (
+            switching::section(analysis, contrast),
+            scatter,
+            "switch rates",
+        ),
+        (costs::section(analysis, contrast), html! {}, "costs"),
+    ] {
+        parts.extend(Part::each(&section, plots, Some(entry)));
     }
+    parts
 }
 
 fn figures(plots: Vec<Captioned>) -> Markup {
@@ -125,18 +224,15 @@ fn both_widths(draw: impl Fn(f64) -> Option<Plot>, key: &str) -> Markup {
     }
 }
 
-fn gallery(analysis: &Analysis, heading: &str, key: &str, plots: Vec<Captioned>) -> Markup {
+fn gallery(analysis: &Analysis, key: &str, plots: Vec<Captioned>) -> Markup {
     html! {
-        @if !plots.is_empty() {
-            h2 { (heading) }
-            @if !key.is_empty() { p { (key) } }
-            div.legend {
-                @for (column, variant) in analysis.variants.iter().enumerate() {
-                    span { i class=(colour(column)) {} (printable(variant)) }
-                }
+        @if !key.is_empty() { p { (key) } }
+        div.legend {
+            @for (column, variant) in analysis.variants.iter().enumerate() {
+                span { i class=(colour(column)) {} (printable(variant)) }
             }
-            (figures(plots))
         }
+        (figures(plots))
     }
 }
 

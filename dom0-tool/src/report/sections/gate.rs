@@ -26,7 +26,7 @@ pub fn gate_findings(analysis: &Analysis, gate: &Gate) -> Vec<String> {
     lines.map(|line| printable(&line)).collect()
 }
 
-fn findings(analysis: &Analysis, gate: &Gate) -> Vec<Block> {
+pub(super) fn findings(analysis: &Analysis, gate: &Gate) -> Vec<Block> {
     let Some(outcome) = gate.outcome() else {
         return Vec::new();
     };

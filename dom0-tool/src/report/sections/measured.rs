@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{boot_name, listed};
+use super::{boot_name, folded, is_secondary_percentile, listed};
 use crate::analysis::{Analysis, Series, Side, Subject};
 use crate::dataset::INSTRUCTIONS;
 use crate::dataset::Run;
@@ -50,8 +50,31 @@ fn leading<'a>(analysis: &'a Analysis, series: &'a Series) -> impl Iterator<Item
 }
 
 fn values(analysis: &Analysis) -> Vec<Block> {
-    let measured = |series: &&Series| !series.subject.metric.is_empty();
-    let rows = analysis.series.iter().filter(measured).flat_map(|series| {
+    let measured = analysis
+        .series
+        .iter()
+        .filter(|it| !it.subject.metric.is_empty());
+    let (percentiles, others): (Vec<_>, Vec<_>) =
+        measured.partition(|it| is_secondary_percentile(&it.subject));
+    let Some(Block::Table(table)) = value_table(analysis, &others) else {
+        return Vec::new();
+    };
+    let key = "Values are geometric means. Boot SD is the variation between boots, and repeat SD \
+               that within a boot.";
+    let key = (table.columns.len() > 4).then(|| Block::Paragraph(key.into()));
+    let percentiles = folded(
+        "The values of secondary percentiles",
+        value_table(analysis, &percentiles),
+    );
+    [Block::Table(table)]
+        .into_iter()
+        .chain(key)
+        .chain(percentiles)
+        .collect()
+}
+
+fn value_table(analysis: &Analysis, series: &[&Series]) -> Option<Block> {
+    let rows = series.iter().flat_map(|series| {
         let rows = leading(analysis, series).zip(&series.cells);
         rows.map(|([name, variant], cell)| {
             let side = Side::of(cell, &series.subject);
@@ -76,13 +99,7 @@ fn values(analysis: &Analysis) -> Vec<Block> {
         ("Boot SD", Right),
         ("Repeat SD", Right),
     ];
-    let Some(Block::Table(table)) = table(columns, rows) else {
-        return Vec::new();
-    };
-    let key = "Values are geometric means. Boot SD is the variation between boots, and repeat SD \
-               that within a boot.";
-    let key = (table.columns.len() > 4).then(|| Block::Paragraph(key.into()));
-    [Block::Table(table)].into_iter().chain(key).collect()
+    table(columns, rows)
 }
 
 fn unjudged(analysis: &Analysis) -> Option<Block> {

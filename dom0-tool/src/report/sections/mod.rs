@@ -1,8 +1,11 @@
 //! What a report says, one file a section, in blocks that any format can lay out.
 
+pub mod brief;
 pub mod costs;
 mod gate;
+pub mod headline;
 pub mod measured;
+pub mod overview;
 pub mod profile;
 pub mod ranking;
 pub mod setup;
@@ -22,6 +25,7 @@ const LONGEST_LIST: usize = 12;
 pub fn body(analysis: &Analysis, gate: &Gate) -> Vec<Block> {
     let mut blocks = cautions(analysis);
     blocks.extend(ranking::section(analysis));
+    blocks.extend(overview::section(analysis));
     for contrast in &analysis.contrasts {
         blocks.extend(verdicts::section(analysis, contrast));
         blocks.extend(verdicts::details(analysis, contrast));
@@ -94,6 +98,16 @@ pub fn label(subject: &Subject) -> String {
         true => subject.workload.into(),
         false => format!("{} {}", subject.workload, subject.metric),
     }
+}
+
+/// A distribution has many of these, and its primary metric speaks for them.
+fn is_secondary_percentile(subject: &Subject) -> bool {
+    !subject.primary && subject.percentile.is_some()
+}
+
+/// Nothing, for no table.
+fn folded(what: &str, table: Option<Block>) -> Option<Block> {
+    Some(Block::Folded(what.into(), vec![table?]))
 }
 
 pub fn host_name(host: Option<&str>) -> &str {

@@ -88,12 +88,25 @@ pub fn movers<'p, 'a>(
 
 /// The workload that moved most, in a sentence or three.
 pub fn answer(contrast: &Contrast) -> Option<String> {
+    let text = brief_answer(contrast)?;
+    Some(match costly_operations(moved_most(contrast)?) {
+        Some(operations) => format!("{text} {operations}"),
+        None => text,
+    })
+}
+
+fn moved_most<'c, 'a>(contrast: &'c Contrast<'a>) -> Option<&'c ProfileChange<'a>> {
     let size = |profile: &ProfileChange| {
         (profile.total.value.variant / profile.total.value.baseline)
             .ln()
             .abs()
     };
-    let most = moved(contrast).max_by(|a, b| size(a).total_cmp(&size(b)))?;
+    moved(contrast).max_by(|a, b| size(a).total_cmp(&size(b)))
+}
+
+/// What that workload added, and in which function.
+pub fn brief_answer(contrast: &Contrast) -> Option<String> {
+    let most = moved_most(contrast)?;
     let added = most.total.added.value;
     let mut text = format!(
         "{} takes {} {} instructions for each {}",
@@ -113,11 +126,7 @@ pub fn answer(contrast: &Contrast) -> Option<String> {
                 ". Most of those are steps of a string instruction, which cost hardware far less";
         }
     }
-    text += ".";
-    Some(match costly_operations(most) {
-        Some(operations) => format!("{text} {operations}"),
-        None => text,
-    })
+    Some(text + ".")
 }
 
 fn placed(function: &FunctionChange) -> String {
@@ -228,7 +237,11 @@ pub fn count(count: f64) -> String {
 }
 
 pub fn whole_percent(share: f64) -> String {
-    format!("{}%", (100.0 * share).round() + 0.0)
+    match (100.0 * share).round() + 0.0 {
+        ..-999.0 => "below -999%".into(),
+        percent @ ..=999.0 => format!("{percent}%"),
+        _ => "over 999%".into(),
+    }
 }
 
 pub fn layer_name(layer: Layer) -> &'static str {

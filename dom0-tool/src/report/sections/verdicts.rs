@@ -2,14 +2,18 @@
 
 use itertools::Itertools;
 
-use super::{host_name, label};
+use super::{folded, headline, host_name, is_secondary_percentile, label};
 use crate::analysis::{
-    Analysis, BootsNeeded, Comparison, Contrast, Estimate, Judgement, Margin, Verdict, group_by,
+    Analysis, BootsNeeded, Comparison, Contrast, Estimate, Geomean, Judgement, Margin, Verdict,
+    group_by,
 };
 use crate::dataset::Method;
 use crate::report::document::Align::{Left, Right};
 use crate::report::document::{Block, UNKNOWN, or_unknown, table};
-use crate::report::numbers::{self, count, percent, ratio};
+use crate::report::numbers::{self, change, count, ratio};
+
+/// Advice to take more boots than these is no advice: the noise must go first.
+const MOST_BOOTS: usize = 30;
 
 pub const GEOMEAN: &str = "geometric mean";
 
@@ -20,85 +24,56 @@ pub fn title(analysis: &Analysis, contrast: &Contrast) -> String {
 pub fn section(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
     let mut blocks = vec![
         Block::Heading(title(analysis, contrast)),
-        Block::Paragraph(answer(analysis, contrast)),
+        Block::Paragraph(headline::answer(analysis, contrast)),
     ];
     blocks.extend(primary_table(analysis, contrast));
     blocks
 }
 
-/// The result in a sentence or two.
-pub fn answer(analysis: &Analysis, contrast: &Contrast) -> String {
-    let (variant, baseline) = (contrast.variant, analysis.baseline);
-    // Probes exaggerate one cost on purpose, so they speak only when nothing else was run.
-    let mut rows: Vec<_> = contrast
-        .primaries()
-        .filter(|row| row.subject.summarised())
-        .collect();
-    if rows.is_empty() {
-        rows = contrast.primaries().collect();
-    }
-    let with = |verdict: Option<Verdict>| {
-        let rows = rows.iter().copied();
-        rows.filter(move |row| row.judgement.map(|judgement| judgement.verdict) == verdict)
+/// Each workload and their mean, in percent.
+pub fn brief_table(analysis: &Analysis, contrast: &Contrast) -> Option<Block> {
+    let row = |name: String, estimate, verdict| {
+        let [slowdown, interval] = in_percent(estimate);
+        [name, slowdown, interval, verdict]
     };
-    let all = count(rows.len(), "workload");
-    let unjudged = with(None).count();
-    if unjudged == rows.len() {
-        return match worst(with(None)) {
-            None => format!("No workload can be compared between {variant} and {baseline}."),
-            Some((workload, slowdown)) => format!(
-                "No verdict on {variant}: that takes two boots of each variant. The highest \
-                 ratio to {baseline} is {} ({workload}).",
-                ratio(slowdown)
-            ),
-        };
-    }
-
-    let within = format!("within {}", analysis.margin);
-    let kinds = [
-        (Verdict::Slower, format!("slower than {baseline}")),
-        (Verdict::Faster, format!("faster than {baseline}")),
-        (Verdict::Within, format!("{within} of {baseline}")),
-        (
-            Verdict::Inconclusive,
-            format!("inconclusive against {baseline}"),
-        ),
+    let margin = analysis.margin;
+    let rows =
+        (contrast.primaries()).map(|it| row(label(&it.subject), it.estimate, verdict(it, margin)));
+    let mean = (contrast.geomean.iter())
+        .map(|it| row(GEOMEAN.into(), Some(it.estimate), of_mean(it, margin)));
+    let columns = [
+        ("Workload", Left),
+        ("Slowdown", Right),
+        ("95% interval", Right),
+        ("Verdict", Left),
     ];
-    let short = ["slower", "faster", &within, "inconclusive"];
-    let (mut first, mut rest) = (None, Vec::new());
-    for ((verdict, words), short) in kinds.iter().zip(short) {
-        match with(Some(*verdict)).count() {
-            0 => {}
-            some if first.is_some() => rest.push(format!("{some} {short}")),
-            some => first = Some(format!("{variant} is {words} on {some} of {all}")),
-        }
-    }
-    rest.extend((unjudged > 0).then(|| format!("{unjudged} with no verdict")));
-    let mut answer = first.unwrap_or_default();
-    if let Some((workload, slowdown)) = worst(with(Some(Verdict::Slower))) {
-        answer += &format!(", by up to {} ({workload})", percent(slowdown - 1.0));
-    }
-    match rest.is_empty() {
-        true => answer + ".",
-        false => format!("{answer}. The rest: {}.", rest.join(", ")),
-    }
+    table(columns, rows.chain(mean))
 }
 
-fn worst<'a>(rows: impl Iterator<Item = &'a Comparison<'a>>) -> Option<(&'a str, f64)> {
-    let slowdowns = rows.filter_map(|row| Some((row.subject.workload, row.slowdown()?)));
-    slowdowns.max_by(|a, b| a.1.total_cmp(&b.1))
+/// A slowdown and its interval.
+pub fn in_percent(estimate: Option<Estimate>) -> [String; 2] {
+    let ends = estimate
+        .and_then(|it| it.interval)
+        .map(|it| [it.low, it.high]);
+    [
+        estimate.map(|it| change(it.slowdown() - 1.0)),
+        ends.map(|ends| ends.map(|end| change(end - 1.0)).join(" to ")),
+    ]
+    .map(or_unknown)
+}
+
+fn of_mean(mean: &Geomean, margin: Margin) -> String {
+    match mean.judgement {
+        None if mean.partial_boots > 0 => "none: boots lack workloads".into(),
+        judgement => judged(judgement, margin),
+    }
 }
 
 /// The primary metrics and their geometric mean, with how to read them.
 pub fn primary_table(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
     let margin = analysis.margin;
-    let mean = (contrast.geomean.iter()).map(|mean| {
-        cells(
-            GEOMEAN.into(),
-            Some(mean.estimate),
-            judged(mean.judgement, margin),
-        )
-    });
+    let mean = (contrast.geomean.iter())
+        .map(|mean| cells(GEOMEAN.into(), Some(mean.estimate), of_mean(mean, margin)));
     let rows = contrast.primaries().map(|row| row_cells(row, margin));
     let mut blocks = Vec::from_iter(verdict_table("Workload", rows.chain(mean)));
     if contrast.primaries().any(|row| row.estimate.is_some()) {
@@ -108,26 +83,28 @@ pub fn primary_table(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
     blocks
 }
 
-/// What the table's weakest "within" leaves open, if it rests on few boots.
-fn unseen_boots(contrast: &Contrast) -> Option<String> {
+/// The percentage of slow boots that the weakest "within" could have missed, if it rests on few.
+pub fn unseen_share(contrast: &Contrast) -> Option<f64> {
     const WORTH_SAYING: f64 = 0.1;
     let rows = contrast.primaries().map(|row| row.judgement);
     let judgements = rows.chain(contrast.geomean.iter().map(|mean| mean.judgement));
     let shares = judgements.filter_map(|judgement| judgement?.unseen_slow_share);
     let share = shares.reduce(f64::max)?;
-    (share > WORTH_SAYING).then(|| {
-        format!(
-            "\"Within\" speaks for boots like those measured. With so few, up to {:.0}% of boots \
-             could be slow without one having been seen (95% confidence).",
-            (share * 100.0).ceil()
-        )
-    })
+    (share > WORTH_SAYING).then(|| (share * 100.0).ceil())
+}
+
+fn unseen_boots(contrast: &Contrast) -> Option<String> {
+    Some(format!(
+        "\"Within\" speaks for boots like those measured. With so few, up to {:.0}% of boots \
+         could be slow without one having been seen (95% confidence).",
+        unseen_share(contrast)?
+    ))
 }
 
 fn key(method: Method, contrast: &Contrast) -> String {
     let rows = contrast.comparisons.iter();
     let mut intervals = rows.clone().filter_map(Comparison::interval);
-    let mut judgements = rows.filter_map(|row| row.judgement);
+    let mut needs = rows.filter_map(|row| row.judgement?.boots_needed);
     let mut key = String::from("A slowdown of 1.25 is 25% slower.");
     let (counted, timed): (Vec<_>, Vec<_>) = contrast
         .primaries()
@@ -152,8 +129,13 @@ fn key(method: Method, contrast: &Contrast) -> String {
             Method::Paired => " Boots are paired by round; a round that lacks a side is left out.",
         };
     }
-    if judgements.any(|judgement| judgement.boots_needed.is_some()) {
+    if needs.clone().any(|boots| within_reach(boots).is_some()) {
         key += " The boots needed are of each variant, in a fresh run.";
+    }
+    if needs.any(|boots| within_reach(boots).is_none()) {
+        key += &format!(
+            " This set-up cannot decide a row that would need over {MOST_BOOTS} boots: make its runs longer or its host quieter, or widen --margin."
+        );
     }
     if intervals.any(|interval| interval.spread.from_rounding) {
         key += " Where every boot gave the same value, the interval is that of its last digit.";
@@ -179,10 +161,23 @@ pub fn details(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
         .comparisons
         .iter()
         .filter(|row| !row.subject.primary && !row.subject.artefact);
-    let others = verdict_table(
-        "Other metrics",
-        others.map(|row| row_cells(row, analysis.margin)),
+    // A percentile that is shown to have moved by more than the margin stays in sight.
+    let (percentiles, others): (Vec<_>, Vec<_>) = others.partition(|row| {
+        is_secondary_percentile(&row.subject) && !row.judgement.is_some_and(|it| it.beyond_margin)
+    });
+    let table_of = |first, rows: Vec<&Comparison>| {
+        verdict_table(
+            first,
+            rows.iter().map(|row| row_cells(row, analysis.margin)),
+        )
+    };
+    let percentiles = folded(
+        "The verdicts on secondary percentiles",
+        table_of("Percentile", percentiles),
     );
+    let others = table_of("Other metrics", others)
+        .into_iter()
+        .chain(percentiles);
     let hosts = contrast.primaries().flat_map(|row| {
         row.hosts.iter().map(|host| {
             let note = if host.counted {
@@ -209,7 +204,6 @@ pub fn details(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
         ("Note", Left),
     ];
     (others
-        .into_iter()
         .chain(artefacts(contrast))
         .chain(table(columns, hosts)))
     .collect()
@@ -286,7 +280,7 @@ pub fn verdict(row: &Comparison, margin: Margin) -> String {
     }
 }
 
-fn judged(judgement: Option<Judgement>, margin: Margin) -> String {
+pub fn judged(judgement: Option<Judgement>, margin: Margin) -> String {
     let Some(judgement) = judgement else {
         return "none: one boot".into();
     };
@@ -301,10 +295,19 @@ fn judged(judgement: Option<Judgement>, margin: Margin) -> String {
         Verdict::Within => format!("within {margin}"),
         Verdict::Inconclusive => match judgement.boots_needed {
             _ if judgement.withheld.is_some() => "inconclusive: one side failed more often".into(),
-            Some(BootsNeeded::About(boots)) => format!("inconclusive: needs {boots} boots"),
-            Some(BootsNeeded::Over(boots)) => format!("inconclusive: needs over {boots} boots"),
+            Some(needed) => match within_reach(needed) {
+                Some(boots) => format!("inconclusive: needs {boots} boots"),
+                None => "inconclusive: this set-up cannot decide".into(),
+            },
             None => "inconclusive: values have too few digits".into(),
         },
+    }
+}
+
+fn within_reach(needed: BootsNeeded) -> Option<usize> {
+    match needed {
+        BootsNeeded::About(boots @ ..=MOST_BOOTS) => Some(boots),
+        BootsNeeded::About(_) | BootsNeeded::Over(_) => None,
     }
 }
 

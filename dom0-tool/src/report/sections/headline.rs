@@ -1,0 +1,156 @@
+//! One variant's result in a few sentences, which leave out no change that is proven.
+
+use itertools::Itertools;
+
+use super::label;
+use crate::analysis::{Analysis, Comparison, Contrast, Verdict};
+use crate::report::numbers::{count, percent, ratio};
+
+type Rows<'c, 'a> = Vec<&'c Comparison<'a>>;
+
+pub fn verdict_of(row: &Comparison) -> Option<Verdict> {
+    row.judgement.map(|judgement| judgement.verdict)
+}
+
+fn with<'c, 'a>(rows: &Rows<'c, 'a>, verdict: Option<Verdict>) -> Rows<'c, 'a> {
+    let rows = rows.iter().copied();
+    rows.filter(|row| verdict_of(row) == verdict).collect()
+}
+
+/// The row that is furthest from no change, and its slowdown.
+pub fn largest<'c, 'a>(
+    rows: impl IntoIterator<Item = &'c Comparison<'a>>,
+) -> Option<(&'c Comparison<'a>, f64)> {
+    let slowdowns = rows
+        .into_iter()
+        .filter_map(|row| Some((row, row.slowdown()?)));
+    slowdowns.max_by(|a, b| a.1.ln().abs().total_cmp(&b.1.ln().abs()))
+}
+
+/// `by up to 50.3% (stress-ng-msg)`, as a share of the baseline's cost in either direction.
+fn size(rows: &Rows) -> String {
+    let up_to = if rows.len() > 1 { "up to " } else { "" };
+    largest(rows.iter().copied()).map_or_else(String::new, |(row, slowdown)| {
+        format!(
+            "by {up_to}{} ({})",
+            percent((slowdown - 1.0).abs()),
+            label(&row.subject)
+        )
+    })
+}
+
+pub fn answer(analysis: &Analysis, contrast: &Contrast) -> String {
+    // Probes exaggerate one cost on purpose, so they lead only when nothing else was run.
+    let (mut rows, mut probes): (Rows, Rows) = contrast
+        .primaries()
+        .partition(|row| row.subject.summarised());
+    if rows.is_empty() {
+        std::mem::swap(&mut rows, &mut probes);
+    }
+    // Among many secondary metrics some will exclude 1 by chance, so these must clear the margin.
+    let tells_more = |row: &&Comparison| {
+        let mut primaries = contrast.primaries();
+        row.judgement
+            .is_some_and(|judgement| judgement.beyond_margin)
+            && !primaries.any(|it| {
+                it.subject.workload == row.subject.workload && verdict_of(it) == verdict_of(row)
+            })
+    };
+    let others = contrast
+        .comparisons
+        .iter()
+        .filter(|row| !row.subject.primary);
+    let others = others.filter(tells_more).collect_vec();
+
+    let mut sentences = vec![tally(analysis, contrast, &rows)];
+    let moved = [(Verdict::Slower, "slower"), (Verdict::Faster, "faster")];
+    for (rows, noun) in [(&probes, "probe"), (&others, "other metric")] {
+        for (verdict, word) in moved {
+            let rows = with(rows, Some(verdict));
+            let sentence = format!(
+                "It is {word} on {}, {}.",
+                count(rows.len(), noun),
+                size(&rows)
+            );
+            sentences.extend((!rows.is_empty()).then_some(sentence));
+        }
+    }
+    let mean = contrast
+        .geomean
+        .as_ref()
+        .and_then(|mean| Some((mean.estimate, mean.judgement?.verdict)));
+    for (verdict, word) in moved
+        .into_iter()
+        .filter(|it| with(&rows, Some(it.0)).is_empty())
+    {
+        sentences.extend(mean.filter(|mean| mean.1 == verdict).map(|(estimate, _)| {
+            format!(
+                "Taken together, the workloads are {word} by {}.",
+                percent((estimate.slowdown() - 1.0).abs())
+            )
+        }));
+    }
+    let is_small = |row: &&Comparison| row.judgement.is_some_and(|it| it.small_but_real);
+    let small = contrast.primaries().filter(is_small).collect_vec();
+    sentences.extend((!small.is_empty()).then(|| {
+        format!(
+            "Small but real: {}, {}.",
+            count(small.len(), "change"),
+            size(&small)
+        )
+    }));
+    sentences.join(" ")
+}
+
+/// How many of `rows` have each verdict.
+fn tally(analysis: &Analysis, contrast: &Contrast, rows: &Rows) -> String {
+    let (variant, baseline) = (contrast.variant, analysis.baseline);
+    let unjudged = with(rows, None);
+    if unjudged.len() == rows.len() {
+        let slowdowns = rows
+            .iter()
+            .filter_map(|row| Some((row.subject.workload, row.slowdown()?)));
+        return match slowdowns.max_by(|a, b| a.1.total_cmp(&b.1)) {
+            None => format!("No workload can be compared between {variant} and {baseline}."),
+            Some((workload, slowdown)) => format!(
+                "No verdict on {variant}: that takes two boots of each variant. The highest \
+                 ratio to {baseline} is {} ({workload}).",
+                ratio(slowdown)
+            ),
+        };
+    }
+    let within = format!("within {}", analysis.margin);
+    let kinds = [
+        (Verdict::Slower, "slower", "than"),
+        (Verdict::Faster, "faster", "than"),
+        (Verdict::Within, &within, "of"),
+        (Verdict::Inconclusive, "inconclusive", "against"),
+    ];
+    let (mut first, mut rest) = (None, Vec::new());
+    for (verdict, word, link) in kinds {
+        let some = with(rows, Some(verdict));
+        let size = matches!(verdict, Verdict::Slower | Verdict::Faster).then(|| size(&some));
+        let sized = |gap| {
+            size.as_ref()
+                .map(|it| format!("{gap}{it}"))
+                .unwrap_or_default()
+        };
+        match some.len() {
+            0 => {}
+            some if first.is_some() => rest.push(format!("{some} {word}{}", sized(" "))),
+            some => {
+                let all = count(rows.len(), "workload");
+                first = Some(format!(
+                    "{variant} is {word} {link} {baseline} on {some} of {all}{}",
+                    sized(", ")
+                ));
+            }
+        }
+    }
+    rest.extend((!unjudged.is_empty()).then(|| format!("{} with no verdict", unjudged.len())));
+    let first = first.unwrap_or_default();
+    match rest.is_empty() {
+        true => first + ".",
+        false => format!("{first}. The rest: {}.", rest.join(", ")),
+    }
+}

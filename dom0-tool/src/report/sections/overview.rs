@@ -1,0 +1,282 @@
+//! Several variants at a glance: ranked, against each workload, and by the options they cross.
+
+use itertools::Itertools;
+
+use super::headline::{largest, verdict_of};
+use super::verdicts::{GEOMEAN, in_percent, judged};
+use super::{label, ranking};
+use crate::analysis::{
+    Analysis, Comparison, Contrast, Effect, Estimate, Judgement, Verdict, group_by,
+};
+use crate::report::document::Align::{Left, Right};
+use crate::report::document::{Block, Heat, HeatMap, UNKNOWN, or_unknown, table};
+use crate::report::numbers::change;
+
+/// A variant, and the one figure that it is ranked by.
+struct Ranked<'c, 'a> {
+    contrast: &'c Contrast<'a>,
+    estimate: Option<Estimate>,
+    judgement: Option<Judgement>,
+}
+
+/// The row that stands for all where there is no geometric mean: the first workload's, or else the
+/// first probe's.
+fn stand_in(analysis: &Analysis) -> Option<usize> {
+    let has_means = analysis.contrasts.iter().any(|it| it.geomean.is_some());
+    let rows = analysis
+        .series
+        .iter()
+        .map(|series| &series.subject)
+        .enumerate();
+    let primaries = rows.filter(|(_, subject)| subject.primary && !has_means);
+    Some(
+        primaries
+            .min_by_key(|(_, subject)| !subject.summarised())?
+            .0,
+    )
+}
+
+/// The slowest first.
+fn ranked<'c, 'a>(analysis: &'c Analysis<'a>) -> Vec<Ranked<'c, 'a>> {
+    let stand_in = stand_in(analysis);
+    let each = analysis.contrasts.iter().map(|contrast| {
+        let row = stand_in.map(|row| &contrast.comparisons[row]);
+        let mean = contrast.geomean.as_ref();
+        Ranked {
+            contrast,
+            estimate: mean
+                .map(|it| it.estimate)
+                .or(row.and_then(|it| it.estimate)),
+            judgement: mean
+                .and_then(|it| it.judgement)
+                .or(row.and_then(|it| it.judgement)),
+        }
+    });
+    let log = |it: &Ranked| it.estimate.map_or(f64::NEG_INFINITY, |it| it.log);
+    each.sorted_by(|a, b| log(b).total_cmp(&log(a))).collect()
+}
+
+fn measure(analysis: &Analysis) -> String {
+    match stand_in(analysis) {
+        Some(row) => analysis.series[row].subject.workload.into(),
+        None => format!("the {GEOMEAN}"),
+    }
+}
+
+fn proven<'c, 'a>(
+    contrast: &'c Contrast<'a>,
+    verdict: Verdict,
+) -> impl Iterator<Item = &'c Comparison<'a>> {
+    contrast
+        .primaries()
+        .filter(move |row| verdict_of(row) == Some(verdict))
+}
+
+/// The variant with the largest proven change, in which to look for where a cost went.
+pub fn most_changed<'c, 'a>(analysis: &'c Analysis<'a>) -> Option<&'c Contrast<'a>> {
+    let rows = analysis
+        .contrasts
+        .iter()
+        .flat_map(|it| proven(it, Verdict::Slower).chain(proven(it, Verdict::Faster)));
+    let variant = largest(rows).map(|(row, _)| row.variant);
+    let found = analysis
+        .contrasts
+        .iter()
+        .find(|it| Some(it.variant) == variant);
+    found.or(analysis.contrasts.first())
+}
+
+/// For all the variants together.
+pub fn answer(analysis: &Analysis) -> String {
+    if let Some(of_mitigations) = ranking::answer(analysis) {
+        return of_mitigations;
+    }
+    let (all, baseline) = (&analysis.contrasts, analysis.baseline);
+    let moved = [(Verdict::Slower, "slower"), (Verdict::Faster, "faster")].map(|(verdict, word)| {
+        let (row, slowdown) = largest(all.iter().flat_map(|it| proven(it, verdict)))?;
+        let variants = all.iter().filter(|it| proven(it, verdict).next().is_some()).count();
+        Some(format!(
+            "{variants} of {} variants {} {word} than {baseline} on some workload, at most {} ({} under {}).",
+            all.len(),
+            if variants == 1 { "is" } else { "are" },
+            change(slowdown - 1.0),
+            row.subject.workload,
+            row.variant
+        ))
+    });
+    let verdicts = || all.iter().flat_map(Contrast::primaries).map(verdict_of);
+    let has_moved = |it: &Ranked| {
+        it.judgement
+            .is_some_and(|it| matches!(it.verdict, Verdict::Slower | Verdict::Faster))
+    };
+    match moved.into_iter().flatten().join(" ") {
+        some if !some.is_empty() => some,
+        _ if verdicts().all(|it| it.is_none()) => {
+            "No verdicts: they take two boots of each variant, with the same workloads.".into()
+        }
+        _ if verdicts().all(|it| it == Some(Verdict::Within)) => format!(
+            "Every variant is within {} of {baseline} on every workload.",
+            analysis.margin
+        ),
+        _ => match ranked(analysis)
+            .into_iter()
+            .filter(has_moved)
+            .map(|it| it.contrast.variant)
+            .join(", ")
+        {
+            none if none.is_empty() => format!(
+                "No variant is shown to be slower or faster than {baseline} on any workload."
+            ),
+            some => format!(
+                "No one workload is shown to change, but taken together they do under {some}."
+            ),
+        },
+    }
+}
+
+/// The ranked table and the heat map.
+pub fn tables(analysis: &Analysis) -> Vec<Block> {
+    let ranked = ranked(analysis);
+    let rows = (1..).zip(&ranked).map(|(rank, it): (usize, _)| {
+        let [slowdown, interval] = in_percent(it.estimate);
+        let verdict = it.estimate.map(|_| judged(it.judgement, analysis.margin));
+        [
+            format!("#{rank}"),
+            it.contrast.variant.into(),
+            slowdown,
+            interval,
+            or_unknown(verdict),
+        ]
+    });
+    let columns = [
+        ("", Right),
+        ("Variant", Left),
+        ("Slowdown", Right),
+        ("95% interval", Right),
+        ("Verdict", Left),
+    ];
+    let mut blocks = Vec::from_iter(table(columns, rows));
+
+    let primaries = analysis
+        .series
+        .iter()
+        .enumerate()
+        .filter(|(_, it)| it.subject.primary);
+    let rows = primaries.map(|(row, series)| {
+        let cells = ranked.iter().map(|it| heat(&it.contrast.comparisons[row]));
+        (label(&series.subject), cells.collect())
+    });
+    blocks.push(Block::HeatMap(HeatMap {
+        variants: ranked.iter().map(|it| it.contrast.variant.into()).collect(),
+        rows: rows.collect(),
+    }));
+    blocks.push(Block::Paragraph(format!(
+        "Against {}, ranked by {}. A bare figure is a proven change; ~ is within {}, and ? is undecided.",
+        analysis.baseline,
+        measure(analysis),
+        analysis.margin
+    )));
+    blocks
+}
+
+fn heat(row: &Comparison) -> Heat {
+    let mark = match verdict_of(row) {
+        Some(Verdict::Slower | Verdict::Faster) => "",
+        Some(Verdict::Within) => "~",
+        Some(Verdict::Inconclusive) | None => "?",
+    };
+    Heat {
+        text: or_unknown(
+            row.slowdown()
+                .map(|it| format!("{mark}{}", change(it - 1.0))),
+        ),
+        proven: row.slowdown().filter(|_| mark.is_empty()),
+    }
+}
+
+/// Nothing, unless lists of options were crossed. In `brief`, each option has its first row and the
+/// row of its largest proven change.
+pub fn effects(analysis: &Analysis, brief: bool) -> Vec<Block> {
+    fn name(option: &str) -> &str {
+        if option.is_empty() {
+            "no option"
+        } else {
+            option
+        }
+    }
+    let by_option = group_by(&analysis.effects, |it| (it.option, it.against));
+    let rows = by_option.iter().flat_map(|(&(option, _), effects)| {
+        let is_proven = |it: &&&Effect| {
+            it.judgement
+                .is_some_and(|it| matches!(it.verdict, Verdict::Slower | Verdict::Faster))
+        };
+        let most = effects
+            .iter()
+            .filter(is_proven)
+            .max_by(|a, b| a.estimate.log.abs().total_cmp(&b.estimate.log.abs()));
+        let shown = effects.iter().enumerate().filter(move |(place, it)| {
+            !brief || *place == 0 || most.is_some_and(|most| most.workload == it.workload)
+        });
+        shown.map(move |(place, effect)| {
+            let [slowdown, interval] = in_percent(Some(effect.estimate));
+            let range = effect.range.map(|it| change(it - 1.0)).join(" to ");
+            [
+                if place == 0 { name(option) } else { "" }.into(),
+                effect.workload.unwrap_or(GEOMEAN).into(),
+                slowdown,
+                interval,
+                if brief { UNKNOWN.into() } else { range },
+                judged(effect.judgement, analysis.margin),
+            ]
+        })
+    });
+    let columns = [
+        ("Option", Left),
+        ("Workload", Left),
+        ("Slowdown", Right),
+        ("95% interval", Right),
+        ("Range", Right),
+        ("Verdict", Left),
+    ];
+    let Some(table) = table(columns, rows) else {
+        return Vec::new();
+    };
+    let mut key = format!(
+        "Each option is set against the baseline's choice from its list ({}), averaged over the other lists.",
+        by_option
+            .keys()
+            .map(|(_, against)| name(against))
+            .unique()
+            .join("; ")
+    );
+    if !brief {
+        key += " The range is over those: where it is much wider than the interval, the option's cost depends on the others.";
+    }
+    vec![table, Block::Paragraph(key)]
+}
+
+/// What opens a report of several variants.
+pub fn section(analysis: &Analysis) -> Vec<Block> {
+    if analysis.contrasts.len() < 2 {
+        return Vec::new();
+    }
+    let mut blocks = vec![Block::Heading("Variants ranked".into())];
+    // The mitigations' own section has given their answer.
+    blocks.extend(
+        analysis
+            .rankings
+            .is_empty()
+            .then(|| Block::Paragraph(answer(analysis))),
+    );
+    blocks.extend(tables(analysis));
+    blocks.extend(effects_section(analysis));
+    blocks
+}
+
+pub fn effects_section(analysis: &Analysis) -> Vec<Block> {
+    let mut blocks = effects(analysis, false);
+    if !blocks.is_empty() {
+        blocks.insert(0, Block::Heading("Each option's own effect".into()));
+    }
+    blocks
+}

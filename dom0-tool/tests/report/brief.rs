@@ -1,0 +1,224 @@
+//! The answer on one screen: the headline, `--brief`, and several variants at a glance.
+
+use itertools::Itertools;
+use xptibench::analysis::{Gate, Margin, Rules, analyse};
+use xptibench::report::{Format, render_brief};
+
+use crate::fixture::{WARNING, eventful};
+use crate::formats::AWKWARD;
+use crate::run::{HEADER, json, near, report, report_in, says, table, times};
+
+const SAME: &[f64] = &[1.0, 1.001, 0.999];
+
+fn by(factor: f64) -> Vec<f64> {
+    SAME.iter().map(|time| time * factor).collect()
+}
+
+fn brief(input: &str) -> String {
+    report(&[input], &["--brief"]).stdout
+}
+
+#[test]
+fn a_quick_run_fits_a_screen_and_a_short_mail() {
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../results");
+    for (format, most) in [("table", 23), ("mail", 30)] {
+        let text = report_in(&root, &["lab-quick", "--brief", "--format", format]).stdout;
+        assert!(text.lines().count() <= most, "{text}");
+        says(&text, &["xpti-on is slower", "stress-ng-msg +", "Emulated"]);
+    }
+    report_in(&root, &["lab-quick", "--brief", "--format=json"]).refused_with(&["--brief is for"]);
+}
+
+#[test]
+fn a_brief_names_the_top_function_and_the_page_and_keeps_every_caution() {
+    let mut dataset = eventful(AWKWARD);
+    crate::profile::add_profiles(&mut dataset, 1.0);
+    dataset.interim = true;
+    let analysis = analyse(&dataset, Margin::default()).unwrap();
+    let gate = Gate::new(&analysis, Rules::default());
+    for (format, width) in [
+        (Format::Table, 80),
+        (Format::Mail, 72),
+        (Format::Markdown, usize::MAX),
+    ] {
+        let text = render_brief(format, &analysis, &gate, Some("runs/x.html".as_ref())).unwrap();
+        says(
+            &text,
+            &[
+                WARNING,
+                "Interim",
+                "Emulated",
+                "of them in Xen's",
+                "Full report: runs/x.html",
+            ],
+        );
+        assert!(text.lines().all(|line| line.len() <= width), "{text}");
+        assert_eq!(text.contains("<script>"), format != Format::Markdown);
+    }
+}
+
+#[test]
+fn the_headline_hides_no_proven_change() {
+    let probes = [1.1, 1.18].map(by);
+    let input = table(&[
+        ("w", SAME, SAME),
+        ("probe-a", SAME, &probes[0]),
+        ("probe-b", SAME, &probes[1]),
+    ]);
+    says(
+        &brief(&input),
+        &[
+            "within 2% of base on 1 of 1",
+            "slower on 2 probes, by up to 18.0% (probe-b)",
+        ],
+    );
+
+    let input = table(&[
+        ("a", SAME, &by(1.3)),
+        ("b", SAME, &by(0.8)),
+        ("c", SAME, &by(1.01)),
+    ]);
+    says(
+        &brief(&input),
+        &[
+            "by 30.0% (a)",
+            "1 faster by 20.0% (b)",
+            "Small but real: 1 change, by 1.0% (c)",
+        ],
+    );
+    says(
+        &brief(&table(&[("b", SAME, &by(0.8))])),
+        &["faster than base on 1 of 1 workload, by 20.0% (b)"],
+    );
+
+    let tails = times("base", "w", SAME, "") + &times("new", "w", &by(2.0), "");
+    let input = table(&[("w", SAME, SAME)]) + &tails.replace(",time,", ",p99,");
+    says(
+        &brief(&input),
+        &["slower on 1 other metric, by 100% (w p99)"],
+    );
+}
+
+#[test]
+fn only_percentiles_that_did_not_move_are_folded_away() {
+    let metric = |name: &str, new: &[f64]| {
+        (times("base", "w", SAME, "") + &times("new", "w", new, ""))
+            .replace(",time,", &format!(",{name},"))
+    };
+    let input = table(&[("w", SAME, SAME)]) + &metric("p50", SAME) + &metric("p99", &by(2.0));
+    let text = report(&[&input], &[]).stdout;
+    assert!(text.contains("w p99") && !text.contains("w p50"), "{text}");
+    for format in ["markdown", "html"] {
+        let text = report(&[&input], &["--format", format]).stdout;
+        let (_, folded) = text.split_once("<details>").unwrap();
+        assert!(folded.split_once("</details>").unwrap().0.contains("w p50"));
+    }
+}
+
+#[test]
+fn hopeless_noise_gets_no_number_of_boots_and_no_absurd_percentage() {
+    let input = table(&[
+        ("wild", &[1.0, 5.0], &[1.1, 4.9]),
+        ("near", &[1.0, 1.01], &[1.0, 1.012]),
+    ]);
+    for options in [&["--fail-on-regression"][..], &["--brief"]] {
+        let text = report(&[&input], options).stdout;
+        let words = text.split_whitespace().collect_vec();
+        let percents = words
+            .iter()
+            .filter_map(|word| word.strip_suffix('%'))
+            .collect_vec();
+        assert!(
+            !percents.is_empty() && percents.iter().all(|it| it.len() <= 5 && !it.contains(',')),
+            "{text}"
+        );
+        let needs = words
+            .windows(2)
+            .filter(|it| it[0] == "needs")
+            .filter_map(|it| it[1].parse::<u32>().ok());
+        assert!(needs.max().is_some_and(|boots| boots <= 30), "{text}");
+        says(&text, &["set-up", "cannot", "decide"]);
+    }
+}
+
+/// `x` costs 50%; `y` costs 10% alone, and nothing beside `x`. Only `w` pays.
+pub fn crossed() -> String {
+    let variants = [
+        ("", "", 1.0),
+        ("", "y", 1.1),
+        ("x", "", 1.5),
+        ("x", "y", 1.5),
+    ];
+    let rows = variants.map(|(x, y, cost)| {
+        let (name, choices) = (format!("v{x}{y}"), format!(r#","[""{x}"",""{y}""]""#));
+        times(&name, "w", &by(cost), &choices) + &times(&name, "idle", SAME, &choices)
+    });
+    format!("{HEADER},xptibench_choices\n{}", rows.concat())
+}
+
+#[test]
+fn several_variants_open_ranked_and_against_each_workload() {
+    for options in [&[][..], &["--brief"]] {
+        let text = report(&[crossed()], options).stdout;
+        let opening = text.split("vy against v").next().unwrap();
+        says(
+            opening,
+            &["3 of 3 variants are slower", "#1 vx +22.5%", "#3 vy +4.9%"],
+        );
+        says(opening, &["w +50.0% +50.0% +10.0% idle ~0.0% ~0.0% ~0.0%"]);
+    }
+}
+
+#[test]
+fn each_crossed_option_has_its_own_effect_and_keeps_it_in_an_export() {
+    let found = json(&crossed());
+    let effects = found["effects"].as_array().unwrap();
+    let of = |option| {
+        effects
+            .iter()
+            .find(|it| it["option"] == option && it["workload"] == "w")
+            .unwrap()
+    };
+    near(&of("x")["slowdown"], (1.5_f64 * 1.5 / 1.1).sqrt(), 1e-9);
+    near(&of("y")["slowdown"], 1.1_f64.sqrt(), 1e-9);
+    near(&of("y")["range"][0], 1.0, 1e-9);
+    near(&of("y")["range"][1], 1.1, 1e-9);
+    // Four cells of three boots with an SD of 0.001: t(8) times 0.001 over the root of 3.
+    near(
+        &of("y")["interval"][1],
+        1.1_f64.sqrt() * (2.306 * 0.001 / 3_f64.sqrt()).exp(),
+        1e-6,
+    );
+    assert_eq!(effects.len(), 6);
+
+    let exported = report(&[crossed()], &["--format=csv"]).stdout;
+    assert_eq!(json(&exported)["effects"], found["effects"]);
+    let reversed = report(&[crossed()], &["--baseline=vxy", "--format=json"]).json();
+    assert_eq!(
+        [
+            &reversed["effects"][0]["option"],
+            &reversed["effects"][0]["against"]
+        ],
+        ["", "x"]
+    );
+}
+
+#[test]
+fn junit_says_why_a_slower_row_passed() {
+    let (base, marginal): (&[f64], &[f64]) = (&[1.0, 1.01, 0.99], &[1.05, 1.06, 1.04]);
+    let mut rows = vec![
+        ("small", SAME, &[1.02, 1.021, 1.019][..]),
+        ("marginal", base, marginal),
+    ];
+    rows.extend(["a", "b", "c", "d"].map(|name| (name, SAME, SAME)));
+    let text = report(&[table(&rows)], &["--format=junit"]).stdout;
+    says(
+        &text,
+        &[
+            "failures=\"0\"",
+            "within the margin of 2%",
+            "correction for 6 rows",
+        ],
+    );
+    assert_eq!(text.matches("It passes because").count(), 2);
+}
