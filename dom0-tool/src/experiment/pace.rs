@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use crate::host::lab::speed;
 use crate::plan::Plan;
 use crate::store::State;
 
@@ -27,6 +28,8 @@ pub struct Pace {
     /// What the lab's complete boots took, and what the plan estimated for them.
     took: Duration,
     estimated: Duration,
+    /// This machine's slowness in earlier runs, which holds until a boot is complete.
+    usual: f64,
 }
 
 fn between(start: Timestamp, end: Timestamp) -> Duration {
@@ -40,6 +43,7 @@ impl Pace {
             slots: vec![Standing::Settled; plan.slots.len()],
             took: Duration::ZERO,
             estimated: Duration::ZERO,
+            usual: speed::slowness(plan),
         };
         for &slot in &state.pending {
             pace.slots[slot] = Standing::Waiting;
@@ -86,7 +90,7 @@ impl Pace {
     /// Real time for each second that the plan estimated.
     fn slowness(&self) -> f64 {
         match self.estimated.is_zero() || self.took.is_zero() {
-            true => 1.0,
+            true => self.usual,
             false => self.took.div_duration_f64(self.estimated),
         }
     }
@@ -142,7 +146,8 @@ mod tests {
             pending: (0..plan.slots.len()).collect(),
             ..State::default()
         };
-        let pace = Pace::new(&plan, &state, true);
+        let mut pace = Pace::new(&plan, &state, true);
+        pace.usual = 1.0;
         (plan, pace, Timestamp::UNIX_EPOCH)
     }
 
