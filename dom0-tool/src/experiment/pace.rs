@@ -141,7 +141,12 @@ mod tests {
     use super::*;
 
     fn fresh() -> (Plan, Pace, Timestamp) {
-        let plan = crate::plan::tests::plan("");
+        let mut plan = crate::plan::tests::plan("");
+        plan.site = crate::plan::Site::Lab(crate::plan::Lab {
+            clock: crate::dataset::Clock::Wall,
+            pcpus: 1,
+            threads: 1,
+        });
         let state = State {
             pending: (0..plan.slots.len()).collect(),
             ..State::default()

@@ -10,6 +10,8 @@ fn xpti_slows_system_calls_and_a_crashed_guest_costs_one_run() {
         seed = 1
         workloads = ["stress-ng-msg", "probe-cpu", "crash", "probe-pipe-cross", "probe-syscall"]
         guest.vcpus = 2
+        workload.probe-syscall.milliseconds = 80
+        workload.probe-pipe-cross.milliseconds = 80
         [workload.crash]
         command = "echo c > /proc/sysrq-trigger"
         pattern = "([0-9]+)"
@@ -68,8 +70,8 @@ fn xpti_slows_system_calls_and_a_crashed_guest_costs_one_run() {
         .iter()
         .filter(|run| run["result"]["lost"].is_string())
         .collect();
-    // Each workload is timed, and then counted.
-    assert_eq!((runs.len(), crashes.len()), (20, 4));
+    // Each workload is timed and then counted, but for the control, which is counted as it is timed.
+    assert_eq!((runs.len(), crashes.len()), (18, 4));
     assert!(crashes.iter().all(|run| {
         run["result"]["console"]
             .to_string()

@@ -21,9 +21,11 @@ fn brief(input: &str) -> String {
 #[test]
 fn a_quick_run_fits_a_screen_and_a_short_mail() {
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../results");
-    for (format, most) in [("table", 23), ("mail", 30)] {
+    // A screen of 24 also holds the page's path and a prompt. Warnings come first, and may scroll off it.
+    for (format, from, most) in [("table", "xpti-on is slower", 21), ("mail", "", 30)] {
         let text = report_in(&root, &["lab-quick", "--brief", "--format", format]).stdout;
-        assert!(text.lines().count() <= most, "{text}");
+        let counted = &text[text.find(from).unwrap()..];
+        assert!(counted.lines().count() <= most, "{text}");
         says(&text, &["xpti-on is slower", "stress-ng-msg +", "Emulated"]);
     }
     report_in(&root, &["lab-quick", "--brief", "--format=json"]).refused_with(&["--brief is for"]);
