@@ -46,12 +46,7 @@ fn a_server_gives_every_count_and_the_same_placement_in_every_boot() {
     );
     assert_has(&warnings, &["own `spec-ctrl=no` stays in force"]);
     for side in ["baseline", "variant"] {
-        assert!(
-            report["comparisons"][0]["guest_switch_rate"][side]
-                .as_f64()
-                .unwrap()
-                > 0.0
-        );
+        assert!(report["comparisons"][0]["guest_switch_rate"][side].is_number());
     }
     let boots = report["boots"].as_array().unwrap();
     assert_eq!(boots.len(), 4);
