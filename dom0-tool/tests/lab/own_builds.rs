@@ -176,9 +176,11 @@ fn a_loop_in_the_full_switch_is_not_put_on_lazy_ones() {
         "idle-wake",
     ]
     .map(|name| format!("probe-{name}"));
-    let sizes = probes
-        .clone()
-        .map(|probe| format!("workload.{probe}.milliseconds = 40\n"));
+    // A nap is over a quarter of a millisecond, so it takes long to have many.
+    let sizes = probes.iter().zip([40, 40, 40, 100, 100, 1500]);
+    let sizes: Vec<_> = sizes
+        .map(|(probe, length)| format!("workload.{probe}.milliseconds = {length}\n"))
+        .collect();
     let variants = [
         variant("plain", "0", ""),
         variant("full", "full", ""),
