@@ -19,6 +19,7 @@ pub mod measure;
 pub mod plan;
 pub mod profile;
 pub mod report;
+pub mod source;
 pub mod store;
 pub mod sys;
 pub mod trace;

@@ -1,5 +1,6 @@
 //! Samples to comparisons, correlations, costs and the CI gate. The method is in `docs/statistics.md`.
 
+pub mod bisection;
 mod compare;
 mod correlation;
 mod costs;
@@ -8,7 +9,9 @@ mod estimate;
 mod gate;
 mod geomean;
 mod grouping;
+pub mod history;
 mod inside;
+mod level;
 mod outliers;
 mod pairing;
 mod pooling;

@@ -64,6 +64,15 @@ pub struct Series<'a> {
 }
 
 impl<'a> Series<'a> {
+    /// One for each of a variant's boots. There are none if a run saturated.
+    pub fn log_costs(&self, column: usize) -> Vec<f64> {
+        let cell = &self.cells[column];
+        let boots = cell.boots().filter(|_| cell.saturated_at.is_none());
+        boots
+            .map(|boot| self.subject.sign() * boot.log_mean())
+            .collect()
+    }
+
     pub(super) fn pair(&self, column: usize) -> Pair<&Cell<'a>> {
         Pair {
             baseline: &self.cells[0],

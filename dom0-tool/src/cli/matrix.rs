@@ -1,6 +1,6 @@
 //! Finds the matrix that a command names: a file, or one that is built in.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use xptibench_workloads::Size;
@@ -8,8 +8,8 @@ use xptibench_workloads::Size;
 use crate::matrix::{Matrix, ready, suggest};
 use crate::plan::Draft;
 
-/// `boots` takes the place of the matrix's own number.
-pub fn load(given: &Path, lab: bool, boots: Option<u32>) -> Result<Draft> {
+/// Its text, and the folder that its paths start at.
+fn find(given: &Path) -> Result<(String, PathBuf)> {
     let (shown, name) = (given.display(), given.to_string_lossy());
     let text = match ready::find(&name) {
         Some(text) if !given.is_file() => text.to_owned(),
@@ -22,7 +22,23 @@ pub fn load(given: &Path, lab: bool, boots: Option<u32>) -> Result<Draft> {
         }
         _ => crate::sys::text::read_settings(given)?,
     };
-    let base = std::path::absolute(given)?.with_file_name("");
+    Ok((text, std::path::absolute(given)?.with_file_name("")))
+}
+
+/// With nothing given it is that ready matrix, whatever files there are.
+pub fn find_or_ready(given: Option<&Path>, name: &str) -> Result<(String, PathBuf)> {
+    match given {
+        Some(given) => find(given),
+        None => Ok((
+            ready::find(name).context("it is not built in")?.into(),
+            PathBuf::new(),
+        )),
+    }
+}
+
+/// `boots` takes the place of the matrix's own number. A variant's `rev` is not built.
+pub fn load(given: &Path, lab: bool, boots: Option<u32>) -> Result<Draft> {
+    let (text, base) = find(given)?;
     let size = if lab { Size::Lab } else { Size::Full };
     Matrix::read(&text, &base, size)
         .and_then(|matrix| match boots {
@@ -30,5 +46,5 @@ pub fn load(given: &Path, lab: bool, boots: Option<u32>) -> Result<Draft> {
             None => Ok(matrix),
         })
         .and_then(Draft::resolve)
-        .with_context(|| shown.to_string())
+        .with_context(|| given.display().to_string())
 }

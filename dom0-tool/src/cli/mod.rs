@@ -1,10 +1,13 @@
 //! The command line: one file a command, each taking arguments and giving an exit code.
 
 mod abort;
+mod bisect;
 mod builtin;
 mod doctor;
 mod exit;
+mod history;
 mod image;
+mod inquiry;
 mod list;
 mod manuals;
 mod matrix;
@@ -14,6 +17,7 @@ mod profile;
 pub mod report;
 mod resume;
 mod run;
+mod series;
 mod status;
 mod top;
 mod trace;
@@ -36,6 +40,12 @@ struct Cli {
 enum Command {
     /// Boot each variant of a matrix, run its workloads, and report
     Run(Box<run::Args>),
+    /// Build each commit of a git range, compare it with its parent, and write a cover letter's paragraph
+    Series(Box<series::Args>),
+    /// Find the commit that made a workload slower or faster
+    Bisect(Box<bisect::Args>),
+    /// Show each workload's trend over many runs, and mark its steps
+    History(history::Args),
     /// Carry on with a run that was interrupted, or that waits for a reboot
     Resume(resume::Args),
     /// Show how far a run has come
@@ -68,6 +78,9 @@ enum Command {
 pub fn main() -> ExitCode {
     let outcome: Result<Exit, Failure> = match Cli::parse().command {
         Command::Run(args) => run::run(&args),
+        Command::Series(args) => series::run(&args),
+        Command::Bisect(args) => bisect::run(&args),
+        Command::History(args) => history::run(&args),
         Command::Resume(args) => resume::run(&args),
         Command::Status(args) => status::run(&args),
         Command::Abort(args) => abort::run(&args),

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
 
-use super::{Exit, Failure, OrExit, output, report};
+use super::{Exit, Failure, OrExit, inquiry, output, report};
+use crate::experiment::inquiry::Inquiry;
 use crate::experiment::{Experiment, Outcome};
 use crate::plan::{Plan, Site};
 use crate::sys::files::as_argument;
@@ -31,6 +32,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
+    if let Some(root) = Inquiry::around(&args.folder) {
+        return resume_inquiry(args, &root);
+    }
     let mut experiment = Experiment::open(&args.folder)?.with_spare_image(args.image.clone());
     if args.after_reboot {
         let root = experiment.folder().root.clone();
@@ -48,22 +52,41 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     carry_on(experiment, &args.folder)
 }
 
+fn resume_inquiry(args: &Args, root: &Path) -> Result<Exit, Failure> {
+    if args.retry {
+        let why = anyhow!(
+            "--retry would change what later steps were chosen by; start the series or bisection again, which builds nothing twice"
+        );
+        return Err(why).or_exit(Exit::BadInput);
+    }
+    let mut opened = Inquiry::open(root, args.image.clone())?;
+    if args.after_reboot {
+        let root = std::path::absolute(root).or_exit(Exit::Failed)?;
+        return Ok(match opened.is_resumed_by_unit() {
+            true => inquiry::carry_on(opened, &root),
+            false => Exit::Done,
+        });
+    }
+    inquiry::confirm(opened.will_reboot(), args.yes)?;
+    opened.reopen()?;
+    Ok(inquiry::carry_on(opened, root))
+}
+
 pub(super) fn confirm(plan: &Plan, boots: usize, yes: bool) -> Result<(), Failure> {
     if yes || boots == 0 || !matches!(plan.site, Site::Grub { .. }) {
         return Ok(());
     }
-    let (host, reboots) = (&plan.host, boots + 1);
+    ask(&format!("{} {} times", plan.host, boots + 1))
+}
+
+/// `what` is the machine, and how often.
+pub(super) fn ask(what: &str) -> Result<(), Failure> {
     if !io::stdin().is_terminal() {
-        let why = anyhow!(
-            "this would reboot {host} {reboots} times, and there is no terminal to ask on; give --yes"
-        );
+        let why =
+            anyhow!("this would reboot {what}, and there is no terminal to ask on; give --yes");
         return Err(why).or_exit(Exit::BadInput);
     }
-    write!(
-        io::stderr(),
-        "Reboot {host} {reboots} times, starting now? [y/N] "
-    )
-    .or_exit(Exit::BadInput)?;
+    write!(io::stderr(), "Reboot {what}, starting now? [y/N] ").or_exit(Exit::BadInput)?;
     let mut answer = String::new();
     io::stdin().read_line(&mut answer).or_exit(Exit::BadInput)?;
     match answer.trim().to_lowercase().as_str() {
@@ -77,7 +100,7 @@ pub(super) fn carry_on(experiment: Experiment, root: &Path) -> Result<Exit, Fail
     Ok(experiment.run(|outcome| present(outcome, root).unwrap_or_else(Failure::announce))?)
 }
 
-fn present(outcome: Outcome, root: &Path) -> Result<Exit, Failure> {
+pub(super) fn present(outcome: Outcome, root: &Path) -> Result<Exit, Failure> {
     let folder = as_argument(root);
     match outcome {
         Outcome::Rebooting => say!("It goes on by itself. To follow it: xptibench status {folder}"),

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 
 use super::{Exit, Failure, OrExit, matrix, output, resume};
 use crate::dataset::Clock;
-use crate::experiment::{Experiment, Proposal, Request, roughly};
+use crate::experiment::{Experiment, Proposal, Request, Revisions, roughly};
 use crate::host::checks::{Finding, Level};
 use crate::image::Source;
 use crate::import::folder::doubts;
 use crate::matrix::Matrix;
-use crate::plan::{Plan, Site};
+use crate::plan::{Draft, Plan, Site};
+use crate::report::printable;
 use crate::sys::say;
 use crate::{host, store};
 
@@ -57,11 +58,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
     let draft = matrix::load(&args.matrix, args.lab, args.boots).or_exit(Exit::BadInput)?;
-    let out = args.out.clone().unwrap_or_else(|| {
-        let name = args.matrix.file_stem().unwrap_or_default().display();
-        let time = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
-        format!("xptibench-runs/{name}-{time}").into()
-    });
+    let name = args.matrix.file_stem().unwrap_or_default().display();
+    let out = args.out.clone().unwrap_or_else(|| default_out(name));
     store::check_unused(&out).or_exit(Exit::BadInput)?;
     let request = Request {
         lab: args.lab,
@@ -74,7 +72,14 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         image: args.image.clone(),
         source: args.source.clone(),
     };
-    let proposal = Proposal::new(draft, request)?;
+    let revisions = Revisions::of(&draft.matrix)?;
+    let mut proposal = Proposal::new(draft, request.clone())?;
+    for line in revisions
+        .iter()
+        .flat_map(|it| it.describe(&proposal.draft.matrix))
+    {
+        say!("{}", printable(&line));
+    }
     proposal.draft.notes.iter().for_each(|note| say!("{note}"));
     if args.dry_run {
         return dry_run(proposal);
@@ -84,12 +89,21 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     say!("{}", summary(&proposal.preview));
     resume::confirm(&proposal.preview, proposal.preview.slots.len(), args.yes)?;
 
+    if let Some(revisions) = revisions {
+        let matrix = revisions.build(proposal.draft.matrix, &proposal.preview, &request)?;
+        proposal = Proposal::new(Draft::resolve(matrix).or_exit(Exit::Failed)?, request)?;
+    }
     let experiment = Experiment::create(&proposal, &out)?;
     say!("Results go to {}", out.display());
     for doubt in doubts::before_running(experiment.plan()) {
         say!("warning: {doubt}");
     }
     resume::carry_on(experiment, &out)
+}
+
+pub(super) fn default_out(name: impl std::fmt::Display) -> PathBuf {
+    let time = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
+    format!("xptibench-runs/{name}-{time}").into()
 }
 
 /// A plan is worth seeing on any machine, and whether or not it is refused.
@@ -107,7 +121,7 @@ fn dry_run(mut proposal: Proposal) -> Result<Exit, Failure> {
     Ok(Exit::Done)
 }
 
-fn warn(findings: &[Finding]) {
+pub(super) fn warn(findings: &[Finding]) {
     let worth_saying = findings
         .iter()
         .filter(|finding| finding.level != Level::Fine);

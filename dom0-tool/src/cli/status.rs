@@ -52,6 +52,22 @@ fn table(status: &Status, folder: &Path) -> String {
             roughly(std::time::Duration::from_secs(status.seconds_left))
         );
     }
+    if let Some(it) = &status.inquiry {
+        let _ = write!(
+            text,
+            "\nCommits: {}; builds: {}; broken: {}; steps finished: {}",
+            it.commits, it.built, it.broken, it.finished_steps
+        );
+        text.extend(
+            it.commits_left
+                .map(|left| format!("; commits left: {left}")),
+        );
+        text.extend(
+            it.building
+                .iter()
+                .map(|commit| format!("; next build: {commit:.12}")),
+        );
+    }
     let reason = status.reason.iter().map(|why| format!("\n{why}"));
     let _ = writeln!(text, "{}\n", reason.collect::<String>());
     text += &boots(&status.boots);
@@ -61,7 +77,7 @@ fn table(status: &Status, folder: &Path) -> String {
     let folder = as_argument(folder);
     if !matches!(state, RunState::Finished | RunState::Running) {
         let _ = writeln!(text, "\nTo go on: xptibench resume {folder}");
-    } else if *state == RunState::Finished && *given_up > 0 {
+    } else if *state == RunState::Finished && *given_up > 0 && status.inquiry.is_none() {
         let _ = writeln!(
             text,
             "\nTo try them again: xptibench resume {folder} --retry"

@@ -7,6 +7,7 @@
 
 mod counts;
 mod declaration;
+mod origin;
 mod run;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use counts::{Counts, count};
 pub use declaration::{Declaration, DeclaredMetric, Percentile, Sweep};
+pub use origin::Origin;
 pub use run::{
     BootId, Conditions, INSTRUCTIONS, Incident, Measurement, Pass, Run, RunProfile, Sample,
 };
@@ -71,6 +73,28 @@ pub struct Dataset {
 }
 
 impl Dataset {
+    /// Only two of its variants.
+    pub fn between(&self, baseline: &str, variant: &str) -> Self {
+        let is_kept = |boot: &BootId| [baseline, variant].contains(&&*boot.variant);
+        let mut pair = self.clone();
+        pair.runs.retain(|run| is_kept(&run.boot));
+        pair.boots.retain(|boot| is_kept(&boot.id));
+        pair.variants = vec![baseline.into(), variant.into()];
+        pair.baseline = Some(baseline.into());
+        pair
+    }
+
+    /// The boots of several plans that have the same variants and workloads.
+    pub fn joined<'a>(mut parts: impl Iterator<Item = &'a Self>) -> Option<Self> {
+        let mut all = parts.next()?.clone();
+        for part in parts {
+            all.runs.extend_from_slice(&part.runs);
+            all.boots.extend_from_slice(&part.boots);
+            all.warnings.extend_from_slice(&part.warnings);
+        }
+        Some(all)
+    }
+
     /// Every measurement of every timed run.
     pub fn samples(&self) -> impl Iterator<Item = Sample<'_>> + Clone {
         self.runs.iter().flat_map(Run::samples)

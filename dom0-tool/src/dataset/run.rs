@@ -1,12 +1,12 @@
 //! One execution of a workload in one boot.
 
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
 use xptibench_workloads::{Amount, Better, Metric, Work};
 
-use super::{Clock, Counts, Text, count};
+use super::{Clock, Counts, Origin, Text, count};
 use crate::profile::Profile;
 
 /// Which physical boot is meant.
@@ -44,6 +44,7 @@ pub struct Run {
     pub workload: Text,
     pub pass: Pass,
     pub conditions: Arc<Conditions>,
+    pub origin: Arc<Origin>,
     pub counts: Counts,
     /// Those of an untimed pass are no samples, and only tell how much work it did.
     pub measurements: Vec<Measurement>,
@@ -111,11 +112,13 @@ pub struct Conditions {
 impl Run {
     /// With nothing measured or counted yet.
     pub fn new(boot: Arc<BootId>, workload: Text, pass: Pass, conditions: Arc<Conditions>) -> Self {
+        static UNKNOWN: LazyLock<Arc<Origin>> = LazyLock::new(Arc::default);
         Self {
             boot,
             workload,
             pass,
             conditions,
+            origin: UNKNOWN.clone(),
             counts: Counts::default(),
             measurements: Vec::new(),
             incident: None,

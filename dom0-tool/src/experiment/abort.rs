@@ -9,9 +9,10 @@ use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use super::inquiry::{self, Inquiry};
 use super::{Error, close_open_attempts};
 use crate::host;
-use crate::store::{Event, Folder};
+use crate::store::{self, Event, Folder};
 use crate::sys::say;
 
 /// The process may be in the middle of making a large guest.
@@ -26,10 +27,21 @@ pub enum Aborted {
 
 /// `tell` is called before any reboot, which needs `may_reboot`.
 pub fn abort(root: &Path, may_reboot: bool, tell: impl FnOnce(Aborted)) -> Result<(), Error> {
+    match Inquiry::around(root) {
+        Some(root) => inquiry::abort(&root, may_reboot, tell),
+        None => abort_plan(root, may_reboot, tell),
+    }
+}
+
+pub(super) fn abort_plan(
+    root: &Path,
+    may_reboot: bool,
+    tell: impl FnOnce(Aborted),
+) -> Result<(), Error> {
     let folder = Folder::open(root).map_err(Error::Input)?;
     let end = || {
         let mut host = host::of(&folder.plan);
-        stop_holder(&folder)?;
+        stop_holder(&folder.root)?;
         // The host comes first: a journal that is damaged or cannot be written must not keep it waiting.
         host.clean_up(&folder)?;
         let mut held = folder.hold()?;
@@ -45,8 +57,8 @@ pub fn abort(root: &Path, may_reboot: bool, tell: impl FnOnce(Aborted)) -> Resul
     end().map_err(Error::Host)
 }
 
-fn stop_holder(folder: &Folder) -> Result<()> {
-    let Some(pid) = folder.holder() else {
+pub(super) fn stop_holder(root: &Path) -> Result<()> {
+    let Some(pid) = store::holder(root) else {
         return Ok(());
     };
     // The kernel gives 0 for a process that we cannot see, and to `kill` that means our own group.
@@ -59,7 +71,7 @@ fn stop_holder(folder: &Folder) -> Result<()> {
         Err(error) => bail!("cannot stop process {pid}: {error}; run this as root"),
     }
     let (began, mut said) = (Instant::now(), false);
-    while folder.holder().is_some() {
+    while store::holder(root).is_some() {
         ensure!(
             began.elapsed() < PATIENCE,
             "process {pid} will not stop; kill it, and run this again"

@@ -7,10 +7,12 @@
 mod abort;
 mod bar;
 mod driver;
+pub mod inquiry;
 mod next;
 mod pace;
 mod progress;
 mod proposal;
+mod revisions;
 mod status;
 mod stock;
 #[cfg(test)]
@@ -32,6 +34,7 @@ pub use abort::{Aborted, abort};
 use driver::Pause;
 pub use progress::{interim_table, roughly};
 pub use proposal::{Proposal, Request};
+pub use revisions::Revisions;
 pub use status::{BootState, BootStatus, RunState, Status};
 
 /// Whose doing a failure is.

@@ -4,6 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
+use serde::{Deserialize, Serialize};
 
 use super::{Error, Experiment};
 use crate::host::checks::variants::{self, TOOLS_FIX};
@@ -17,13 +18,15 @@ use crate::sys::{interrupt, say};
 use crate::xen::{Build, GuestType, Mitigations, Release};
 
 /// What the command line adds to a matrix.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Request {
     pub lab: bool,
     pub no_reboot: bool,
     pub allow_domains: bool,
     pub disks_unlock: bool,
     /// Another host, to check in place of this machine.
+    #[serde(skip)]
     pub saved: Option<Description>,
     pub keep_traces: bool,
     /// What reports call the machine, if not its host name.

@@ -8,14 +8,15 @@ use serde::Serialize;
 
 use super::Error;
 use super::pace::Pace;
+use super::inquiry::{self, Standing};
 use crate::host::reboot::unit;
 use crate::host::{self, marked_boot};
 use crate::import::folder::{damage, reading};
 use crate::plan::Pass;
 use crate::plan::Site;
-use crate::store::{Attempt, Ending, Event, Folder};
+use crate::store::{Attempt, Ending, Event, Folder, INQUIRY};
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Status {
     pub state: RunState,
     pub reason: Option<String>,
@@ -28,6 +29,9 @@ pub struct Status {
     pub boots: Vec<BootStatus>,
     /// What is wrong with the folder itself.
     pub warnings: Vec<String>,
+    /// Of a series or a bisection.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inquiry: Option<Standing>,
 }
 
 #[derive(Serialize)]
@@ -41,12 +45,13 @@ pub struct BootStatus {
     pub failures: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RunState {
     Running,
     /// For the user to boot the next variant.
     Waiting,
+    #[default]
     Stopped,
     Aborted,
     Finished,
@@ -78,12 +83,15 @@ impl fmt::Display for BootState {
 impl Status {
     /// Takes no lock, and holds one run's output in memory at a time.
     pub fn read(root: &Path) -> Result<Self, Error> {
+        if root.join(INQUIRY).exists() {
+            return inquiry::status(root).map_err(Error::Input);
+        }
         Folder::open(root)
             .and_then(|folder| Self::of(&folder))
             .map_err(Error::Input)
     }
 
-    fn of(folder: &Folder) -> Result<Self> {
+    pub(super) fn of(folder: &Folder) -> Result<Self> {
         let (plan, state) = (&folder.plan, folder.state()?);
         let running = folder.holder().is_some() || unit::resumes(folder);
         let (word, reason) = match &state.last {
@@ -110,6 +118,7 @@ impl Status {
             seconds_left: (Pace::new(plan, &state, running))
                 .time_left(plan, host::lanes(plan), jiff::Timestamp::now())
                 .as_secs(),
+            inquiry: None,
             boots: boots.collect::<Result<_>>()?,
             warnings: damage::of_folder(plan, &state),
         })

@@ -24,6 +24,12 @@ pub fn marked_boot(plan: &Plan) -> Option<BootNumber> {
     number.parse().ok().map(BootNumber)
 }
 
+/// Whether any plan has this machine in one of its boots, or has guests on it.
+pub fn is_in_use() -> bool {
+    fs::read_to_string("/proc/cmdline").is_ok_and(|line| line.contains(MARK))
+        || xen::role() == Role::Dom0 && super::checks::is_measuring(&Tools::default())
+}
+
 pub(super) fn review(job: &Job, result: &RunResult) -> Review {
     match reading::undone(result, job) {
         None => Review::Valid,

@@ -18,7 +18,7 @@ use crate::dataset::Clock;
 use crate::measure;
 use crate::plan::{Plan, Site};
 use crate::store::{Attempt, AttemptId, Ending, Folder, State, Step};
-pub use here::marked_boot;
+pub use here::{is_in_use, marked_boot};
 
 pub trait Host {
     /// Linux's id of the boot in progress on the machine that decides on attempts.

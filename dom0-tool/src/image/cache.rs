@@ -7,6 +7,7 @@
 //! | `images/` | Images, named by the digest of their inputs |
 //! | `qemu/` | The QEMU that scripts/setup unpacks where apt cannot install one |
 //! | `lab-speed` | How long the lab's last boots took here, for the next estimate |
+//! | `source/` | Builds of Xen, which the `source` module keeps |
 //! | `scratch/` | Work in progress, which belongs to whoever holds `lock` |
 
 use std::io;
@@ -41,6 +42,10 @@ impl Cache {
         let in_home = || Some(std::env::home_dir()?.join(".cache"));
         let caches = variable("XDG_CACHE_HOME").or_else(in_home)?;
         Some(Self(caches.join("xptibench")))
+    }
+
+    pub fn into_folder(self) -> PathBuf {
+        self.0
     }
 
     pub fn apt(&self) -> PathBuf {

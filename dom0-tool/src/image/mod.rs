@@ -50,6 +50,11 @@ pub const LINUX_OPTIONS: &str = "rootfstype=ramfs cryptomgr.notests";
 /// In the lab machine: where the guest's files are. `/init` knows the lab by this folder.
 pub const IN_LAB: &str = "/lab";
 
+/// The folder that holds all of xptibench's caches.
+pub fn cache_folder() -> Result<PathBuf> {
+    Ok(Cache::find()?.into_folder())
+}
+
 /// The QEMU that boots the lab machine: the installed one, or else the one that scripts/setup unpacked.
 pub fn qemu() -> Option<PathBuf> {
     const PROGRAM: &str = "qemu-system-x86_64";

@@ -198,7 +198,7 @@ fn open(input: &Input) -> Result<Opened, InputError> {
         open_file(path, input.name.as_deref())
     } else if composite.is_file() {
         open_file(&composite, None)
-    } else if Folder::is_at(path) {
+    } else if Folder::is_at(path) || path.join(crate::store::INQUIRY).exists() {
         let dataset = Folder::open(path).and_then(|folder| folder::dataset(&folder));
         Ok(Opened::Loaded(Box::new(Loaded {
             dataset: dataset.map_err(InputError::Folder)?,

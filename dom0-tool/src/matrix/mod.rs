@@ -6,6 +6,7 @@
 mod document;
 mod guest;
 pub mod ready;
+mod source;
 mod variants;
 mod workloads;
 
@@ -18,8 +19,9 @@ use xptibench_workloads::Size;
 use crate::dataset::Clock;
 use crate::units::Mebibytes;
 pub use document::{MatrixError, NamedPath, Place, suggest};
-use document::{Node, Result, normal};
+use document::{Node, Result, Table, normal};
 pub use guest::GuestKeys;
+pub use source::{Revision, SourceKeys};
 pub use variants::{MitigationKeys, VariantKeys};
 pub use workloads::WorkloadKeys;
 
@@ -38,6 +40,7 @@ const KEYS: &[&str] = &[
     "mitigations",
     "xen",
     "tools",
+    "source",
 ];
 
 const LAB_KEYS: &[&str] = &["clock", "pcpus", "threads", "memory", "xen"];
@@ -63,30 +66,56 @@ pub struct Matrix {
     /// One or more. With `mitigations`, only the baseline.
     pub variants: Vec<VariantKeys>,
     pub mitigations: Option<MitigationKeys>,
+    pub source: SourceKeys,
     /// Sentences to show before the run.
     pub notes: Vec<String>,
 }
 
 impl Matrix {
     pub const MOST_BOOTS: u32 = 100;
+    pub const MOST_VARIANTS: usize = 64;
     /// Over all boots. A year of runs of five minutes.
     const MOST_RUNS: usize = 100_000;
 
     /// Paths in `text` start at `base`.
     pub fn read(text: &str, base: &Path, size: Size) -> Result<Self> {
+        Self::read_with(text, base, size, |table, guest, source| {
+            let variants = variants::read(table, guest, base, size)?;
+            source.check_serves(&variants, table.node)?;
+            Ok((baseline(table.get("baseline"), &variants)?, variants))
+        })
+    }
+
+    /// For a range of commits: it has one variant, the only one or the one named, whose hypervisor
+    /// is yet to be built.
+    pub fn read_template(text: &str, base: &Path, size: Size, name: Option<&str>) -> Result<Self> {
+        Self::read_with(text, base, size, |table, guest, _| {
+            let variant = variants::template(table, guest, base, size, name)?;
+            Ok((variant.name.clone(), vec![variant]))
+        })
+    }
+
+    /// `variants` also gives the baseline's name.
+    fn read_with(
+        text: &str,
+        base: &Path,
+        size: Size,
+        variants: impl FnOnce(&Table<'_>, &GuestKeys, &SourceKeys) -> Result<(String, Vec<VariantKeys>)>,
+    ) -> Result<Self> {
         let document = document::parse(text)?;
         let table = Node::root(text, &document).table(KEYS)?;
         let mut notes = Vec::new();
         let workloads = workloads::read(&table, base, size, &mut notes)?;
         let guest = table.read("guest", |node| GuestKeys::default().with(node, base))?;
-        let variants = variants::read(&table, &guest.unwrap_or_default(), base, size)?;
+        let source = SourceKeys::read(&table, base)?;
+        let (baseline, variants) = variants(&table, &guest.unwrap_or_default(), &source)?;
         let (lab, lab_memory) = lab(table.get("lab"))?;
         let matrix = Self {
             text: text.to_owned(),
             size,
             platform: variants[0].guest.platform,
             lab_memory,
-            baseline: baseline(table.get("baseline"), &variants)?,
+            baseline,
             boots: (table.read("boots", |node| node.number(1..=Self::MOST_BOOTS))?).unwrap_or(5),
             repeats: (table.read("repeats", |node| node.number(1..=100))?).unwrap_or(3),
             counters: (table.read("counters", |node| node.choice(&Counters::NAMES))?)
@@ -96,6 +125,7 @@ impl Matrix {
             workloads,
             variants,
             mitigations: table.read("mitigations", MitigationKeys::read)?,
+            source,
             notes,
         };
         matrix.check_length().map_err(|why| table.node.error(why))?;
@@ -114,6 +144,22 @@ impl Matrix {
             .check_length()
             .map_err(|why| matrix.error(Place::WHOLE, why))?;
         Ok(matrix)
+    }
+
+    /// With no workload but this one, or this point of a sweep.
+    pub fn with_only(mut self, workload: &str) -> Result<Self> {
+        let names: Vec<String> = self.workloads.iter().map(|it| it.name.clone()).collect();
+        (self.workloads).retain(|it| normal(&it.name) == normal(workload));
+        match self.workloads.is_empty() {
+            true => {
+                let hint = suggest(workload, &names);
+                Err(self.error(
+                    Place::WHOLE,
+                    format!("it has no workload `{workload}`; {hint}"),
+                ))
+            }
+            false => Ok(self),
+        }
     }
 
     /// Whether every workload can run in every variant's guests.

@@ -24,6 +24,7 @@ pub const MATRICES: &[(&str, &str)] = matrices![
     "lsm",
     "dom0-xpti",
     "watching",
+    "commits",
 ];
 
 pub fn find(name: &str) -> Option<&'static str> {

@@ -3,17 +3,18 @@
 use std::path::Path;
 
 use super::document::{NamedPath, Node, Place, Result, Table, normal};
-use super::{Counters, GuestKeys, LAB_KEYS, Platform};
-use crate::xen::{Mitigations, Options};
+use super::{Counters, GuestKeys, LAB_KEYS, Platform, Revision, suggest};
+use crate::xen::{BuiltFrom, Mitigations, Options};
 use xptibench_workloads::Size;
 
-const MOST: usize = 64;
+const MOST: usize = super::Matrix::MOST_VARIANTS;
 const KEYS: &[&str] = &[
     "name",
     "xen",
     "linux",
     "dom0",
     "hypervisor",
+    "rev",
     "tools",
     "guest",
     "counters",
@@ -28,6 +29,9 @@ pub struct VariantKeys {
     /// For dom0's kernel.
     pub dom0: Options,
     pub hypervisor: Option<NamedPath>,
+    /// Building it fills in `hypervisor` and `built_from`, and `tools` if they are needed.
+    pub rev: Option<Revision>,
+    pub built_from: Option<BuiltFrom>,
     pub tools: Option<NamedPath>,
     pub guest: GuestKeys,
     /// In place of the matrix's.
@@ -78,6 +82,8 @@ impl VariantKeys {
                 .unwrap_or(first),
             dom0: Options::default(),
             hypervisor: None,
+            rev: None,
+            built_from: None,
             tools: matrix.read("tools", |node| node.path(base))?,
             guest: guest.clone(),
             counters: None,
@@ -151,6 +157,50 @@ pub fn read(
     Ok(variants)
 }
 
+/// The variant that each commit of a range is given. The matrix need not have any.
+pub fn template(
+    matrix: &Table<'_>,
+    guest: &GuestKeys,
+    base: &Path,
+    size: Size,
+    name: Option<&str>,
+) -> Result<VariantKeys> {
+    if let Some(node) = matrix.get("mitigations") {
+        return Err(
+            node.error("commits are compared under one set of options; remove [mitigations]")
+        );
+    }
+    let mut all = match matrix.get("variant").or(matrix.get("cross")) {
+        Some(_) => read(matrix, guest, base, size)?,
+        None => vec![VariantKeys::common(matrix, guest, base, size)?.named("xen", matrix.node)],
+    };
+    if all[0].guest.platform == Platform::PlainLinux {
+        return Err(matrix
+            .node
+            .error("with type = \"none\" there is no Xen to build; use another matrix"));
+    }
+    let names: Vec<String> = all.iter().map(|variant| variant.name.clone()).collect();
+    all.retain(|variant| name.is_none_or(|name| normal(name) == normal(&variant.name)));
+    match (&all[..], name) {
+        ([only], _) => Ok(VariantKeys {
+            hypervisor: None,
+            rev: Some(Revision {
+                name: String::new(),
+                place: only.place,
+            }),
+            ..only.clone()
+        }),
+        (_, Some(name)) => Err(matrix.node.error(format!(
+            "it has no variant `{name}`; {}",
+            suggest(name, &names)
+        ))),
+        (_, None) => Err(matrix.node.error(format!(
+            "it has several variants; choose one with --variant, from {}",
+            names.join(", ")
+        ))),
+    }
+}
+
 fn too_many(node: Node<'_>) -> super::MatrixError {
     node.error(format!("a matrix holds at most {MOST} variants; split it"))
 }
@@ -166,6 +216,10 @@ fn listed(node: Node<'_>, common: &VariantKeys, base: &Path) -> Result<VariantKe
     }
     variant.counters = table.read("counters", |node| node.choice(&Counters::NAMES))?;
     variant.hypervisor = table.read("hypervisor", |node| node.path(base))?;
+    variant.rev = table.read("rev", Revision::read)?;
+    if variant.rev.is_some() && variant.hypervisor.is_some() {
+        return Err(node.error("`rev` stands in place of `hypervisor`; keep one of them"));
+    }
     variant.tools = table
         .read("tools", |node| node.path(base))?
         .or(variant.tools);
@@ -224,6 +278,7 @@ fn check_guest(variant: &VariantKeys) -> std::result::Result<(), &'static str> {
     let uses_xen = !variant.xen.is_empty()
         || !variant.dom0.is_empty()
         || variant.hypervisor.is_some()
+        || variant.rev.is_some()
         || variant.tools.is_some();
     if guest.platform == Platform::PlainLinux
         && (uses_xen || guest.has_copies() || guest.cpus.is_some() || guest.config.is_some())

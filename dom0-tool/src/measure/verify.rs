@@ -202,6 +202,8 @@ pub fn xen_facts(info: &Info, log: &BootLog<'_>) -> XenFacts {
     XenFacts {
         version: info.version.clone(),
         build_id: info.build_id.clone(),
+        commit: info.commit.clone(),
+        compiler: info.compiler.clone(),
         command_line: info.command_line.clone(),
         cpu_mhz: info.cpu_mhz,
         debug: log.is_debug(),

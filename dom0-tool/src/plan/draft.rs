@@ -7,7 +7,8 @@ use xptibench_workloads::Size;
 
 use super::attachment::{Attachment, Kind, attach};
 use super::{
-    FORMAT, Guest, Hypervisor, Plan, Platform, Site, Variant, Versions, Workload, schedule,
+    Counters, FORMAT, Guest, Hypervisor, Plan, Platform, Site, Variant, Versions, Workload,
+    schedule,
 };
 use crate::dataset::{Clock, Method};
 use crate::image::{Source, kernel};
@@ -231,8 +232,14 @@ impl Resolver<'_> {
             xen: keys.xen.clone(),
             dom0: keys.dom0.clone(),
             counters: keys.counters,
+            built_from: keys.built_from.clone(),
             ..Variant::default()
         };
+        // Until a `rev` is built the usual Xen stands in for it, and its counters and tools are not that one's.
+        let is_unbuilt = keys.rev.is_some() && keys.hypervisor.is_none();
+        if is_unbuilt && keys.counters.unwrap_or(self.matrix.counters) == Counters::Perf {
+            variant.counters = Some(Counters::None);
+        }
         if let Some(named) = &keys.hypervisor {
             variant.hypervisor = Some(self.read(named, |path, all| {
                 let build = Build::read(existing("hypervisor", path)?)?;
@@ -240,7 +247,7 @@ impl Resolver<'_> {
                 Ok(Hypervisor { file, build })
             })?);
         }
-        if let Some(named) = &keys.tools {
+        if let Some(named) = keys.tools.as_ref().filter(|_| !is_unbuilt) {
             (variant.tools_release, variant.tools) = self.read(named, |path, all| {
                 Ok((
                     Toolset::find(path)?.release(),

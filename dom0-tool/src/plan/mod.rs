@@ -27,7 +27,7 @@ pub use crate::matrix::{Counters, Lab, Platform};
 use crate::units::Mebibytes;
 use crate::xen::options::{boolean, name_of};
 use crate::xen::xentrace::Events;
-use crate::xen::{Build, GuestType, Options, Release};
+use crate::xen::{Build, BuiltFrom, GuestType, Options, Release};
 pub use attachment::Attachment;
 pub use draft::{Draft, Setting};
 pub use format::FormatError;
@@ -118,6 +118,7 @@ pub struct Variant {
     /// For dom0's kernel.
     pub dom0: Options,
     pub hypervisor: Option<Hypervisor>,
+    pub built_from: Option<BuiltFrom>,
     pub tools: Option<PathBuf>,
     /// The Xen release that `tools` are for, where they show it.
     pub tools_release: Option<Release>,

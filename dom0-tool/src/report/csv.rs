@@ -151,7 +151,12 @@ fn sample<'a>(sample: Sample<'a>, subject: &Subject, declaration: &Declaration) 
         Clock::Instructions => "instructions",
         Clock::Wall => "wall",
     });
+    let origin = &sample.run.origin;
+    let date = origin.date.map(|date| date.to_string());
     let texts = [
+        (Column::Date, date.as_deref()),
+        (Column::Commit, origin.commit.as_deref()),
+        (Column::Compiler, origin.compiler.as_deref()),
         (Column::Metric, Some(&*sample.metric)),
         (Column::Unit, Some(&sample.unit)),
         (Column::Better, Some(better)),

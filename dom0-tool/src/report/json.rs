@@ -23,6 +23,8 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
         "variants": analysis.variants,
         "margin": analysis.margin.fraction(),
         "method": analysis.method,
+        "date": sections::origins::date(analysis),
+        "builds": sections::origins::json(analysis),
         "interim": dataset.interim,
         "emulated": analysis.emulated,
         // Only the lab has any other clock.

@@ -12,6 +12,7 @@ type Mark = Option<&'static str>;
 pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
     let mut notes = sections::caution_texts(analysis);
     notes.extend(measured::built_in(analysis));
+    notes.extend(sections::origins::sentences(analysis));
     let notes = notes.join(" ");
     // The exit code is 3 for these only when a gate was asked for.
     let undecided = if gate.rules == Rules::default() {

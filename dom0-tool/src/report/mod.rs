@@ -2,8 +2,10 @@
 //!
 //! The formats for people lay out the same `sections`, so they cannot disagree.
 
+pub mod commits;
 mod csv;
 mod document;
+pub mod history;
 mod html;
 mod json;
 mod junit;
@@ -23,7 +25,7 @@ use std::path::Path;
 pub use document::{Align, Table, printable};
 pub(crate) use numbers::digits;
 pub use plain::{interim_table, plain_table};
-pub use sections::gate_findings;
+pub use sections::{gate_findings, site_caveats};
 
 use crate::analysis::{Analysis, Gate};
 

@@ -15,11 +15,13 @@ const LONGEST_TITLE: usize = 50;
 const LONGEST_DESCRIPTION: usize = 2048;
 
 pub fn render(analysis: &Analysis) -> Result<String, RenderError> {
-    let now = jiff::Timestamp::now()
+    let now = (sections::origins::date(analysis))
+        .unwrap_or_else(jiff::Timestamp::now)
         .strftime("%Y-%m-%d %H:%M:%S")
         .to_string();
     let mut notes = sections::caution_texts(analysis);
     notes.extend(measured::built_in(analysis));
+    notes.extend(sections::origins::sentences(analysis));
     let notes = notes.join(" ");
     let description = format!("Each run is the mean of one boot. {notes}");
     let generated = Element::new("Generated").children([

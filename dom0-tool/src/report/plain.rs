@@ -93,7 +93,7 @@ pub fn mail(analysis: &Analysis, gate: &Gate) -> String {
 }
 
 /// Other characters are written as code points, so that different names stay different.
-fn ascii(text: &str) -> String {
+pub(super) fn ascii(text: &str) -> String {
     let shown = |c: char| match c {
         'µ' | 'μ' => "u".into(),
         c if c.is_ascii() => c.to_string(),

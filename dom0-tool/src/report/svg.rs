@@ -48,6 +48,7 @@ pub fn render(analysis: &Analysis) -> String {
     for note in sections::caution_texts(analysis)
         .into_iter()
         .chain(measured::built_in(analysis))
+        .chain(sections::origins::sentences(analysis))
     {
         parts.push(words("", &note, &mut y));
     }

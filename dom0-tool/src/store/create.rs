@@ -7,11 +7,11 @@ use anyhow::{Context, Result, ensure};
 use fs_err::{self as fs, File};
 
 use super::journal::Journal;
-use super::{Folder, Held, JOURNAL, LOCK, PLAN, WORK, lock};
+use super::{Folder, Held, INQUIRY, JOURNAL, LOCK, PLAN, WORK, lock};
 use crate::plan::{Draft, Plan};
 use crate::sys::files::{as_argument, replace_file};
 
-const MATRIX: &str = "matrix.toml";
+pub const MATRIX: &str = "matrix.toml";
 /// What is written after the lock and the journal, and before the plan.
 const CONTENTS: [&str; 4] = [MATRIX, "files", WORK, "plan.xptibench-part"];
 
@@ -36,7 +36,7 @@ pub fn check_unused(root: &Path) -> Result<()> {
     let empty = fs::read_dir(root).is_ok_and(|mut entries| entries.next().is_none());
     let shown = root.display();
     ensure!(
-        !Folder::is_at(root),
+        !Folder::is_at(root) && !root.join(INQUIRY).exists(),
         "{shown} already holds a run; continue it with `xptibench resume {}`, or choose another --out",
         as_argument(root)
     );

@@ -21,7 +21,7 @@ use nix::unistd::Pid;
 use crate::plan::Plan;
 use crate::sys::files::{as_argument, sync_folder_of};
 pub use attempt::{Attempt, Damage};
-pub use create::check_unused;
+pub use create::{MATRIX, check_unused};
 use journal::Journal;
 pub use profiles::Profiles;
 pub use records::{AttemptId, BootNumber, Ending, Event, HostFacts, Step, Tuning, XenFacts};
@@ -31,6 +31,8 @@ pub use state::State;
 /// On the kernel command line of each boot that we start, followed by the boot's label.
 pub const MARK: &str = "xptibench.boot=";
 
+/// In place of a plan, in the folder of a series or a bisection.
+pub const INQUIRY: &str = "inquiry.json";
 const PLAN: &str = "plan.json";
 const LOCK: &str = "lock";
 const JOURNAL: &str = "journal.jsonl";
@@ -64,6 +66,10 @@ impl Folder {
         ensure!(
             root.is_dir(),
             "{shown} is no folder; name one that `xptibench run` made"
+        );
+        ensure!(
+            !root.join(INQUIRY).exists(),
+            "{shown} holds a series or a bisection; name one of the folders in its `steps`"
         );
         ensure!(
             !create::is_half_made(root),
@@ -131,7 +137,7 @@ impl Folder {
     /// The process that is working in this folder. Never call it from that process: closing any
     /// descriptor of the file would drop the lock.
     pub fn holder(&self) -> Option<Pid> {
-        holder_of(&File::open(self.root.join(LOCK)).ok()?)
+        holder(&self.root)
     }
 
     pub fn hold(self) -> Result<Held> {
@@ -144,7 +150,13 @@ impl Folder {
     }
 }
 
-fn lock(root: &Path) -> Result<File> {
+/// As [`Folder::holder`], of any folder that [`lock`] is used on.
+pub fn holder(root: &Path) -> Option<Pid> {
+    holder_of(&File::open(root.join(LOCK)).ok()?)
+}
+
+/// Gives this process the folder for as long as it has the file.
+pub fn lock(root: &Path) -> Result<File> {
     let shown = root.display();
     let file = OpenOptions::new()
         .create(true)

@@ -150,6 +150,8 @@ pub struct Tuning {
 pub struct XenFacts {
     pub version: String,
     pub build_id: String,
+    pub commit: Option<String>,
+    pub compiler: Option<String>,
     pub command_line: String,
     pub cpu_mhz: f64,
     pub debug: Option<bool>,

@@ -24,6 +24,14 @@ pub struct Build {
     pub config: BTreeMap<String, String>,
 }
 
+/// What xptibench knows of a hypervisor that it built itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BuiltFrom {
+    pub repository: String,
+    pub commit: String,
+    pub compiler: String,
+}
+
 /// Tools work with the hypervisor of their own release only.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Release(pub u32, pub u32);

@@ -25,6 +25,9 @@ pub struct Info {
     pub scheduler: String,
     pub command_line: String,
     pub build_id: String,
+    /// With `-dirty` where Xen says so. A packaged build seldom has one.
+    pub commit: Option<String>,
+    pub compiler: Option<String>,
 }
 
 impl Info {
@@ -55,6 +58,9 @@ impl Info {
             scheduler: field(text, "xen_scheduler")?,
             command_line: field(text, "xen_commandline")?,
             build_id: words("build_id"),
+            commit: (words("xen_changeset").split_once("git:"))
+                .and_then(|(_, rest)| Some(rest.split_whitespace().next()?.into())),
+            compiler: Some(words("cc_compiler")).filter(|it| !it.is_empty()),
         })
     }
 }
@@ -102,6 +108,15 @@ mod tests {
         let other = Info::parse(&other).unwrap();
         assert_eq!(other.version, info.version);
         assert!(info.is_nested && !other.is_nested);
+    }
+
+    #[test]
+    fn reads_the_commit_of_a_developers_build() {
+        let line = "xen_changeset : Mon Mar 2 10:00:00 2026 +0100 git:0123abcd-dirty\n";
+        let info = Info::parse(&format!("{line}{SAMPLE}")).unwrap();
+        assert_eq!(info.commit.as_deref(), Some("0123abcd-dirty"));
+        assert!(info.compiler.unwrap().contains("gcc"));
+        assert_eq!(Info::parse(SAMPLE).unwrap().commit, None);
     }
 
     #[test]

@@ -18,7 +18,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 pub use bootlog::{BootLog, Xpti};
-pub use build::{Build, Release};
+pub use build::{Build, BuiltFrom, Release};
 pub use config::{GuestType, Shape};
 pub use info::Info;
 pub use mitigations::Mitigations;

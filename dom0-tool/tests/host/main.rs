@@ -5,6 +5,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
+mod bisection;
 mod devices;
 mod faults;
 mod installed;

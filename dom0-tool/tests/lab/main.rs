@@ -1,6 +1,7 @@
 //! Drives the binary against real Xen under QEMU. Those marked slow run in `make test-slow`.
 #![cfg(test)]
 
+mod commits;
 mod comparison;
 mod damage;
 mod doubts;

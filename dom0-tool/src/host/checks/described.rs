@@ -9,7 +9,7 @@ use crate::xen::options::name_of;
 use crate::xen::{BootLog, GuestType, Info, Mitigations, config};
 
 /// A host's own account of itself, or as much of it as the user has.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Description {
     /// `xl info`.
     pub info: Option<Info>,

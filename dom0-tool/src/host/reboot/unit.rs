@@ -3,9 +3,11 @@
 
 use fs_err as fs;
 use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 
 use crate::store::Folder;
 use crate::sys::files::{as_argument, replace_file};
@@ -19,7 +21,7 @@ const ARRIVED: &str = "/run/xptibench-arrived";
 const FOLDER_KEY: &str = "WorkingDirectory=";
 
 /// In the work folder: the copy of this program that the unit runs.
-pub const PROGRAM: &str = "xptibench";
+const PROGRAM: &str = "xptibench";
 
 /// It runs before xendomains, so that between two of our boots the usual one starts no guests.
 fn text(root: &Path) -> String {
@@ -86,14 +88,30 @@ pub fn check_systemd() -> Result<()> {
     Ok(())
 }
 
-pub fn install(folder: &Folder) -> Result<()> {
-    if let Some(other) = owner().filter(|other| Path::new(other) != folder.root) {
+/// The unit runs a copy of this program, so that the user's may be upgraded or removed meanwhile.
+pub fn provide_program(root: &Path, work: &Path) -> Result<()> {
+    let (this, copy) = ("/proc/self/exe", work.join(PROGRAM));
+    let cleared = root.starts_with("/tmp") || statfs(root)?.filesystem_type() == TMPFS_MAGIC;
+    ensure!(!cleared, "a reboot would empty it; choose another --out");
+    if fs::read(&copy).ok() == Some(fs::read(this)?) {
+        return Ok(());
+    }
+    let part = copy.with_extension("part");
+    fs::copy(this, &part)?;
+    fs::rename(part, &copy)?;
+    process::run(Command::new(copy).arg("--version"), Duration::from_secs(60))
+        .map(drop)
+        .context("programs cannot run from there; choose another --out")
+}
+
+pub fn install(root: &Path) -> Result<()> {
+    if let Some(other) = owner().filter(|other| Path::new(other) != root) {
         anyhow::bail!(
             "the run in {other} has this host; wait for it, or end it with `xptibench abort {}`",
             as_argument(Path::new(&other))
         );
     }
-    replace_file(Path::new(FILE), text(&folder.root).as_bytes())?;
+    replace_file(Path::new(FILE), text(root).as_bytes())?;
     replace_file(Path::new(DEADLINE_FILE), deadline_text().as_bytes())?;
     if !Path::new(LINK).exists() {
         fs::create_dir_all(Path::new(LINK).with_file_name(""))?;
@@ -102,7 +120,7 @@ pub fn install(folder: &Folder) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn remove() -> Result<()> {
+pub fn remove() -> Result<()> {
     for file in [LINK, DEADLINE_FILE, FILE]
         .into_iter()
         .filter(|file| Path::new(file).symlink_metadata().is_ok())

@@ -1,18 +1,14 @@
 //! This machine as a [`Mechanism`]: GRUB's `next_entry` picks the boot, and systemd resumes.
 
-use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use fs_err as fs;
-use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+use anyhow::Result;
 
 use super::{Mechanism, grub, unit};
 use crate::host::{Watcher, here};
 use crate::measure;
 use crate::store::{AttemptId, BootNumber, Ending, Folder};
-use crate::sys::process;
 
 /// For the rest of the host's start-up to pass.
 const SETTLE: Duration = Duration::from_secs(10);
@@ -44,7 +40,7 @@ impl Mechanism for WithGrub {
     }
 
     fn arm(&mut self, folder: &Folder, attempt: AttemptId) -> Result<()> {
-        unit::install(folder)?;
+        unit::install(&folder.root)?;
         grub::arm(folder, &self.usual, attempt)
     }
 
@@ -83,23 +79,7 @@ impl Mechanism for WithGrub {
         here::measure(folder, attempt, watcher)
     }
 
-    /// The unit runs a copy of this program, so that the user's may be upgraded or removed meanwhile.
     fn equip(&self, folder: &Folder) -> Result<()> {
-        let (root, this, copy) = (
-            &folder.root,
-            "/proc/self/exe",
-            folder.work().join(unit::PROGRAM),
-        );
-        let cleared = root.starts_with("/tmp") || statfs(root)?.filesystem_type() == TMPFS_MAGIC;
-        ensure!(!cleared, "a reboot would empty it; choose another --out");
-        if fs::read(&copy).ok() == Some(fs::read(this)?) {
-            return Ok(());
-        }
-        let part = copy.with_extension("part");
-        fs::copy(this, &part)?;
-        fs::rename(part, &copy)?;
-        process::run(Command::new(copy).arg("--version"), Duration::from_secs(60))
-            .map(drop)
-            .context("programs cannot run from there; choose another --out")
+        unit::provide_program(&folder.root, &folder.work())
     }
 }

@@ -18,7 +18,7 @@ use xptibench_workloads::Better;
 use super::convention::{self, Stated};
 use super::names::{Names, Shared, quote};
 use super::{Loaded, MOST_SAMPLES};
-use crate::dataset::{BootId, Conditions, Incident, Measurement, Pass, Run, Text};
+use crate::dataset::{BootId, Conditions, Incident, Measurement, Origin, Pass, Run, Text};
 
 #[derive(Debug, thiserror::Error)]
 pub enum CsvError {
@@ -117,6 +117,7 @@ struct Table {
     /// By variant, host and boot.
     rounds: IndexMap<(Text, Option<Text>, Text), Option<Text>>,
     conditions: Shared<Conditions>,
+    origins: Shared<Origin>,
     variants: IndexSet<Text>,
     workloads: IndexMap<Text, Stated>,
     fixed_counts: [Text; Column::COUNTS.len()],
@@ -173,6 +174,7 @@ impl Table {
         });
         let mut run = Run::new(boot, workload, Pass::UNNUMBERED, self.conditions(row)?);
 
+        run.origin = self.origin(row)?;
         if row.has(Column::Failure) {
             if row.has(Column::Value) {
                 return Err(CsvError::FailedWithValue(row.line));
@@ -266,6 +268,16 @@ impl Table {
         let warning = row.text(Column::Warning);
         dataset.warnings.extend(warning.map(String::from));
         Ok(warning.or(row.text(Column::Note)).is_some())
+    }
+
+    fn origin(&mut self, row: &Row) -> Result<Arc<Origin>, CsvError> {
+        let mut text = |column| row.text(column).map(|text| self.names.get(text));
+        Ok(self.origins.get(Origin {
+            date: row.date()?,
+            commit: text(Column::Commit),
+            compiler: text(Column::Compiler),
+            repository: None,
+        }))
     }
 
     fn conditions(&mut self, row: &Row) -> Result<Arc<Conditions>, CsvError> {

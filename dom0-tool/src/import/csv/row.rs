@@ -280,6 +280,18 @@ impl<'r> Row<'r> {
             .transpose()
     }
 
+    /// A day alone stands for its start in UTC.
+    pub fn date(&self) -> Result<Option<jiff::Timestamp>, CsvError> {
+        let cell = self.cell(Column::Date);
+        let read = || cell.parse().or_else(|_| format!("{cell}T00:00Z").parse());
+        (self.has(Column::Date).then(read).transpose()).map_err(|_| {
+            self.fault(
+                Column::Date,
+                "must be like 2026-03-01 or 2026-03-01T02:00:00Z",
+            )
+        })
+    }
+
     pub fn clock(&self) -> Result<Option<Clock>, CsvError> {
         let choices: [(&[&str], _); 2] = [
             (&["instructions"], Clock::Instructions),

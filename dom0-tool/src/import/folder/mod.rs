@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::dataset::{BootId, Dataset, Incident, Method, Pass, Run, VerifiedBoot};
+use crate::dataset::{BootId, Dataset, Incident, Method, Origin, Pass, Run, VerifiedBoot};
 use crate::plan::Plan;
 use crate::profile::Function;
 use crate::store::{Attempt, Folder};
@@ -78,6 +78,7 @@ pub fn dataset_with_addresses(
     for attempt in &counted {
         let of_boot = profiles.open(folder, attempt);
         let verified = boot(folder, attempt);
+        let origin = origin(plan, attempt);
         let passes = counted::CountedPasses::read(folder, attempt)?;
         for stored in folder.runs(attempt) {
             let (run, mut result) = stored?;
@@ -92,6 +93,10 @@ pub fn dataset_with_addresses(
                 planned.pass,
                 conditions,
             );
+            let record = Run {
+                origin: origin.clone(),
+                ..record
+            };
             runs::add(&mut dataset, record, &workload.job, &result);
             if let Pass::Repeat(_) = planned.pass {
                 profiles.add_to_last_run(
@@ -136,6 +141,25 @@ pub fn dataset_with_addresses(
         .extend(surroundings::doubts(plan, &counted));
     dataset.warnings.extend(profiles.warnings());
     Ok(dataset)
+}
+
+/// A build that xptibench did not make speaks for itself.
+fn origin(plan: &Plan, attempt: &Attempt) -> Arc<Origin> {
+    let built = plan.variant_of(attempt.slot).built_from.as_ref();
+    let xen = attempt.host().and_then(|host| host.xen.as_ref());
+    let text = |ours: Option<&String>, xens: Option<&String>| Some(ours.or(xens)?.as_str().into());
+    Arc::new(Origin {
+        date: Some(plan.created),
+        commit: text(
+            built.map(|it| &it.commit),
+            xen.and_then(|it| it.commit.as_ref()),
+        ),
+        compiler: text(
+            built.map(|it| &it.compiler),
+            xen.and_then(|it| it.compiler.as_ref()),
+        ),
+        repository: text(built.map(|it| &it.repository), None),
+    })
 }
 
 fn boot_id(plan: &Plan, slot: usize, name: &str) -> Arc<BootId> {

@@ -13,7 +13,7 @@ use super::sections::{
     self, boot_name, costs, headline, measured, overview, profile, setup, switching, verdicts,
 };
 use crate::analysis::{Analysis, Contrast, Gate};
-use blocks::blocks;
+pub(super) use blocks::blocks;
 
 /// Holds the page to its word, whatever a name in it says.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
@@ -29,6 +29,20 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> String {
         ),
     };
     let parts = parts(analysis, gate);
+    let body = html! {
+        (answer(analysis))
+        (blocks(&sections::cautions(analysis)))
+        (contents(&parts))
+        @for (number, part) in parts.iter().enumerate() {
+            section id={ "part-" (number) } { h2 { (printable(&part.heading)) } (part.body) }
+        }
+        @if let Some(origins) = sections::origins::sentences(analysis) { p { (printable(&origins)) } }
+        (each_boot(analysis))
+    };
+    page(&title, body)
+}
+
+pub(super) fn page(title: &str, body: Markup) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -36,18 +50,12 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> String {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content=(POLICY);
-                title { (printable(&title)) }
+                title { (printable(title)) }
                 style { (PreEscaped(plot::STYLE)) (PreEscaped(include_str!("page.css"))) }
             }
             body {
-                h1 { (printable(&title)) }
-                (answer(analysis))
-                (blocks(&sections::cautions(analysis)))
-                (contents(&parts))
-                @for (number, part) in parts.iter().enumerate() {
-                    section id={ "part-" (number) } { h2 { (printable(&part.heading)) } (part.body) }
-                }
-                (each_boot(analysis))
+                h1 { (printable(title)) }
+                (body)
                 footer { "Reported by " (PRODUCER) "." }
             }
         }
@@ -212,7 +220,7 @@ fn figures(plots: Vec<Captioned>) -> Markup {
 }
 
 /// A plot that is only scaled down has text too small for a phone, so it is drawn twice.
-fn both_widths(draw: impl Fn(f64) -> Option<Plot>, key: &str) -> Markup {
+pub(super) fn both_widths(draw: impl Fn(f64) -> Option<Plot>, key: &str) -> Markup {
     html! {
         @if let Some((wide, narrow)) = draw(WIDE).zip(draw(NARROW)) {
             figure {

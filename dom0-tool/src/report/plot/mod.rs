@@ -5,6 +5,7 @@ mod chart;
 pub mod forest;
 pub mod functions;
 pub mod scatter;
+pub mod trend;
 pub mod workload;
 
 use maud::{Markup, html};

@@ -6,6 +6,7 @@ mod gate;
 pub mod headline;
 pub mod measured;
 pub mod overview;
+pub mod origins;
 pub mod profile;
 pub mod ranking;
 pub mod setup;
@@ -34,17 +35,23 @@ pub fn body(analysis: &Analysis, gate: &Gate) -> Vec<Block> {
         blocks.extend(switching::section(analysis, contrast));
     }
     blocks.extend(measured::section(analysis));
+    blocks.extend(origins::sentences(analysis).map(Block::Paragraph));
     blocks.extend(self::gate(analysis, gate));
     blocks
 }
 
 /// What the kind of run means for its figures. Every format carries these.
 pub fn caveats(analysis: &Analysis) -> Vec<&'static str> {
+    let interim = analysis.dataset.interim.then_some(
+        "Interim: the plan is not finished. Do not stop it because of what these figures \
+         show; that makes false alarms far more likely.",
+    );
+    interim.into_iter().chain(site_caveats(analysis)).collect()
+}
+
+/// Those that follow from where it ran.
+pub fn site_caveats(analysis: &Analysis) -> Vec<&'static str> {
     let caveats = [
-        analysis.dataset.interim.then_some(
-            "Interim: the plan is not finished. Do not stop it because of what these figures \
-             show; that makes false alarms far more likely.",
-        ),
         analysis.emulated.then_some(match analysis.clock {
             Some(Clock::Instructions) => {
                 "Emulated, on the instruction clock: these figures and verdicts count \

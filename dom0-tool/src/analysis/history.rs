@@ -1,0 +1,284 @@
+//! Many runs of one matrix over time, and the steps in them. The unit of evidence is the night,
+//! since all the boots of one night share its weather.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::level::{Level, Noise};
+use super::{Analysis, Margin, group_by, mean};
+use crate::dataset::{Clock, Origin, Text};
+
+/// The chance of marking any step in a history that has none.
+const FALSE_MARK: f64 = 0.01;
+/// A level needs this many nights, so that one bad night is no step.
+pub const SHORTEST: usize = 2;
+/// A step may lie wherever the fit is worse than the best by no more than this many variances.
+const PLAUSIBLE: f64 = 10.0;
+
+/// What must be the same from night to night.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Track {
+    pub variant: String,
+    pub workload: String,
+    pub metric: String,
+    pub unit: String,
+    pub host: Option<Text>,
+    pub emulated: bool,
+    pub clock: Option<Clock>,
+    pub parameters: Option<Text>,
+    pub guest: Option<Text>,
+}
+
+/// One input's figure for one track.
+#[derive(Clone, Debug)]
+pub struct Night {
+    pub input: PathBuf,
+    pub origin: Arc<Origin>,
+    /// The benchmark program and its version.
+    pub tool: Option<Text>,
+    /// Its matrix has other variants too.
+    pub one_of_several: bool,
+    pub value: f64,
+    pub boots: usize,
+    /// The logarithm of the value as a cost.
+    cost: f64,
+}
+
+#[derive(Debug)]
+pub struct Trend {
+    pub track: Track,
+    /// The oldest first.
+    pub nights: Vec<Night>,
+    pub steps: Vec<Shift>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Shift {
+    /// The first night on the new level.
+    pub at: usize,
+    /// The last night that is surely on the old level, and the first that is surely on the new.
+    pub between: [usize; 2],
+    pub slowdown: f64,
+    pub interval: [f64; 2],
+}
+
+/// The primary metric of each workload under each variant.
+pub fn nights_of(analysis: &Analysis, input: &Path) -> Vec<(Track, Night)> {
+    let judged = analysis
+        .series
+        .iter()
+        .filter(|it| it.subject.primary && !it.subject.artefact);
+    let cells = judged.cartesian_product(analysis.variants.iter().enumerate());
+    let nights = cells.filter_map(|(series, (column, variant))| {
+        let (cell, costs) = (&series.cells[column], series.log_costs(column));
+        let run = cell.samples.first()?.run;
+        let track = Track {
+            variant: (*variant).into(),
+            workload: series.subject.workload.into(),
+            metric: series.subject.metric.into(),
+            unit: series.subject.unit.into(),
+            host: run.boot.host.clone(),
+            emulated: analysis.emulated,
+            clock: analysis.clock,
+            parameters: run.conditions.parameters.clone(),
+            guest: run.conditions.guest.clone(),
+        };
+        let night = Night {
+            input: input.to_owned(),
+            origin: run.origin.clone(),
+            tool: run.conditions.tool.clone(),
+            one_of_several: analysis.variants.len() > 1,
+            value: cell.value()?,
+            boots: costs.len(),
+            cost: mean(costs)?,
+        };
+        Some((track, night))
+    });
+    nights.collect()
+}
+
+pub fn trends(mut nights: Vec<(Track, Night)>, margin: Margin) -> Vec<Trend> {
+    nights.sort_by_key(|(_, night)| night.origin.date);
+    let tracks = group_by(nights, |(track, _)| track.clone());
+    let level = FALSE_MARK / tracks.len() as f64;
+    let trends = tracks.into_iter().map(|(track, nights)| {
+        let nights = nights.into_iter().map(|(_, night)| night);
+        // The same run, given twice.
+        let nights = nights
+            .unique_by(|it| (it.origin.date, it.cost.to_bits()))
+            .collect_vec();
+        let costs = nights.iter().map(|night| night.cost).collect_vec();
+        Trend {
+            track,
+            steps: shifts(&costs, margin, level),
+            nights,
+        }
+    });
+    trends.collect()
+}
+
+/// Sums from which the scatter of any stretch follows at once.
+struct Sums(Vec<[f64; 2]>);
+
+impl Sums {
+    fn of(costs: &[f64]) -> Self {
+        let mut sums = vec![[0.0; 2]];
+        for (cost, at) in costs.iter().map(|cost| cost - costs[0]).zip(0..) {
+            sums.push([sums[at][0] + cost, sums[at][1] + cost * cost]);
+        }
+        Self(sums)
+    }
+
+    fn squares(&self, from: usize, to: usize) -> f64 {
+        let [sum, squares] = [0, 1].map(|power| self.0[to][power] - self.0[from][power]);
+        squares - sum * sum / (to - from) as f64
+    }
+
+    /// The bounds of the stretches that fit best, when each costs `penalty`.
+    fn partition(&self, penalty: f64) -> Vec<usize> {
+        let count = self.0.len() - 1;
+        let mut best = vec![(f64::INFINITY, 0); count + 1];
+        best[0].0 = 0.0;
+        for to in SHORTEST..=count {
+            let fits = (0..=to - SHORTEST)
+                .map(|from| (best[from].0 + self.squares(from, to) + penalty, from));
+            best[to] = fits.min_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or(best[to]);
+        }
+        let back = std::iter::successors(Some(count), |&to| (to > 0).then(|| best[to].1));
+        back.sorted().collect()
+    }
+}
+
+/// Proposes generously, and then drops the weakest step until all that are left pass their test.
+fn shifts(costs: &[f64], margin: Margin, level: f64) -> Vec<Shift> {
+    if costs.len() < 2 * SHORTEST {
+        return Vec::new();
+    }
+    let (sums, nights) = (Sums::of(costs), costs.len() as f64);
+    let jumps = costs.windows(2).map(|pair| (pair[1] - pair[0]).abs());
+    let jumps = jumps.sorted_by(f64::total_cmp).collect_vec();
+    // The median jump of normal noise is 0.954 of its standard deviation, whatever steps there are.
+    let variance = (jumps[jumps.len() / 2] / 0.954).powi(2).max(1e-12);
+    let mut bounds = sums.partition(nights.ln() * variance);
+    loop {
+        let stretches = bounds.windows(2).map(|it| &costs[it[0]..it[1]]);
+        let noise = Noise::of(stretches.clone());
+        let pairs = stretches
+            .map(Level::of)
+            .tuple_windows::<(_, _)>()
+            .collect_vec();
+        // Two-sided, at any night, and with any end for each further step.
+        let tries = 2.0 * nights * nights.powi(i32::from(pairs.len() > 1));
+        let doubt = |(around, &(from, to)): (&[usize], &(Level, Level))| {
+            let (sign, halfway) = ((to.mean - from.mean).signum(), from.mean.midpoint(to.mean));
+            // One wild night can lift the mean of a short stretch by itself.
+            let is_held = |nights: &[f64], side: f64| {
+                nights
+                    .iter()
+                    .filter(|&cost| (cost - halfway) * side > 0.0)
+                    .count()
+                    >= SHORTEST
+            };
+            match is_held(&costs[around[0]..around[1]], -sign)
+                && is_held(&costs[around[1]..around[2]], sign)
+            {
+                true => noise.p(from, to, sign) * tries,
+                false => f64::INFINITY,
+            }
+        };
+        let weakest = bounds
+            .windows(3)
+            .zip(&pairs)
+            .map(doubt)
+            .enumerate()
+            .max_by(|a, b| a.1.total_cmp(&b.1));
+        if let Some((index, _)) = weakest.filter(|(_, doubt)| *doubt >= level) {
+            bounds.remove(index + 1);
+            settle(&mut bounds, &sums);
+            continue;
+        }
+        let shift = |(around, (from, to)): (&[usize], (Level, Level))| {
+            let fit = |at| sums.squares(around[0], at) + sums.squares(at, around[2]);
+            let worst = fit(around[1]) + PLAUSIBLE * noise.sd.powi(2);
+            let plausible = (around[0] + 1..around[2]).filter(|&at| fit(at) <= worst);
+            let (first, last) = plausible.minmax().into_option()?;
+            let (change, half_width) = (to.mean - from.mean, noise.half_width(from, to));
+            (change.abs() >= margin.ratio().ln()).then(|| Shift {
+                at: around[1],
+                between: [first - 1, last],
+                slowdown: change.exp(),
+                interval: [change - half_width, change + half_width].map(f64::exp),
+            })
+        };
+        return bounds.windows(3).zip(pairs).filter_map(shift).collect();
+    }
+}
+
+/// Moves each inner bound to where it fits best between its neighbours.
+fn settle(bounds: &mut [usize], sums: &Sums) {
+    for index in 1..bounds.len() - 1 {
+        let (from, to) = (bounds[index - 1], bounds[index + 1]);
+        let fit = |at: &usize| sums.squares(from, *at) + sums.squares(*at, to);
+        let best = (from + SHORTEST..=to - SHORTEST).min_by(|a, b| fit(a).total_cmp(&fit(b)));
+        bounds[index] = best.unwrap_or(bounds[index]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+    use rand_chacha::ChaCha8Rng;
+
+    use super::*;
+    use crate::analysis::bisection::tests::normal;
+
+    /// 30 nights, each the mean of three boots that differ by 2%.
+    fn marks(seed: u64, steps: &[(usize, f64)]) -> Vec<Shift> {
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        let costs = (0..30).map(|night| {
+            let passed = steps.iter().filter(|step| step.0 <= night);
+            passed.map(|step| step.1.ln()).sum::<f64>() + 0.02 / 3_f64.sqrt() * normal(&mut random)
+        });
+        shifts(&costs.collect_vec(), Margin::default(), FALSE_MARK)
+    }
+
+    fn holds(shift: &Shift, night: usize) -> bool {
+        shift.between[0] < night && night <= shift.between[1]
+    }
+
+    #[test]
+    fn a_step_of_5_percent_is_marked_and_flat_nights_are_not() {
+        const TRIALS: u64 = 1000;
+        let false_marks = (0..TRIALS)
+            .filter(|&seed| !marks(seed, &[]).is_empty())
+            .count();
+        let found = (0..TRIALS).filter(|&seed| {
+            let night = 3 + seed as usize % 25;
+            matches!(&marks(seed, &[(night, 1.05)])[..], [only] if holds(only, night))
+        });
+        let found = found.count();
+        println!("of {TRIALS}: {found} found, {false_marks} flat ones marked");
+        assert!(found >= 970 && false_marks <= 10);
+    }
+
+    #[test]
+    fn a_loss_and_its_repair_are_two_steps() {
+        let found = marks(1, &[(10, 1.08), (18, 1.0 / 1.08)]);
+        assert!(
+            matches!(&found[..], [a, b] if holds(a, 10) && holds(b, 18) && b.slowdown < 1.0),
+            "{found:?}"
+        );
+    }
+
+    #[test]
+    fn one_bad_night_is_no_step_and_nor_is_a_change_within_the_margin() {
+        for night in [0, 1, 14, 28, 29] {
+            let found = marks(2, &[(night, 1.3), (night + 1, 1.0 / 1.3)]);
+            assert!(found.is_empty(), "{night}: {found:?}");
+        }
+        let exact = |step: f64| shifts(&[0.0, 0.0, 0.0, step, step], Margin::default(), FALSE_MARK);
+        assert_eq!([0.0, 0.01, 0.03].map(|step| exact(step).len()), [0, 0, 1]);
+    }
+}

@@ -1,0 +1,78 @@
+//! `xptibench history`: each workload's trend over many runs, and the steps in it.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
+
+use super::{Exit, Failure, OrExit, output};
+use crate::analysis::history::{nights_of, trends};
+use crate::analysis::{Margin, analyse};
+use crate::import;
+use crate::report::history::{Format, History};
+use crate::report::site_caveats;
+
+/// Finding the steps takes time by the square of this.
+const MOST_INPUTS: usize = 5000;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Results folders, or their CSV tables, in any order
+    #[arg(required = true, value_name = "DIR", num_args = 1..=MOST_INPUTS)]
+    inputs: Vec<PathBuf>,
+    /// The largest step that does not matter
+    #[arg(
+        long,
+        default_value_t,
+        value_name = "PERCENT",
+        allow_hyphen_values = true
+    )]
+    margin: Margin,
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Table)]
+    format: Format,
+}
+
+pub fn run(args: &Args) -> Result<Exit, Failure> {
+    output::print(&read(args).or_exit(Exit::BadInput)?.render(args.format))?;
+    Ok(Exit::Done)
+}
+
+/// Holds one input in memory at a time.
+fn read(args: &Args) -> Result<History> {
+    let (mut nights, mut caveats, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
+    for input in &args.inputs {
+        let shown = input.display();
+        let (dataset, _) = import::load(std::slice::from_ref(input), None)?;
+        let analysis = analyse(&dataset, args.margin).with_context(|| shown.to_string())?;
+        let runs = dataset.samples().map(|sample| sample.run);
+        ensure!(
+            runs.clone().all(|run| run.origin.date.is_some()),
+            "{shown} does not say when it was run; give its results folder, or a table with an `xptibench_date` column"
+        );
+        ensure!(
+            runs.map(|run| (run.origin.date, &run.boot.host))
+                .all_equal(),
+            "{shown} pools several runs or hosts; give each as an input of its own"
+        );
+        let found = nights_of(&analysis, input);
+        if found.is_empty() {
+            warnings.push(format!("{shown} has no samples, and is left out."));
+        } else if dataset.interim || dataset.failures().next().is_some() {
+            warnings.push(format!(
+                "{shown} is unfinished or has failed runs; what it measured is used."
+            ));
+        }
+        nights.extend(found);
+        caveats.extend(site_caveats(&analysis));
+    }
+    ensure!(
+        !nights.is_empty(),
+        "no input has a sample; `xptibench status` says why"
+    );
+    Ok(History {
+        trends: trends(nights, args.margin),
+        margin: args.margin,
+        caveats: caveats.into_iter().unique().collect(),
+        warnings,
+    })
+}

@@ -1,0 +1,246 @@
+//! A series: each commit against its parent, and the tip against the base.
+
+use itertools::Itertools;
+
+use super::{Commits, Conclusion, Mail, first_line, why_silent};
+use crate::analysis::{Analysis, Comparison, Refusal, Verdict, analyse};
+use crate::dataset::Dataset;
+use crate::report::numbers::count;
+use crate::source::{Built, Commit};
+
+/// For one commit. Its step's own report has them all.
+const MOST_ROWS: usize = 4;
+
+/// A commit that was built and ran.
+#[derive(Clone, Copy)]
+struct Link<'a> {
+    place: usize,
+    commit: &'a Commit,
+    built: &'a Built,
+    /// The first commit with its code, which was measured for all of them.
+    variant: &'a str,
+}
+
+struct Letter<'a> {
+    commits: &'a Commits<'a>,
+    dataset: Option<&'a Dataset>,
+    mail: Mail,
+    same: Vec<&'a str>,
+    within: Vec<&'a str>,
+    unclear: Vec<&'a str>,
+}
+
+pub fn cover_letter(commits: &Commits) -> Result<Conclusion, Refusal> {
+    let step = commits.steps.first();
+    let mut letter = Letter {
+        commits,
+        dataset: step.map(|step| &step.dataset),
+        mail: Mail::default(),
+        same: Vec::new(),
+        within: Vec::new(),
+        unclear: Vec::new(),
+    };
+    let whole = (letter.dataset.map(|it| analyse(it, commits.margin))).transpose()?;
+    let last = commits.all.len() - 1;
+    letter.opening(whole.as_ref());
+
+    let (mut links, mut faults) = (Vec::<Link>::new(), 0);
+    for &place in commits.builds.keys() {
+        match letter.link(place) {
+            Ok(link) => {
+                if let Some(&parent) = links.last() {
+                    letter.commit(parent, link)?;
+                } else if place > 0 {
+                    letter.mail.gap();
+                    letter.mail.commit("", link.commit);
+                    letter
+                        .mail
+                        .line("  nothing before it ran, so it has no figure");
+                }
+                links.push(link);
+            }
+            Err(why) => {
+                faults += 1;
+                letter.mail.gap();
+                letter.mail.commit("", &commits.all[place]);
+                letter.mail.wrapped(&why, "  ", "    ");
+            }
+        }
+    }
+    letter.the_rest();
+    if let [base, .., tip] = links[..]
+        && (base.place, tip.place) == (0, last)
+        && last > 1
+    {
+        letter.whole(base, tip)?;
+    }
+    if let Some(analysis) = &whole {
+        letter.mail.closing(commits, analysis);
+    }
+    let failed_runs = letter
+        .dataset
+        .is_some_and(|it| it.failures().next().is_some());
+    Ok(Conclusion {
+        text: letter.mail.text(),
+        json: None,
+        failure: match faults {
+            0 => failed_runs.then(|| "some runs failed".into()),
+            _ => Some(format!("{} could not be measured", count(faults, "commit"))),
+        },
+        details: step.map(|step| step.folder.clone()),
+    })
+}
+
+fn verdict(row: &Comparison) -> Option<Verdict> {
+    row.judgement.map(|judgement| judgement.verdict)
+}
+
+fn matters(row: &&Comparison) -> bool {
+    matches!(verdict(row), Some(Verdict::Slower | Verdict::Faster))
+}
+
+fn text_size(before: Link, after: Link) -> String {
+    match i128::from(after.built.text_bytes) - i128::from(before.built.text_bytes) {
+        0 => "text size unchanged".into(),
+        bytes => format!("text {bytes:+} bytes"),
+    }
+}
+
+impl<'a> Letter<'a> {
+    fn opening(&mut self, whole: Option<&Analysis>) {
+        let all = self.commits.all;
+        let mut text = format!(
+            "Performance of {} on {}, by xptibench.",
+            count(all.len() - 1, "commit"),
+            all[0].short()
+        );
+        if let Some(analysis) = whole {
+            text += " Each figure is a slowdown against the parent, with its 95% interval.";
+            if analysis.contrasts.iter().any(|it| !it.profiles.is_empty()) {
+                text += " A function's is the instructions that it adds to a unit of work.";
+            }
+        }
+        self.mail.paragraph(&text);
+    }
+
+    fn link(&self, place: usize) -> Result<Link<'a>, String> {
+        let Commits { all, builds, .. } = self.commits;
+        let built = builds[&place].as_ref();
+        let built = built.map_err(|error| format!("does not build: {}", first_line(error)))?;
+        let mut twins = builds
+            .iter()
+            .filter(|(_, it)| it.as_ref().is_ok_and(|it| it.code == built.code));
+        let variant = all[twins.next().map_or(place, |(&first, _)| first)].short();
+        match self
+            .dataset
+            .and_then(|dataset| why_silent(dataset, variant))
+        {
+            Some(why) => Err(format!("does not run: {why:.140}")),
+            None => Ok(Link {
+                place,
+                commit: &all[place],
+                built,
+                variant,
+            }),
+        }
+    }
+
+    /// Nothing, if they are the same code.
+    fn between(&self, before: Link, after: Link) -> Option<Dataset> {
+        let dataset = self.dataset.filter(|_| before.variant != after.variant)?;
+        Some(dataset.between(before.variant, after.variant))
+    }
+
+    fn commit(&mut self, parent: Link<'a>, link: Link<'a>) -> Result<(), Refusal> {
+        let (name, follows) = (link.commit.short(), parent.place + 1 == link.place);
+        let dataset = self.between(parent, link);
+        let analysis = (dataset.as_ref().map(|it| analyse(it, self.commits.margin))).transpose()?;
+        let rows = analysis.iter().flat_map(|it| it.contrasts[0].primaries());
+        if follows && !rows.clone().any(|row| matters(&row)) {
+            match analysis {
+                None => self.same.push(name),
+                _ if rows
+                    .clone()
+                    .all(|row| verdict(row) == Some(Verdict::Within)) =>
+                {
+                    self.within.push(name)
+                }
+                _ => self.unclear.push(name),
+            }
+            return Ok(());
+        }
+        self.mail.gap();
+        self.mail.commit("", link.commit);
+        if !follows {
+            let against = parent.commit.short();
+            self.mail
+                .line(&format!("  against {against}, the last that was measured:"));
+        }
+        self.rows(analysis.as_ref(), text_size(parent, link));
+        Ok(())
+    }
+
+    /// The workloads that moved, most first, and then a line on the others.
+    fn rows(&mut self, analysis: Option<&Analysis>, size: String) {
+        let Some(contrast) = analysis.map(|it| &it.contrasts[0]) else {
+            return self.mail.line("  the same code");
+        };
+        let distance = |row: &Comparison| row.estimate.map_or(0.0, |it| it.log.abs());
+        let moved = contrast.primaries().filter(matters);
+        let moved = moved
+            .sorted_by(|a, b| distance(b).total_cmp(&distance(a)))
+            .collect_vec();
+        let shown = &moved[..moved.len().min(MOST_ROWS)];
+        let width = shown.iter().map(|row| row.subject.workload.len()).max();
+        for row in shown {
+            self.mail.row(contrast, row, width.unwrap_or(0).min(24));
+        }
+        let with = |wanted| {
+            contrast
+                .primaries()
+                .filter(|row| verdict(row) == Some(wanted))
+                .count()
+        };
+        let [slower, faster, within] =
+            [Verdict::Slower, Verdict::Faster, Verdict::Within].map(with);
+        let tally = [
+            (slower, "slower".into()),
+            (faster, "faster".into()),
+            (within, format!("within {}", self.commits.margin)),
+            (
+                contrast.primaries().count() - moved.len() - within,
+                "inconclusive".into(),
+            ),
+        ];
+        let tally = tally.iter().filter(|(number, _)| *number > 0);
+        let tally = tally
+            .map(|(number, verdict)| format!("{number} {verdict}"))
+            .join(", ");
+        self.mail.wrapped(&format!("{tally}; {size}"), "  ", "  ");
+    }
+
+    fn the_rest(&mut self) {
+        let groups = [
+            (format!("Within {}", self.commits.margin), &self.within),
+            ("Inconclusive".into(), &self.unclear),
+            ("Same code as the parent".into(), &self.same),
+        ];
+        let said = groups.iter().filter(|(_, names)| !names.is_empty());
+        let said = said
+            .map(|(what, names)| format!("{what}: {}.", names.join(", ")))
+            .join(" ");
+        if !said.is_empty() {
+            self.mail.paragraph(&said);
+        }
+    }
+
+    fn whole(&mut self, base: Link, tip: Link) -> Result<(), Refusal> {
+        let dataset = self.between(base, tip);
+        let analysis = (dataset.as_ref().map(|it| analyse(it, self.commits.margin))).transpose()?;
+        let [from, to] = [base, tip].map(|end| end.commit.short());
+        self.mail
+            .paragraph(&format!("The whole series, {to} against {from}"));
+        self.rows(analysis.as_ref(), text_size(base, tip));
+        Ok(())
+    }
+}

@@ -1,0 +1,235 @@
+//! Runs Xen's own build, and finds the error in its log.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow};
+use fs_err as fs;
+use nix::sys::signal::{Signal, killpg};
+use wait_timeout::ChildExt;
+
+use super::checkout::{Checkout, absent};
+use crate::sys::files::check_space;
+use crate::sys::{interrupt, process};
+
+const LIMIT: Duration = Duration::from_secs(3 * 3600);
+/// Xen's development branches are debug builds unless they are told otherwise.
+pub const RELEASE_CONFIG: &str = "# CONFIG_DEBUG is not set\n";
+/// What Xen would take from the clock and the machine. With these fixed, the same source gives the
+/// same bytes.
+const STAMPS: [(&str, &str); 6] = [
+    ("XEN_BUILD_DATE", "undated"),
+    ("XEN_BUILD_TIME", "00:00:00"),
+    ("XEN_BUILD_HOST", "xptibench"),
+    ("XEN_WHOAMI", "xptibench"),
+    ("XEN_DOMAIN", "xptibench"),
+    ("SOURCE_DATE_EPOCH", "0"),
+];
+/// Nothing that is downloaded or that no run uses. `configure` passes over a name that its release
+/// does not have.
+const CONFIGURE: &str = "--disable-stubdom --disable-docs --disable-ocamltools --disable-golang \
+    --disable-seabios --disable-rombios --disable-ipxe --disable-ovmf --disable-pygrub --disable-pvshim \
+    --disable-qemu-traditional --disable-systemd --disable-werror --with-system-qemu";
+/// Folders of `tools/`, in the order of their dependencies. Later releases have `xenstored` in place
+/// of `xenstore`.
+const TOOL_FOLDERS: [&str; 8] = [
+    "libs",
+    "xenstore",
+    "xenstored",
+    "misc",
+    "xentrace",
+    "console",
+    "xl",
+    "helpers",
+];
+
+#[derive(Debug, thiserror::Error)]
+pub enum BuildError {
+    /// The commit's own doing, with the first error of its log.
+    #[error("{0}")]
+    Broken(String),
+    #[error(transparent)]
+    Machine(#[from] anyhow::Error),
+}
+
+impl From<std::io::Error> for BuildError {
+    fn from(error: std::io::Error) -> Self {
+        Self::Machine(error.into())
+    }
+}
+
+pub struct Make<'a> {
+    pub checkout: &'a Checkout,
+    /// Every process of the build inherits it, so no other build starts while one of them lives.
+    pub lock: &'a fs::File,
+}
+
+impl Make<'_> {
+    pub fn hypervisor(&self, config: &str) -> Result<(), BuildError> {
+        self.logged(|| {
+            fs::write(self.checkout.tree().join("xen/.config"), config)?;
+            self.make(&["-C", "xen", "olddefconfig"])?;
+            // xen.efi takes twice as many links as xen does, and is never booted.
+            self.make(&["-C", "xen", "efi-y=", "build"])
+        })
+    }
+
+    pub fn tools(&self, into: &Path) -> Result<(), BuildError> {
+        let tree = self.checkout.tree();
+        self.logged(|| {
+            if !tree.join("config/Tools.mk").exists() {
+                self.configure()?;
+            }
+            let into = format!("DESTDIR={}", into.display());
+            self.make(&["debug=n", "build-tools-public-headers"])?;
+            for folder in TOOL_FOLDERS {
+                if tree.join("tools").join(folder).join("Makefile").exists() {
+                    for goal in ["all", "install"] {
+                        let target = format!("subdir-{goal}-{folder}");
+                        self.make(&["-C", "tools", "debug=n", &into, &target])?;
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn configure(&self) -> Result<(), BuildError> {
+        let tree = self.checkout.tree();
+        // Debian's source leaves out all that autoconf makes.
+        if !tree.join("configure").exists() {
+            for name in ["config.guess", "config.sub"] {
+                fs::copy(Path::new("/usr/share/misc").join(name), tree.join(name))?;
+            }
+            self.run(&["sh", "-e", "autogen.sh"])?;
+        }
+        let options = CONFIGURE.split_whitespace();
+        let words = ["./configure", "PYTHON=python3"].into_iter().chain(options);
+        self.run(&words.collect::<Vec<_>>())
+    }
+
+    fn logged(&self, build: impl FnOnce() -> Result<(), BuildError>) -> Result<(), BuildError> {
+        absent(fs::remove_file(self.checkout.log()))?;
+        let built = build();
+        if !matches!(built, Err(BuildError::Machine(_))) {
+            self.checkout.settle()?;
+        }
+        built
+    }
+
+    fn make(&self, args: &[&str]) -> Result<(), BuildError> {
+        let jobs = std::thread::available_parallelism().map_or(1, usize::from);
+        self.run(&[&["make", "--silent", &format!("--jobs={jobs}")], args].concat())
+    }
+
+    fn run(&self, words: &[&str]) -> Result<(), BuildError> {
+        let log = (fs::OpenOptions::new().create(true).append(true)).open(self.checkout.log())?;
+        let (log, earlier) = (log.file(), log.metadata()?.len() as usize);
+        // If this process is killed, the shell takes its whole group along.
+        let mut command = Command::new("sh");
+        command
+            .args(["-c", r#"trap 'kill -KILL 0' TERM; "$@" & wait $!"#, "sh"])
+            .args(words)
+            .current_dir(self.checkout.tree())
+            .env_clear()
+            .envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "TMPDIR"))
+            .envs(STAMPS)
+            .env("LC_ALL", "C")
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log.try_clone()?);
+        process::hand_over(&mut command, self.lock.file().try_clone()?);
+        let mut child = (process::tie_to_us(&mut command, Signal::SIGTERM).spawn())
+            .context("cannot start sh")?;
+        let began = Instant::now();
+        let status = loop {
+            if let Some(status) = child.wait_timeout(Duration::from_millis(200))? {
+                break status;
+            }
+            let stop = match interrupt::check() {
+                Err(interrupted) => interrupted.into(),
+                Ok(()) if began.elapsed() > LIMIT => {
+                    anyhow!("{} did not end within 3 hours", words[0])
+                }
+                Ok(()) => continue,
+            };
+            // An error means that they have all just ended.
+            let _ = killpg(process::pid_of(&child), Signal::SIGKILL);
+            child.wait()?;
+            return Err(stop.into());
+        };
+        if status.success() {
+            return Ok(());
+        }
+        interrupt::check().map_err(anyhow::Error::from)?;
+        check_space(&self.checkout.tree())?;
+        let log = fs::read(self.checkout.log())?;
+        let log = String::from_utf8_lossy(log.get(earlier..).unwrap_or_default());
+        // The shell gives 128 and a signal's number.
+        if status.code().is_none_or(|code| code > 128) || blames_the_machine(&log) {
+            let why = process::last_lines(&log, 4);
+            return Err(
+                anyhow!("the build was killed, or ran out of memory or disk\n{why}").into(),
+            );
+        }
+        Err(BuildError::Broken(first_error(&log)))
+    }
+}
+
+fn blames_the_machine(log: &str) -> bool {
+    let signs = [
+        "No space left on device",
+        "signal terminated program",
+        "out of memory allocating",
+        "] Killed",
+        "] Terminated",
+    ];
+    signs.iter().any(|sign| log.contains(sign))
+}
+
+/// With the lines of source that GCC quotes under it.
+fn first_error(log: &str) -> String {
+    let signs = ["error:", "Error:", "undefined reference", "***"];
+    let is_error = |line: &&str| signs.iter().any(|sign| line.contains(sign));
+    let mut lines = log.lines().skip_while(|line| !is_error(line));
+    let Some(first) = lines.next() else {
+        return process::last_lines(log, 3);
+    };
+    let quoted = lines.take(2).take_while(|line| line.starts_with(' '));
+    let shown = std::iter::once(first).chain(quoted);
+    let shown: Vec<String> = shown.map(|line| line.chars().take(300).collect()).collect();
+    process::last_lines(&shown.join("\n"), 3)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn the_compilers_first_error_is_found_before_makes() {
+        let error = "common/a.c:3:5: error: 'x' undeclared\n    3 |     x;\n      |     ^";
+        let log = format!(
+            "common/a.c: In function 'f':\n{error}\ncommon/a.c:9:1: error: another\nmake[2]: *** [a.o] Error 1\n"
+        );
+        assert_eq!(first_error(&log), error);
+        assert!(!blames_the_machine(&log));
+        assert!(blames_the_machine(
+            "gcc: fatal error: Killed signal terminated program cc1"
+        ));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_log_gives_a_few_plain_lines(log in "(?s)(.{0,30}(error:|\n |\n)){0,12}") {
+            let found = first_error(&log);
+            prop_assert!(found.lines().count() <= 3);
+            prop_assert!(!found.contains(|c: char| c.is_control() && c != '\n'));
+        }
+    }
+}

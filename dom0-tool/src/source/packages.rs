@@ -1,0 +1,77 @@
+//! What a build needs of this machine, all named at once.
+
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use itertools::Itertools;
+
+use crate::sys::process;
+
+const LIMIT: Duration = Duration::from_secs(120);
+
+enum Need {
+    Program(&'static str),
+    /// Any one of these.
+    Header(&'static [&'static str]),
+}
+use Need::{Header, Program};
+
+/// Each with its Debian package.
+const HYPERVISOR: [(Need, &str); 7] = [
+    (Program("make"), "make"),
+    (Program("gcc"), "gcc"),
+    (Program("ld"), "binutils"),
+    (Header(&["stdio.h"]), "libc6-dev"),
+    (Program("flex"), "flex"),
+    (Program("bison"), "bison"),
+    (Program("python3"), "python3"),
+];
+const TOOLS: [(Need, &str); 8] = [
+    (Program("perl"), "perl"),
+    (Program("pkg-config"), "pkgconf"),
+    (Program("iasl"), "acpica-tools"),
+    (Program("python3-config"), "python3-dev"),
+    (Header(&["uuid/uuid.h"]), "uuid-dev"),
+    (Header(&["curses.h"]), "libncurses-dev"),
+    (Header(&["zlib.h"]), "zlib1g-dev"),
+    (Header(&["yajl/yajl_gen.h", "json-c/json.h"]), "libyajl-dev"),
+];
+const AUTOCONF: [(Need, &str); 1] = [(Program("autoconf"), "autoconf autotools-dev")];
+
+impl Need {
+    fn is_met(&self) -> bool {
+        match self {
+            Program(name) => which::which(name).is_ok(),
+            Header(names) => names.iter().any(|name| {
+                let include = ["-E", "-include", name, "-x", "c", "/dev/null"];
+                process::run(Command::new("gcc").args(include), LIMIT).is_ok()
+            }),
+        }
+    }
+}
+
+fn check<'a>(needs: impl Iterator<Item = &'a (Need, &'a str)>) -> Result<()> {
+    let missing = needs.filter(|(need, _)| !need.is_met());
+    let missing = missing.map(|(_, package)| package).join(" ");
+    ensure!(
+        missing.is_empty(),
+        "building Xen needs packages that are not installed; on Debian: apt install {missing}"
+    );
+    Ok(())
+}
+
+pub fn check_hypervisor_packages() -> Result<()> {
+    check(HYPERVISOR.iter())
+}
+
+pub(super) fn check_all_packages(has_configure: bool) -> Result<()> {
+    let autoconf = AUTOCONF.iter().filter(|_| !has_configure);
+    check(HYPERVISOR.iter().chain(&TOOLS).chain(autoconf))
+}
+
+/// The first line of its `--version`.
+pub(super) fn version_of(program: &str) -> Result<String> {
+    let text = process::run(Command::new(program).arg("--version"), LIMIT)?;
+    Ok(text.lines().next().unwrap_or_default().to_owned())
+}

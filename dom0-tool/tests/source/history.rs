@@ -1,0 +1,116 @@
+//! `history`, on generated nights.
+
+use std::fmt::Write;
+use std::fs;
+
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use serde_json::Value;
+use tempfile::TempDir;
+
+const HOSTILE: &str = "<script>$(x)";
+
+fn commit(night: usize) -> String {
+    format!("{night:02}").repeat(20)
+}
+
+/// 30 tables. Boots differ by 2%, and `HOSTILE`, a rate, is that much slower from the 18th night.
+fn nights(slowdown: f64) -> TempDir {
+    let (folder, mut random) = (tempfile::tempdir().unwrap(), ChaCha8Rng::seed_from_u64(1));
+    for night in 1..=30 {
+        let mut table = String::from(
+            "variant,workload,metric,unit,better,boot,repeat,value,xptibench_date,xptibench_commit\n",
+        );
+        for (workload, boot) in itertools::iproduct!(["flat", HOSTILE], 1..=5) {
+            let noise: f64 = (0..12).map(|_| random.random::<f64>() - 0.5).sum();
+            let step = if workload == HOSTILE && night >= 18 {
+                slowdown
+            } else {
+                1.0
+            };
+            let (value, commit) = (1000.0 * (0.02 * noise).exp() / step, commit(night));
+            writeln!(
+                table,
+                "staging,{workload},rate,ops/s,higher,{boot},1,{value},2026-03-{night:02},{commit}"
+            )
+            .unwrap();
+        }
+        // Their names are not in the order of their dates.
+        fs::write(folder.path().join(format!("{}.csv", night * 7 % 31)), table).unwrap();
+    }
+    folder
+}
+
+fn history(folder: &TempDir, format: &str) -> String {
+    let inputs = fs::read_dir(folder.path())
+        .unwrap()
+        .map(|it| it.unwrap().path());
+    let mut command = assert_cmd::cargo::cargo_bin_cmd!("xptibench");
+    let done = command
+        .args(["history", "--format", format])
+        .args(inputs)
+        .assert()
+        .success();
+    String::from_utf8(done.get_output().stdout.clone()).unwrap()
+}
+
+#[test]
+fn a_planted_step_is_marked_with_the_command_that_finds_its_commit() {
+    let folder = nights(1.05);
+    let json: Value = serde_json::from_str(&history(&folder, "json")).unwrap();
+    let [flat, planted] = [0, 1].map(|at| json["trends"][at]["steps"].as_array().unwrap());
+    assert!(flat.is_empty() && planted.len() == 1, "{json:#}");
+    assert_eq!(planted[0]["date"], "2026-03-18T00:00:00Z");
+    let [low, high] = [0, 1].map(|end| planted[0]["interval"][end].as_f64().unwrap());
+    assert!(low < 1.05 && 1.05 < high && high - low < 0.02, "{json:#}");
+
+    let command = planted[0]["bisect"].as_str().unwrap();
+    let (good, bad) = (&commit(17)[..12], &commit(18)[..12]);
+    let words = [
+        "xptibench",
+        "bisect",
+        "REPO",
+        good,
+        bad,
+        "--workload",
+        HOSTILE,
+    ];
+    assert_eq!(shlex::split(command).unwrap(), words);
+    assert!(history(&folder, "table").contains(command));
+    let page = history(&folder, "html");
+    assert!(page.contains("&lt;script&gt;") && !page.contains("<script"));
+    // Each trend is drawn in two widths.
+    assert_eq!(
+        [
+            page.matches("<circle").count(),
+            page.matches("<rect").count()
+        ],
+        [120, 2]
+    );
+}
+
+#[test]
+fn flat_nights_have_no_step() {
+    let table = history(&nights(1.0), "table");
+    assert!(
+        table.contains("No step of 2% or more") && !table.contains("bisect"),
+        "{table}"
+    );
+}
+
+#[test]
+fn a_folder_has_its_date_and_a_table_without_one_is_refused() {
+    let history = |input: &str| {
+        let mut command = assert_cmd::cargo::cargo_bin_cmd!("xptibench");
+        let input = format!("{}/tests/{input}", env!("CARGO_MANIFEST_DIR"));
+        command.args(["history", &input, &input]).output().unwrap()
+    };
+    let table = String::from_utf8(history("samples/format-1").stdout).unwrap();
+    assert!(
+        table.starts_with("Emulated") && table.contains("fewer than 4 runs"),
+        "{table}"
+    );
+    let refused = history("released/exported.csv");
+    assert_eq!(refused.status.code(), Some(2));
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("does not say when it was run"));
+}
