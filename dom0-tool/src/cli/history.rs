@@ -42,7 +42,8 @@ fn read(args: &Args) -> Result<History> {
     let (mut nights, mut caveats, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
     for input in &args.inputs {
         let shown = input.display();
-        let (dataset, _) = import::load(std::slice::from_ref(input), None)?;
+        let (name, path) = (None, input.clone());
+        let (dataset, _) = import::load(&[import::Input { name, path }], None, &[])?;
         let analysis = analyse(&dataset, args.margin).with_context(|| shown.to_string())?;
         let runs = dataset.samples().map(|sample| sample.run);
         ensure!(

@@ -7,8 +7,8 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Error;
-use super::pace::Pace;
 use super::inquiry::{self, Standing};
+use super::pace::Pace;
 use crate::host::reboot::unit;
 use crate::host::{self, marked_boot};
 use crate::import::folder::{damage, reading};

@@ -37,6 +37,7 @@ fn a_server_gives_every_count_and_the_same_placement_in_every_boot() {
 
     host.reboots("xptibench run matrix.toml --image image --out out --boots 2 --yes");
     host.wait_until_back();
+    host.ok("tail -n 60 out/boots/*/*.console");
     let report = host.ok("xptibench report out --format json 2>/dev/null");
     let report: Value = serde_json::from_str(&report).unwrap();
     let warnings = report["warnings"].to_string();
