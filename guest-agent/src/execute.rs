@@ -1,11 +1,12 @@
 //! Runs one command to its end or its deadline, and leaves none of its processes behind.
 
-use std::collections::VecDeque;
-use std::io::{self, Read};
+use std::fs;
+use std::io;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicI32, Ordering};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
@@ -14,12 +15,12 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
 use xptibench_lab_plugin::Mark;
-use xptibench_workloads::{Moment, Output, Program, task_switches};
+use xptibench_workloads::{Capture, Moment, Output, Program, Usage};
 
 use crate::init;
 use crate::protocol::{OUTPUT_LIMIT, Outcome, Task};
 
-/// How long killed processes get to go, and their pipes to close.
+/// How long killed processes get to go.
 const CLEAR_UP: Duration = Duration::from_secs(10);
 
 /// The process group of the command in progress, or 0.
@@ -34,19 +35,28 @@ pub fn cancel() {
 }
 
 pub fn execute(task: &Task) -> io::Result<Outcome> {
+    run(task, init::is_init())
+}
+
+/// For a PID 1 whose every other process, and whose /tmp, is the task's.
+pub(crate) fn execute_alone(task: &Task) -> io::Result<Outcome> {
+    run(task, true)
+}
+
+fn run(task: &Task, is_alone: bool) -> io::Result<Outcome> {
     let mut command = command(&task.program)?;
     // The readers start first, so that making their threads is no part of the window.
-    let (stdout, stdout_pipe) = Capture::start()?;
-    let (stderr, stderr_pipe) = Capture::start()?;
+    let (stdout, stdout_pipe) = Capture::start(OUTPUT_LIMIT / 2, OUTPUT_LIMIT / 2)?;
+    let (stderr, stderr_pipe) = Capture::start(OUTPUT_LIMIT / 2, OUTPUT_LIMIT / 2)?;
     command
         .envs(&task.environment)
         .stdout(stdout_pipe)
         .stderr(stderr_pipe);
-    let mut warden = (!init::is_init()).then(warden).transpose()?;
+    let mut warden = (!is_alone).then(warden).transpose()?;
     let group = warden.as_ref().map(|warden| warden.id() as i32);
     command.process_group(group.unwrap_or(0));
 
-    let switches_before = task_switches();
+    let before = Usage::now();
     let start = Moment::marked(Mark::Spawned);
     let child = command.spawn().map_err(|error| {
         let program = command.get_program().display();
@@ -58,33 +68,35 @@ pub fn execute(task: &Task) -> io::Result<Outcome> {
     let group = group.map_or(pid, Pid::from_raw);
     RUNNING.store(group.as_raw(), Ordering::SeqCst);
     let (reaped, ends) = mpsc::channel();
-    thread::spawn(move || reap(pid, &reaped));
+    thread::spawn(move || reap(pid, is_alone, &reaped));
     let in_time = ends.recv_timeout(task.deadline).ok();
     RUNNING.store(0, Ordering::SeqCst);
-    let switches_after = task_switches();
+    let usage = Usage::now().since(before);
     // An error here means that nothing was left to kill.
     let _ = killpg(group, Signal::SIGKILL);
     warden.as_mut().map(Child::wait).transpose()?;
-    if init::is_init() {
+    if is_alone {
         let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
     }
     // The sender goes when the reaper has no child left; only then is it safe to make another.
     while ends.recv_timeout(CLEAR_UP).is_ok() {}
+    if is_alone {
+        // A mount that a workload left there cannot go, and is no reason to lose its result.
+        let _ = empty(Path::new("/tmp"));
+    }
 
     let (status, end) = in_time.unwrap_or((None, Moment::now()));
     Ok(Outcome {
         output: Output {
-            stdout: stdout.finish(),
-            stderr: stderr.finish(),
+            stdout: stdout.finish().into_text(),
+            stderr: stderr.finish().into_text(),
             status,
             elapsed: Duration::from_nanos(end.nanos - start.nanos),
         },
         timed_out: in_time.is_none(),
         start,
         end,
-        task_switches: switches_after
-            .zip(switches_before)
-            .and_then(|(after, before)| after.checked_sub(before)),
+        usage,
     })
 }
 
@@ -124,8 +136,8 @@ fn warden() -> io::Result<Child> {
 }
 
 /// Sends `pid`'s exit code, `None` after a signal. PID 1 reaps every orphan as well.
-fn reap(pid: Pid, reaped: &mpsc::Sender<(Option<i32>, Moment)>) {
-    let awaited = (!init::is_init()).then_some(pid);
+fn reap(pid: Pid, is_alone: bool, reaped: &mpsc::Sender<(Option<i32>, Moment)>) {
+    let awaited = (!is_alone).then_some(pid);
     loop {
         let code = match waitpid(awaited, None) {
             Ok(WaitStatus::Exited(ended, code)) if ended == pid => Some(code),
@@ -137,68 +149,12 @@ fn reap(pid: Pid, reaped: &mpsc::Sender<(Option<i32>, Moment)>) {
     }
 }
 
-/// One output stream, read by a thread of its own.
-struct Capture {
-    kept: Arc<Mutex<Excerpt>>,
-    closed: mpsc::Receiver<()>,
-}
-
-impl Capture {
-    fn start() -> io::Result<(Self, io::PipeWriter)> {
-        let (mut reader, writer) = io::pipe()?;
-        let kept = Arc::new(Mutex::new(Excerpt::default()));
-        let (open, closed) = mpsc::channel();
-        let shared = Arc::clone(&kept);
-        thread::Builder::new().spawn(move || {
-            let _open: mpsc::Sender<()> = open;
-            let mut buffer = [0; 16 * 1024];
-            while let Ok(length @ 1..) = reader.read(&mut buffer) {
-                if let Ok(mut excerpt) = shared.lock() {
-                    excerpt.push(&buffer[..length]);
-                }
-            }
-        })?;
-        Ok((Self { kept, closed }, writer))
-    }
-
-    fn finish(self) -> String {
-        // A process that left its group may hold the pipe for ever.
-        let _ = self.closed.recv_timeout(CLEAR_UP);
-        self.kept
-            .lock()
-            .map(|excerpt| excerpt.text())
-            .unwrap_or_default()
-    }
-}
-
-/// The start and the end of a stream: banners are in one and results in the other.
-#[derive(Default)]
-struct Excerpt {
-    head: Vec<u8>,
-    tail: VecDeque<u8>,
-    dropped: usize,
-}
-
-impl Excerpt {
-    const HALF: usize = OUTPUT_LIMIT / 2;
-
-    fn push(&mut self, bytes: &[u8]) {
-        let (head, tail) = bytes.split_at(bytes.len().min(Self::HALF - self.head.len()));
-        self.head.extend(head);
-        self.tail.extend(tail);
-        let excess = self.tail.len().saturating_sub(Self::HALF);
-        self.tail.drain(..excess);
-        self.dropped += excess;
-    }
-
-    fn text(&self) -> String {
-        let mut bytes = self.head.clone();
-        if self.dropped > 0 {
-            bytes.extend(format!("\n[{} bytes left out]\n", self.dropped).bytes());
-        }
-        bytes.extend(&self.tail);
-        String::from_utf8_lossy(&bytes).into_owned()
-    }
+/// What a run left in /tmp would be found by the next.
+fn empty(folder: &Path) -> io::Result<()> {
+    fs::read_dir(folder)?.try_for_each(|entry| match entry? {
+        entry if entry.file_type()?.is_dir() => fs::remove_dir_all(entry.path()),
+        entry => fs::remove_file(entry.path()),
+    })
 }
 
 #[cfg(test)]

@@ -55,6 +55,19 @@ pub fn prepare_system() -> io::Result<()> {
     ] {
         mount_at(kind, kind, at, "")?;
     }
+    // A kernel may be built without it; then it has no security modules to list.
+    let _ = mount_at("securityfs", "securityfs", "/sys/kernel/security", "");
+    prepare_programs()?;
+    let resting = rest_other_cpus()?;
+    load_modules();
+    for switch in resting {
+        fs::write(switch, "1")?;
+    }
+    Ok(())
+}
+
+/// What programs expect beside their mounts. Call it before any thread is made.
+pub(crate) fn prepare_programs() -> io::Result<()> {
     // Without /dev/stdin, Xen's hotplug scripts spin for ever on their lock.
     for (name, target) in [
         ("fd", ""),
@@ -64,9 +77,8 @@ pub fn prepare_system() -> io::Result<()> {
     ] {
         std::os::unix::fs::symlink(format!("/proc/self/fd{target}"), format!("/dev/{name}"))?;
     }
-    // A kernel may be built without it; then it has no security modules to list.
-    let _ = mount_at("securityfs", "securityfs", "/sys/kernel/security", "");
-    setrlimit(Resource::RLIMIT_NOFILE, OPEN_FILES, OPEN_FILES)?;
+    // Where that is over the system's own limit, the usual one stays.
+    let _ = setrlimit(Resource::RLIMIT_NOFILE, OPEN_FILES, OPEN_FILES);
     // SAFETY: there is no other thread yet to read the environment.
     unsafe { std::env::set_var("PATH", format!("/usr/sbin:/usr/bin:{APPLETS}")) };
     if Path::new(BUSYBOX).exists() {
@@ -74,11 +86,6 @@ pub fn prepare_system() -> io::Result<()> {
         Command::new(BUSYBOX)
             .args(["--install", "-s", APPLETS])
             .status()?;
-    }
-    let resting = rest_other_cpus()?;
-    load_modules();
-    for switch in resting {
-        fs::write(switch, "1")?;
     }
     nix::unistd::sethostname("guest")?;
     raise_loopback()

@@ -4,9 +4,11 @@
 //! timing. This library is internal to xptibench and has no stable interface.
 
 pub mod channel;
+pub mod confined;
 pub mod execute;
 pub mod facts;
 pub mod init;
+mod keep_busy;
 pub mod protocol;
 mod serve;
 pub mod store;

@@ -7,10 +7,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use xptibench_workloads::{Moment, Output, Program};
+use xptibench_workloads::{Moment, Output, Program, Span, Usage};
 
 /// Raised whenever an older agent would misread a request.
 pub const VERSION: u32 = 1;
+/// Raised for what an older agent only lacks. 1 brings `builtin own`, neighbours and runs in dom0.
+pub const REVISION: u32 = 1;
 
 /// How much of each of a workload's two streams is kept: its start and its end.
 pub const OUTPUT_LIMIT: usize = 256 * 1024;
@@ -24,6 +26,9 @@ pub const QUIET: Duration = Duration::from_millis(50);
 pub enum Request {
     Prepare(Task),
     Go,
+    /// Runs the task over and over. The reply is `Ready`, once the guest is busy.
+    KeepBusy(Task),
+    Rest,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,10 +53,13 @@ impl Task {
 pub enum Reply {
     Hello {
         version: u32,
+        #[serde(default)]
+        revision: u32,
         facts: GuestFacts,
     },
     Ready(Moment),
     Finished(Outcome),
+    Rested(Load),
     /// The request could not be carried out at all.
     Unable(String),
 }
@@ -64,8 +72,30 @@ pub struct Outcome {
     pub start: Moment,
     /// Just after it was reaped.
     pub end: Moment,
-    /// Linux's own context switches in between.
-    pub task_switches: Option<u64>,
+    #[serde(flatten)]
+    pub usage: Usage,
+}
+
+impl Outcome {
+    /// The part that the workload marks as measured, or else its whole life.
+    pub fn window(&self) -> Span {
+        self.output.span().unwrap_or(Span {
+            start: self.start,
+            end: self.end,
+            usage: self.usage,
+        })
+    }
+}
+
+/// What a guest did between [`Request::KeepBusy`] and [`Request::Rest`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Load {
+    /// From the first round until the request to rest, or the end of a round that failed.
+    pub ran: [Moment; 2],
+    /// When it neither used a pCPU nor waited for one.
+    pub idle: Vec<[Moment; 2]>,
+    /// The last round that ended by itself.
+    pub last: Option<Outcome>,
 }
 
 /// What a guest finds out about itself. `None` is something that its kernel does not show.

@@ -8,7 +8,8 @@ use xptibench_workloads::Moment;
 use crate::channel::{Channel, ChannelError};
 use crate::execute::execute;
 use crate::facts;
-use crate::protocol::{QUIET, Reply, Request, Task, VERSION};
+use crate::keep_busy::Busy;
+use crate::protocol::{QUIET, REVISION, Reply, Request, Task, VERSION};
 use crate::store::Store;
 
 #[derive(Debug, thiserror::Error)]
@@ -36,10 +37,11 @@ async fn converse() -> Result<Infallible, ServeError> {
     let mut dom0 = Channel::to_dom0(Store::connect().await?).await?;
     let hello = Reply::Hello {
         version: VERSION,
+        revision: REVISION,
         facts: facts::gather(),
     };
     dom0.send(&hello).await?;
-    let mut prepared = None;
+    let (mut prepared, mut busy) = (None, None);
     loop {
         let reply = match dom0.receive().await? {
             Request::Prepare(task) => {
@@ -49,6 +51,16 @@ async fn converse() -> Result<Infallible, ServeError> {
             Request::Go => match prepared.take() {
                 Some(task) => run(task).await,
                 None => Reply::Unable("no workload was prepared".into()),
+            },
+            // These two block, while dom0 waits for the reply and nothing else is to be done.
+            Request::KeepBusy(task) => {
+                busy = Some(Busy::start(task));
+                Reply::Ready(Moment::now())
+            }
+            Request::Rest => match busy.take().map(Busy::stop) {
+                Some(Ok(load)) => Reply::Rested(load),
+                Some(Err(error)) => Reply::Unable(error.to_string()),
+                None => Reply::Unable("no workload was started".into()),
             },
         };
         dom0.send(&reply).await?;

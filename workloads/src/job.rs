@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::reading::quote;
-use crate::user_command::{UserWorkload, check_files};
+use crate::user::{UserWorkload, check_files};
 use crate::{
     Metric, Needs, Output, Parameter, Pinning, Program, ReadError, Role, Settings, Size,
     UserCommand, Value, Work, Workload, catalogue, perf_stat,
@@ -62,13 +62,23 @@ pub struct Job {
     source: Source,
     settings: Settings,
     perf: bool,
+    place: Where,
+}
+
+/// The domain that runs a job.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Where {
+    #[default]
+    Guest,
+    Dom0,
 }
 
 /// Who holds the workload. Only [`Job::definition`] and the stored form need to know.
 #[derive(Clone)]
 enum Source {
     Catalogue(&'static dyn Workload),
-    User(UserWorkload),
+    User(Box<UserWorkload>),
 }
 
 impl Job {
@@ -108,11 +118,17 @@ impl Job {
             values.insert(name.clone(), value.clone());
         }
         let perf = values.remove(Parameter::PERF.name) == Some(Value::Flag(true));
-        Ok(Self {
+        let place = match values.remove(Parameter::WHERE.name) {
+            Some(Value::Text(word)) if word == "dom0" => Where::Dom0,
+            _ => Where::Guest,
+        };
+        let job = Self {
             source: Source::Catalogue(workload),
             settings: Settings(values),
             perf,
-        })
+            place: Where::Guest,
+        };
+        job.placed(place)
     }
 
     /// A user's command, under a name that is not in the catalogue.
@@ -122,19 +138,44 @@ impl Job {
         }
         user.check()?;
         Ok(Self {
-            source: Source::User(UserWorkload {
+            source: Source::User(Box::new(UserWorkload {
                 name: name.to_owned(),
                 user,
                 files: Vec::new(),
-            }),
+            })),
             settings: Settings(BTreeMap::new()),
             perf: false,
+            place: Where::Guest,
         })
     }
 
     /// Sets what the parameter `perf` does, for a user's command.
     pub fn with_perf(self, perf: bool) -> Self {
         Self { perf, ..self }
+    }
+
+    /// Sets what the parameter `where` does.
+    pub fn placed(self, place: Where) -> Result<Self, JobError> {
+        let need = match self.pinning() {
+            _ if self.peer().is_some() => Some("its client is in a second guest"),
+            Pinning::FirstTwoTogether => Some("it pins its guest's vCPUs"),
+            Pinning::AsGuest => None,
+        };
+        match need.filter(|_| place == Where::Dom0) {
+            Some(need) => Err(JobError::bad_value(
+                "where",
+                format!("\"guest\", since {need}"),
+            )),
+            None => Ok(Self { place, ..self }),
+        }
+    }
+
+    pub fn is_in_dom0(&self) -> bool {
+        self.place == Where::Dom0
+    }
+
+    pub fn is_users(&self) -> bool {
+        matches!(self.source, Source::User(_))
     }
 
     /// Gives a user's command the host's files and folders that it needs.
@@ -155,7 +196,7 @@ impl Job {
     fn definition(&self) -> &dyn Workload {
         match &self.source {
             Source::Catalogue(workload) => *workload,
-            Source::User(workload) => workload,
+            Source::User(workload) => &**workload,
         }
     }
 
@@ -164,14 +205,20 @@ impl Job {
         self.definition().name()
     }
 
-    /// For a point of a sweep, see [`Role::when_swept`].
+    /// For a point of a sweep, see [`Role::unpriced`].
     pub fn role(&self) -> Role {
-        self.definition().role()
+        match self.place {
+            Where::Guest => self.definition().role(),
+            // What dom0 pays for a system call says nothing of a guest.
+            Where::Dom0 => self.definition().role().unpriced(),
+        }
     }
 
     /// Such as `groups=4 loops=10`. Jobs of one name and description do the same work.
     pub fn describe_parameters(&self) -> String {
-        self.definition().describe(&self.settings) + if self.perf { " perf=true" } else { "" }
+        let perf = if self.perf { " perf=true" } else { "" };
+        let place = if self.is_in_dom0() { " where=dom0" } else { "" };
+        self.definition().describe(&self.settings) + perf + place
     }
 
     /// For whatever version of the program a machine has.
@@ -241,14 +288,15 @@ impl Job {
 
     /// Whether the job may reach dom0's backends.
     pub fn does_io(&self) -> bool {
-        self.definition().does_io(&self.settings)
+        !self.is_in_dom0() && self.definition().does_io(&self.settings)
     }
 
     /// The size in MiB of the blank disk to attach, and to name in [`crate::DISK_VARIABLE`].
     ///
     /// Each run makes a new file system on it, so one disk of the largest size serves every job.
+    /// dom0 has a folder in its place.
     pub fn scratch_disk(&self) -> Option<u64> {
-        self.definition().scratch_disk(&self.settings)
+        (self.definition().scratch_disk(&self.settings)).filter(|_| !self.is_in_dom0())
     }
 
     /// What a second guest, with the same image, runs while the measured one runs
@@ -319,6 +367,8 @@ struct Stored {
     files: Vec<PathBuf>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     perf: bool,
+    #[serde(default, rename = "where")]
+    place: Where,
 }
 
 impl From<Job> for Stored {
@@ -334,6 +384,7 @@ impl From<Job> for Stored {
             user,
             files,
             perf: job.perf,
+            place: job.place,
         }
     }
 }
@@ -345,17 +396,18 @@ impl TryFrom<Stored> for Job {
 
     fn try_from(stored: Stored) -> Result<Self, JobError> {
         let source = match stored.user {
-            Some(user) => Source::User(UserWorkload {
+            Some(user) => Source::User(Box::new(UserWorkload {
                 name: stored.workload,
                 user,
                 files: stored.files,
-            }),
+            })),
             None => Source::Catalogue(find(&stored.workload)?),
         };
         Ok(Self {
             source,
             settings: Settings(stored.parameters),
             perf: stored.perf,
+            place: stored.place,
         })
     }
 }

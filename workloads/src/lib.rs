@@ -6,6 +6,7 @@
 //! This library is internal to xptibench and has no stable interface.
 
 pub mod builtin;
+mod capture;
 mod catalogue;
 mod job;
 mod length;
@@ -18,20 +19,23 @@ mod role;
 pub mod saved;
 mod span;
 mod tools;
-mod user_command;
+mod usage;
+mod user;
 mod work;
 mod workload;
 
+pub use capture::{Capture, Excerpt};
 pub use catalogue::{names, parameter_names, parameters, parsers, workloads};
-pub use job::{Job, JobError};
+pub use job::{Job, JobError, Where};
 pub use length::Length;
 pub use metric::{Better, Metric};
 pub use needs::{Crate, FILES_FOLDER, Needs};
 pub use parameter::{Kind, Parameter, Settings, Size, Value};
 pub use reading::{Output, Parsed, Parser, ReadError, quote_up_to};
 pub use role::{CostProbe, Role};
-pub use span::{Moment, Span, task_switches};
-pub use user_command::UserCommand;
+pub use span::{Moment, Span};
+pub use usage::{CpuTime, Usage};
+pub use user::{Server, UserCommand, UserMetric};
 pub use work::{Amount, Work};
 pub use workload::{Pinning, Program, Workload};
 

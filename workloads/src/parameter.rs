@@ -84,6 +84,13 @@ impl Parameter {
         kind: Kind::Flag,
     };
 
+    /// Every workload has this one too, and it is stored likewise.
+    pub(crate) const WHERE: Self = Self {
+        name: "where",
+        help: "the domain that runs it",
+        kind: Kind::Choice(&["guest", "dom0"]),
+    };
+
     /// `defaults` are for full size and for the lab.
     pub(crate) const fn integer(
         name: &'static str,

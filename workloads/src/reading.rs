@@ -24,22 +24,41 @@ impl Output {
         format!("{}\n{}", self.stderr, self.stdout)
     }
 
-    pub(crate) fn check_status(&self) -> Result<(), ReadError> {
+    pub fn check_status(&self) -> Result<(), ReadError> {
         let how = match self.status {
             Some(0) => return Ok(()),
             Some(status) => format!("exit status {status}"),
             None => "ended by a signal".to_owned(),
         };
-        // A supervisor says what failed, and then quotes a log.
-        let said = lines(&self.stderr)
-            .find(|line| line.starts_with("error: "))
-            .or_else(|| lines(&self.stderr).next_back())
-            .or_else(|| lines(&self.stdout).next_back());
+        // A supervisor says what failed, and then quotes a log. Of two guests, one only lost the other.
+        let errors = lines(&self.stderr).filter_map(|line| line.strip_prefix("error: "));
+        let said = match errors.min_by_key(|&line| line == crate::builtin::LOST) {
+            Some(error) if self.status == Some(SUPERVISOR_FAILED) => {
+                return Err(ReadError::Failed(printable(error, 600)));
+            }
+            Some(error) => Some(quote(error)),
+            None => gist(&self.stderr).or_else(|| lines(&self.stdout).next_back().map(quote)),
+        };
         Err(ReadError::Failed(match said {
-            Some(line) => format!("{how}, after {}", quote(line)),
+            Some(said) => format!("{how}, after {said}"),
             None => how,
         }))
     }
+}
+
+/// The exit status of `xptibench builtin`.
+pub(crate) const SUPERVISOR_FAILED: i32 = 3;
+
+/// The first line and the last, quoted. Some programs give a failure's cause in one, and some in the other.
+pub(crate) fn gist(text: &str) -> Option<String> {
+    let mut said = lines(text).filter(|line| !crate::capture::is_gap(line));
+    let first = quote_up_to(said.next()?, 200);
+    let last = said.next_back().map(|line| quote_up_to(line, 200));
+    Some(match (last, said.next()) {
+        (None, _) => first,
+        (Some(last), None) => format!("{first} and {last}"),
+        (Some(last), Some(_)) => format!("{first} ... {last}"),
+    })
 }
 
 /// Why output gives no number.
@@ -161,12 +180,16 @@ pub(crate) fn lines(text: &str) -> impl DoubleEndedIterator<Item = &str> {
 
 /// Text for an error message: short, and harmless to a terminal whoever wrote it.
 pub fn quote_up_to(text: &str, longest: usize) -> String {
+    format!("`{}`", printable(text, longest))
+}
+
+fn printable(text: &str, longest: usize) -> String {
     let printable = |c: char| if c.is_control() { ' ' } else { c };
     let mut shown: String = text.chars().take(longest).map(printable).collect();
     if text.chars().nth(longest).is_some() {
         shown.push_str("...");
     }
-    format!("`{shown}`")
+    shown
 }
 
 pub(crate) fn quote(line: &str) -> String {

@@ -46,8 +46,9 @@ impl Role {
         self != Self::Ordinary
     }
 
-    /// The role of each point of a sweep. A cost needs one figure, and no point is that one.
-    pub fn when_swept(self) -> Self {
+    /// For a run that prices nothing, such as a point of a sweep: a cost needs one figure, from a
+    /// guest that is alone.
+    pub fn unpriced(self) -> Self {
         match self {
             Self::Cost(_) => Self::Probe,
             other => other,

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use xptibench_lab_plugin::Mark;
 
-use crate::Output;
+use crate::{CpuTime, Output, Usage};
 
 pub(crate) const LABEL: &str = "xptibench-span";
 
@@ -42,34 +42,28 @@ impl Moment {
     }
 }
 
-/// Linux's count of its own context switches since it booted.
-pub fn task_switches() -> Option<u64> {
-    let stat = std::fs::read_to_string("/proc/stat").ok()?;
-    stat.lines()
-        .find_map(|line| line.strip_prefix("ctxt ")?.parse().ok())
-}
-
-/// Printed as `xptibench-span START_TSC START_NANOS END_TSC END_NANOS [TASK_SWITCHES]`.
+/// Printed as `xptibench-span START_TSC START_NANOS END_TSC END_NANOS [TASK_SWITCHES [USER SYSTEM STEAL]]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     pub start: Moment,
     pub end: Moment,
-    pub task_switches: Option<u64>,
+    pub usage: Usage,
 }
 
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            start,
-            end,
-            task_switches,
-        } = self;
+        let Self { start, end, usage } = self;
         write!(
             f,
             "{LABEL} {} {} {} {}",
             start.tsc, start.nanos, end.tsc, end.nanos
         )?;
-        task_switches.map_or(Ok(()), |count| write!(f, " {count}"))
+        let cpu = usage.cpu.map(|it| [it.user, it.system, it.steal]);
+        let counts = (usage.task_switches.iter())
+            .flat_map(|it| [it].into_iter().chain(cpu.iter().flatten()));
+        counts
+            .into_iter()
+            .try_for_each(|count| write!(f, " {count}"))
     }
 }
 
@@ -84,17 +78,23 @@ impl Output {
             .split_whitespace()
             .map(|word| word.parse().ok())
             .collect();
-        let (clocks, task_switches) = match figures?[..] {
-            [a, b, c, d] => ([(a, b), (c, d)], None),
-            [a, b, c, d, count] => ([(a, b), (c, d)], Some(count)),
+        let figures = figures?;
+        let (&[a, b, c, d], counts) = figures.split_first_chunk()?;
+        let cpu = match *counts {
+            [] | [_] => None,
+            [_, user, system, steal] => Some(CpuTime {
+                user,
+                system,
+                steal,
+            }),
             _ => return None,
         };
-        let [start, end] = clocks.map(|(tsc, nanos)| Moment { tsc, nanos });
-        (start.tsc < end.tsc && start.nanos < end.nanos).then_some(Span {
-            start,
-            end,
-            task_switches,
-        })
+        let usage = Usage {
+            task_switches: counts.first().copied(),
+            cpu,
+        };
+        let [start, end] = [(a, b), (c, d)].map(|(tsc, nanos)| Moment { tsc, nanos });
+        (start.tsc < end.tsc && start.nanos < end.nanos).then_some(Span { start, end, usage })
     }
 }
 
@@ -119,7 +119,14 @@ mod tests {
                 tsc: u64::MAX,
                 nanos: 4,
             },
-            task_switches: Some(9),
+            usage: Usage {
+                task_switches: Some(9),
+                cpu: Some(CpuTime {
+                    user: 1,
+                    system: 2,
+                    steal: 3,
+                }),
+            },
         };
         assert_eq!(read(&format!("before\n{span}\nafter\n")), Some(span));
     }

@@ -20,10 +20,20 @@ pub enum SwitchKind {
     /// The other host switches.
     #[serde(rename = "lazy_switch_rate")]
     Lazy,
+    /// Into the vCPUs of the neighbours, which are no part of `Guest`.
+    #[serde(rename = "neighbour_switch_rate")]
+    Neighbour,
 }
 
 impl SwitchKind {
-    pub(super) const ALL: [Self; 5] = [Self::Guest, Self::Host, Self::Task, Self::Full, Self::Lazy];
+    pub(super) const ALL: [Self; 6] = [
+        Self::Guest,
+        Self::Host,
+        Self::Task,
+        Self::Full,
+        Self::Lazy,
+        Self::Neighbour,
+    ];
 
     fn count(self, run: &Run) -> Option<f64> {
         run.counts.get(match self {
@@ -32,6 +42,7 @@ impl SwitchKind {
             Self::Task => count::TASK_SWITCHES,
             Self::Full => count::FULL_SWITCHES,
             Self::Lazy => count::LAZY_SWITCHES,
+            Self::Neighbour => count::NEIGHBOUR_SWITCHES,
         })
     }
 }

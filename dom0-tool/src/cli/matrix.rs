@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use xptibench_workloads::Size;
 
-use crate::matrix::{Matrix, ready, suggest};
+use crate::matrix::{Matrix, MatrixError, ready, suggest};
 use crate::plan::Draft;
 
 /// Its text, and the folder that its paths start at.
@@ -38,13 +38,21 @@ pub fn find_or_ready(given: Option<&Path>, name: &str) -> Result<(String, PathBu
 
 /// `boots` takes the place of the matrix's own number. A variant's `rev` is not built.
 pub fn load(given: &Path, lab: bool, boots: Option<u32>) -> Result<Draft> {
+    load_with(given, lab, |matrix| match boots {
+        Some(boots) => matrix.with_boots(boots),
+        None => Ok(matrix),
+    })
+}
+
+pub fn load_with(
+    given: &Path,
+    lab: bool,
+    change: impl FnOnce(Matrix) -> Result<Matrix, MatrixError>,
+) -> Result<Draft> {
     let (text, base) = find(given)?;
     let size = if lab { Size::Lab } else { Size::Full };
     Matrix::read(&text, &base, size)
-        .and_then(|matrix| match boots {
-            Some(boots) => matrix.with_boots(boots),
-            None => Ok(matrix),
-        })
+        .and_then(change)
         .and_then(Draft::resolve)
         .with_context(|| given.display().to_string())
 }

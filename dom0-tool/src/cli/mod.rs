@@ -21,6 +21,7 @@ mod series;
 mod status;
 mod top;
 mod trace;
+mod trial;
 
 use std::process::ExitCode;
 
@@ -40,6 +41,8 @@ struct Cli {
 enum Command {
     /// Boot each variant of a matrix, run its workloads, and report
     Run(Box<run::Args>),
+    /// Run one workload once, and show its output and what was read from it
+    Try(Box<trial::Args>),
     /// Build each commit of a git range, compare it with its parent, and write a cover letter's paragraph
     Series(Box<series::Args>),
     /// Find the commit that made a workload slower or faster
@@ -70,6 +73,9 @@ enum Command {
     Image(image::Args),
     /// Run a built-in benchmark on this machine
     Builtin(builtin::Args),
+    /// Run one workload in dom0, within namespaces that `run` has made
+    #[command(hide = true)]
+    Confined,
     /// Write the man pages and shell completions
     #[command(hide = true)]
     Manuals(manuals::Args),
@@ -78,6 +84,10 @@ enum Command {
 pub fn main() -> ExitCode {
     let outcome: Result<Exit, Failure> = match Cli::parse().command {
         Command::Run(args) => run::run(&args),
+        Command::Try(args) => trial::run(&args),
+        Command::Confined => xptibench_agent::confined::serve_one()
+            .map(|()| Exit::Done)
+            .or_exit(Exit::Failed),
         Command::Series(args) => series::run(&args),
         Command::Bisect(args) => bisect::run(&args),
         Command::History(args) => history::run(&args),

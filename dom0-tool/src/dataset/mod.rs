@@ -25,6 +25,9 @@ pub use run::{
 /// A string that many samples share.
 pub type Text = Arc<str>;
 
+/// The informational metrics that every run has, in seconds.
+pub const CPU_TIMES: [&str; 3] = ["user_time", "system_time", "steal_time"];
+
 /// What measured time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -27,9 +27,15 @@ struct Driver<'a> {
 }
 
 /// `found` is the state that the last process left.
-pub fn drive(held: &mut Held, host: &mut dyn Host, found: &State) -> Result<Pause> {
+pub fn drive(
+    held: &mut Held,
+    host: &mut dyn Host,
+    found: &State,
+    tells_of_runs: bool,
+) -> Result<Pause> {
     let lanes = host::lanes(&held.plan);
-    let progress = Progress::new(&held.plan, found, lanes);
+    let mut progress = Progress::new(&held.plan, found, lanes);
+    progress.tells_of_runs = tells_of_runs;
     for attempt in found
         .attempts
         .iter()

@@ -17,6 +17,7 @@ mod status;
 mod stock;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 use std::path::{Path, PathBuf};
 
@@ -36,6 +37,7 @@ pub use progress::{interim_table, roughly};
 pub use proposal::{Proposal, Request};
 pub use revisions::Revisions;
 pub use status::{BootState, BootStatus, RunState, Status};
+pub use trial::Trial;
 
 /// Whose doing a failure is.
 #[derive(Debug, thiserror::Error)]
@@ -54,6 +56,8 @@ pub struct Experiment {
     host: Box<dyn Host>,
     /// To take the place of a lost or damaged image.
     spare_image: Option<PathBuf>,
+    /// Whether each run's figure or failure is shown as it comes.
+    tells_of_runs: bool,
 }
 
 /// Where [`Experiment::run`] left the plan.
@@ -90,6 +94,7 @@ impl Experiment {
             host: host::of(&held.plan),
             held,
             spare_image: None,
+            tells_of_runs: true,
         }
     }
 
@@ -162,7 +167,7 @@ impl Experiment {
             self.host.equip(&self.held)?;
         }
         interrupt::catch()?;
-        driver::drive(&mut self.held, &mut *self.host, &state)
+        driver::drive(&mut self.held, &mut *self.host, &state, self.tells_of_runs)
     }
 
     fn finish(&mut self, host_is_clean: bool) -> anyhow::Result<Outcome> {

@@ -26,6 +26,7 @@ struct Running {
 }
 
 pub struct Progress {
+    pub tells_of_runs: bool,
     plan: Plan,
     bar: Bar,
     pace: Pace,
@@ -43,6 +44,7 @@ pub struct Progress {
 impl Progress {
     pub fn new(plan: &Plan, state: &State, lanes: usize) -> Self {
         let progress = Self {
+            tells_of_runs: true,
             plan: plan.clone(),
             bar: Bar::new(),
             pace: Pace::new(plan, state, !plan.site.is_lab()),
@@ -170,7 +172,11 @@ impl Progress {
     fn run_finished(&mut self, slot: usize, run: usize, result: &RunResult) {
         self.running.remove(&slot);
         self.pace.finish_runs(slot, run + 1);
-        let Some(&run) = self.plan.slots[slot].runs.get(run) else {
+        let Some(&run) = self.plan.slots[slot]
+            .runs
+            .get(run)
+            .filter(|_| self.tells_of_runs)
+        else {
             return;
         };
         let workload = &self.plan.workloads[run.workload];

@@ -71,7 +71,7 @@ fn kept_free(plan: &Plan) -> u64 {
     let guests = plan
         .variants
         .iter()
-        .map(|variant| variant.guest.overall_memory(&plan.workloads).0);
+        .map(|variant| plan.overall_memory(variant).0);
     let pcpus = u64::from(plan.pcpus);
     let buffers = Buffer::wanted(pcpus, plan.widest_events()).kibibytes() * pcpus / 1024;
     guests.max().unwrap_or(0) + XEN_MIB.max(2 * buffers)

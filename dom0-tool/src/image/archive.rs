@@ -1,11 +1,12 @@
 //! An initramfs: files by their absolute paths, packed as an uncompressed cpio archive.
 
-use std::collections::BTreeMap;
-use std::io::{BufWriter, Write};
+use std::collections::{BTreeMap, HashSet};
+use std::fs::Permissions;
+use std::io::{self, BufReader, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use cpio::newc::{Builder, Reader, trailer};
 use fs_err::{self as fs, File};
 
@@ -82,4 +83,40 @@ pub fn is_whole(mut bytes: &[u8]) -> bool {
         bytes = rest;
     }
     false
+}
+
+/// Makes `root`, and puts the archive's entries in it.
+pub fn unpack(archive: &Path, root: &Path) -> Result<()> {
+    fs::create_dir_all(root)?;
+    let (mut input, mut folders) = (BufReader::new(File::open(archive)?), HashSet::new());
+    loop {
+        let mut reader = Reader::new(input)?;
+        if reader.entry().is_trailer() {
+            return Ok(());
+        }
+        let (name, mode) = (PathBuf::from(reader.entry().name()), reader.entry().mode());
+        // Only folders that it made itself are entered, so nothing is written through a link.
+        let is_inside = |above: &Path| above == "" || folders.contains(above);
+        ensure!(
+            name.file_name().is_some() && name.parent().is_some_and(is_inside),
+            "{} has {}, which lies in none of its folders",
+            archive.display(),
+            name.display()
+        );
+        let path = root.join(&name);
+        match mode & libc::S_IFMT {
+            libc::S_IFDIR => {
+                fs::create_dir(&path)?;
+                fs::set_permissions(&path, Permissions::from_mode(0o755))?;
+                folders.insert(name);
+            }
+            libc::S_IFLNK => fs::os::unix::fs::symlink(io::read_to_string(&mut reader)?, path)?,
+            _ => {
+                let mut file = File::create_new(path)?;
+                io::copy(&mut reader, &mut file)?;
+                file.set_permissions(Permissions::from_mode(mode & 0o755))?;
+            }
+        }
+        input = reader.finish()?;
+    }
 }

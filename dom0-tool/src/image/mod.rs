@@ -28,6 +28,7 @@ use xptibench_agent::protocol;
 use xptibench_workloads::Needs;
 
 pub use apt::{NoPackageLists, Source, UnknownPackage};
+pub use archive::unpack;
 pub(crate) use cache::Cache;
 pub use checksum::Checksum;
 pub use damage::Damaged;
@@ -77,6 +78,9 @@ pub struct Wants {
     pub hvm: bool,
     pub disk: bool,
     pub network: bool,
+    /// The least [`protocol::REVISION`] of its `/init`.
+    #[serde(default)]
+    pub revision: u32,
     pub needs: Vec<Needs>,
 }
 
@@ -178,6 +182,10 @@ impl Image {
             (
                 wants.lab && wants.plan_format > made_for.plan_format.max(1),
                 "plans of this xptibench",
+            ),
+            (
+                wants.revision > made_for.revision,
+                "your own workloads, neighbours or runs in dom0",
             ),
             (wants.disk && !made_for.disk, "disks"),
             (wants.network && !made_for.network, "a network"),

@@ -151,6 +151,10 @@ impl<'a> Node<'a> {
         Ok(name)
     }
 
+    pub fn flag(&self) -> Result<bool> {
+        (self.value.as_bool()).ok_or_else(|| self.must_be("true or false"))
+    }
+
     pub fn unsigned(&self) -> Option<u64> {
         match self.value {
             DeValue::Integer(number) => u64::from_str_radix(number.as_str(), number.radix()).ok(),

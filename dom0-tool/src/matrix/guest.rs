@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::Platform;
-use super::document::{NamedPath, Node, Result, normal};
+use super::document::{NamedPath, Node, Result, Table, normal};
 use super::variants::options;
 use crate::units::Mebibytes;
 use crate::xen::{GuestType, Options};
@@ -41,7 +41,11 @@ impl GuestKeys {
 
     /// These keys with the table's laid over them. Paths start at `base`.
     pub(super) fn with(&self, node: Node<'_>, base: &Path) -> Result<Self> {
-        let table = node.table(KEYS)?;
+        self.with_table(&node.table(KEYS)?, base)
+    }
+
+    /// Passes over keys that are not a guest's.
+    pub(super) fn with_table(&self, table: &Table<'_>, base: &Path) -> Result<Self> {
         let mut guest = self.clone();
         if let Some(config) = table.get("config") {
             guest.platform = Platform::Xen;
@@ -64,7 +68,9 @@ impl GuestKeys {
             }
         }
         if guest.config.is_some() && guest.has_copies() {
-            return Err(node.error("copies of one `config` would share its disks; set count = 1"));
+            return Err(table
+                .node
+                .error("copies of one `config` would share its disks; set count = 1"));
         }
         Ok(guest)
     }

@@ -5,8 +5,11 @@
 
 mod document;
 mod guest;
+mod neighbour;
+mod own;
 pub mod ready;
 mod source;
+mod trial;
 mod variants;
 mod workloads;
 
@@ -21,8 +24,10 @@ use crate::units::Mebibytes;
 pub use document::{MatrixError, NamedPath, Place, suggest};
 use document::{Node, Result, Table, normal};
 pub use guest::GuestKeys;
+pub use neighbour::NeighbourKeys;
 pub use source::{Revision, SourceKeys};
 pub use variants::{MitigationKeys, VariantKeys};
+use workloads::Definitions;
 pub use workloads::WorkloadKeys;
 
 const KEYS: &[&str] = &[
@@ -41,6 +46,7 @@ const KEYS: &[&str] = &[
     "xen",
     "tools",
     "source",
+    "neighbour",
 ];
 
 const LAB_KEYS: &[&str] = &["clock", "pcpus", "threads", "memory", "xen"];
@@ -63,6 +69,7 @@ pub struct Matrix {
     /// The most that a guest gets in the lab.
     pub lab_memory: Mebibytes,
     pub workloads: Vec<WorkloadKeys>,
+    pub neighbour: Option<NeighbourKeys>,
     /// One or more. With `mitigations`, only the baseline.
     pub variants: Vec<VariantKeys>,
     pub mitigations: Option<MitigationKeys>,
@@ -104,11 +111,16 @@ impl Matrix {
     ) -> Result<Self> {
         let document = document::parse(text)?;
         let table = Node::root(text, &document).table(KEYS)?;
-        let mut notes = Vec::new();
-        let workloads = workloads::read(&table, base, size, &mut notes)?;
+        let mut definitions = Definitions::read(&table, base, size)?;
+        let workloads = definitions.listed(&table)?;
         let guest = table.read("guest", |node| GuestKeys::default().with(node, base))?;
+        let guest = guest.unwrap_or_default();
+        let neighbour = table.read("neighbour", |node| {
+            NeighbourKeys::read(node, &guest, &mut definitions)
+        })?;
+        let notes = definitions.unused()?;
         let source = SourceKeys::read(&table, base)?;
-        let (baseline, variants) = variants(&table, &guest.unwrap_or_default(), &source)?;
+        let (baseline, variants) = variants(&table, &guest, &source)?;
         let (lab, lab_memory) = lab(table.get("lab"))?;
         let matrix = Self {
             text: text.to_owned(),
@@ -123,6 +135,7 @@ impl Matrix {
             seed: table.read("seed", |node| node.number(0..=u32::MAX))?,
             lab,
             workloads,
+            neighbour,
             variants,
             mitigations: table.read("mitigations", MitigationKeys::read)?,
             source,
@@ -164,12 +177,25 @@ impl Matrix {
 
     /// Whether every workload can run in every variant's guests.
     fn check_guests(&self) -> std::result::Result<(), String> {
+        let is_plain = self.platform == Platform::PlainLinux;
+        if is_plain && self.neighbour.is_some() {
+            return Err("with type = \"none\" there are no guests; remove [neighbour]".into());
+        }
         for WorkloadKeys { name, job, .. } in &self.workloads {
             for guest in self.variants.iter().map(|variant| &variant.guest) {
+                if job.is_in_dom0() {
+                    let why = match self.size {
+                        _ if is_plain => "with type = \"none\" there is none; remove `where`",
+                        // A boot has one kernel's symbols.
+                        Size::Lab if guest.kernel.is_some() => {
+                            "the lab cannot profile that beside a guest's `kernel`; make two matrices"
+                        }
+                        _ => continue,
+                    };
+                    return Err(format!("{name} runs in dom0, and {why}"));
+                }
                 let has_config = guest.config.is_some();
-                if job.peer().is_some()
-                    && (has_config || guest.has_copies() || self.platform == Platform::PlainLinux)
-                {
+                if job.peer().is_some() && (has_config || guest.has_copies() || is_plain) {
                     return Err(format!(
                         "{name} has its client in a second guest, which needs count = 1, no `config`, and Xen"
                     ));

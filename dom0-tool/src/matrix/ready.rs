@@ -23,6 +23,7 @@ pub const MATRICES: &[(&str, &str)] = matrices![
     "haproxy-kpti",
     "lsm",
     "dom0-xpti",
+    "dom0-build",
     "watching",
     "commits",
 ];

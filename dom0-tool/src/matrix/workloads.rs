@@ -1,19 +1,16 @@
-//! The `workloads` list and the `[workload.NAME]` tables: parameters, sweeps and users' commands.
+//! The `workloads` list and the `[workload.NAME]` tables: parameters and sweeps.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::Path;
 
 use toml::de::DeValue;
-use xptibench_workloads::{
-    Better, Job, JobError, Size, UserCommand, Value, names, parameter_names,
-};
+use xptibench_workloads::{Job, JobError, Size, Value, names, parameter_names};
 
 use super::document::{NamedPath, Node, Result, Table, normal, suggest};
+use super::{MatrixError, own};
 
 const MOST: usize = 500;
-const COMMAND_KEYS: &[&str] = &[
-    "command", "pattern", "metric", "unit", "better", "packages", "files", "seconds", "perf",
-];
 
 /// One workload, or one point of its sweep, as the matrix states it.
 #[derive(Clone, Debug)]
@@ -25,73 +22,108 @@ pub struct WorkloadKeys {
     pub files: Vec<NamedPath>,
 }
 
-pub fn read(
-    matrix: &Table<'_>,
-    base: &Path,
+impl WorkloadKeys {
+    pub(super) fn new(job: Job, point: Option<String>, files: Vec<NamedPath>) -> Self {
+        let family = job.workload();
+        Self {
+            name: (point.as_ref()).map_or(family.to_owned(), |point| format!("{family}[{point}]")),
+            job,
+            point,
+            files,
+        }
+    }
+}
+
+/// The `[workload.NAME]` tables, and which of them have been asked for.
+pub struct Definitions<'a> {
+    tables: Vec<Node<'a>>,
+    used: Vec<String>,
+    base: &'a Path,
     size: Size,
-    notes: &mut Vec<String>,
-) -> Result<Vec<WorkloadKeys>> {
-    let list = matrix.require("workloads", "[\"hackbench\", \"stress-ng-msg\"]")?;
-    let tables = matrix.read("workload", |node| node.open_table())?;
-    let tables = tables.map_or_else(Vec::new, |tables| tables.entries);
-    let mut listed: Vec<String> = Vec::new();
-    let mut workloads = Vec::new();
-    for item in list.items() {
-        let name = item.name()?;
-        if listed.contains(&normal(name)) {
-            return Err(item.error(format!("`{name}` is listed twice; use `repeats` for that")));
-        }
-        listed.push(normal(name));
-        let table = tables
-            .iter()
-            .find(|table| normal(table.key) == normal(name));
-        match (built_in(name), table) {
-            (None, Some(table)) if has_command(table) => {
-                workloads.push(user_command(name, *table, base)?)
+}
+
+impl<'a> Definitions<'a> {
+    pub fn read(matrix: &Table<'a>, base: &'a Path, size: Size) -> Result<Self> {
+        let tables = matrix.read("workload", |node| node.open_table())?;
+        Ok(Self {
+            tables: tables.map_or_else(Vec::new, |tables| tables.entries),
+            used: Vec::new(),
+            base,
+            size,
+        })
+    }
+
+    pub fn listed(&mut self, matrix: &Table<'_>) -> Result<Vec<WorkloadKeys>> {
+        let list = matrix.require("workloads", "[\"hackbench\", \"stress-ng-msg\"]")?;
+        let mut workloads = Vec::new();
+        for item in list.items() {
+            let name = item.name()?;
+            if self.used.contains(&normal(name)) {
+                return Err(item.error(format!("`{name}` is listed twice; use `repeats` for that")));
             }
-            (Some(name), table) => workloads.extend(points(name, item, table, size)?),
-            (None, _) => return Err(unknown(item, name, &tables)),
+            workloads.extend(self.points(item)?);
+            if workloads.len() > MOST {
+                return Err(too_many(item));
+            }
         }
-        if workloads.len() > MOST {
-            return Err(too_many(item));
+        if workloads.is_empty() {
+            return Err(list.error("`workloads` is empty; `xptibench list` shows the choices"));
+        }
+        Ok(workloads)
+    }
+
+    /// Of the workload that `item` names.
+    pub fn points(&mut self, item: Node<'_>) -> Result<Vec<WorkloadKeys>> {
+        let name = item.name()?;
+        self.used.push(normal(name));
+        let table = self.tables.iter().find(|it| normal(it.key) == normal(name));
+        match (built_in(name), table) {
+            (None, Some(table)) if is_own(table) => own::points(name, *table, self.base, self.size),
+            (Some(name), table) => points(name, item, table, self.size),
+            (None, _) => Err(unknown(item, name, &self.tables)),
         }
     }
-    if workloads.is_empty() {
-        return Err(list.error("`workloads` is empty; `xptibench list` shows the choices"));
+
+    /// A sentence for each table that nothing has asked for.
+    pub fn unused(&self) -> Result<Vec<String>> {
+        let unused = self
+            .tables
+            .iter()
+            .filter(|it| !self.used.contains(&normal(it.key)));
+        let note = |table: &Node<'_>| match built_in(table.key).is_some() || is_own(table) {
+            true => Ok(format!(
+                "[workload.{0}] is not used, because `{0}` is not in `workloads`.",
+                table.key
+            )),
+            false => Err(unknown(*table, table.key, &[])),
+        };
+        unused.map(note).collect()
     }
-    for table in tables
-        .iter()
-        .filter(|table| !listed.contains(&normal(table.key)))
-    {
-        if built_in(table.key).is_none() && !has_command(table) {
-            return Err(unknown(*table, table.key, &[]));
-        }
-        notes.push(format!(
-            "[workload.{0}] is not used, because `{0}` is not in `workloads`.",
-            table.key
-        ));
-    }
-    Ok(workloads)
 }
 
 fn built_in(name: &str) -> Option<&'static str> {
     names().into_iter().find(|known| *known == normal(name))
 }
 
-fn has_command(table: &Node<'_>) -> bool {
-    (table.open_table()).is_ok_and(|table| table.get("command").is_some())
+fn is_own(table: &Node<'_>) -> bool {
+    let has_script = |table: Table<'_>| {
+        ["command", "setup", "server"]
+            .iter()
+            .any(|key| table.get(key).is_some())
+    };
+    table.open_table().is_ok_and(has_script)
 }
 
-fn unknown(node: Node<'_>, name: &str, tables: &[Node<'_>]) -> super::MatrixError {
+fn unknown(node: Node<'_>, name: &str, tables: &[Node<'_>]) -> MatrixError {
     let mut known = names();
-    known.extend(tables.iter().filter(|t| has_command(t)).map(|t| t.key));
+    known.extend(tables.iter().filter(|t| is_own(t)).map(|t| t.key));
     node.error(format!(
         "unknown workload `{name}`; {}",
         suggest(name, &known)
     ))
 }
 
-fn too_many(node: Node<'_>) -> super::MatrixError {
+fn too_many(node: Node<'_>) -> MatrixError {
     node.error(format!(
         "a matrix holds at most {MOST} workloads, counting each point of a sweep; split it"
     ))
@@ -106,112 +138,85 @@ fn points(
 ) -> Result<Vec<WorkloadKeys>> {
     let keys = parameter_names(name);
     let table = table.map(|node| node.table(&keys)).transpose()?;
-    let mut points = vec![(Vec::new(), BTreeMap::new())];
-    for key in keys {
-        let Some(entry) = table.as_ref().and_then(|table| table.get(key)) else {
-            continue;
-        };
-        let values = sweep(entry)?;
-        if points.len() * values.len() > MOST {
-            return Err(too_many(entry));
-        }
-        let mut longer = Vec::new();
-        for point in &points {
-            for value in &values {
-                let (mut labels, mut parameters) = point.clone();
-                if values.len() > 1 {
-                    labels.push(format!("{key}={value}"));
-                }
-                parameters.insert(key.to_owned(), value.clone());
-                longer.push((labels, parameters));
-            }
-        }
-        points = longer;
-    }
-    let made = points.into_iter().map(|(labels, parameters)| {
+    let given = keys
+        .into_iter()
+        .filter_map(|key| Some((key, table.as_ref()?.get(key)?)));
+    let lists = given.map(|(key, entry)| Ok((key, entry, sweep(entry, value)?)));
+    let made = combinations(lists)?.into_iter().map(|(point, parameters)| {
         let job = Job::new(name, &parameters, size)
             .map_err(|error| at_its_key(&error, table.as_ref(), item))?;
-        let point = (!labels.is_empty()).then(|| labels.join(","));
-        let name = (point.as_ref()).map_or(name.to_owned(), |point| format!("{name}[{point}]"));
-        Ok(WorkloadKeys {
-            name,
-            job,
-            point,
-            files: Vec::new(),
-        })
+        Ok(WorkloadKeys::new(job, point, Vec::new()))
     });
     made.collect()
 }
 
-fn sweep(entry: Node<'_>) -> Result<Vec<Value>> {
+fn value(item: Node<'_>) -> Result<Value> {
+    match (item.unsigned(), item.value) {
+        (Some(number), _) => Ok(Value::Integer(number)),
+        (None, DeValue::Boolean(flag)) => Ok(Value::Flag(*flag)),
+        (None, DeValue::String(text)) => Ok(Value::Text(text.to_string())),
+        _ => Err(item.must_be("a whole number of 0 or more, true, false or text")),
+    }
+}
+
+/// A point's name, if anything is swept, and its value for every key.
+type Point<V> = (Option<String>, BTreeMap<String, V>);
+
+/// `lists` has each key, its place and its values.
+pub(super) fn combinations<'a, V: Clone + Display>(
+    lists: impl Iterator<Item = Result<(&'a str, Node<'a>, Vec<V>)>>,
+) -> Result<Vec<Point<V>>> {
+    let mut points: Vec<Point<V>> = vec![Point::default()];
+    for list in lists {
+        let (key, entry, values) = list?;
+        if points.len() * values.len() > MOST {
+            return Err(too_many(entry));
+        }
+        let with = |(mut point, mut parameters): Point<V>, value: &V| {
+            if values.len() > 1 {
+                let earlier = point.map(|point| point + ",").unwrap_or_default();
+                point = Some(format!("{earlier}{key}={value}"));
+            }
+            parameters.insert(key.to_owned(), value.clone());
+            (point, parameters)
+        };
+        let longer = |point: Point<V>| values.iter().map(move |value| with(point.clone(), value));
+        points = points.into_iter().flat_map(longer).collect();
+    }
+    Ok(points)
+}
+
+pub(super) fn sweep<V: Display>(
+    entry: Node<'_>,
+    read: fn(Node<'_>) -> Result<V>,
+) -> Result<Vec<V>> {
     let items = entry.items();
     if items.is_empty() || items.len() > MOST {
         return Err(entry.must_be(format!("a value, or a list of 1 to {MOST} values")));
     }
-    let mut values: Vec<Value> = Vec::new();
-    for item in items {
-        let value = match (item.unsigned(), item.value) {
-            (Some(number), _) => Value::Integer(number),
-            (None, DeValue::Boolean(flag)) => Value::Flag(*flag),
-            (None, DeValue::String(text)) => Value::Text(text.to_string()),
-            _ => return Err(item.must_be("a whole number of 0 or more, true, false or text")),
-        };
+    let mut values: Vec<V> = Vec::new();
+    for &item in &items {
+        let value = read(item)?;
+        let shown = value.to_string();
         if values
             .iter()
-            .any(|other| other.to_string() == value.to_string())
+            .any(|other| other.to_string().trim() == shown.trim())
         {
             return Err(item.error(format!("`{}` lists {value} twice; keep one", item.key)));
+        }
+        // It becomes part of a workload's name.
+        if items.len() > 1
+            && (shown.contains(',') || !shown.is_empty() && item.check_name(&shown).is_err())
+        {
+            return Err(item
+                .error("a swept value must be one line of at most 100 characters, with no comma"));
         }
         values.push(value);
     }
     Ok(values)
 }
 
-fn user_command(name: &str, node: Node<'_>, base: &Path) -> Result<WorkloadKeys> {
-    let table = node.table(COMMAND_KEYS)?;
-    let directions = [("higher", Better::Higher), ("lower", Better::Lower)];
-    let packages = table
-        .get("packages")
-        .map_or_else(Vec::new, |list| list.items());
-    let own = UserCommand {
-        command: table.require("command", "\"...\"")?.string()?.to_owned(),
-        pattern: (table.require("pattern", "'took ([0-9.]+) s'")?.string()?).to_owned(),
-        metric: (table
-            .read("metric", |node| node.name())?
-            .unwrap_or("result"))
-        .to_owned(),
-        unit: table.require("unit", "\"s\"")?.name()?.to_owned(),
-        better: table.require("better", "\"lower\"")?.choice(&directions)?,
-        packages: (packages.iter())
-            .map(|package| package.name().map(str::to_owned))
-            .collect::<Result<_>>()?,
-        seconds: (table.read("seconds", |node| node.number(1..=86_400))?).map_or(60, u64::from),
-    };
-    let files = table
-        .get("files")
-        .map_or_else(Vec::new, |list| list.items());
-    let files: Vec<NamedPath> = files
-        .iter()
-        .map(|item| item.path(base))
-        .collect::<Result<_>>()?;
-    let perf = table.read("perf", |node| {
-        node.value
-            .as_bool()
-            .ok_or_else(|| node.must_be("true or false"))
-    })?;
-    let job = Job::user_command(name, own)
-        .map(|job| job.with_perf(perf == Some(true)))
-        .and_then(|job| job.with_files(files.iter().map(|file| file.path.clone()).collect()))
-        .map_err(|error| at_its_key(&error, Some(&table), node))?;
-    Ok(WorkloadKeys {
-        name: name.to_owned(),
-        job,
-        point: None,
-        files,
-    })
-}
-
-fn at_its_key(error: &JobError, table: Option<&Table<'_>>, or: Node<'_>) -> super::MatrixError {
+pub(super) fn at_its_key(error: &JobError, table: Option<&Table<'_>>, or: Node<'_>) -> MatrixError {
     let key = table
         .zip(error.parameter())
         .and_then(|(table, key)| table.get(key));

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use xptibench_agent::protocol::Outcome;
-use xptibench_workloads::{Moment, Span};
+use xptibench_workloads::Moment;
 
 use super::guests::Ping;
 use crate::dataset::{Counts, count};
@@ -66,6 +66,30 @@ impl Recorder {
         in_dom0.wrapping_add(self.dom0_offset.unwrap_or(0))
     }
 
+    /// A moment of the domain that answered `ping`.
+    pub fn place(&self, moment: Moment, ping: Ping) -> Cycles {
+        let [before, after] = [ping.before, ping.after].map(|tsc| self.on_host(tsc));
+        on_host_clock(
+            moment,
+            Ping {
+                before,
+                after,
+                ..ping
+            },
+            self.cpu_mhz,
+        )
+    }
+
+    /// From the first start to the last end.
+    pub fn window(&self, runs: &[(Ping, &Outcome)]) -> Option<Range<Cycles>> {
+        let each = runs.iter().map(|&(ping, outcome)| {
+            let window = outcome.window();
+            self.place(window.start, ping)..self.place(window.end, ping)
+        });
+        let all = each.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+        all.filter(|all| !all.is_empty())
+    }
+
     fn read_perf(&self) -> Result<Option<(Reading, Cycles)>> {
         let read = || {
             Ok((
@@ -101,11 +125,11 @@ impl Recorder {
 }
 
 impl Recording<'_> {
-    /// `runs` are the measured guests'; `guests` includes a client guest.
+    /// `runs` are the measured domains'; `guests` are those domains, and a client guest.
     pub fn end(
         mut self,
         runs: &[(Ping, &Outcome)],
-        guests: &[DomId],
+        [guests, neighbours]: [&[DomId]; 2],
         keep: Option<PathBuf>,
     ) -> Result<CheckedCounts> {
         let recorder = self.recorder;
@@ -124,24 +148,11 @@ impl Recording<'_> {
             }
             stopped => stopped?.is_some(),
         };
-        let spans = runs.iter().map(|&(ping, outcome)| {
-            let [before, after] = [ping.before, ping.after].map(|tsc| recorder.on_host(tsc));
-            on_host_clock(
-                window(outcome),
-                Ping {
-                    before,
-                    after,
-                    ..ping
-                },
-                recorder.cpu_mhz,
-            )
-        });
-        let span = spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
-        let Some(span) = span.filter(|span| !span.is_empty()) else {
+        let Some(span) = recorder.window(runs) else {
             return Ok(CheckedCounts::default());
         };
         let seconds = recorder.cpu_mhz.seconds((span.end.0 - span.start.0) as f64);
-        let task_switches = runs.iter().map(|(_, run)| window(run).task_switches);
+        let task_switches = runs.iter().map(|(_, run)| run.window().usage.task_switches);
         let mut counted = CheckedCounts {
             counts: guest_counts(seconds, task_switches.sum()),
             perf: perf
@@ -152,7 +163,7 @@ impl Recording<'_> {
         if !traced {
             // Xen's perf counters have no time stamps, so they cannot be cut to a part of a run.
             let is_whole = |run: &Outcome| {
-                let (part, all) = (window(run), run.output.elapsed.as_secs_f64());
+                let (part, all) = (run.window(), run.output.elapsed.as_secs_f64());
                 part.end.nanos.saturating_sub(part.start.nanos) as f64 / 1e9 >= 0.95 * all
             };
             if let Some(perf) = counted
@@ -172,6 +183,11 @@ impl Recording<'_> {
         if counted.void.is_none() {
             let counts = &mut counted.counts;
             counts.extend(summary.named(recorder.cpu_mhz));
+            let beside = neighbours
+                .iter()
+                .map(|id| summary.other_switches.get(id).unwrap_or(&0));
+            let beside = (!neighbours.is_empty()).then(|| beside.sum::<u64>() as f64);
+            counts.extend(beside.map(|switches| (count::NEIGHBOUR_SWITCHES, switches)));
             let has_entries = self.pass == Pass::Entries && !summary.core_scheduling;
             counts.entries = has_entries.then(|| summary.entries.into());
             counts.timeline = summary.timeline.into();
@@ -210,31 +226,15 @@ pub fn guest_counts(seconds: f64, task_switches: Option<u64>) -> Counts {
         .collect()
 }
 
-/// The part that the workload marks as measured, or else its whole life.
-pub fn window(outcome: &Outcome) -> Span {
-    outcome.output.span().unwrap_or(Span {
-        start: outcome.start,
-        end: outcome.end,
-        task_switches: outcome.task_switches,
-    })
-}
-
 /// A PV guest reads the host's TSC, and the ping shows that. Any other guest's has an
 /// offset, so its time is placed by the ping, to within half of the ping's length.
-fn on_host_clock(span: Span, ping: Ping, cpu_mhz: Mhz) -> Range<Cycles> {
-    let place = |moment: Moment| {
-        if (ping.before..=ping.after).contains(&ping.guest.tsc) {
-            return Cycles(moment.tsc);
-        }
-        let since =
-            moment.nanos.saturating_sub(ping.guest.nanos) as f64 / 1e9 / cpu_mhz.seconds(1.0);
-        Cycles(
-            ping.before
-                .midpoint(ping.after)
-                .saturating_add(since.round() as u64),
-        )
-    };
-    place(span.start)..place(span.end)
+fn on_host_clock(moment: Moment, ping: Ping, cpu_mhz: Mhz) -> Cycles {
+    if (ping.before..=ping.after).contains(&ping.guest.tsc) {
+        return Cycles(moment.tsc);
+    }
+    let since =
+        moment.nanos.wrapping_sub(ping.guest.nanos) as i64 as f64 / 1e9 / cpu_mhz.seconds(1.0);
+    Cycles((ping.before.midpoint(ping.after)).saturating_add_signed(since.round() as i64))
 }
 
 #[cfg(test)]
@@ -275,23 +275,14 @@ mod tests {
     #[test]
     fn a_guest_counter_is_trusted_only_where_the_ping_shows_it_to_be_the_hosts() {
         let moment = |tsc, nanos| Moment { tsc, nanos };
-        let span = Span {
-            start: moment(1500, 600),
-            end: moment(9000, 4100),
-            task_switches: None,
-        };
+        let span = [moment(1500, 600), moment(9000, 4100), moment(900, 50)];
         let ping = |tsc| Ping {
             before: 1000,
             guest: moment(tsc, 100),
             after: 1200,
         };
-        assert_eq!(
-            on_host_clock(span, ping(1050), Mhz::new(2000.0).unwrap()),
-            Cycles(1500)..Cycles(9000)
-        );
-        assert_eq!(
-            on_host_clock(span, ping(50), Mhz::new(2000.0).unwrap()),
-            Cycles(2100)..Cycles(9100)
-        );
+        let placed = |tsc| span.map(|it| on_host_clock(it, ping(tsc), Mhz::new(2000.0).unwrap()).0);
+        assert_eq!(placed(1050), [1500, 9000, 900]);
+        assert_eq!(placed(50), [2100, 9100, 1000]);
     }
 }

@@ -1,13 +1,14 @@
 //! Our guests: made through xl, spoken to over xenstore, and destroyed when dropped.
 
 use fs_err as fs;
+use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::future::try_join_all;
 use xptibench_agent::channel::Channel;
-use xptibench_agent::protocol::{self, GuestFacts, Outcome, Reply, Request, Task};
+use xptibench_agent::protocol::{self, GuestFacts, Load, Outcome, Reply, Request, Task};
 use xptibench_agent::store::{Store, Watch};
 use xptibench_workloads::{Moment, Program};
 
@@ -15,12 +16,12 @@ use super::Measurement;
 use super::console::Console;
 use super::devices::{Bridge, Disk};
 use crate::image;
-use crate::plan::Plan;
+use crate::plan::{Member, Part, Plan};
 use crate::sys::interrupt;
 use crate::sys::say;
 use crate::units::DomId;
 use crate::xen::config::{Config, Source};
-use crate::xen::{Domain, GuestType, Tools};
+use crate::xen::{Domain, GuestType, Options, Tools};
 
 /// A user's own guest may check its disks first.
 const BOOT_LIMIT: Duration = Duration::from_secs(600);
@@ -67,10 +68,11 @@ pub struct Guests<'a> {
     tools: Tools,
     store: Store,
     released: Watch,
-    /// The measured guests, then the client if there is one.
+    members: Vec<Member<'a>>,
+    /// One for each member, once they are started.
     up: Vec<Guest>,
     consoles: Vec<Console>,
-    disks: Vec<Disk>,
+    disks: Vec<Option<Disk>>,
     bridge: Option<Bridge>,
     /// How many domains this boot has made.
     made: u32,
@@ -83,15 +85,16 @@ impl<'a> Guests<'a> {
         if !work.is_disposable() {
             remove_leftovers(work.plan(), &tools)?;
         }
-        let mut disks = Vec::new();
-        if let Some(size) = work.plan().scratch_disk() {
-            for index in 0..work.variant().guest.count {
-                disks.push(Disk::create(
-                    work.scratch.join(format!("disk-{index}")),
-                    size,
-                )?);
-            }
-        }
+        let members = work.plan().members(work.variant());
+        let disk = |(index, member): (usize, &Member)| {
+            let file = work.scratch.join(format!("disk-{index}"));
+            member.disk.map(|size| Disk::create(file, size)).transpose()
+        };
+        let disks = members
+            .iter()
+            .enumerate()
+            .map(disk)
+            .collect::<Result<_>>()?;
         let bridge = work
             .plan()
             .has_client_guest()
@@ -102,6 +105,7 @@ impl<'a> Guests<'a> {
             tools,
             store,
             released,
+            members,
             up: Vec::new(),
             consoles: Vec::new(),
             disks,
@@ -110,8 +114,19 @@ impl<'a> Guests<'a> {
         })
     }
 
-    pub fn ids(&self) -> Vec<DomId> {
-        self.up.iter().map(|guest| guest.id).collect()
+    pub fn are_up(&self) -> bool {
+        self.up.len() == self.members.len()
+    }
+
+    pub fn ids(&self, parts: &[Part]) -> Vec<DomId> {
+        let all = self.up.iter().zip(&self.members);
+        let wanted = all.filter(|(_, member)| parts.contains(&member.part));
+        wanted.map(|(guest, _)| guest.id).collect()
+    }
+
+    /// They come last.
+    fn neighbours(&self) -> Range<usize> {
+        (self.members).partition_point(|it| it.part != Part::Neighbour)..self.members.len()
     }
 
     pub fn consoles(&self) -> String {
@@ -125,15 +140,19 @@ impl<'a> Guests<'a> {
     }
 
     /// Makes each guest and waits for its agent. Kernels that boot at once on few pCPUs mostly spin.
-    pub async fn start(&mut self) -> Result<Vec<GuestFacts>> {
+    pub async fn start(&mut self) -> Result<Vec<(Member<'a>, DomId, GuestFacts)>> {
         self.consoles.clear();
-        let count = self.work.variant().guest.count + u32::from(self.bridge.is_some());
+        let revision = self.work.plan().wants().revision;
         let mut all_facts = Vec::new();
-        for index in 0..count as usize {
+        for index in 0..self.members.len() {
             interrupt::check()?;
             self.create(index).await?;
             for reply in self.talk(index, vec![None], BOOT_LIMIT).await? {
-                all_facts.push(greeting(reply)?);
+                all_facts.push((
+                    self.members[index],
+                    self.up[index].id,
+                    greeting(reply, revision)?,
+                ));
             }
         }
         if self.bridge.is_some() {
@@ -143,7 +162,7 @@ impl<'a> Guests<'a> {
     }
 
     async fn create(&mut self, index: usize) -> Result<()> {
-        let (work, guest) = (self.work, &self.work.variant().guest);
+        let (work, Member { guest, part, .. }) = (self.work, self.members[index]);
         self.made += 1;
         let name = format!("{}-{}", work.plan().tag(), self.made);
         let users = guest
@@ -161,7 +180,7 @@ impl<'a> Guests<'a> {
             .as_ref()
             .map_or(work.image.join(usual), |file| work.files.join(file));
         let ramdisk = work.image.join(image::GUEST);
-        let command_line = command_line(work);
+        let command_line = command_line(work, &guest.linux);
         let config = Config {
             name: &name,
             shape: guest.shape,
@@ -174,8 +193,9 @@ impl<'a> Guests<'a> {
                 },
                 Source::User,
             ),
-            disk: self.disks.get(index).map(|disk| &*disk.0),
-            bridge: self.bridge.as_ref().map(|bridge| &*bridge.0),
+            disk: self.disks[index].as_ref().map(|disk| &*disk.0),
+            bridge: (self.bridge.as_ref().map(|bridge| &*bridge.0))
+                .filter(|_| part != Part::Neighbour),
         }
         .text()?;
         let file = work.boot_folder().join(format!("guest-{}.cfg", self.made));
@@ -215,9 +235,9 @@ impl<'a> Guests<'a> {
                 TALK_LIMIT,
             )
         };
-        self.prepare((1..=self.up.len()).map(task).collect())
-            .await?;
-        for outcome in self.go(self.up.len(), TALK_LIMIT).await? {
+        let count = self.neighbours().start;
+        self.prepare((1..=count).map(task).collect()).await?;
+        for outcome in self.go(count, TALK_LIMIT).await? {
             ensure!(
                 outcome.output.status == Some(0),
                 "the guest has no network: {}",
@@ -229,8 +249,36 @@ impl<'a> Guests<'a> {
 
     /// Hands the first guests a task each, one after another so that each ping is short.
     pub async fn prepare(&mut self, tasks: Vec<Task>) -> Result<Vec<Ping>> {
+        self.ping_each(0, tasks).await
+    }
+
+    /// Returns once every neighbour is busy with the task.
+    pub async fn load_neighbours(&mut self, task: Task) -> Result<Vec<Ping>> {
+        let Range { start, end } = self.neighbours();
+        let pings = self
+            .ping_each(start, vec![task.clone(); end - start])
+            .await?;
+        let requests = vec![Some(Request::KeepBusy(task)); pings.len()];
+        for reply in self.talk(start, requests, 2 * TALK_LIMIT).await? {
+            ensure!(matches!(reply, Reply::Ready(_)), unexpected(reply));
+        }
+        Ok(pings)
+    }
+
+    pub async fn rest_neighbours(&mut self) -> Result<Vec<Load>> {
+        let neighbours = self.neighbours();
+        let requests = vec![Some(Request::Rest); neighbours.len()];
+        let replies = self.talk(neighbours.start, requests, TALK_LIMIT).await?;
+        let rested = |reply| match reply {
+            Reply::Rested(load) => Ok(load),
+            other => Err(unexpected(other)),
+        };
+        replies.into_iter().map(rested).collect()
+    }
+
+    async fn ping_each(&mut self, first: usize, tasks: Vec<Task>) -> Result<Vec<Ping>> {
         let mut pings = Vec::new();
-        for (index, task) in tasks.into_iter().enumerate() {
+        for (index, task) in (first..).zip(tasks) {
             let before = Moment::now().tsc;
             match self
                 .talk(index, vec![Some(Request::Prepare(task))], TALK_LIMIT)
@@ -269,7 +317,8 @@ impl<'a> Guests<'a> {
         requests: Vec<Option<Request>>,
         limit: Duration,
     ) -> Result<Vec<Reply>> {
-        let ids = self.ids();
+        let ids = self.ids(&[Part::Measured, Part::Client]);
+        let neighbours = self.ids(&[Part::Neighbour]);
         let exchanges =
             self.up
                 .iter_mut()
@@ -291,6 +340,10 @@ impl<'a> Guests<'a> {
                         .any(|domain| domain.id == *id && !domain.ended)
                 };
                 ensure!(ids.iter().all(alive), "the guest crashed or shut down");
+                ensure!(
+                    neighbours.iter().all(alive),
+                    "a neighbour crashed or shut down"
+                );
             }
         };
         tokio::select! {
@@ -314,7 +367,7 @@ impl<'a> Guests<'a> {
 impl Drop for Guests<'_> {
     fn drop(&mut self) {
         // A disk or a bridge cannot go while a guest has it.
-        let is_in_the_way = !self.disks.is_empty() || self.bridge.is_some();
+        let is_in_the_way = self.disks.iter().any(Option::is_some) || self.bridge.is_some();
         if (is_in_the_way || !self.work.is_disposable())
             && let Err(error) = self.destroy()
         {
@@ -323,21 +376,23 @@ impl Drop for Guests<'_> {
     }
 }
 
-fn command_line(work: &Measurement<'_>) -> String {
+fn command_line(work: &Measurement<'_>, own: &Options) -> String {
     let words: Vec<&str> = [OPTIONS, image::LINUX_OPTIONS]
         .into_iter()
         .chain(work.guest_options.iter().copied())
-        .chain(work.variant().guest.linux.words())
+        .chain(own.words())
         .collect();
     words.join(" ")
 }
 
-fn greeting(reply: Reply) -> Result<GuestFacts> {
+/// `least` is the revision that the plan needs.
+fn greeting(reply: Reply, least: u32) -> Result<GuestFacts> {
     match reply {
         Reply::Hello {
             version: protocol::VERSION,
+            revision,
             facts,
-        } => Ok(facts),
+        } if revision >= least => Ok(facts),
         Reply::Hello { .. } => {
             bail!("the guest's agent is of another xptibench version; install this one's")
         }

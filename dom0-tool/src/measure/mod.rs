@@ -9,6 +9,8 @@ mod counting;
 mod devices;
 mod dom0_clock;
 mod guests;
+mod in_dom0;
+mod neighbours;
 mod on_linux;
 mod on_xen;
 pub mod tuning;

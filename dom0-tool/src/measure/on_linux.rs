@@ -59,11 +59,11 @@ impl Runner for OnLinux<'_> {
         })?;
         Ok(match executed {
             Ok(outcome) => {
-                let window = counting::window(&outcome);
+                let window = outcome.window();
                 let counted = CheckedCounts {
                     counts: counting::guest_counts(
                         (window.end.nanos - window.start.nanos) as f64 / 1e9,
-                        window.task_switches,
+                        window.usage.task_switches,
                     ),
                     ..CheckedCounts::default()
                 };

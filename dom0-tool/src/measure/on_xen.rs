@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use tokio::runtime::Runtime;
-use xptibench_agent::protocol::{GuestFacts, Task};
-use xptibench_workloads::{DISK_VARIABLE, Job, Pinning, SERVER_VARIABLE};
+use xptibench_agent::protocol::{GuestFacts, Outcome, Task};
+use xptibench_workloads::{DISK_VARIABLE, Job, Moment, Pinning, SERVER_VARIABLE};
 
 use super::brisk::briskly;
 use super::counting::Recorder;
-use super::guests::{Guests, SERVER, is_ours};
-use super::{Log, Measurement, Review, Runner, dom0_clock, tuning, verify};
-use crate::plan::{Counters, Pass, Plan};
+use super::guests::{Guests, Ping, SERVER, is_ours};
+use super::in_dom0::Dom0Root;
+use super::{Log, Measurement, Review, Runner, dom0_clock, neighbours, tuning, verify};
+use crate::plan::{Counters, Guest, Part, Pass, Plan};
 use crate::store::{Ending, HostFacts, RunResult, Step};
 use crate::sys::interrupt::Interrupted;
 use crate::sys::process::last_lines;
@@ -30,6 +31,7 @@ pub struct OnXen<'a> {
     // Before the runtime, which its watches need until they are dropped.
     guests: Guests<'a>,
     runtime: Runtime,
+    dom0: Option<Dom0Root>,
     counter: Recorder,
     pcpus: u32,
     numa_nodes: u32,
@@ -53,7 +55,7 @@ impl<'a> OnXen<'a> {
         let xen = verify::xen_facts(&info, &boot_log);
         let source = plan.counters_of(variant);
         let cpu_mhz = crate::units::Mhz::new(info.cpu_mhz)?;
-        let guests = variant.guest.overall_memory(&plan.workloads);
+        let guests = plan.overall_memory(variant);
         let mut buffer = Buffer::beside(guests, &info, plan.widest_events());
         let mut dom0_offset = Some(0);
         // Xen makes its trace buffers when they are first asked for, and the guests may leave it nothing.
@@ -82,7 +84,7 @@ impl<'a> OnXen<'a> {
             "the Xen of variant {} has no perf counters; build it with CONFIG_PERF_COUNTERS, or set counters = \"trace\"",
             variant.name
         );
-        let is_crowded = variant.guest.shape.vcpus > info.pcpus;
+        let is_crowded = (plan.members(variant).iter()).any(|it| it.guest.shape.vcpus > info.pcpus);
         let boots_briskly = plan.profiled && is_crowded && xen.scheduler == "credit2";
         let host = HostFacts {
             pcpus: info.pcpus,
@@ -94,7 +96,7 @@ impl<'a> OnXen<'a> {
             host: Box::new(host),
         })?;
 
-        if plan.profiled {
+        if plan.counts_instructions() {
             (work.folder).save_xen_map(work.attempt.boot, &crate::xen::symbols())?;
         }
         if !work.is_disposable() {
@@ -106,6 +108,7 @@ impl<'a> OnXen<'a> {
             work,
             guests,
             runtime,
+            dom0: (plan.runs_in_dom0().then(|| Dom0Root::unpack(work))).transpose()?,
             counter,
             pcpus: info.pcpus,
             numa_nodes: info.numa_nodes,
@@ -124,7 +127,7 @@ impl<'a> OnXen<'a> {
             true => briskly(&self.counter.tools, start),
             false => start(),
         };
-        let mut facts = match started {
+        let started = match started {
             Err(error) if !error.is::<Interrupted>() => {
                 thread::sleep(SETTLE);
                 let console = last_lines(&self.guests.consoles(), 12);
@@ -133,32 +136,29 @@ impl<'a> OnXen<'a> {
             }
             started => started?,
         };
-        for facts in &facts {
-            verify::guest(&variant.guest, facts).map_err(|why| verify::refusal(variant, &why))?;
-        }
-        for (facts, id) in facts
-            .iter_mut()
-            .zip(self.guests.ids())
-            .filter(|_| self.numa_nodes > 1)
-        {
-            let affinities = self.counter.tools.affinities(id)?;
-            let mut each = affinities
-                .iter()
-                .unique()
-                .map(|Affinity { hard, soft }| format!("hard {hard}, soft {soft}"));
-            facts.placement = Some(each.join("; "));
+        let mut facts = Vec::new();
+        for (member, id, mut found) in started {
+            verify::guest(member.guest, &found).map_err(|why| verify::refusal(variant, &why))?;
+            if self.numa_nodes > 1 {
+                let affinities = self.counter.tools.affinities(id)?;
+                let mut each = (affinities.iter().unique())
+                    .map(|Affinity { hard, soft }| format!("hard {hard}, soft {soft}"));
+                found.placement = Some(each.join("; "));
+            }
+            facts.extend((member.part != Part::Neighbour).then_some(found));
         }
         thread::sleep(SETTLE);
         Ok(facts)
     }
 
-    fn tasks(&self, job: &Job) -> Vec<Task> {
-        let guest = &self.work.variant().guest;
+    /// One for each of those guests, and then their client's.
+    fn tasks(&self, job: &Job, guest: &Guest) -> Vec<Task> {
         // Pinned guests may all be on one pCPU.
         let pcpus = if guest.cpus.is_some() { 1 } else { self.pcpus };
         let share = (pcpus / guest.count).clamp(1, guest.shape.vcpus);
         // More guests than pCPUs take turns.
-        let deadline = job.deadline(share) * guest.count.div_ceil(pcpus);
+        let deadline =
+            job.deadline(share) * guest.count.div_ceil(pcpus) * self.work.plan().crowding();
         let mut environment = Vec::new();
         environment.extend(
             job.scratch_disk()
@@ -185,7 +185,7 @@ impl<'a> OnXen<'a> {
     /// Puts each guest's first two vCPUs on one pCPU, and returns how to put them back.
     fn pin_together(&self) -> Result<Vec<(DomId, u32, String)>> {
         let (tools, mut undo) = (&self.counter.tools, Vec::new());
-        for id in self.guests.ids() {
+        for id in self.guests.ids(&[Part::Measured]) {
             let affinities = tools.affinities(id)?;
             let first = affinities
                 .first()
@@ -215,33 +215,55 @@ impl<'a> OnXen<'a> {
     }
 
     fn measure(&mut self, job: &Job, pass: Pass, index: usize) -> Result<RunResult> {
-        let (tasks, ids) = (self.tasks(job), self.guests.ids());
-        let (count, deadline) = (tasks.len(), tasks[0].deadline);
         let (plan, slot) = (self.work.plan(), self.work.attempt.slot);
+        let lost = |error: anyhow::Error| RunResult {
+            lost: Some(format!("{error:#}")),
+            ..RunResult::default()
+        };
+        let measured = match job.is_in_dom0() {
+            true => vec![DomId::DOM0],
+            false => self.guests.ids(&[Part::Measured, Part::Client]),
+        };
+        let beside = self.guests.ids(&[Part::Neighbour]);
+        let load = plan.neighbour.as_ref();
+        let load = load.map(|it| self.tasks(&it.workload.job, &it.guest).swap_remove(0));
+        let tasks = self.tasks(job, &self.work.variant().guest);
         let is_watched = plan.watches(slot, plan.slots[slot].runs[index]);
         let counting = self.counter.begin(pass, is_watched)?;
         let talk = self.runtime.block_on(async {
-            let pings = self.guests.prepare(tasks).await?;
-            anyhow::Ok((pings, self.guests.go(count, deadline).await?))
+            let loaded = match load {
+                Some(task) => self.guests.load_neighbours(task).await?,
+                None => Vec::new(),
+            };
+            let ran = match self.dom0.as_ref().filter(|_| job.is_in_dom0()) {
+                Some(root) => in_dom0(root, job, job.deadline(1) * plan.crowding())?,
+                None => {
+                    let (count, deadline) = (tasks.len(), tasks[0].deadline);
+                    let pings = self.guests.prepare(tasks).await?;
+                    (pings, self.guests.go(count, deadline).await?)
+                }
+            };
+            anyhow::Ok((
+                ran,
+                loaded.into_iter().zip(self.guests.rest_neighbours().await?),
+            ))
         });
-        let (pings, mut outcomes) = match talk {
+        let ((pings, mut outcomes), loads) = match talk {
             Ok(answers) => answers,
-            Err(error) => {
-                return Ok(RunResult {
-                    lost: Some(format!("{error:#}")),
-                    ..RunResult::default()
-                });
-            }
+            Err(error) => return Ok(lost(error)),
         };
         let peer = job.peer().and_then(|_| outcomes.pop());
         let runs: Vec<_> = pings.into_iter().zip(&outcomes).collect();
-        let keep = self
-            .work
-            .plan()
-            .keep_traces
-            .then(|| self.work.boot_folder().join(format!("run-{index}.trace")));
-        let counted = counting.end(&runs, &ids, keep)?;
+        let keep =
+            (plan.keep_traces).then(|| self.work.boot_folder().join(format!("run-{index}.trace")));
+        let counted = counting.end(&runs, [&measured, &beside], keep)?;
+        let window = self.counter.window(&runs);
+        let neighbours = loads.filter_map(|(ping, load)| {
+            let place = |moment| self.counter.place(moment, ping);
+            Some(neighbours::beside(window.as_ref()?, load, place))
+        });
         Ok(RunResult {
+            neighbours: neighbours.collect(),
             outcomes,
             peer,
             counted,
@@ -250,12 +272,23 @@ impl<'a> OnXen<'a> {
     }
 }
 
+/// dom0 answers its own ping.
+fn in_dom0(root: &Dom0Root, job: &Job, deadline: Duration) -> Result<(Vec<Ping>, Vec<Outcome>)> {
+    let now = Moment::now();
+    let ping = Ping {
+        before: now.tsc,
+        guest: now,
+        after: now.tsc,
+    };
+    Ok((vec![ping], vec![root.run(job, deadline)?]))
+}
+
 impl Runner for OnXen<'_> {
     fn run(&mut self, job: &Job, pass: Pass, index: usize) -> Result<RunResult> {
         if !self.work.is_disposable() {
             check_alone(self.work.plan(), &self.counter.tools)?;
         }
-        if self.guests.ids().is_empty() {
+        if !self.guests.are_up() {
             self.start_guests()?;
         }
         let pinned = job.pinning() == Pinning::FirstTwoTogether;

@@ -7,12 +7,12 @@ use xptibench_workloads::Size;
 
 use super::attachment::{Attachment, Kind, attach};
 use super::{
-    Counters, FORMAT, Guest, Hypervisor, Plan, Platform, Site, Variant, Versions, Workload,
-    schedule,
+    Counters, FORMAT, Guest, Hypervisor, Neighbour, Plan, Platform, Site, Variant, Versions,
+    Workload, schedule,
 };
 use crate::dataset::{Clock, Method};
 use crate::image::{Source, kernel};
-use crate::matrix::{GuestKeys, Matrix, MatrixError, NamedPath, VariantKeys};
+use crate::matrix::{GuestKeys, Matrix, MatrixError, NamedPath, VariantKeys, WorkloadKeys};
 use crate::units::Mebibytes;
 use crate::xen::toolset::Toolset;
 use crate::xen::{Build, GuestType, Mitigations, Options, Shape, config};
@@ -24,6 +24,7 @@ pub struct Draft {
     /// Sentences to show before the run.
     pub notes: Vec<String>,
     variants: Vec<Variant>,
+    neighbour: Option<Guest>,
     id: String,
     seed: u32,
 }
@@ -65,7 +66,8 @@ impl Draft {
             matrix: &matrix,
             attachments: Vec::new(),
         };
-        for file in matrix.workloads.iter().flat_map(|workload| &workload.files) {
+        let beside = matrix.neighbour.iter().map(|it| &it.workload);
+        for file in (matrix.workloads.iter().chain(beside)).flat_map(|it| &it.files) {
             resolver.read(file, |path, _| {
                 ensure!(path.exists(), "{} {NOT_THERE}", path.display());
                 Ok(())
@@ -73,14 +75,20 @@ impl Draft {
         }
         let variants = matrix.variants.iter().map(|keys| resolver.variant(keys));
         let mut variants: Vec<Variant> = variants.collect::<Result<_, _>>()?;
+        let neighbour = matrix.neighbour.as_ref();
+        let mut neighbour = neighbour.map(|it| resolver.guest(&it.guest)).transpose()?;
         let mut notes = matrix.notes.clone();
         if matrix.size == Size::Lab {
-            notes.push(shrink(&mut variants, matrix.lab_memory));
+            let is_needed = !matrix.workloads.iter().all(|it| it.job.is_in_dom0());
+            let guests = variants.iter_mut().map(|variant| &mut variant.guest);
+            let guests = guests.filter(|_| is_needed).chain(&mut neighbour);
+            notes.push(shrink(guests.collect(), matrix.lab_memory));
         }
         Ok(Self {
             attachments: resolver.attachments,
             notes,
             variants,
+            neighbour,
             id: format!("{:06x}", rand::random::<u32>() >> 8),
             seed: matrix.seed.unwrap_or_else(rand::random),
             matrix,
@@ -156,12 +164,13 @@ impl Draft {
     /// Gives the same boots in the same order each time.
     pub fn plan(&self, setting: &Setting, versions: &Versions) -> Plan {
         let (matrix, setting) = (&self.matrix, setting.clone());
-        let workloads = matrix.workloads.iter().map(|keys| Workload {
+        let workload = |keys: &WorkloadKeys| Workload {
             name: keys.name.clone(),
             job: keys.job.clone(),
             point: keys.point.clone(),
             tool: versions.describe(&keys.job),
-        });
+        };
+        let neighbour = matrix.neighbour.as_ref().zip(self.neighbour.clone());
         let profiled = matches!(setting.site, Site::Lab(lab) if lab.clock == Clock::Instructions);
         // Pairing halves the degrees of freedom, which fewer rounds cannot spare. The instruction
         // clock does not drift.
@@ -191,7 +200,11 @@ impl Draft {
             usual_options: setting.usual_options,
             source: setting.source,
             packages: versions.of_image(),
-            workloads: workloads.collect(),
+            workloads: matrix.workloads.iter().map(workload).collect(),
+            neighbour: neighbour.map(|(keys, guest)| Neighbour {
+                workload: workload(&keys.workload),
+                guest,
+            }),
             slots: schedule::slots(matrix, &self.variants, self.seed, profiled),
             variants: self.variants.clone(),
         }
@@ -324,16 +337,13 @@ fn read_kernel(
 }
 
 /// Scales all guests alike, so that variants which differ in memory still do.
-fn shrink(variants: &mut [Variant], most: Mebibytes) -> String {
-    let largest = variants
-        .iter()
-        .map(|variant| variant.guest.shape.memory)
-        .max();
+fn shrink(guests: Vec<&mut Guest>, most: Mebibytes) -> String {
+    let largest = guests.iter().map(|guest| guest.shape.memory).max();
     let Some(largest) = largest.filter(|&largest| largest > most) else {
         return "To fit emulation, workloads run at lab size.".into();
     };
-    for variant in variants {
-        let memory = &mut variant.guest.shape.memory;
+    for guest in guests {
+        let memory = &mut guest.shape.memory;
         *memory = Mebibytes((memory.0 * most.0 / largest.0).max(256));
     }
     format!(

@@ -16,8 +16,7 @@ impl Plan {
         Duration::from_secs(match self.site {
             // Xen waits, by spinning, for each pCPU that it starts.
             Site::Lab(lab) if self.profiled && !self.is_plain_linux() => {
-                let guests =
-                    self.baseline_variant().guest.count + u32::from(self.has_client_guest());
+                let guests = self.members(self.baseline_variant()).len() as u32;
                 (14 + 3 * lab.pcpus + 16 * guests).into()
             }
             Site::Lab(_) if self.profiled => 10,
@@ -28,6 +27,7 @@ impl Plan {
 
     pub fn run_time(&self, slot: usize, run: Run) -> Duration {
         let (job, guests) = (self.job_of(run), self.variant_of(slot).guest.count);
+        let guests = guests * self.crowding();
         match self.clock() {
             // All pCPUs add to that one clock.
             Clock::Instructions => {

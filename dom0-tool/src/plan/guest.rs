@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::Workload;
 use crate::units::Mebibytes;
 use crate::xen::{GuestType, Options, Shape};
 
@@ -67,19 +66,5 @@ impl Guest {
         names
             .iter()
             .any(|name| self.linux.values(name).next().is_some())
-    }
-
-    /// [`Self::memory_for`], and a generous share for Xen's page tables and vCPU state.
-    pub fn overall_memory(&self, workloads: &[Workload]) -> Mebibytes {
-        let memory = self.memory_for(workloads).0;
-        Mebibytes(memory + memory / 64 + u64::from((16 + self.shape.vcpus) * (self.count + 1)))
-    }
-
-    /// For all guests of a boot, with the client guest if a workload needs one.
-    pub fn memory_for(&self, workloads: &[Workload]) -> Mebibytes {
-        let client = workloads
-            .iter()
-            .any(|workload| workload.job.peer().is_some());
-        Mebibytes(self.shape.memory.0 * (u64::from(self.count) + u64::from(client)))
     }
 }

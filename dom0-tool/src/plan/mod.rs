@@ -9,6 +9,7 @@ mod draft;
 mod estimate;
 mod format;
 mod guest;
+mod members;
 mod schedule;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -24,7 +25,6 @@ pub use crate::dataset::Pass;
 use crate::dataset::{Clock, Method};
 use crate::image::{Source, Wants};
 pub use crate::matrix::{Counters, Lab, Platform};
-use crate::units::Mebibytes;
 use crate::xen::options::{boolean, name_of};
 use crate::xen::xentrace::Events;
 use crate::xen::{Build, BuiltFrom, GuestType, Options, Release};
@@ -32,6 +32,7 @@ pub use attachment::Attachment;
 pub use draft::{Draft, Setting};
 pub use format::FormatError;
 pub use guest::Guest;
+pub use members::{Member, Neighbour, Part};
 pub use versions::Versions;
 
 /// The version of the results folder that this build writes.
@@ -77,6 +78,8 @@ pub struct Plan {
     /// The version of each package in the image.
     pub packages: BTreeMap<String, String>,
     pub workloads: Vec<Workload>,
+    #[serde(default)]
+    pub neighbour: Option<Neighbour>,
     pub variants: Vec<Variant>,
     pub slots: Vec<Slot>,
 }
@@ -178,16 +181,40 @@ impl Plan {
     }
 
     pub fn has_guests(&self, kind: GuestType) -> bool {
-        let mut guests = self.variants.iter().map(|variant| &variant.guest);
-        !self.is_plain_linux() && guests.any(|guest| guest.shape.kind == kind)
+        let mut members = self.variants.iter().flat_map(|it| self.members(it));
+        !self.is_plain_linux() && members.any(|it| it.guest.shape.kind == kind)
     }
 
-    /// `1 x pv, 16 vCPUs, 512 MiB`, or that there are none.
+    /// `1 x pv, 16 vCPUs, 512 MiB`, or what runs the workloads in their place, and any neighbours.
     pub fn describe_guests(&self, variant: &Variant) -> String {
-        match self.platform {
+        self.describe_domains(variant, !self.runs_in_guests())
+    }
+
+    pub fn describe_domains(&self, variant: &Variant, in_dom0: bool) -> String {
+        let measured = match self.platform {
+            Platform::Xen if in_dom0 => "dom0".into(),
             Platform::Xen => variant.guest.to_string(),
             Platform::PlainLinux => "plain Linux".into(),
+        };
+        match &self.neighbour {
+            Some(Neighbour { workload, guest }) => format!(
+                "{measured}, beside {guest} running {} ({})",
+                workload.name,
+                workload.job.describe_parameters()
+            ),
+            None => measured,
         }
+    }
+
+    /// The neighbours' too.
+    pub fn jobs(&self) -> impl Iterator<Item = &Job> {
+        let beside = self.neighbour.iter().map(|it| &it.workload);
+        self.workloads.iter().chain(beside).map(|it| &it.job)
+    }
+
+    /// Whether the lab's plugin counts its timed runs. It cannot tell one guest from another.
+    pub fn counts_instructions(&self) -> bool {
+        self.profiled && self.neighbour.is_none()
     }
 
     /// For the kernel that the machine itself boots: dom0's, or plain Linux's.
@@ -249,21 +276,6 @@ impl Plan {
         format!("{TAG}{}", self.id)
     }
 
-    /// The size of disk that serves every workload that needs one.
-    pub fn scratch_disk(&self) -> Option<Mebibytes> {
-        self.workloads
-            .iter()
-            .filter_map(|workload| workload.job.scratch_disk())
-            .max()
-            .map(Mebibytes)
-    }
-
-    pub fn has_client_guest(&self) -> bool {
-        self.workloads
-            .iter()
-            .any(|workload| workload.job.peer().is_some())
-    }
-
     /// What the trace buffer must be sized for.
     pub fn widest_events(&self) -> Events {
         let mut runs = self
@@ -297,17 +309,16 @@ impl Plan {
     pub fn needs_image(&self) -> bool {
         match self.platform {
             Platform::PlainLinux => self.site.is_lab(),
-            Platform::Xen => self
-                .variants
-                .iter()
-                .any(|variant| variant.guest.config.is_none()),
+            Platform::Xen => {
+                let mut members = self.variants.iter().flat_map(|it| self.members(it));
+                self.runs_in_dom0() || members.any(|it| it.guest.config.is_none())
+            }
         }
     }
 
     /// What that image must hold.
     pub fn wants(&self) -> Wants {
-        let jobs = || self.workloads.iter().map(|workload| &workload.job);
-        let mut needs: Vec<Needs> = jobs().map(|job| job.needs()).collect();
+        let mut needs: Vec<Needs> = self.jobs().map(Job::needs).collect();
         needs.retain(|needs| *needs != Needs::default());
         needs.sort_by_cached_key(|needs| format!("{needs:?}"));
         needs.dedup();
@@ -316,7 +327,10 @@ impl Plan {
             plan_format: self.format,
             plain_linux: self.is_plain_linux(),
             hvm: self.has_guests(GuestType::Hvm),
-            disk: self.scratch_disk().is_some(),
+            disk: self.has_disks(),
+            revision: u32::from(
+                self.neighbour.is_some() || self.jobs().any(|it| it.is_users() || it.is_in_dom0()),
+            ),
             network: self.has_client_guest(),
             needs,
         }

@@ -67,6 +67,7 @@ fn counts_entries(matrix: &Matrix, variant: &Variant) -> bool {
     };
     // Only a PV guest's system calls and faults enter Xen.
     matrix.platform == Platform::Xen
+        && matrix.neighbour.is_none()
         && variant.guest.shape.kind == GuestType::Pv
         && variant.counters.unwrap_or(matrix.counters).needs_xentrace()
         && CostProbe::ALL.iter().all(has)
@@ -75,7 +76,7 @@ fn counts_entries(matrix: &Matrix, variant: &Variant) -> bool {
 fn entry_passes(matrix: &Matrix) -> impl Iterator<Item = Run> {
     let workloads = matrix.workloads.iter().enumerate();
     workloads
-        .filter(|(_, workload)| !workload.job.role().is_probe())
+        .filter(|(_, workload)| !workload.job.role().is_probe() && !workload.job.is_in_dom0())
         .map(|(workload, _)| Run {
             workload,
             pass: Pass::Entries,

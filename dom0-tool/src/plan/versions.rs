@@ -92,7 +92,7 @@ fn stands_for(name: &str, package: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use xptibench_workloads::{Better, Size, UserCommand};
+    use xptibench_workloads::{Size, UserCommand};
 
     use super::*;
 
@@ -132,12 +132,8 @@ mod tests {
     fn nothing_else_is() {
         let own = UserCommand {
             command: "echo 7".into(),
-            pattern: "([0-9]+)".into(),
-            metric: "time".into(),
-            unit: "s".into(),
-            better: Better::Lower,
-            packages: Vec::new(),
             seconds: 1,
+            ..UserCommand::default()
         };
         assert_eq!(tool(&Job::user_command("mine", own).unwrap()), None);
         assert_eq!(tool(&job("dbench")), None);

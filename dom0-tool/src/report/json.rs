@@ -143,6 +143,7 @@ fn comparison(row: &Comparison) -> Value {
         "task_switch_rate": rate(SwitchKind::Task),
         "full_switch_rate": rate(SwitchKind::Full),
         "lazy_switch_rate": rate(SwitchKind::Lazy),
+        "neighbour_switch_rate": rate(SwitchKind::Neighbour),
         "unit_of_work": subject.unit_of_work(),
         "host_switches_per_work": per_work(SwitchKind::Host),
         "guest_switches_per_work": per_work(SwitchKind::Guest),

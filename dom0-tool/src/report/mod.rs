@@ -18,6 +18,7 @@ pub mod profile;
 mod sections;
 mod svg;
 pub mod trace_table;
+pub mod trial;
 mod xml;
 
 use std::path::Path;

@@ -25,7 +25,7 @@ pub use create::{MATRIX, check_unused};
 use journal::Journal;
 pub use profiles::Profiles;
 pub use records::{AttemptId, BootNumber, Ending, Event, HostFacts, Step, Tuning, XenFacts};
-pub use run::{CheckedCounts, RunResult};
+pub use run::{CheckedCounts, NeighbourRun, RunResult};
 pub use state::State;
 
 /// On the kernel command line of each boot that we start, followed by the boot's label.

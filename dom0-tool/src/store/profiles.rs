@@ -30,7 +30,7 @@ const LARGEST: u64 = 256 << 20;
 
 /// What one boot has of profiles.
 pub enum Profiles<'a> {
-    /// The plan is not on the instruction clock, or is older than profiles.
+    /// The plan is not on the instruction clock, has neighbours, or is older than profiles.
     Unplanned,
     /// Why the boot ran without them, to follow "since".
     Absent(String),
@@ -72,7 +72,7 @@ impl Folder {
     /// Reads the boot's symbols, once for all its runs.
     pub fn profiles(&self, attempt: AttemptId) -> Result<Profiles<'_>> {
         let absence = self.boot_folder(attempt.boot).join(ABSENCE);
-        if !self.plan.profiled {
+        if !self.plan.counts_instructions() {
             return Ok(Profiles::Unplanned);
         } else if absence.exists() {
             return Ok(Profiles::Absent(fs::read_to_string(absence)?.trim().into()));

@@ -14,6 +14,8 @@ pub struct RunResult {
     pub outcomes: Vec<Outcome>,
     /// The client guest's, where the workload has one.
     pub peer: Option<Outcome>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub neighbours: Vec<NeighbourRun>,
     /// Why the guests gave no outcome.
     pub lost: Option<String>,
     /// The end of the guests' consoles, kept for a run that failed.
@@ -22,6 +24,15 @@ pub struct RunResult {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_try: Option<String>,
     pub counted: CheckedCounts,
+}
+
+/// What one neighbour did beside a run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NeighbourRun {
+    /// The share of the run's window in which it used a pCPU or waited for one.
+    pub busy: f64,
+    /// The last round of its workload that ended by itself.
+    pub last: Option<Outcome>,
 }
 
 /// A run's counts, and what shows whether they can be trusted.

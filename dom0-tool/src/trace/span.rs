@@ -13,6 +13,7 @@ use super::{Cycles, DomId, Entries, Loads, Mhz, Pcpu, TraceError};
 pub mod count {
     pub const HOST_SWITCHES: &str = "host_switches";
     pub const GUEST_SWITCHES: &str = "guest_switches";
+    pub const NEIGHBOUR_SWITCHES: &str = "neighbour_switches";
     pub const DOM0_SWITCHES: &str = "dom0_switches";
     /// Host switches that load a vCPU's state, and those that do not.
     pub const FULL_SWITCHES: &str = "full_switches";
@@ -30,6 +31,8 @@ pub struct SpanSummary {
     pub host_switches: u64,
     pub guest_switches: u64,
     pub dom0_switches: u64,
+    /// Switches into each domain but the guests.
+    pub other_switches: BTreeMap<DomId, u64>,
     /// Of the host switches, where the trace can tell.
     pub loads: Option<Loads>,
     /// The time that they ran. Not to be trusted under `core_scheduling`.
@@ -103,6 +106,8 @@ pub fn count_span(
                             counts.dom0_switches += u64::from(vcpu.domain() == DomId::DOM0);
                             if pcpu.runs_guest {
                                 counts.guest_switch(tsc, &span);
+                            } else {
+                                *counts.other_switches.entry(vcpu.domain()).or_default() += 1;
                             }
                         }
                     }
@@ -196,12 +201,14 @@ impl SpanSummary {
 
     fn ran(&mut self, domain: DomId, time: Range<Cycles>, span: &Range<Cycles>, guests: &[DomId]) {
         let inside = (time.end.min(span.end).0).saturating_sub(time.start.max(span.start).0);
-        let total = match domain {
-            DomId::DOM0 => &mut self.dom0_time,
-            _ if guests.contains(&domain) => &mut self.guest_time,
-            _ => return,
-        };
-        total.0 = total.0.saturating_add(inside);
+        // dom0 is both where it is what is measured.
+        let totals = [
+            (domain == DomId::DOM0, &mut self.dom0_time),
+            (guests.contains(&domain), &mut self.guest_time),
+        ];
+        for (_, total) in totals.into_iter().filter(|(is_its, _)| *is_its) {
+            total.0 = total.0.saturating_add(inside);
+        }
     }
 
     fn guest_switch(&mut self, tsc: Cycles, span: &Range<Cycles>) {

@@ -8,6 +8,7 @@
 mod bisection;
 mod devices;
 mod faults;
+mod in_dom0;
 mod installed;
 mod kit;
 mod machine;

@@ -34,6 +34,7 @@ fn wants(plain_linux: bool, packages: &[&str]) -> Wants {
         hvm: false,
         disk: false,
         network: false,
+        revision: 0,
         needs: packages.iter().map(needs).collect(),
     }
 }

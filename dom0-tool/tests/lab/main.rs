@@ -16,5 +16,6 @@ mod own_builds;
 mod planning;
 mod profiles;
 mod refusal;
+mod service;
 mod stopping;
 mod stored;

@@ -5,6 +5,7 @@
 mod catalogue;
 mod failures;
 mod in_lab;
+mod own;
 mod rig;
 mod runs;
 #[path = "../skip/mod.rs"]

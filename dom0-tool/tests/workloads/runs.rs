@@ -1,6 +1,6 @@
 //! Every workload gives a valid sample.
 
-use xptibench_workloads::{Better, Job, Kind, SERVER_VARIABLE, UserCommand, workloads};
+use xptibench_workloads::{Job, Kind, SERVER_VARIABLE, UserCommand, UserMetric, workloads};
 
 use crate::rig::{Rig, can_run, finish, job, run, valid};
 use crate::skip::skip;
@@ -119,12 +119,12 @@ fn perf_counts_a_built_in_and_a_users_command() {
     let own = UserCommand {
         // The pattern would also match the lines that perf and the span add.
         command: "echo 7".to_owned(),
-        pattern: "([0-9]+)".to_owned(),
-        metric: "seven".to_owned(),
-        unit: "s".to_owned(),
-        better: Better::Lower,
-        packages: Vec::new(),
+        primary: UserMetric {
+            pattern: Some("([0-9]+)".to_owned()),
+            ..UserMetric::default()
+        },
         seconds: 1,
+        ..UserCommand::default()
     };
     let [probe, own] = [
         job("probe-fault", "milliseconds = 50, perf = true"),

@@ -11,7 +11,7 @@ use nix::sys::signal::{Signal, kill};
 
 use super::Doing;
 use super::supervise::{command, die_with_parent};
-use crate::{Moment, Span, task_switches};
+use crate::{Moment, Span, Usage};
 
 /// Starts each line of perf's, which sets it apart from the workload's own output.
 pub const PERF_LABEL: &str = "xptibench-perf ";
@@ -34,15 +34,13 @@ impl Meter {
 
     pub fn measure<T>(&mut self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         self.tell_perf("enable")?;
-        let before = task_switches();
+        let before = Usage::now();
         let start = Moment::marked(Mark::SpanStart);
         let result = work()?;
         self.span = Some(Span {
             start,
             end: Moment::marked(Mark::SpanEnd),
-            task_switches: task_switches()
-                .zip(before)
-                .and_then(|(after, before)| after.checked_sub(before)),
+            usage: Usage::now().since(before),
         });
         self.tell_perf("disable")?;
         Ok(result)

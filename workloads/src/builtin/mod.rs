@@ -7,6 +7,7 @@ mod corpus;
 mod mapping;
 mod meter;
 mod os;
+mod own;
 mod partner;
 mod probe;
 mod run;
@@ -29,9 +30,11 @@ use meter::Meter;
 pub(crate) use compress::CODECS;
 pub(crate) use meter::PERF_LABEL;
 pub(crate) use os::{BANDWIDTH_TESTS, LATENCY_TESTS};
+pub(crate) use own::{ASIDE_LABEL, TIME_LABEL};
 pub(crate) use schbench::LABEL as SCHBENCH_LABEL;
 pub(crate) use schbench::modern::LABEL as SCHBENCH_2023_LABEL;
 pub(crate) use serve::CPU_LABEL;
+pub(crate) use serve::link::LOST;
 pub(crate) use unix::TESTS as UNIX_TESTS;
 
 /// Run a built-in benchmark on this machine
@@ -69,6 +72,8 @@ pub enum Benchmark {
     Serve(serve::Options),
     /// Run the client for a `serve` in another guest
     Client(serve::ClientOptions),
+    /// Run a workload of your own in a new folder, with its set-up and server
+    Own(Box<own::Options>),
     /// Run a program in a scratch folder
     Run(run::Options),
     /// Run a program, and measure from when it has made its workers
@@ -100,6 +105,7 @@ impl Benchmark {
             Self::Build(options) => build::run(options, meter),
             Self::Serve(options) => serve::run(options, meter),
             Self::Client(options) => serve::client(options),
+            Self::Own(options) => own::run(options, meter),
             Self::Run(options) => run::run(options, meter),
             Self::Steady(options) => steady::run(options, meter),
             Self::Perf(options) => run::under_perf(options, meter),
@@ -127,7 +133,7 @@ pub fn main(args: &[String]) -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             let _ = writeln!(io::stderr(), "error: {error}");
-            ExitCode::from(3)
+            ExitCode::from(crate::reading::SUPERVISOR_FAILED as u8)
         }
     }
 }

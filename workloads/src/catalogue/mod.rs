@@ -67,7 +67,10 @@ pub fn names() -> Vec<&'static str> {
 
 /// Everything that a matrix can set about a workload.
 pub fn parameters(workload: &dyn Workload) -> impl Iterator<Item = &'static Parameter> + use<> {
-    workload.parameters().iter().chain([&Parameter::PERF])
+    workload
+        .parameters()
+        .iter()
+        .chain([&Parameter::PERF, &Parameter::WHERE])
 }
 
 /// Empty for a name that is not in the catalogue.

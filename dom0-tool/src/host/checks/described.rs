@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::Survey;
 use crate::host::reboot::grub;
-use crate::plan::{Plan, Site, Variant};
+use crate::plan::{Guest, Plan, Site, Variant};
 use crate::xen::options::name_of;
 use crate::xen::{BootLog, GuestType, Info, Mitigations, config};
 
@@ -40,11 +40,7 @@ impl Survey {
         let mut survey = Self::default();
         survey.described(plan, host, "");
         if let Some(info) = &host.info {
-            let needed = plan
-                .variants
-                .iter()
-                .map(|it| it.guest.overall_memory(&plan.workloads))
-                .max();
+            let needed = plan.variants.iter().map(|it| plan.overall_memory(it)).max();
             let needed = needed.filter(|needed| {
                 *needed > info.free_memory && host.options().contains("dom0_mem=")
             });
@@ -146,14 +142,15 @@ impl Survey {
                 _ => self.fine(text("can")),
             }
         }
-        let load = |Variant { guest, .. }: &Variant| {
+        let load = |guest: &Guest| {
             let pcpus = guest
                 .cpus
                 .as_ref()
                 .map_or(info.pcpus, |list| config::count_cpus(list, info));
             (guest.shape.vcpus * guest.count, pcpus)
         };
-        for (vcpus, pcpus) in plan.variants.iter().map(load).unique() {
+        let members = plan.variants.iter().flat_map(|it| plan.members(it));
+        for (vcpus, pcpus) in members.map(|it| load(it.guest)).unique() {
             if pcpus == 0 {
                 self.problem(
                     "`cpus` names no pCPU of this host",

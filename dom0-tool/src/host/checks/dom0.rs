@@ -70,9 +70,7 @@ impl Survey {
     fn tracing(&mut self, plan: &Plan, tools: &Tools, info: &Info) {
         let (events, guests) = (
             plan.widest_events(),
-            plan.baseline_variant()
-                .guest
-                .overall_memory(&plan.workloads),
+            plan.overall_memory(plan.baseline_variant()),
         );
         let buffer = Buffer::beside(guests, info, events);
         if let Err(error) = tools.trace_briefly(buffer) {
@@ -153,7 +151,7 @@ impl Survey {
         let needed = plan
             .variants
             .iter()
-            .map(|variant| variant.guest.memory_for(&plan.workloads))
+            .map(|variant| plan.guest_memory(variant))
             .max()
             .unwrap_or(free);
         // Xen keeps some for page tables and trace buffers.

@@ -67,7 +67,7 @@ fn measure() -> Result<()> {
     }
     init::mount_at("tmpfs", "tmpfs", "/scratch", "size=90%")?;
     let mut guest_options = super::qemu::linux_options(&folder.plan);
-    guest_options.extend(folder.plan.scratch_disk().map(|_| init::LOAD_ALONE));
+    guest_options.extend(folder.plan.has_disks().then_some(init::LOAD_ALONE));
     let work = Measurement {
         folder: &folder,
         attempt: AttemptId { boot, slot },

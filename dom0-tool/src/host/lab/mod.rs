@@ -122,7 +122,7 @@ impl Machine {
                         .get(run)
                         .map(|run| &plan.workloads[run.workload].job);
                     self.overdue += job.map_or(Duration::ZERO, |job| {
-                        job.deadline(1) * guests * SLOWEST_EMULATION
+                        job.deadline(1) * guests * plan.crowding() * SLOWEST_EMULATION
                     });
                 }
                 _ => {}

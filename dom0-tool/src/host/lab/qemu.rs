@@ -11,7 +11,7 @@ use super::plugin;
 use crate::dataset::Clock;
 use crate::image;
 use crate::measure::verify::LOG_OPTIONS;
-use crate::plan::{Lab, Plan};
+use crate::plan::{Lab, Member, Plan};
 use crate::store::{AttemptId, Folder, MARK};
 use crate::sys::process;
 use crate::units::Mebibytes;
@@ -46,6 +46,8 @@ pub fn linux_options(plan: &Plan) -> Vec<&'static str> {
 
 /// What Linux and the workloads need beside the image, which is in memory twice while it is unpacked.
 const LINUX_ITSELF: u64 = 160;
+/// For workloads that run in dom0, with their files.
+const DOM0_WORKLOADS: u64 = 512;
 
 fn mebibytes(file: &Path) -> u64 {
     let files = walkdir::WalkDir::new(file).into_iter().flatten();
@@ -57,11 +59,8 @@ fn mebibytes(file: &Path) -> u64 {
 
 pub fn check_guest_memory(plan: &Plan, image: &Path) -> Result<()> {
     let needed = Mebibytes(LINUX_ITSELF + 2 * mebibytes(&image.join(image::GUEST)));
-    let least = plan
-        .variants
-        .iter()
-        .map(|variant| variant.guest.shape.memory)
-        .min();
+    let members = plan.variants.iter().flat_map(|it| plan.members(it));
+    let least = members.map(|it| it.guest.shape.memory).min();
     ensure!(
         least.is_none_or(|least| least >= needed),
         "these workloads' image needs guests of {needed} or more; raise `memory` in [lab] and [guest]"
@@ -147,7 +146,7 @@ pub fn start(folder: &Folder, lab: Lab, attempt: AttemptId) -> Result<Child> {
     } else {
         add_xen(&mut qemu, folder, lab, slot, &linux);
     }
-    if plan.profiled {
+    if plan.counts_instructions() {
         plugin::add(&mut qemu, folder, attempt)?;
     }
     let log = fs_err::File::create(folder.boot_folder(boot).join(QEMU_LOG))?.into_file();
@@ -163,31 +162,32 @@ pub fn start(folder: &Folder, lab: Lab, attempt: AttemptId) -> Result<Child> {
 fn add_xen(qemu: &mut Command, folder: &Folder, lab: Lab, slot: usize, linux: &str) {
     let (plan, variant) = (&folder.plan, folder.plan.variant_of(slot));
     // dom0 keeps its image, the variant's files, scratch disks and one trace in memory.
-    let disks = plan
-        .scratch_disk()
-        .map_or(0, |size| size.0 * u64::from(variant.guest.count));
+    let members = plan.members(variant);
+    let total = |of: fn(&Member) -> u64| members.iter().map(of).sum::<u64>();
+    let disks = total(|it| it.disk.map_or(0, |size| size.0));
     let trace = if plan.widest_events() == Events::Entries {
         512
     } else {
         128
     };
-    let device_models = if variant.guest.shape.kind == GuestType::Hvm {
-        128 * u64::from(variant.guest.count)
-    } else {
-        0
+    let device_models = total(|it| 128 * u64::from(it.guest.shape.kind == GuestType::Hvm));
+    let as_a_guest = match plan.runs_in_dom0() {
+        true => mebibytes(&folder.work().join(image::GUEST)) + DOM0_WORKLOADS,
+        false => 0,
     };
     let dom0 = LINUX_ITSELF
         + 2 * mebibytes(&folder.work().join(image::LAB))
         + mebibytes(&folder.root.join("files"))
         + disks
         + trace
-        + device_models;
-    let guests = variant.guest.memory_for(&plan.workloads).0;
+        + device_models
+        + as_a_guest;
+    let guests = plan.guest_memory(variant).0;
     // Xen itself, its trace buffers, and its page tables for PVH and HVM guests.
     let xen = 128
         + 16 * u64::from(lab.pcpus)
         + guests / 16
-        + 2 * u64::from(variant.guest.shape.vcpus * (variant.guest.count + 1));
+        + 2 * (total(|it| it.guest.shape.vcpus.into()) + u64::from(variant.guest.shape.vcpus));
     qemu.args(["-m", &(dom0 + guests + xen).to_string()]);
 
     let named = variant.hypervisor.as_ref().map(|named| named.file.clone());

@@ -58,6 +58,8 @@ fn carry_over(counted: &Counts, times: f64, timed: &mut Counts) {
             _ if timed.get(name).is_some() => None,
             // Tracing runs on the guests' time, so only their share of it carries over.
             count::GUEST_SECONDS => longer.map(|longer| value * longer),
+            // A neighbour works for as long as the run lasts.
+            count::NEIGHBOUR_SWITCHES => longer.map(|longer| (value * longer).round()),
             count::DOM0_SECONDS => Some(value * times),
             // A table takes only whole counts.
             _ => Some((value * times).round()),
@@ -109,7 +111,7 @@ mod tests {
             timed_out: false,
             start: Moment::now(),
             end: Moment::now(),
-            task_switches: None,
+            usage: Default::default(),
         });
         result
     }

@@ -217,9 +217,17 @@ fn against_baseline(
     };
     let has_pv = [base, variant]
         .iter()
-        .any(|variant| variant.guest.shape.kind == GuestType::Pv);
+        .flat_map(|variant| plan.members(variant))
+        .any(|member| member.guest.shape.kind == GuestType::Pv);
     let domu_reaches = ours.domu != theirs.domu && has_pv;
-    if ours.domu != theirs.domu && !has_pv {
+    if ours.domu != theirs.domu && plan.members(variant).is_empty() {
+        // `xpti=true` sets both, and dom0's is then what is measured.
+        doubts.extend(
+            (ours.dom0 == theirs.dom0).then(|| {
+                format!("{pair} differ in domU XPTI, which cannot reach workloads in dom0.")
+            }),
+        );
+    } else if ours.domu != theirs.domu && !has_pv {
         doubts.push(format!("{pair} differ in domU XPTI, which applies to PV guests only and cannot reach a {} guest.", variant.guest.shape.kind));
     }
     let dom0_type = boot.host().and_then(|host| host.dom0_type.as_deref());
@@ -229,7 +237,7 @@ fn against_baseline(
         ));
     } else if ours.dom0 != theirs.dom0
         && !domu_reaches
-        && !plan.workloads.iter().any(|workload| workload.job.does_io())
+        && !plan.jobs().any(|job| job.does_io() || job.is_in_dom0())
     {
         doubts.push(format!("{pair} differ in dom0 XPTI, which cannot reach these workloads: none does I/O through dom0."));
     }

@@ -38,7 +38,7 @@ pub fn dataset_with_addresses(
         workloads: plan
             .workloads
             .iter()
-            .map(|workload| (workload.name.as_str().into(), runs::declare(workload)))
+            .map(|workload| (workload.name.as_str().into(), runs::declare(plan, workload)))
             .collect(),
         interim: !state.pending.is_empty(),
         no_hypervisor: plan.is_plain_linux(),
@@ -134,7 +134,7 @@ pub fn dataset_with_addresses(
                 )
             }));
     }
-    runs::finish(&mut dataset);
+    runs::finish(&mut dataset, plan);
     dataset.warnings = doubts::after_running(plan, &state, &counted, of_runs);
     dataset
         .warnings
@@ -178,7 +178,7 @@ fn boot(folder: &Folder, attempt: &Attempt) -> VerifiedBoot {
     let guest = attempt.guest().cloned().unwrap_or_default();
     let xen = host.xen.as_ref();
     let on_off = |on: bool| if on { "on" } else { "off" }.to_owned();
-    let is_pv = variant.guest.shape.kind == GuestType::Pv;
+    let is_pv = variant.guest.shape.kind == GuestType::Pv || folder.plan.runs_in_dom0();
     let of_linux = |label| {
         if xen.is_some() {
             format!("Guest {label}")

@@ -1,8 +1,45 @@
 //! What a run's raw output says.
 
-use xptibench_workloads::{Job, Metric};
+use xptibench_workloads::{Better, Job, Metric};
 
+use crate::dataset::CPU_TIMES;
 use crate::store::RunResult;
+
+/// A neighbour pauses between the rounds of its workload.
+const LEAST_BUSY: f64 = 0.9;
+
+/// Why a run did not have the neighbours that it should.
+fn neighbours_fault(run: &RunResult) -> Option<String> {
+    let mut rounds = run.neighbours.iter().filter_map(|it| it.last.as_ref());
+    let failure = rounds.find_map(|round| match round.output.check_status() {
+        _ if round.timed_out => Some("a neighbour's workload hung".to_owned()),
+        ended => ended.err().map(|error| format!("in a neighbour, {error}")),
+    });
+    let idlest = run.neighbours.iter().map(|it| it.busy).reduce(f64::min);
+    failure.or(idlest.filter(|&busy| busy < LEAST_BUSY).map(|busy| {
+        format!(
+            "a neighbour was busy for only {:.0}% of the run; give it a longer or heavier workload",
+            (busy * 100.0).floor()
+        )
+    }))
+}
+
+/// User, system and steal time, as the mean over the guests.
+pub fn cpu_times(run: &RunResult) -> Vec<Metric> {
+    let each = run
+        .outcomes
+        .iter()
+        .map(|it| Some(it.window().usage.cpu?.seconds()));
+    let each = each.collect::<Option<Vec<_>>>().filter(|it| !it.is_empty());
+    let mean = |each: &[[f64; 3]], at: usize| Metric {
+        name: CPU_TIMES[at].into(),
+        value: each.iter().map(|times| times[at]).sum::<f64>() / each.len() as f64,
+        unit: "s".into(),
+        better: Better::Lower,
+        informational: true,
+    };
+    each.map_or_else(Vec::new, |each| [0, 1, 2].map(|at| mean(&each, at)).into())
+}
 
 /// The reason, if a benchmark that ended well had not got its workers going in time.
 pub fn stall(run: &RunResult, job: &Job) -> Option<String> {
@@ -16,6 +53,7 @@ pub fn stall(run: &RunResult, job: &Job) -> Option<String> {
 pub fn undone(run: &RunResult, job: &Job) -> Option<String> {
     let is_done = run.lost.is_none()
         && !run.timed_out()
+        && neighbours_fault(run).is_none()
         && run.outputs().all(|output| job.check_done(&output).is_ok());
     metrics(run, job).err().filter(|_| !is_done)
 }
@@ -38,6 +76,7 @@ pub fn metrics(run: &RunResult, job: &Job) -> Result<Vec<Metric>, String> {
         .outputs()
         .map(|output| job.read(&output).map_err(|error| format!("{error}{hint}")));
     let each: Vec<Vec<Metric>> = each.collect::<Result<_, _>>()?;
+    neighbours_fault(run).map_or(Ok(()), Err)?;
     let mean = |metric: &Metric| {
         let value_in =
             |metrics: &Vec<Metric>| Some(metrics.iter().find(|m| m.name == metric.name)?.value);

@@ -10,21 +10,21 @@ use xptibench_workloads::{Amount, Better, Job, Metric, Work};
 
 use super::reading;
 use crate::dataset::{
-    Conditions, Counts, Dataset, Declaration, DeclaredMetric, Incident, Measurement, Pass, Run,
-    Sweep, Text, count,
+    CPU_TIMES, Conditions, Counts, Dataset, Declaration, DeclaredMetric, Incident, Measurement,
+    Pass, Run, Sweep, Text, count,
 };
 use crate::import::convention;
 use crate::plan::{Plan, Workload};
 use crate::store::RunResult;
 
 /// What the plan says of a workload. Its metrics are declared as its runs are read.
-pub fn declare(workload: &Workload) -> Declaration {
+pub fn declare(plan: &Plan, workload: &Workload) -> Declaration {
     let sweep =
         (workload.point.as_deref()).and_then(|point| Sweep::at(workload.job.workload(), point));
     let role = workload.job.role();
     Declaration {
-        role: if sweep.is_some() {
-            role.when_swept()
+        role: if sweep.is_some() || plan.neighbour.is_some() {
+            role.unpriced()
         } else {
             role
         },
@@ -35,15 +35,18 @@ pub fn declare(workload: &Workload) -> Declaration {
 }
 
 pub fn conditions(plan: &Plan, slot: usize, workload: &Workload) -> Arc<Conditions> {
-    let guest = &plan.variant_of(slot).guest;
+    let (variant, in_dom0) = (plan.variant_of(slot), workload.job.is_in_dom0());
     // Nothing is known of the programs in a guest made from a user's xl.cfg.
-    let tool = workload.tool.as_deref().filter(|_| guest.config.is_none());
+    let tool = workload
+        .tool
+        .as_deref()
+        .filter(|_| in_dom0 || variant.guest.config.is_none());
     Arc::new(Conditions {
         emulated: Some(plan.emulated),
         clock: Some(plan.clock()),
         parameters: Some(workload.job.describe_parameters().into()),
         tool: tool.map(Text::from),
-        guest: Some(plan.describe_guests(plan.variant_of(slot)).into()),
+        guest: Some(plan.describe_domains(variant, in_dom0).into()),
     })
 }
 
@@ -76,6 +79,10 @@ pub fn add(dataset: &mut Dataset, mut run: Run, job: &Job, result: &RunResult) {
             for metric in &metrics {
                 declare_metric(declaration, job, metric, &run.counts);
             }
+            // A user's command may report a figure of such a name.
+            let mut times = reading::cpu_times(result);
+            times.retain(|time| !metrics.iter().any(|it| it.name == time.name));
+            metrics.extend(times);
             run.measurements = metrics.into_iter().map(Measurement::from).collect();
             let saturation = result.outputs().find_map(|output| job.saturation(&output));
             run.incident = saturation.map(Incident::Saturated);
@@ -136,7 +143,28 @@ fn dom0_cost(done: f64, unit: &str, counts: &Counts) -> Option<Metric> {
 }
 
 /// Settles what takes all the runs to know.
-pub fn finish(dataset: &mut Dataset) {
+pub fn finish(dataset: &mut Dataset, plan: &Plan) {
+    let [.., steal] = CPU_TIMES;
+    let is_steal = |it: &Measurement| it.informational && *it.metric == *steal;
+    let mut measurements = dataset.runs.iter().flat_map(|run| &run.measurements);
+    if !measurements.any(|it| is_steal(it) && it.value > 0.0) {
+        for run in &mut dataset.runs {
+            run.measurements.retain(|it| !is_steal(it));
+        }
+    }
+    if plan.profiled && !plan.counts_instructions() {
+        dataset.notes.push(
+            "The lab cannot tell a neighbour's instructions from the measured guest's, so each workload is \
+             judged on its own metric, which includes its waits for the pCPU."
+                .into(),
+        );
+        for Workload { name, job, .. } in &plan.workloads {
+            let declared = dataset.workloads.get_mut(name.as_str()).into_iter();
+            for (name, metric) in declared.flat_map(|it| &mut it.metrics) {
+                metric.artefact |= job.is_artefact_of_shared_pcpu(name);
+            }
+        }
+    }
     // A percentile can be below the benchmark's resolution. Zero has no ratio, so that metric is
     // shown and not judged.
     let zeroes: HashSet<_> = (dataset.samples().filter(|sample| sample.value <= 0.0))

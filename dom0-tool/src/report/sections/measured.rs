@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{boot_name, folded, is_secondary_percentile, listed};
+use super::{boot_name, cpu_time, folded, is_secondary_percentile, listed};
 use crate::analysis::{Analysis, Series, Side, Subject};
 use crate::dataset::INSTRUCTIONS;
 use crate::dataset::Run;
@@ -12,6 +12,7 @@ use crate::report::numbers::{self, percent};
 
 pub fn section(analysis: &Analysis) -> Vec<Block> {
     let mut blocks = values(analysis);
+    blocks.extend(cpu_time::section(analysis));
     blocks.extend(unjudged(analysis));
     blocks.extend(built_in(analysis).map(Block::Paragraph));
     blocks.extend(incidents(analysis));
@@ -103,7 +104,11 @@ fn value_table(analysis: &Analysis, series: &[&Series]) -> Option<Block> {
 }
 
 fn unjudged(analysis: &Analysis) -> Option<Block> {
-    let rows = analysis.unjudged.iter().flat_map(|series| {
+    let others = analysis
+        .unjudged
+        .iter()
+        .filter(|it| !cpu_time::is_shown_here(it));
+    let rows = others.flat_map(|series| {
         let rows = leading(analysis, series).zip(&series.cells);
         rows.map(|([name, variant], cell)| {
             let mean = cell

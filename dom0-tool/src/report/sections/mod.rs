@@ -2,6 +2,7 @@
 
 pub mod brief;
 pub mod costs;
+mod cpu_time;
 mod gate;
 pub mod headline;
 pub mod measured;

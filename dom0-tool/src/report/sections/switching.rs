@@ -12,6 +12,7 @@ pub fn noun(kind: SwitchKind) -> &'static str {
         SwitchKind::Task => "Linux task switches",
         SwitchKind::Full => "full switches",
         SwitchKind::Lazy => "lazy switches",
+        SwitchKind::Neighbour => "neighbours' switches",
     }
 }
 
@@ -62,6 +63,7 @@ pub fn section(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
         );
     }
     blocks.push(Block::Paragraph(key));
+    blocks.extend(super::cpu_time::neighbours(contrast));
     blocks.extend(
         contrast
             .correlation

@@ -33,8 +33,10 @@ fn private(text: &str) -> io::Result<Ipv4Addr> {
     })
 }
 
+pub const LOST: &str = "the other guest's side of this workload failed; its output says why";
+
 pub fn lost() -> io::Error {
-    io::Error::other("the other guest's side of this workload failed; its output says why")
+    io::Error::other(LOST)
 }
 
 pub struct Link(TcpStream);

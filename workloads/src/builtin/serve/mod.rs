@@ -4,10 +4,10 @@
 
 mod account;
 mod cpu;
-mod link;
+pub(super) mod link;
 mod postgres;
 mod redis;
-mod stack;
+pub(super) mod stack;
 mod web;
 
 use std::io;

@@ -5,18 +5,16 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
 use super::account::Account;
 use crate::builtin::Doing;
-use crate::builtin::supervise::{Events, Process, Scratch, check_stop, command};
+use crate::builtin::supervise::{Process, Scratch, command};
 
-const START_LIMIT: Duration = Duration::from_secs(45);
-const LOOK_AGAIN: Duration = Duration::from_millis(20);
 /// How long a server's death may follow the client's failure that it caused.
-const DYING: Duration = Duration::from_millis(200);
+pub const DYING: Duration = Duration::from_millis(200);
 
 pub struct Stack {
     /// Dropped, and so stopped, before their folder.
@@ -66,16 +64,7 @@ impl Stack {
         stop_signal: Signal,
         ready: impl Fn() -> bool,
     ) -> io::Result<()> {
-        let (events, start) = (Events::new()?, Instant::now());
-        let mut server = Process::start(server, stop_signal)?;
-        while !ready() {
-            check_stop()?;
-            server.check_running()?;
-            if start.elapsed() > START_LIMIT {
-                return Err(server.blame(&format!("was not ready in {START_LIMIT:?}")));
-            }
-            events.sleep(None, Some(LOOK_AGAIN))?;
-        }
+        let server = Process::start(server, stop_signal)?.until_ready(ready)?;
         // The last to start is the first to stop.
         self.servers.insert(0, server);
         Ok(())

@@ -20,6 +20,8 @@ use crate::builtin::Doing;
 
 /// How long a program gets to stop by itself.
 const PATIENCE: Duration = Duration::from_secs(10);
+const START_LIMIT: Duration = Duration::from_secs(45);
+const LOOK_AGAIN: Duration = Duration::from_millis(20);
 /// How much of a log's end goes into an error.
 const LOG_LINES: usize = 40;
 /// Of longer output only the end is kept, where results are.
@@ -71,9 +73,22 @@ impl Process {
 
     /// With `stdout`, only stderr is logged.
     pub fn start_into(
-        mut command: Command,
+        command: Command,
         stop_signal: Signal,
         stdout: Option<File>,
+    ) -> io::Result<Self> {
+        Self::spawn(command, stop_signal, [stdout.map(Stdio::from), None])
+    }
+
+    /// Nothing is logged. The pipes are for stdout and stderr.
+    pub fn start_piped(command: Command, pipes: [io::PipeWriter; 2]) -> io::Result<Self> {
+        Self::spawn(command, Signal::SIGTERM, pipes.map(|it| Some(it.into())))
+    }
+
+    fn spawn(
+        mut command: Command,
+        stop_signal: Signal,
+        streams: [Option<Stdio>; 2],
     ) -> io::Result<Self> {
         catch_stops()?;
         // Orphaned workers become ours, so that we can wait until they are gone.
@@ -87,10 +102,9 @@ impl Process {
         let log = tempfile::tempfile().doing("make a temporary file")?;
         // Apache opens its stderr anew, as another user. The file has no name for others to use.
         log.set_permissions(Permissions::from_mode(0o666))?;
-        command
-            .stdout(stdout.map_or_else(|| log.try_clone(), Ok)?)
-            .stderr(log.try_clone()?)
-            .process_group(0);
+        let logged = || log.try_clone().map(Stdio::from);
+        let [stdout, stderr] = streams.map(|stream| stream.map_or_else(logged, Ok));
+        command.stdout(stdout?).stderr(stderr?).process_group(0);
         die_with_parent(&mut command, stop_signal);
         let child = command.spawn().doing(format_args!("start {name}"))?;
         Ok(Self {
@@ -101,13 +115,45 @@ impl Process {
         })
     }
 
-    /// Waits for a good end and gives the output. `check` runs whenever something happens, is told
-    /// whether `socket` can be read, and ends the wait by failing.
+    /// What errors call it, in place of its program's name.
+    pub fn named(mut self, name: &str) -> Self {
+        name.clone_into(&mut self.name);
+        self
+    }
+
+    /// Waits for a server to come up.
+    pub fn until_ready(mut self, ready: impl Fn() -> bool) -> io::Result<Self> {
+        let start = Instant::now();
+        while !ready() {
+            check_stop()?;
+            self.check_running()?;
+            if start.elapsed() > START_LIMIT {
+                return Err(self.blame(&format!("was not ready in {START_LIMIT:?}")));
+            }
+            std::thread::sleep(LOOK_AGAIN);
+        }
+        Ok(self)
+    }
+
+    /// Waits for a good end and gives the output.
     pub fn finish(
         mut self,
-        mut check: impl FnMut(bool) -> io::Result<()>,
+        check: impl FnMut(bool) -> io::Result<()>,
         socket: Option<BorrowedFd<'_>>,
     ) -> io::Result<String> {
+        match self.wait(check, socket)? {
+            status if status.success() => self.output(),
+            status => Err(self.ended("failed", status)),
+        }
+    }
+
+    /// `check` runs whenever something happens, is told whether `socket` can be read, and ends the
+    /// wait by failing.
+    pub fn wait(
+        &mut self,
+        mut check: impl FnMut(bool) -> io::Result<()>,
+        socket: Option<BorrowedFd<'_>>,
+    ) -> io::Result<ExitStatus> {
         let events = Events::new()?;
         let mut readable = false;
         loop {
@@ -115,8 +161,7 @@ impl Process {
             let ended = self.child.try_wait()?;
             check(readable)?;
             match ended {
-                Some(status) if status.success() => return self.output(),
-                Some(status) => return Err(self.ended("failed", status)),
+                Some(status) => return Ok(status),
                 None => readable = events.sleep(socket, None)?,
             }
         }
@@ -124,6 +169,9 @@ impl Process {
 
     pub fn check_running(&mut self) -> io::Result<()> {
         match self.child.try_wait()? {
+            Some(status) if status.success() => {
+                Err(self.blame("ended, and must stay in the foreground"))
+            }
             Some(status) => Err(self.ended("died", status)),
             None => Ok(()),
         }
@@ -141,8 +189,8 @@ impl Process {
             &self.name,
             lines[lines.len().saturating_sub(LOG_LINES)..].join("\n"),
         );
-        io::Error::other(match lines.last() {
-            Some(last) => format!("{name} {what}, after: {last}\nthe end of {name}'s log:\n{tail}"),
+        io::Error::other(match crate::reading::gist(&log) {
+            Some(said) => format!("{name} {what}, after {said}\nthe end of {name}'s log:\n{tail}"),
             None => format!("{name} {what}, and said nothing"),
         })
     }

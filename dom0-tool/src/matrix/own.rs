@@ -1,0 +1,173 @@
+//! A `[workload.NAME]` table that has a `command`.
+
+use std::path::Path;
+
+use toml::de::DeValue;
+use xptibench_workloads::{Better, Job, Server, Size, UserCommand, UserMetric, Where};
+
+use super::document::{NamedPath, Node, Result, Table};
+use super::guest::memory;
+use super::workloads::{WorkloadKeys, at_its_key, combinations, sweep};
+
+const KEYS: &[&str] = &[
+    "command",
+    "setup",
+    "warmup",
+    "server",
+    "port",
+    "ready",
+    "client",
+    "env",
+    "parameters",
+    "disk",
+    "metrics",
+    "pattern",
+    "metric",
+    "unit",
+    "better",
+    "operations",
+    "packages",
+    "files",
+    "seconds",
+    "perf",
+    "where",
+];
+const METRIC_KEYS: &[&str] = &["name", "pattern", "unit", "better"];
+
+/// One workload for each combination of the swept parameters.
+pub fn points(name: &str, node: Node<'_>, base: &Path, size: Size) -> Result<Vec<WorkloadKeys>> {
+    let table = node.table(KEYS)?;
+    let script = |key| table.read(key, |node| node.string().map(str::to_owned));
+    let list = |key| table.get(key).map_or_else(Vec::new, |list| list.items());
+    let entries = |key| {
+        Ok(table
+            .read(key, |it| it.open_table())?
+            .map_or_else(Vec::new, |it| it.entries))
+    };
+    let (primary, secondary) = metrics(&table)?;
+    let user = UserCommand {
+        command: table.require("command", "\"...\"")?.string()?.to_owned(),
+        primary,
+        secondary,
+        packages: (list("packages").iter())
+            .map(|package| package.name().map(str::to_owned))
+            .collect::<Result<_>>()?,
+        seconds: (table.read("seconds", |node| node.number(1..=86_400))?).map_or(60, u64::from),
+        setup: script("setup")?,
+        warmup: script("warmup")?,
+        server: server(&table)?,
+        env: (entries("env")?.into_iter())
+            .map(|entry| Ok((entry.key.to_owned(), as_text(entry)?)))
+            .collect::<Result<_>>()?,
+        disk: table.read("disk", |node| disk(node, size))?.flatten(),
+        operations: table.read("operations", as_text)?,
+        parameters: Default::default(),
+    };
+    let files = list("files").into_iter().map(|item| item.path(base));
+    let files: Vec<NamedPath> = files.collect::<Result<_>>()?;
+    let perf = table.read("perf", |node| node.flag())? == Some(true);
+    let places = [("guest", Where::Guest), ("dom0", Where::Dom0)];
+    let place = table.read("where", |node| node.choice(&places))?;
+
+    let lists = entries("parameters")?.into_iter();
+    let lists = lists.map(|entry| Ok((entry.key, entry, sweep(entry, as_text)?)));
+    let made = combinations(lists)?.into_iter().map(|(point, parameters)| {
+        let user = UserCommand {
+            parameters,
+            ..user.clone()
+        };
+        let job = Job::user_command(name, user)
+            .and_then(|job| job.with_perf(perf).placed(place.unwrap_or_default()))
+            .and_then(|job| job.with_files(files.iter().map(|file| file.path.clone()).collect()))
+            .map_err(|error| at_its_key(&error, Some(&table), node))?;
+        Ok(WorkloadKeys::new(job, point, files.clone()))
+    });
+    made.collect()
+}
+
+/// As it was written, so that `007` and `1.50` stay what they are.
+fn as_text(node: Node<'_>) -> Result<String> {
+    match node.value {
+        DeValue::String(text) => Ok(text.to_string()),
+        DeValue::Integer(number) => Ok(number.to_string()),
+        DeValue::Float(number) => Ok(number.to_string()),
+        DeValue::Boolean(flag) => Ok(flag.to_string()),
+        _ => Err(node.must_be("a number, true, false or text")),
+    }
+}
+
+fn disk(node: Node<'_>, size: Size) -> Result<Option<u64>> {
+    match (node.value.as_bool(), size) {
+        (Some(false), _) => Ok(None),
+        (Some(true), Size::Full) => Ok(Some(4096)),
+        (Some(true), Size::Lab) => Ok(Some(128)),
+        (None, _) => memory(node).map(|size| Some(size.0)),
+    }
+}
+
+fn server(table: &Table<'_>) -> Result<Option<Server>> {
+    let client = table.read("client", |node| {
+        (node.choice(&[("local", false), ("guest", true)]))
+            .map_err(|_| node.must_be("\"local\" or \"guest\", which says where `command` runs"))
+    })?;
+    let Some(command) = table.get("server") else {
+        let mut strays = ["client", "port", "ready"]
+            .into_iter()
+            .filter_map(|key| table.get(key));
+        return strays.next().map_or(Ok(None), |stray| {
+            Err(stray.error(format!(
+                "`{}` needs a `server`; add one, or remove it",
+                stray.key
+            )))
+        });
+    };
+    Ok(Some(Server {
+        command: command.string()?.to_owned(),
+        port: table.read("port", |node| {
+            node.number(1..=65_535).map(|port| port as u16)
+        })?,
+        ready: table.read("ready", |node| node.string().map(str::to_owned))?,
+        client_has_own_guest: client == Some(true),
+    }))
+}
+
+/// The primary one, and the rest. One alone may stand in the workload's own table.
+fn metrics(table: &Table<'_>) -> Result<(UserMetric, Vec<UserMetric>)> {
+    let Some(list) = table.get("metrics") else {
+        return Ok((metric(table, "metric")?, Vec::new()));
+    };
+    let mut single = ["pattern", "metric", "unit", "better"].into_iter();
+    if let Some(stray) = single.find_map(|key| table.get(key)) {
+        return Err(stray.error(format!(
+            "`{}` stands beside `metrics`; move it into that list",
+            stray.key
+        )));
+    }
+    let each = list.items().into_iter().map(|item| {
+        let table = item.table(METRIC_KEYS)?;
+        table.require("name", "\"time\"")?;
+        metric(&table, "name")
+    });
+    let mut all = each.collect::<Result<Vec<_>>>()?.into_iter();
+    let primary = all
+        .next()
+        .ok_or_else(|| list.must_be("a list of one metric or more"))?;
+    Ok((primary, all.collect()))
+}
+
+fn metric(table: &Table<'_>, name_key: &str) -> Result<UserMetric> {
+    let directions = [("higher", Better::Higher), ("lower", Better::Lower)];
+    let mut metric = UserMetric::default();
+    if let Some(pattern) = table.get("pattern") {
+        (metric.name, metric.pattern) = ("result".into(), Some(pattern.string()?.to_owned()));
+        table.require("unit", "\"s\"")?;
+        table.require("better", "\"lower\"")?;
+    }
+    for (key, label) in [(name_key, &mut metric.name), ("unit", &mut metric.unit)] {
+        table.read(key, |node| node.name().map(|name| name.clone_into(label)))?;
+    }
+    metric.better =
+        (table.read("better", |node| node.choice(&directions))?).unwrap_or(metric.better);
+    (metric.check()).map_err(|error| at_its_key(&error, Some(table), table.node))?;
+    Ok(metric)
+}

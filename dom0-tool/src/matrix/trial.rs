@@ -1,0 +1,59 @@
+//! The matrix of `try`: one run of one workload, in one small guest.
+
+use xptibench_workloads::Size;
+
+use super::document::{Result, normal};
+use super::{Counters, GuestKeys, Matrix, Platform, VariantKeys};
+use crate::units::Mebibytes;
+use crate::xen::Options;
+
+/// The crossing probes need two.
+const VCPUS: u32 = 2;
+const MEMORY: Mebibytes = Mebibytes(2048);
+
+impl Matrix {
+    /// A sweep's name stands for its first point. The lab boots the baseline; a host stays as it is.
+    pub fn for_trial(self, workload: &str) -> Result<Self> {
+        let is_family = |it: &&super::WorkloadKeys| normal(it.job.workload()) == normal(workload);
+        let first = self
+            .workloads
+            .iter()
+            .find(is_family)
+            .map(|it| it.name.clone());
+        let mut matrix = self.with_only(first.as_deref().unwrap_or(workload))?;
+        matrix.variants.retain(|it| it.name == matrix.baseline);
+        let (is_lab, platform) = (matrix.size == Size::Lab, matrix.platform);
+        for variant in &mut matrix.variants {
+            shrink(&mut variant.guest);
+            variant.counters = None;
+            if !is_lab || variant.rev.is_some() {
+                use_running_xen(variant);
+            }
+            if !is_lab && platform == Platform::PlainLinux {
+                (variant.guest.kernel, variant.guest.linux) = (None, Options::default());
+            }
+        }
+        Ok(Self {
+            boots: 1,
+            repeats: 1,
+            counters: Counters::None,
+            mitigations: None,
+            neighbour: None,
+            ..matrix
+        })
+    }
+}
+
+/// A guest from the user's own xl.cfg is left as it is.
+fn shrink(guest: &mut GuestKeys) {
+    if guest.config.is_none() {
+        guest.vcpus = Some(guest.vcpus.map_or(VCPUS, |vcpus| vcpus.min(VCPUS)));
+        guest.memory = Some(guest.memory.map_or(MEMORY, |memory| memory.min(MEMORY)));
+    }
+    guest.count = None;
+}
+
+fn use_running_xen(variant: &mut VariantKeys) {
+    (variant.xen, variant.dom0) = Default::default();
+    (variant.hypervisor, variant.rev, variant.tools) = (None, None, None);
+}

@@ -1,0 +1,116 @@
+//! Runs a workload in dom0 itself, from the image's programs.
+//!
+//! The image is unpacked into the scratch folder. Each run has that as its root, in mount, PID, IPC,
+//! network and UTS namespaces of its own, so no mount, process, queue or port of its outlives it.
+
+use std::io::{Seek, Write};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use fs_err as fs;
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::Signal;
+use wait_timeout::ChildExt;
+use xptibench_agent::protocol::{Outcome, Reply, Task};
+use xptibench_workloads::{Job, SCRATCH_VARIABLE};
+
+use super::Measurement;
+use crate::image;
+use crate::sys::{interrupt, process};
+
+/// In the root: the folder that stands for a scratch disk.
+const DISK: &str = "scratch";
+/// Beyond the task's own deadline.
+const GRACE: Duration = Duration::from_secs(60);
+/// Each look for a signal wakes dom0 while it is measured.
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+
+pub struct Dom0Root(PathBuf);
+
+impl Dom0Root {
+    pub fn unpack(work: &Measurement<'_>) -> Result<Self> {
+        let root = std::path::absolute(work.scratch.join("dom0"))?;
+        if root.exists() {
+            fs::remove_dir_all(&root)?;
+        }
+        image::unpack(&work.image.join(image::GUEST), &root)?;
+        fs::create_dir_all(root.join(DISK))?;
+        // Writeback would otherwise fall in the first runs.
+        nix::unistd::syncfs(fs::File::open(&root)?)?;
+        Ok(Self(root))
+    }
+
+    pub fn run(&self, job: &Job, deadline: Duration) -> Result<Outcome> {
+        let mut task = Task::new(job.program_in_image(), deadline);
+        (task.environment).insert(SCRATCH_VARIABLE.to_owned(), format!("/{DISK}"));
+        let (mut input, output) = (process::memory_file()?, process::memory_file()?);
+        input.write_all(&serde_json::to_vec(&task)?)?;
+        input.rewind()?;
+        let mut init = Command::new("/init");
+        // Under its own name it would be a guest's PID 1.
+        init.arg0("xptibench")
+            .arg("confined")
+            .env_clear()
+            .env("HOME", "/")
+            .stdin(input)
+            .stdout(output.try_clone()?)
+            .stderr(output.try_clone()?);
+        // Namespaces are a thread's, and only the children of this one are to have new ones.
+        let ran = std::thread::scope(|scope| {
+            let confine = || wait(self.spawn(init)?, deadline + GRACE);
+            scope.spawn(confine).join()
+        });
+        ran.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        // What a killed workload left would be found by the next.
+        fs::remove_dir_all(self.0.join(DISK))?;
+        fs::create_dir(self.0.join(DISK))?;
+        let said = process::contents(output)?;
+        match serde_json::from_slice(&said) {
+            Ok(Reply::Finished(outcome)) => Ok(outcome),
+            Ok(Reply::Unable(why)) => bail!("in dom0: {why}"),
+            _ => bail!(
+                "the workload's supervisor in dom0 died: {}",
+                process::last_lines(&String::from_utf8_lossy(&said), 2)
+            ),
+        }
+    }
+
+    fn spawn(&self, mut init: Command) -> Result<Child> {
+        let namespaces = CloneFlags::CLONE_NEWNS
+            | CloneFlags::CLONE_NEWPID
+            | CloneFlags::CLONE_NEWIPC
+            | CloneFlags::CLONE_NEWNET
+            | CloneFlags::CLONE_NEWUTS;
+        unshare(namespaces).context("dom0's kernel gives no namespaces")?;
+        let none = None::<&str>;
+        mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)
+            .context("cannot make dom0's mounts private")?;
+        // `unshare` gave this thread a root and a working folder of its own.
+        std::os::unix::fs::chroot(&self.0)?;
+        std::env::set_current_dir("/")?;
+        // SAFETY: the closure makes one system call, which is allowed between fork and exec.
+        unsafe { init.pre_exec(|| Ok(set_pdeathsig(Signal::SIGKILL)?)) };
+        init.spawn().with_context(|| {
+            let root = self.0.display();
+            format!("cannot start the image's programs in {root}, which must not be mounted noexec")
+        })
+    }
+}
+
+/// The end of PID 1 is that of every process in its namespace.
+fn wait(mut init: Child, limit: Duration) -> Result<()> {
+    let began = Instant::now();
+    let mut watch = || {
+        while init.wait_timeout(LOOK_AGAIN)?.is_none() {
+            interrupt::check()?;
+            ensure!(began.elapsed() < limit, "the workload in dom0 did not end");
+        }
+        Ok(())
+    };
+    watch().inspect_err(|_| drop(init.kill().and_then(|()| init.wait())))
+}

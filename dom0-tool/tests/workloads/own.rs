@@ -1,0 +1,213 @@
+//! A user's own workload, from its table in a matrix to its figures.
+#![cfg(test)]
+
+use std::path::Path;
+
+use xptibench::matrix::Matrix;
+use xptibench_workloads::{Job, Output, SERVER_VARIABLE, Size};
+
+use crate::rig::{Rig, finish, run, valid};
+
+fn read(table: &str) -> Result<Vec<Job>, String> {
+    let text = format!("workloads = ['mine']\ncross.xen = ['a', 'b']\n[workload.mine]\n{table}");
+    let matrix = Matrix::read(&text, Path::new("/"), Size::Lab).map_err(|it| it.to_string())?;
+    Ok(matrix.workloads.into_iter().map(|it| it.job).collect())
+}
+
+fn own(table: &str) -> Job {
+    read(table).unwrap().remove(0)
+}
+
+fn values(job: &Job) -> Vec<f64> {
+    valid(job, &run(job)).iter().map(|it| it.value).collect()
+}
+
+fn failure(table: &str) -> String {
+    let job = own(table);
+    job.read(&run(&job)).unwrap_err().to_string()
+}
+
+const NUMBER: &str = "pattern = '([0-9]+)'\nunit = 'x'\nbetter = 'lower'\n";
+const SERVER: &str = "server = 'exec python3 -m http.server --bind {host} {port}'\n\
+    setup = 'echo 41 >page'\n\
+    command = '''python3 -c \"import http.client as h; c = h.HTTPConnection('{host}', {port}); \
+    c.request('GET', '/page'); print(c.getresponse().read())\"'''\n";
+
+#[test]
+fn no_run_finds_the_files_of_another() {
+    let job = own(&format!("command = 'mkdir db && ls | wc -l'\n{NUMBER}"));
+    let rig = Rig::new();
+    for _ in 0..2 {
+        let output = finish(rig.command(&job.program()).spawn().unwrap());
+        assert_eq!(valid(&job, &output)[0].value, 1.0);
+    }
+    rig.assert_clean();
+}
+
+#[test]
+fn only_the_command_is_timed_and_read() {
+    let job = own(
+        "setup = 'echo 5 >n; echo size 9; sleep 2'\nwarmup = 'echo 6 >>n; echo size 8 >&2'\n\
+        command = 'sleep 0.1; echo size $(wc -l <n) >/dev/stderr; printf \"did $A\"'\nenv.A = '{n}0'\nparameters.n = 3\n\
+        operations = 'did ([0-9]+)'\n\
+        metrics = [{ name = 'time' }, { name = 'size', pattern = 'size (.)', unit = 'x', better = 'lower' }]",
+    );
+    let output = run(&job);
+    let [time, size] = &valid(&job, &output)[..] else {
+        panic!("{output:?}")
+    };
+    assert!((0.1..2.0).contains(&time.value), "{time:?}");
+    assert_eq!((size.value, job.operations(&output)), (2.0, Some(30)));
+    assert!(output.asides().eq(["setup: size 9", "warmup: size 8"]));
+    assert!(output.span().unwrap().usage.cpu.is_some());
+}
+
+#[test]
+fn swept_values_reach_the_command_as_text() {
+    let jobs = read(&format!(
+        "command = 'printf %s {{v}} | wc -c'\nparameters.v = ['007', 1.50, '$(exit); `x` *', \"it's\"]\n{NUMBER}"
+    ));
+    let lengths: Vec<f64> = jobs.unwrap().iter().flat_map(values).collect();
+    assert_eq!(lengths, [3.0, 4.0, 14.0, 4.0]);
+}
+
+#[test]
+fn a_result_in_the_middle_of_a_long_output_is_read() {
+    let job = own(
+        "command = 'echo took 1; seq 100000; echo took 7; seq 100000'\n\
+        pattern = 'took (.)'\nunit = 's'\nbetter = 'lower'",
+    );
+    assert_eq!(values(&job), [7.0]);
+    assert!(run(&job).stdout.len() < xptibench_agent::protocol::OUTPUT_LIMIT);
+}
+
+#[test]
+fn a_failure_names_its_command_and_both_ends_of_what_that_said() {
+    let script = "'echo the cause >&2; seq 100000 >&2; echo see --help >&2; exit 4'";
+    for (key, more) in [
+        ("command", ""),
+        ("setup", "command = 'true'"),
+        ("warmup", "command = 'true'"),
+    ] {
+        assert_eq!(
+            failure(&format!("{key} = {script}\n{more}")),
+            format!(
+                "the run failed: the {key} failed (exit status: 4), after `the cause` ... `see --help`"
+            )
+        );
+    }
+    assert_eq!(
+        failure(&format!("command = 'echo none'\n{NUMBER}")),
+        "found no match for the pattern `([0-9]+)`; the command printed `none`"
+    );
+    let installed = Output {
+        stderr: "the cause\nmore\nsee --help\n".into(),
+        status: Some(1),
+        ..Output::default()
+    };
+    let said = installed.check_status().unwrap_err().to_string();
+    assert!(said.ends_with("exit status 1, after `the cause` ... `see --help`"));
+}
+
+#[test]
+fn a_server_is_awaited_and_stopped_and_must_outlive_the_command() {
+    assert_eq!(values(&own(&format!("{SERVER}{NUMBER}"))), [41.0]);
+    let ready = "server = 'sleep 0.3; echo 3 >up; exec sleep 999'\nready = 'test -s up'\ncommand = 'cat up'";
+    assert_eq!(values(&own(&format!("{ready}\n{NUMBER}"))), [3.0]);
+    let dies = "server = 'until [ -e go ]; do sleep 0.1; done; echo full >&2; exit 9'\nready = 'true'\n\
+                command = 'touch go; sleep 999'";
+    assert!(failure(dies).ends_with("the server died (exit status: 9), after `full`"));
+    let leaves = "server = 'sleep 999 &'\nport = 1\ncommand = 'true'";
+    assert!(failure(leaves).contains("must stay in the foreground"));
+}
+
+#[test]
+fn a_client_elsewhere_gives_its_figure_or_its_failure() {
+    let both = |job: &Job| {
+        let rig = Rig::new();
+        let sides = [job.program(), job.peer().unwrap()].map(|side| {
+            let mut side = rig.command(&side);
+            side.env(SERVER_VARIABLE, "127.0.0.15").spawn().unwrap()
+        });
+        let [mut server, client] = sides.map(finish);
+        rig.assert_clean();
+        server.stdout += &client.stdout;
+        server.stderr += &client.stderr;
+        job.read(&server).map_err(|error| error.to_string())
+    };
+    let job = own(&format!("{SERVER}{NUMBER}client = 'guest'"));
+    assert_eq!(both(&job).unwrap()[0].value, 41.0);
+    let job = own(&format!("{SERVER}client = 'guest'\nwarmup = 'cat page'"));
+    let said = both(&job).unwrap_err();
+    assert!(
+        said.contains("the warmup failed") && said.contains("page"),
+        "{said}"
+    );
+}
+
+#[test]
+fn a_mistake_in_the_table_is_named_with_its_line() {
+    for (keys, said) in [
+        (
+            "parameters.rows = [1, 2]",
+            "line 5: `parameters` must be used; write {rows}",
+        ),
+        (
+            "parameters.n = ['a,b', 'c']",
+            "line 5: a swept value must be",
+        ),
+        (
+            "server = 'daemon'",
+            "line 5: `server` must be one whose start can be awaited",
+        ),
+        ("client = 'guest'", "line 5: `client` needs a `server`"),
+        (
+            "server = 's {port}'\nclient = 'curl'",
+            "line 6: `client` must be \"local\" or \"guest\"",
+        ),
+        (
+            "server = 's {port}'\nclient = 'guest'\nwhere = 'dom0'",
+            "line 7: `where` must be \"guest\"",
+        ),
+        ("unit = 'ms'", "`pattern` must be given"),
+        (
+            "metrics = [{ name = 'a' }, { name = 'A' }]",
+            "line 5: `metrics` must be named apart",
+        ),
+        (
+            "metrics = [\n{ name = 'a', pattern = 'x', unit = 's', better = 'lower' }]",
+            "line 6: `pattern` must be a regular expression with one group",
+        ),
+        (
+            "metrics = [{ name = 'a' }]\nunit = 's'",
+            "line 6: `unit` stands beside `metrics`",
+        ),
+        (
+            "operations = 0",
+            "line 5: `operations` must be a number above 0",
+        ),
+        (
+            "env = { 'A B' = 1 }",
+            "line 5: `env` must be named with letters",
+        ),
+        (
+            "[neighbour]\nworkload = 'stress-ng-cp'",
+            "line 6: unknown workload `stress-ng-cp`; did you mean",
+        ),
+        (
+            "[neighbour]\nworkload = 'hackbench'\n[workload.hackbench]\ngroups = [1, 2]",
+            "line 6: a neighbour runs one workload",
+        ),
+        (
+            "[neighbour]\nworkload = 'mine'\n[guest]\ntype = 'none'",
+            "remove [neighbour]",
+        ),
+        (
+            "where = 'dom0'\n[guest]\ntype = 'none'",
+            "mine runs in dom0, and with type",
+        ),
+    ] {
+        let error = read(&format!("command = 'true'\n{keys}")).unwrap_err();
+        assert!(error.contains(said), "{keys}: {error}");
+    }
+}

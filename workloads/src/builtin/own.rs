@@ -1,0 +1,337 @@
+//! Supervises a user's workload: a new folder, set-up, a server, a warm-up, and the measured command.
+
+use std::fs;
+use std::io::{self, Write};
+use std::net::Ipv4Addr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
+use std::process::{Command, ExitStatus};
+use std::time::{Duration, Instant};
+
+use clap::{Args, ValueEnum};
+use nix::sys::signal::Signal;
+
+use super::serve::link::{self, Link};
+use super::serve::stack::{DYING, free_address};
+use super::supervise::{Place, Process, Scratch, command, output};
+use super::{Doing, Meter};
+use crate::reading::{gist, lines};
+use crate::user::pattern::{Pattern, abridge};
+use crate::user::template::{self, HOST, PORT, Values};
+use crate::{Capture, FILES_FOLDER};
+
+/// Starts the line with the measured command's seconds.
+pub const TIME_LABEL: &str = "xptibench-time ";
+/// Starts each line that another of the commands printed.
+pub const ASIDE_LABEL: &str = "xptibench-aside ";
+
+/// Patterns are looked for in this much of the end of each stream.
+const SEARCHED: usize = 32 << 20;
+const ASIDE_LINES: usize = 20;
+const ASIDE_WIDTH: usize = 200;
+
+#[derive(Args)]
+pub struct Options {
+    /// What to measure; like the other commands, it is run by sh -c in a new folder
+    #[arg(long, value_name = "SCRIPT")]
+    command: String,
+    /// Run this first
+    #[arg(long, value_name = "SCRIPT")]
+    setup: Option<String>,
+    /// Then start this, and stop it at the end; it listens on {host} and {port}
+    #[arg(long, value_name = "SCRIPT")]
+    server: Option<String>,
+    /// The server's port [default: a free one]
+    #[arg(long)]
+    port: Option<u16>,
+    /// Wait until this succeeds, and not for the port
+    #[arg(long, value_name = "SCRIPT")]
+    ready: Option<String>,
+    /// Run this just before the command
+    #[arg(long, value_name = "SCRIPT")]
+    warmup: Option<String>,
+    /// What this machine does, where XPTIBENCH_SERVER names the server's
+    #[arg(long, value_enum, default_value_t = Side::Both)]
+    side: Side,
+    /// Set a variable
+    #[arg(long, value_name = "NAME=VALUE", value_parser = named_value)]
+    env: Vec<(String, String)>,
+    /// Put a value in place of {NAME}
+    #[arg(long, value_name = "NAME=VALUE", value_parser = named_value)]
+    parameter: Vec<(String, String)>,
+    /// Copy this from /files into the folder
+    #[arg(long, value_name = "NAME")]
+    file: Vec<String>,
+    /// Keep the last match of this when a long output is cut
+    #[arg(long, value_name = "REGEX")]
+    pattern: Vec<String>,
+    #[command(flatten)]
+    place: Place,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Side {
+    Both,
+    Server,
+    Client,
+}
+
+fn named_value(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("it has no =")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+pub fn run(options: &Options, meter: &mut Meter) -> io::Result<String> {
+    match options.side {
+        Side::Both => {
+            let mut run = Run::new(options, &options.place)?;
+            run.serve(Ipv4Addr::LOCALHOST)?;
+            run.prepare("warmup", &options.warmup, None)?;
+            let ended = run.execute(&options.command, Some(meter), None);
+            run.conclude(ended)
+        }
+        Side::Server => serve_peer(options, meter),
+        Side::Client => be_peer(options),
+    }
+}
+
+/// Over the [`Link`] go "up" and "warm", and then what it has for any server.
+fn serve_peer(options: &Options, meter: &mut Meter) -> io::Result<String> {
+    let host = link::server_address()?;
+    let mut link = Link::accept(host)?;
+    let mut run = Run::new(options, &options.place)?;
+    let port = run.serve(host)?;
+    let mut hand_over = || {
+        link.send(port)?;
+        link.receive(|| run.check_server())
+    };
+    let served = hand_over().and_then(|_| meter.measure(hand_over));
+    run.stop_server(served)?;
+    link.send(port)?;
+    Ok(run.asides)
+}
+
+fn be_peer(options: &Options) -> io::Result<String> {
+    let host = link::server_address()?;
+    let mut link = Link::connect(host)?;
+    let mut run = Run::new(options, &Place::default())?;
+    let port = link.receive(|| Ok(()))?;
+    run.aim(host, port);
+    run.prepare("warmup", &options.warmup, Some(link.as_fd()))?;
+    link.send(port)?;
+    link.receive(|| Ok(()))?;
+    let ended = run.execute(&options.command, None, Some(link.as_fd()))?;
+    if ended.status.success() {
+        link.send(port)?;
+        link.receive(|| Ok(()))?;
+    }
+    run.conclude(Ok(ended))
+}
+
+struct Run<'a> {
+    options: &'a Options,
+    values: Values,
+    asides: String,
+    /// Dropped, and so stopped, before its folder.
+    server: Option<Process>,
+    scratch: Scratch,
+}
+
+/// A command that has run to its end.
+struct Ended {
+    status: ExitStatus,
+    elapsed: Duration,
+    /// stdout and stderr.
+    streams: [Capture; 2],
+}
+
+impl<'a> Run<'a> {
+    fn new(options: &'a Options, place: &Place) -> io::Result<Self> {
+        let scratch = place.scratch()?;
+        if !options.file.is_empty() {
+            let mut copy = command("cp");
+            let files = options.file.iter();
+            copy.arg("-a")
+                .args(files.map(|name| Path::new(FILES_FOLDER).join(name)))
+                .arg(scratch.path());
+            output(copy)?;
+        }
+        Ok(Self {
+            options,
+            values: options.parameter.iter().cloned().collect(),
+            asides: String::new(),
+            server: None,
+            scratch,
+        })
+    }
+
+    fn aim(&mut self, host: Ipv4Addr, port: u16) {
+        let address = [(HOST, host.to_string()), (PORT, port.to_string())];
+        (self.values).extend(address.map(|(name, value)| (name.to_owned(), value)));
+    }
+
+    fn shell(&self, script: &str) -> Command {
+        let mut shell = command("sh");
+        shell
+            .args(["-c", "--", &template::as_script(script, &self.values)])
+            .current_dir(self.scratch.path());
+        for (name, value) in &self.options.env {
+            shell.env(name, template::as_text(value, &self.values));
+        }
+        shell.envs((self.values.iter()).map(|(name, value)| (template::variable(name), value)));
+        shell
+    }
+
+    /// Does the set-up, and starts the server if there is one. Gives its port.
+    fn serve(&mut self, host: Ipv4Addr) -> io::Result<u16> {
+        let options = self.options;
+        let Some(script) = &options.server else {
+            return self.prepare("setup", &options.setup, None).map(|()| 0);
+        };
+        let free = || free_address(host).map(|address| address.port());
+        let port = options.port.map_or_else(free, Ok)?;
+        self.aim(host, port);
+        self.prepare("setup", &options.setup, None)?;
+        let is_ready = || match &options.ready {
+            Some(ready) => output(self.shell(ready)).is_ok(),
+            None => is_bound(port),
+        };
+        let server = Process::start(self.shell(script), Signal::SIGTERM)?;
+        self.server = Some(server.named("the server").until_ready(is_ready)?);
+        Ok(port)
+    }
+
+    fn check_server(&mut self) -> io::Result<()> {
+        self.server.as_mut().map_or(Ok(()), Process::check_running)
+    }
+
+    /// A client's result stands only if the server outlived it.
+    fn stop_server<T>(&mut self, result: io::Result<T>) -> io::Result<T> {
+        if let Some(mut server) = self.server.take() {
+            if result.is_err() {
+                std::thread::sleep(DYING);
+            }
+            server.check_running()?;
+            self.add_aside("server", &server.output()?);
+        }
+        result
+    }
+
+    /// Runs an untimed command. What it wrote is on the disk before anything is timed.
+    fn prepare(
+        &mut self,
+        key: &str,
+        script: &Option<String>,
+        link: Option<BorrowedFd<'_>>,
+    ) -> io::Result<()> {
+        if let Some(script) = script {
+            let Ended {
+                status, streams, ..
+            } = self.execute(script, None, link)?;
+            let streams = streams.map(|stream| stream.finish().into_text());
+            if !status.success() {
+                let streams = streams.map(|text| abridge(text, &[]).unwrap_or_default());
+                return self.stop_server(Err(failure(key, status, &streams)));
+            }
+            self.add_aside(key, &streams.join("\n"));
+        }
+        let folder = fs::File::open(self.scratch.path())?;
+        nix::unistd::syncfs(folder)
+            .map_err(io::Error::from)
+            .doing("flush the run's folder")
+    }
+
+    fn add_aside(&mut self, key: &str, text: &str) {
+        let last: Vec<&str> = lines(text).rev().take(ASIDE_LINES).collect();
+        for line in last.iter().rev() {
+            self.asides += &format!("{ASIDE_LABEL}{key}: {line:.ASIDE_WIDTH$}\n");
+        }
+    }
+
+    /// Any news on `link` is of the other guest's end.
+    fn execute(
+        &mut self,
+        script: &str,
+        meter: Option<&mut Meter>,
+        link: Option<BorrowedFd<'_>>,
+    ) -> io::Result<Ended> {
+        let (stdout, stdout_pipe) = Capture::start(0, SEARCHED)?;
+        let (stderr, stderr_pipe) = Capture::start(0, SEARCHED)?;
+        let shell = self.shell(script);
+        let work = || {
+            let began = Instant::now();
+            let mut process = Process::start_piped(shell, [stdout_pipe, stderr_pipe])?;
+            let check = |news| match news {
+                true => Err(link::lost()),
+                false => self.check_server(),
+            };
+            Ok((process.wait(check, link)?, began.elapsed(), process))
+        };
+        let (status, elapsed, _) = match meter {
+            Some(meter) => meter.measure(work),
+            None => work(),
+        }?;
+        Ok(Ended {
+            status,
+            elapsed,
+            streams: [stdout, stderr],
+        })
+    }
+
+    /// The command's streams become ours.
+    fn conclude(mut self, ended: io::Result<Ended>) -> io::Result<String> {
+        let patterns = self.options.pattern.iter().map(|text| Pattern::new(text));
+        let patterns: Vec<_> = patterns
+            .collect::<Result<_, _>>()
+            .map_err(io::Error::other)?;
+        let read = ended.and_then(|ended| {
+            let excerpts = ended.streams.map(Capture::finish);
+            let is_whole = excerpts.iter().all(|it| it.is_whole());
+            let texts = excerpts.map(|it| it.into_text());
+            let is_found = |it: &Pattern| texts.iter().any(|text| it.matches(text));
+            let is_lost = !is_whole && !patterns.iter().all(is_found);
+            let [stdout, stderr] = texts.map(|it| abridge(it, &patterns).map_err(io::Error::other));
+            match [stdout?, stderr?] {
+                streams if !ended.status.success() => Err(failure("command", ended.status, &streams)),
+                _ if is_lost => Err(io::Error::other(format!(
+                    "a pattern has no match in the last {} MiB of the output, and no more is searched; print less",
+                    SEARCHED >> 20
+                ))),
+                streams => Ok((streams, ended.elapsed)),
+            }
+        });
+        let ([stdout, stderr], elapsed) = self.stop_server(read)?;
+        io::stderr().write_all(stderr.as_bytes())?;
+        let end = if stdout.is_empty() || stdout.ends_with('\n') {
+            ""
+        } else {
+            "\n"
+        };
+        let seconds = elapsed.as_secs_f64();
+        Ok(format!(
+            "{stdout}{end}{}{TIME_LABEL}{seconds:.9}\n",
+            self.asides
+        ))
+    }
+}
+
+/// Its first line stands alone, with the command's output under it.
+fn failure(key: &str, status: ExitStatus, [stdout, stderr]: &[String; 2]) -> io::Error {
+    let said = gist(stderr).or_else(|| gist(stdout));
+    let said = said.map_or("and said nothing".to_owned(), |it| format!("after {it}"));
+    // Both share stderr now, of which the agent keeps the two ends.
+    io::Error::other(format!("the {key} failed ({status}), {said}\n{stdout}{stderr}").trim_end())
+}
+
+/// Whether a socket waits on that port. Connecting to find out would be load on the server.
+fn is_bound(port: u16) -> bool {
+    const TCP_LISTEN: &str = "0A";
+    let port = format!(":{port:04X}");
+    ["tcp", "tcp6", "udp", "udp6"].iter().any(|table| {
+        let text = fs::read_to_string(format!("/proc/net/{table}")).unwrap_or_default();
+        text.lines().any(|line| {
+            matches!(line.split_whitespace().take(4).collect::<Vec<_>>()[..], [_, local, _, state]
+                if local.ends_with(&port) && (state == TCP_LISTEN || table.starts_with("udp")))
+        })
+    })
+}

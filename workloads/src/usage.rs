@@ -1,0 +1,89 @@
+//! What Linux counts of itself in `/proc/stat`, over all its CPUs.
+
+use serde::{Deserialize, Serialize};
+
+/// `USER_HZ`.
+const TICKS_A_SECOND: f64 = 100.0;
+
+/// Since Linux booted, or between two readings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    /// Linux's own context switches.
+    pub task_switches: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<CpuTime>,
+}
+
+/// In hundredths of a second.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CpuTime {
+    pub user: u64,
+    /// With interrupts.
+    pub system: u64,
+    /// While a vCPU was runnable, and Xen ran something else.
+    pub steal: u64,
+}
+
+impl CpuTime {
+    /// User, system and steal time.
+    pub fn seconds(self) -> [f64; 3] {
+        [self.user, self.system, self.steal].map(|ticks| ticks as f64 / TICKS_A_SECOND)
+    }
+}
+
+impl Usage {
+    pub fn now() -> Self {
+        Self::parse(&std::fs::read_to_string("/proc/stat").unwrap_or_default())
+    }
+
+    fn parse(stat: &str) -> Self {
+        let figures = |label: &str| {
+            let line = stat.lines().find_map(|line| line.strip_prefix(label))?;
+            let words = line.split_whitespace().map(|word| word.parse().ok());
+            words.collect::<Option<Vec<u64>>>()
+        };
+        let cpu = figures("cpu ").and_then(|ticks| match ticks[..] {
+            [user, nice, system, _, _, irq, softirq, steal, ..] => Some(CpuTime {
+                user: user + nice,
+                system: system + irq + softirq,
+                steal,
+            }),
+            _ => None,
+        });
+        Self {
+            task_switches: figures("ctxt ").and_then(|all| all.first().copied()),
+            cpu,
+        }
+    }
+
+    pub fn since(self, before: Self) -> Self {
+        let cpu = self.cpu.zip(before.cpu).and_then(|(after, before)| {
+            Some(CpuTime {
+                user: after.user.checked_sub(before.user)?,
+                system: after.system.checked_sub(before.system)?,
+                steal: after.steal.checked_sub(before.steal)?,
+            })
+        });
+        let switches = self.task_switches.zip(before.task_switches);
+        Self {
+            task_switches: switches.and_then(|(after, before)| after.checked_sub(before)),
+            cpu,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_column_goes_to_its_kind_of_time() {
+        let before = Usage::parse("cpu  1 1 1 1 1 1 1 1 0 0\ncpu0 9 9\nctxt 10\n");
+        let after = Usage::parse("cpu  2 3 5 900 900 9 17 33 0 0\nintr 5 5\nctxt 17\n");
+        let used = after.since(before);
+        assert_eq!(used.task_switches, Some(7));
+        assert_eq!(used.cpu.unwrap().seconds(), [0.03, 0.28, 0.32]);
+        assert_eq!(before.since(after), Usage::default());
+        assert_eq!(Usage::parse("cpu  1 2 3\n"), Usage::default());
+    }
+}

@@ -1,0 +1,123 @@
+//! The regular expressions that find figures in a user's output.
+
+use regex_lite::{Regex, RegexBuilder};
+
+use crate::capture::{gap, is_gap};
+use crate::reading::{gist, number, quote};
+use crate::{Output, ReadError};
+
+const LONGEST: usize = 1024;
+/// Of a long output, this much of each end is kept.
+const END: usize = 96 * 1024;
+/// And of what lies between, each pattern's last match, up to this length.
+const LONGEST_MATCH: usize = 1024;
+
+pub struct Pattern(Regex);
+
+impl Pattern {
+    /// The error follows "must be".
+    pub fn new(text: &str) -> Result<Self, String> {
+        if text.len() > LONGEST {
+            return Err(format!("at most {LONGEST} bytes long"));
+        }
+        let regex = RegexBuilder::new(text)
+            .multi_line(true)
+            .crlf(true)
+            .size_limit(1 << 18)
+            .build()
+            .map_err(|error| format!("a regular expression ({error})"))?;
+        match regex.captures_len() - 1 {
+            1 => Ok(Self(regex)),
+            groups => Err(format!(
+                "a regular expression with one group around the figure, such as \
+                 'Time: ([0-9.]+)'; it has {groups} (write others as (?:...))"
+            )),
+        }
+    }
+
+    /// The last match counts, since progress lines come before results. stderr counts only if stdout
+    /// has none.
+    pub fn read(&self, output: &Output) -> Result<f64, ReadError> {
+        let streams = [&output.stdout, &output.stderr];
+        let last = |text: &String| {
+            let text: String = (text.split_inclusive('\n').filter(|it| !is_gap(it))).collect();
+            let groups = self.0.captures_iter(&text).last()?;
+            Some(number(groups.get(1)?.as_str().trim(), &groups[0]))
+        };
+        streams.into_iter().find_map(last).unwrap_or_else(|| {
+            let printed = match streams.into_iter().find_map(|text| gist(text)) {
+                Some(printed) => format!("the command printed {printed}"),
+                None => "the command printed nothing".to_owned(),
+            };
+            let pattern = quote(self.0.as_str());
+            Err(ReadError::Missing(format!(
+                "match for the pattern {pattern}; {printed}"
+            )))
+        })
+    }
+
+    pub fn matches(&self, text: &str) -> bool {
+        self.0.is_match(text)
+    }
+}
+
+/// Cuts a long output to whole lines at its two ends, and to what `patterns` would read between them.
+pub fn abridge(text: String, patterns: &[Pattern]) -> Result<String, String> {
+    if text.len() <= 2 * END {
+        return Ok(text);
+    }
+    let (bytes, is_break) = (text.as_bytes(), |byte: &u8| b"\n\r".contains(byte));
+    let head = bytes[..END].iter().rposition(is_break).unwrap_or(0);
+    let late = bytes.len() - END;
+    let tail = (bytes[late..].iter().position(is_break)).map_or(bytes.len(), |at| late + at + 1);
+    let lost = patterns.iter().filter(|it| !it.matches(&text[tail..]));
+    let mut found: Vec<_> = lost.filter_map(|it| it.0.find_iter(&text).last()).collect();
+    found.sort_by_key(regex_lite::Match::start);
+    let mut kept = text[..head].to_owned() + &gap(tail - head);
+    for found in found {
+        if found.len() > LONGEST_MATCH {
+            return Err(format!(
+                "a pattern matches over {LONGEST_MATCH} bytes in the middle of a long output; make it match less"
+            ));
+        }
+        // With its line end, which a pattern may ask for.
+        kept += found.as_str();
+        kept.push('\n');
+    }
+    Ok(kept + &text[tail..])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(pattern: &str, text: String) -> f64 {
+        let patterns = [Pattern::new(pattern).unwrap()];
+        let stdout = abridge(text, &patterns).unwrap();
+        assert!(stdout.len() < 2 * END + 100);
+        let output = Output {
+            stdout,
+            ..Output::default()
+        };
+        patterns[0].read(&output).unwrap()
+    }
+
+    #[test]
+    fn the_last_match_is_read_wherever_a_long_output_has_it() {
+        for filler in ["some progress é\n", "one long line "] {
+            let filler = filler.repeat(20_000);
+            let middle = format!("took 1 s\n{filler}took 2 s{filler}");
+            assert_eq!(read("took ([0-9]+) s", middle.clone()), 2.0);
+            assert_eq!(read("([0-9]+)", middle.clone()), 2.0);
+            assert_eq!(read("took ([0-9]+) s", middle + "\ntook 3 s"), 3.0);
+        }
+    }
+
+    #[test]
+    fn no_figure_is_cut_in_two() {
+        for padding in END - 12..END {
+            let text = format!("{}123456789\n{}", "x".repeat(2 * END), "y".repeat(padding));
+            assert_eq!(read("([0-9]+)", text), 123_456_789.0);
+        }
+    }
+}

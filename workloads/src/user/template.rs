@@ -1,0 +1,122 @@
+//! `{name}` in a user's commands. A value reaches the shell as text, and never as code.
+
+use std::collections::BTreeMap;
+
+/// The server's address and port, which only the run knows.
+pub const HOST: &str = "host";
+pub const PORT: &str = "port";
+
+pub type Values = BTreeMap<String, String>;
+
+#[derive(Clone, Copy)]
+enum Quoting {
+    None,
+    Single,
+    Double,
+}
+
+/// Holds a value that the shell would give a meaning to.
+pub fn variable(name: &str) -> String {
+    format!("XPTIBENCH_VALUE_{name}")
+}
+
+pub fn is_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name.len() <= 64
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+/// The names between braces. `${name}` is the shell's own.
+pub fn names(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    text.match_indices('{').filter_map(|(at, _)| {
+        let (name, _) = text[at + 1..].split_once('}')?;
+        (is_name(name) && !text[..at].ends_with('$')).then_some((at, name))
+    })
+}
+
+fn fill(text: &str, values: &Values, mut spell: impl FnMut(&str, &str, &str) -> String) -> String {
+    let (mut filled, mut done) = (String::new(), 0);
+    for (at, name) in names(text) {
+        if let Some(value) = values.get(name) {
+            filled += &text[done..at];
+            filled += &spell(&text[..at], name, value);
+            done = at + name.len() + 2;
+        }
+    }
+    filled + &text[done..]
+}
+
+/// For what no shell reads.
+pub fn as_text(text: &str, values: &Values) -> String {
+    fill(text, values, |_, _, value| value.to_owned())
+}
+
+/// For `sh -c`, with each value in its [`variable`].
+pub fn as_script(text: &str, values: &Values) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:,+@%".contains(c);
+    fill(text, values, |before, name, value| {
+        let expansion = format!("${{{}}}", variable(name));
+        match quoting_after(before) {
+            _ if !value.is_empty() && value.chars().all(is_plain) => value.to_owned(),
+            Quoting::None => format!("\"{expansion}\""),
+            Quoting::Single => format!("'\"{expansion}\"'"),
+            Quoting::Double => expansion,
+        }
+    })
+}
+
+/// It knows no here-documents. A wrong answer leaves stray quotes, and still runs no value.
+fn quoting_after(script: &str) -> Quoting {
+    let (mut quoting, mut outer, mut last) = (Quoting::None, Vec::new(), ' ');
+    let mut characters = script.chars();
+    while let Some(c) = characters.next() {
+        match (quoting, c) {
+            (Quoting::Single, '\'') | (Quoting::Double, '"') => quoting = Quoting::None,
+            (Quoting::Single, _) => {}
+            (_, '\\') => drop(characters.next()),
+            (Quoting::None, '\'') => quoting = Quoting::Single,
+            (Quoting::None, '"') => quoting = Quoting::Double,
+            (Quoting::None, '#') if last.is_whitespace() => {
+                characters.find(|&c| c == '\n');
+                continue;
+            }
+            (Quoting::Double, '(') if last != '$' => {}
+            (_, '(') => outer.push(std::mem::replace(&mut quoting, Quoting::None)),
+            (Quoting::None, ')') => quoting = outer.pop().unwrap_or(quoting),
+            _ => {}
+        }
+        last = c;
+    }
+    quoting
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn only_a_known_name_in_plain_braces_is_filled() {
+        let values = Values::from([("n".into(), "7".into())]);
+        let text = "{n} ${n} {m} {{n}} awk '{print}' {n";
+        assert_eq!(as_script(text, &values), "7 ${n} {m} {7} awk '{print}' {n");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_value_reaches_the_shell_as_one_word(value in r#"(\$\(echo x\)|[a-c*~ ;'"`$\\{}#=é]){0,8}"#) {
+            let script = "# it's a comment\nprintf '<%s>' {v} 'a {v}' \"b {v}\" \"$(printf %s {v})\" \\'{v}";
+            let values = Values::from([("v".into(), value.clone())]);
+            let mut shell = Command::new("sh");
+            shell.args(["-c", &as_script(script, &values)]).env(variable("v"), &value);
+            let printed = String::from_utf8(shell.output().unwrap().stdout).unwrap();
+            prop_assert_eq!(printed, format!("<{value}><a {value}><b {value}><{value}><'{value}>"));
+        }
+    }
+}
