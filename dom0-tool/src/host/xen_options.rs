@@ -5,36 +5,21 @@ use itertools::Itertools;
 
 use crate::measure::verify::log_options;
 use crate::plan::{Plan, Variant};
-use crate::xen::Release;
 use crate::xen::xentrace::Buffer;
+use crate::xen::{Build, Release};
 
 /// What Xen keeps for itself where dom0 gets the rest.
 const XEN_MIB: u64 = 128;
 
 /// `usual` is text that holds the host's own options.
 pub fn for_measuring(plan: &Plan, usual: &str) -> String {
-    let builds = || {
-        plan.variants
-            .iter()
-            .filter_map(|variant| plan.build_of(variant))
-    };
-    let oldest = builds()
+    let oldest = builds(plan)
         .filter_map(|build| build.release)
         .chain(Release::running())
         .min();
-    let is_built_in = |build: &crate::xen::Build| {
-        let value = |key| {
-            build
-                .config
-                .get(key)
-                .map_or("", |value| value.trim_matches('"'))
-        };
-        !value("DOM0_MEM").is_empty() || value("CMDLINE").contains("dom0_mem=")
-    };
     // Which pages a ballooned dom0 gives back, and on which node, differs from boot to boot.
-    let is_sized =
-        usual.contains("dom0_mem=") || builds().any(is_built_in) || sets(plan, "dom0_mem");
-    let dom0_mem = (!is_sized).then(|| format!("dom0_mem=-{0}M,max:-{0}M", kept_free(plan)));
+    let dom0_mem =
+        (!sizes_dom0(plan, usual)).then(|| format!("dom0_mem=-{0}M,max:-{0}M", kept_free(plan)));
     // By default Xen scrubs free memory in its idle loop, for minutes after the boot of a large host.
     let scrub = (!usual.contains("bootscrub")).then(|| "bootscrub=on".to_owned());
     [log_options(oldest).to_owned()]
@@ -42,6 +27,20 @@ pub fn for_measuring(plan: &Plan, usual: &str) -> String {
         .chain(scrub)
         .chain(dom0_mem)
         .join(" ")
+}
+
+fn builds(plan: &Plan) -> impl Iterator<Item = &Build> {
+    plan.variants.iter().filter_map(|it| plan.build_of(it))
+}
+
+/// Whether the host's own options, a build or a variant sets dom0's memory.
+pub fn sizes_dom0(plan: &Plan, usual: &str) -> bool {
+    usual.contains("dom0_mem=") || builds(plan).any(has_dom0_mem) || sets(plan, "dom0_mem")
+}
+
+pub fn has_dom0_mem(build: &Build) -> bool {
+    let value = |key| build.config.get(key).map_or("", |it| it.trim_matches('"'));
+    !value("DOM0_MEM").is_empty() || value("CMDLINE").contains("dom0_mem=")
 }
 
 /// Around a variant's options, so that a Xen that hangs or panics resets by itself.

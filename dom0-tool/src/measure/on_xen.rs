@@ -66,7 +66,7 @@ impl<'a> OnXen<'a> {
         }
         let (power, made) = match work.is_disposable() {
             true => (Power::default(), Buffer::made(&boot_log)),
-            false => (tools.power(), Buffer::made(&BootLog(&tools.boot_log()?))),
+            false => (tools.power(), tools.trace_buffer()?),
         };
         buffer = made.unwrap_or(buffer);
         let counter = Recorder {

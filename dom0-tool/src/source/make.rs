@@ -68,11 +68,26 @@ pub struct Make<'a> {
 impl Make<'_> {
     pub fn hypervisor(&self, config: &str) -> Result<(), BuildError> {
         self.logged(|| {
-            fs::write(self.checkout.tree().join("xen/.config"), config)?;
-            self.make(&["-C", "xen", "olddefconfig"])?;
+            self.configure_hypervisor(config)?;
             // xen.efi takes twice as many links as xen does, and is never booted.
             self.make(&["-C", "xen", "efi-y=", "build"])
         })
+    }
+
+    /// Every object depends on `.config`, so one that comes out the same keeps its date.
+    fn configure_hypervisor(&self, config: &str) -> Result<(), BuildError> {
+        let file = self.checkout.tree().join("xen/.config");
+        let dated =
+            || Ok::<_, std::io::Error>((fs::read(&file)?, fs::metadata(&file)?.modified()?));
+        let before = dated();
+        fs::write(&file, config)?;
+        self.make(&["-C", "xen", "olddefconfig"])?;
+        if let Ok((text, date)) = before
+            && text == fs::read(&file)?
+        {
+            fs::File::open(&file)?.file().set_modified(date)?;
+        }
+        Ok(())
     }
 
     pub fn tools(&self, into: &Path) -> Result<(), BuildError> {

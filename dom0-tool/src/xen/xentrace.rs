@@ -77,6 +77,11 @@ pub struct Tracer {
 }
 
 impl Tools {
+    /// [`Buffer::made`], by the log as it is now.
+    pub fn trace_buffer(&self) -> Result<Option<Buffer>> {
+        Ok(Buffer::made(&BootLog(&self.boot_log()?)))
+    }
+
     fn xentrace(&self, events: Events, buffer: Buffer) -> Command {
         let mask = match events {
             Events::Switches => "0x21000",

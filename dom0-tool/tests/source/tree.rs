@@ -15,7 +15,7 @@ export XEN_EXTRAVERSION ?= .0
 olddefconfig:
 build: a.o b.o
 \tgcc -nostdlib -static -Wl,--build-id -e a -o xen-syms $^ && cat .config xen-syms >xen
-%.o: %.c
+%.o: %.c .config
 \techo $@ >>../../../../compiled
 \tif [ -e ../../../../stall ]; then echo half >$@; echo $$$$ >../../../../stall; sleep 60; fi
 \tgcc -g -c $<

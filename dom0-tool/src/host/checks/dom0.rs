@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::variants::{self, TOOLS_FIX};
 use super::{Description, Survey};
+use crate::host::xen_options;
 use crate::measure::tuning;
 use crate::plan::{Plan, Site, TAG};
 use crate::sys::files;
@@ -80,10 +81,7 @@ impl Survey {
             );
         }
         self.fine("the trace buffer works");
-        let made = tools
-            .boot_log()
-            .ok()
-            .and_then(|log| Buffer::made(&BootLog(&log)));
+        let made = tools.trace_buffer().ok().flatten();
         let size = made.unwrap_or(buffer).kibibytes();
         if plan.site == Site::ByHand && size < SMALL_BUFFER_KIB {
             self.warn(
@@ -132,7 +130,8 @@ impl Survey {
             .filter(|_| plan.site != Site::ByHand)
             .map(|domain| domain.memory.0)
             .sum::<u64>();
-        let is_sized = self.usual_options.contains("dom0_mem=");
+        let is_sized = xen_options::sizes_dom0(plan, &self.usual_options)
+            || self.build.as_ref().is_some_and(xen_options::has_dom0_mem);
         let settings = fs::read_to_string("/etc/xen/xl.conf").unwrap_or_default();
         let balloons = config::autoballoon(&settings, &info.command_line);
         // Our boot entry gives a dom0 of no set size all but what the guests need.
