@@ -23,6 +23,10 @@ const SERVER: &str = "-accel tcg,thread=single -cpu qemu64,+svm,+npt -smp 4,sock
     -object memory-backend-ram,id=a,size=1G -numa node,memdev=a,cpus=0-1 \
     -object memory-backend-ram,id=b,size=1G -numa node,memdev=b,cpus=2-3";
 
+/// A PVH dom0 needs an IOMMU, and QEMU emulates only AMD's virtualisation.
+const WITH_IOMMU: &str = "-machine q35 -accel tcg -cpu qemu64,+svm,+npt -m 1280 -device intel-iommu,intremap=on \
+    -global virtio-pci.iommu_platform=on -global virtio-pci.disable-legacy=on";
+
 /// All that xptibench may change, and must put back.
 const STATE: &str = "cat /proc/cmdline; [ ! -e /proc/xen/capabilities ] || xl info xen_commandline; \
     ls -A /boot /boot/grub /etc/systemd/system/ /etc/systemd/system/multi*; md5sum /boot/grub/*.cfg; grub-editenv - list | grep '=.' || true";
@@ -41,7 +45,8 @@ pub struct Machine {
     /// More than this is a loop.
     most_boots: u32,
     firmware: Firmware,
-    is_a_server: bool,
+    /// For QEMU.
+    hardware: &'static str,
     qemu: Option<Child>,
     boot_began: Instant,
     state_before: String,
@@ -57,7 +62,7 @@ impl Machine {
             boots: 0,
             most_boots,
             firmware,
-            is_a_server: false,
+            hardware: SMALL,
             qemu: None,
             boot_began: Instant::now(),
             state_before: String::new(),
@@ -70,7 +75,19 @@ impl Machine {
     pub fn into_server(mut self) -> Self {
         self.add_disk("server.img");
         fs::rename(self.folder.join("server.img"), self.folder.join("disk.img")).unwrap();
-        self.is_a_server = true;
+        self.hardware = SERVER;
+        self
+    }
+
+    pub fn with_pvh_dom0(mut self) -> Self {
+        self.edit_disk("dump /boot/grub/grub.cfg grub.cfg");
+        self.edit_disk("rm /boot/grub/grub.cfg");
+        let usual = fs::read_to_string(self.folder.join("grub.cfg")).unwrap();
+        // VT-d cannot walk AMD's nested page tables.
+        let pvh = (usual.replace("console=com1", "console=com1 dom0=pvh iommu=no-sharept"))
+            .replace("console=hvc0", "console=hvc0 pci=nomsi");
+        self.write("/boot/grub/grub.cfg", &pvh);
+        self.hardware = WITH_IOMMU;
         self
     }
 
@@ -129,7 +146,7 @@ impl Machine {
             .arg(kit::qemu())
             .args(["-nodefaults", "-no-reboot"])
             .args(["-display", "none"])
-            .args(if self.is_a_server { SERVER } else { SMALL }.split(' '))
+            .args(self.hardware.split(' '))
             .args(["-serial", &format!("file:boot-{}.log", self.boots)])
             .args(["-device", "virtio-net-pci,netdev=ssh,romfile=", "-netdev"])
             .arg(format!(

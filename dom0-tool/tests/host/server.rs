@@ -1,4 +1,4 @@
-//! A host that is set up as a server is: two NUMA nodes, no `dom0_mem`, a separate /boot, and `reboot=no`.
+//! Hosts that are set up as servers are: a PVH dom0; or two NUMA nodes, no `dom0_mem`, a separate /boot, and `reboot=no`.
 
 use serde_json::Value;
 
@@ -37,6 +37,7 @@ fn a_server_gives_every_count_and_the_same_placement_in_every_boot() {
 
     host.reboots("xptibench run matrix.toml --image image --out out --boots 2 --yes");
     host.wait_until_back();
+    // For the record of a guest that goes down.
     host.ok("tail -n 60 out/boots/*/*.console");
     let report = host.ok("xptibench report out --format json 2>/dev/null");
     let report: Value = serde_json::from_str(&report).unwrap();
@@ -67,4 +68,25 @@ fn a_server_gives_every_count_and_the_same_placement_in_every_boot() {
         4
     );
     host.assert_as_it_was();
+}
+
+#[test]
+#[ignore = "slow: make test-slow"]
+fn a_pvh_dom0_gives_every_count() {
+    let mut host = Machine::new("pvh-dom0", Firmware::Bios, 1).with_pvh_dom0();
+    host.copy_in_program();
+    host.copy_in_image(&IMAGE);
+    host.write(
+        "/root/matrix.toml",
+        &matrix("", "[[variant]]\nname = 'xen'"),
+    );
+    host.start();
+    assert_eq!(host.ok("cat /sys/hypervisor/guest_type"), "PVH\n");
+    host.ok("xptibench run matrix.toml --image image --out out --no-reboot");
+    assert!(!host.ok("xptibench report out").contains("void"));
+    let last = host.ok("grep run-finished out/boots/0001/journal.jsonl | tail -n 1");
+    let counted = &serde_json::from_str::<Value>(&last).unwrap()["result"]["counted"];
+    // The probe never sleeps, so a window that is placed rightly has its guest running in nearly all of it.
+    let [running, window] = ["guest_seconds", "seconds"].map(|key| counted[key].as_f64().unwrap());
+    assert!(running > 0.7 * window, "{counted}");
 }

@@ -58,12 +58,13 @@ impl Survey {
             &host,
             &fs::read_to_string("/proc/cpuinfo").unwrap_or_default(),
         );
+        // This finds the build, which may size dom0.
+        self.reboots(plan, Some(&info));
         self.domains(plan, &tools, &info);
         let is_traced = |variant| plan.counters_of(variant).needs_xentrace();
         if plan.variants.iter().any(is_traced) && !is_measuring(&tools) {
             self.tracing(plan, &tools, &info);
         }
-        self.reboots(plan, Some(&info));
         let log = BootLog(host.log.as_deref().unwrap_or_default());
         self.tuning(&tuning::of_xen(&info, &log, tools.power()), true);
     }

@@ -76,17 +76,19 @@ pub(in crate::trace) struct Lives {
 impl Lives {
     /// The sum over every domain but the idle one.
     pub fn guests(&self) -> Life {
-        let mut sum = Life::default();
-        for (_, life) in self.vcpus.iter().filter(|(vcpu, _)| !vcpu.is_idle()) {
-            sum += life;
-        }
-        sum
+        self.sum(|vcpu| !vcpu.is_idle())
     }
 
     /// The sum over every vCPU.
     pub fn all(&self) -> Life {
+        self.sum(|_| true)
+    }
+
+    fn sum(&self, wanted: impl Fn(Vcpu) -> bool) -> Life {
         let mut sum = Life::default();
-        self.vcpus.values().for_each(|life| sum += life);
+        for (_, life) in self.vcpus.iter().filter(|(vcpu, _)| wanted(**vcpu)) {
+            sum += life;
+        }
         sum
     }
 
