@@ -34,6 +34,7 @@ xptibench:
       counters = "none"
       workloads = ["probe-syscall", "probe-fault", "probe-pipe-same", "probe-pipe-cross"]
       guest.vcpus = 2
+      guest.linux = "sysctl.vm.percpu_pagelist_high_fraction=8"
       source.git = "$CI_PROJECT_DIR"
       variant = [
         { name = "base", rev = "$CI_MERGE_REQUEST_DIFF_BASE_SHA" },

@@ -273,6 +273,17 @@ impl Job {
         (short, share)
     }
 
+    /// The job of a neighbour, which is to pause as seldom as can be. `steady` holds a program still.
+    pub fn sustained(mut self) -> Self {
+        if let Some(length) = self.definition().length(&self.settings) {
+            length.stretch(&mut self.settings);
+        }
+        if let Some(steady) = self.settings.0.get_mut(catalogue::STEADY.name) {
+            *steady = Value::Flag(false);
+        }
+        self
+    }
+
     /// Whether the metric of this name tells how vCPUs took turns, and nothing of a variant, where
     /// they have one pCPU or one instruction clock between them.
     pub fn is_artefact_of_shared_pcpu(&self, metric: &str) -> bool {

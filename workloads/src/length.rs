@@ -1,9 +1,11 @@
-//! How a workload is cut short for the pass in which its switches are counted.
+//! How a workload is cut short for the pass in which its switches are counted, and drawn out for a neighbour.
 
-use crate::{Parameter, Settings, Value};
+use crate::{Parameter, Settings, Size, Value};
 
 /// A counted pass does one part in this many of the work.
 const PARTS: u64 = 5;
+/// A neighbour's round in the lab does this many times the work.
+const TIMES: u64 = 50;
 
 /// The parameter to which a run's work is proportional.
 #[derive(Clone, Copy, Debug)]
@@ -20,6 +22,15 @@ impl Length {
         Self {
             parameter,
             shortest,
+        }
+    }
+
+    /// Leaves any length but the lab's default as it is.
+    pub(crate) fn stretch(self, settings: &mut Settings) {
+        let longer = Value::Integer(settings.integer(&self.parameter).saturating_mul(TIMES));
+        let is_usual = settings.value(&self.parameter) == self.parameter.default(Size::Lab);
+        if is_usual && self.parameter.accepts(&longer) {
+            (settings.0).insert(self.parameter.name.to_owned(), longer);
         }
     }
 

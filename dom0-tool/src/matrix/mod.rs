@@ -16,6 +16,7 @@ mod workloads;
 use std::fmt::Display;
 use std::path::Path;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use xptibench_workloads::Size;
 
@@ -159,10 +160,20 @@ impl Matrix {
         Ok(matrix)
     }
 
-    /// With no workload but this one, or this point of a sweep.
+    /// With no workload but this one, this sweep, or this point of one.
     pub fn with_only(mut self, workload: &str) -> Result<Self> {
-        let names: Vec<String> = self.workloads.iter().map(|it| it.name.clone()).collect();
-        (self.workloads).retain(|it| normal(&it.name) == normal(workload));
+        let names_of = |it: &WorkloadKeys| [it.job.workload().to_owned(), it.name.clone()];
+        let names = self
+            .workloads
+            .iter()
+            .flat_map(names_of)
+            .unique()
+            .collect_vec();
+        (self.workloads).retain(|it| {
+            names_of(it)
+                .iter()
+                .any(|name| normal(name) == normal(workload))
+        });
         match self.workloads.is_empty() {
             true => {
                 let hint = suggest(workload, &names);

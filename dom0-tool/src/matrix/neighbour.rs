@@ -33,9 +33,10 @@ impl NeighbourKeys {
         };
         let guest = like_usual.with_table(&table, Path::new(""))?;
         let named = table.require("workload", "\"stress-ng-cpu\"")?;
-        let Ok([workload]) = <[_; 1]>::try_from(definitions.points(named)?) else {
+        let Ok([mut workload]) = <[_; 1]>::try_from(definitions.points(named)?) else {
             return Err(named.error("a neighbour runs one workload, and this one is swept; give each of its parameters one value"));
         };
+        workload.job = workload.job.sustained();
         let job = &workload.job;
         let fault = match guest.platform {
             Platform::PlainLinux => "a neighbour is a guest, so its type cannot be \"none\"",

@@ -2,7 +2,7 @@
 
 use xptibench_workloads::Size;
 
-use super::document::{Result, normal};
+use super::document::Result;
 use super::{Counters, GuestKeys, Matrix, Platform, VariantKeys};
 use crate::units::Mebibytes;
 use crate::xen::Options;
@@ -14,13 +14,8 @@ const MEMORY: Mebibytes = Mebibytes(2048);
 impl Matrix {
     /// A sweep's name stands for its first point. The lab boots the baseline; a host stays as it is.
     pub fn for_trial(self, workload: &str) -> Result<Self> {
-        let is_family = |it: &&super::WorkloadKeys| normal(it.job.workload()) == normal(workload);
-        let first = self
-            .workloads
-            .iter()
-            .find(is_family)
-            .map(|it| it.name.clone());
-        let mut matrix = self.with_only(first.as_deref().unwrap_or(workload))?;
+        let mut matrix = self.with_only(workload)?;
+        matrix.workloads.truncate(1);
         matrix.variants.retain(|it| it.name == matrix.baseline);
         let (is_lab, platform) = (matrix.size == Size::Lab, matrix.platform);
         for variant in &mut matrix.variants {

@@ -4,6 +4,7 @@
 //! offset. So dom0 takes naps of unequal lengths while Xen is traced, and reads its counter after
 //! each. Only one offset puts a switch into dom0 just before every one of those readings.
 
+use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
@@ -21,26 +22,39 @@ const NAP_MICROS: [u64; 12] = [
 /// From the switch into dom0 to its reading, in three naps of four. That is tens of microseconds on
 /// hardware; this leaves room for an emulator.
 const LATEST_SECONDS: f64 = 0.002;
+/// Where wake-ups are slower or more uneven than that, longer naps set them apart.
+const SCALES: [u64; 3] = [1, 4, 16];
 /// Any other offset must fit this many times worse.
 const CLEARLY_BEST: u64 = 3;
 
-/// What to add to dom0's counter. `None` if the trace does not show it.
-pub fn measure(tools: &Tools, buffer: Buffer, cpu_mhz: Mhz) -> Result<Option<u64>> {
-    let nap = |micros| {
-        thread::sleep(Duration::from_micros(micros));
-        Moment::now().tsc
-    };
-    let (trace, readings) = tools.trace_during(buffer, || NAP_MICROS.map(nap))?;
-    Ok(offset(
-        &switches_into(&trace[..], DomId::DOM0)?,
-        &readings,
-        cpu_mhz,
-    ))
+/// What to add to dom0's counter. `None` if the trace does not show it; the last try is then left in
+/// `evidence`, as `dom0-clock.trace` and `dom0-clock.txt`.
+pub fn measure(
+    tools: &Tools,
+    buffer: Buffer,
+    cpu_mhz: Mhz,
+    evidence: &Path,
+) -> Result<Option<u64>> {
+    let mut last = Default::default();
+    for scale in SCALES {
+        let nap = |micros| {
+            thread::sleep(Duration::from_micros(micros * scale));
+            Moment::now().tsc
+        };
+        last = tools.trace_during(buffer, || NAP_MICROS.map(nap))?;
+        let switches = switches_into(&last.0[..], DomId::DOM0)?;
+        let latest = (LATEST_SECONDS / cpu_mhz.seconds(1.0)) as u64 * scale;
+        if let Some(offset) = offset(&switches, &last.1, latest) {
+            return Ok(Some(offset));
+        }
+    }
+    fs_err::write(evidence.join("dom0-clock.trace"), last.0)?;
+    fs_err::write(evidence.join("dom0-clock.txt"), format!("{:?}\n", last.1))?;
+    Ok(None)
 }
 
 /// `switches` are in order of time. The offset is short by the quickest of the wake-ups.
-fn offset(switches: &[Cycles], readings: &[u64], cpu_mhz: Mhz) -> Option<u64> {
-    let latest = (LATEST_SECONDS / cpu_mhz.seconds(1.0)) as u64;
+fn offset(switches: &[Cycles], readings: &[u64], latest: u64) -> Option<u64> {
     let misfit = |offset: u64| {
         let delay = |reading: &u64| {
             let at = Cycles(reading.wrapping_add(offset));
@@ -82,7 +96,7 @@ mod tests {
             .unwrap()
             .stdout;
         let recorded = switches_into(&trace[..], DomId::DOM0).unwrap();
-        let mhz = Mhz::new(1000.0).unwrap();
+        let latest = 2_000_000;
         let mut now = recorded[0].0;
         let wake_ups = NAP_MICROS.map(|micros| {
             now += micros * 1000;
@@ -101,10 +115,10 @@ mod tests {
         let readings: Vec<u64> = (wake_ups.iter().zip(0..))
             .map(|(at, nap)| (at + late(nap)).wrapping_sub(BEHIND))
             .collect();
-        assert_eq!(offset(&switches, &readings, mhz), Some(BEHIND - 20_000));
+        assert_eq!(offset(&switches, &readings, latest), Some(BEHIND - 20_000));
 
         let ticks: Vec<Cycles> = (0..1000).map(|tick| Cycles(tick * 1_000_000)).collect();
-        assert_eq!(offset(&ticks, &readings, mhz), None);
-        assert_eq!(offset(&[], &readings, mhz), None);
+        assert_eq!(offset(&ticks, &readings, latest), None);
+        assert_eq!(offset(&[], &readings, latest), None);
     }
 }

@@ -60,7 +60,7 @@ impl<'a> OnXen<'a> {
         let mut dom0_offset = Some(0);
         // Xen makes its trace buffers when they are first asked for, and the guests may leave it nothing.
         if source.needs_xentrace() && linux.dom0_type.as_deref() == Some("PVH") {
-            dom0_offset = dom0_clock::measure(&tools, buffer, cpu_mhz)?;
+            dom0_offset = dom0_clock::measure(&tools, buffer, cpu_mhz, &work.boot_folder())?;
         } else if source.needs_xentrace() && !work.is_disposable() {
             tools.trace_briefly(buffer)?;
         }

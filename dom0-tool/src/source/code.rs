@@ -1,6 +1,7 @@
 //! Tells whether two builds are the same code, whatever their source looks like.
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use object::elf::{SHF_ALLOC, SHT_NOTE};
 use object::read::elf::{ElfFile64, SectionHeader};
 use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol};
@@ -13,7 +14,7 @@ pub struct Code {
     /// Of all that is loaded, but for the build id and the table of `BUG()` and `WARN()` sites,
     /// whose line numbers move with every comment.
     pub digest: String,
-    /// Of `.text`, which leaves out what is freed after boot.
+    /// Of the code in `.text`, which leaves out what is freed after boot.
     pub text_bytes: u64,
 }
 
@@ -41,9 +42,47 @@ impl Code {
             }
         }
         let text = file.section_by_name(".text").context("it has no .text")?;
+        let inside = file
+            .symbols()
+            .filter(|it| it.section_index() == Some(text.index()));
+        let symbols = inside.map(|it| (it.address().wrapping_sub(text.address()), it.size()));
         Ok(Self {
             digest: digest(parts),
-            text_bytes: text.size(),
+            text_bytes: without_padding(text.data()?, symbols),
         })
+    }
+}
+
+/// Xen aligns parts of `.text` to a page, so the section's own size hides most changes. Each symbol
+/// is an offset and a size, which assembly often leaves at zero.
+fn without_padding(text: &[u8], symbols: impl Iterator<Item = (u64, u64)>) -> u64 {
+    const FILL: [u8; 2] = [0x90, 0xcc];
+    let ends = [(0, 0), (text.len() as u64, 0)];
+    let sizes = symbols.chain(ends).into_grouping_map().max();
+    let each = sizes
+        .into_iter()
+        .sorted()
+        .tuple_windows()
+        .map(|((start, size), (end, _))| {
+            let bytes = text.get(start as usize..end as usize).unwrap_or_default();
+            match size {
+                0 => (bytes.iter().rposition(|it| !FILL.contains(it)))
+                    .map_or(0, |last| last as u64 + 1),
+                size => size.min(bytes.len() as u64),
+            }
+        });
+    each.sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn code_that_grows_into_padding_is_counted() {
+        let size =
+            |text: &[u8], first| without_padding(text, [(0, first), (4, 0), (7, 0)].into_iter());
+        assert_eq!(size(&[1, 1, 0x66, 0x90, 1, 0x90, 0x90, 0xcc], 2), 3);
+        assert_eq!(size(&[1, 1, 1, 0x90, 1, 1, 0x90, 0xcc], 3), 5);
     }
 }

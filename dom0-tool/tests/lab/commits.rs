@@ -79,16 +79,25 @@ fn a_series_gives_each_commit_its_verdict_and_function() {
         assert_eq!(found, (workload, slower, function));
     }
     assert!(letter.contains(&format!(
-        "Same code as the parent: {}, {}.",
+        "Within 2%: {}. Same code as the parent: {}.",
         hash(4),
         hash(1)
     )));
-    assert_eq!(lab.status()["complete"], 4 * 3);
+    assert_eq!(letter.matches("text +").count(), 3);
+    assert_eq!(lab.status()["complete"], 5 * 3);
 
-    let again = lab.xptibench(&format!(
-        "{series} again --boots 1 --workload probe-syscall"
-    ));
-    assert!(!again.exits(0).stderr.contains("Building the"));
+    // Its boots would show nothing new.
+    let log = fs::File::create(lab.path("again.log")).unwrap();
+    let mut again = lab
+        .command(&format!("{series} again"))
+        .stderr(log)
+        .spawn()
+        .unwrap();
+    let said = || fs::read_to_string(lab.path("again.log")).unwrap();
+    wait_until("all is built", || said().contains("builds differ in code"));
+    again.kill().unwrap();
+    again.wait().unwrap();
+    assert!(!said().contains("Building the"));
     assert_eq!(users_state(), before);
 }
 

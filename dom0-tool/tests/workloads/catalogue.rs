@@ -74,6 +74,8 @@ fn every_job_at_its_limits_is_stored_whole_and_takes_no_number_from_silence() {
                 Kind::Word { .. } => None,
             };
             let table: BTreeMap<_, _> = parameters(*workload)
+                // dom0 has no client guest.
+                .filter(|one| one.name != "where")
                 .filter_map(|one| Some((one.name.to_owned(), limit(one.kind)?)))
                 .collect();
             let job = Job::new(workload.name(), &table, Size::Full).unwrap();

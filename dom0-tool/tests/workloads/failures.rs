@@ -129,7 +129,7 @@ fn a_server_that_does_not_start_fails_both_sides_with_its_log() {
     assert_fails(
         &job,
         &server,
-        "redis-server died (exit status: 1), after `out of luck`",
+        "redis-server died (exit status: 1), after `starting` and `out of luck`",
     );
     assert!(server.stderr.contains("log:\nstarting\n"));
     assert_fails(&job, &peer, "the other guest's side");

@@ -9,7 +9,8 @@ use xptibench_workloads::{Job, Output, SERVER_VARIABLE, Size};
 use crate::rig::{Rig, finish, run, valid};
 
 fn read(table: &str) -> Result<Vec<Job>, String> {
-    let text = format!("workloads = ['mine']\ncross.xen = ['a', 'b']\n[workload.mine]\n{table}");
+    let text =
+        format!("workloads = ['mine']\nvariant = [{{ name = 'a' }}]\n[workload.mine]\n{table}");
     let matrix = Matrix::read(&text, Path::new("/"), Size::Lab).map_err(|it| it.to_string())?;
     Ok(matrix.workloads.into_iter().map(|it| it.job).collect())
 }

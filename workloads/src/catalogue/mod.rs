@@ -10,7 +10,7 @@ mod shared;
 mod stress_ng;
 mod timed;
 
-pub(crate) use shared::with_disk;
+pub(crate) use shared::{STEADY, with_disk};
 
 use crate::{Parameter, Parser, Workload};
 
