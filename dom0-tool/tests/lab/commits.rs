@@ -83,7 +83,8 @@ fn a_series_gives_each_commit_its_verdict_and_function() {
         hash(4),
         hash(1)
     )));
-    assert_eq!(letter.matches("text +").count(), 3);
+    // The other loop fits in the padding of `do_iret`.
+    assert_eq!(letter.matches("text +").count(), 2);
     assert_eq!(lab.status()["complete"], 5 * 3);
 
     // Its boots would show nothing new.
@@ -252,5 +253,5 @@ fn tools_are_built_once_for_a_lab_of_another_release() {
         serde_json::from_slice(&fs::read(lab.path("out/steps/001/plan.json")).unwrap()).unwrap();
     let [base, tip] = [0, 1].map(|at| &plan["variants"][at]["tools"]);
     assert!(base.is_string() && base == tip, "{base} {tip}");
-    assert_eq!(lab.status()["complete"], 2);
+    assert_eq!(lab.status()["complete"], 3);
 }

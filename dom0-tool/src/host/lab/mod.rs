@@ -40,6 +40,7 @@ struct Machine {
     qemu: Child,
     journal: Reader<Step>,
     began: Instant,
+    serial_length: u64,
     /// When it counts as hung, unless it has written more by then.
     overdue: Instant,
 }
@@ -66,6 +67,7 @@ impl Host for Emulator {
             qemu: qemu::start(folder, self.lab, attempt)?,
             journal: Reader::new(&folder.boot_journal(attempt.boot)),
             began: Instant::now(),
+            serial_length: 0,
             overdue: Instant::now() + START_LIMIT,
         });
         Ok(())
@@ -134,7 +136,16 @@ impl Machine {
             String::from_utf8_lossy(&bytes).into_owned()
         };
         // QEMU exits with 0 after a panic as after a power-off. It also does on SIGTERM, but says so.
+        let went_down = |serial: &str| {
+            Ending::Failed(format!("the lab machine went down\n{}", last_words(serial)))
+        };
+        let serial = folder.boot_folder(self.attempt.boot).join(qemu::SERIAL_LOG);
+        let length = fs::metadata(serial).map_or(0, |it| it.len());
+        let has_said_more = std::mem::replace(&mut self.serial_length, length) != length;
         let ending = match exit {
+            None if has_said_more && is_dying(&log(qemu::SERIAL_LOG)) => {
+                went_down(&log(qemu::SERIAL_LOG))
+            }
             None if Instant::now() < self.overdue => return Ok(None),
             None => Ending::Failed(format!(
                 "the lab machine hung\n{}",
@@ -146,10 +157,7 @@ impl Machine {
             {
                 return Ok(Some(End::Killed(status)));
             }
-            Some(status) if status.success() => Ending::Failed(format!(
-                "the lab machine went down\n{}",
-                last_words(&log(qemu::SERIAL_LOG))
-            )),
+            Some(status) if status.success() => went_down(&log(qemu::SERIAL_LOG)),
             Some(_) => Ending::Stopped(format!(
                 "QEMU failed: {}",
                 process::last_lines(&log(qemu::QEMU_LOG), 4)
@@ -159,14 +167,31 @@ impl Machine {
     }
 }
 
+/// After a panic or a crash of dom0, Xen spins for five seconds, which on the instruction clock is
+/// many minutes; with `noreboot`, for ever.
+fn is_dying(serial: &str) -> bool {
+    let signs = [
+        "Reboot in five seconds",
+        "Manual reset required",
+        "rebooting machine in 5 seconds",
+        "not rebooting",
+    ];
+    let mut from_xen = serial.lines().filter(|line| line.contains("(XEN) "));
+    from_xen.any(|line| signs.iter().any(|sign| line.contains(sign)))
+}
+
 /// From the first sign of trouble, since a register dump may follow it.
 fn last_words(serial: &str) -> String {
     let signs = ["Panic on CPU", "Kernel panic", inside::COMPLAINT];
     match signs.iter().filter_map(|sign| serial.find(sign)).min() {
-        Some(at) => process::last_lines(
-            &serial[at..].lines().take(3).collect::<Vec<_>>().join("\n"),
-            3,
-        ),
+        Some(at) => {
+            let lines = serial[at..]
+                .lines()
+                .take(3)
+                .map(|it| it.trim_start_matches("(XEN) "));
+            let said: Vec<&str> = lines.take_while(|line| !line.starts_with("***")).collect();
+            process::last_lines(&said.join("\n"), 3)
+        }
         None => process::last_lines(serial, 6),
     }
 }
@@ -176,5 +201,21 @@ impl Drop for Machine {
         // Errors mean that it has gone already.
         let _ = self.qemu.kill();
         let _ = self.qemu.wait();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_ends_the_boot_once_xen_has_said_why() {
+        let panic = "(XEN) ****\r\n(XEN) Panic on CPU 0:\r\n(XEN) on purpose\r\n(XEN) ****\r\n";
+        assert!(!is_dying(panic));
+        assert!(is_dying(&format!("{panic}(XEN) Reboot in five seconds...")));
+        assert!(is_dying(
+            "(XEN) Hardware Dom0 crashed: rebooting machine in 5 seconds."
+        ));
+        assert_eq!(last_words(panic), "Panic on CPU 0:\non purpose");
     }
 }

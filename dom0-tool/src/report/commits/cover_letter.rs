@@ -120,6 +120,13 @@ impl<'a> Letter<'a> {
                 text += " A function's is the instructions that it adds to a unit of work.";
             }
         }
+        let rows = whole
+            .iter()
+            .flat_map(|it| &it.contrasts)
+            .flat_map(|it| it.primaries());
+        if whole.is_some() && rows.into_iter().all(|row| verdict(row).is_none()) {
+            text += " There are no verdicts: they take two boots of each commit.";
+        }
         self.mail.paragraph(&text);
     }
 
