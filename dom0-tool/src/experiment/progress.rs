@@ -109,6 +109,7 @@ impl Progress {
         if std::mem::replace(&mut self.round, round) != Some(1)
             || round <= Some(1)
             || !self.plan.site.is_lab()
+            || self.plan.variants.len() < 2
         {
             return;
         }

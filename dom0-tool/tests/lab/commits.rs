@@ -23,6 +23,10 @@ static REPO: LazyLock<String> = LazyLock::new(|| {
     folder + "/source"
 });
 
+/// For the bisections that are not about the default matrix.
+const SMALL: &str = "repeats = 1\ncounters = 'none'\nworkloads = ['probe-syscall']\n\
+    workload.probe-syscall.milliseconds = 100\nguest = { vcpus = 1, memory = '256M' }";
+
 fn git(args: &str) -> String {
     let mut git = Command::new("git");
     let output = git
@@ -160,7 +164,7 @@ fn bisect_finds_a_commit_between_the_broken_ones() {
 #[test]
 #[ignore = "slow: make test-slow"]
 fn bisect_is_resumed_after_a_kill_in_a_build_and_in_a_boot() {
-    let (lab, began) = (Lab::new("bisect-5", ""), Instant::now());
+    let (lab, began) = (Lab::new("bisect-5", SMALL), Instant::now());
     let kill_when = |args: &str, what: &str, holds: &dyn Fn(&Value) -> bool| {
         let mut child = lab.start(args);
         wait_until(what, || holds(&lab.status()));
@@ -173,7 +177,7 @@ fn bisect_is_resumed_after_a_kill_in_a_build_and_in_a_boot() {
     };
     // A commit that is broken is never in the cache, so it is always built.
     let broken = git("rev-parse at-5~16");
-    let start = format!("{} --workload probe-syscall", bisect("at-5"));
+    let start = format!("{} --matrix matrix.toml", bisect("at-5"));
     let status = kill_when(&start, "a build", &|it| {
         it["inquiry"]["building"] == *broken
     });
@@ -191,8 +195,8 @@ fn bisect_is_resumed_after_a_kill_in_a_build_and_in_a_boot() {
 #[test]
 #[ignore = "slow: make test-slow"]
 fn bisect_names_no_commit_where_none_costs() {
-    let lab = Lab::new("bisect-flat", "");
-    let ran = lab.xptibench(&format!("{} --workload probe-syscall", bisect("flat")));
+    let lab = Lab::new("bisect-flat", SMALL);
+    let ran = lab.xptibench(&format!("{} --matrix matrix.toml", bisect("flat")));
     let found: Value = serde_json::from_str(&ran.exits(0).stdout).unwrap();
     assert!(
         found["answer"] == "within" && found["culprit"].is_null(),
