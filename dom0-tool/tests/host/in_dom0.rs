@@ -13,7 +13,10 @@ const BUILDERS: &str =
 #[ignore = "slow: make test-slow"]
 fn a_build_in_dom0_leaves_nothing_however_it_ends() {
     let ready = include_str!("../../../xen-configs/dom0-build.toml");
-    let short = ready.replace("where = \"dom0\"", "where = \"dom0\"\nfiles = 2");
+    let short = ready.replace(
+        "where = \"dom0\"",
+        "where = \"dom0\"\nfiles = 1\nfunctions = 1",
+    );
     // One variant with no options is in force as the host is.
     let long = ready.split_once("[[variant]]").unwrap().0.to_owned() + "[[variant]]\nname = 'xen'";
     let mut host = Machine::new("in-dom0", Firmware::Bios, 4);

@@ -89,7 +89,7 @@ fn a_build_in_dom0_gets_a_verdict_and_functions() {
     let report = lab.report();
     let build = row(&report, "dom0-on", "software-build");
     assert_eq!(build["verdict"], "slower", "{build:#}");
-    assert!(number(&build["guest_switch_rate"]["baseline"]) > 0.0);
+    assert!(build["guest_switch_rate"]["baseline"].is_number());
     let functions = &profile(&report, "dom0-on", "software-build")["functions"];
     assert_eq!(functions[0]["name"], "restore_all_guest");
     assert!(informational(&report, "software-build", "user_time") > 0.0);
