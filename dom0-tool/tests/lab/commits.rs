@@ -132,7 +132,7 @@ fn names_the_loop(lab: &Lab, place: usize, json: &str) -> Value {
         found["skipped"][0]["reason"]
             .as_str()
             .unwrap()
-            .contains("'undeclared' undeclared")
+            .contains("does not build: common/version.c:")
     );
     found
 }
@@ -147,7 +147,7 @@ fn bisect_chooses_a_workload_and_steps_round_a_panic() {
         found["skipped"][1]["reason"]
             .as_str()
             .unwrap()
-            .contains("Panic on CPU")
+            .contains("Panic on CPU 0: on purpose")
     );
     assert_eq!(users_state(), before);
 }

@@ -120,7 +120,7 @@ pub fn dataset_with_addresses(
             |tried| folder.boot_label(tried.boot),
         );
         let boot = boot_id(plan, slot, &boot);
-        let reason = reason.lines().take(2).collect::<Vec<_>>().join(" ");
+        let reason = reason.lines().take(3).collect::<Vec<_>>().join(" ");
         let incident = Incident::Failed(format!("the boot failed: {reason}").into());
         dataset
             .runs
