@@ -8,7 +8,7 @@ SCRIPTS = .ci/run fuzz/run $(shell grep -rl '^#!/bin/\(ba\)\?sh' scripts dom0-to
 # The XPTI comparison on real Xen under QEMU.
 run:
 	@scripts/setup build lab
-	@cargo build --locked --release --quiet --bin xptibench
+	@cargo build --locked --release --bin xptibench
 	@cargo run --locked --release --quiet --bin xptibench -- run $(MATRIX) --lab $(ARGS)
 
 test: lint

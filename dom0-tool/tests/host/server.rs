@@ -85,8 +85,11 @@ fn a_pvh_dom0_gives_every_count() {
     host.ok("xptibench run matrix.toml --image image --out out --no-reboot");
     assert!(!host.ok("xptibench report out").contains("void"));
     let last = host.ok("grep run-finished out/boots/0001/journal.jsonl | tail -n 1");
-    let counted = &serde_json::from_str::<Value>(&last).unwrap()["result"]["counted"];
-    // The probe never sleeps, so a window that is placed rightly has its guest running for all of its fair share.
-    let [running, window] = ["guest_seconds", "seconds"].map(|key| counted[key].as_f64().unwrap());
-    assert!(running > 0.4 * window, "{counted}");
+    let result = &serde_json::from_str::<Value>(&last).unwrap()["result"];
+    println!("{result}");
+    // The probe never sleeps, so in a window that is placed rightly its guest runs or waits for the pCPU.
+    let seconds = |key: &str| result["counted"][key].as_f64().unwrap();
+    let steal = result["outcomes"][0]["cpu"]["steal"].as_f64().unwrap() / 100.0;
+    let share = (seconds("guest_seconds") + steal) / seconds("seconds");
+    assert!((0.9..1.1).contains(&share), "{share}");
 }
