@@ -1,6 +1,7 @@
 //! Many runs of one matrix over time, and the steps in them. The unit of evidence is the night,
 //! since all the boots of one night share its weather.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,6 +17,8 @@ const FALSE_MARK: f64 = 0.01;
 pub const SHORTEST: usize = 2;
 /// A step may lie wherever the fit is worse than the best by no more than this many variances.
 const PLAUSIBLE: f64 = 10.0;
+/// A night that lies this many standard deviations beyond both of its neighbours is a stray.
+const STRAY: f64 = 6.0;
 
 /// What must be the same from night to night.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -38,6 +41,8 @@ pub struct Night {
     pub origin: Arc<Origin>,
     /// The benchmark program and its version.
     pub tool: Option<Text>,
+    /// What its first boot found in force, by label.
+    pub settings: BTreeMap<String, String>,
     /// Its matrix has other variants too.
     pub one_of_several: bool,
     pub value: f64,
@@ -52,6 +57,8 @@ pub struct Trend {
     /// The oldest first.
     pub nights: Vec<Night>,
     pub steps: Vec<Shift>,
+    /// The nights that the search for steps left out.
+    pub strays: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -85,7 +92,13 @@ pub fn nights_of(analysis: &Analysis, input: &Path) -> Vec<(Track, Night)> {
             parameters: run.conditions.parameters.clone(),
             guest: run.conditions.guest.clone(),
         };
+        let boot = analysis.dataset.boots.iter().find(|it| it.id == run.boot);
+        let settings = boot.into_iter().flat_map(|boot| {
+            let line = ("command line".to_owned(), boot.command_line.clone());
+            boot.facts.iter().cloned().chain([line])
+        });
         let night = Night {
+            settings: settings.collect(),
             input: input.to_owned(),
             origin: run.origin.clone(),
             tool: run.conditions.tool.clone(),
@@ -113,6 +126,7 @@ pub fn trends(mut nights: Vec<(Track, Night)>, margin: Margin) -> Vec<Trend> {
         Trend {
             track,
             steps: shifts(&costs, margin, level),
+            strays: strays(&costs, margin),
             nights,
         }
     });
@@ -151,17 +165,49 @@ impl Sums {
     }
 }
 
-/// Proposes generously, and then drops the weakest step until all that are left pass their test.
+/// The median jump of normal noise is 0.954 of its standard deviation, whatever steps there are.
+fn robust_sd(costs: &[f64]) -> f64 {
+    let jumps = costs.windows(2).map(|pair| (pair[1] - pair[0]).abs());
+    let jumps = jumps.sorted_by(f64::total_cmp).collect_vec();
+    (jumps[jumps.len() / 2] / 0.954).max(1e-6)
+}
+
+/// One of these would swell the spread that every step is tested with.
+fn strays(costs: &[f64], margin: Margin) -> Vec<usize> {
+    if costs.len() <= 2 * SHORTEST {
+        return Vec::new();
+    }
+    let least = (STRAY * robust_sd(costs)).max(margin.ratio().ln());
+    let is_stray = |&at: &usize| {
+        let first = at.saturating_sub(1).min(costs.len() - 3);
+        let nearest = (first..first + 3).filter(|&other| other != at);
+        [1.0, -1.0]
+            .iter()
+            .any(|side| (nearest.clone()).all(|other| (costs[at] - costs[other]) * side > least))
+    };
+    (0..costs.len()).filter(is_stray).collect()
+}
+
 fn shifts(costs: &[f64], margin: Margin, level: f64) -> Vec<Shift> {
+    let strays = strays(costs, margin);
+    let kept = (0..costs.len()).filter(|at| !strays.contains(at));
+    let (places, costs): (Vec<usize>, Vec<f64>) = kept.map(|at| (at, costs[at])).unzip();
+    let found = shifts_without_strays(&costs, margin, level).into_iter();
+    let placed = found.map(|shift| Shift {
+        at: places[shift.at],
+        between: shift.between.map(|at| places[at]),
+        ..shift
+    });
+    placed.collect()
+}
+
+/// Proposes generously, and then drops the weakest step until all that are left pass their test.
+fn shifts_without_strays(costs: &[f64], margin: Margin, level: f64) -> Vec<Shift> {
     if costs.len() < 2 * SHORTEST {
         return Vec::new();
     }
     let (sums, nights) = (Sums::of(costs), costs.len() as f64);
-    let jumps = costs.windows(2).map(|pair| (pair[1] - pair[0]).abs());
-    let jumps = jumps.sorted_by(f64::total_cmp).collect_vec();
-    // The median jump of normal noise is 0.954 of its standard deviation, whatever steps there are.
-    let variance = (jumps[jumps.len() / 2] / 0.954).powi(2).max(1e-12);
-    let mut bounds = sums.partition(nights.ln() * variance);
+    let mut bounds = sums.partition(nights.ln() * robust_sd(costs).powi(2));
     loop {
         let stretches = bounds.windows(2).map(|it| &costs[it[0]..it[1]]);
         let noise = Noise::of(stretches.clone());
@@ -270,6 +316,17 @@ mod tests {
             matches!(&found[..], [a, b] if holds(a, 10) && holds(b, 18) && b.slowdown < 1.0),
             "{found:?}"
         );
+    }
+
+    #[test]
+    fn one_bad_night_hides_no_step() {
+        for night in [0, 5, 14, 15, 16, 29] {
+            let found = marks(3, &[(night, 2.0), (night + 1, 0.5), (15, 1.05)]);
+            assert!(
+                matches!(&found[..], [only] if holds(only, 15) && (only.slowdown - 1.05).abs() < 0.015),
+                "{night}: {found:?}"
+            );
+        }
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::{Exit, Failure, OrExit, output};
@@ -40,6 +41,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
 /// Holds one input in memory at a time.
 fn read(args: &Args) -> Result<History> {
     let (mut nights, mut caveats, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
+    let mut doubts = IndexMap::<String, Vec<&PathBuf>>::new();
     for input in &args.inputs {
         let shown = input.display();
         let (name, path) = (None, input.clone());
@@ -63,6 +65,13 @@ fn read(args: &Args) -> Result<History> {
                 "{shown} is unfinished or has failed runs; what it measured is used."
             ));
         }
+        let saturated = dataset.saturations().map(|(run, _)| &run.workload).unique();
+        let saturated = saturated.map(|name| {
+            format!("{name} could not keep up with its rate, and such a run gives no figure.")
+        });
+        for doubt in saturated.chain(analysis.warnings.iter().cloned()) {
+            doubts.entry(doubt).or_default().push(input);
+        }
         nights.extend(found);
         caveats.extend(site_caveats(&analysis));
     }
@@ -70,6 +79,14 @@ fn read(args: &Args) -> Result<History> {
         !nights.is_empty(),
         "no input has a sample; `xptibench status` says why"
     );
+    warnings.extend(doubts.iter().map(|(doubt, inputs)| {
+        let more = (inputs.len() > 1).then(|| format!(" and {} more", inputs.len() - 1));
+        format!(
+            "In {}{}: {doubt}",
+            inputs[0].display(),
+            more.unwrap_or_default()
+        )
+    }));
     Ok(History {
         trends: trends(nights, args.margin),
         margin: args.margin,

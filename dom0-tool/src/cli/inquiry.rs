@@ -110,7 +110,7 @@ pub fn begin(
     say!("Commits in the range: {}.", prospect.commits());
     confirm(!options.lab && !extras.no_reboot, options.yes)?;
     let inquiry = prospect.create(&out)?;
-    say!("Results go to {}", out.display());
+    run::announce(&out);
     Ok(carry_on(inquiry, &out))
 }
 

@@ -1,7 +1,7 @@
 //! `xptibench run`: checks the host, plans, makes the results folder, and starts on it.
 
 use std::fmt::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::{Exit, Failure, OrExit, matrix, output, resume};
 use crate::dataset::Clock;
@@ -14,6 +14,9 @@ use crate::plan::{Draft, Plan, Site};
 use crate::report::printable;
 use crate::sys::say;
 use crate::{host, store};
+
+/// Holds the results folders that the user does not name.
+const RUNS: &str = "xptibench-runs";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -94,7 +97,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         proposal = Proposal::new(Draft::resolve(matrix).or_exit(Exit::Failed)?, request)?;
     }
     let experiment = Experiment::create(&proposal, &out)?;
-    say!("Results go to {}", out.display());
+    announce(&out);
     for doubt in doubts::before_running(experiment.plan()) {
         say!("warning: {doubt}");
     }
@@ -103,7 +106,17 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
 
 pub(super) fn default_out(name: impl std::fmt::Display) -> PathBuf {
     let time = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
-    format!("xptibench-runs/{name}-{time}").into()
+    format!("{RUNS}/{name}-{time}").into()
+}
+
+/// `out` has just been made. Our own folder may well be inside a clone, and is kept out of its status.
+pub(super) fn announce(out: &Path) {
+    let ignore = Path::new(RUNS).join(".gitignore");
+    if out.starts_with(RUNS) && !ignore.exists() {
+        // The run is worth more than this.
+        let _ = std::fs::write(ignore, "*\n");
+    }
+    say!("Results go to {}", out.display());
 }
 
 /// A plan is worth seeing on any machine, and whether or not it is refused.

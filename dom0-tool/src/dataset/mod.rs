@@ -87,7 +87,7 @@ impl Dataset {
         pair
     }
 
-    /// The boots of several plans that have the same variants and workloads.
+    /// The boots of several plans that have the same variants and workloads. None is paired by round.
     pub fn joined<'a>(mut parts: impl Iterator<Item = &'a Self>) -> Option<Self> {
         let mut all = parts.next()?.clone();
         for part in parts {
@@ -95,7 +95,18 @@ impl Dataset {
             all.boots.extend_from_slice(&part.boots);
             all.warnings.extend_from_slice(&part.warnings);
         }
+        all.rename_boots(|boot| BootId {
+            paired_round: None,
+            ..boot.clone()
+        });
         Some(all)
+    }
+
+    pub fn rename_boots(&mut self, new: impl Fn(&BootId) -> BootId) {
+        let ids = self.runs.iter_mut().map(|run| &mut run.boot);
+        for id in ids.chain(self.boots.iter_mut().map(|boot| &mut boot.id)) {
+            *id = std::sync::Arc::new(new(id));
+        }
     }
 
     /// Every measurement of every timed run.

@@ -6,7 +6,6 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::Arc;
 
 use itertools::Itertools;
 use statrs::distribution::{ContinuousCDF, StudentsT};
@@ -87,10 +86,7 @@ pub(super) fn keep_apart(inputs: &mut [(&Path, Loaded)]) {
                 ..boot.clone()
             },
         };
-        let ids = input.dataset.runs.iter_mut().map(|run| &mut run.boot);
-        for id in ids.chain(input.dataset.boots.iter_mut().map(|boot| &mut boot.id)) {
-            *id = Arc::new(own(id));
-        }
+        input.dataset.rename_boots(own);
     }
     inputs[0].1.dataset.warnings.push(warning);
 }

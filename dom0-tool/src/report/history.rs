@@ -6,7 +6,7 @@ use itertools::Itertools;
 use maud::html;
 use serde_json::{Value, json};
 
-use super::commits::bisect_command;
+use super::commits::{bisect_command, margin_to_find};
 use super::document::Align::{Left, Right};
 use super::document::{Block, Table, or_unknown, printable};
 use super::html::{blocks, both_widths, page};
@@ -75,8 +75,24 @@ impl History {
             .join(", ")
     }
 
+    fn all_warnings(&self) -> Vec<String> {
+        let with_strays = self.trends.iter().filter(|it| !it.strays.is_empty());
+        let strays = with_strays.map(|trend| {
+            let day = |&at: &usize| or_unknown(trend.nights[at].origin.day());
+            format!(
+                "{}: no step is looked for in a run that stands far from both of its neighbours ({}).",
+                self.name(trend),
+                trend.strays.iter().map(day).join(", ")
+            )
+        });
+        self.warnings.iter().cloned().chain(strays).collect()
+    }
+
     fn cautions(&self) -> Vec<String> {
-        let warnings = self.warnings.iter().map(|it| format!("Warning: {it}"));
+        let warnings = self
+            .all_warnings()
+            .into_iter()
+            .map(|it| format!("Warning: {it}"));
         self.caveats
             .iter()
             .map(|&it| it.into())
@@ -145,6 +161,13 @@ impl History {
         if before.tool != after.tool {
             text += " The benchmark's version changed too.";
         }
+        let is_changed = |label: &&String| {
+            (before.settings.get(*label)).is_some_and(|was| *was != after.settings[*label])
+        };
+        let changed = after.settings.keys().filter(is_changed).join(", ");
+        if !changed.is_empty() {
+            text += &format!(" The set-up changed too, and may be the cause: {changed}.");
+        }
         text += match [before, after].map(|night| night.origin.clean_commit()) {
             [Some(good), Some(bad)] if good == bad => {
                 " Both ran the same commit, so the cause is not in Xen's source."
@@ -161,7 +184,7 @@ impl History {
         parts.extend([plain_table(&self.summary()), paragraph(&self.answer())]);
         for trend in &self.trends {
             parts.extend(trend.steps.iter().map(|step| {
-                let command = command(trend, step).map(|it| format!("  {it}\n"));
+                let command = command(trend, step, self.margin).map(|it| format!("  {it}\n"));
                 paragraph(&self.sentence(trend, step)) + &command.unwrap_or_default()
             }));
         }
@@ -180,7 +203,7 @@ impl History {
                 (both_widths(|width| Some(trend::plot(trend, width)), KEY))
                 @for step in &trend.steps {
                     p { (printable(&self.sentence(trend, step))) }
-                    @if let Some(command) = command(trend, step) { p { code { (command) } } }
+                    @if let Some(command) = command(trend, step, self.margin) { p { code { (command) } } }
                 }
             }
         };
@@ -193,7 +216,7 @@ impl History {
                 let [before, after] = step.between.map(|at| run(&trend.nights[at]));
                 json!({
                     "date": trend.nights[step.at].origin.date, "before": before, "after": after,
-                    "slowdown": step.slowdown, "interval": step.interval, "bisect": command(trend, step),
+                    "slowdown": step.slowdown, "interval": step.interval, "bisect": command(trend, step, self.margin),
                 })
             });
             let track = &trend.track;
@@ -206,7 +229,7 @@ impl History {
         });
         json!({
             "producer": super::PRODUCER, "margin": self.margin.fraction(), "caveats": self.caveats,
-            "warnings": self.warnings, "trends": trends.collect_vec(),
+            "warnings": self.all_warnings(), "trends": trends.collect_vec(),
         })
     }
 }
@@ -219,7 +242,7 @@ fn run(night: &Night) -> Value {
     })
 }
 
-fn command(trend: &Trend, step: &Shift) -> Option<String> {
+fn command(trend: &Trend, step: &Shift, margin: Margin) -> Option<String> {
     let [before, after] = step.between.map(|at| &trend.nights[at]);
     if before.origin.clean_commit()? == after.origin.clean_commit()? {
         return None;
@@ -230,6 +253,7 @@ fn command(trend: &Trend, step: &Shift) -> Option<String> {
         has_matrix.then(|| format!("--matrix={}", matrix.display())),
         (has_matrix && after.one_of_several).then(|| format!("--variant={}", track.variant)),
         Some(format!("--workload={}", track.workload)),
+        margin_to_find(step.slowdown, margin),
         track.emulated.then(|| "--lab".into()),
     ];
     Some(bisect_command(

@@ -133,6 +133,21 @@ impl Objects {
             .with_context(|| format!("cannot read commit {}", commit.short()))
     }
 
+    /// The part of a recursive listing that is makefiles.
+    pub(super) fn makefiles(&self, cache: &Path, commit: &Commit, folder: &str) -> Result<String> {
+        let list = [
+            "ls-tree",
+            "-r",
+            "--full-tree",
+            "--end-of-options",
+            &commit.id,
+            folder,
+        ];
+        let all = output(self.git(cache)?.args(list))?;
+        let is_makefile = |line: &&str| line.contains("/Makefile") || line.ends_with(".mk");
+        Ok(all.lines().filter(is_makefile).collect())
+    }
+
     pub(super) fn file(&self, cache: &Path, commit: &Commit, path: &str) -> Result<String> {
         let name = format!("{}:{path}", commit.id);
         let show = ["cat-file", "blob", "--end-of-options", &name];

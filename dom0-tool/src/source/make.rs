@@ -11,7 +11,7 @@ use wait_timeout::ChildExt;
 
 use super::checkout::{Checkout, absent};
 use crate::sys::files::check_space;
-use crate::sys::{interrupt, process};
+use crate::sys::{interrupt, process, say};
 
 const LIMIT: Duration = Duration::from_secs(3 * 3600);
 /// Xen's development branches are debug builds unless they are told otherwise.
@@ -82,8 +82,14 @@ impl Make<'_> {
         let before = dated();
         fs::write(&file, config)?;
         self.make(&["-C", "xen", "olddefconfig"])?;
+        let completed = fs::read_to_string(&file)?;
+        if let Some(lines) = dropped(config, &completed) {
+            say!(
+                "warning: Kconfig dropped {lines}; check the spelling, and whether it needs CONFIG_EXPERT=y"
+            );
+        }
         if let Ok((text, date)) = before
-            && text == fs::read(&file)?
+            && text == completed.as_bytes()
         {
             fs::File::open(&file)?.file().set_modified(date)?;
         }
@@ -192,6 +198,20 @@ impl Make<'_> {
     }
 }
 
+/// The first few options that were set in `asked` and are not so in `completed`.
+fn dropped(asked: &str, completed: &str) -> Option<String> {
+    let set = asked.lines().map(str::trim);
+    let set = set.filter(|line| line.starts_with("CONFIG_") && line.ends_with("=y"));
+    let lost: Vec<&str> = set
+        .filter(|line| !completed.lines().any(|it| it == *line))
+        .collect();
+    match lost.len() {
+        0 => None,
+        1..=5 => Some(lost.join(", ")),
+        all => Some(format!("{} and {} more", lost[..5].join(", "), all - 5)),
+    }
+}
+
 fn blames_the_machine(log: &str) -> bool {
     let signs = [
         "No space left on device",
@@ -235,6 +255,13 @@ mod tests {
         assert!(blames_the_machine(
             "gcc: fatal error: Killed signal terminated program cc1"
         ));
+    }
+
+    #[test]
+    fn an_option_that_kconfig_drops_is_named() {
+        let asked = "CONFIG_A=y\r\nCONFIG_B=y\n# CONFIG_C is not set\nCONFIG_D=n\n";
+        assert_eq!(dropped(asked, "CONFIG_A=y\n").unwrap(), "CONFIG_B=y");
+        assert_eq!(dropped(asked, "CONFIG_B=y\nCONFIG_A=y\n"), None);
     }
 
     proptest! {

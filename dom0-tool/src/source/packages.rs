@@ -27,7 +27,7 @@ const HYPERVISOR: [(Need, &str); 7] = [
     (Program("bison"), "bison"),
     (Program("python3"), "python3"),
 ];
-const TOOLS: [(Need, &str); 8] = [
+const TOOLS: [(Need, &str); 7] = [
     (Program("perl"), "perl"),
     (Program("pkg-config"), "pkgconf"),
     (Program("iasl"), "acpica-tools"),
@@ -35,8 +35,8 @@ const TOOLS: [(Need, &str); 8] = [
     (Header(&["uuid/uuid.h"]), "uuid-dev"),
     (Header(&["curses.h"]), "libncurses-dev"),
     (Header(&["zlib.h"]), "zlib1g-dev"),
-    (Header(&["yajl/yajl_gen.h", "json-c/json.h"]), "libyajl-dev"),
 ];
+const YAJL: &str = "yajl/yajl_gen.h";
 const AUTOCONF: [(Need, &str); 1] = [(Program("autoconf"), "autoconf autotools-dev")];
 
 impl Need {
@@ -65,9 +65,19 @@ pub fn check_hypervisor_packages() -> Result<()> {
     check(HYPERVISOR.iter())
 }
 
-pub(super) fn check_all_packages(has_configure: bool) -> Result<()> {
-    let autoconf = AUTOCONF.iter().filter(|_| !has_configure);
-    check(HYPERVISOR.iter().chain(&TOOLS).chain(autoconf))
+/// What decides the packages that one commit's tools need.
+pub(super) struct ToolsTree {
+    pub has_configure: bool,
+    pub takes_json_c: bool,
+}
+
+pub(super) fn check_all_packages(tree: ToolsTree) -> Result<()> {
+    let autoconf = AUTOCONF.iter().filter(|_| !tree.has_configure);
+    let json = match tree.takes_json_c {
+        true => [(Header(&[YAJL, "json-c/json.h"]), "libjson-c-dev")],
+        false => [(Header(&[YAJL]), "libyajl-dev")],
+    };
+    check(HYPERVISOR.iter().chain(&TOOLS).chain(&json).chain(autoconf))
 }
 
 /// The first line of its `--version`.

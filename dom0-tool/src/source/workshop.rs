@@ -30,7 +30,7 @@ const HYPERVISOR_RULES: [&str; 5] = [
     "Config.mk",
 ];
 /// The tools take their version, the public headers and a few libraries from the hypervisor's tree.
-const TOOLS_INPUTS: [&str; 19] = [
+const TOOLS_INPUTS: [&str; 21] = [
     "tools",
     "config",
     "Config.mk",
@@ -39,6 +39,8 @@ const TOOLS_INPUTS: [&str; 19] = [
     "configure.ac",
     "m4",
     "xen/Makefile",
+    "version.sh",
+    "xen/tools/gen-cpuid.py",
     "xen/common/libelf",
     "xen/lib/x86",
     "xen/arch/x86/lib",
@@ -51,7 +53,7 @@ const TOOLS_INPUTS: [&str; 19] = [
     "xen/arch/x86/include/asm/x86-defns.h",
     "xen/arch/x86/include/asm/x86-vendors.h",
 ];
-const TOOLS_RULES: [&str; 9] = [
+const TOOLS_RULES: [&str; 8] = [
     "configure",
     "configure.ac",
     "m4",
@@ -60,7 +62,6 @@ const TOOLS_RULES: [&str; 9] = [
     "xen/Makefile",
     "tools/configure",
     "tools/configure.ac",
-    "tools/Rules.mk",
 ];
 /// Where these differ between two commits, one set of tools cannot stand for both.
 const TOOLS_AND_THEIR_INTERFACE: [&str; 3] = [
@@ -133,7 +134,11 @@ impl<'a> Workshop<'a> {
     }
 
     fn check_tools_packages(&self, commit: &Commit) -> Result<()> {
-        packages::check_all_packages(!self.listing(commit, &["configure"])?.is_empty())
+        let checks = self.objects.file(self.cache, commit, "tools/configure.ac");
+        packages::check_all_packages(packages::ToolsTree {
+            has_configure: !self.listing(commit, &["configure"])?.is_empty(),
+            takes_json_c: checks.is_ok_and(|text| text.contains("json-c")),
+        })
     }
 
     /// With no `config`, it is a release build.
@@ -150,7 +155,7 @@ impl<'a> Workshop<'a> {
         let part = Part {
             name: "hypervisor",
             inputs: &HYPERVISOR_INPUTS,
-            rules: &HYPERVISOR_RULES,
+            rules: self.listing(commit, &HYPERVISOR_RULES)?,
             setting: &format!("{toolchain}\n{config}"),
         };
         let folder = self.obtain(commit, &part, |make, into| {
@@ -180,7 +185,9 @@ impl<'a> Workshop<'a> {
         let part = Part {
             name: "tools",
             inputs: &TOOLS_INPUTS,
-            rules: &TOOLS_RULES,
+            // Unlike the hypervisor's, their objects are not made again when only the flags change.
+            rules: self.listing(commit, &TOOLS_RULES)?
+                + &self.objects.makefiles(self.cache, commit, "tools")?,
             setting: toolchain,
         };
         self.obtain(commit, &part, |make, into| {
@@ -212,7 +219,7 @@ impl<'a> Workshop<'a> {
         }
         say!("Building the {name} of {}", commit.short());
         let began = Instant::now();
-        let setting = digest([part.setting, &self.listing(commit, part.rules)?]);
+        let setting = digest([part.setting, &part.rules]);
         let source = (self.objects, self.cache);
         let checkout = Checkout::of(root.join(name), source, commit, part.inputs, &setting)?;
         absent(fs::remove_dir_all(&folder))?;
@@ -238,8 +245,8 @@ struct Part<'a> {
     name: &'a str,
     /// The paths that it is built from.
     inputs: &'a [&'a str],
-    /// Those after whose change nothing that was built before can be trusted.
-    rules: &'a [&'a str],
+    /// A listing of the files after whose change nothing that was built before can be trusted.
+    rules: String,
     /// All else that decides what is built.
     setting: &'a str,
 }

@@ -169,6 +169,13 @@ fn commits_of_one_code_take_no_boot_and_a_subject_stays_text() {
         "{json}"
     );
     assert!(tree.contents() == before);
+
+    let mut from_inside = command(&tree, "series . HEAD~1.. --lab --image ../image");
+    exits(0, from_inside.current_dir(tree.path()));
+    assert_eq!(
+        tree.git(&["status", "--short", "--ignored"]),
+        "!! xptibench-runs/"
+    );
 }
 
 #[test]

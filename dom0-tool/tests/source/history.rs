@@ -90,6 +90,32 @@ fn a_planted_step_is_marked_with_the_command_that_finds_its_commit() {
 }
 
 #[test]
+fn a_stray_night_and_saturated_ones_are_named_and_a_small_step_keeps_its_margin() {
+    let folder = tempfile::tempdir().unwrap();
+    for night in 1..=20 {
+        let level = if night > 10 { 103.0 } else { 100.0 } * if night == 5 { 2.0 } else { 1.0 };
+        let web = if night > 17 { ",900" } else { "5," };
+        let (value, origin) = (
+            level + 0.1 * (night % 3) as f64,
+            format!("2026-03-{night:02},{}", commit(night)),
+        );
+        let table = format!(
+            "variant,workload,metric,unit,better,boot,repeat,value,saturated_at,xptibench_date,xptibench_commit\n\
+             staging,work,time,s,lower,1,1,{value},,{origin}\nstaging,web,time,s,lower,1,1,{web},{origin}\n"
+        );
+        fs::write(folder.path().join(format!("{night}.csv")), table).unwrap();
+    }
+    let json = history(&folder, "json");
+    for part in [
+        "neighbours (2026-03-05)",
+        "and 2 more: web could not keep up",
+        "--workload work --margin '1.50%'",
+    ] {
+        assert!(json.contains(part), "{part}: {json}");
+    }
+}
+
+#[test]
 fn flat_nights_have_no_step() {
     let table = history(&nights(1.0), "table");
     assert!(

@@ -5,5 +5,6 @@
 mod building;
 mod commands;
 mod history;
+mod letter;
 mod revisions;
 mod tree;

@@ -87,6 +87,8 @@ pub struct Search {
     last: usize,
     need: Need,
     workload: Option<String>,
+    /// Once a workload is chosen from several: the others that differed, the clearest last.
+    runners_up: Option<Vec<String>>,
     /// By commit.
     code: BTreeMap<usize, String>,
     skipped: BTreeSet<usize>,
@@ -111,6 +113,7 @@ impl Search {
             last,
             need: Need::Build(0),
             workload,
+            runners_up: None,
             code: BTreeMap::new(),
             skipped: BTreeSet::new(),
             samples: BTreeMap::new(),
@@ -237,8 +240,12 @@ impl Search {
     fn judge_ends(&mut self) -> Need {
         let (margin, workloads) = (self.margin.ratio(), self.fresh.0.len());
         let level = FALSE_START / (2 * LOOKS_AT_A_PAIR.len() * workloads) as f64;
-        let (mut differing, mut alike) = (Vec::new(), true);
-        for (workload, boots) in self.fresh_pairs() {
+        // More boots will not give a figure to a workload that an end cannot run.
+        let pairs = self.fresh_pairs();
+        let mut pairs =
+            (pairs.filter(|(_, it)| it.both().iter().all(|end| !end.is_empty()))).peekable();
+        let (mut differing, mut alike) = (Vec::new(), pairs.peek().is_some());
+        for (workload, boots) in pairs {
             let estimate = Estimate::new(std::slice::from_ref(&boots), || 0.0);
             let Some((estimate, interval)) = estimate.and_then(|it| Some((it, it.interval?)))
             else {
@@ -253,24 +260,34 @@ impl Search {
             }
         }
         // A difference of many errors takes the fewest boots to follow.
-        let best = differing.into_iter().max_by(|a, b| a.0.total_cmp(&b.0));
-        let Some((_, workload, estimate, boots)) = best else {
-            return match self.fresh.1 {
-                _ if alike => Need::Nothing(Answer::Alike),
-                looks if looks == LOOKS_AT_A_PAIR.len() => Need::Nothing(Answer::NotShown),
-                _ => self.look_at_pair(Purpose::Ends),
+        differing.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let Some((_, workload, estimate, boots)) = differing.pop() else {
+            if !alike && self.fresh.1 < LOOKS_AT_A_PAIR.len() {
+                return self.look_at_pair(Purpose::Ends);
+            }
+            return match self.runners_up.as_mut().map(Vec::pop) {
+                Some(Some(next)) => self.try_alone(next),
+                None if alike => Need::Nothing(Answer::Alike),
+                // One workload alone cannot show that all are alike.
+                _ => Need::Nothing(Answer::NotShown),
             };
         };
-        self.fresh = Default::default();
-        // The best of several is flattered by its luck, and ran in other company than it will.
-        if self.workload.replace(workload).is_none() {
-            return self.look_at_pair(Purpose::Ends);
+        if self.workload.is_none() {
+            self.runners_up = Some(differing.into_iter().map(|it| it.1).collect());
+            return self.try_alone(workload);
         }
+        self.fresh = Default::default();
         self.ends = Some(estimate);
         for (end, boots) in [(0, boots.baseline), (self.last, boots.variant)] {
             self.samples.insert(self.code[&end].clone(), boots);
         }
         self.narrow()
+    }
+
+    /// The best of several is flattered by its luck, and ran in other company than it will.
+    fn try_alone(&mut self, workload: String) -> Need {
+        (self.workload, self.fresh) = (Some(workload), Default::default());
+        self.look_at_pair(Purpose::Ends)
     }
 
     fn is_skipped(&self, commit: usize) -> bool {

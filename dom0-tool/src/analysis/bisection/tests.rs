@@ -189,23 +189,60 @@ fn a_host_that_drifts_misleads_the_search_but_not_the_confirmation() {
     assert_eq!(history.bisect(0).answer, Answer::Unconfirmed);
 }
 
-#[test]
-fn the_clearest_workload_is_chosen_and_measured_afresh() {
+/// Three commits and several workloads, up to the first look at the ends.
+fn at_the_ends() -> Search {
     let mut search = Search::new(3, None, Margin::default());
     search.built(0, Some("a".into()));
     search.built(2, Some("b".into()));
+    search
+}
+
+fn ends(step: f64, sd: f64) -> BTreeMap<usize, Vec<f64>> {
+    [
+        (0, vec![-sd, 0.0, sd]),
+        (2, vec![step - sd, step, step + sd]),
+    ]
+    .into()
+}
+
+fn tell<const N: usize>(
+    search: &mut Search,
+    figures: [(&str, BTreeMap<usize, Vec<f64>>); N],
+) -> Need {
     let Need::Measure(trial) = search.need().clone() else {
         panic!("{:?}", search.need());
     };
-    let ends = |step: f64, sd: f64| {
-        [
-            (0, vec![-sd, 0.0, sd]),
-            (2, vec![step - sd, step, step + sd]),
-        ]
-        .into()
-    };
-    let figures = [("large", ends(0.5, 0.02)), ("clear", ends(0.05, 0.0001))];
     search.measured(&trial, figures.map(|(name, it)| (name.into(), it)).into());
-    let workload = Some("clear".into());
-    assert_eq!(*search.need(), Need::Measure(Trial { workload, ..trial }));
+    search.need().clone()
+}
+
+#[test]
+fn the_clearest_workload_is_measured_afresh_and_then_the_next_if_it_fails() {
+    let alone = |name: &str| {
+        Need::Measure(Trial {
+            purpose: Purpose::Ends,
+            commits: vec![0, 2],
+            boots: 3,
+            workload: Some(name.into()),
+        })
+    };
+    let mut search = at_the_ends();
+    let both = [("large", ends(0.5, 0.02)), ("clear", ends(0.05, 0.0001))];
+    assert_eq!(tell(&mut search, both), alone("clear"));
+    assert_eq!(
+        tell(&mut search, [("clear", ends(0.019, 0.0001))]),
+        alone("large")
+    );
+    let last = tell(&mut search, [("large", ends(0.0, 0.0001))]);
+    assert_eq!(last, Need::Nothing(Answer::NotShown));
+}
+
+#[test]
+fn a_workload_that_one_end_cannot_run_is_not_waited_for() {
+    let one_sided = [(0, vec![0.0; 3]), (2, vec![])].into();
+    let figures = [("flat", ends(0.0, 0.001)), ("broken", one_sided)];
+    assert_eq!(
+        tell(&mut at_the_ends(), figures),
+        Need::Nothing(Answer::Alike)
+    );
 }

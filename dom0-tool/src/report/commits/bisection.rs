@@ -5,7 +5,10 @@ use std::ops::Range;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::{Commits, Conclusion, Mail, Step, bisect_command, first_line, functions, why_silent};
+use super::{
+    Commits, Conclusion, Mail, Step, bisect_command, first_line, functions, margin_to_find,
+    mishaps, say_mishaps, why_silent,
+};
 use crate::analysis::bisection::{Answer, FALSE_CONFIRMATION, Need, Purpose, Search};
 use crate::analysis::{Analysis, Comparison, Contrast, Refusal, Side, analyse};
 use crate::dataset::Dataset;
@@ -99,6 +102,21 @@ impl Finding<'_> {
         builds.iter().filter_map(why).collect()
     }
 
+    /// Of the last pair, but for a commit that is skipped altogether.
+    fn mishaps(&self) -> Vec<String> {
+        let Some(dataset) = self.analysis.map(|it| it.dataset) else {
+            return Vec::new();
+        };
+        let ran = (dataset.variants.iter()).filter(|name| why_silent(dataset, name).is_none());
+        ran.filter_map(|name| {
+            Some(format!(
+                "{name} gave {}",
+                say_mishaps(&mishaps(dataset, name))?
+            ))
+        })
+        .collect()
+    }
+
     fn headline(&self) -> String {
         let all = self.commits.all;
         let ends = format!("{} and {}", all[0].short(), all[all.len() - 1].short());
@@ -113,6 +131,10 @@ impl Finding<'_> {
             Answer::BrokenEnd(end) => format!(
                 "{} cannot be measured, so nothing was bisected.",
                 all[end].short()
+            ),
+            Answer::Alike if !self.mishaps().is_empty() => format!(
+                "{ends} are within {} where both have a figure, so nothing was bisected.",
+                self.commits.margin
             ),
             Answer::Alike => format!(
                 "{ends} are within {}, so there is nothing to find.",
@@ -180,6 +202,9 @@ impl Finding<'_> {
         for (place, why) in self.skipped() {
             mail.wrapped(&format!("{} {why}", all[place].short()), "", "  ");
         }
+        for note in self.mishaps() {
+            mail.wrapped(&note, "", "  ");
+        }
         if let Some(ends) = self.search.ends() {
             mail.paragraph(&format!(
                 "The {} together give {}. The chance that a step took the wrong half is at most {}, and that a commit with no effect is confirmed, {}%.",
@@ -215,11 +240,7 @@ impl Finding<'_> {
                     .workload()
                     .map(|name| format!("--workload={name}")),
             );
-            // Half of it, so that the new ends are not taken for alike.
-            let margin = (rest.slowdown.ln().abs() / 2.0).exp_m1();
-            if margin < self.commits.margin.fraction() {
-                arguments.push(format!("--margin={:.2}%", margin * 100.0));
-            }
+            arguments.extend(margin_to_find(rest.slowdown, self.commits.margin));
             // A command that is wrapped cannot be pasted.
             mail.0.push(format!(
                 "  {}",
@@ -306,7 +327,7 @@ impl Finding<'_> {
             "compiler": self.commits.builds.values().flatten().next().map(|built| &built.compiler),
             "emulated": self.analysis.map(|it| it.emulated),
             "caveats": self.analysis.map(sections::caveats).unwrap_or_default(),
-            "warnings": self.analysis.map_or(&[][..], |it| &it.warnings),
+            "warnings": self.analysis.iter().flat_map(|it| it.warnings.clone()).chain(self.mishaps()).collect_vec(),
         })
     }
 }

@@ -2,9 +2,9 @@
 
 use itertools::Itertools;
 
-use super::{Commits, Conclusion, Mail, first_line, why_silent};
+use super::{Commits, Conclusion, Mail, first_line, mishaps, say_mishaps, why_silent};
 use crate::analysis::{Analysis, Comparison, Refusal, Verdict, analyse};
-use crate::dataset::Dataset;
+use crate::dataset::{Dataset, Run};
 use crate::report::numbers::count;
 use crate::source::{Built, Commit};
 
@@ -50,12 +50,8 @@ pub fn cover_letter(commits: &Commits) -> Result<Conclusion, Refusal> {
             Ok(link) => {
                 if let Some(&parent) = links.last() {
                     letter.commit(parent, link)?;
-                } else if place > 0 {
-                    letter.mail.gap();
-                    letter.mail.commit("", link.commit);
-                    letter
-                        .mail
-                        .line("  nothing before it ran, so it has no figure");
+                } else {
+                    letter.first(link);
                 }
                 links.push(link);
             }
@@ -158,12 +154,38 @@ impl<'a> Letter<'a> {
         Some(dataset.between(before.variant, after.variant))
     }
 
+    fn mishaps(&self, link: Link) -> Vec<(&'a Run, String)> {
+        (self.dataset).map_or_else(Vec::new, |it| mishaps(it, link.variant))
+    }
+
+    /// The base, or else the first commit that ran.
+    fn first(&mut self, link: Link) {
+        let no_parent =
+            (link.place > 0).then(|| "nothing before it ran, so it has no figure".into());
+        let notes = no_parent
+            .into_iter()
+            .chain(say_mishaps(&self.mishaps(link)));
+        for (index, note) in notes.enumerate() {
+            if index == 0 {
+                self.mail.gap();
+                self.mail.commit("", link.commit);
+            }
+            self.mail.wrapped(&note, "  ", "    ");
+        }
+    }
+
     fn commit(&mut self, parent: Link<'a>, link: Link<'a>) -> Result<(), Refusal> {
         let (name, follows) = (link.commit.short(), parent.place + 1 == link.place);
         let dataset = self.between(parent, link);
         let analysis = (dataset.as_ref().map(|it| analyse(it, self.commits.margin))).transpose()?;
         let rows = analysis.iter().flat_map(|it| it.contrasts[0].primaries());
-        if follows && !rows.clone().any(|row| matters(&row)) {
+        let (inherited, mut new) = (self.mishaps(parent), self.mishaps(link));
+        new.retain(|(run, _)| {
+            inherited
+                .iter()
+                .all(|(old, _)| old.workload != run.workload)
+        });
+        if follows && new.is_empty() && !rows.clone().any(|row| matters(&row)) {
             match analysis {
                 None => self.same.push(name),
                 _ if rows
@@ -182,6 +204,9 @@ impl<'a> Letter<'a> {
             let against = parent.commit.short();
             self.mail
                 .line(&format!("  against {against}, the last that was measured:"));
+        }
+        if let Some(note) = say_mishaps(&new) {
+            self.mail.wrapped(&note, "  ", "    ");
         }
         self.rows(analysis.as_ref(), text_size(parent, link));
         Ok(())

@@ -13,7 +13,7 @@ use super::plain::{ascii, wrap};
 use super::sections::{self, profile};
 use crate::analysis::bisection::Trial;
 use crate::analysis::{Analysis, Comparison, Contrast, FunctionChange, Margin};
-use crate::dataset::Dataset;
+use crate::dataset::{Dataset, Run};
 use crate::source::{Built, Commit};
 use crate::sys::files::as_argument;
 pub use bisection::bisection;
@@ -81,6 +81,12 @@ pub(super) fn bisect_command(repository: &Path, [good, bad]: [&str; 2], more: &[
     let repository = as_argument(super::printable(&repository.to_string_lossy()).as_ref());
     let start = format!("xptibench bisect {repository} {good} {bad}");
     [start].into_iter().chain(quoted).join(" ")
+}
+
+/// The option, if any, with which `bisect` will not take ends that differ by `slowdown` for alike.
+pub(super) fn margin_to_find(slowdown: f64, users: Margin) -> Option<String> {
+    let margin = (slowdown.ln().abs() / 2.0).exp_m1().min(users.fraction());
+    (margin < Margin::default().fraction()).then(|| format!("--margin={:.2}%", margin * 100.0))
 }
 
 /// ASCII in 72 columns.
@@ -162,10 +168,12 @@ impl Mail {
             .map_or(compiler.into(), |((name, _), (_, version))| {
                 format!("{name} {version}")
             });
-        let config = if commits.own_config {
-            "own config"
-        } else {
-            "release build"
+        let is_debug = (boot.facts.iter()).any(|(label, is)| label == "Debug build" && is == "yes");
+        let config = match (commits.own_config, is_debug) {
+            (true, true) => "own config, debug build",
+            (true, false) => "own config",
+            (false, true) => "debug build",
+            (false, false) => "release build",
         };
         let xpti = boot.facts.iter().find(|(label, _)| label == "XPTI");
         let xpti = xpti
@@ -216,12 +224,36 @@ fn functions<'c, 'a>(contrast: &'c Contrast<'a>, row: &Comparison) -> Vec<&'c Fu
 
 /// Why a variant has no sample, in a line.
 fn why_silent<'a>(dataset: &'a Dataset, variant: &str) -> Option<&'a str> {
-    let is_its = |run: &crate::dataset::Run| *run.boot.variant == *variant;
+    let is_its = |run: &Run| *run.boot.variant == *variant;
     if dataset.samples().any(|sample| is_its(sample.run)) {
         return None;
     }
     let failure = dataset.failures().find(|(run, _)| is_its(run));
     Some(failure.map_or("it gave no sample", |(_, reason)| reason))
+}
+
+/// A variant's runs that failed or could not keep up, each with what befell it.
+fn mishaps<'a>(dataset: &'a Dataset, variant: &str) -> Vec<(&'a Run, String)> {
+    let failed = (dataset.failures()).map(|(run, why)| (run, format!("{:.140}", first_line(why))));
+    let saturated =
+        (dataset.saturations()).map(|(run, _)| (run, "it could not keep up with its rate".into()));
+    let all = failed.chain(saturated);
+    all.filter(|(run, _)| *run.boot.variant == *variant)
+        .collect()
+}
+
+/// In a sentence, with the first reason.
+fn say_mishaps(mishaps: &[(&Run, String)]) -> Option<String> {
+    let (_, why) = mishaps.first()?;
+    let workloads = mishaps
+        .iter()
+        .map(|(run, _)| &run.workload)
+        .unique()
+        .join(", ");
+    Some(format!(
+        "no figure from {} of {workloads}: {why}",
+        count(mishaps.len(), "run")
+    ))
 }
 
 fn first_line(text: &str) -> &str {
