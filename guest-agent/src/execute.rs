@@ -5,8 +5,7 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::sync::atomic::{AtomicI32, Ordering};
-use std::sync::mpsc;
+use std::sync::{Mutex, PoisonError, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -22,15 +21,28 @@ use crate::protocol::{OUTPUT_LIMIT, Outcome, Task};
 
 /// How long killed processes get to go.
 const CLEAR_UP: Duration = Duration::from_secs(10);
+/// How long a supervisor gets to stop its own process groups, and to print what they said.
+const GRACE: Duration = Duration::from_secs(15);
 
-/// The process group of the command in progress, or 0.
-static RUNNING: AtomicI32 = AtomicI32::new(0);
+enum News {
+    /// With no exit code after a signal.
+    Reaped(Option<i32>, Moment),
+    Cancelled,
+}
 
-/// Makes an `execute` in another thread return now.
+/// Reaches the command in progress.
+static RUNNING: Mutex<Option<mpsc::Sender<News>>> = Mutex::new(None);
+
+fn replace_running(new: Option<mpsc::Sender<News>>) -> Option<mpsc::Sender<News>> {
+    let mut running = RUNNING.lock().unwrap_or_else(PoisonError::into_inner);
+    std::mem::replace(&mut running, new)
+}
+
+/// Ends an `execute` in another thread.
 pub fn cancel() {
-    if let group @ 1.. = RUNNING.load(Ordering::SeqCst) {
+    if let Some(running) = replace_running(None) {
         // An error means that it has just ended.
-        let _ = killpg(Pid::from_raw(group), Signal::SIGKILL);
+        let _ = running.send(News::Cancelled);
     }
 }
 
@@ -66,12 +78,22 @@ fn run(task: &Task, is_alone: bool) -> io::Result<Outcome> {
     let pid = Pid::from_raw(child.id() as i32);
 
     let group = group.map_or(pid, Pid::from_raw);
-    RUNNING.store(group.as_raw(), Ordering::SeqCst);
     let (reaped, ends) = mpsc::channel();
+    replace_running(Some(reaped.clone()));
     thread::spawn(move || reap(pid, is_alone, &reaped));
     let in_time = ends.recv_timeout(task.deadline).ok();
-    RUNNING.store(0, Ordering::SeqCst);
+    replace_running(None);
     let usage = Usage::now().since(before);
+    let is_owed_grace = match in_time {
+        None => true,
+        // Its output is not wanted, and PID 1 can kill every process itself.
+        Some(News::Cancelled) => !is_alone,
+        Some(News::Reaped(..)) => false,
+    };
+    if is_owed_grace && matches!(task.program, Program::BuiltIn(_)) {
+        let _ = killpg(group, Signal::SIGTERM);
+        let _ = ends.recv_timeout(GRACE);
+    }
     // An error here means that nothing was left to kill.
     let _ = killpg(group, Signal::SIGKILL);
     warden.as_mut().map(Child::wait).transpose()?;
@@ -85,7 +107,10 @@ fn run(task: &Task, is_alone: bool) -> io::Result<Outcome> {
         let _ = empty(Path::new("/tmp"));
     }
 
-    let (status, end) = in_time.unwrap_or((None, Moment::now()));
+    let (status, end) = match in_time {
+        Some(News::Reaped(status, end)) => (status, end),
+        _ => (None, Moment::now()),
+    };
     Ok(Outcome {
         output: Output {
             stdout: stdout.finish().into_text(),
@@ -124,10 +149,10 @@ fn command(program: &Program) -> io::Result<Command> {
 /// Leads the command's process group, and kills it if this process dies. Otherwise a workload
 /// would outlive a killed run, and compete with the next one.
 fn warden() -> io::Result<Child> {
+    let grace = GRACE.as_secs();
+    let script = format!("trap '' TERM; read _; kill 0; sleep {grace}; kill -9 0");
     let mut shell = Command::new("/bin/sh");
-    shell
-        .args(["-c", "read _; kill -9 0"])
-        .stdin(Stdio::piped());
+    shell.args(["-c", &script]).stdin(Stdio::piped());
     shell
         .stdout(Stdio::null())
         .stderr(Stdio::null())
@@ -135,8 +160,8 @@ fn warden() -> io::Result<Child> {
         .spawn()
 }
 
-/// Sends `pid`'s exit code, `None` after a signal. PID 1 reaps every orphan as well.
-fn reap(pid: Pid, is_alone: bool, reaped: &mpsc::Sender<(Option<i32>, Moment)>) {
+/// Tells of `pid`'s end. PID 1 reaps every orphan as well.
+fn reap(pid: Pid, is_alone: bool, reaped: &mpsc::Sender<News>) {
     let awaited = (!is_alone).then_some(pid);
     loop {
         let code = match waitpid(awaited, None) {
@@ -145,7 +170,7 @@ fn reap(pid: Pid, is_alone: bool, reaped: &mpsc::Sender<(Option<i32>, Moment)>) 
             Ok(_) | Err(Errno::EINTR) => continue,
             Err(_) => return,
         };
-        let _ = reaped.send((code, Moment::marked(Mark::Reaped)));
+        let _ = reaped.send(News::Reaped(code, Moment::marked(Mark::Reaped)));
     }
 }
 

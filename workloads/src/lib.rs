@@ -41,6 +41,8 @@ pub use workload::{Pinning, Program, Workload};
 
 /// The environment variable that names the blank disk of [`Job::scratch_disk`].
 pub const DISK_VARIABLE: &str = "XPTIBENCH_DISK";
+/// If it is set, that disk was made for this guest, and whatever a killed run left on it may go.
+pub const ERASE_VARIABLE: &str = "XPTIBENCH_ERASE_DISK";
 /// Names a folder to use where there is no such disk.
 pub const SCRATCH_VARIABLE: &str = "XPTIBENCH_SCRATCH";
 /// Holds the measured guest's IP address, in that guest and in its [`Job::peer`].

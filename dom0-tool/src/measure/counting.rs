@@ -161,14 +161,15 @@ impl Recording<'_> {
             ..CheckedCounts::default()
         };
         if !traced {
-            // Xen's perf counters have no time stamps, so they cannot be cut to a part of a run.
+            // Xen's perf counters have no time stamps, so they cannot be cut to a part of a run, nor
+            // leave out the neighbours' lead-in.
             let is_whole = |run: &Outcome| {
                 let (part, all) = (run.window(), run.output.elapsed.as_secs_f64());
                 part.end.nanos.saturating_sub(part.start.nanos) as f64 / 1e9 >= 0.95 * all
             };
             if let Some(perf) = counted
                 .perf
-                .filter(|_| runs.iter().all(|(_, run)| is_whole(run)))
+                .filter(|_| neighbours.is_empty() && runs.iter().all(|(_, run)| is_whole(run)))
             {
                 counted.counts.extend([
                     (count::HOST_SWITCHES, perf.switches as f64),

@@ -4,8 +4,11 @@
 //! network and UTS namespaces of its own, so no mount, process, queue or port of its outlives it.
 
 use std::io::{Seek, Write};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
@@ -15,6 +18,7 @@ use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
+use nix::sys::stat::{Mode, umask};
 use wait_timeout::ChildExt;
 use xptibench_agent::protocol::{Outcome, Reply, Task};
 use xptibench_workloads::{Job, SCRATCH_VARIABLE};
@@ -30,19 +34,34 @@ const GRACE: Duration = Duration::from_secs(60);
 /// Each look for a signal wakes dom0 while it is measured.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
-pub struct Dom0Root(PathBuf);
+/// A socket of this name shows such a run to other processes, as a guest does for any other. It is
+/// abstract, so it leaves no file.
+const SIGN: &str = "xptibench-measures-dom0";
+
+pub fn is_measuring_dom0() -> bool {
+    let reach = || UnixDatagram::unbound()?.connect_addr(&SocketAddr::from_abstract_name(SIGN)?);
+    reach().is_ok()
+}
+
+pub struct Dom0Root {
+    root: PathBuf,
+    _sign: UnixDatagram,
+}
 
 impl Dom0Root {
     pub fn unpack(work: &Measurement<'_>) -> Result<Self> {
+        let _sign = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(SIGN)?)
+            .context("another run is measuring dom0; wait for it, or abort it")?;
         let root = std::path::absolute(work.scratch.join("dom0"))?;
         if root.exists() {
             fs::remove_dir_all(&root)?;
         }
         image::unpack(&work.image.join(image::GUEST), &root)?;
-        fs::create_dir_all(root.join(DISK))?;
+        make_open_folder(&root)?;
+        make_open_folder(&root.join(DISK))?;
         // Writeback would otherwise fall in the first runs.
         nix::unistd::syncfs(fs::File::open(&root)?)?;
-        Ok(Self(root))
+        Ok(Self { root, _sign })
     }
 
     pub fn run(&self, job: &Job, deadline: Duration) -> Result<Outcome> {
@@ -67,8 +86,8 @@ impl Dom0Root {
         });
         ran.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         // What a killed workload left would be found by the next.
-        fs::remove_dir_all(self.0.join(DISK))?;
-        fs::create_dir(self.0.join(DISK))?;
+        fs::remove_dir_all(self.root.join(DISK))?;
+        make_open_folder(&self.root.join(DISK))?;
         let said = process::contents(output)?;
         match serde_json::from_slice(&said) {
             Ok(Reply::Finished(outcome)) => Ok(outcome),
@@ -90,16 +109,23 @@ impl Dom0Root {
         let none = None::<&str>;
         mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)
             .context("cannot make dom0's mounts private")?;
-        // `unshare` gave this thread a root and a working folder of its own.
-        std::os::unix::fs::chroot(&self.0)?;
+        // `unshare` gave this thread a root, a working folder and a umask of its own.
+        umask(Mode::S_IWGRP | Mode::S_IWOTH);
+        std::os::unix::fs::chroot(&self.root)?;
         std::env::set_current_dir("/")?;
         // SAFETY: the closure makes one system call, which is allowed between fork and exec.
         unsafe { init.pre_exec(|| Ok(set_pdeathsig(Signal::SIGKILL)?)) };
         init.spawn().with_context(|| {
-            let root = self.0.display();
+            let root = self.root.display();
             format!("cannot start the image's programs in {root}, which must not be mounted noexec")
         })
     }
+}
+
+/// Some servers run as `nobody`, whatever the caller's umask is.
+fn make_open_folder(path: &Path) -> std::io::Result<()> {
+    fs::create_dir_all(path)?;
+    fs::set_permissions(path, std::fs::Permissions::from_mode(0o755))
 }
 
 /// The end of PID 1 is that of every process in its namespace.

@@ -29,6 +29,7 @@ use crate::store::{AttemptId, Ending, Folder, HostFacts, RunResult, Step};
 use crate::sys::interrupt::{self, Interrupted};
 use crate::xen::Tools;
 pub use guests::remove_leftovers;
+pub use in_dom0::is_measuring_dom0;
 pub use on_xen::check_alone;
 
 /// An attempt in progress on this machine, and where its things are.

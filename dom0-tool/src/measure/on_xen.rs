@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use tokio::runtime::Runtime;
 use xptibench_agent::protocol::{GuestFacts, Outcome, Task};
-use xptibench_workloads::{DISK_VARIABLE, Job, Moment, Pinning, SERVER_VARIABLE};
+use xptibench_workloads::{DISK_VARIABLE, ERASE_VARIABLE, Job, Moment, Pinning, SERVER_VARIABLE};
 
 use super::brisk::briskly;
 use super::counting::Recorder;
@@ -164,6 +164,9 @@ impl<'a> OnXen<'a> {
             job.scratch_disk()
                 .map(|_| (DISK_VARIABLE.to_owned(), "/dev/xvda".to_owned())),
         );
+        // A neighbour is killed wherever it has got to, and `mke2fs` writes the label last.
+        let is_ours = job.scratch_disk().is_some() && guest.config.is_none();
+        environment.extend(is_ours.then(|| (ERASE_VARIABLE.to_owned(), "yes".to_owned())));
         environment.extend(
             job.peer()
                 .map(|_| (SERVER_VARIABLE.to_owned(), SERVER.to_owned())),

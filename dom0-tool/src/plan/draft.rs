@@ -1,5 +1,6 @@
 //! A matrix resolved against the files that it names.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
@@ -67,9 +68,18 @@ impl Draft {
             attachments: Vec::new(),
         };
         let beside = matrix.neighbour.iter().map(|it| &it.workload);
+        let mut by_name = HashMap::new();
         for file in (matrix.workloads.iter().chain(beside)).flat_map(|it| &it.files) {
             resolver.read(file, |path, _| {
                 ensure!(path.exists(), "{} {NOT_THERE}", path.display());
+                let real = fs_err::canonicalize(path)?;
+                let first = by_name.entry(file.path.file_name()).or_insert(real.clone());
+                ensure!(
+                    *first == real,
+                    "{} has the name of {}, and all workloads share /files; rename one",
+                    path.display(),
+                    first.display()
+                );
                 Ok(())
             })?;
         }

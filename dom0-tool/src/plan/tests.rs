@@ -229,6 +229,24 @@ fn probes_need_one_guest_and_only_a_pv_guest_has_entries_to_count() {
 }
 
 #[test]
+fn two_workloads_may_share_a_file_but_not_its_name() {
+    let resolve = |second: &str| {
+        let text = format!(
+            "workloads = ['a', 'b']\nworkload.a = {{ command = 'true', files = ['src/plan/mod.rs'] }}\n\
+             workload.b = {{ command = 'true', files = ['{second}'] }}{TWO}"
+        );
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR"));
+        Draft::resolve(Matrix::read(&text, folder, Size::Full).unwrap()).err()
+    };
+    assert!(resolve("src/../src/plan/mod.rs").is_none());
+    let error = resolve("src/xen/mod.rs").unwrap();
+    assert!(
+        error.line == Some(3) && error.to_string().contains("rename one"),
+        "{error}"
+    );
+}
+
+#[test]
 fn a_matrix_is_read_without_its_files() {
     let text = format!("workloads = ['hackbench']{TWO}hypervisor = 'xen.gz'\ntools = 'dist'");
     let matrix = Matrix::read(&text, Path::new("/nonexistent"), Size::Full).unwrap();

@@ -12,7 +12,7 @@ pub fn streams(result: &RunResult) -> String {
     let mut parts = Vec::new();
     for output in result.outputs() {
         let printed = output.printed();
-        parts.push(("before the command", output.asides().join("\n")));
+        parts.push(("last lines", output.asides().join("\n")));
         parts.extend([("stdout", printed.stdout), ("stderr", printed.stderr)]);
     }
     // Where the command gave its own account, the kernel's would only bury it.

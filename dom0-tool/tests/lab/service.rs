@@ -169,6 +169,19 @@ fn try_shows_the_output_and_what_was_read_or_why_nothing_was() {
 }
 
 #[test]
+#[ignore = "slow: make test-slow"]
+fn try_shows_what_a_command_printed_before_it_hung() {
+    let matrix = "workloads = ['hang']\nvariant = [{ name = 'a' }]\n\
+        workload.hang = { seconds = 1, setup = 'echo set', command = 'echo started; sleep 9999' }";
+    let ran = Lab::new("try-hang", matrix).xptibench("try matrix.toml --workload hang --lab");
+    let shown = ran.exits(3).says("still running at its deadline").stdout;
+    assert!(
+        shown.starts_with("--- last lines\nsetup: set\ncommand: started\n"),
+        "{shown}"
+    );
+}
+
+#[test]
 fn try_names_a_misspelt_package_or_workload_before_any_boot() {
     let lab = Lab::new(
         "try-misspelt",

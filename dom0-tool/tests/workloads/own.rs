@@ -123,6 +123,82 @@ fn a_server_is_awaited_and_stopped_and_must_outlive_the_command() {
 }
 
 #[test]
+fn a_server_behind_its_shell_gets_sigterm_and_time_to_act() {
+    let mark = tempfile::NamedTempFile::new().unwrap();
+    let job = own(&format!(
+        "env.MARK = '{}'\nready = 'test -e up'\ncommand = 'true'\n\
+         server = '''sh -c 'trap \"sleep 0.2; echo stopped >$MARK\" TERM; touch up; sleep 999 & wait'; echo'''",
+        mark.path().display()
+    ));
+    valid(&job, &run(&job));
+    assert_eq!(std::fs::read_to_string(mark).unwrap(), "stopped\n");
+}
+
+#[test]
+fn a_daemon_lasts_to_the_end_of_the_run_and_no_longer() {
+    let job = own(&format!(
+        "setup = '''setsid sh -c 'sleep 999 & echo $! >pid; wait' >/dev/null 2>&1 & until [ -s pid ]; do :; done'''\n\
+         command = 'read p <pid; kill -0 $p && echo 1'\n{NUMBER}"
+    ));
+    assert_eq!(values(&job), [1.0]);
+}
+
+#[test]
+fn a_command_that_is_cut_short_leaves_its_output_and_no_process() {
+    let job = own("setup = 'echo set'\ncommand = 'echo out; echo err >&2; sleep 998 | sleep 999'");
+    let rig = Rig::new();
+    let child = rig.command(&job.program()).spawn().unwrap();
+    while !rig
+        .processes()
+        .iter()
+        .any(|(_, name)| name.starts_with("sleep"))
+    {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    let supervisor = nix::unistd::Pid::from_raw(child.id() as i32);
+    nix::sys::signal::kill(supervisor, nix::sys::signal::SIGTERM).unwrap();
+    let output = finish(child);
+    rig.assert_clean();
+    assert!(
+        output
+            .asides()
+            .eq(["setup: set", "command: out", "command: err"]),
+        "{output:?}"
+    );
+}
+
+#[test]
+fn env_may_replace_the_path() {
+    assert_eq!(
+        values(&own(&format!(
+            "env.PATH = '/7'\ncommand = 'echo $PATH'\n{NUMBER}"
+        ))),
+        [7.0]
+    );
+}
+
+#[test]
+fn a_value_that_cannot_be_quoted_is_refused_and_env_carries_it() {
+    for script in [
+        "cat <<'EOF'\n{v}\nEOF",
+        "cat <<EOF\nit's\nEOF\necho {v}",
+        "echo \"`echo {v}`\"",
+        "echo \"$(case x in x) echo {v};; esac)\"",
+    ] {
+        let table =
+            |value| format!("parameters.v = '{value}'\ncommand = '''{script}\n'''\n{NUMBER}");
+        assert_eq!(values(&own(&table("5"))), [5.0]);
+        let error = read(&table("a=5")).unwrap_err();
+        assert!(
+            error.contains("set env.v = \"{v}\" and write $v"),
+            "{error}"
+        );
+    }
+    let table = "parameters.v = 'a  b'\nenv.v = '{v}'\ncommand = \"wc -c <<EOF\\n$v\\nEOF\"";
+    assert_eq!(values(&own(&format!("{table}\n{NUMBER}"))), [5.0]);
+}
+
+#[test]
 fn a_client_elsewhere_gives_its_figure_or_its_failure() {
     let both = |job: &Job| {
         let rig = Rig::new();

@@ -4,16 +4,15 @@ use std::fs;
 use std::io::{self, Write};
 use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use clap::{Args, ValueEnum};
-use nix::sys::signal::Signal;
 
 use super::serve::link::{self, Link};
 use super::serve::stack::{DYING, free_address};
-use super::supervise::{Place, Process, Scratch, command, output};
+use super::supervise::{Daemons, Place, Process, START_LIMIT, Scratch, command, locate, output};
 use super::{Doing, Meter};
 use crate::reading::{gist, lines};
 use crate::user::pattern::{Pattern, abridge};
@@ -22,7 +21,7 @@ use crate::{Capture, FILES_FOLDER};
 
 /// Starts the line with the measured command's seconds.
 pub const TIME_LABEL: &str = "xptibench-time ";
-/// Starts each line that another of the commands printed.
+/// Starts each line of a command whose output is not read.
 pub const ASIDE_LABEL: &str = "xptibench-aside ";
 
 /// Patterns are looked for in this much of the end of each stream.
@@ -86,8 +85,9 @@ pub fn run(options: &Options, meter: &mut Meter) -> io::Result<String> {
         Side::Both => {
             let mut run = Run::new(options, &options.place)?;
             run.serve(Ipv4Addr::LOCALHOST)?;
-            run.prepare("warmup", &options.warmup, None)?;
-            let ended = run.execute(&options.command, Some(meter), None);
+            let warm = run.prepare("warmup", &options.warmup, None);
+            let ended =
+                warm.and_then(|()| run.execute(("command", &options.command), Some(meter), None));
             run.conclude(ended)
         }
         Side::Server => serve_peer(options, meter),
@@ -101,14 +101,15 @@ fn serve_peer(options: &Options, meter: &mut Meter) -> io::Result<String> {
     let mut link = Link::accept(host)?;
     let mut run = Run::new(options, &options.place)?;
     let port = run.serve(host)?;
-    let mut hand_over = || {
+    let mut hand_over = |run: &mut Run| {
         link.send(port)?;
         link.receive(|| run.check_server())
     };
-    let served = hand_over().and_then(|_| meter.measure(hand_over));
+    let warm = hand_over(&mut run).and_then(|_| run.flush());
+    let served = warm.and_then(|()| meter.measure(|| hand_over(&mut run)));
     run.stop_server(served)?;
     link.send(port)?;
-    Ok(run.asides)
+    Ok(String::new())
 }
 
 fn be_peer(options: &Options) -> io::Result<String> {
@@ -120,7 +121,7 @@ fn be_peer(options: &Options) -> io::Result<String> {
     run.prepare("warmup", &options.warmup, Some(link.as_fd()))?;
     link.send(port)?;
     link.receive(|| Ok(()))?;
-    let ended = run.execute(&options.command, None, Some(link.as_fd()))?;
+    let ended = run.execute(("command", &options.command), None, Some(link.as_fd()))?;
     if ended.status.success() {
         link.send(port)?;
         link.receive(|| Ok(()))?;
@@ -131,9 +132,11 @@ fn be_peer(options: &Options) -> io::Result<String> {
 struct Run<'a> {
     options: &'a Options,
     values: Values,
-    asides: String,
-    /// Dropped, and so stopped, before its folder.
+    /// Found before `env` can change `PATH`.
+    sh: PathBuf,
+    /// These two are dropped, and so stopped, before their folder.
     server: Option<Process>,
+    _daemons: Daemons,
     scratch: Scratch,
 }
 
@@ -159,8 +162,9 @@ impl<'a> Run<'a> {
         Ok(Self {
             options,
             values: options.parameter.iter().cloned().collect(),
-            asides: String::new(),
+            sh: locate("sh")?,
             server: None,
+            _daemons: Daemons::from_now_on(),
             scratch,
         })
     }
@@ -171,7 +175,7 @@ impl<'a> Run<'a> {
     }
 
     fn shell(&self, script: &str) -> Command {
-        let mut shell = command("sh");
+        let mut shell = command(&self.sh);
         shell
             .args(["-c", "--", &template::as_script(script, &self.values)])
             .current_dir(self.scratch.path());
@@ -192,11 +196,12 @@ impl<'a> Run<'a> {
         let port = options.port.map_or_else(free, Ok)?;
         self.aim(host, port);
         self.prepare("setup", &options.setup, None)?;
+        let deadline = Instant::now() + START_LIMIT;
         let is_ready = || match &options.ready {
-            Some(ready) => output(self.shell(ready)).is_ok(),
+            Some(ready) => Process::succeeds_by(self.shell(ready), deadline).unwrap_or(false),
             None => is_bound(port),
         };
-        let server = Process::start(self.shell(script), Signal::SIGTERM)?;
+        let server = Process::start_shell(self.shell(script))?;
         self.server = Some(server.named("the server").until_ready(is_ready)?);
         Ok(port)
     }
@@ -212,7 +217,7 @@ impl<'a> Run<'a> {
                 std::thread::sleep(DYING);
             }
             server.check_running()?;
-            self.add_aside("server", &server.output()?);
+            print_aside("server", &server.output()?)?;
         }
         result
     }
@@ -227,31 +232,28 @@ impl<'a> Run<'a> {
         if let Some(script) = script {
             let Ended {
                 status, streams, ..
-            } = self.execute(script, None, link)?;
+            } = self.execute((key, script), None, link)?;
             let streams = streams.map(|stream| stream.finish().into_text());
             if !status.success() {
                 let streams = streams.map(|text| abridge(text, &[]).unwrap_or_default());
-                return self.stop_server(Err(failure(key, status, &streams)));
+                return Err(failure(key, status, &streams));
             }
-            self.add_aside(key, &streams.join("\n"));
+            print_aside(key, &streams.join("\n"))?;
         }
+        self.flush()
+    }
+
+    fn flush(&self) -> io::Result<()> {
         let folder = fs::File::open(self.scratch.path())?;
         nix::unistd::syncfs(folder)
             .map_err(io::Error::from)
             .doing("flush the run's folder")
     }
 
-    fn add_aside(&mut self, key: &str, text: &str) {
-        let last: Vec<&str> = lines(text).rev().take(ASIDE_LINES).collect();
-        for line in last.iter().rev() {
-            self.asides += &format!("{ASIDE_LABEL}{key}: {line:.ASIDE_WIDTH$}\n");
-        }
-    }
-
     /// Any news on `link` is of the other guest's end.
     fn execute(
         &mut self,
-        script: &str,
+        (key, script): (&str, &str),
         meter: Option<&mut Meter>,
         link: Option<BorrowedFd<'_>>,
     ) -> io::Result<Ended> {
@@ -267,15 +269,25 @@ impl<'a> Run<'a> {
             };
             Ok((process.wait(check, link)?, began.elapsed(), process))
         };
-        let (status, elapsed, _) = match meter {
+        let waited = match meter {
             Some(meter) => meter.measure(work),
             None => work(),
-        }?;
-        Ok(Ended {
-            status,
-            elapsed,
-            streams: [stdout, stderr],
-        })
+        };
+        let streams = [stdout, stderr];
+        match waited {
+            Ok((status, elapsed, _)) => Ok(Ended {
+                status,
+                elapsed,
+                streams,
+            }),
+            // It was cut short: by its deadline, or by the end of its server.
+            Err(error) => {
+                for stream in streams {
+                    print_aside(key, &stream.finish().into_text())?;
+                }
+                Err(error)
+            }
+        }
     }
 
     /// The command's streams become ours.
@@ -308,11 +320,15 @@ impl<'a> Run<'a> {
             "\n"
         };
         let seconds = elapsed.as_secs_f64();
-        Ok(format!(
-            "{stdout}{end}{}{TIME_LABEL}{seconds:.9}\n",
-            self.asides
-        ))
+        Ok(format!("{stdout}{end}{TIME_LABEL}{seconds:.9}\n"))
     }
+}
+
+/// At once, so that a later failure does not lose it.
+fn print_aside(key: &str, text: &str) -> io::Result<()> {
+    let last: Vec<&str> = lines(text).rev().take(ASIDE_LINES).collect();
+    (last.iter().rev())
+        .try_for_each(|line| writeln!(io::stdout(), "{ASIDE_LABEL}{key}: {line:.ASIDE_WIDTH$}"))
 }
 
 /// Its first line stands alone, with the command's output under it.

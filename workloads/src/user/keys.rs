@@ -174,6 +174,16 @@ impl UserCommand {
                 )?;
             }
         }
+        for (key, script) in self.scripts() {
+            if let Some(name) = template::unquotable(script, &self.parameters) {
+                let rule = format!(
+                    "written without {{{name}}} after a here-document, a backquote or `$(case`, where {} \
+                     cannot be quoted; set env.{name} = \"{{{name}}}\" and write ${name}",
+                    quote(&self.parameters[name])
+                );
+                return Err(JobError::bad_value(key, rule));
+            }
+        }
         let texts = self.scripts().map(|(_, script)| script);
         let texts = texts.chain(self.env.values());
         let used: HashSet<&str> =

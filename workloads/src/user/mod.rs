@@ -87,7 +87,8 @@ impl Output {
         }
     }
 
-    /// The last lines that a user's `setup`, `server` and `warmup` printed, each after its key.
+    /// The last lines of a user's `setup`, `server` and `warmup`, and of a `command` that was cut short.
+    /// Each follows its key.
     pub fn asides(&self) -> impl Iterator<Item = &str> {
         (self.stdout.lines()).filter_map(|line| line.strip_prefix(ASIDE_LABEL))
     }

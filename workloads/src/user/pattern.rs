@@ -1,6 +1,6 @@
 //! The regular expressions that find figures in a user's output.
 
-use regex_lite::{Regex, RegexBuilder};
+use regex_lite::{Captures, Regex, RegexBuilder};
 
 use crate::capture::{gap, is_gap};
 use crate::reading::{gist, number, quote};
@@ -9,7 +9,7 @@ use crate::{Output, ReadError};
 const LONGEST: usize = 1024;
 /// Of a long output, this much of each end is kept.
 const END: usize = 96 * 1024;
-/// And of what lies between, each pattern's last match, up to this length.
+/// And of what lies between, each pattern's last match, up to this length. Its lines are kept whole if they fit.
 const LONGEST_MATCH: usize = 1024;
 
 pub struct Pattern(Regex);
@@ -40,7 +40,7 @@ impl Pattern {
     pub fn read(&self, output: &Output) -> Result<f64, ReadError> {
         let streams = [&output.stdout, &output.stderr];
         let last = |text: &String| {
-            let text: String = (text.split_inclusive('\n').filter(|it| !is_gap(it))).collect();
+            let text = without_gaps(text);
             let groups = self.0.captures_iter(&text).last()?;
             Some(number(groups.get(1)?.as_str().trim(), &groups[0]))
         };
@@ -61,6 +61,10 @@ impl Pattern {
     }
 }
 
+fn without_gaps(text: &str) -> String {
+    (text.split_inclusive('\n').filter(|it| !is_gap(it))).collect()
+}
+
 /// Cuts a long output to whole lines at its two ends, and to what `patterns` would read between them.
 pub fn abridge(text: String, patterns: &[Pattern]) -> Result<String, String> {
     if text.len() <= 2 * END {
@@ -71,7 +75,9 @@ pub fn abridge(text: String, patterns: &[Pattern]) -> Result<String, String> {
     let late = bytes.len() - END;
     let tail = (bytes[late..].iter().position(is_break)).map_or(bytes.len(), |at| late + at + 1);
     let lost = patterns.iter().filter(|it| !it.matches(&text[tail..]));
-    let mut found: Vec<_> = lost.filter_map(|it| it.0.find_iter(&text).last()).collect();
+    let last = lost.filter_map(|it| Some((it, it.0.captures_iter(&text).last()?)));
+    let last: Vec<_> = last.collect();
+    let mut found: Vec<_> = last.iter().filter_map(|(_, it)| it.get(0)).collect();
     found.sort_by_key(regex_lite::Match::start);
     let mut kept = text[..head].to_owned() + &gap(tail - head);
     for found in found {
@@ -80,11 +86,29 @@ pub fn abridge(text: String, patterns: &[Pattern]) -> Result<String, String> {
                 "a pattern matches over {LONGEST_MATCH} bytes in the middle of a long output; make it match less"
             ));
         }
-        // With its line end, which a pattern may ask for.
-        kept += found.as_str();
+        let (before, after) = (&bytes[..found.start()], &bytes[found.end()..]);
+        let start = before.iter().rposition(is_break).map_or(0, |at| at + 1);
+        let end = found.end() + after.iter().position(is_break).unwrap_or(after.len());
+        kept += match &text[start..end] {
+            lines if lines.len() <= LONGEST_MATCH => lines,
+            _ => found.as_str(),
+        };
+        // A pattern may ask for the line end.
         kept.push('\n');
     }
-    Ok(kept + &text[tail..])
+    kept += &text[tail..];
+    let read = without_gaps(&kept);
+    let figure = |groups: &Captures| groups.get(1).map(|it| it.as_str().to_owned());
+    for (pattern, groups) in &last {
+        let now = pattern.0.captures_iter(&read).last();
+        if now.and_then(|it| figure(&it)) != figure(groups) {
+            return Err(format!(
+                "the pattern {} would read another figure once this long output is cut; print less",
+                quote(pattern.0.as_str())
+            ));
+        }
+    }
+    Ok(kept)
 }
 
 #[cfg(test)]
@@ -111,6 +135,30 @@ mod tests {
             assert_eq!(read("([0-9]+)", middle.clone()), 2.0);
             assert_eq!(read("took ([0-9]+) s", middle + "\ntook 3 s"), 3.0);
         }
+    }
+
+    #[test]
+    fn one_patterns_match_does_not_become_anothers() {
+        let patterns =
+            ["^time: ([0-9.]+)", "time: ([0-9.]+) ms"].map(|it| Pattern::new(it).unwrap());
+        let filler = "progress\n".repeat(20_000);
+        let cut = |what: &str| {
+            let text = format!("{filler}time: 12.5 s\n{what} time: 3 ms\n{filler}");
+            abridge(text, &patterns)
+        };
+        let output = Output {
+            stdout: cut("commit").unwrap(),
+            ..Output::default()
+        };
+        assert_eq!(
+            patterns.each_ref().map(|it| it.read(&output)),
+            [Ok(12.5), Ok(3.0)]
+        );
+        assert!(
+            cut(&"x".repeat(2000))
+                .unwrap_err()
+                .contains("another figure")
+        );
     }
 
     #[test]

@@ -53,11 +53,10 @@ pub fn as_text(text: &str, values: &Values) -> String {
 
 /// For `sh -c`, with each value in its [`variable`].
 pub fn as_script(text: &str, values: &Values) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:,+@%".contains(c);
     fill(text, values, |before, name, value| {
         let expansion = format!("${{{}}}", variable(name));
         match quoting_after(before) {
-            _ if !value.is_empty() && value.chars().all(is_plain) => value.to_owned(),
+            _ if is_plain(value) => value.to_owned(),
             Quoting::None => format!("\"{expansion}\""),
             Quoting::Single => format!("'\"{expansion}\"'"),
             Quoting::Double => expansion,
@@ -65,7 +64,28 @@ pub fn as_script(text: &str, values: &Values) -> String {
     })
 }
 
-/// It knows no here-documents. A wrong answer leaves stray quotes, and still runs no value.
+/// Whether the shell takes it as it is, wherever it stands.
+fn is_plain(value: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:,+@%".contains(c);
+    !value.is_empty() && value.chars().all(is_plain)
+}
+
+/// The first name whose value needs quoting where [`as_script`] cannot tell how to quote it.
+pub fn unquotable<'a>(script: &'a str, values: &Values) -> Option<&'a str> {
+    let is_obscure = |before: &str| {
+        let has_case = |(_, inside): (&str, &str)| {
+            (inside.split(|c: char| !c.is_alphanumeric())).any(|word| word == "case")
+        };
+        before.contains("<<")
+            || before.contains('`')
+            || before.split_once("$(").is_some_and(has_case)
+    };
+    names(script).find_map(|(at, name)| {
+        (!is_plain(values.get(name)?) && is_obscure(&script[..at])).then_some(name)
+    })
+}
+
+/// It knows no here-document, backquote or `case`.
 fn quoting_after(script: &str) -> Quoting {
     let (mut quoting, mut outer, mut last) = (Quoting::None, Vec::new(), ' ');
     let mut characters = script.chars();

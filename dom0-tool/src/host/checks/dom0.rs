@@ -6,7 +6,7 @@ use std::path::Path;
 use super::variants::{self, TOOLS_FIX};
 use super::{Description, Survey};
 use crate::host::xen_options;
-use crate::measure::tuning;
+use crate::measure::{is_measuring_dom0, tuning};
 use crate::plan::{Plan, Site, TAG};
 use crate::sys::files;
 use crate::units::Mebibytes;
@@ -168,8 +168,8 @@ impl Survey {
     }
 }
 
-/// Whether some run has a guest up. Tracing now would take the buffer from under it.
+/// Whether some run has a guest up, or measures dom0. Tracing now would take the buffer from under it.
 pub fn is_measuring(tools: &Tools) -> bool {
     let ours = |domain: &Domain| domain.is_a_guest() && domain.name.starts_with(TAG);
-    tools.domains().is_ok_and(|all| all.iter().any(ours))
+    is_measuring_dom0() || tools.domains().is_ok_and(|all| all.iter().any(ours))
 }

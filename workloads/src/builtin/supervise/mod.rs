@@ -8,5 +8,7 @@ mod process;
 mod scratch;
 
 pub use events::{Events, check_stop};
-pub use process::{Process, command, die_with_parent, locate, output, pid_of};
+pub use process::{
+    Daemons, Process, START_LIMIT, command, die_with_parent, locate, output, pid_of,
+};
 pub use scratch::{Place, Scratch};

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::prctl;
 use nix::sys::signal::{Signal, kill, killpg};
-use nix::sys::wait::waitpid;
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
 use super::events::{Events, catch_stops, check_stop};
@@ -20,7 +20,7 @@ use crate::builtin::Doing;
 
 /// How long a program gets to stop by itself.
 const PATIENCE: Duration = Duration::from_secs(10);
-const START_LIMIT: Duration = Duration::from_secs(45);
+pub const START_LIMIT: Duration = Duration::from_secs(45);
 const LOOK_AGAIN: Duration = Duration::from_millis(20);
 /// How much of a log's end goes into an error.
 const LOG_LINES: usize = 40;
@@ -64,6 +64,8 @@ pub struct Process {
     child: Child,
     log: File,
     stop_signal: Signal,
+    /// A shell passes no signal on, so its whole group is asked to stop.
+    is_shell: bool,
 }
 
 impl Process {
@@ -82,7 +84,7 @@ impl Process {
 
     /// Nothing is logged. The pipes are for stdout and stderr.
     pub fn start_piped(command: Command, pipes: [io::PipeWriter; 2]) -> io::Result<Self> {
-        Self::spawn(command, Signal::SIGTERM, pipes.map(|it| Some(it.into())))
+        Self::spawn(command, Signal::SIGKILL, pipes.map(|it| Some(it.into())))
     }
 
     fn spawn(
@@ -112,7 +114,15 @@ impl Process {
             child,
             log,
             stop_signal,
+            is_shell: false,
         })
+    }
+
+    /// For `sh -c`. Each of its processes gets SIGTERM, and time to act on it.
+    pub fn start_shell(shell: Command) -> io::Result<Self> {
+        let mut process = Self::start(shell, Signal::SIGTERM)?;
+        process.is_shell = true;
+        Ok(process)
     }
 
     /// What errors call it, in place of its program's name.
@@ -203,16 +213,80 @@ impl Process {
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
+    /// Whether it ends well before `deadline`. It is killed if it does not end.
+    pub fn succeeds_by(command: Command, deadline: Instant) -> io::Result<bool> {
+        let mut process = Self::start(command, Signal::SIGKILL)?;
+        wait_until(deadline, || {
+            check_stop()?;
+            Ok(process.child.try_wait()?.is_some())
+        })?;
+        Ok(process.child.try_wait()?.is_some_and(|it| it.success()))
+    }
+
     fn ask_to_stop(&mut self) -> io::Result<()> {
         if self.child.try_wait()?.is_some() {
             return Ok(());
         }
-        let (events, asked) = (Events::new()?, Instant::now());
-        kill(pid_of(&self.child), self.stop_signal)?;
-        while self.child.try_wait()?.is_none() && asked.elapsed() < PATIENCE {
-            events.sleep(None, Some(PATIENCE.saturating_sub(asked.elapsed())))?;
+        let (leader, deadline) = (pid_of(&self.child), Instant::now() + PATIENCE);
+        if !self.is_shell {
+            kill(leader, self.stop_signal)?;
+            return wait_until(deadline, || Ok(self.child.try_wait()?.is_some()));
         }
-        Ok(())
+        killpg(leader, self.stop_signal)?;
+        wait_until(deadline, || {
+            loop {
+                match waitpid(Pid::from_raw(-leader.as_raw()), Some(WaitPidFlag::WNOHANG)) {
+                    Ok(WaitStatus::StillAlive) => return Ok(false),
+                    Ok(_) => {}
+                    Err(_) => return Ok(true),
+                }
+            }
+        })
+    }
+}
+
+/// `holds` is asked again after each signal, a child's end among them.
+fn wait_until(deadline: Instant, mut holds: impl FnMut() -> io::Result<bool>) -> io::Result<()> {
+    let events = Events::new()?;
+    while !holds()? && Instant::now() < deadline {
+        events.sleep(
+            None,
+            Some(deadline.saturating_duration_since(Instant::now())),
+        )?;
+    }
+    Ok(())
+}
+
+/// When dropped, kills the daemons that left their process groups and became our children.
+pub struct Daemons {
+    /// Such as `perf stat`.
+    older_children: Vec<Pid>,
+}
+
+impl Daemons {
+    pub fn from_now_on() -> Self {
+        Self {
+            older_children: children(),
+        }
+    }
+}
+
+fn children() -> Vec<Pid> {
+    let file = format!("/proc/self/task/{}/children", std::process::id());
+    let text = std::fs::read_to_string(file).unwrap_or_default();
+    let ids = text.split_whitespace().filter_map(|id| id.parse().ok());
+    ids.map(Pid::from_raw).collect()
+}
+
+impl Drop for Daemons {
+    fn drop(&mut self) {
+        // The end of one makes its own children ours.
+        while let Some(child) = children()
+            .into_iter()
+            .find(|it| !self.older_children.contains(it))
+            && kill(child, Signal::SIGKILL).is_ok()
+            && waitpid(child, None).is_ok()
+        {}
     }
 }
 

@@ -17,7 +17,7 @@ use nix::sched::{CloneFlags, unshare};
 use super::events::catch_stops;
 use super::{check_stop, command, locate, output};
 use crate::builtin::Doing;
-use crate::{DISK_VARIABLE, SCRATCH_VARIABLE};
+use crate::{DISK_VARIABLE, ERASE_VARIABLE, SCRATCH_VARIABLE};
 
 /// Marks a file system as one that an earlier run made.
 const LABEL: &str = "xptibench-tmp";
@@ -138,7 +138,7 @@ fn check_disposable(device: &Path) -> io::Result<()> {
     let is_ours = head
         .get(LABEL_AT..)
         .is_some_and(|rest| rest.starts_with(format!("{LABEL}\0").as_bytes()));
-    if is_ours || head.iter().all(|&byte| byte == 0) {
+    if is_ours || env::var_os(ERASE_VARIABLE).is_some() || head.iter().all(|&byte| byte == 0) {
         return Ok(());
     }
     Err(io::Error::other(format!(
