@@ -14,10 +14,11 @@ pub struct Ranking<'a> {
     pub workload: Option<&'a str>,
     /// The dearest first.
     pub parts: Vec<Saving<'a>>,
+    /// The mitigations that lack a figure which others have.
+    pub unranked: Vec<&'a str>,
     /// Of leaving all those out together.
     pub whole: Option<Saving<'a>>,
-    /// The 95% interval of the sum of the parts less the whole.
-    pub sum_less_whole: Option<[f64; 2]>,
+    pub sum_less_whole: Option<Difference>,
 }
 
 #[derive(Debug)]
@@ -55,7 +56,14 @@ pub(super) fn rank<'a>(
         return Vec::new();
     }
     let of_mean = ranking(dataset, contrasts, None, |contrast| {
-        Some(contrast.geomean.as_ref()?.estimate)
+        // Means over different workloads cannot be ranked.
+        let covers_all = (all.iter().enumerate()).all(|(row, series)| {
+            let has_figure = |contrast: &Contrast| contrast.comparisons[row].estimate.is_some();
+            !series.subject.summarised()
+                || has_figure(contrast)
+                || !contrasts.iter().any(has_figure)
+        });
+        Some(contrast.geomean.as_ref().filter(|_| covers_all)?.estimate)
     });
     let primaries = all
         .iter()
@@ -100,6 +108,14 @@ fn ranking<'a>(
     let whole = wholes
         .into_iter()
         .find(|(_, all)| all.iter().sorted().eq(names.iter().copied()));
+    let alone = dataset
+        .left_out
+        .values()
+        .filter_map(|it| it.iter().exactly_one().ok());
+    let unranked = alone
+        .filter(|name| !names.contains(name))
+        .map(|name| &**name)
+        .collect();
     let parts = parts
         .into_iter()
         .map(|(saving, _)| saving)
@@ -107,6 +123,7 @@ fn ranking<'a>(
     Some(Ranking {
         workload,
         parts: parts.collect(),
+        unranked,
         whole: whole.map(|(saving, _)| saving),
         sum_less_whole: None,
     })
@@ -114,7 +131,7 @@ fn ranking<'a>(
 }
 
 /// Every share has the baseline's noise in it, so each round gives one sum and one whole.
-fn sum_less_whole(series: &Series, ranking: &Ranking) -> Option<[f64; 2]> {
+fn sum_less_whole(series: &Series, ranking: &Ranking) -> Option<Difference> {
     let boots = |column: usize| series.cells[column].boots().collect_vec();
     let baseline = boots(0);
     let shares = |saving: &Saving| {
@@ -135,5 +152,5 @@ fn sum_less_whole(series: &Series, ranking: &Ranking) -> Option<[f64; 2]> {
             .map(|round| parts.iter().map(|part| part[round]).sum())
             .collect(),
     };
-    Difference::by(Method::Paired, &[sides], || 0.0)?.interval()
+    Difference::by(Method::Paired, &[sides], || 0.0)
 }

@@ -59,6 +59,11 @@ impl Difference {
         })
     }
 
+    /// Two-sided, against no difference.
+    pub fn p(&self) -> Option<f64> {
+        Some(2.0 * self.spread?.p(self.value.abs()))
+    }
+
     pub fn interval(&self) -> Option<[f64; 2]> {
         let half_width = self.spread?.half_width;
         Some([self.value - half_width, self.value + half_width])

@@ -113,7 +113,8 @@ fn prove(folder: &Folder, variant: &Variant) -> Result<(), NotInForce> {
             verify::xen(variant, &info, &BootLog(&log), line),
             build
                 .or_else(|| left_over(plan, variant, |v| &v.xen, &info.command_line))
-                .or_else(|| left_over(plan, variant, |v| &v.dom0, line)),
+                .or_else(|| left_over(plan, variant, |v| &v.dom0, line))
+                .or_else(|| unsized_dom0(plan, &info.command_line)),
         )
     };
     match (proof, foreign) {
@@ -121,6 +122,14 @@ fn prove(folder: &Folder, variant: &Variant) -> Result<(), NotInForce> {
         (Ok(()) | Err(NotInForce::NoEffect(_)), Some(why)) => Err(NotInForce::NotBooted(why)),
         (proof, _) => proof,
     }
+}
+
+/// The boot that the host happens to be in would have a ballooned dom0, and the later ones not.
+fn unsized_dom0(plan: &Plan, command_line: &str) -> Option<String> {
+    // A plan of format 1 never asked for a size.
+    let is_asked = plan.format > 1 && !xen_options::sizes_dom0(plan, &plan.usual_options);
+    (is_asked && plan.slots.len() > 1 && !command_line.contains("dom0_mem="))
+        .then(|| "Xen was booted without `dom0_mem`, which every boot needs alike".into())
 }
 
 fn anothers(key: &str) -> String {
@@ -201,6 +210,15 @@ fn instructions(folder: &Folder, slot: usize) -> Result<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_dom0_of_no_set_size_is_booted_again_first() {
+        let mut plan = crate::plan::tests::plan("");
+        assert!(unsized_dom0(&plan, "placeholder").is_some());
+        assert!(unsized_dom0(&plan, "dom0_mem=-1G").is_none());
+        plan.slots.truncate(1);
+        assert!(unsized_dom0(&plan, "placeholder").is_none());
+    }
 
     #[test]
     fn a_boot_that_cannot_pass_is_refused_and_not_asked_for_again() {

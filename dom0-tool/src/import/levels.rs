@@ -36,19 +36,14 @@ pub(super) fn keep_apart(inputs: &mut [(&Path, Loaded)]) {
         .iter()
         .map(|(_, input)| boots(&input.dataset))
         .collect_vec();
-    // An input with one side only has no level of its own.
-    if each
-        .iter()
-        .any(|input| input.values().all(|boots| boots.len() < 2))
-    {
-        return;
-    }
     let subjects = each.iter().flat_map(BTreeMap::keys).unique().collect_vec();
     let gaps = subjects.iter().filter_map(|&subject| {
         let known = each
             .iter()
             .enumerate()
-            .filter_map(|(index, input)| Some((index, input.get(subject)?)));
+            .filter_map(|(index, input)| Some((index, input.get(subject)?)))
+            // An input with one side only has no level of its own.
+            .filter(|(_, boots)| boots.len() > 1);
         Some((
             subject.1,
             gap(&known.collect_vec(), FALSE_ALARMS / subjects.len() as f64)?,
@@ -57,12 +52,20 @@ pub(super) fn keep_apart(inputs: &mut [(&Path, Loaded)]) {
     let Some((workload, (ends, gap))) = gaps.max_by(|a, b| a.1.1.total_cmp(&b.1.1)) else {
         return;
     };
-    let warning = format!(
+    let mut warning = format!(
         "The inputs' levels differ: on all sides, {workload} reads {:.0}% higher in {} than in {}. Variants are compared within each input.",
         gap.exp_m1() * 100.0,
         inputs[ends[1]].0.display(),
         inputs[ends[0]].0.display()
     );
+    let one_sided =
+        (inputs.iter().zip(&each)).filter(|(_, it)| it.values().all(|boots| boots.len() < 2));
+    warning.extend(one_sided.map(|((path, _), _)| {
+        format!(
+            " {} has one side only, and so is in no comparison.",
+            path.display()
+        )
+    }));
     let are_single_rounds = each
         .iter()
         .flat_map(BTreeMap::values)

@@ -134,7 +134,7 @@ impl Draft {
             .iter()
             .filter(|name| keys.only.as_ref().is_none_or(|only| only.contains(name)));
         let (names, beside): (Vec<&str>, Vec<&str>) =
-            wanted.partition(|name| found.reaches(name, &[dom0, baseline.guest.shape.kind]));
+            wanted.partition(|name| found.reaches(name, dom0, baseline.guest.shape.kind));
         ensure!(
             !names.is_empty(),
             "no mitigation that can reach these guests is in force"
@@ -150,13 +150,8 @@ impl Draft {
         let each = names
             .iter()
             .map(|&name| (format!("no-{name}"), vec![name], ""));
-        // Without `ibpb-entry`, Xen turns `ibpb` on.
-        let and_no_other = if names.contains(&"ibpb-entry") && !in_force.contains(&"ibpb") {
-            "spec-ctrl=no-ibpb"
-        } else {
-            ""
-        };
-        let all = (names.len() > 1).then(|| ("none".to_owned(), names.clone(), and_no_other));
+        let and_no_other = found.no_stand_ins(&names);
+        let all = (names.len() > 1).then(|| ("none".to_owned(), names.clone(), &*and_no_other));
         for (name, left_out, more) in each.chain(all) {
             self.variants.push(Variant {
                 name,
@@ -249,6 +244,8 @@ impl Resolver<'_> {
     }
 
     fn variant(&mut self, keys: &VariantKeys) -> Result<Variant, MatrixError> {
+        (keys.xen.check_for_xen())
+            .map_err(|error| self.matrix.error(keys.place, error.to_string()))?;
         let mut variant = Variant {
             choices: keys.choices.clone(),
             name: keys.name.clone(),

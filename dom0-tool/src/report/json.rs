@@ -228,7 +228,7 @@ fn ranking(ranking: &Ranking) -> Value {
         "ranking": list(ranking.parts.iter().map(saving)),
         "sum_of_parts": ranking.sum(),
         "whole": ranking.whole.as_ref().map(saving),
-        "sum_less_whole": ranking.sum_less_whole,
+        "sum_less_whole": ranking.sum_less_whole.and_then(|it| it.interval()), "unranked": ranking.unranked,
     })
 }
 

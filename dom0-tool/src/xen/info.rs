@@ -20,6 +20,7 @@ pub struct Info {
     pub has_pcid: bool,
     pub runs_pv: bool,
     pub runs_hvm: bool,
+    pub total_memory: Option<Mebibytes>,
     pub free_memory: Mebibytes,
     pub version: String,
     pub scheduler: String,
@@ -50,6 +51,7 @@ impl Info {
             has_pcid: has_bit(1, 17) && has_bit(5, 10),
             runs_pv: words("xen_caps").contains("xen-3.0-x86_64"),
             runs_hvm: words("xen_caps").contains("hvm-3.0-x86_64"),
+            total_memory: field(text, "total_memory").ok().map(Mebibytes),
             free_memory: Mebibytes(field(text, "free_memory")?),
             version: field(text, "xen_version").or_else(|_| {
                 let [major, minor] = ["xen_major", "xen_minor"].map(|key| field::<u32>(text, key));

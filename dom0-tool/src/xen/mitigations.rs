@@ -8,7 +8,7 @@ use std::fmt;
 
 use itertools::Itertools;
 
-use super::options::{Options, boolean, name_of};
+use super::options::{LONGEST_FOR_XEN, Options, boolean, name_of};
 use super::{BootLog, GuestType};
 
 /// Which of the log's lines shows a setting.
@@ -72,6 +72,14 @@ const OF_GUESTS: [(&str, &str); 6] = [
 const OUTLAST_NO: [&str; 3] = ["stibp", "psfd", "bhi-dis-s"];
 /// What `spec-ctrl=no-xen` leaves besides.
 const OUTLAST_NO_XEN: [&str; 2] = ["msr-sc", "eager-fpu"];
+/// Words of `spec-ctrl=` that no line of the log shows.
+const UNLOGGED: [&str; 4] = ["unpriv-mmio", "gds-mit", "bp-spec-reduce", "ibpb-alt"];
+/// Xen's default for the first of each pair turns on when the second is left out. Each has the
+/// word that keeps it off.
+const STAND_INS: [(&str, &str, &str); 2] = [
+    ("ibpb", "ibpb-entry", "no-ibpb"),
+    (BHB_SEQUENCE, "bhi-dis-s", "bhb-seq=none"),
+];
 
 /// What one word of an option asks of one setting.
 #[derive(Clone, Debug, PartialEq)]
@@ -198,21 +206,34 @@ impl Mitigations {
         names.sorted_by_key(|name| *name != "xpti").collect()
     }
 
-    /// Whether that mitigation can cost domains of these types anything.
-    pub fn reaches(&self, name: &str, domains: &[GuestType]) -> bool {
-        let has_pv = domains.contains(&GuestType::Pv);
-        let has_hvm = domains.iter().any(|kind| *kind != GuestType::Pv);
+    /// Whether that mitigation can cost a dom0 and guests of these types anything.
+    pub fn reaches(&self, name: &str, dom0: GuestType, guests: GuestType) -> bool {
+        let [dom0_is_pv, guests_are_pv] = [dom0, guests].map(|kind| kind == GuestType::Pv);
+        let has_hvm = !(dom0_is_pv && guests_are_pv);
         let mut settings = self.on.keys().filter(|setting| setting.name == name);
         settings.any(|setting| match setting.scope {
             Scope::Xen => name != "l1d-flush" || has_hvm,
-            Scope::Pv | Scope::Dom0 | Scope::DomU => has_pv,
+            Scope::Pv => dom0_is_pv || guests_are_pv,
+            Scope::Dom0 => dom0_is_pv,
+            Scope::DomU => guests_are_pv,
             Scope::Hvm => has_hvm,
         })
     }
 
+    /// The options that keep Xen from turning another mitigation on in place of those.
+    pub fn no_stand_ins(&self, names: &[&str]) -> String {
+        let is_off = |name| self.on.keys().all(|setting| setting.name != name);
+        let needed = STAND_INS
+            .iter()
+            .filter(|(name, of, _)| names.contains(of) && is_off(*name));
+        needed
+            .map(|(.., word)| format!("spec-ctrl={word}"))
+            .join(" ")
+    }
+
     /// The options that leave those mitigations out.
     pub fn off(&self, names: &[&str]) -> String {
-        let (mut options, mut controls) = (Vec::new(), Vec::new());
+        let (mut options, mut controls) = (Vec::new(), Vec::<String>::new());
         for &name in names {
             match name {
                 "xpti" | "pv-l1tf" => options.push(format!("{name}=false")),
@@ -237,7 +258,14 @@ impl Mitigations {
             );
             controls.push(kept("ibrs").map_or("no-ibrs", |_| "ibrs").into());
         }
-        options.extend((!controls.is_empty()).then(|| format!("spec-ctrl={}", controls.join(","))));
+        const START: &str = "spec-ctrl=";
+        let lists = controls.into_iter().coalesce(|list: String, word| {
+            match START.len() + list.len() + 1 + word.len() <= LONGEST_FOR_XEN {
+                true => Ok(format!("{list},{word}")),
+                false => Err((list, word)),
+            }
+        });
+        options.extend(lists.map(|list| format!("{START}{list}")));
         options.join(" ")
     }
 
@@ -247,12 +275,29 @@ impl Mitigations {
             self.shown.contains(&setting.scope)
                 && !demand.where_possible
                 && self.value(setting) != demand.value
+                && !(demand.value.is_some() && self.has_no_use_for(setting))
         })
     }
 
-    /// What is to be expected with those options added. Defaults that they move are not foreseen.
+    /// Whether Xen leaves it out of the log even when it is asked for, and means no refusal.
+    fn has_no_use_for(&self, setting: &Setting) -> bool {
+        let is_on = |name, scope| self.value(&Setting { name, scope }).is_some();
+        match (setting.name, setting.scope) {
+            // L1D_FLUSH clears the same buffers.
+            ("verw", Scope::Hvm) => is_on("l1d-flush", Scope::Xen),
+            // On AMD, PV guests get no MSR_SPEC_CTRL.
+            ("msr-sc", Scope::Pv) => is_on("msr-sc", Scope::Hvm),
+            _ => false,
+        }
+    }
+
+    /// What is to be expected with those options added. Of the defaults that they move, only those
+    /// of `spec-ctrl=no` are foreseen.
     pub fn with(&self, options: &Options) -> Self {
         let mut changed = self.clone();
+        if controls(options).any(|word| boolean(word) == Some(false)) {
+            (changed.on).retain(|setting, _| !["xpti", "pv-l1tf"].contains(&setting.name));
+        }
         for (Setting { name, scope }, demand) in demands(options) {
             if self.shown.contains(&scope) && !self.lacking.contains(&name) {
                 changed.set(name, scope, demand.value);
@@ -261,26 +306,44 @@ impl Mitigations {
         changed
     }
 
-    /// The words of `spec-ctrl=` and `pv-l1tf=` on whose settings all those states agree.
+    /// The words on whose settings all those states agree.
     pub fn idle_words(options: &Options, states: &[Self]) -> Vec<String> {
         let moves =
             |setting: &Setting| !states.iter().map(|state| state.value(setting)).all_equal();
-        // Each of these two is given to hold it still while the other moves.
-        let tied = [THUNK, "ibrs"].map(|name| Setting {
-            name,
-            scope: Scope::Xen,
-        });
-        let matters =
-            |setting: &Setting| moves(setting) || tied.contains(setting) && tied.iter().any(moves);
+        // The first of each pair is given to hold it still while the second moves.
+        let held = STAND_INS.map(|(name, of, _)| (name, of));
+        let held = [
+            &held[..],
+            &[(THUNK, "ibrs"), ("ibrs", THUNK), ("bhb-entry", "bhi-dis-s")],
+        ]
+        .concat();
+        let moved = states.iter().flat_map(|state| state.on.keys());
+        let moved = moved.filter(|it| moves(it)).map(|it| it.name).collect_vec();
+        let matters = |setting: &Setting| {
+            moves(setting)
+                || moved
+                    .iter()
+                    .any(|other| held.contains(&(setting.name, other)))
+                || states
+                    .iter()
+                    .any(|state| !state.shown.contains(&setting.scope) && setting.name == "xpti")
+        };
         let by_word = demands(options)
             .into_iter()
             .into_group_map_by(|(_, demand)| (demand.option, demand.word));
-        let idle = by_word.into_iter().filter(|((option, _), asked)| {
-            *option != "xpti" && !asked.iter().any(|(setting, _)| matters(setting))
-        });
+        let idle = by_word
+            .into_iter()
+            .filter(|(_, asked)| !asked.iter().any(|(setting, _)| matters(setting)));
         idle.map(|((option, word), _)| format!("{option}={word}"))
             .sorted()
             .collect()
+    }
+
+    /// The words of `spec-ctrl=` that Xen, up to 4.20, would reject.
+    pub fn unknown_words(options: &Options) -> impl Iterator<Item = &str> {
+        controls(options).filter(|word| {
+            speculation_control(word).0.is_empty() && !UNLOGGED.contains(&name_of(word))
+        })
     }
 
     /// Every name that [`Self::names`] can give.
@@ -300,6 +363,10 @@ impl Mitigations {
             .map(|setting| (*setting, other.value(setting).unwrap_or("off")))
             .collect()
     }
+}
+
+fn controls(options: &Options) -> impl Iterator<Item = &str> {
+    options.values("spec-ctrl").flat_map(|list| list.split(','))
 }
 
 /// The last word on each setting. Words that Xen does not know, or gives no line, ask nothing.

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 /// Xen keeps 1,023 bytes of its command line, and the host's own options need room too.
 const LONGEST: usize = 600;
+/// Xen cuts each option at `MAX_PARAM_SIZE`, and says nothing.
+pub const LONGEST_FOR_XEN: usize = 127;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum OptionsError {
@@ -18,6 +20,10 @@ pub enum OptionsError {
     Terminator,
     #[error("the options are over {LONGEST} bytes long; shorten them")]
     TooLong,
+    #[error(
+        "Xen would cut `{0}=` at {LONGEST_FOR_XEN} bytes; give the option twice, with a part of its list in each"
+    )]
+    CutByXen(String),
 }
 
 /// Command-line options. They hold only printable ASCII, with no quote or backslash, so quoting
@@ -61,6 +67,13 @@ impl fmt::Display for Options {
 impl Options {
     pub fn and(&self, later: &Self) -> Result<Self, OptionsError> {
         format!("{self} {later}").try_into()
+    }
+
+    pub fn check_for_xen(&self) -> Result<(), OptionsError> {
+        match self.words().find(|word| word.len() > LONGEST_FOR_XEN) {
+            Some(word) => Err(OptionsError::CutByXen(name_of(word).into())),
+            None => Ok(()),
+        }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -59,6 +59,40 @@ fn mitigations_are_ranked_and_their_sum_is_set_against_the_whole() {
     assert_eq!(from_another["mitigations"], Value::Array(Vec::new()));
 }
 
+#[test]
+fn a_mitigation_that_lacks_a_workload_lets_no_other_be_named_in_its_place() {
+    let first = left_out_in_turn(65.0);
+    let more = |name: &str| {
+        first
+            .split_once('\n')
+            .unwrap()
+            .1
+            .replace(",a,", &format!(",{name},"))
+    };
+    let all = format!("{first}{}{}", more("b"), more("c"));
+    let input: String = (all
+        .split_inclusive('\n')
+        .filter(|it| !it.starts_with("no-xpti,a,")))
+    .collect();
+    says(
+        &report(&[&input], &[]).stdout,
+        &["since a figure is missing for xpti"],
+    );
+    assert_eq!(json(&input)["mitigations"][0]["unranked"][0], "xpti");
+}
+
+#[test]
+fn an_input_with_one_side_does_not_pool_nights_whose_levels_differ() {
+    let inputs = [
+        night(1.0, [3, 3], 0),
+        night(1.3, [3, 3], 10),
+        night(1.3, [2, 0], 20),
+    ];
+    let found = report(&inputs, &["--format", "json"]).json();
+    near(&found["comparisons"][0]["slowdown"], 1.05, 0.005);
+    says(&found["warnings"].to_string(), &["has one side only"]);
+}
+
 /// The variant is 5% slower.
 fn night(level: f64, boots: [usize; 2], first: usize) -> String {
     let mut input = format!("{HEADER}\n");

@@ -3,8 +3,10 @@
 use itertools::Itertools;
 
 use super::Survey;
+use super::dom0::LEAST_DOM0_MIB;
 use crate::host::reboot::grub;
 use crate::plan::{Guest, Plan, Site, Variant};
+use crate::units::Mebibytes;
 use crate::xen::options::name_of;
 use crate::xen::{BootLog, GuestType, Info, Mitigations, config};
 
@@ -41,12 +43,19 @@ impl Survey {
         survey.described(plan, host, "");
         if let Some(info) = &host.info {
             let needed = plan.variants.iter().map(|it| plan.overall_memory(it)).max();
-            let needed = needed.filter(|needed| {
-                *needed > info.free_memory && host.options().contains("dom0_mem=")
-            });
-            if let Some(needed) = needed {
+            // Our boot entry gives a dom0 of no set size all but what the guests need.
+            let at_hand = match host.options().contains("dom0_mem=") {
+                true => Some(info.free_memory),
+                false => {
+                    (info.total_memory).map(|all| Mebibytes(all.0.saturating_sub(LEAST_DOM0_MIB)))
+                }
+            };
+            if let Some((needed, at_hand)) = needed
+                .zip(at_hand)
+                .filter(|(needed, at_hand)| needed > at_hand)
+            {
                 survey.warn(
-                    format!("guests need {needed}, and {} were free", info.free_memory),
+                    format!("guests need {needed}, and {at_hand} were free"),
                     "shut other domains down, or lower `memory` in [guest]",
                 );
             }
@@ -257,6 +266,12 @@ impl Survey {
         let idle = |variant: &Variant| Mitigations::idle_words(&variant.xen, &states);
         for (variant, state) in plan.variants.iter().zip(&states) {
             let name = &variant.name;
+            for word in Mitigations::unknown_words(&variant.xen) {
+                self.warn(
+                    format!("variant {name} has `{word}`, which is no word of `spec-ctrl=` up to Xen 4.20"),
+                    "check its spelling; the run stops if Xen rejects it",
+                );
+            }
             if let Some((setting, demand)) = state.belie(&variant.xen) {
                 self.warn(
                     format!("variant {name} will be refused: `{}` asks for {setting}, which this CPU lacks", demand.word),

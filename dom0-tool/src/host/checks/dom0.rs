@@ -17,7 +17,7 @@ use crate::xen::{BootLog, Domain, GuestType, Info, Release, Tools, config, tools
 const SMALL_BUFFER_KIB: u64 = 512;
 /// That of hackbench at full size.
 const ENTRIES_TRACE: Mebibytes = Mebibytes(6 * 1024);
-const LEAST_DOM0_MIB: u64 = 1024;
+pub(super) const LEAST_DOM0_MIB: u64 = 1024;
 
 impl Survey {
     pub(super) fn dom0(&mut self, plan: &Plan) {

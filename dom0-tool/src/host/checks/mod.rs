@@ -282,11 +282,11 @@ fn asks_for_passphrase(crypttab: &str) -> bool {
     let mut disks = crypttab.lines().map(str::trim);
     disks.any(|line| {
         let key = line.split_whitespace().nth(2).unwrap_or("none");
-        let unattended = ["noauto", "keyscript=", "tpm2-device="];
+        // A key script or a TPM may ask too, as `decrypt_keyctl` and a PIN do.
         !line.is_empty()
             && !line.starts_with('#')
-            && matches!(key, "none" | "-")
-            && !unattended.iter().any(|option| line.contains(option))
+            && (matches!(key, "none" | "-") || line.contains("keyscript="))
+            && !line.contains("noauto")
     })
 }
 
@@ -327,6 +327,10 @@ mod tests {
         assert!(!asks_for_passphrase(
             "# a b none\n\nswap /dev/b /dev/urandom swap\n"
         ));
-        assert!(!asks_for_passphrase("root UUID=1 - tpm2-device=auto"));
+        assert!(asks_for_passphrase("root UUID=1 - tpm2-device=auto"));
+        assert!(asks_for_passphrase(
+            "root UUID=1 all keyscript=decrypt_keyctl"
+        ));
+        assert!(!asks_for_passphrase("spare UUID=1 none luks,noauto"));
     }
 }

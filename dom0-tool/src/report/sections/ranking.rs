@@ -8,6 +8,9 @@ use crate::report::document::Align::{Left, Right};
 use crate::report::document::{Block, or_unknown, table};
 use crate::report::numbers::percent;
 
+/// The chance of saying of any workload that parts which add up do not.
+const FALSE_ALARMS: f64 = 0.05;
+
 pub fn section(analysis: &Analysis) -> Vec<Block> {
     let Some(answer) = answer(analysis) else {
         return Vec::new();
@@ -72,6 +75,10 @@ pub fn answer(analysis: &Analysis) -> Option<String> {
             .is_some_and(|(first, next)| first[0] > next[1])
     };
     let first = match &overall.parts[..] {
+        _ if !overall.unranked.is_empty() => format!(
+            "No mitigation is named the expensive one {of}, since a figure is missing for {}.",
+            overall.unranked.join(", ")
+        ),
         [first, ..] if first.interval.is_none() => {
             "Ranking mitigations takes two boots of each variant.".into()
         }
@@ -97,11 +104,11 @@ pub fn answer(analysis: &Analysis) -> Option<String> {
     let tested = analysis
         .rankings
         .iter()
-        .filter_map(|ranking| Some((ranking, ranking.sum_less_whole?)))
+        .filter_map(|ranking| Some((ranking, ranking.sum_less_whole?.p()?)))
         .collect_vec();
     let mut unlike = tested
         .iter()
-        .filter(|(_, [low, high])| *low > 0.0 || *high < 0.0)
+        .filter(|(_, p)| *p < FALSE_ALARMS / tested.len() as f64)
         .filter_map(|(ranking, _)| against_the_whole(ranking));
     Some(match unlike.join("; ") {
         _ if tested.is_empty() => first,

@@ -26,7 +26,8 @@ fn every_word_of_the_log_names_its_option() {
     let names = "xpti bhb-entry branch-harden bti-thunk eager-fpu ibpb l1d-flush msr-sc pv-l1tf rsb srb-lock stibp tsx verw";
     assert_eq!(loaded().names().join(" "), names);
     assert_eq!(Mitigations::read(&BootLog("(XEN) Xen version 4\n")), None);
-    let reaches = |name| loaded().reaches(name, &[GuestType::Pv]);
+    let reaches = |name| loaded().reaches(name, GuestType::Pv, GuestType::Pv);
+    assert!(!loaded().reaches("pv-l1tf", GuestType::Pv, GuestType::Pvh));
     assert_eq!(
         ["verw", "rsb", "l1d-flush"].map(reaches),
         [true, false, false]
@@ -56,6 +57,7 @@ fn each_word_is_held_to_the_log() {
         "spec-ctrl=no-ibrs,stibp,ssbd=0,bti-thunk=retpoline,bhb-seq=short",
         "spec-ctrl=rsb=hvm,rsb=no-pv,verw=pv=1,md-clear=hvm=off",
         "spec-ctrl=no-stibp spec-ctrl=stibp",
+        "spec-ctrl=verw",
         "spec-ctrl=pv,unpriv-mmio pv-l1tf=no-dom0,domu xpti=no,default",
     ] {
         assert_eq!(belied(borne_out), None, "{borne_out}");
@@ -80,7 +82,8 @@ fn no_xen_leaves_what_guests_need() {
         left("spec-ctrl=no-xen"),
         "xpti eager-fpu msr-sc pv-l1tf stibp tsx"
     );
-    assert_eq!(left("spec-ctrl=no,rsb=pv xpti=0"), "pv-l1tf rsb stibp tsx");
+    assert_eq!(left("spec-ctrl=no,rsb=pv"), "rsb stibp tsx");
+    assert_eq!(left("xpti=domu spec-ctrl=no"), "xpti stibp tsx");
 }
 
 #[test]
@@ -91,9 +94,46 @@ fn a_word_that_changes_nothing_is_named() {
         idle("spec-ctrl=no-ssbd,no-verw,stibp"),
         ["spec-ctrl=no-ssbd", "spec-ctrl=stibp"]
     );
-    assert_eq!(idle("spec-ctrl=bti-thunk=jmp,no-ibrs xpti=domu"), [""; 0]);
+    assert_eq!(
+        idle("spec-ctrl=bti-thunk=jmp,no-ibrs xpti=domu"),
+        ["xpti=domu"]
+    );
+    let typos = options("spec-ctrl=no,no-vrew,gds-mit=0,rsb=pv spec-ctrl=rsb=pvh");
+    assert!(Mitigations::unknown_words(&typos).eq(["no-vrew", "rsb=pvh"]));
     let impossible = options("spec-ctrl=psfd");
     assert!(loaded().with(&impossible).belie(&impossible).is_some());
+}
+
+#[test]
+fn no_other_mitigation_stands_in_for_those_left_out() {
+    let lines = [
+        "Xen settings: BTI-Thunk: JMP, BHB-Seq: None, SPEC_CTRL: BHI_DIS_S+",
+        "Support for HVM VMs: MSR_SPEC_CTRL IBPB-entry",
+        "Support for PV VMs: IBPB-entry",
+    ];
+    let (host, names) = (
+        Mitigations::from_lines(lines).unwrap(),
+        ["bhi-dis-s", "ibpb-entry"],
+    );
+    let held = host.no_stand_ins(&names);
+    assert_eq!(held, "spec-ctrl=no-ibpb spec-ctrl=bhb-seq=none");
+    let all = options(&format!("{} {held}", host.off(&names)));
+    assert_eq!(
+        Mitigations::idle_words(&all, &[host.with(&all), host.clone()]),
+        [""; 0]
+    );
+    assert_eq!(host.belie(&options("spec-ctrl=msr-sc")), None);
+}
+
+#[test]
+fn a_list_that_xen_would_cut_is_split() {
+    let all = options(&loaded().off(&Mitigations::known_names()));
+    assert_eq!(
+        (all.values("spec-ctrl").count(), all.check_for_xen()),
+        (2, Ok(()))
+    );
+    let word = |bytes| options(&"x".repeat(bytes)).check_for_xen().is_ok();
+    assert_eq!([word(127), word(128)], [true, false]);
 }
 
 proptest! {
