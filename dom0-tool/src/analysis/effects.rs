@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::compare::{by_host, counted_hosts, fewest_boots, log_rounding};
 use super::geomean::{boot_costs, weights};
 use super::verdict::judge;
-use super::{Estimate, Judgement, Margin, Series};
+use super::{Cell, Estimate, Judgement, Margin, Series};
 use crate::dataset::{Dataset, Method};
 
 #[derive(Debug)]
@@ -42,10 +42,7 @@ pub(super) fn effects<'a>(
     }) else {
         return Vec::new();
     };
-    let sampled = |series: &&Series| {
-        let mut cells = series.cells.iter();
-        cells.all(|cell| !cell.samples.is_empty() && cell.saturated_at.is_none())
-    };
+    let sampled = |series: &&Series| series.cells.iter().any(has_figure);
     let primaries = all
         .iter()
         .filter(|it| it.subject.primary && !it.subject.artefact)
@@ -84,13 +81,22 @@ pub(super) fn effects<'a>(
     effects
 }
 
-/// Over `pairs` of columns.
+fn has_figure(cell: &Cell) -> bool {
+    !cell.samples.is_empty() && cell.saturated_at.is_none()
+}
+
+/// Over those of the pairs of columns that have every figure.
 fn average(
     weighted: &[(&Series, f64)],
-    pairs: &[[usize; 2]],
+    all_pairs: &[[usize; 2]],
     margin: Margin,
     method: Method,
 ) -> Option<(Estimate, Option<Judgement>, [f64; 2])> {
+    let is_whole = |pair: &[usize; 2]| {
+        (weighted.iter().cartesian_product(pair))
+            .all(|((series, _), &column)| has_figure(&series.cells[column]))
+    };
+    let pairs = &all_pairs.iter().copied().filter(is_whole).collect_vec();
     let hosts = |pair: &[usize; 2]| {
         let sides = pair.map(|column| boot_costs(weighted, column).0.into_iter());
         counted_hosts(by_host(sides, method))
@@ -114,8 +120,9 @@ fn average(
             .fold(0.0, f64::max)
     };
     let estimate = Estimate::by(method, &strata, rounding)?;
-    let uneven = (weighted.iter().cartesian_product(pairs))
-        .any(|((series, _), &[a, b])| series.cells[a].failures != series.cells[b].failures);
+    let uneven = pairs.len() < all_pairs.len()
+        || (weighted.iter().cartesian_product(pairs))
+            .any(|((series, _), &[a, b])| series.cells[a].failures != series.cells[b].failures);
     let boots = strata.iter().map(fewest_boots).min()?;
     Some((
         estimate,

@@ -93,7 +93,12 @@ pub(super) fn geomean(
         });
 
     let boots = hosts.iter().map(fewest_boots).min();
-    let uneven = (comparisons.iter()).any(|row| row.subject.summarised() && row.uneven_failures());
+    let saturates_once = |row: &Comparison| {
+        let [baseline, variant] = row.sides.both().map(|side| side.saturated_at.is_some());
+        baseline != variant
+    };
+    let uneven = (comparisons.iter())
+        .any(|row| row.subject.summarised() && (row.uneven_failures() || saturates_once(row)));
     Some(Geomean {
         workloads: weighted
             .iter()

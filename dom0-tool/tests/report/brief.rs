@@ -224,3 +224,61 @@ fn junit_says_why_a_slower_row_passed() {
     );
     assert_eq!(text.matches("It passes because").count(), 2);
 }
+
+/// Every combination of `x` and `y`. `cell` gives a slowdown of a workload's metric, or else what
+/// stands in the columns `failure` and `saturated_at`.
+fn two_by_two(cell: impl Fn([u8; 2], &str) -> Result<f64, &'static str>) -> String {
+    let mut input = format!("{HEADER},failure,saturated_at,xptibench_choices\n");
+    let metrics = [("a", "time"), ("a", "p99"), ("b", "time"), ("c", "time")];
+    for (x, y, (workload, metric), boot) in itertools::iproduct!(0..2, 0..2, metrics, 0..3) {
+        let (value, rest) = match cell([x, y], &format!("{workload} {metric}")) {
+            Ok(slowdown) => ((slowdown * SAME[boot]).to_string(), ","),
+            Err(rest) => (String::new(), rest),
+        };
+        input += &format!(
+            "x{x}y{y},{workload},{metric},s,lower,{boot},1,{value},{rest},\"[\"\"x={x}\"\",\"\"y={y}\"\"]\"\n"
+        );
+    }
+    input
+}
+
+#[test]
+fn a_workload_that_one_variant_lost_still_counts_against_an_option() {
+    for (rest, cell, trouble) in [
+        ("crashed,", "failed", "failed runs"),
+        (",900", "saturated", "saturated runs"),
+    ] {
+        let input = two_by_two(
+            |options, subject| match (options, subject.starts_with('a')) {
+                ([1, 1], true) => Err(rest),
+                ([1, 0], true) => Ok(1.5),
+                _ => Ok(1.0),
+            },
+        );
+        let effects = json(&input)["effects"].clone();
+        assert_eq!(effects[0]["option"], "x=1");
+        near(&effects[0]["slowdown"], 1.5_f64.cbrt(), 1e-6);
+        let text = brief(&input);
+        says(
+            &text,
+            &[&format!(" {cell} "), trouble, "on 2 of 3 workloads"],
+        );
+    }
+}
+
+#[test]
+fn the_brief_of_several_variants_hides_no_other_metric_and_no_interaction() {
+    let input = two_by_two(|options, subject| {
+        Ok(if (options, subject) == ([0, 1], "a p99") {
+            3.0
+        } else {
+            1.0
+        })
+    });
+    says(
+        &brief(&input),
+        &["1 other metric, at most +200% (a p99 under x0y1)"],
+    );
+    let input = two_by_two(|[x, y], _| Ok([[1.0, 1.0], [0.8, 1.25]][x as usize][y as usize]));
+    says(&brief(&input), &["-20.0% to +25.0%"]);
+}

@@ -223,3 +223,69 @@ fn anything_else_is_told_what_would_work() {
         report_in(root.path(), arguments).refused_with(&[phrase]);
     }
 }
+
+/// Four boots a side, each with those files.
+fn boots(files: impl Fn(&str, u32) -> Vec<(String, String)>) -> Value {
+    let each = itertools::iproduct!(["a", "b"], 1..=4).flat_map(|(side, boot)| {
+        let files = files(side, boot).into_iter();
+        files.map(move |(name, text)| (format!("{side}/{boot}/{name}"), text))
+    });
+    compare(&folder(each)).json()
+}
+
+fn steady(boot: u32) -> String {
+    hackbench(4, 2.0 + f64::from(boot) / 1000.0)
+}
+
+#[test]
+fn a_test_that_left_no_line_in_its_file_is_a_failed_run() {
+    for remains in ["Segmentation fault\n", "", STRESS_NG] {
+        let found = boots(|side, boot| {
+            let text = if (side, boot) == ("b", 4) {
+                remains.into()
+            } else {
+                steady(boot)
+            };
+            vec![(format!("log-{boot}"), text)]
+        });
+        assert_eq!(row(&found, "hackbench")["verdict"], "inconclusive");
+        says(
+            &found["failed_runs"].to_string(),
+            &["b/4/log-4: it is missing"],
+        );
+    }
+}
+
+#[test]
+fn files_named_by_the_time_are_repeats() {
+    let found = boots(|_, boot| {
+        let names = [
+            format!("2026-12-2{boot}T10:00"),
+            format!("2026122{boot}T110000Z"),
+        ];
+        names
+            .map(|name| (format!("{name}.txt"), steady(boot)))
+            .into()
+    });
+    assert_eq!(workloads(&found), ["hackbench"]);
+}
+
+#[test]
+fn counters_of_several_commands_in_one_file_go_to_none_of_them() {
+    let other = PERF.replace("stats for '", "stats for 'nice ");
+    let found = boots(|_, boot| vec![("log".into(), steady(boot) + PERF + &other)]);
+    says(
+        &found["warnings"].to_string(),
+        &["watched several commands"],
+    );
+    assert!(!found.to_string().contains("perf.elapsed"));
+}
+
+#[test]
+fn another_perf_benchmark_costs_no_result() {
+    let pipe = include_str!("../parse/samples/perf-bench-pipe.txt");
+    let text = format!("{pipe}# Running 'mem/memcpy' benchmark:\n 18.4 GB/sec\n");
+    let found = boots(|_, _| vec![("log".into(), text.clone())]);
+    assert_eq!(workloads(&found), ["perf-bench-pipe"]);
+    says(&found["warnings"].to_string(), &["only `sched` is read"]);
+}

@@ -87,7 +87,20 @@ impl Program {
                 error,
             })
         };
-        starts.iter().zip(ends).map(run).collect()
+        // `perf bench all` runs others between the two that are read.
+        let is_ours = |&(&start, end): &(&usize, usize)| {
+            self.tool != "perf-bench" || all[start..end].iter().any(|it| (self.is_sign)(it.trim()))
+        };
+        let ours = starts.iter().zip(ends).filter(is_ours).map(run);
+        let mut runs = ours.collect::<Result<Vec<_>, _>>()?;
+        if runs.len() < starts.len()
+            && let Some(first) = runs.first_mut()
+        {
+            first
+                .warnings
+                .push("of perf bench, only `sched` is read".into());
+        }
+        Ok(runs)
     }
 
     fn run(&self, line: usize, text: &str) -> Result<Run, ReadError> {

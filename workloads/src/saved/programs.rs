@@ -194,7 +194,15 @@ pub static PROGRAMS: [Program; 14] = [
         tool: "perf-stat",
         is_sign: |line| {
             let events = ["task-clock", "cpu-clock", "cycles", "instructions"];
+            // A row of `-I` starts with its time, to the nanosecond.
+            let time = line
+                .split([' ', ',', ';'])
+                .next()
+                .and_then(|it| it.split_once('.'));
+            let is_interval =
+                time.is_some_and(|(_, nanos)| nanos.len() == 9 && nanos.parse::<u32>().is_ok());
             line.starts_with("Performance counter stats for")
+                || (is_interval && events.iter().any(|it| line.contains(it)))
                 || perf_event(line).is_some_and(|event| events.iter().any(|it| event.contains(it)))
         },
         starts: |all| {

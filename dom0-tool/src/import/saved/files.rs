@@ -67,12 +67,8 @@ impl Scan {
                 }
                 continue;
             }
-            let boot = path
-                .ancestors()
-                .skip(1)
-                .find(|it| it.parent() == Some(root));
             match read(&path) {
-                Ok(text) => scan.add(&path, boot.unwrap_or(root), &text),
+                Ok(text) => scan.add(&path, boot_of(root, &path), &text),
                 Err(error) => scan.unread.push((path, format!("{error:#}"))),
             }
         }
@@ -106,6 +102,11 @@ impl Scan {
     pub fn tools(&self) -> String {
         self.outputs.iter().map(|it| it.tool).unique().join(" and ")
     }
+}
+
+pub fn boot_of<'a>(root: &'a Path, file: &'a Path) -> &'a Path {
+    let mut folders = file.ancestors().skip(1);
+    folders.find(|it| it.parent() == Some(root)).unwrap_or(root)
 }
 
 fn read(path: &Path) -> anyhow::Result<String> {

@@ -3,7 +3,7 @@
 mod files;
 mod naming;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use itertools::Itertools;
 use xptibench_workloads::saved::Fault;
 
 pub use self::files::LARGEST_MIB;
-use self::files::Output;
+use self::files::{Output, boot_of};
 pub(super) use self::files::{Scan, is_output};
 pub(super) use self::naming::Naming;
 use self::naming::{Found, found};
@@ -42,14 +42,24 @@ pub(super) fn load(root: &Path, variant: &str, scan: &Scan, naming: &Naming) -> 
         let first = found(variant, &of_file[0]).next();
         for output in of_file {
             let watched = first.filter(|_| output.is_watcher);
+            let commands = output.runs.iter().flatten().map(|run| &run.settings);
             match &output.runs {
                 // The counters of a run that failed are no result.
                 Ok(_) if output.is_watcher && watched.is_none() => {}
+                Ok(_) if output.is_watcher && !commands.clone().all_equal() => {
+                    let doubt = "perf stat watched several commands, so its figures are left out; give each command a file of its own";
+                    reader
+                        .doubts
+                        .entry(doubt.into())
+                        .or_default()
+                        .insert(&output.file);
+                }
                 Ok(_) => found(variant, output).for_each(|it| reader.add(it, watched)),
                 Err(fault) => reader.add_failure(output, fault, !output.is_watcher),
             }
         }
     }
+    reader.add_missing(root, scan);
 
     let (notes, copies) = (reader.notes(root, scan), reader.copies());
     let Reader {
@@ -91,18 +101,24 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn start(&mut self, output: &Output, workload: &str, line: usize, settings: &str) -> Run {
+    fn start(
+        &mut self,
+        [boot, file]: [&Path; 2],
+        workload: &str,
+        line: usize,
+        settings: &str,
+    ) -> Run {
         let workload = self.names.get(workload);
         let primary = self.naming.primary(&workload).map(Text::from);
         (self.workloads.entry(workload.clone()).or_default()).primary = primary;
         self.loaded.lines.push(line.try_into().unwrap_or(u32::MAX));
-        let file = self.names.get(&output.file.to_string_lossy());
+        let file = self.names.get(&file.to_string_lossy());
         self.loaded.files.push(file);
         let boot = self.boots.get(BootId {
             variant: self.names.get(self.variant),
             host: None,
             paired_round: None,
-            name: self.names.get(&output.boot.to_string_lossy()),
+            name: self.names.get(&boot.to_string_lossy()),
         });
         let conditions = Conditions {
             parameters: (!settings.is_empty()).then(|| self.names.get(settings)),
@@ -120,8 +136,8 @@ impl<'a> Reader<'a> {
     fn add(&mut self, it: Found<'a>, watched: Option<Found<'a>>) {
         let owner = watched.unwrap_or(it);
         let workload = self.naming.workload(owner);
-        let mut run = self.start(it.output, &workload, it.run.line, &owner.run.settings);
         let (boot, file) = (&*it.output.boot, &*it.output.file);
+        let mut run = self.start([boot, file], &workload, it.run.line, &owner.run.settings);
         let repeat = self
             .repeats
             .entry((boot, run.workload.clone(), it.output.tool));
@@ -157,9 +173,46 @@ impl<'a> Reader<'a> {
         let reason = Text::from(format!("{}: {fault}", output.file.display()));
         for workload in self.naming.lost_with(self.variant, output) {
             if counts {
-                let mut run = self.start(output, &workload, fault.line, "");
+                let mut run = self.start([&output.boot, &output.file], &workload, fault.line, "");
                 run.incident = Some(Incident::Failed(reason.clone()));
                 self.loaded.dataset.runs.push(run);
+            }
+        }
+    }
+
+    /// A test that dies often leaves no line at all. It has failed in a boot that lacks it, and has
+    /// the file in which other boots have it.
+    fn add_missing(&mut self, root: &'a Path, scan: &'a Scan) {
+        let kind = |boot: &Path, file: &Path| {
+            let within = file.strip_prefix(boot).unwrap_or(file).to_string_lossy();
+            within.replace(|c: char| c.is_ascii_digit(), "")
+        };
+        let mut usual = HashMap::<String, IndexSet<Text>>::new();
+        for ((boot, workload), files) in &self.files {
+            for file in files {
+                usual
+                    .entry(kind(boot, file))
+                    .or_default()
+                    .insert(workload.clone());
+            }
+        }
+        let runs = self.loaded.dataset.runs.iter();
+        let mut known: HashSet<_> = runs
+            .map(|run| (run.boot.name.clone(), run.workload.clone()))
+            .collect();
+        let read = scan.outputs.iter().map(|it| &*it.file);
+        for file in read.chain(scan.unread.iter().map(|(file, _)| &**file)) {
+            let boot = boot_of(root, file);
+            for workload in usual.get(&kind(boot, file)).into_iter().flatten() {
+                if known.insert((boot.to_string_lossy().into(), workload.clone())) {
+                    let doubt = format!("{workload} is missing, and counts as a failed run");
+                    let mut run = self.start([boot, file], workload, 1, "");
+                    run.incident = Some(Incident::Failed(
+                        format!("{}: it is missing", file.display()).into(),
+                    ));
+                    self.loaded.dataset.runs.push(run);
+                    self.doubts.entry(doubt).or_default().insert(file);
+                }
             }
         }
     }

@@ -52,7 +52,13 @@ fn label(variant: &str, output: &Output) -> String {
     let known = [words(variant), words(output.tool)].concat();
     let says_more = |word: &String| {
         let stem = word.trim_end_matches(|c: char| c.is_ascii_digit());
-        !COUNTERS.contains(&stem) && !known.iter().any(|known| known == word || known == stem)
+        // The middle of a time stamp, as in `21t10`.
+        let is_time = word.starts_with(|c: char| c.is_ascii_digit())
+            && ["t", "tz", "z"].contains(&&*word.replace(|c: char| c.is_ascii_digit(), ""))
+            && !word.ends_with('t');
+        !is_time
+            && !COUNTERS.contains(&stem)
+            && !known.iter().any(|known| known == word || known == stem)
     };
     words(&name).into_iter().filter(says_more).join("-")
 }

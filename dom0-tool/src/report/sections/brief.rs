@@ -23,9 +23,10 @@ pub fn body(analysis: &Analysis, gate: &Gate) -> Vec<Block> {
             blocks.extend(verdicts::brief_table(analysis, only));
         }
         _ => {
-            blocks.push(Block::Paragraph(overview::answer(analysis)));
+            // These tables may be longer than a screen.
             blocks.extend(overview::tables(analysis));
             blocks.extend(overview::effects(analysis, true));
+            blocks.push(Block::Paragraph(overview::answer(analysis)));
         }
     }
     blocks.extend(where_it_went(analysis).map(Block::Paragraph));
@@ -38,6 +39,7 @@ pub fn body(analysis: &Analysis, gate: &Gate) -> Vec<Block> {
     let troubles = [
         (analysis.warnings.len(), "warning", " above"),
         (analysis.dataset.failures().count(), "failed run", ""),
+        (analysis.dataset.saturations().count(), "saturated run", ""),
     ];
     let troubles = troubles.iter().filter(|it| it.0 > 0);
     let troubles = troubles

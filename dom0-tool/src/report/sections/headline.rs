@@ -1,7 +1,5 @@
 //! One variant's result in a few sentences, which leave out no change that is proven.
 
-use itertools::Itertools;
-
 use super::label;
 use crate::analysis::{Analysis, Comparison, Contrast, Verdict};
 use crate::report::numbers::{count, percent, ratio};
@@ -39,15 +37,9 @@ fn size(rows: &Rows) -> String {
     })
 }
 
-pub fn answer(analysis: &Analysis, contrast: &Contrast) -> String {
-    // Probes exaggerate one cost on purpose, so they lead only when nothing else was run.
-    let (mut rows, mut probes): (Rows, Rows) = contrast
-        .primaries()
-        .partition(|row| row.subject.summarised());
-    if rows.is_empty() {
-        std::mem::swap(&mut rows, &mut probes);
-    }
-    // Among many secondary metrics some will exclude 1 by chance, so these must clear the margin.
+/// The secondary metrics that moved where their workload did not. Among many, some will exclude 1
+/// by chance, so these must clear the margin.
+pub fn other_metrics<'c, 'a>(contrast: &'c Contrast<'a>) -> Rows<'c, 'a> {
     let tells_more = |row: &&Comparison| {
         let mut primaries = contrast.primaries();
         row.judgement
@@ -60,7 +52,23 @@ pub fn answer(analysis: &Analysis, contrast: &Contrast) -> String {
         .comparisons
         .iter()
         .filter(|row| !row.subject.primary);
-    let others = others.filter(tells_more).collect_vec();
+    others.filter(tells_more).collect()
+}
+
+pub fn small_but_real<'c, 'a>(contrast: &'c Contrast<'a>) -> Rows<'c, 'a> {
+    let is_small = |row: &&Comparison| row.judgement.is_some_and(|it| it.small_but_real);
+    contrast.primaries().filter(is_small).collect()
+}
+
+pub fn answer(analysis: &Analysis, contrast: &Contrast) -> String {
+    // Probes exaggerate one cost on purpose, so they lead only when nothing else was run.
+    let (mut rows, mut probes): (Rows, Rows) = contrast
+        .primaries()
+        .partition(|row| row.subject.summarised());
+    if rows.is_empty() {
+        std::mem::swap(&mut rows, &mut probes);
+    }
+    let others = other_metrics(contrast);
 
     let mut sentences = vec![tally(analysis, contrast, &rows)];
     let moved = [(Verdict::Slower, "slower"), (Verdict::Faster, "faster")];
@@ -90,8 +98,7 @@ pub fn answer(analysis: &Analysis, contrast: &Contrast) -> String {
             )
         }));
     }
-    let is_small = |row: &&Comparison| row.judgement.is_some_and(|it| it.small_but_real);
-    let small = contrast.primaries().filter(is_small).collect_vec();
+    let small = small_but_real(contrast);
     sentences.extend((!small.is_empty()).then(|| {
         format!(
             "Small but real: {}, {}.",

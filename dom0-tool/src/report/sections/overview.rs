@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::headline::{largest, verdict_of};
+use super::headline::{largest, other_metrics, small_but_real, verdict_of};
 use super::verdicts::{GEOMEAN, in_percent, judged};
 use super::{label, ranking};
 use crate::analysis::{
@@ -10,7 +10,7 @@ use crate::analysis::{
 };
 use crate::report::document::Align::{Left, Right};
 use crate::report::document::{Block, Heat, HeatMap, UNKNOWN, or_unknown, table};
-use crate::report::numbers::change;
+use crate::report::numbers::{change, count};
 
 /// A variant, and the one figure that it is ranked by.
 struct Ranked<'c, 'a> {
@@ -86,24 +86,64 @@ pub fn most_changed<'c, 'a>(analysis: &'c Analysis<'a>) -> Option<&'c Contrast<'
     found.or(analysis.contrasts.first())
 }
 
-/// For all the variants together.
+/// For all the variants together. It leaves out no kind of change that is proven.
 pub fn answer(analysis: &Analysis) -> String {
-    if let Some(of_mitigations) = ranking::answer(analysis) {
-        return of_mitigations;
-    }
-    let (all, baseline) = (&analysis.contrasts, analysis.baseline);
-    let moved = [(Verdict::Slower, "slower"), (Verdict::Faster, "faster")].map(|(verdict, word)| {
-        let (row, slowdown) = largest(all.iter().flat_map(|it| proven(it, verdict)))?;
-        let variants = all.iter().filter(|it| proven(it, verdict).next().is_some()).count();
+    let first = match ranking::answer(analysis) {
+        // Leaving a mitigation out should slow nothing.
+        Some(answer) => [answer]
+            .into_iter()
+            .chain(moved(analysis, Verdict::Slower, "slower"))
+            .join(" "),
+        None => of_workloads(analysis),
+    };
+    let all = analysis.contrasts.iter();
+    let lesser = [
+        (
+            "Proven too",
+            "other metric",
+            all.clone().flat_map(other_metrics).collect_vec(),
+        ),
+        (
+            "Small but real",
+            "change",
+            all.flat_map(small_but_real).collect_vec(),
+        ),
+    ];
+    let lesser = lesser.into_iter().filter_map(|(what, noun, rows)| {
+        let (row, slowdown) = largest(rows.iter().copied())?;
         Some(format!(
-            "{variants} of {} variants {} {word} than {baseline} on some workload, at most {} ({} under {}).",
-            all.len(),
-            if variants == 1 { "is" } else { "are" },
+            "{what}: {}, at most {} ({} under {}).",
+            count(rows.len(), noun),
             change(slowdown - 1.0),
-            row.subject.workload,
+            label(&row.subject),
             row.variant
         ))
     });
+    [first].into_iter().chain(lesser).join(" ")
+}
+
+fn moved(analysis: &Analysis, verdict: Verdict, word: &str) -> Option<String> {
+    let (all, baseline) = (&analysis.contrasts, analysis.baseline);
+    let (row, slowdown) = largest(all.iter().flat_map(|it| proven(it, verdict)))?;
+    let variants = all
+        .iter()
+        .filter(|it| proven(it, verdict).next().is_some())
+        .count();
+    Some(format!(
+        "{variants} of {} variants {} {word} than {baseline} on some workload, at most {} ({} under {}).",
+        all.len(),
+        if variants == 1 { "is" } else { "are" },
+        change(slowdown - 1.0),
+        row.subject.workload,
+        row.variant
+    ))
+}
+
+fn of_workloads(analysis: &Analysis) -> String {
+    let (all, baseline) = (&analysis.contrasts, analysis.baseline);
+    let moved = [(Verdict::Slower, "slower"), (Verdict::Faster, "faster")]
+        .map(|(verdict, word)| moved(analysis, verdict, word));
+    let lost_runs = analysis.dataset.failures().count() + analysis.dataset.saturations().count();
     let verdicts = || all.iter().flat_map(Contrast::primaries).map(verdict_of);
     let has_moved = |it: &Ranked| {
         it.judgement
@@ -111,6 +151,12 @@ pub fn answer(analysis: &Analysis) -> String {
     };
     match moved.into_iter().flatten().join(" ") {
         some if !some.is_empty() => some,
+        _ if verdicts().all(|it| it.is_none()) && lost_runs > 0 => {
+            format!(
+                "No verdicts: they take figures from two boots of each variant, and {} failed or saturated.",
+                count(lost_runs, "run")
+            )
+        }
         _ if verdicts().all(|it| it.is_none()) => {
             "No verdicts: they take two boots of each variant, with the same workloads.".into()
         }
@@ -137,9 +183,17 @@ pub fn answer(analysis: &Analysis) -> String {
 /// The ranked table and the heat map.
 pub fn tables(analysis: &Analysis) -> Vec<Block> {
     let ranked = ranked(analysis);
+    let covered = |it: &Ranked| Some(it.contrast.geomean.as_ref()?.workloads);
+    let most = ranked.iter().filter_map(covered).max().unwrap_or(0);
     let rows = (1..).zip(&ranked).map(|(rank, it): (usize, _)| {
         let [slowdown, interval] = in_percent(it.estimate);
-        let verdict = it.estimate.map(|_| judged(it.judgement, analysis.margin));
+        let fewer = covered(it).filter(|&some| some < most);
+        let fewer = fewer
+            .map(|some| format!(", on {some} of {most} workloads"))
+            .unwrap_or_default();
+        let verdict = it
+            .estimate
+            .map(|_| judged(it.judgement, analysis.margin) + &fewer);
         [
             format!("#{rank}"),
             it.contrast.variant.into(),
@@ -185,17 +239,21 @@ fn heat(row: &Comparison) -> Heat {
         Some(Verdict::Within) => "~",
         Some(Verdict::Inconclusive) | None => "?",
     };
+    let sides = row.sides.both();
+    let text = match row.slowdown() {
+        Some(slowdown) => format!("{mark}{}", change(slowdown - 1.0)),
+        None if sides.iter().any(|it| it.saturated_at.is_some()) => "saturated".into(),
+        None if sides.iter().any(|it| it.failures > 0) => "failed".into(),
+        None => UNKNOWN.into(),
+    };
     Heat {
-        text: or_unknown(
-            row.slowdown()
-                .map(|it| format!("{mark}{}", change(it - 1.0))),
-        ),
+        text,
         proven: row.slowdown().filter(|_| mark.is_empty()),
     }
 }
 
 /// Nothing, unless lists of options were crossed. In `brief`, each option has its first row and the
-/// row of its largest proven change.
+/// row of its largest proven change, and a range only where that is wider than the margin.
 pub fn effects(analysis: &Analysis, brief: bool) -> Vec<Block> {
     fn name(option: &str) -> &str {
         if option.is_empty() {
@@ -204,6 +262,7 @@ pub fn effects(analysis: &Analysis, brief: bool) -> Vec<Block> {
             option
         }
     }
+    let has_range = |it: &Effect| !brief || it.range[1] / it.range[0] > analysis.margin.ratio();
     let by_option = group_by(&analysis.effects, |it| (it.option, it.against));
     let rows = by_option.iter().flat_map(|(&(option, _), effects)| {
         let is_proven = |it: &&&Effect| {
@@ -225,7 +284,11 @@ pub fn effects(analysis: &Analysis, brief: bool) -> Vec<Block> {
                 effect.workload.unwrap_or(GEOMEAN).into(),
                 slowdown,
                 interval,
-                if brief { UNKNOWN.into() } else { range },
+                if has_range(effect) {
+                    range
+                } else {
+                    UNKNOWN.into()
+                },
                 judged(effect.judgement, analysis.margin),
             ]
         })
@@ -249,7 +312,7 @@ pub fn effects(analysis: &Analysis, brief: bool) -> Vec<Block> {
             .unique()
             .join("; ")
     );
-    if !brief {
+    if analysis.effects.iter().any(has_range) {
         key += " The range is over those: where it is much wider than the interval, the option's cost depends on the others.";
     }
     vec![table, Block::Paragraph(key)]
