@@ -1,5 +1,5 @@
 # Fails a merge request to Xen that makes a hot path execute over 2% more instructions.
-# The lab needs no KVM and no privileged runner. This job has not been run, in GitLab or outside it.
+# The lab needs no KVM and no privileged runner. Only the script has been run, and not in GitLab.
 #
 # Include it in Xen's .gitlab-ci.yml, and set XPTIBENCH_DEB to the address of a package from `make dist`.
 

@@ -1,7 +1,8 @@
 //! Xen's speculation mitigations: which its log shows in force, and what options ask of them.
 //!
-//! `spec-ctrl=` is parsed here as `parse_spec_ctrl()` in `xen/arch/x86/spec_ctrl.c` does it, and the
-//! log's words are those of `print_details()` there.
+//! The log's words are those of `print_details()` in `xen/arch/x86/spec_ctrl.c`.
+
+mod demands;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,6 +11,8 @@ use itertools::Itertools;
 
 use super::options::{LONGEST_FOR_XEN, Options, boolean, name_of};
 use super::{BootLog, GuestType};
+pub use demands::Demand;
+use demands::{controls, demands, speculation_control};
 
 /// Which of the log's lines shows a setting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,10 +71,6 @@ const OF_GUESTS: [(&str, &str); 6] = [
     ("bhb-entry", "BHB-entry"),
     ("eager-fpu", "EAGER_FPU"),
 ];
-/// What `spec-ctrl=no` leaves to Xen's defaults.
-const OUTLAST_NO: [&str; 3] = ["stibp", "psfd", "bhi-dis-s"];
-/// What `spec-ctrl=no-xen` leaves besides.
-const OUTLAST_NO_XEN: [&str; 2] = ["msr-sc", "eager-fpu"];
 /// Words of `spec-ctrl=` that no line of the log shows.
 const UNLOGGED: [&str; 4] = ["unpriv-mmio", "gds-mit", "bp-spec-reduce", "ibpb-alt"];
 /// Xen's default for the first of each pair turns on when the second is left out. Each has the
@@ -81,18 +80,16 @@ const STAND_INS: [(&str, &str, &str); 2] = [
     (BHB_SEQUENCE, "bhi-dis-s", "bhb-seq=none"),
 ];
 
-/// What one word of an option asks of one setting.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Demand<'a> {
-    /// `spec-ctrl` or `xpti`, for instance.
-    pub option: &'static str,
-    /// One item of that option's list.
-    pub word: &'a str,
-    /// `None` is off.
-    value: Option<&'a str>,
-    /// The word covers several settings, of which the CPU may have only some.
-    where_possible: bool,
-}
+/// The first of each pair may be given only to hold it still while the second moves.
+const HELD: [(&str, &str); 6] = [
+    (THUNK, "ibrs"),
+    ("ibrs", THUNK),
+    ("ibpb", "ibpb-entry"),
+    (BHB_SEQUENCE, "bhi-dis-s"),
+    ("bhb-entry", "bhi-dis-s"),
+    // dom0's and domU's.
+    ("xpti", "xpti"),
+];
 
 /// The settings that are on.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -310,20 +307,13 @@ impl Mitigations {
     pub fn idle_words(options: &Options, states: &[Self]) -> Vec<String> {
         let moves =
             |setting: &Setting| !states.iter().map(|state| state.value(setting)).all_equal();
-        // The first of each pair is given to hold it still while the second moves.
-        let held = STAND_INS.map(|(name, of, _)| (name, of));
-        let held = [
-            &held[..],
-            &[(THUNK, "ibrs"), ("ibrs", THUNK), ("bhb-entry", "bhi-dis-s")],
-        ]
-        .concat();
         let moved = states.iter().flat_map(|state| state.on.keys());
         let moved = moved.filter(|it| moves(it)).map(|it| it.name).collect_vec();
         let matters = |setting: &Setting| {
             moves(setting)
                 || moved
                     .iter()
-                    .any(|other| held.contains(&(setting.name, other)))
+                    .any(|other| HELD.contains(&(setting.name, other)))
                 || states
                     .iter()
                     .any(|state| !state.shown.contains(&setting.scope) && setting.name == "xpti")
@@ -362,125 +352,6 @@ impl Mitigations {
         changed
             .map(|setting| (*setting, other.value(setting).unwrap_or("off")))
             .collect()
-    }
-}
-
-fn controls(options: &Options) -> impl Iterator<Item = &str> {
-    options.values("spec-ctrl").flat_map(|list| list.split(','))
-}
-
-/// The last word on each setting. Words that Xen does not know, or gives no line, ask nothing.
-fn demands(options: &Options) -> BTreeMap<Setting, Demand<'_>> {
-    let mut all = BTreeMap::new();
-    for option in ["spec-ctrl", "xpti", "pv-l1tf"] {
-        for word in options.values(option).flat_map(|list| list.split(',')) {
-            let (settings, value) = match option {
-                "spec-ctrl" => speculation_control(word),
-                _ => by_domain(option, word),
-            };
-            let where_possible = value.is_some() && matches!(name_of(word), "pv" | "hvm");
-            for setting in settings {
-                if word == "default" {
-                    all.remove(&setting);
-                } else {
-                    all.insert(
-                        setting,
-                        Demand {
-                            option,
-                            word,
-                            value,
-                            where_possible,
-                        },
-                    );
-                }
-            }
-        }
-    }
-    all
-}
-
-/// `name`, `no-name` or `name=BOOLEAN`, as `parse_boolean()` reads them.
-fn switch(word: &str) -> Option<Option<&'static str>> {
-    let is_on = match word.split_once('=') {
-        Some((_, value)) => boolean(value)?,
-        None => !word.starts_with("no-"),
-    };
-    Some(is_on.then_some(ON))
-}
-
-fn by_domain(name: &'static str, word: &str) -> (Vec<Setting>, Option<&'static str>) {
-    let (scopes, value) = match (name_of(word), switch(word), boolean(word)) {
-        ("dom0", Some(value), _) => (&[Scope::Dom0][..], value),
-        ("domu", Some(value), _) => (&[Scope::DomU][..], value),
-        ("" | "default", ..) => (&[Scope::Dom0, Scope::DomU][..], Some(ON)),
-        (.., Some(is_on)) => (&[Scope::Dom0, Scope::DomU][..], is_on.then_some(ON)),
-        _ => (&[][..], None),
-    };
-    (
-        scopes
-            .iter()
-            .map(|&scope| Setting { name, scope })
-            .collect(),
-        value,
-    )
-}
-
-fn speculation_control(word: &str) -> (Vec<Setting>, Option<&str>) {
-    let of_xen = OF_XEN
-        .map(|(name, _)| name)
-        .into_iter()
-        .chain([THUNK])
-        .map(|name| Setting {
-            name,
-            scope: Scope::Xen,
-        });
-    let of_guests = (OF_GUESTS
-        .into_iter()
-        .cartesian_product([Scope::Pv, Scope::Hvm]))
-    .map(|((name, _), scope)| Setting { name, scope });
-    let those = |wanted: &dyn Fn(&Setting) -> bool| {
-        of_xen
-            .clone()
-            .chain(of_guests.clone())
-            .filter(wanted)
-            .collect()
-    };
-    let scope_of = |word: &str| match name_of(word) {
-        "pv" => Some(Scope::Pv),
-        "hvm" => Some(Scope::Hvm),
-        _ => None,
-    };
-    let name = match name_of(word) {
-        "md-clear" => "verw",
-        name => name,
-    };
-    let rest = word.split_once('=').map_or("", |(_, rest)| rest);
-    match (name, switch(word)) {
-        _ if boolean(word) == Some(false) => (those(&|it| !OUTLAST_NO.contains(&it.name)), None),
-        ("xen", Some(None)) => (
-            those(&|it| !OUTLAST_NO.contains(&it.name) && !OUTLAST_NO_XEN.contains(&it.name)),
-            None,
-        ),
-        ("pv" | "hvm", Some(value)) => (
-            those(&|it| Some(it.scope) == scope_of(word) && it.name != "eager-fpu"),
-            value,
-        ),
-        (THUNK, _) => (
-            those(&|it| it.name == THUNK),
-            Some(rest).filter(|thunk| *thunk != "jmp"),
-        ),
-        (BHB_SEQUENCE, _) => (
-            vec![Setting {
-                name: BHB_SEQUENCE,
-                scope: Scope::Xen,
-            }],
-            Some(rest).filter(|sequence| *sequence != "none"),
-        ),
-        (_, Some(value)) => (those(&|it| it.name == name), value),
-        (_, None) => (
-            those(&|it| it.name == name && Some(it.scope) == scope_of(rest)),
-            switch(rest).flatten(),
-        ),
     }
 }
 

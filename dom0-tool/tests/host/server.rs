@@ -1,6 +1,7 @@
 //! Hosts that are set up as servers are: a PVH dom0; or two NUMA nodes, no `dom0_mem`, a separate /boot, and `reboot=no`.
 
 use serde_json::Value;
+use xptibench_agent::protocol::Outcome;
 
 use crate::kit::{IMAGE, assert_has, matrix};
 use crate::machine::{Firmware, Machine};
@@ -89,7 +90,8 @@ fn a_pvh_dom0_gives_every_count() {
     println!("{result}");
     // The probe never sleeps, so in a window that is placed rightly its guest runs or waits for the pCPU.
     let seconds = |key: &str| result["counted"][key].as_f64().unwrap();
-    let steal = result["outcomes"][0]["cpu"]["steal"].as_f64().unwrap() / 100.0;
+    let outcome: Outcome = serde_json::from_value(result["outcomes"][0].clone()).unwrap();
+    let [.., steal] = outcome.window().usage.cpu.unwrap().seconds();
     let share = (seconds("guest_seconds") + steal) / seconds("seconds");
     assert!((0.9..1.1).contains(&share), "{share}");
 }

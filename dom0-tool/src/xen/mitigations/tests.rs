@@ -98,6 +98,7 @@ fn a_word_that_changes_nothing_is_named() {
         idle("spec-ctrl=bti-thunk=jmp,no-ibrs xpti=domu"),
         ["xpti=domu"]
     );
+    assert_eq!(idle("xpti=dom0,domu"), [""; 0]);
     let typos = options("spec-ctrl=no,no-vrew,gds-mit=0,rsb=pv spec-ctrl=rsb=pvh");
     assert!(Mitigations::unknown_words(&typos).eq(["no-vrew", "rsb=pvh"]));
     let impossible = options("spec-ctrl=psfd");
