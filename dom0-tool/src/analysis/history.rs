@@ -95,7 +95,8 @@ pub fn nights_of(analysis: &Analysis, input: &Path) -> Vec<(Track, Night)> {
         let boot = analysis.dataset.boots.iter().find(|it| it.id == run.boot);
         let settings = boot.into_iter().flat_map(|boot| {
             let line = ("command line".to_owned(), boot.command_line.clone());
-            boot.facts.iter().cloned().chain([line])
+            let cpu = ("CPU".to_owned(), boot.cpu.clone());
+            boot.facts.iter().cloned().chain([line, cpu])
         });
         let night = Night {
             settings: settings.collect(),

@@ -104,6 +104,25 @@ pub struct Mitigations {
     says_md_clear: bool,
 }
 
+/// A mitigation's scope is given only where it is on for one kind of domain.
+impl fmt::Display for Mitigations {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.on.is_empty() {
+            return f.write_str("none");
+        }
+        let by_name = self
+            .on
+            .iter()
+            .dedup_by_with_count(|a, b| a.0.name == b.0.name);
+        let words = by_name.map(|(scopes, (setting, value))| match (scopes, &**value) {
+            (1, ON) => setting.to_string(),
+            (_, ON) => setting.name.into(),
+            _ => format!("{setting}={value}"),
+        });
+        write!(f, "{}", words.format(", "))
+    }
+}
+
 impl Mitigations {
     /// `None` if the log lacks the lines.
     pub fn read(log: &BootLog<'_>) -> Option<Self> {

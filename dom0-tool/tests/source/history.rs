@@ -140,3 +140,50 @@ fn a_folder_has_its_date_and_a_table_without_one_is_refused() {
     assert_eq!(refused.status.code(), Some(2));
     assert!(String::from_utf8_lossy(&refused.stderr).contains("does not say when it was run"));
 }
+
+#[test]
+fn a_step_that_came_with_another_set_up_says_so() {
+    let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples/format-1");
+    let table_with = |from: &str, to: &str| {
+        let folder = tempfile::tempdir().unwrap();
+        for (night, entry) in (1..=6).flat_map(|night| {
+            let entries = walkdir::WalkDir::new(sample).into_iter();
+            entries.map(move |entry| (night, entry.unwrap()))
+        }) {
+            let inside = entry.path().strip_prefix(sample).unwrap();
+            let copy = folder.path().join(night.to_string()).join(inside);
+            let Ok(mut text) = fs::read_to_string(entry.path()) else {
+                fs::create_dir_all(copy).unwrap();
+                continue;
+            };
+            if night > 3 {
+                text = (text.replace("latency: 13.", "latency: 26."))
+                    .replace("mean: 13.", "mean: 26.")
+                    .replace(from, to);
+            }
+            fs::write(
+                copy,
+                text.replace("2026-12-25", &format!("2026-12-0{night}")),
+            )
+            .unwrap();
+        }
+        Vec::from_iter(history(&folder, "table").split_whitespace()).join(" ")
+    };
+    let same = table_with("RSB", "RSB");
+    assert!(
+        same.contains("between 2026-12-03 and 2026-12-04") && !same.contains("set-up changed"),
+        "{same}"
+    );
+    for (from, to, label) in [
+        ("RETPOLINE", "LFENCE", "Xen's other mitigations"),
+        ("PV VMs: RSB", "PV VMs: None", "Xen's other mitigations"),
+        ("QEMU Virtual", "Another", "CPU"),
+        ("credit2", "credit", "Scheduler"),
+    ] {
+        let table = table_with(from, to);
+        assert!(
+            table.contains(&format!("may be the cause: {label}.")),
+            "{table}"
+        );
+    }
+}

@@ -16,7 +16,7 @@ use crate::dataset::{BootId, Dataset, Incident, Method, Origin, Pass, Run, Verif
 use crate::plan::Plan;
 use crate::profile::Function;
 use crate::store::{Attempt, Folder};
-use crate::xen::GuestType;
+use crate::xen::{GuestType, Mitigations};
 
 pub fn dataset(folder: &Folder) -> Result<Dataset> {
     dataset_with_addresses(folder, &|_, _| false)
@@ -194,6 +194,11 @@ fn boot(folder: &Folder, attempt: &Attempt) -> VerifiedBoot {
         (
             "PCID".to_owned(),
             xen.filter(|_| is_pv).map(|xen| on_off(xen.pcid)),
+        ),
+        (
+            "Xen's other mitigations".to_owned(),
+            xen.and_then(|xen| Mitigations::from_lines(xen.mitigations.iter().map(String::as_str)))
+                .map(|in_force| in_force.to_string()),
         ),
         ("Scheduler".to_owned(), xen.map(|xen| xen.scheduler.clone())),
         (

@@ -35,6 +35,16 @@ fn every_word_of_the_log_names_its_option() {
 }
 
 #[test]
+fn the_list_names_a_scope_only_where_one_kind_of_domain_has_it() {
+    assert_eq!(
+        loaded().to_string(),
+        "bhb-entry for HVM, bhb-seq=short, branch-harden, bti-thunk=retpoline, eager-fpu, ibpb, l1d-flush, msr-sc, \
+         pv-l1tf for domU, rsb for HVM, srb-lock, stibp, tsx, verw for PV, xpti for domU"
+    );
+    assert_eq!(Mitigations::default().to_string(), "none");
+}
+
+#[test]
 fn older_spellings_are_read_and_written() {
     let old = |other: &str| {
         let settings = format!("Xen settings: BTI-Thunk JMP, SPEC_CTRL: IBRS+, Other: {other}");
