@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::kit::{assert_has, fresh_folder};
+use crate::kit::{XPTI, assert_has, fresh_folder};
 use crate::skip::skip;
 
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples");
@@ -208,4 +208,24 @@ fn a_word_that_is_asked_in_vain_is_named_before_any_boot() {
         ],
     );
     assert_eq!(text.matches("changes nothing").count(), 1, "{text}");
+}
+
+#[test]
+fn a_dom0_with_no_set_size_is_expected_to_make_room_for_the_guests() {
+    let folder = fresh_folder("saved-memory");
+    let sample = fs::read_to_string(Path::new(SAMPLES).join("xl-info.txt")).unwrap();
+    // Of 3071 MiB.
+    let sample = sample.replace(": 2014", ": 128");
+    for (dom0_mem, guest, warns) in [
+        ("dom0_mem=2900M", "1G", true),
+        ("", "1G", false),
+        ("", "3G", true),
+    ] {
+        let (info, matrix) = (folder.join("info"), folder.join("matrix.toml"));
+        fs::write(&info, sample.replace("dom0_mem=1024M", dom0_mem)).unwrap();
+        let text = format!("workloads = ['hackbench']\nguest.memory = '{guest}'\n{XPTI}");
+        fs::write(&matrix, text).unwrap();
+        let text = reading(&doctor(&matrix, "--xl-info", &info).1);
+        assert_eq!(text.contains("guests need"), warns, "{text}");
+    }
 }

@@ -121,6 +121,25 @@ fn missing_packages_are_named_together() {
     );
 }
 
+#[test]
+fn the_json_library_that_is_asked_for_is_one_that_the_tree_takes() {
+    for (checks, wanted, unwanted) in [
+        ("AC_CHECK_LIB([yajl])", "libyajl-dev", "libjson-c-dev"),
+        (
+            "PKG_CHECK_MODULES([json-c])",
+            "libjson-c-dev",
+            "libyajl-dev",
+        ),
+    ] {
+        let tree = Tree::new();
+        tree.commit("tools/configure.ac", checks, "configure");
+        tree.commit("tools/xl/xl.c", "", "tools");
+        let mut series = command(&tree, &format!("series REPO HEAD~.. {}", in_lab(&tree)));
+        let [_, said] = exits(3, series.env("PATH", which_only(&tree, "git")));
+        assert!(said.contains(wanted) && !said.contains(unwanted), "{said}");
+    }
+}
+
 fn which_only(tree: &Tree, program: &str) -> std::path::PathBuf {
     let folder = tree.beside("bin");
     fs::create_dir(&folder).unwrap();

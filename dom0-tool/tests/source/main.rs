@@ -7,4 +7,5 @@ mod commands;
 mod history;
 mod letter;
 mod revisions;
+mod tools;
 mod tree;

@@ -73,9 +73,17 @@ impl Tree {
     }
 
     pub fn build_with(&self, revision: &str, config: Option<&str>) -> Result<Built, BuildError> {
+        self.make(revision, config, false)
+    }
+
+    pub fn build_tools(&self, revision: &str) -> PathBuf {
+        self.make(revision, None, true).unwrap().tools.unwrap()
+    }
+
+    fn make(&self, revision: &str, config: Option<&str>, tools: bool) -> Result<Built, BuildError> {
         let (repository, cache) = (self.open(), self.cache());
         let commit = repository.commit(revision).unwrap();
-        Workshop::open(&repository.objects, &cache)?.build(&commit, config, false)
+        Workshop::open(&repository.objects, &cache)?.build(&commit, config, tools)
     }
 
     pub fn build(&self, revision: &str) -> Built {
