@@ -96,7 +96,8 @@ pub fn nights_of(analysis: &Analysis, input: &Path) -> Vec<(Track, Night)> {
         let settings = boot.into_iter().flat_map(|boot| {
             let line = ("command line".to_owned(), boot.command_line.clone());
             let cpu = ("CPU".to_owned(), boot.cpu.clone());
-            boot.facts.iter().cloned().chain([line, cpu])
+            let mitigations = (boot.mitigations.clone()).map(|on| ("mitigations".to_owned(), on));
+            (boot.facts.iter().cloned().chain([line, cpu])).chain(mitigations)
         });
         let night = Night {
             settings: settings.collect(),

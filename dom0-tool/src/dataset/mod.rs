@@ -139,6 +139,8 @@ pub struct VerifiedBoot {
     pub xen_version: String,
     pub build_id: String,
     pub command_line: String,
+    /// Those that Xen has in force, apart from XPTI.
+    pub mitigations: Option<String>,
     /// Further findings as label and value: `("XPTI", "dom0 on, domU on")`.
     pub facts: Vec<(String, String)>,
 }

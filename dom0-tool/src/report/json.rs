@@ -55,7 +55,7 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
         "saturated_runs": list(dataset.saturations().map(|(run, rate)| about(run, json!({ "rate": rate })))),
         "boots": list(dataset.boots.iter().map(|boot| joined([boot_id(&boot.id), json!({
             "cpu": boot.cpu, "xen_version": boot.xen_version, "build_id": boot.build_id,
-            "command_line": boot.command_line, "facts": boot.facts,
+            "command_line": boot.command_line, "mitigations": boot.mitigations, "facts": boot.facts,
         })]))),
     });
     Ok(serde_json::to_string_pretty(&report)? + "\n")

@@ -70,6 +70,7 @@ pub fn dataset(variants: &[Variant]) -> Dataset {
             command_line:
                 "console=com1 dom0_mem=1024M conring_size=1M loglvl=all sched=credit2 xpti=false"
                     .into(),
+            mitigations: None,
             facts: vec![("Scheduler".into(), "credit2".into())],
         });
         for (workload, base, events) in WORKLOADS {

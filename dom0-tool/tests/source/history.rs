@@ -175,8 +175,8 @@ fn a_step_that_came_with_another_set_up_says_so() {
         "{same}"
     );
     for (from, to, label) in [
-        ("RETPOLINE", "LFENCE", "Xen's other mitigations"),
-        ("PV VMs: RSB", "PV VMs: None", "Xen's other mitigations"),
+        ("RETPOLINE", "LFENCE", "mitigations"),
+        ("PV VMs: RSB", "PV VMs: None", "mitigations"),
         ("QEMU Virtual", "Another", "CPU"),
         ("credit2", "credit", "Scheduler"),
     ] {

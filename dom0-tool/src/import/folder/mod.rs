@@ -195,11 +195,6 @@ fn boot(folder: &Folder, attempt: &Attempt) -> VerifiedBoot {
             "PCID".to_owned(),
             xen.filter(|_| is_pv).map(|xen| on_off(xen.pcid)),
         ),
-        (
-            "Xen's other mitigations".to_owned(),
-            xen.and_then(|xen| Mitigations::from_lines(xen.mitigations.iter().map(String::as_str)))
-                .map(|in_force| in_force.to_string()),
-        ),
         ("Scheduler".to_owned(), xen.map(|xen| xen.scheduler.clone())),
         (
             "Granularity".to_owned(),
@@ -233,6 +228,9 @@ fn boot(folder: &Folder, attempt: &Attempt) -> VerifiedBoot {
             .filter(|word| !word.starts_with(crate::store::MARK))
             .collect::<Vec<_>>()
             .join(" "),
+        mitigations: xen
+            .and_then(|xen| Mitigations::from_lines(xen.mitigations.iter().map(String::as_str)))
+            .map(|in_force| in_force.to_string()),
         facts: facts
             .into_iter()
             .filter_map(|(label, value)| Some((label, value?)))

@@ -284,6 +284,7 @@ impl File {
             xen_version: String::new(),
             build_id: String::new(),
             command_line: String::new(),
+            mitigations: None,
             facts: ["Hardware", "Software"]
                 .map(|key| (key.into(), system.text(key)))
                 .into(),

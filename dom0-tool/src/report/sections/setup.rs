@@ -32,6 +32,10 @@ pub fn facts(boot: &VerifiedBoot) -> impl Iterator<Item = (&str, &str)> {
         ("Xen", &boot.xen_version),
         ("Build id", &boot.build_id),
         ("Command line", &boot.command_line),
+        (
+            "Mitigations beside XPTI",
+            boot.mitigations.as_deref().unwrap_or_default(),
+        ),
     ];
     let further = boot.facts.iter().map(|(label, value)| (&**label, &**value));
     fixed
