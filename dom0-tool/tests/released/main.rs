@@ -11,6 +11,9 @@ use serde_json::{Map, Value, json};
 /// Debug and release builds of one commit differ in a float's last two digits.
 const LAST_DIGITS: f64 = 1e-12;
 
+/// The keys and columns that hold sentences for people. They must stay, but may be reworded.
+const PROSE: [&str; 5] = [".caveats", ".warnings", ".notes", ".note", ".warning"];
+
 #[derive(Deserialize)]
 struct Saved {
     command: String,
@@ -47,9 +50,14 @@ fn parse(command: &str, stdout: &[u8]) -> Value {
     rows.collect()
 }
 
+fn is_blank(prose: &Value) -> bool {
+    *prose == json!("") || *prose == json!([])
+}
+
 /// Each part of `then` that `now` lacks or has changed.
 fn losses(path: &str, then: &Value, now: &Value) -> Vec<String> {
     let same = match (then, now) {
+        _ if PROSE.iter().any(|key| path.ends_with(key)) => is_blank(then) || !is_blank(now),
         (Value::Object(then), Value::Object(now)) => {
             let of_key = |(key, then): (&String, _)| match now.get(key) {
                 Some(now) => losses(&format!("{path}.{key}"), then, now),
@@ -76,8 +84,17 @@ fn losses(path: &str, then: &Value, now: &Value) -> Vec<String> {
 
 #[test]
 fn all_that_20f1b07_printed_is_still_printed() {
-    let cases = saved("20f1b07");
-    assert_eq!(cases.len(), 43);
+    assert_still_printed("20f1b07", 43);
+}
+
+#[test]
+fn all_that_da4071f_printed_is_still_printed() {
+    assert_still_printed("da4071f", 59);
+}
+
+fn assert_still_printed(release: &str, commands: usize) {
+    let cases = saved(release);
+    assert_eq!(cases.len(), commands);
     let mut faults = String::new();
     for case in cases {
         let output = assert_cmd::cargo::cargo_bin_cmd!("xptibench")
@@ -109,6 +126,11 @@ fn only_additions_pass() {
     assert_eq!(count(json!([{ "a": 1.500_000_000_01, "b": null }]), 0), 1);
     assert_eq!(count(json!([{ "a": 1.5 }]), 0), 1);
     assert_eq!(count(json!([]), 0), 1);
+
+    let count = |now| losses("", &json!({ "warnings": ["Old."] }), &now).len();
+    assert_eq!(count(json!({ "warnings": ["New.", "Another."] })), 0);
+    assert_eq!(count(json!({ "warnings": [] })), 1);
+    assert_eq!(count(json!({})), 1);
 
     let table = |text: &str| parse("--format csv", text.as_bytes());
     let count = |now| losses("", &table("a,b\n1,2\n"), &table(now)).len();

@@ -8,7 +8,8 @@ import lzma
 import subprocess
 import sys
 
-FOLDERS = [f"dom0-tool/tests/samples/format-1{end}" for end in ("", "-quick", "-interrupted")]
+PROFILED = [f"dom0-tool/tests/samples/format-2{end}" for end in ("", "-quick")]
+FOLDERS = [f"dom0-tool/tests/samples/format-1{end}" for end in ("", "-quick", "-interrupted")] + PROFILED
 FILES = [
     "results/published/lsm-stacker-2005.csv",
     "results/published/redis-kpti-2018.csv",
@@ -27,6 +28,11 @@ REPORTS = [
 program, out = sys.argv[1:]
 commands = [f"report {path} {options}" for path in FOLDERS + FILES for options in REPORTS]
 commands += [f"status {path} --format json" for path in FOLDERS]
+commands += [
+    f"profile {path} --workload stress-ng-msg --format json{options}"
+    for path in PROFILED
+    for options in ("", " --function restore_all_guest")
+]
 with lzma.open(out, "xt") as saved:
     for command in commands:
         done = subprocess.run([program, *command.split()], capture_output=True, text=True)
