@@ -1,4 +1,4 @@
-# Fails a merge request to Xen that makes a hot path execute over 2% more instructions.
+# Fails a merge request to Xen that adds over 2% to the estimated cycles of a hot path.
 # The lab needs no KVM and no privileged runner. Only the script has been run, and not in GitLab.
 #
 # Include it in Xen's .gitlab-ci.yml, and set XPTIBENCH_DEB to the address of a package from `make dist`.
@@ -30,9 +30,13 @@ xptibench:
       mkdir -p xptibench-ci
       cat >xptibench-ci/matrix.toml <<END
       boots = 3
-      repeats = 1
+      repeats = 2
       counters = "none"
-      workloads = ["probe-syscall", "probe-fault", "probe-pipe-same", "probe-pipe-cross"]
+      workloads = [
+        "probe-syscall", "probe-fault", "probe-fork", "probe-exec", "probe-tlb-flush",
+        "probe-pipe-same", "probe-pipe-cross",
+      ]
+      xen = "xpti=true"
       guest.vcpus = 2
       guest.linux = "sysctl.vm.percpu_pagelist_high_fraction=8"
       source.git = "$CI_PROJECT_DIR"

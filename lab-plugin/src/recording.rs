@@ -8,11 +8,13 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::Operation;
+use crate::{Layer, Operation};
 
-const FORMAT: &[u8] = b"xptibench profile 1\n";
+const FORMAT: &[u8] = b"xptibench profile 2\n";
+/// It is laid out in the same way, and has only the first ten operations.
+const FORMAT_1: &[u8] = b"xptibench profile 1\n";
 
-/// One instruction of the lab machine.
+/// One operation at one address of the lab machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Site {
     /// Virtual. All of user space is 0, since an address there names no one program.
@@ -21,10 +23,11 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn new(address: u64, instruction: &[u8]) -> Self {
+    pub fn new(address: u64, operation: Operation) -> Self {
+        let is_user = Layer::of(address) == Layer::User;
         Self {
-            address: if address >> 63 == 0 { 0 } else { address },
-            operation: Operation::decode(instruction),
+            address: if is_user { 0 } else { address },
+            operation,
         }
     }
 }
@@ -34,7 +37,7 @@ pub struct Recording {
     /// The label that the plugin was given.
     pub boot: String,
     pub run: usize,
-    /// How often each site was executed. In a decoded recording, the sum fits in 64 bits.
+    /// How often each operation happened there. In a decoded recording, the sum fits in 64 bits.
     pub counts: BTreeMap<Site, u64>,
 }
 
@@ -88,6 +91,7 @@ impl Recording {
     pub fn decode(bytes: &[u8]) -> Result<Self, Damage> {
         let rest = bytes
             .strip_prefix(FORMAT)
+            .or(bytes.strip_prefix(FORMAT_1))
             .ok_or(match FORMAT.starts_with(bytes) {
                 true => Damage::CutShort,
                 false => Damage::OtherFormat,

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use super::price_range::{Compared, moved_events};
 use super::verdict::judge;
 use super::welch::variance;
 use super::{
-    BootSamples, Cell, Estimate, Interval, Judgement, Margin, Pair, Series, Subject, SwitchKind,
-    Switches, mean,
+    BootSamples, Cell, Estimate, Interval, Judgement, Margin, Pair, PriceRange, Series, Subject,
+    SwitchKind, Switches, mean,
 };
 use crate::dataset::Method;
+use crate::profile::PricedEvent;
 
 /// One row of a report.
 #[derive(Debug)]
@@ -18,6 +20,11 @@ pub struct Comparison<'a> {
     /// Absent when no host has samples of both sides, or when a run saturated.
     pub estimate: Option<Estimate>,
     pub judgement: Option<Judgement>,
+    /// This and the next two fields are for estimated cycles only.
+    pub price_range: Option<PriceRange>,
+    pub with_pcid: Option<Estimate>,
+    /// With the count that the variant adds to each unit of work.
+    pub moved_events: Vec<(PricedEvent, f64)>,
     pub sides: Pair<Side>,
     /// Each host's own figure, when there are several.
     pub hosts: Vec<OnHost<'a>>,
@@ -89,6 +96,15 @@ impl Comparison<'_> {
 
     pub fn interval(&self) -> Option<Interval> {
         self.estimate?.interval
+    }
+
+    /// The intervals at the prices that give the least and the greatest slowdown. Both are the one
+    /// interval where the figure is not priced.
+    pub fn extreme_intervals(&self) -> Option<[Interval; 2]> {
+        match self.price_range {
+            Some(range) => Some([range.least.interval?, range.greatest.interval?]),
+            None => Some([self.interval()?; 2]),
+        }
     }
 
     /// One side had failed runs that the other did not.
@@ -189,11 +205,24 @@ pub(super) fn compare<'a>(
     });
     let boots = used.iter().map(fewest_boots).min().unwrap_or(0);
     let uneven_failures = baseline.failures != variant_side.failures;
+    let compared = overall
+        .filter(|_| subject.primary)
+        .map(|_| ([(series, 1.0)], [[0, column]]));
+    let compared = compared.as_ref().map(|(weighted, pairs)| Compared {
+        weighted,
+        pairs,
+        method,
+    });
+    let price_range = compared.and_then(Compared::price_range);
     Comparison {
         variant,
         subject,
         estimate: overall,
-        judgement: judge(overall, margin, boots, uneven_failures).filter(|_| !subject.artefact),
+        judgement: judge(overall, price_range, margin, boots, uneven_failures)
+            .filter(|_| !subject.artefact),
+        price_range,
+        with_pcid: compared.and_then(Compared::with_pcid),
+        moved_events: moved_events(series, column),
         sides: Pair {
             baseline,
             variant: variant_side,

@@ -8,8 +8,11 @@ use xptibench_workloads::{CostProbe, Role};
 use super::compare::{by_host, counted_hosts, last_digit};
 use super::prediction::{Prediction, predict};
 use super::switches::pooled;
-use super::{BootSamples, Comparison, Difference, Margin, Series, SwitchKind, Verdict, mean};
+use super::{
+    BootSamples, Comparison, Difference, Margin, Series, Subject, SwitchKind, Verdict, mean,
+};
 use crate::dataset::{Dataset, Method};
+use crate::profile::CostMetric;
 
 /// With fewer added switches a round trip, the crossing probe's vCPUs did not share a pCPU.
 const FEWEST_SWITCHES: f64 = 0.5;
@@ -21,10 +24,10 @@ const MOST: f64 = 0.5;
 /// Beside another cause, one must explain this share of some workload's loss.
 const SOME: f64 = 0.25;
 
-/// Added nanoseconds for one event.
+/// What is added to one event, in the unit of its [`Costs`].
 #[derive(Clone, Copy, Debug)]
 pub struct Cost {
-    pub nanoseconds: Difference,
+    pub added: Difference,
     /// The fraction by which this cost alone slows its own probe.
     pub share_of_probe: f64,
     /// The interval is above zero and the share above the margin. Unknown without an interval.
@@ -54,6 +57,10 @@ pub enum NoSwitchCost {
 
 #[derive(Debug)]
 pub struct Costs<'a> {
+    /// Whether they are in estimated cycles, and not in nanoseconds.
+    pub in_cycles: bool,
+    /// Where they are, the same costs on the instruction clock, without predictions.
+    pub in_nanoseconds: Option<Box<Self>>,
     pub per_switch: Result<Cost, NoSwitchCost>,
     /// `per_switch` by kind, where the kinds were counted. The lazy one takes `probe-idle-wake`.
     pub per_full_switch: Option<Cost>,
@@ -135,14 +142,34 @@ pub(super) fn costs<'a>(
     margin: Margin,
     method: Method,
 ) -> Option<Costs<'a>> {
+    let from_probes = |is_chosen| from_probes(all, comparisons, is_chosen, column, margin, method);
+    let mut costs = from_probes(|subject| {
+        // On the instruction clock, an instruction is a nanosecond.
+        let has_unit = matches!(subject.unit, "ns" | "") || subject.cost_metric().is_some();
+        subject.primary && !subject.artefact && has_unit
+    })?;
+    if costs.in_cycles {
+        let counts_instructions = |it: &Subject| it.cost_metric() == Some(CostMetric::Instructions);
+        costs.in_nanoseconds = from_probes(counts_instructions).map(Box::new);
+    }
+    costs.predictions = predict(dataset, all, comparisons, &costs);
+    Some(costs)
+}
+
+/// `is_chosen` picks one metric of each probe.
+fn from_probes<'a>(
+    all: &[Series<'a>],
+    comparisons: &[Comparison<'a>],
+    is_chosen: fn(&Subject) -> bool,
+    column: usize,
+    margin: Margin,
+    method: Method,
+) -> Option<Costs<'a>> {
     let find = |probe| {
-        all.iter()
-            .zip(comparisons)
-            .find(|(Series { subject, .. }, _)| {
-                // On the instruction clock, an instruction is a nanosecond.
-                let is_in_ns = matches!(subject.unit, "ns" | "") || subject.counts_instructions();
-                subject.primary && subject.role == Role::Cost(probe) && is_in_ns
-            })
+        let mut rows = all.iter().zip(comparisons);
+        rows.find(|(Series { subject, .. }, _)| {
+            subject.role == Role::Cost(probe) && is_chosen(subject)
+        })
     };
     let [
         Some(cpu),
@@ -177,8 +204,8 @@ pub(super) fn costs<'a>(
         .map(|(cross, same)| (cross.0 - same.0, cross.1 - same.1));
     let crossing = crossing.filter(|(full, _)| per_switch.is_ok() && *full >= FEWEST_SWITCHES);
     let napping = find(CostProbe::IdleWake).and_then(|(idle, row)| {
-        // Its latency has only the way out of idle, where its instructions have both ways.
-        let ways = if idle.subject.counts_instructions() {
+        // Its latency has only the way out of idle, where its profile has both ways.
+        let ways = if idle.subject.cost_metric().is_some() {
             1.0
         } else {
             2.0
@@ -217,7 +244,9 @@ pub(super) fn costs<'a>(
     };
     let moved = |verdict| matches!(verdict, Verdict::Slower | Verdict::Faster);
     let control = (cpu.1.judgement).filter(|found| moved(found.verdict) && found.beyond_margin);
-    let mut costs = Costs {
+    Some(Costs {
+        in_cycles: syscall.0.subject.cost_metric() == Some(CostMetric::Cycles),
+        in_nanoseconds: None,
         per_switch,
         per_full_switch,
         per_lazy_switch,
@@ -226,9 +255,7 @@ pub(super) fn costs<'a>(
         kind,
         control_moved: control.and(cpu.1.slowdown()),
         predictions: Vec::new(),
-    };
-    costs.predictions = predict(dataset, all, comparisons, &costs);
-    Some(costs)
+    })
 }
 
 /// How many more switches a round trip takes when it crosses between vCPUs.
@@ -283,12 +310,12 @@ fn cost<'a>(
             .map(|(term, weight)| last_digit(term, column) * weight.abs())
             .sum()
     };
-    let nanoseconds = Difference::by(method, &counted_hosts(by_host(sides, method)), rounding)?;
-    let share_of_probe = nanoseconds.value * events / probe.cells[0].value()?;
+    let added = Difference::by(method, &counted_hosts(by_host(sides, method)), rounding)?;
+    let share_of_probe = added.value * events / probe.cells[0].value()?;
     let drives = |[low, _]: [f64; 2]| low > 0.0 && share_of_probe > margin.fraction();
     Some(Cost {
-        nanoseconds,
+        added,
         share_of_probe,
-        drives: nanoseconds.interval().map(drives),
+        drives: added.interval().map(drives),
     })
 }

@@ -7,6 +7,7 @@ use itertools::Itertools;
 
 use super::compare::{by_host, counted_hosts, fewest_boots, log_rounding};
 use super::geomean::{boot_costs, weights};
+use super::price_range::Compared;
 use super::verdict::judge;
 use super::{Cell, Estimate, Judgement, Margin, Series};
 use crate::dataset::{Dataset, Method};
@@ -124,9 +125,15 @@ fn average(
         || (weighted.iter().cartesian_product(pairs))
             .any(|((series, _), &[a, b])| series.cells[a].failures != series.cells[b].failures);
     let boots = strata.iter().map(fewest_boots).min()?;
+    let price_range = Compared {
+        weighted,
+        pairs,
+        method,
+    }
+    .price_range();
     Some((
         estimate,
-        judge(Some(estimate), margin, boots, uneven),
+        judge(Some(estimate), price_range, margin, boots, uneven),
         range,
     ))
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::estimate::ratio;
 use super::welch::TAIL;
-use super::{Analysis, Comparison, Contrast};
+use super::{Analysis, Comparison, Contrast, Undecided};
 
 /// What the user asked the gate to enforce.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -57,7 +57,14 @@ impl<'a> Gate<'a> {
         let tests = comparisons.clone().count() as f64;
         let top = analysis.margin.ratio();
         let row = |comparison: &'a Comparison<'a>| {
-            let interval = comparison.interval();
+            // A row fails only at the most favourable prices, and passes only at the least favourable.
+            let intervals = comparison
+                .extreme_intervals()
+                .filter(|_| !comparison.subject.artefact);
+            let interval = intervals.map(|[least, _]| least);
+            let undecided = comparison
+                .judgement
+                .and_then(|judgement| judgement.undecided);
             // A lone regression has the smallest p, and meets Holm's strictest step.
             let excess = interval.map(|interval| interval.spread.detectable(TAIL / tests));
             let detectable = excess.map(|excess| ratio(top.ln() + excess));
@@ -66,7 +73,8 @@ impl<'a> Gate<'a> {
                 p: interval.map(|interval| interval.p_above(top)),
                 adjusted_p: None,
                 detectable,
-                no_slower: interval.is_some_and(|interval| interval.high <= top)
+                no_slower: intervals.is_some_and(|[_, greatest]| greatest.high <= top)
+                    && undecided != Some(Undecided::NotExercised)
                     && !comparison.uneven_failures(),
             }
         };

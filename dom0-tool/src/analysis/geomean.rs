@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use itertools::Itertools;
 
 use super::compare::{by_host, counted_hosts, fewest_boots, log_rounding};
+use super::price_range::Compared;
 use super::verdict::judge;
-use super::{Comparison, Estimate, Judgement, Margin, Series, group_by};
+use super::{BootSamples, Comparison, Estimate, Judgement, Margin, PriceRange, Series, group_by};
 use crate::dataset::Method;
 
 #[derive(Debug)]
@@ -15,6 +16,8 @@ pub struct Geomean {
     pub workloads: usize,
     pub estimate: Estimate,
     pub judgement: Option<Judgement>,
+    pub price_range: Option<PriceRange>,
+    pub with_pcid: Option<Estimate>,
     /// Boots that lack a workload, and so are not behind the interval.
     pub partial_boots: usize,
 }
@@ -40,12 +43,23 @@ pub(super) fn boot_costs<'a>(
     weighted: &[(&Series<'a>, f64)],
     column: usize,
 ) -> (Vec<BootCost<'a>>, usize) {
+    boot_costs_by(weighted, column, |series, boot| {
+        series.subject.sign() * boot.log_mean()
+    })
+}
+
+/// The same, with `log_cost` giving the logarithm of one workload's cost in one boot.
+pub(super) fn boot_costs_by<'a>(
+    weighted: &[(&Series<'a>, f64)],
+    column: usize,
+    log_cost: impl Fn(&Series, &BootSamples) -> f64,
+) -> (Vec<BootCost<'a>>, usize) {
     let mut boots: BTreeMap<_, (usize, f64)> = BTreeMap::new();
     for (series, weight) in weighted {
         for boot in series.cells[column].boots() {
             let (count, cost) = boots.entry((boot.host, boot.boot, boot.round)).or_default();
             *count += 1;
-            *cost += weight * series.subject.sign() * boot.log_mean();
+            *cost += weight * log_cost(series, &boot);
         }
     }
     let total = boots.len();
@@ -99,13 +113,27 @@ pub(super) fn geomean(
     };
     let uneven = (comparisons.iter())
         .any(|row| row.subject.summarised() && (row.uneven_failures() || saturates_once(row)));
+    let compared = Compared {
+        weighted: &weighted,
+        pairs: &[[0, column]],
+        method,
+    };
+    let price_range = compared.price_range();
     Some(Geomean {
+        price_range,
+        with_pcid: compared.with_pcid(),
         workloads: weighted
             .iter()
             .unique_by(|(it, _)| it.subject.family())
             .count(),
         estimate,
-        judgement: judge(Some(estimate), margin, boots.unwrap_or(0), uneven),
+        judgement: judge(
+            Some(estimate),
+            price_range,
+            margin,
+            boots.unwrap_or(0),
+            uneven,
+        ),
         partial_boots,
     })
 }

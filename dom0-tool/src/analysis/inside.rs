@@ -1,10 +1,10 @@
-//! One variant's instructions in one workload, address by address.
+//! One variant's costs in one workload, address by address.
 
 use std::collections::BTreeMap;
 
 use super::{Cell, mean};
 use crate::dataset::RunProfile;
-use crate::profile::{Activity, Layer, Line};
+use crate::profile::{Activity, CostMetric, Layer, Line, PerMetric};
 
 /// The addresses that were executed, in the functions that were read with theirs.
 pub struct Inside<'a> {
@@ -24,7 +24,7 @@ pub struct Spot<'a> {
 
 pub struct Count<'a> {
     /// For each unit of work, as a mean over boots.
-    pub instructions: f64,
+    pub cost: PerMetric,
     /// In the first run that executed it.
     pub address: u64,
     pub line: Option<&'a Line>,
@@ -56,12 +56,14 @@ impl<'a> Inside<'a> {
                         offset: at.address.saturating_sub(function.start),
                     };
                     let count = spots.entry(spot).or_insert(Count {
-                        instructions: 0.0,
+                        cost: PerMetric::default(),
                         address: at.address,
                         line: at.line.as_ref(),
                         activity: function.activity,
                     });
-                    count.instructions += at.instructions as f64 / divisor;
+                    for metric in CostMetric::ALL {
+                        count.cost[metric] += at.cost[metric] / divisor;
+                    }
                 }
             }
         }

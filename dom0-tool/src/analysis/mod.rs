@@ -6,6 +6,7 @@ mod correlation;
 mod costs;
 mod effects;
 mod estimate;
+mod exercise;
 mod gate;
 mod geomean;
 mod grouping;
@@ -16,6 +17,7 @@ mod outliers;
 mod pairing;
 mod pooling;
 mod prediction;
+mod price_range;
 mod profile;
 mod ranking;
 mod refusal;
@@ -40,15 +42,17 @@ pub use geomean::Geomean;
 pub use inside::{Count, Inside, Spot};
 pub use outliers::Outlier;
 pub use prediction::{EntryRates, Prediction};
+pub use price_range::PriceRange;
 pub use profile::{Change, FunctionChange, ProfileChange};
 pub use ranking::{Ranking, Saving};
 pub use refusal::{Aspect, Cause, Limit, MetricFault, Refusal};
 pub use series::{BootSamples, Cell, Series, Subject};
 pub use switches::{SwitchKind, Switches};
-pub use verdict::{BootsNeeded, Judgement, Margin, Verdict};
+pub use verdict::{BootsNeeded, Judgement, Margin, Undecided, Verdict};
 pub use welch::{Difference, Spread};
 
 use crate::dataset::{Clock, Dataset, Method};
+use crate::profile::CostMetric;
 
 /// One figure for each side of a comparison.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -108,12 +112,33 @@ pub struct Contrast<'a> {
     pub costs: Option<Costs<'a>>,
     /// One for each workload that was profiled on both sides.
     pub profiles: Vec<ProfileChange<'a>>,
+    /// Where the two differ only in their build of Xen: the workloads in which changed code ran.
+    pub exercised_by: Option<Vec<&'a str>>,
+}
+
+impl Analysis<'_> {
+    /// What the profiled workloads are judged on, if there are any.
+    pub fn cost_metric(&self) -> Option<CostMetric> {
+        let primaries = self.series.iter().filter(|series| series.subject.primary);
+        primaries
+            .filter_map(|series| series.subject.cost_metric())
+            .next()
+    }
+
+    pub fn estimates_cycles(&self) -> bool {
+        self.cost_metric() == Some(CostMetric::Cycles)
+    }
 }
 
 impl<'a> Contrast<'a> {
     /// The comparison of each workload's primary metric.
     pub fn primaries(&self) -> impl Iterator<Item = &Comparison<'a>> + Clone {
         self.comparisons.iter().filter(|row| row.subject.primary)
+    }
+
+    /// Whether the variant differs from the baseline only in code that no workload ran.
+    pub fn is_not_exercised(&self) -> bool {
+        self.exercised_by.as_ref().is_some_and(Vec::is_empty)
     }
 }
 
@@ -130,17 +155,28 @@ pub fn analyse(dataset: &Dataset, margin: Margin) -> Result<Analysis<'_>, Refusa
     let (method, unpaired) = pairing::method(dataset);
     warnings.extend(unpaired);
 
+    let baseline = variants.first().copied().unwrap_or_default();
     let contrast = |(index, &variant): (usize, &_)| {
         let compare = |series| compare::compare(series, variant, index, margin, method);
-        let comparisons: Vec<_> = series.iter().map(compare).collect();
+        let mut comparisons: Vec<_> = series.iter().map(compare).collect();
+        let mut geomean = geomean::geomean(&series, &comparisons, index, margin, method);
+        let profiles: Vec<_> = (series.iter().filter(|series| series.subject.primary))
+            .filter_map(|series| ProfileChange::new(series, index))
+            .collect();
+        let exercised_by =
+            exercise::workloads_that_ran_changed_code(dataset, [baseline, variant], &profiles);
+        if exercised_by.as_ref().is_some_and(Vec::is_empty) {
+            let rows = comparisons.iter_mut().map(|row| &mut row.judgement);
+            let all = rows.chain(geomean.iter_mut().map(|mean| &mut mean.judgement));
+            all.flatten().for_each(Judgement::mark_not_exercised);
+        }
         Contrast {
             variant,
-            geomean: geomean::geomean(&series, &comparisons, index, margin, method),
+            geomean,
             correlation: correlation::correlate(&comparisons, dataset.no_hypervisor),
             costs: costs::costs(dataset, &series, &comparisons, index, margin, method),
-            profiles: (series.iter())
-                .filter_map(|series| ProfileChange::new(series, index))
-                .collect(),
+            profiles,
+            exercised_by,
             comparisons,
         }
     };
@@ -148,7 +184,6 @@ pub fn analyse(dataset: &Dataset, margin: Margin) -> Result<Analysis<'_>, Refusa
     warnings.extend(contrasts.iter().filter_map(profile::unlike_spinning));
     // An exported table brings along the warnings of its first analysis.
     let warnings = warnings.into_iter().unique().collect();
-    let baseline = variants.first().copied().unwrap_or_default();
     Ok(Analysis {
         dataset,
         baseline,

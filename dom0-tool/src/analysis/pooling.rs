@@ -2,6 +2,7 @@
 
 use super::{Aspect, Cause, Refusal, Series, group_by};
 use crate::dataset::{Clock, Dataset, Run, VerifiedBoot};
+use crate::profile::CostMetric;
 
 fn emulated(run: &Run) -> Option<bool> {
     match run.conditions.clock {
@@ -32,6 +33,23 @@ pub(super) fn timing(dataset: &Dataset) -> Result<(bool, Option<Clock>), Refusal
             None => Cause::InstructionsWithUnknown,
         };
         return Err(Refusal::new(dataset, &[first, other], cause));
+    }
+    // The same workload may have been given two names, so this is checked over all of them.
+    let judged_on = |metric: CostMetric| {
+        find(&|run| {
+            let primary = dataset
+                .workloads
+                .get(&run.workload)
+                .and_then(|it| it.primary.as_deref());
+            on_icount(run) && primary == Some(metric.name())
+        })
+    };
+    if let [Some(old), Some(new)] = CostMetric::ALL.map(judged_on) {
+        return Err(Refusal::new(
+            dataset,
+            &[old, new],
+            Cause::InstructionsWithCycles,
+        ));
     }
     Ok((
         lab.is_some(),

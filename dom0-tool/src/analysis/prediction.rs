@@ -8,7 +8,7 @@ use super::{Comparison, Cost, Costs, Series, SwitchKind, Verdict};
 use crate::dataset::{Clock, Dataset, Pass, Run, Sample, count};
 use crate::trace::Entries;
 
-/// The parts are fractions of the baseline's time, or of its instructions: 0.25 makes a slowdown of 1.25.
+/// The parts are fractions of the baseline's time, cycles or instructions: 0.25 makes a slowdown of 1.25.
 #[derive(Clone, Copy, Debug)]
 pub struct Prediction<'a> {
     pub workload: &'a str,
@@ -76,7 +76,7 @@ pub(super) fn predict<'a>(
             Role::Cost(CostProbe::IdleWake) => costs.per_lazy_switch.is_some(),
             role => matches!(role, Role::Cost(_)),
         };
-        series.subject.primary && !gave_a_cost
+        series.subject.primary && !series.subject.artefact && !gave_a_cost
     })
     .filter_map(|(series, row)| {
         let baseline = &*series.cells[0].samples.first()?.run.boot.variant;
@@ -118,8 +118,8 @@ fn prediction<'a>(
 
     // Added time is shared among the busy CPUs, except that the instruction clock adds them up.
     let busy_cpus = match timed.first()?.run.conditions.clock {
-        // The judged instructions leave out idle time and spinning.
-        _ if series.subject.counts_instructions() => {
+        // A profile's cost leaves out idle time and spinning. Its unit cancels with the probes'.
+        _ if series.subject.cost_metric().is_some() => {
             row.sides.baseline.value? * 1e-9 * work_per_second
         }
         Some(Clock::Instructions) => 1.0,
@@ -130,9 +130,8 @@ fn prediction<'a>(
             pooled(used)?.max(1.0)
         }
     };
-    let part = |cost: Option<Cost>, rate: Option<f64>| {
-        Some(cost?.nanoseconds.value * 1e-9 * rate? / busy_cpus)
-    };
+    let part =
+        |cost: Option<Cost>, rate: Option<f64>| Some(cost?.added.value * 1e-9 * rate? / busy_cpus);
     let of_switches = |cost, kind| part(cost, row.sides.baseline.switches(kind).per_second);
     // Where the kinds were counted, a lazy switch is never given the price of a full one.
     let switches = match of_switches(costs.per_full_switch, SwitchKind::Full) {

@@ -1,4 +1,4 @@
-//! Where a change in instructions went: by layer, by function and by costly operation.
+//! Where a change in cycles or instructions went: by cause, by layer, by function and by event.
 //!
 //! Every figure is a count for each unit of work. A boot's is the mean of its repeats, and as
 //! everywhere the interval comes from the differences between boots.
@@ -10,7 +10,7 @@ use itertools::Itertools;
 use super::compare::{by_host, counted_hosts};
 use super::{BootSamples, Contrast, Difference, Pair, Series, mean};
 use crate::dataset::{Method, RunProfile};
-use crate::profile::{Activity, Event, Layer};
+use crate::profile::{Activity, CostMetric, CycleCause, Event, Layer};
 
 /// Spinning differs widely if one side has this many times the other's, and the difference is this
 /// share of the baseline's work.
@@ -21,13 +21,19 @@ const WIDE_SPINNING: (f64, f64) = (2.0, 0.1);
 pub struct ProfileChange<'a> {
     pub workload: &'a str,
     pub unit_of_work: &'a str,
-    /// The judged instructions: the sum of the layers.
+    /// The unit of every change here, except those of events.
+    pub metric: CostMetric,
+    /// The judged cost: the sum of the layers, and of the causes.
     pub total: Change,
     pub layers: [(Layer, Change); 3],
     pub spinning: Change,
     pub events: Vec<(Event, Change)>,
     /// Those that work, and then those that spin. The largest change comes first in each.
     functions: Vec<FunctionChange<'a>>,
+    /// The largest change comes first. A change in instructions has none.
+    pub causes: Vec<(CycleCause, Change)>,
+    /// The same change in instructions, where this one is in cycles.
+    instructions: Option<Box<Self>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +51,7 @@ pub struct FunctionChange<'a> {
     pub change: Change,
     /// Those of its instructions that are steps of a string instruction.
     pub string_steps: Pair<f64>,
+    pub tlb_misses: Pair<f64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,6 +61,8 @@ enum Key<'a> {
     Event(Event),
     Function(Activity, Layer, &'a str),
     StringSteps(Layer, &'a str),
+    TlbMisses(Layer, &'a str),
+    Cause(CycleCause),
 }
 
 type Tally<'a> = BTreeMap<Key<'a>, f64>;
@@ -63,17 +72,27 @@ impl Change {
     pub fn is_real(&self) -> bool {
         (self.added.interval()).is_some_and(|[low, high]| low > 0.0 || high < 0.0)
     }
+
+    /// A stricter test, for a change that is picked out from among hundreds.
+    pub fn is_beyond_doubt(&self) -> bool {
+        const LEVEL: f64 = 0.001;
+        let is_exact = (self.added.interval()).is_some_and(|[low, high]| low == high);
+        self.is_real() && (is_exact || self.added.p().is_some_and(|p| p < LEVEL))
+    }
 }
 
 impl<'a> ProfileChange<'a> {
-    /// Nothing, unless `series` is of instructions that have profiles on both sides.
+    /// Nothing, unless `series` is of a cost that has profiles on both sides.
     pub fn new(series: &Series<'a>, column: usize) -> Option<Self> {
+        Self::in_metric(series, column, series.subject.cost_metric()?)
+    }
+
+    fn in_metric(series: &Series<'a>, column: usize, metric: CostMetric) -> Option<Self> {
         let (subject, cells) = (&series.subject, series.pair(column));
-        let is_comparable = cells.both().iter().all(|cell| cell.saturated_at.is_none());
-        (subject.counts_instructions() && is_comparable).then_some(())?;
+        (cells.both().iter().all(|cell| cell.saturated_at.is_none())).then_some(())?;
         let sides = cells.both().map(|cell| {
             cell.boots()
-                .filter_map(|boot| Some((boot.host, None, tally(&boot)?)))
+                .filter_map(|boot| Some((boot.host, None, tally(&boot, metric)?)))
         });
         let hosts = counted_hosts(by_host(sides, Method::Welch));
         let of_boots = |key: Key<'a>| -> Vec<Pair<Vec<f64>>> {
@@ -106,13 +125,14 @@ impl<'a> ProfileChange<'a> {
         };
         let boots = hosts.iter().flat_map(Pair::both).flatten();
         let keys: BTreeSet<Key> = boots.flat_map(|boot| boot.keys().copied()).collect();
-        let functions = keys.into_iter().filter_map(|key| match key {
+        let functions = keys.iter().filter_map(|&key| match key {
             Key::Function(activity, layer, name) => Some(FunctionChange {
                 name,
                 layer,
                 activity,
                 change: change(key)?,
                 string_steps: value(&of_boots(Key::StringSteps(layer, name)))?,
+                tlb_misses: value(&of_boots(Key::TlbMisses(layer, name)))?,
             }),
             _ => None,
         });
@@ -123,6 +143,20 @@ impl<'a> ProfileChange<'a> {
                 .then(y.0.total_cmp(&x.0))
                 .then(y.1.total_cmp(&x.1))
         });
+        let events = keys.iter().filter_map(|&key| match key {
+            Key::Event(event) => Some((event, change(key)?)),
+            _ => None,
+        });
+        let causes = keys.iter().filter_map(|&key| match key {
+            Key::Cause(cause) => Some((cause, change(key)?)),
+            _ => None,
+        });
+        let causes =
+            causes.sorted_by(|(_, a), (_, b)| b.added.value.abs().total_cmp(&a.added.value.abs()));
+        let instructions = match metric {
+            CostMetric::Cycles => Some(Self::in_metric(series, column, CostMetric::Instructions)?),
+            CostMetric::Instructions => None,
+        };
         let [xen, linux, user] = Layer::ALL.map(|layer| Some((layer, change(Key::Layer(layer))?)));
         Some(Self {
             workload: subject.workload,
@@ -130,12 +164,16 @@ impl<'a> ProfileChange<'a> {
             total: change(Key::Total(Activity::Work))?,
             layers: [xen?, linux?, user?],
             spinning: change(Key::Total(Activity::Spinning))?,
-            events: (Event::ALL
-                .into_iter()
-                .map(|event| Some((event, change(Key::Event(event))?))))
-            .collect::<Option<_>>()?,
+            metric,
+            events: events.collect(),
+            causes: causes.collect(),
+            instructions: instructions.map(Box::new),
             functions: functions.collect(),
         })
+    }
+
+    pub fn in_instructions(&self) -> &Self {
+        self.instructions.as_deref().unwrap_or(self)
     }
 
     /// The largest change first.
@@ -165,27 +203,40 @@ impl<'a> ProfileChange<'a> {
 }
 
 /// The mean of a boot's profiled repeats.
-fn tally<'a>(boot: &BootSamples<'_, 'a>) -> Option<Tally<'a>> {
+fn tally<'a>(boot: &BootSamples<'_, 'a>, metric: CostMetric) -> Option<Tally<'a>> {
     let profiles: Vec<&RunProfile> = (boot.samples.iter())
         .filter_map(|sample| sample.run.profile.as_deref())
         .collect();
     let mut tally = Tally::new();
     for profile in &profiles {
         let divisor = profile.work * profiles.len() as f64;
-        let mut add = |key, count: u64| *tally.entry(key).or_default() += count as f64 / divisor;
+        let mut add = |key, count: f64| *tally.entry(key).or_default() += count / divisor;
         for (&event, &count) in &profile.counts.events {
-            add(Key::Event(event), count);
+            add(Key::Event(event), count as f64);
+        }
+        let priced = profile
+            .counts
+            .priced
+            .filter(|_| metric == CostMetric::Cycles);
+        let priced = priced.iter().flat_map(|counts| counts.as_run.iter());
+        for (event, count) in priced.filter(|&(_, count)| count > 0.0) {
+            let price = event.price();
+            add(Key::Cause(price.cause), count * price.typical);
         }
         for function in &profile.counts.functions {
             let (name, layer, activity) =
                 (function.source_name(), function.layer, function.activity);
-            add(Key::Function(activity, layer, name), function.instructions);
-            add(Key::Total(activity), function.instructions);
+            let cost = function.cost[metric];
+            add(Key::Function(activity, layer, name), cost);
+            add(Key::Total(activity), cost);
             if activity == Activity::Work {
-                add(Key::Layer(layer), function.instructions);
+                add(Key::Layer(layer), cost);
             }
             if function.string_steps > 0 {
-                add(Key::StringSteps(layer, name), function.string_steps);
+                add(Key::StringSteps(layer, name), function.string_steps as f64);
+            }
+            if function.tlb_misses > 0 {
+                add(Key::TlbMisses(layer, name), function.tlb_misses as f64);
             }
         }
     }

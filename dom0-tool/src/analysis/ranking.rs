@@ -5,7 +5,7 @@
 
 use itertools::Itertools;
 
-use super::{Contrast, Difference, Estimate, Pair, Series};
+use super::{Contrast, Difference, Estimate, Pair, PriceRange, Series};
 use crate::dataset::{Dataset, Method};
 
 #[derive(Debug)]
@@ -28,6 +28,10 @@ pub struct Saving<'a> {
     pub variant: &'a str,
     pub share: f64,
     pub interval: Option<[f64; 2]>,
+    /// The least and the greatest share over the price range, for estimated cycles.
+    pub price_range: Option<[f64; 2]>,
+    /// The share on a CPU with PCID, for estimated cycles.
+    pub with_pcid: Option<f64>,
     column: usize,
 }
 
@@ -63,18 +67,22 @@ pub(super) fn rank<'a>(
                 || has_figure(contrast)
                 || !contrasts.iter().any(has_figure)
         });
-        Some(contrast.geomean.as_ref().filter(|_| covers_all)?.estimate)
+        let mean = contrast.geomean.as_ref().filter(|_| covers_all)?;
+        Some((mean.estimate, mean.price_range, mean.with_pcid))
     });
     let primaries = all
         .iter()
         .enumerate()
-        .filter(|(_, series)| series.subject.primary);
+        .filter(|(_, series)| series.subject.primary && !series.subject.artefact);
     let each = primaries.filter_map(|(row, series)| {
         let mut found = ranking(
             dataset,
             contrasts,
             Some(series.subject.workload),
-            |contrast| contrast.comparisons[row].estimate,
+            |contrast| {
+                let row = &contrast.comparisons[row];
+                Some((row.estimate?, row.price_range, row.with_pcid))
+            },
         )?;
         found.sum_less_whole = sum_less_whole(series, &found);
         Some(found)
@@ -82,18 +90,23 @@ pub(super) fn rank<'a>(
     of_mean.into_iter().chain(each).collect()
 }
 
+/// `estimate` gives a contrast's slowdown, its price range, and the slowdown with PCID.
 fn ranking<'a>(
     dataset: &'a Dataset,
     contrasts: &[Contrast<'a>],
     workload: Option<&'a str>,
-    estimate: impl Fn(&Contrast) -> Option<Estimate>,
+    estimate: impl Fn(&Contrast) -> Option<(Estimate, Option<PriceRange>, Option<Estimate>)>,
 ) -> Option<Ranking<'a>> {
     let savings = contrasts.iter().zip(1..).filter_map(|(contrast, column)| {
-        let (names, estimate) = (dataset.left_out.get(contrast.variant)?, estimate(contrast)?);
+        let names = dataset.left_out.get(contrast.variant)?;
+        let (estimate, prices, with_pcid) = estimate(contrast)?;
+        let saved = |estimate: Estimate| 1.0 - estimate.slowdown();
         let saving = Saving {
             name: names.iter().exactly_one().ok().map(|name| &**name),
             variant: contrast.variant,
-            share: 1.0 - estimate.slowdown(),
+            share: saved(estimate),
+            price_range: prices.map(|range| [range.greatest, range.least].map(saved)),
+            with_pcid: with_pcid.map(saved),
             interval: estimate.interval.map(|it| [1.0 - it.high, 1.0 - it.low]),
             column,
         };

@@ -61,6 +61,11 @@ pub enum Cause {
     #[error("cannot mix the instruction clock with an unknown clock; report on them separately")]
     InstructionsWithUnknown,
     #[error(
+        "cannot mix a lab run that is judged on instructions with one that estimates cycles; \
+         report on them separately, or repeat the older run"
+    )]
+    InstructionsWithCycles,
+    #[error(
         "cannot pool samples of `{workload}` under `{variant}` that differ in {}: `{}` and `{}`; \
          report on them separately", .aspect.noun(), .values[0], .values[1]
     )]

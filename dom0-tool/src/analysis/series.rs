@@ -3,7 +3,8 @@
 use xptibench_workloads::{Better, Role, Work};
 
 use super::{Pair, mean};
-use crate::dataset::{INSTRUCTIONS, Percentile, Sample, Sweep};
+use crate::dataset::{Percentile, Sample, Sweep};
+use crate::profile::CostMetric;
 
 /// One metric of one workload.
 #[derive(Clone, Copy, Debug)]
@@ -17,7 +18,7 @@ pub struct Subject<'a> {
     pub better: Better,
     pub primary: bool,
     pub informational: bool,
-    /// Of the lab's shared pCPU: it is compared, but gets no verdict.
+    /// It measures the emulator's clock or the lab's shared pCPU. It is compared, but gets no verdict.
     pub artefact: bool,
     /// The benchmark is part of xptibench, and not the program of that name.
     pub built_in: bool,
@@ -33,12 +34,16 @@ impl<'a> Subject<'a> {
 
     /// Whether this counts in summaries over workloads. Probes isolate one cost on purpose.
     pub fn summarised(&self) -> bool {
-        self.primary && !self.role.is_probe()
+        self.primary && !self.role.is_probe() && !self.artefact
     }
 
-    /// Whether this is a profiled run's instructions for each unit of work.
-    pub fn counts_instructions(&self) -> bool {
-        self.metric == INSTRUCTIONS && self.unit.starts_with(INSTRUCTIONS) && self.work.is_some()
+    /// Its metric, if this is a profiled run's cost for each unit of work.
+    pub fn cost_metric(&self) -> Option<CostMetric> {
+        let is_it = |it: &CostMetric| self.metric == it.name() && self.unit.starts_with(it.name());
+        CostMetric::ALL
+            .into_iter()
+            .find(is_it)
+            .filter(|_| self.work.is_some())
     }
 
     pub fn unit_of_work(&self) -> Option<&'a str> {

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Estimate, Interval};
+use super::{Estimate, Interval, PriceRange};
 
 /// The largest difference that does not matter.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,6 +68,15 @@ pub enum BootsNeeded {
     Over(usize),
 }
 
+/// Why a row is inconclusive, where more boots would not help.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Undecided {
+    /// The interval gives a verdict at the typical prices, but not over their whole range.
+    DependsOnCpu,
+    /// The variants differ only in code that did not run.
+    NotExercised,
+}
+
 /// A verdict with its qualifiers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Judgement {
@@ -78,33 +87,63 @@ pub struct Judgement {
     pub small_but_real: bool,
     /// What the interval says, where failed runs make it unsafe to say so.
     pub withheld: Option<Verdict>,
+    pub undecided: Option<Undecided>,
     pub boots_needed: Option<BootsNeeded>,
     /// With `Within`: the share of boots that could be slow although none was drawn.
     pub unseen_slow_share: Option<f64>,
 }
 
-/// `boots` is the smaller side's count; `uneven_failures`, that one side failed more often.
+impl Judgement {
+    /// With no changed code run, only a change beyond the margin stands. The layout of the code or
+    /// a setting made at boot can cause one.
+    pub(super) fn mark_not_exercised(&mut self) {
+        if !self.beyond_margin {
+            *self = Self {
+                verdict: Verdict::Inconclusive,
+                beyond_margin: false,
+                small_but_real: false,
+                withheld: None,
+                undecided: Some(Undecided::NotExercised),
+                boots_needed: None,
+                unseen_slow_share: None,
+            };
+        }
+    }
+}
+
+/// `boots` is the smaller side's count; `uneven_failures`, that one side failed more often. With
+/// `prices`, the verdict must hold from the least slowdown's low end to the greatest one's high end.
 pub(super) fn judge(
     estimate: Option<Estimate>,
+    prices: Option<PriceRange>,
     margin: Margin,
     boots: usize,
     uneven_failures: bool,
 ) -> Option<Judgement> {
     let interval = estimate?.interval?;
-    let Interval { low, high, .. } = interval;
     let (bottom, top) = (margin.ratio().recip(), margin.ratio());
-    let verdict = if bottom <= low && high <= top {
-        Verdict::Within
-    } else if low > 1.0 {
-        Verdict::Slower
-    } else if high < 1.0 {
-        Verdict::Faster
-    } else {
-        Verdict::Inconclusive
+    let verdict_on = |low: f64, high: f64| {
+        if bottom <= low && high <= top {
+            Verdict::Within
+        } else if low > 1.0 {
+            Verdict::Slower
+        } else if high < 1.0 {
+            Verdict::Faster
+        } else {
+            Verdict::Inconclusive
+        }
     };
+    let least = prices.and_then(|range| range.least.interval);
+    let greatest = prices.and_then(|range| range.greatest.interval);
+    let low = least.map_or(interval.low, |it| it.low.min(interval.low));
+    let high = greatest.map_or(interval.high, |it| it.high.max(interval.high));
+    let verdict = verdict_on(low, high);
+    let depends_on_cpu = verdict == Verdict::Inconclusive
+        && verdict_on(interval.low, interval.high) != Verdict::Inconclusive;
     // The runs that failed may have been the slow ones.
     let withhold = uneven_failures && matches!(verdict, Verdict::Within | Verdict::Faster);
-    let more_boots_help = verdict == Verdict::Inconclusive && !interval.spread.from_rounding;
+    let more_boots_help =
+        verdict == Verdict::Inconclusive && !depends_on_cpu && !interval.spread.from_rounding;
     Some(Judgement {
         verdict: if withhold {
             Verdict::Inconclusive
@@ -114,6 +153,7 @@ pub(super) fn judge(
         beyond_margin: !withhold && (low > top || high < bottom),
         small_but_real: !withhold && verdict == Verdict::Within && (low > 1.0 || high < 1.0),
         withheld: withhold.then_some(verdict),
+        undecided: depends_on_cpu.then_some(Undecided::DependsOnCpu),
         boots_needed: more_boots_help.then(|| boots_needed(&interval, margin, boots)),
         unseen_slow_share: (!withhold && verdict == Verdict::Within).then(|| unseen_share(boots)),
     })

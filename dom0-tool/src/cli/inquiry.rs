@@ -14,6 +14,7 @@ use crate::source::{Range, Repository};
 use crate::store;
 use crate::sys::files::as_argument;
 use crate::sys::say;
+use crate::xen;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -26,6 +27,9 @@ pub struct Options {
     /// Run only this one of the matrix's workloads
     #[arg(long, value_name = "NAME")]
     workload: Option<String>,
+    /// Xen's boot options for every commit, after those of the matrix
+    #[arg(long, value_name = "OPTIONS", value_parser = xen_options)]
+    xen: Option<xen::Options>,
     /// Boot Xen under QEMU here, with smaller guests and workloads
     #[arg(long)]
     lab: bool,
@@ -54,6 +58,12 @@ pub struct Options {
     disks_unlock: bool,
     #[command(flatten)]
     source: Source,
+}
+
+fn xen_options(text: &str) -> anyhow::Result<xen::Options> {
+    let options = xen::Options::try_from(text.to_owned())?;
+    options.check_for_xen()?;
+    Ok(options)
 }
 
 /// What only `series` can be told.
@@ -86,6 +96,7 @@ pub fn begin(
         variant: options.variant.clone(),
         workload: options.workload.clone(),
         boots: extras.boots,
+        xen: options.xen.clone().unwrap_or_default(),
     };
     let request = Request {
         lab: options.lab,

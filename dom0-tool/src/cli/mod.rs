@@ -61,7 +61,7 @@ enum Command {
     List(list::Args),
     /// Compare variants, from results folders, CSV tables or Phoronix files
     Report(report::Args),
-    /// Show which functions a lab run's instructions went to
+    /// Show which functions a lab run's estimated cycles went to
     Profile(profile::Args),
     /// Read the figures in a benchmark's saved output
     Parse(parse::Args),

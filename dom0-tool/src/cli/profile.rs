@@ -1,4 +1,4 @@
-//! `xptibench profile`: where a lab run's instructions went.
+//! `xptibench profile`: where a lab run's cycles went.
 
 use std::path::PathBuf;
 
@@ -79,7 +79,11 @@ fn render(args: &Args) -> Result<String> {
     let selection = Selection {
         analysis: &analysis,
         series: series
-            .filter(|it| it.subject.counts_instructions() && chosen.contains(&it.subject.workload))
+            .filter(|it| {
+                it.subject.primary
+                    && it.subject.cost_metric().is_some()
+                    && chosen.contains(&it.subject.workload)
+            })
             .collect(),
         variant: variant.and_then(|name| analysis.variants.iter().position(|it| *it == name)),
         function: args.function.as_deref(),

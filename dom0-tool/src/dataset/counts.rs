@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use super::Text;
+use crate::profile::{PerEvent, PricedEvent};
 use crate::trace::Entries;
 
 /// The names that the analysis looks for. Journals and tables store them, so they never change.
@@ -20,6 +21,10 @@ pub mod count {
     pub const TASK_SWITCHES: &str = "task_switches";
     /// What the workload did in the window, where it counts that.
     pub const OPERATIONS: &str = "operations";
+    /// The window's estimated cycles, had the lab's CPU had PCID.
+    pub const CYCLES_WITH_PCID: &str = "cycles_with_pcid";
+    /// Before the key of a priced event. These counts leave out spinning.
+    pub const PRICED: &str = "priced_";
 }
 
 /// A count that is absent is unknown, never zero.
@@ -50,6 +55,20 @@ impl Counts {
                 self.named.push((name, value));
             }
         }
+    }
+
+    /// Nothing, unless the run's cycles were estimated.
+    pub fn priced(&self) -> Option<PerEvent> {
+        let count = |event: PricedEvent| self.get(&format!("{}{}", count::PRICED, event.key()));
+        let counts = PerEvent::from_fn(|event| count(event).unwrap_or(0.0));
+        (counts[PricedEvent::OrdinaryInstructions] > 0.0).then_some(counts)
+    }
+
+    pub fn set_priced(&mut self, counts: &PerEvent) {
+        let happened = counts.iter().filter(|&(_, count)| count > 0.0);
+        self.extend(
+            happened.map(|(event, count)| (format!("{}{}", count::PRICED, event.key()), count)),
+        );
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, f64)> {

@@ -24,7 +24,7 @@ pub struct DeclaredMetric {
     /// What counts are divided by in this metric's row.
     pub work: Option<Work>,
     pub percentile: Option<Percentile>,
-    /// It measures how the lab's vCPUs take turns on a pCPU, and so gets no verdict.
+    /// It measures the emulator's clock or the lab's shared pCPU, and so gets no verdict.
     pub artefact: bool,
 }
 

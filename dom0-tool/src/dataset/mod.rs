@@ -19,7 +19,7 @@ pub use counts::{Counts, count};
 pub use declaration::{Declaration, DeclaredMetric, Percentile, Sweep};
 pub use origin::Origin;
 pub use run::{
-    BootId, Conditions, INSTRUCTIONS, Incident, Measurement, Pass, Run, RunProfile, Sample,
+    BootId, Conditions, ExecutedCode, Incident, Measurement, Pass, Run, RunProfile, Sample,
 };
 
 /// A string that many samples share.
@@ -67,6 +67,8 @@ pub struct Dataset {
     pub left_out: IndexMap<Text, Vec<Text>>,
     /// For each variant that is one combination of some lists of options, its choice from each.
     pub crossed: IndexMap<Text, Vec<Text>>,
+    /// For each variant that an exported table says was not exercised, the baseline that this holds against.
+    pub not_exercised: IndexMap<Text, Text>,
     pub runs: Vec<Run>,
     pub boots: Vec<VerifiedBoot>,
     /// Reasons for doubt, in whole sentences that every report must show.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use xptibench_workloads::{Amount, Better, Metric, Work};
 
 use super::{Clock, Counts, Origin, Text, count};
-use crate::profile::Profile;
+use crate::profile::{Code, Profile};
 
 /// Which physical boot is meant.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -49,12 +49,9 @@ pub struct Run {
     /// Those of an untimed pass are no samples, and only tell how much work it did.
     pub measurements: Vec<Measurement>,
     pub incident: Option<Incident>,
-    /// Where the instructions of its [`INSTRUCTIONS`] went. A table has none.
+    /// Where its cycles and instructions went. A table has none.
     pub profile: Option<Arc<RunProfile>>,
 }
-
-/// The metric of a profiled run: its instructions for each unit of work, without spinning.
-pub const INSTRUCTIONS: &str = "instructions";
 
 #[derive(Clone, Debug)]
 pub struct RunProfile {
@@ -62,6 +59,19 @@ pub struct RunProfile {
     pub work: f64,
     /// Functions have their addresses only where the reader asked for them.
     pub counts: Profile,
+    /// Known where the variant names its own hypervisor.
+    pub executed: Option<ExecutedCode>,
+}
+
+/// Which of Xen's instructions ran in a profile's window.
+#[derive(Clone, Debug)]
+pub struct ExecutedCode {
+    /// The functions that ran in any window of the boot.
+    pub code: Arc<Code>,
+    /// In order.
+    pub addresses: Vec<u64>,
+    /// Equal for two variants that differ in nothing but their build of Xen and its tools.
+    pub settings: Text,
 }
 
 #[derive(Clone, Debug, PartialEq)]

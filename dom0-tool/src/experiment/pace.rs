@@ -144,6 +144,7 @@ mod tests {
         let mut plan = crate::plan::tests::plan("");
         plan.site = crate::plan::Site::Lab(crate::plan::Lab {
             clock: crate::dataset::Clock::Wall,
+            cpu: crate::plan::CpuModel::Haswell,
             pcpus: 1,
             threads: 1,
         });

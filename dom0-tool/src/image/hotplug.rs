@@ -17,7 +17,7 @@ const LAB_PAGES: u32 = 32 * PAGES_IN_A_GIB;
 
 /// A kernel that is laid out otherwise stays as it is, and only boots more slowly.
 pub fn lower_limit(kernel: &mut [u8]) {
-    let function = kallsyms::read(kernel).and_then(|map| map.extent_of(FUNCTION));
+    let function = kallsyms::read(kernel).and_then(|symbols| symbols.map.extent_of(FUNCTION));
     if let Some(code) = function.and_then(|addresses| elf::loaded_at(kernel, addresses)) {
         replace_constant(code);
     }

@@ -100,6 +100,7 @@ pub(super) fn merge(
         }
         all.crossed.extend(input.crossed);
         all.left_out.extend(input.left_out);
+        all.not_exercised.extend(input.not_exercised);
         all.variants.extend(input.variants);
         all.boots.extend(input.boots);
         all.warnings.extend(input.warnings);

@@ -59,6 +59,7 @@ fn make_one_variant(loaded: &mut Loaded, variant: Text, had_several: bool) {
     }
     (dataset.baseline, dataset.variants) = (None, vec![variant]);
     dataset.left_out.clear();
+    dataset.not_exercised.clear();
     dataset.crossed.clear();
     loaded.is_named = true;
 }

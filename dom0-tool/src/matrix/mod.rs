@@ -5,6 +5,7 @@
 
 mod document;
 mod guest;
+mod lab;
 mod neighbour;
 mod own;
 pub mod ready;
@@ -20,11 +21,13 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use xptibench_workloads::Size;
 
-use crate::dataset::Clock;
 use crate::units::Mebibytes;
+use crate::xen::GuestType;
 pub use document::{MatrixError, NamedPath, Place, suggest};
 use document::{Node, Result, Table, normal};
 pub use guest::GuestKeys;
+pub use lab::{CpuModel, Lab};
+use lab::{CpuNeeds, LAB_KEYS};
 pub use neighbour::NeighbourKeys;
 pub use source::{Revision, SourceKeys};
 pub use variants::{MitigationKeys, VariantKeys};
@@ -49,11 +52,6 @@ const KEYS: &[&str] = &[
     "source",
     "neighbour",
 ];
-
-const LAB_KEYS: &[&str] = &["clock", "pcpus", "threads", "memory", "xen"];
-
-/// What a guest gets in the lab, unless `[lab] memory` says otherwise.
-const LAB_MEMORY: Mebibytes = Mebibytes(512);
 
 #[derive(Clone, Debug)]
 pub struct Matrix {
@@ -122,7 +120,14 @@ impl Matrix {
         let notes = definitions.unused()?;
         let source = SourceKeys::read(&table, base)?;
         let (baseline, variants) = variants(&table, &guest, &source)?;
-        let (lab, lab_memory) = lab(table.get("lab"))?;
+        let guests = variants.iter().map(|variant| &variant.guest);
+        let mut guests = guests.chain(neighbour.iter().map(|neighbour| &neighbour.guest));
+        let needs = CpuNeeds {
+            has_pvh_or_hvm_guests: size == Size::Lab
+                && guests.any(|guest| matches!(guest.kind, Some(GuestType::Pvh | GuestType::Hvm))),
+            ranks_mitigations: table.get("mitigations").is_some(),
+        };
+        let (lab, lab_memory) = Lab::read(table.get("lab"), &needs)?;
         let matrix = Self {
             text: text.to_owned(),
             size,
@@ -249,35 +254,6 @@ fn baseline(node: Option<Node<'_>>, variants: &[VariantKeys]) -> Result<String> 
         let hint = suggest(wanted, &names);
         node.error(format!("the baseline `{wanted}` is no variant; {hint}"))
     })
-}
-
-fn lab(node: Option<Node<'_>>) -> Result<(Lab, Mebibytes)> {
-    let mut lab = Lab {
-        clock: Clock::Instructions,
-        pcpus: 1,
-        threads: 1,
-    };
-    let Some(node) = node else {
-        return Ok((lab, LAB_MEMORY));
-    };
-    let table = node.table(LAB_KEYS)?;
-    let clocks = [("instructions", Clock::Instructions), ("wall", Clock::Wall)];
-    lab.clock = (table.read("clock", |node| node.choice(&clocks))?).unwrap_or(lab.clock);
-    lab.threads = (table.read("threads", |node| node.number(1..=2))?).unwrap_or(lab.threads);
-    lab.pcpus = (table.read("pcpus", |node| node.number(1..=64))?).unwrap_or(lab.threads);
-    if !lab.pcpus.is_multiple_of(lab.threads) {
-        return Err(node.error("with threads = 2, `pcpus` must be even"));
-    }
-    let memory = table.read("memory", guest::memory)?;
-    Ok((lab, memory.unwrap_or(LAB_MEMORY)))
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Lab {
-    pub clock: Clock,
-    pub pcpus: u32,
-    /// Of each core. Two make core scheduling and `smt=` possible.
-    pub threads: u32,
 }
 
 /// Where switch counts come from.

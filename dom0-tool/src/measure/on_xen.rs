@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use tokio::runtime::Runtime;
 use xptibench_agent::protocol::{GuestFacts, Outcome, Task};
+use xptibench_lab_plugin::XEN_ENTRY_BOUNDS;
 use xptibench_workloads::{DISK_VARIABLE, ERASE_VARIABLE, Job, Moment, Pinning, SERVER_VARIABLE};
 
 use super::brisk::briskly;
@@ -96,8 +97,8 @@ impl<'a> OnXen<'a> {
             host: Box::new(host),
         })?;
 
-        if plan.counts_instructions() {
-            (work.folder).save_xen_map(work.attempt.boot, &crate::xen::symbols())?;
+        if plan.records_profiles() {
+            save_xen_symbols(work)?;
         }
         if !work.is_disposable() {
             check_alone(plan, &tools)?;
@@ -273,6 +274,22 @@ impl<'a> OnXen<'a> {
             ..RunResult::default()
         })
     }
+}
+
+/// The lab's plugin reads them too, to tell XPTI's writes of CR3 from others.
+fn save_xen_symbols(work: &Measurement<'_>) -> Result<()> {
+    let (symbols, boot) = (crate::xen::symbols(), work.attempt.boot);
+    let is_absent = |name: &&str| memchr::memmem::find(&symbols, name.as_bytes()).is_none();
+    match XEN_ENTRY_BOUNDS.into_iter().find(is_absent) {
+        None => work.folder.save_xen_map(boot, &symbols)?,
+        Some(name) => {
+            let why = format!(
+                "/proc/xen/xensyms does not list Xen's symbol {name}; dom0's kernel needs CONFIG_XEN_SYMS"
+            );
+            work.folder.save_why_no_profiles(boot, &why)?;
+        }
+    }
+    Ok(())
 }
 
 /// dom0 answers its own ping.

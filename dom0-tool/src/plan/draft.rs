@@ -14,6 +14,7 @@ use super::{
 use crate::dataset::{Clock, Method};
 use crate::image::{Source, kernel};
 use crate::matrix::{GuestKeys, Matrix, MatrixError, NamedPath, VariantKeys, WorkloadKeys};
+use crate::profile::CostMetric;
 use crate::units::Mebibytes;
 use crate::xen::toolset::Toolset;
 use crate::xen::{Build, GuestType, Mitigations, Options, Shape, config};
@@ -190,6 +191,7 @@ impl Draft {
             tool_version: env!("CARGO_PKG_VERSION").into(),
             seed: self.seed,
             profiled,
+            primary_metric: profiled.then_some(CostMetric::Cycles),
             method,
             site: setting.site,
             platform: matrix.platform,

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Counters, FORMAT, Plan, Platform};
+use crate::profile::CostMetric;
 
 #[derive(Debug, thiserror::Error)]
 pub enum FormatError {
@@ -22,6 +23,9 @@ impl Plan {
         match stored["format"].as_u64() {
             Some(format) if format > FORMAT.into() => return Err(FormatError::Newer(format)),
             Some(1) => upgrade_format_1(&mut stored),
+            Some(2) if stored["profiled"] == true => {
+                stored["primary_metric"] = json!(CostMetric::Instructions);
+            }
             _ => {}
         }
         let plan: Self = serde_json::from_value(stored).map_err(FormatError::Syntax)?;

@@ -24,7 +24,8 @@ use xptibench_workloads::{Job, Needs};
 pub use crate::dataset::Pass;
 use crate::dataset::{Clock, Method};
 use crate::image::{Source, Wants};
-pub use crate::matrix::{Counters, Lab, Platform};
+pub use crate::matrix::{Counters, CpuModel, Lab, Platform};
+use crate::profile::{CostMetric, Pricing};
 use crate::xen::options::{boolean, name_of};
 use crate::xen::xentrace::Events;
 use crate::xen::{Build, BuiltFrom, GuestType, Options, Release};
@@ -36,7 +37,7 @@ pub use members::{Member, Neighbour, Part};
 pub use versions::Versions;
 
 /// The version of the results folder that this build writes.
-pub const FORMAT: u32 = 2;
+pub const FORMAT: u32 = 3;
 
 /// What every plan's [`Plan::tag`] starts with.
 pub const TAG: &str = "xptibench-";
@@ -58,10 +59,13 @@ pub struct Plan {
     pub baseline: String,
     pub repeats: u32,
     pub counters: Counters,
-    /// Whether timed runs are counted by address, in a lab that is set up for that and starts briskly.
-    /// All plans on the instruction clock are, but for those of format 1.
+    /// The QEMU plugin profiles timed runs. This also enables the lab's fast-boot options. All plans
+    /// on the instruction clock have it, except those of format 1.
     #[serde(default)]
     pub profiled: bool,
+    /// What a profiled workload is judged on. Without it, each is judged on its benchmark's figure.
+    #[serde(default)]
+    pub primary_metric: Option<CostMetric>,
     #[serde(default)]
     pub method: Method,
     pub keep_traces: bool,
@@ -213,8 +217,30 @@ impl Plan {
     }
 
     /// Whether the lab's plugin counts its timed runs. It cannot tell one guest from another.
-    pub fn counts_instructions(&self) -> bool {
+    pub fn records_profiles(&self) -> bool {
         self.profiled && self.neighbour.is_none()
+    }
+
+    pub fn estimates_cycles(&self) -> bool {
+        self.primary_metric == Some(CostMetric::Cycles)
+    }
+
+    /// How the recording of a slot's run is priced, if the plan estimates cycles.
+    pub fn pricing(&self, slot: usize, run: usize) -> Option<Pricing> {
+        let (variant, run) = (self.variant_of(slot), self.slots[slot].runs.get(run)?);
+        let in_dom0 = self.workloads[run.workload].job.is_in_dom0();
+        let is_pv =
+            !self.is_plain_linux() && (in_dom0 || variant.guest.shape.kind == GuestType::Pv);
+        let is_off = |name| variant.xen.values(name).last().and_then(boolean) == Some(false);
+        let forbids_pcid = match is_pv {
+            true => is_off("pcid") || is_off("invpcid"),
+            false => variant.guest.linux.words().any(|word| word == "nopcid"),
+        };
+        self.estimates_cycles().then_some(Pricing {
+            linux_is_pv: is_pv,
+            verw_clears_buffers: matches!(self.site, Site::Lab(lab) if lab.cpu == CpuModel::Skylake),
+            allows_pcid: !forbids_pcid,
+        })
     }
 
     /// For the kernel that the machine itself boots: dom0's, or plain Linux's.

@@ -1,37 +1,89 @@
-//! Where a run's instructions went, on the lab's instruction clock.
+//! What a run cost in the emulated lab, and in which functions.
 //!
 //! The lab's QEMU plugin leaves a [`Recording`] of each run: how often each address was executed
-//! in the run's measured window. That is the window that xentrace's records are cut to, and the one in which
-//! a workload counts its operations. It holds all that the machine did then, dom0's few
-//! instructions included, and no idle time. A boot's [`Symbols`] turn a recording into a [`Profile`].
+//! in the run's measured window, and the TLB misses and exceptions there. That is the window that
+//! xentrace's records are cut to, and the one in which a workload counts its operations. It holds
+//! all that the machine did then, dom0's few instructions included, and no idle time. A boot's
+//! [`Symbols`] turn a recording into a [`Profile`], and the price table turns its counts into cycles.
 //!
 //! An address gives the [`Layer`], and a function's name its [`Activity`]. vCPUs that share a
 //! pCPU spin for one another in a way that they would not on hardware, and for a time that is a
 //! matter of luck. So spinning is set apart, and a variant is judged on the rest.
 
+mod activity;
+mod code;
 mod event;
 pub mod kallsyms;
-mod layer;
 pub mod lines;
+mod prices;
+mod pricing;
 mod symbols;
 
 use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 use xptibench_lab_plugin::Operation;
-pub use xptibench_lab_plugin::{Damage, Recording};
+pub use xptibench_lab_plugin::{Damage, Layer, Recording};
 
+pub use activity::Activity;
+pub use code::{Code, FunctionCode};
 pub use event::Event;
-pub use layer::{Activity, Layer};
+pub use prices::{CycleCause, PerEvent, PricedEvent};
+pub use pricing::{PricedCounts, Pricing};
 pub use symbols::{Line, Lines, Map, MapError, Symbols};
+
+/// What a profile's costs are counted in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CostMetric {
+    /// As QEMU counts them, with one for each element of a string instruction.
+    Instructions,
+    /// Estimated from the counts of priced events.
+    Cycles,
+}
+
+impl CostMetric {
+    pub const ALL: [Self; 2] = [Self::Instructions, Self::Cycles];
+
+    /// The name of a run's metric, and the first part of its unit.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Instructions => "instructions",
+            Self::Cycles => "cycles",
+        }
+    }
+}
+
+/// A cost in each metric. Cycles are zero in a profile that was not priced.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct PerMetric([f64; CostMetric::ALL.len()]);
+
+impl Index<CostMetric> for PerMetric {
+    type Output = f64;
+
+    fn index(&self, metric: CostMetric) -> &f64 {
+        &self.0[metric as usize]
+    }
+}
+
+impl IndexMut<CostMetric> for PerMetric {
+    fn index_mut(&mut self, metric: CostMetric) -> &mut f64 {
+        &mut self.0[metric as usize]
+    }
+}
 
 /// The counts of one run.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
     /// In order of address. Static functions may share a name.
     pub functions: Vec<Function>,
-    /// Has every [`Event`].
+    /// Has every [`Event`] that the recording could have counted.
     pub events: BTreeMap<Event, u64>,
+    /// Without spinning. A recording that was made without the CPU model has none.
+    pub priced: Option<PricedCounts>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,9 +93,10 @@ pub struct Function {
     pub layer: Layer,
     pub activity: Activity,
     pub start: u64,
-    pub instructions: u64,
-    /// Those of `instructions` that were steps of a string instruction.
+    pub cost: PerMetric,
+    /// Those of its instructions that were steps of a string instruction.
     pub string_steps: u64,
+    pub tlb_misses: u64,
     /// Those that were executed, in order. All of `[user]` is at 0.
     pub addresses: Vec<Address>,
 }
@@ -51,27 +104,49 @@ pub struct Function {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Address {
     pub address: u64,
-    pub instructions: u64,
+    pub cost: PerMetric,
     /// The source file and line, where the build has debug information.
     pub line: Option<Line>,
 }
 
 impl Function {
-    /// Its name without the `.cold`, `.part.0` or `.isra.0` that GCC adds, which differ between builds.
+    /// Its name without the suffix that GCC gives a clone, which differs between builds.
     pub fn source_name(&self) -> &str {
-        let stem = self.name.split('.').next().filter(|stem| !stem.is_empty());
-        stem.unwrap_or(&self.name)
+        symbols::source_name(&self.name)
+    }
+
+    fn charge(&mut self, address: u64, cost: PerMetric, lines: &Lines) {
+        if self
+            .addresses
+            .last()
+            .is_none_or(|last| last.address != address)
+        {
+            self.addresses.push(Address {
+                address,
+                cost: PerMetric::default(),
+                line: lines.0.get(&address).cloned(),
+            });
+        }
+        let at_address = self.addresses.last_mut().map(|last| &mut last.cost);
+        for sum in at_address.into_iter().chain([&mut self.cost]) {
+            (CostMetric::ALL.into_iter()).for_each(|metric| sum[metric] += cost[metric]);
+        }
     }
 }
 
 impl Profile {
-    pub fn new(recording: &Recording, symbols: &Symbols) -> Self {
-        let mut events: BTreeMap<Event, u64> = Event::ALL.map(|event| (event, 0)).into();
+    /// Without `pricing`, it has instructions only.
+    pub fn new(recording: &Recording, symbols: &Symbols, pricing: Option<Pricing>) -> Self {
+        let known = |event: &&Event| pricing.is_some() || !event.needs_the_cpu_model();
+        let events = Event::VARIANTS.iter().filter(known);
+        let mut events: BTreeMap<Event, u64> = events.map(|&event| (event, 0)).collect();
+        let (prices, mut priced) = (PerEvent::typical_prices(), PricedCounts::default());
         let mut functions = BTreeMap::new();
         for (site, &count) in &recording.counts {
             let layer = Layer::of(site.address);
-            if let Some(event) = Event::of(site.operation, layer) {
-                *events.entry(event).or_default() += count;
+            let operation = pricing.map_or(site.operation, |it| it.executed(site.operation, layer));
+            for &event in Event::of(operation, layer) {
+                events.entry(event).and_modify(|total| *total += count);
             }
             let (start, name) = symbols.function_at(site.address);
             let function = functions.entry(start).or_insert_with(|| Function {
@@ -79,33 +154,40 @@ impl Profile {
                 name,
                 layer,
                 start,
-                instructions: 0,
+                cost: PerMetric::default(),
                 string_steps: 0,
+                tlb_misses: 0,
                 addresses: Vec::new(),
             });
-            function.instructions += count;
-            if site.operation == Operation::StringStep {
-                function.string_steps += count;
+            let mut cost = PerMetric::default();
+            if operation.is_instruction() {
+                cost[CostMetric::Instructions] = count as f64;
             }
-            match function.addresses.last_mut() {
-                Some(last) if last.address == site.address => last.instructions += count,
-                _ => function.addresses.push(Address {
-                    address: site.address,
-                    instructions: count,
-                    line: symbols.lines.0.get(&site.address).cloned(),
-                }),
+            if let Some(counts) = pricing.map(|it| it.count(operation, layer, count)) {
+                cost[CostMetric::Cycles] = counts.as_run.cycles_at(&prices);
+                if function.activity == Activity::Work {
+                    priced.as_run += counts.as_run;
+                    priced.with_pcid += counts.with_pcid;
+                }
+            }
+            function.charge(site.address, cost, &symbols.lines);
+            match operation {
+                Operation::TlbMiss => function.tlb_misses += count,
+                step if step.element_size().is_some() => function.string_steps += count,
+                _ => {}
             }
         }
         Self {
             functions: functions.into_values().collect(),
             events,
+            priced: pricing.map(|_| priced),
         }
     }
 
-    pub fn instructions(&self, activity: Activity) -> u64 {
+    pub fn cost(&self, metric: CostMetric, activity: Activity) -> f64 {
         let functions = self.functions.iter();
         let chosen = functions.filter(|function| function.activity == activity);
-        chosen.map(|function| function.instructions).sum()
+        chosen.map(|function| function.cost[metric]).sum()
     }
 }
 
@@ -128,7 +210,9 @@ mod tests {
         let counts = [
             (0, Operation::Ordinary, 50),
             (0, Operation::Syscall, 1),
-            (0xffff_82d0_4020_1010, Operation::StringStep, 512),
+            (0xffff_82d0_4020_1010, Operation::StringStep8, 512),
+            (0xffff_82d0_4020_1010, Operation::StringStart, 1),
+            (0xffff_82d0_4020_1010, Operation::TlbMiss, 2),
             (0xffff_82d0_4020_10ff, Operation::Cr3Write, 2),
             (0xffff_82d0_7fff_f000, Operation::Ordinary, 7),
             (0xffff_ffff_8100_0005, Operation::Syscall, 3),
@@ -140,9 +224,15 @@ mod tests {
             run: 0,
             counts: (counts.map(|(address, operation, n)| (Site { address, operation }, n))).into(),
         };
-        let profile = Profile::new(&recording, &symbols);
+        let pricing = Pricing {
+            linux_is_pv: true,
+            verw_clears_buffers: false,
+            allows_pcid: true,
+        };
+        let profile = Profile::new(&recording, &symbols, Some(pricing));
+        let instructions = |it: &Function| it.cost[CostMetric::Instructions] as u64;
         let found: Vec<_> = (profile.functions.iter())
-            .map(|it| (&*it.name, it.layer, it.instructions, it.string_steps))
+            .map(|it| (&*it.name, it.layer, instructions(it), it.string_steps))
             .collect();
         let expected = [
             ("[user]", Layer::User, 51, 0),
@@ -153,7 +243,19 @@ mod tests {
             ("[modules]", Layer::Linux, 4, 0),
         ];
         assert_eq!(found, expected);
-        assert_eq!(profile.instructions(Activity::Spinning), 900);
+        assert_eq!(
+            profile.cost(CostMetric::Instructions, Activity::Spinning),
+            900.0
+        );
+        // One copy of 4 KiB, two TLB misses and two CR3 writes.
+        let copier = &profile.functions[1];
+        assert_eq!(
+            (copier.cost[CostMetric::Cycles], copier.tlb_misses),
+            (163.0 + 40.0 + 400.0, 2)
+        );
+        let priced = profile.priced.unwrap().as_run;
+        let total = profile.cost(CostMetric::Cycles, Activity::Work);
+        assert!((priced.cycles_at(&PerEvent::typical_prices()) - total).abs() < 1e-9);
         let line = &profile.functions[1].addresses[0].line;
         assert_eq!(*line, Some(("entry.S".into(), 170)));
         let events = [

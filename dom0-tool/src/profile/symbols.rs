@@ -6,6 +6,8 @@ use std::ops::Range;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::Layer;
 
 /// The last 16 MiB of the GiB that holds Xen's image end in its per-CPU stubs.
@@ -18,7 +20,7 @@ const LINUX_MODULES: u64 = 0xffff_ffff_a000_0000;
 pub struct MapError(usize);
 
 /// Gives `entry` each line's address and the two fields after it. A line without its end is cut.
-fn parse<T>(
+pub(super) fn parse_lines<T>(
     text: &str,
     entry: impl Fn(&str, &str) -> Option<T>,
 ) -> Result<Vec<(u64, T)>, MapError> {
@@ -34,6 +36,12 @@ fn parse<T>(
     lines
         .map(|(line, number)| one(line).ok_or(MapError(number)))
         .collect()
+}
+
+/// A name without the `.cold`, `.part.0` or `.isra.0` that GCC adds, which differ between builds.
+pub(super) fn source_name(symbol: &str) -> &str {
+    let stem = symbol.split('.').next().filter(|stem| !stem.is_empty());
+    stem.unwrap_or(symbol)
 }
 
 /// The functions of one image by their starts, read and written as `nm` prints them.
@@ -64,15 +72,20 @@ impl Map {
         self.0.is_empty()
     }
 
-    fn at(&self, address: u64) -> Option<(u64, Arc<str>)> {
+    pub(super) fn at(&self, address: u64) -> Option<(u64, Arc<str>)> {
         let (&start, name) = self.0.range(..=address).next_back()?;
         Some((start, name.clone()))
     }
 
-    /// From a function's start to the next one's.
+    /// Each function, from its start to the next one's.
+    pub(super) fn extents(&self) -> impl Iterator<Item = (Range<u64>, &str)> {
+        let neighbours = self.0.iter().tuple_windows();
+        neighbours.map(|((&start, name), (&end, _))| (start..end, &**name))
+    }
+
     pub fn extent_of(&self, function: &str) -> Option<Range<u64>> {
-        let mut from_it = self.0.iter().skip_while(|(_, name)| ***name != *function);
-        Some(*from_it.next()?.0..*from_it.next()?.0)
+        let found = self.extents().find(|(_, name)| *name == function);
+        found.map(|(extent, _)| extent)
     }
 
     /// The least map that names `addresses` as this one does.
@@ -86,7 +99,7 @@ impl FromStr for Map {
 
     fn from_str(text: &str) -> Result<Self, MapError> {
         let symbol = |kind: &str, name: &str| Some((kind.parse().ok()?, name.to_owned()));
-        parse(text, symbol).map(Self::of)
+        parse_lines(text, symbol).map(Self::of)
     }
 }
 
@@ -108,7 +121,7 @@ impl FromStr for Lines {
 
     fn from_str(text: &str) -> Result<Self, MapError> {
         let line = |number: &str, file: &str| Some((file.into(), number.parse().ok()?));
-        Ok(Self(parse(text, line)?.into_iter().collect()))
+        Ok(Self(parse_lines(text, line)?.into_iter().collect()))
     }
 }
 

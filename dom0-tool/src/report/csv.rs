@@ -101,6 +101,16 @@ pub fn render(analysis: &Analysis) -> Result<String, RenderError> {
         cells.extend(choices.map(|it| (Column::Choices, serde_json::json!(it).to_string())));
         let left_out = counted.and_then(|run| dataset.left_out.get(&run.boot.variant));
         cells.extend(left_out.map(|names| (Column::LeavesOut, as_text(&names.join(" ")))));
+        let contrast = counted.and_then(|run| {
+            analysis
+                .contrasts
+                .iter()
+                .find(|it| *it.variant == *run.boot.variant)
+        });
+        let not_exercised = contrast.filter(|contrast| contrast.is_not_exercised());
+        cells.extend(
+            not_exercised.map(|_| (Column::NotExercisedAgainst, as_text(analysis.baseline))),
+        );
         let mut record = vec![String::new(); headings.len()];
         for (column, cell) in cells {
             record[column as usize] = cell;

@@ -1,13 +1,15 @@
 //! JSON. Its keys are public: add to them, but never rename or remove one.
 
 use serde_json::{Value, json};
+use strum::VariantArray;
 
 use super::{RenderError, profile, sections};
 use crate::analysis::{
-    Analysis, BootsNeeded, Comparison, Contrast, Cost, Effect, Estimate, Gate, Judgement, Ranking,
-    Saving, Side, SwitchKind,
+    Analysis, BootsNeeded, Comparison, Contrast, Cost, Costs, Effect, Estimate, Gate, Judgement,
+    PriceRange, Ranking, Saving, Side, SwitchKind, Undecided,
 };
 use crate::dataset::{BootId, Clock, Run};
+use crate::profile::PricedEvent;
 
 const FORMAT: u32 = 1;
 /// For each workload. `xptibench profile` gives them all.
@@ -40,6 +42,7 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
         "profiles": list(contrasts().flat_map(|contrast| {
             (contrast.profiles.iter()).map(|change| profile::json(contrast.variant, change, MOST_FUNCTIONS))
         })),
+        "prices": list(PricedEvent::VARIANTS.iter().filter(|_| analysis.estimates_cycles()).map(price)),
         "mitigations": list(analysis.rankings.iter().map(ranking)),
         "effects": list(analysis.effects.iter().map(effect)),
         "gate": self::gate(gate),
@@ -96,12 +99,31 @@ fn estimate(estimate: Option<Estimate>) -> Value {
     })
 }
 
+fn price(event: &PricedEvent) -> Value {
+    let price = event.price();
+    json!({
+        "event": event.key(), "cause": price.cause.name(), "cycles": price.typical,
+        "range": [price.low, price.high], "source": price.source,
+    })
+}
+
+/// The keys that only estimated cycles fill.
+fn on_other_cpus(prices: Option<PriceRange>, with_pcid: Option<Estimate>) -> Value {
+    json!({
+        "price_range": prices.map(|range| [range.least.slowdown(), range.greatest.slowdown()]),
+        "slowdown_with_pcid": with_pcid.map(|estimate| estimate.slowdown()),
+    })
+}
+
 fn judgement(judgement: Option<Judgement>) -> Value {
     let boots_needed = match judgement.and_then(|judgement| judgement.boots_needed) {
         Some(BootsNeeded::About(boots)) => Some(boots),
         Some(BootsNeeded::Over(_)) | None => None,
     };
+    let is = |reason| judgement.map(|judgement| judgement.undecided == Some(reason));
     json!({
+        "depends_on_cpu": is(Undecided::DependsOnCpu),
+        "not_exercised": is(Undecided::NotExercised),
         "verdict": judgement.map(|judgement| judgement.verdict),
         "beyond_margin": judgement.map(|judgement| judgement.beyond_margin),
         "small_but_real": judgement.map(|judgement| judgement.small_but_real),
@@ -152,11 +174,13 @@ fn comparison(row: &Comparison) -> Value {
         "lazy_switches_per_work": per_work(SwitchKind::Lazy),
         "dom0_share": sides.map(|side| side.dom0_share),
         "hosts": list(hosts),
+        "moved_events": list(row.moved_events.iter().map(|(event, added)| json!({ "event": event.key(), "added": added }))),
     });
     joined([
         names,
         estimate(row.estimate),
         judgement(row.judgement),
+        on_other_cpus(row.price_range, row.with_pcid),
         figures,
     ])
 }
@@ -168,6 +192,7 @@ fn geomean(contrast: &Contrast) -> Option<Value> {
         names,
         estimate(Some(mean.estimate)),
         judgement(mean.judgement),
+        on_other_cpus(mean.price_range, mean.with_pcid),
     ]))
 }
 
@@ -190,8 +215,8 @@ fn costs(contrast: &Contrast) -> Option<Value> {
     let costs = contrast.costs.as_ref()?;
     let cost = |cost: Option<Cost>| {
         json!({
-            "value": cost.map(|cost| cost.nanoseconds.value),
-            "interval": cost.and_then(|cost| cost.nanoseconds.interval()),
+            "value": cost.map(|cost| cost.added.value),
+            "interval": cost.and_then(|cost| cost.added.interval()),
             "share_of_probe": cost.map(|cost| cost.share_of_probe),
             "drives": cost.and_then(|cost| cost.drives),
         })
@@ -208,21 +233,38 @@ fn costs(contrast: &Contrast) -> Option<Value> {
             "entries_per_second": row.per_second,
         })
     });
-    Some(json!({
+    let in_unit = |unit: &str, costs: Option<&Costs>| {
+        let each = [
+            ("switch", costs.and_then(|it| it.per_switch.ok())),
+            ("full_switch", costs.and_then(|it| it.per_full_switch)),
+            ("lazy_switch", costs.and_then(|it| it.per_lazy_switch)),
+            ("syscall", costs.and_then(|it| it.per_syscall)),
+            ("fault", costs.and_then(|it| it.per_fault)),
+        ];
+        Value::from_iter(each.map(|(event, added)| (format!("per_{event}_{unit}"), cost(added))))
+    };
+    let (in_cycles, in_nanoseconds) = match costs.in_cycles {
+        true => (Some(costs), costs.in_nanoseconds.as_deref()),
+        false => (None, Some(costs)),
+    };
+    let findings = json!({
         "variant": contrast.variant,
-        "per_switch_ns": cost(costs.per_switch.ok()),
-        "per_full_switch_ns": cost(costs.per_full_switch),
-        "per_lazy_switch_ns": cost(costs.per_lazy_switch),
-        "per_syscall_ns": cost(costs.per_syscall),
-        "per_fault_ns": cost(costs.per_fault),
         "driver": costs.driver(),
         "explained": costs.explained(),
         "predictions": list(predictions),
-    }))
+    });
+    Some(joined([
+        findings,
+        in_unit("ns", in_nanoseconds),
+        in_unit("cycles", in_cycles),
+    ]))
 }
 
 fn ranking(ranking: &Ranking) -> Value {
-    let saving = |saving: &Saving| json!({ "name": saving.name, "variant": saving.variant, "saves": saving.share, "interval": saving.interval });
+    let saving = |saving: &Saving| {
+        json!({ "name": saving.name, "variant": saving.variant, "saves": saving.share, "interval": saving.interval,
+ "price_range": saving.price_range, "saves_with_pcid": saving.with_pcid })
+    };
     json!({
         "workload": ranking.workload,
         "ranking": list(ranking.parts.iter().map(saving)),

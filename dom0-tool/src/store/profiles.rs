@@ -1,4 +1,4 @@
-//! A boot's instruction counts, and the symbols that name them.
+//! A boot's recordings from the lab's plugin, and the symbols that name their addresses.
 //!
 //! Each file is whole before anything depends on it: the maps before the first run, and a run's
 //! recording before its journal entry. [`Folder::pack_profiles`] only makes them smaller, so a boot
@@ -8,22 +8,26 @@ use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use fs_err as fs;
+use xptibench_lab_plugin::XEN_MAP;
 
 use super::{AttemptId, BootNumber, Folder};
 use crate::plan::{Attachment, Pass};
-use crate::profile::{Lines, Map, MapError, Profile, Recording, Symbols, lines};
+use crate::profile::{Code, Lines, Map, MapError, Profile, Recording, Symbols, lines};
 use crate::sys::files::replace_file;
 
-const XEN_MAP: &str = "xen.map";
 const LINUX_MAP: &str = "linux.map";
 const LINES: &str = "lines";
-/// In place of all the others: why QEMU ran without the plugin.
+/// The code of the functions that ran, where the variant names its own hypervisor.
+const XEN_CODE: &str = "xen.code";
+const QEMU_VERSION: &str = "qemu-version.txt";
+/// Why the boot's recordings are absent, or cannot be used.
 const ABSENCE: &str = "no-profiles.txt";
 /// Far more than any kernel's whole map.
 const LARGEST: u64 = 256 << 20;
@@ -41,9 +45,17 @@ pub struct Recorded<'a> {
     folder: &'a Folder,
     attempt: AttemptId,
     symbols: Symbols,
+    xen_code: Option<Arc<Code>>,
 }
 
 impl Profiles<'_> {
+    pub fn xen_code(&self) -> Option<&Arc<Code>> {
+        match self {
+            Self::Recorded(recorded) => recorded.xen_code.as_ref(),
+            Self::Unplanned | Self::Absent(_) => None,
+        }
+    }
+
     /// `run` is the index in its slot of a run that finished and gave a sample. Only timed runs
     /// have a profile.
     pub fn of_run(&self, run: usize) -> Result<Option<Profile>> {
@@ -51,6 +63,7 @@ impl Profiles<'_> {
             folder,
             attempt,
             symbols,
+            ..
         }) = self
         else {
             return Ok(None);
@@ -64,7 +77,8 @@ impl Profiles<'_> {
             "run {run} of boot {} marked no window for the lab's plugin; build its image again",
             attempt.boot
         );
-        Ok(Some(Profile::new(&recording, symbols)))
+        let pricing = folder.plan.pricing(attempt.slot, run);
+        Ok(Some(Profile::new(&recording, symbols, pricing)))
     }
 }
 
@@ -72,12 +86,15 @@ impl Folder {
     /// Reads the boot's symbols, once for all its runs.
     pub fn profiles(&self, attempt: AttemptId) -> Result<Profiles<'_>> {
         let absence = self.boot_folder(attempt.boot).join(ABSENCE);
-        if !self.plan.counts_instructions() {
+        if !self.plan.records_profiles() {
             return Ok(Profiles::Unplanned);
         } else if absence.exists() {
             return Ok(Profiles::Absent(fs::read_to_string(absence)?.trim().into()));
         }
+        let code = self.boot_folder(attempt.boot).join(XEN_CODE);
+        let xen_code = packed(&code).exists().then(|| parse_if(true, &code));
         Ok(Profiles::Recorded(Recorded {
+            xen_code: xen_code.transpose()?.map(Arc::new),
             folder: self,
             attempt,
             symbols: self.symbols(attempt.boot)?,
@@ -86,6 +103,18 @@ impl Folder {
 
     pub fn save_why_no_profiles(&self, boot: BootNumber, why: &str) -> io::Result<()> {
         replace_file(&self.boot_folder(boot).join(ABSENCE), why.as_bytes())
+    }
+
+    pub fn save_qemu_version(&self, boot: BootNumber, version: &str) -> io::Result<()> {
+        fs::write(
+            self.boot_folder(boot).join(QEMU_VERSION),
+            format!("{version}\n"),
+        )
+    }
+
+    pub fn qemu_version(&self, boot: BootNumber) -> Option<String> {
+        let stored = read(&self.boot_folder(boot).join(QEMU_VERSION)).ok()?;
+        Some(format!("{:.100}", String::from_utf8_lossy(&stored).trim()))
     }
 
     pub fn save_linux_map(&self, boot: BootNumber, map: &Map) -> io::Result<()> {
@@ -98,7 +127,7 @@ impl Folder {
         fs::write(self.boot_folder(boot).join(XEN_MAP), listing)
     }
 
-    /// Once a boot is over: adds the source lines of what ran, cuts the maps to that, and packs all.
+    /// Once a boot is over: adds the code and source lines of what ran, cuts the maps to that, and packs all.
     pub fn pack_profiles(&self, attempt: AttemptId) -> Result<()> {
         let Profiles::Recorded(Recorded { symbols, .. }) = self.profiles(attempt)? else {
             return Ok(());
@@ -110,11 +139,16 @@ impl Folder {
             addresses.extend(recording.counts.keys().map(|site| site.address));
             pack(&place.join(Recording::file_name(run)), &recording.encode())?;
         }
+        let variant = self.plan.variant_of(attempt.slot);
+        if let Some(named) = &variant.hypervisor {
+            let hypervisor = fs::read(self.root.join(&named.file))?;
+            let code = Code::of(&hypervisor, &symbols.xen, &addresses);
+            pack(&place.join(XEN_CODE), code.to_string().as_bytes())?;
+        }
         for (name, map) in [(XEN_MAP, symbols.xen), (LINUX_MAP, symbols.linux)] {
             let cut = map.cut_to(&addresses).to_string();
             pack(&place.join(name), cut.as_bytes())?;
         }
-        let variant = self.plan.variant_of(attempt.slot);
         let hypervisor = variant.hypervisor.iter().map(|named| &named.file);
         let builds = hypervisor.chain(&variant.guest.kernel);
         let mut found = Lines::default();
@@ -199,7 +233,7 @@ fn pack(file: &Path, bytes: &[u8]) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use xptibench_lab_plugin::Site;
+    use xptibench_lab_plugin::{Operation, Site};
 
     use super::*;
 
@@ -225,7 +259,11 @@ mod tests {
             let recording = Recording {
                 boot: folder.boot_label(ATTEMPT.boot),
                 run,
-                counts: [(Site::new(0xffff_82d0_4020_0004, &[]), 100 + run as u64)].into(),
+                counts: [(
+                    Site::new(0xffff_82d0_4020_0004, Operation::Ordinary),
+                    100 + run as u64,
+                )]
+                .into(),
             };
             fs::write(place.join(Recording::file_name(run)), recording.encode()).unwrap();
         }
@@ -242,7 +280,13 @@ mod tests {
         let folder = folder(root.path());
         let before = read(&folder, 1).unwrap().unwrap();
         let function = &before.functions[0];
-        assert_eq!((&*function.name, function.instructions), ("ran", 101));
+        assert_eq!(
+            (
+                &*function.name,
+                function.cost[crate::profile::CostMetric::Instructions]
+            ),
+            ("ran", 101.0)
+        );
         folder.pack_profiles(ATTEMPT).unwrap();
         assert_eq!(read(&folder, 1).unwrap(), Some(before));
         assert_eq!(read(&folder, 2).unwrap(), None, "a counted pass has none");

@@ -160,6 +160,32 @@ pub fn loaded_at(bytes: &mut [u8], addresses: Range<u64>) -> Option<&mut [u8]> {
     bytes.get_mut(offsets)
 }
 
+/// The virtual address at which a byte of a 64-bit file is loaded.
+pub fn address_of_offset(bytes: &[u8], offset: usize) -> Option<u64> {
+    headers(bytes).ok()?.1.iter().find_map(|segment| {
+        let inside = (offset as u64).checked_sub(segment.p_offset(LE))?;
+        let is_loaded = segment.p_type(LE) == elf::PT_LOAD && inside < segment.p_filesz(LE);
+        segment
+            .p_vaddr(LE)
+            .checked_add(inside)
+            .filter(|_| is_loaded)
+    })
+}
+
+/// What a 32-bit file, as a bootable Xen is, loads at these addresses.
+pub fn segment_bytes(bytes: &[u8], addresses: Range<u64>) -> Option<&[u8]> {
+    let header = elf::FileHeader32::<LE>::parse(bytes).ok()?;
+    let segments = header.program_headers(LE, bytes).ok()?;
+    let start = u32::try_from(addresses.start).ok()?;
+    let size = u32::try_from(addresses.end).ok()?.checked_sub(start)?;
+    let mut loaded = segments.iter().filter(|it| it.p_type(LE) == elf::PT_LOAD);
+    loaded.find_map(|segment| {
+        segment
+            .data_range(LE, bytes, start.into(), size.into())
+            .ok()?
+    })
+}
+
 /// A kernel without padding or trailing zeroes, which its loader puts back. That halves Linux.
 pub fn trim_kernel(bytes: &[u8]) -> Result<Vec<u8>> {
     let (header, segments) = headers(bytes)?;

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::lab::{Lab, number, wait_until};
 
-static REPO: LazyLock<String> = LazyLock::new(|| {
+pub static REPO: LazyLock<String> = LazyLock::new(|| {
     let folder = format!("{}/xen-commits", env!("CARGO_TARGET_TMPDIR"));
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/lab/make-commits");
     assert!(
@@ -27,7 +27,7 @@ static REPO: LazyLock<String> = LazyLock::new(|| {
 const SMALL: &str = "repeats = 1\ncounters = 'none'\nworkloads = ['probe-syscall']\n\
     workload.probe-syscall.milliseconds = 100\nguest = { vcpus = 1, memory = '256M' }";
 
-fn git(args: &str) -> String {
+pub fn git(args: &str) -> String {
     let mut git = Command::new("git");
     let output = git
         .args(["-C", &REPO])
@@ -82,8 +82,9 @@ fn a_series_gives_each_commit_its_verdict_and_function() {
         let found = top_row(&start);
         assert_eq!(found, (workload, slower, function));
     }
-    assert!(letter.contains(&format!(
-        "Within 2%: {}. Same code as the parent: {}.",
+    // The comment moves only the line number in a message that is never printed.
+    assert!(letter.replace('\n', " ").contains(&format!(
+        "Not exercised, since none of the changed code ran: {}. Same code as the parent: {}.",
         hash(4),
         hash(1)
     )));
@@ -194,12 +195,12 @@ fn bisect_is_resumed_after_a_kill_in_a_build_and_in_a_boot() {
 
 #[test]
 #[ignore = "slow: make test-slow"]
-fn bisect_names_no_commit_where_none_costs() {
+fn bisect_names_no_commit_where_only_unused_data_changes() {
     let lab = Lab::new("bisect-flat", SMALL);
     let ran = lab.xptibench(&format!("{} --matrix matrix.toml", bisect("flat")));
     let found: Value = serde_json::from_str(&ran.exits(0).stdout).unwrap();
     assert!(
-        found["answer"] == "within" && found["culprit"].is_null(),
+        found["answer"] == "not-exercised" && found["culprit"].is_null(),
         "{found:#}"
     );
     assert_eq!(found["candidates"], serde_json::json!([]));
@@ -229,7 +230,7 @@ fn the_gitlab_jobs_script_fails_a_slower_merge_request() {
         .status();
     assert_eq!(status.unwrap().code(), Some(1));
     let read = |file: &str| fs::read_to_string(lab.path("xptibench-ci").join(file)).unwrap();
-    assert!(read("junit.xml").contains(r#"tests="4" failures="1""#));
+    assert!(read("junit.xml").contains(r#"tests="7" failures="1""#));
     for format in [
         "table", "mail", "markdown", "json", "csv", "html", "junit", "phoronix", "svg",
     ] {

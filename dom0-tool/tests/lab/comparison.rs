@@ -1,6 +1,6 @@
 //! XPTI off against on, from the command to the report.
 
-use crate::lab::{Lab, XPTI_OFF_AND_ON, assert_warns, number, row};
+use crate::lab::{Lab, XPTI_OFF_AND_ON, assert_warns, number, profile, row};
 
 #[test]
 fn xpti_slows_system_calls_and_a_crashed_guest_costs_one_run() {
@@ -44,6 +44,36 @@ fn xpti_slows_system_calls_and_a_crashed_guest_costs_one_run() {
         (control - 1.0).abs() < 0.03,
         "the control slows by {control}"
     );
+    let call = row(&report, "on", "probe-syscall");
+    assert!(
+        call["metric"] == "cycles" && call["primary"] == true,
+        "{call:#}"
+    );
+    assert!(call["slowdown_with_pcid"].is_number(), "{call:#}");
+    // Xen's source gives the CR3 writes. A model that read the real page tables gave the misses.
+    let counted = profile(&report, "on", "probe-syscall");
+    for (event, known, tolerance) in [
+        ("cr3_writes", [2.0, 6.0], 0.02),
+        ("tlb_misses", [26.0, 91.0], 0.1),
+    ] {
+        for (side, known) in ["baseline", "variant"].into_iter().zip(known) {
+            let count = |event: &str| number(&counted["events"][event][side]);
+            let found = count(event) / count("system_calls");
+            assert!(
+                (found / known - 1.0).abs() < tolerance,
+                "{found} of {event} in the {side}"
+            );
+        }
+    }
+    let functions = counted["functions"].as_array().unwrap();
+    let exit = functions
+        .iter()
+        .find(|it| it["name"] == "restore_all_guest");
+    assert!(
+        number(&exit.unwrap()["cycles"]["added"]) > 2.0 * 200.0,
+        "{counted:#}"
+    );
+    assert!(report["boots"][0]["facts"].to_string().contains("QEMU"));
     // On two vCPUs, one run of this varies by half with where Linux puts its four processes.
     // `explanation` checks its slowdown, on sixteen.
     let messages = row(&report, "on", "stress-ng-msg");
@@ -61,8 +91,7 @@ fn xpti_slows_system_calls_and_a_crashed_guest_costs_one_run() {
 
     // Two vCPUs that share a pCPU and wake each other switch twice in each round trip.
     let cross = row(&report, "on", "probe-pipe-cross");
-    let per_trip =
-        number(&cross["guest_switch_rate"]["baseline"]) * number(&cross["value"]["baseline"]) / 1e9;
+    let per_trip = number(&cross["guest_switches_per_work"]["baseline"]);
     assert!((1.7..2.2).contains(&per_trip), "{cross:#}");
 
     let runs = lab.steps("run-finished");

@@ -53,8 +53,8 @@ fn quick_decides_every_time_and_no_variant_differs_from_itself() {
     for (report, workload) in runs.map(json).iter().cartesian_product(SIX) {
         let row = row(report, "xpti-on", workload);
         let ([low, high], slowdown) = (interval(row), number(&row["slowdown"]));
-        assert_eq!(row["metric"], "instructions", "{row:#}");
-        assert!(low > slowdown / 1.05 && high < slowdown * 1.05, "{row:#}");
+        assert_eq!(row["metric"], "cycles", "{row:#}");
+        assert!(low > slowdown / 1.03 && high < slowdown * 1.03, "{row:#}");
         let is_control = ["stress-ng-cpu", "stress-ng-memcpy"].contains(&workload);
         let verdict = if is_control { "within" } else { "slower" };
         assert_eq!(row["verdict"], verdict, "{row:#}");
@@ -130,7 +130,7 @@ fn sixteen_pcpus_give_a_report_with_no_void_counts() {
     for workload in SIX {
         let row = row(&report, "xpti-on", workload);
         assert!(
-            row["metric"] == "instructions" && row["slowdown"].is_number(),
+            row["metric"] == "cycles" && row["slowdown"].is_number(),
             "{row:#}"
         );
         for side in ["baseline", "variant"] {

@@ -17,9 +17,10 @@ fn pti_is_verified(kind: &str, more: &str) -> Lab {
         assert_eq!(guest["guest"]["pti"], asked, "{guest:#}");
     }
     let report = lab.report();
-    assert_warns(&report, "cannot see most of its cost");
+    let is_unchecked = report["notes"].to_string().contains("has not been checked");
+    assert_eq!(is_unchecked, kind != "none");
     assert!(
-        number(&row(&report, "on", "probe-syscall")["slowdown"]) > 1.02,
+        number(&row(&report, "on", "probe-syscall")["slowdown"]) > 1.5,
         "{report:#}"
     );
     lab

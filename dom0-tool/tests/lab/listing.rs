@@ -21,10 +21,10 @@ fn the_full_list_adds_up_to_what_the_report_judges() {
     let functions = profile(&listed, "xpti-on", "stress-ng-msg")["functions"]
         .as_array()
         .unwrap();
-    assert!(functions.len() > 200 && functions[0]["name"] == "restore_all_guest");
+    assert!(functions.len() > 200 && functions[0]["layer"] == "xen");
     let sum: f64 = functions
         .iter()
-        .map(|it| number(&it["value"]["variant"]))
+        .map(|it| number(&it["cycles"]["value"]["variant"]))
         .sum();
     let judged = number(&row(&lab.report(), "xpti-on", "stress-ng-msg")["value"]["variant"]);
     assert!((sum / judged - 1.0).abs() < 1e-4, "{sum} against {judged}");

@@ -3,6 +3,7 @@
 
 mod commits;
 mod comparison;
+mod cycle_model;
 mod damage;
 mod doubts;
 mod exactness;

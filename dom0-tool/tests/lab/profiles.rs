@@ -3,8 +3,6 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use serde_json::Value;
-
 use crate::lab::{Lab, interval, number, profile, row};
 use crate::own_builds::variant;
 
@@ -48,10 +46,7 @@ fn a_loop_built_into_xen_is_named_and_sized() {
     }
 
     let xpti = profile(&report, "xpti", "probe-syscall");
-    assert_eq!(
-        xpti["functions"][0]["name"], "restore_all_guest",
-        "{xpti:#}"
-    );
+    assert_eq!(xpti["causes"][0]["name"], "TLB misses", "{xpti:#}");
     for (side, writes) in [("baseline", 2.0), ("variant", 6.0)] {
         let count = |event: &str| number(&xpti["events"][event][side]);
         let found = count("cr3_writes") / count("system_calls");
@@ -115,8 +110,7 @@ fn nanoseconds_an_operation(lab: &Lab, variant: &str, workload: &str) -> f64 {
 }
 
 #[test]
-#[ignore = "slow: make test-slow"]
-fn a_qemu_without_plugins_still_measures_and_the_report_says_what_is_missing() {
+fn a_qemu_without_plugins_is_refused_before_anything_boots() {
     let matrix = "boots = 1\nrepeats = 1\nworkloads = ['probe-syscall']\nguest.type = 'none'\n\
                   cross.linux = [['pti=off', 'pti=on']]";
     let lab = Lab::new("no-plugin", matrix);
@@ -134,13 +128,17 @@ fn a_qemu_without_plugins_still_measures_and_the_report_says_what_is_missing() {
         lab.path("").display(),
         std::env::var("PATH").unwrap()
     );
-    let mut run = lab.command("run matrix.toml --lab --out out");
-    assert!(run.env("PATH", path).status().unwrap().success());
-    let report: Value = lab.report();
-    let first = &report["comparisons"][0];
-    assert!(
-        first["metric"] == "latency" && first["slowdown"].is_number(),
-        "{first:#}"
-    );
-    crate::lab::assert_warns(&report, "-plugin: invalid option");
+    for command in [
+        "doctor matrix.toml --lab",
+        "run matrix.toml --lab --out out",
+    ] {
+        let output = lab.command(command).env("PATH", &path).output().unwrap();
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert_eq!(output.status.code(), Some(3), "{said}");
+        assert!(
+            said.contains("no verdict") && said.contains("-plugin: invalid option"),
+            "{said}"
+        );
+    }
+    assert!(!lab.path("out").exists());
 }

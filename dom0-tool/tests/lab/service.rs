@@ -35,7 +35,10 @@ fn the_manuals_import_runs_as_printed() {
         let rows = report["comparisons"].as_array().unwrap().iter();
         let rows = rows.filter(|it| it["workload"] == workload && it["slowdown"].is_number());
         let metrics: Vec<&Value> = rows.map(|it| &it["metric"]).collect();
-        assert_eq!(metrics, ["instructions", "time", "size", "dom0_cpu"]);
+        assert_eq!(
+            metrics,
+            ["cycles", "time", "size", "dom0_cpu", "instructions"]
+        );
         assert_eq!(
             profile(&report, "xpti=true", workload)["unit_of_work"],
             "op"
@@ -91,7 +94,12 @@ fn a_build_in_dom0_gets_a_verdict_and_functions() {
     assert_eq!(build["verdict"], "slower", "{build:#}");
     assert!(build["guest_switch_rate"]["baseline"].is_number());
     let functions = &profile(&report, "dom0-on", "software-build")["functions"];
-    assert_eq!(functions[0]["name"], "restore_all_guest");
+    assert!(
+        number(&functions[0]["cycles"]["added"]) > 0.0,
+        "{functions:#}"
+    );
+    let causes = &profile(&report, "dom0-on", "software-build")["causes"];
+    assert_eq!(causes[0]["name"], "TLB misses");
     assert!(informational(&report, "software-build", "user_time") > 0.0);
     assert_eq!(report["warnings"], serde_json::json!([]));
     assert!(lab.steps("guest-up").is_empty());
@@ -113,7 +121,7 @@ fn a_busy_neighbour_takes_half_of_the_pcpu() {
     assert!(
         report["notes"]
             .to_string()
-            .contains("judged on its own metric")
+            .contains("There is no verdict on probe-cpu")
     );
     for rate in ["guest_switch_rate", "neighbour_switch_rate"] {
         assert!(number(&probe[rate]["baseline"]) > 10.0, "{probe:#}");

@@ -5,6 +5,7 @@ mod brief;
 mod browser;
 mod costs;
 mod csv_input;
+mod cycles;
 mod declarations;
 mod fixture;
 mod folder;

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use serde_json::Value;
-use xptibench::dataset::{
-    Dataset, DeclaredMetric, INSTRUCTIONS, Measurement, Pass, RunProfile, count,
-};
-use xptibench::profile::{Activity, Event, Function, Layer, Profile};
+use xptibench::dataset::{Dataset, DeclaredMetric, Measurement, Pass, RunProfile, count};
+use xptibench::profile::{Activity, CostMetric, Event, Function, Layer, PerMetric, Profile};
 use xptibench::report::Format;
 use xptibench_workloads::{Better, Work};
 
 use crate::fixture::{dataset, json, normal, render};
 use crate::run::{near, says};
+
+const INSTRUCTIONS: &str = "instructions";
 
 /// Under every variant but the first, stress-ng-msg has 1,000 more instructions an operation in one
 /// function, 100 fewer in another, and `spinning` times the spinning. Each boot does another amount
@@ -60,14 +60,20 @@ pub fn add_profiles(dataset: &mut Dataset, spinning: f64) {
                 pick(5000.0, 5000.0 * spinning),
             ),
         ];
-        let function = |(name, layer, activity, each): (&str, _, _, f64)| Function {
-            name: name.into(),
-            layer,
-            activity,
-            start: 0,
-            instructions: (each * work * (1.0 + 0.002 * normal(&mut random))) as u64,
-            string_steps: 0,
-            addresses: Vec::new(),
+        let function = |(name, layer, activity, each): (&str, _, _, f64)| {
+            let mut cost = PerMetric::default();
+            cost[CostMetric::Instructions] =
+                (each * work * (1.0 + 0.002 * normal(&mut random))).floor();
+            Function {
+                name: name.into(),
+                layer,
+                activity,
+                start: 0,
+                cost,
+                string_steps: 0,
+                tlb_misses: 0,
+                addresses: Vec::new(),
+            }
         };
         let events = [
             (Event::SystemCalls, 2.0),
@@ -78,16 +84,21 @@ pub fn add_profiles(dataset: &mut Dataset, spinning: f64) {
             events: events
                 .map(|(event, each)| (event, (each * work) as u64))
                 .into(),
+            priced: None,
         };
         run.measurements.push(Measurement {
             metric: INSTRUCTIONS.into(),
             unit: "instructions/op".into(),
             better: Better::Lower,
             informational: false,
-            value: counts.instructions(Activity::Work) as f64 / work,
+            value: counts.cost(CostMetric::Instructions, Activity::Work) / work,
         });
         run.counts.set(count::OPERATIONS, work);
-        run.profile = Some(Arc::new(RunProfile { work, counts }));
+        run.profile = Some(Arc::new(RunProfile {
+            work,
+            counts,
+            executed: None,
+        }));
     }
 }
 
@@ -136,7 +147,7 @@ fn the_function_that_grew_comes_first_with_its_clones_and_its_share() {
             &text,
             &[
                 "restore_all_guest",
-                "6.0 CR3 writes a system call, against 2.0",
+                "For each system call, CR3 writes go from 2.0 to 6.0",
             ],
         );
         assert!(!text.contains("do_msgsnd"), "it did not change");

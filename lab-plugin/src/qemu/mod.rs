@@ -1,46 +1,93 @@
-//! What QEMU calls. Load it with `-plugin FILE,boot=LABEL,folder=PATH`. With `trial=on` as well,
-//! QEMU ends as soon as the plugin has found all that it needs.
+//! What QEMU calls. It must run every CPU on one thread, as it does with `-icount`.
+//!
+//! | Argument | Meaning |
+//! |---|---|
+//! | `boot=LABEL` | Names the boot in its recordings |
+//! | `folder=PATH` | Where they go, and where Xen's symbols are |
+//! | `cpus=N` | The number of emulated CPUs |
+//! | `global_pages=on` | Xen gives global pages to PV guests that have no XPTI |
+//! | `linux_entry=START-END` | The addresses of Linux's entry code, in hexadecimal |
+//! | `trial=on` | QEMU ends as soon as the plugin has found the functions that it needs |
 
 mod api;
 
-use std::collections::{BTreeMap, HashMap};
+use std::cell::UnsafeCell;
 use std::ffi::{CStr, c_char, c_int, c_uint};
+use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::ptr;
 use std::sync::atomic::{AtomicI32, Ordering};
 
-use crate::{Mark, Recording, Site, Window};
-use api::{Api, Block, Counters, Info};
+use crate::model::{Block, Blocks, Cpu, Instruction, PageTableCode};
+use crate::{API_VERSION_VARIABLE, Mark, Recording, Window, XEN_MAP};
+use api::{Api, Events, Info, TranslationBlock};
 
-/// QEMU reads this before it calls anything, and no one value suits both 7.2 and 9.0.
 #[unsafe(export_name = "qemu_plugin_version")]
 static VERSION: AtomicI32 = AtomicI32::new(1);
 
 #[used]
 #[unsafe(link_section = ".init_array")]
 static ON_DLOPEN: extern "C" fn() = {
-    extern "C" fn choose_version() {
-        if api::has_scoreboards() {
-            VERSION.store(2, Ordering::Relaxed);
+    extern "C" fn declare_version() {
+        if let Ok(Ok(version)) = std::env::var(API_VERSION_VARIABLE).map(|text| text.parse()) {
+            VERSION.store(version, Ordering::Relaxed);
         }
     }
-    choose_version
+    declare_version
 };
 
 unsafe extern "C" {
     fn _exit(status: c_int) -> !;
 }
 
-static PLUGIN: Mutex<Option<Plugin>> = Mutex::new(None);
+/// A lock would cost more than the rest of a memory callback.
+struct OneThread<T>(UnsafeCell<T>);
+
+// SAFETY: the plugin is installed before QEMU starts its one CPU thread, which makes every later call.
+unsafe impl<T> Sync for OneThread<T> {}
+
+static PLUGIN: OneThread<Option<Plugin>> = OneThread(UnsafeCell::new(None));
+
+#[inline]
+fn with_plugin(act: impl FnOnce(&mut Plugin)) {
+    // SAFETY: only one thread calls this, and no function of QEMU's that `act` uses calls back.
+    if let Some(plugin) = unsafe { &mut *PLUGIN.0.get() } {
+        act(plugin);
+    }
+}
 
 struct Plugin {
     api: Api,
-    counters: Counters,
-    /// Each block's counter. A block that is translated again keeps it.
-    blocks: HashMap<Box<[Site]>, usize>,
+    settings: Settings,
+    /// Read when the first run opens. Until then no code is counted, which keeps the boot fast.
+    page_table_code: Option<&'static PageTableCode>,
+    /// Empty between runs, so that the callbacks then return at once.
+    cpus: Vec<Cpu>,
+    blocks: Blocks,
     window: Window,
+}
+
+struct Settings {
     boot: String,
     folder: PathBuf,
+    cpus: usize,
+    global_pages: bool,
+    linux_entry: Range<u64>,
+}
+
+impl Settings {
+    fn parse(arguments: &[String]) -> Option<Self> {
+        let value = |key: &str| arguments.iter().find_map(|word| word.strip_prefix(key));
+        let address = |text| u64::from_str_radix(text, 16).ok();
+        let (start, end) = value("linux_entry=")?.split_once('-')?;
+        Some(Self {
+            boot: value("boot=")?.into(),
+            folder: value("folder=")?.into(),
+            cpus: value("cpus=")?.parse().ok()?,
+            global_pages: value("global_pages=")? == "on",
+            linux_entry: address(start)?..address(end)?,
+        })
+    }
 }
 
 /// # Safety
@@ -52,29 +99,28 @@ unsafe extern "C" fn qemu_plugin_install(
     count: c_int,
     arguments: *const *const c_char,
 ) -> c_int {
-    let arguments: Vec<_> = (0..count as usize)
+    let arguments: Vec<String> = (0..count as usize)
         // SAFETY: the caller vouches for that many strings.
-        .map(|index| unsafe { CStr::from_ptr(*arguments.add(index)) }.to_string_lossy())
+        .map(|index| unsafe { CStr::from_ptr(*arguments.add(index)) })
+        .map(|argument| argument.to_string_lossy().into())
         .collect();
-    let argument = |key: &str| {
-        let value = arguments.iter().find_map(|word| word.strip_prefix(key));
-        value.ok_or(format!("the argument {key} is missing"))
-    };
     let install = || {
-        let plugin = Plugin {
-            api: Api::find(info.version)?,
-            counters: Counters::find()?,
-            blocks: HashMap::new(),
-            window: Window::default(),
-            boot: argument("boot=")?.into(),
-            folder: argument("folder=")?.into(),
-        };
-        if argument("trial=").is_ok() {
+        let api = Api::find(id, info.version)?;
+        if arguments.iter().any(|word| word == "trial=on") {
             // SAFETY: it touches no memory. QEMU's exit handlers expect a machine, and are not run.
             unsafe { _exit(0) }
         }
-        (plugin.api.on_translation)(id, translated);
-        *PLUGIN.lock().map_err(|error| error.to_string())? = Some(plugin);
+        api.watch_translation::<Plugin>();
+        let plugin = Plugin {
+            api,
+            settings: Settings::parse(&arguments).ok_or("an argument is missing or malformed")?,
+            page_table_code: None,
+            cpus: Vec::new(),
+            blocks: Blocks::default(),
+            window: Window::default(),
+        };
+        // SAFETY: no CPU runs yet.
+        unsafe { *PLUGIN.0.get() = Some(plugin) };
         Ok::<_, String>(())
     };
     c_int::from(install().inspect_err(|why| complain(why)).is_err())
@@ -84,55 +130,124 @@ fn complain(why: &str) {
     eprintln!("xptibench's plugin: {why}");
 }
 
-fn with_plugin(act: impl FnOnce(&mut Plugin)) {
-    if let Ok(Some(plugin)) = PLUGIN.lock().as_deref_mut() {
-        act(plugin);
+impl Events for Plugin {
+    fn translated(block: TranslationBlock) {
+        with_plugin(|plugin| {
+            plugin.watch_marks(block);
+            if plugin.page_table_code.is_some() {
+                plugin.instrument(block);
+            }
+        });
+    }
+
+    /// This happens once. QEMU 7.2 can abort if a plugin that has memory callbacks is reset, so
+    /// they are never taken off again.
+    fn was_reset() {
+        with_plugin(|plugin| {
+            plugin.page_table_code = Some(Box::leak(plugin.read_page_table_code().into()));
+            plugin.start_cpus();
+            plugin.api.watch_translation::<Self>();
+        });
     }
 }
 
-extern "C" fn translated(_: u64, block: Block) {
-    with_plugin(|plugin| plugin.instrument(block));
+extern "C" fn marked(_: c_uint, mark: usize) {
+    if let Some(&mark) = Mark::ALL.get(mark) {
+        with_plugin(|plugin| plugin.mark(mark));
+    }
 }
 
-extern "C" fn marked(_: c_uint, mark: usize) {
+/// Calls `act` with the CPU's model, during a run.
+///
+/// # Safety
+/// `argument` must be the address of a `T` that is never freed.
+#[inline]
+unsafe fn with_cpu<T>(index: c_uint, argument: usize, act: impl FnOnce(&mut Cpu, &T)) {
     with_plugin(|plugin| {
-        if let Some(&mark) = Mark::ALL.get(mark)
-            && let Some((run, rises)) = plugin.window.mark(mark, || plugin.counters.read())
-        {
-            plugin.write(run, &rises);
+        if let Some(cpu) = plugin.cpus.get_mut(index as usize) {
+            // SAFETY: the caller vouches for it.
+            act(cpu, unsafe { &*(argument as *const T) });
         }
     });
 }
 
+extern "C" fn entered(cpu: c_uint, block: usize) {
+    // SAFETY: `instrument` registers this callback with a block of `Blocks`.
+    unsafe { with_cpu::<Block>(cpu, block, Cpu::enter) }
+}
+
+extern "C" fn executing(cpu: c_uint, instruction: usize) {
+    // SAFETY: `instrument` registers this callback with an instruction of `Blocks`.
+    unsafe { with_cpu::<Instruction>(cpu, instruction, Cpu::execute) }
+}
+
+extern "C" fn accessed(cpu: c_uint, _: u32, address: u64, instruction: usize) {
+    // SAFETY: `instrument` registers this callback with an instruction of `Blocks`.
+    unsafe { with_cpu::<Instruction>(cpu, instruction, |cpu, it| cpu.access(address, it)) }
+}
+
 impl Plugin {
-    fn instrument(&mut self, block: Block) {
+    fn watch_marks(&self, block: TranslationBlock) {
+        for instruction in self.api.instructions(block) {
+            if let Some(mark) = self.api.with_bytes(instruction, Mark::decode) {
+                self.api
+                    .before_instruction(instruction, marked, mark as usize);
+            }
+        }
+    }
+
+    fn instrument(&mut self, block: TranslationBlock) {
         let api = &self.api;
-        let site = |instruction| {
-            api.with_bytes(instruction, |bytes| {
-                if let Some(mark) = Mark::decode(bytes) {
-                    api.call_at(instruction, marked, mark as usize);
-                }
-                Site::new((api.address)(instruction), bytes)
-            })
+        let (addresses, bytes): (Vec<_>, Vec<_>) = (api.instructions(block))
+            .map(|it| (api.address(it), api.with_bytes(it, <[u8]>::to_vec)))
+            .unzip();
+        let Some(counters) = self.blocks.find_or_add(&addresses, &bytes) else {
+            return;
         };
-        let sites = api.instructions(block).map(site).collect();
-        let next = self.blocks.len();
-        let counter = *self.blocks.entry(sites).or_insert(next);
-        self.counters.attach(block, counter);
+        api.before_block(block, entered, ptr::from_ref(counters) as usize);
+        for (instruction, counted) in api.instructions(block).zip(&counters.instructions) {
+            let argument = ptr::from_ref(counted) as usize;
+            api.after_accesses(instruction, accessed, argument);
+            if Cpu::watches(counted.operation) {
+                api.before_instruction(instruction, executing, argument);
+            }
+        }
+    }
+
+    fn mark(&mut self, mark: Mark) {
+        match mark {
+            Mark::Open if self.page_table_code.is_none() => self.api.request_reset::<Self>(),
+            Mark::Open => self.start_cpus(),
+            Mark::Close => self.cpus.clear(),
+            _ => {}
+        }
+        if let Some((run, rises)) = self.window.mark(mark, || self.blocks.read()) {
+            self.write(run, &rises);
+        }
+    }
+
+    fn start_cpus(&mut self) {
+        if let Some(code) = self.page_table_code {
+            let cpu = |_| Cpu::new(code, self.settings.global_pages);
+            self.cpus = (0..self.settings.cpus).map(cpu).collect();
+        }
+    }
+
+    /// Plain Linux leaves no map of Xen. Where Xen's is missing, the report uses no recording.
+    fn read_page_table_code(&self) -> PageTableCode {
+        let symbols = std::fs::read(self.settings.folder.join(XEN_MAP)).unwrap_or_default();
+        let linux_entry = self.settings.linux_entry.clone();
+        PageTableCode::new(&String::from_utf8_lossy(&symbols), linux_entry)
     }
 
     fn write(&self, run: usize, rises: &[u64]) {
-        let mut counts = BTreeMap::new();
-        for (sites, &counter) in &self.blocks {
-            if let Some(&rise @ 1..) = rises.get(counter) {
-                for &site in sites {
-                    *counts.entry(site).or_default() += rise;
-                }
-            }
-        }
-        let boot = self.boot.clone();
-        let file = self.folder.join(Recording::file_name(run));
-        if let Err(error) = std::fs::write(&file, Recording { boot, run, counts }.encode()) {
+        let recording = Recording {
+            boot: self.settings.boot.clone(),
+            run,
+            counts: self.blocks.by_site(rises),
+        };
+        let file = self.settings.folder.join(Recording::file_name(run));
+        if let Err(error) = std::fs::write(&file, recording.encode()) {
             complain(&format!("cannot write {}: {error}", file.display()));
         }
     }

@@ -59,6 +59,16 @@ impl Mapping {
         unsafe { std::slice::from_raw_parts(self.start.cast(), self.bytes / size_of::<u64>()) }
     }
 
+    /// Makes the first pages read-only, and then writable again.
+    pub fn protect_and_restore(&mut self, pages: usize) -> io::Result<()> {
+        let bytes = self.bytes.min(pages * PAGE_BYTES);
+        for access in [libc::PROT_READ, libc::PROT_READ | libc::PROT_WRITE] {
+            // SAFETY: the range is within this mapping, and the borrow keeps it from being used meanwhile.
+            checked(unsafe { libc::mprotect(self.start, bytes, access) })?;
+        }
+        Ok(())
+    }
+
     pub fn advise(&self, advice: libc::c_int) -> io::Result<()> {
         // SAFETY: the range is this mapping, and nothing refers to its contents.
         checked(unsafe { libc::madvise(self.start, self.bytes, advice) }).map(drop)

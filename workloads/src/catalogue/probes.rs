@@ -5,23 +5,27 @@
 //! | `cpu` | 0 | 0 | 0 |
 //! | `syscall` | 1 | 0 | 0 |
 //! | `fault` | 1/256 | 1 | 0 |
+//! | `fork`, `exec` | a few; tens | tens | 0 |
+//! | `tlb-flush` | 4 | 0 | 0 |
 //! | `pipe-same` | 4 | 0 | 0 |
 //! | `pipe-cross` | 4 | 0 | 2 full ones |
 //! | `idle-wake` | 1 | 0 | 2 lazy ones, of which only the one out of idle adds to the latency |
 //! | `sweep` | 4 | 0 | 2 for each round trip that crosses |
 //!
-//! The first two columns are exact. Take switches from a trace, never from this table.
+//! The numbers in the first two columns are exact. Take switches from a trace, never from this table.
 
 use std::time::Duration;
 
 use super::shared::{milliseconds, words};
 use crate::reading::figure;
 use crate::{
-    Better, CostProbe, Kind, Length, Metric, Output, Parameter, Pinning, Program, ReadError, Role,
-    Settings, Workload,
+    Better, CostProbe, Kind, Length, Metric, Needs, Output, Parameter, Pinning, Program, ReadError,
+    Role, Settings, Workload,
 };
 
-const MILLISECONDS: Parameter = milliseconds("length of the run", [5000, 300]);
+const MILLISECONDS: Parameter = milliseconds("length of the run", [5000, 30]);
+/// A nap takes a hundred times as long as the other operations.
+const NAP_MILLISECONDS: Parameter = milliseconds("length of the run", [5000, 300]);
 const THREADS: Parameter = Parameter {
     name: "threads",
     help: "threads in place of processes",
@@ -53,11 +57,29 @@ pub static FAULT: Probe = Probe::plain(
     Role::Cost(CostProbe::Fault),
     "One page fault on fresh memory",
 );
-pub static IDLE_WAKE: Probe = Probe::plain(
-    "probe-idle-wake",
-    Role::Cost(CostProbe::IdleWake),
-    "How late an idle vCPU wakes from a short sleep",
+pub static FORK: Probe = Probe::plain(
+    "probe-fork",
+    Role::Probe,
+    "One fork of a child that exits at once",
 );
+pub static EXEC: Probe = Probe::plain(
+    "probe-exec",
+    Role::Probe,
+    "One fork, and an exec of a program that exits at once",
+);
+pub static TLB_FLUSH: Probe = Probe::plain(
+    "probe-tlb-flush",
+    Role::Probe,
+    "Changes of page protection that flush one address, then the whole TLB",
+);
+pub static IDLE_WAKE: Probe = Probe {
+    parameters: &[NAP_MILLISECONDS],
+    ..Probe::plain(
+        "probe-idle-wake",
+        Role::Cost(CostProbe::IdleWake),
+        "How late an idle vCPU wakes from a short sleep",
+    )
+};
 pub static PIPE_SAME: Probe = Probe {
     parameters: &[MILLISECONDS, THREADS],
     ..Probe::plain(
@@ -85,7 +107,7 @@ pub struct Probe {
     name: &'static str,
     role: Role,
     summary: &'static str,
-    /// Each is passed as the option of the same name.
+    /// Each is passed as the option of the same name. The first is the length of the run.
     parameters: &'static [Parameter],
     pinning: Pinning,
 }
@@ -124,16 +146,23 @@ impl Workload for Probe {
         Program::BuiltIn([command, settings.options(self.parameters)].concat())
     }
 
+    fn needs(&self, _settings: &Settings) -> Needs {
+        match self.name == EXEC.name {
+            true => Needs::program("true", "coreutils"),
+            false => Needs::default(),
+        }
+    }
+
     fn stays_in_user_mode(&self) -> bool {
         self.role == Role::Cost(CostProbe::Cpu)
     }
 
     fn length(&self, _settings: &Settings) -> Option<Length> {
-        Some(Length::of(MILLISECONDS, 20))
+        Some(Length::of(self.parameters[0], 20))
     }
 
     fn expected(&self, settings: &Settings, _pcpus: u32) -> Duration {
-        Duration::from_millis(settings.integer(&MILLISECONDS))
+        Duration::from_millis(settings.integer(&self.parameters[0]))
     }
 
     fn pinning(&self) -> Pinning {
@@ -142,7 +171,7 @@ impl Workload for Probe {
 
     fn read(&self, settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
         let (asked, elapsed) = (
-            settings.integer(&MILLISECONDS),
+            settings.integer(&self.parameters[0]),
             figure(text, "elapsed:", "ms")?,
         );
         if elapsed < asked as f64 {

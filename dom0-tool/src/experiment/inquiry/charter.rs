@@ -14,8 +14,9 @@ use crate::host::reboot::unit;
 use crate::matrix::Matrix;
 use crate::source::{Built, Objects, Range};
 use crate::store::INQUIRY;
+use crate::xen::Options;
 
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 const STEPS: &str = "steps";
 
 /// All that was asked. It is written once, and never changes.
@@ -53,6 +54,9 @@ pub struct Template {
     pub variant: Option<String>,
     pub workload: Option<String>,
     pub boots: Option<u32>,
+    /// Added to the variant's Xen options.
+    #[serde(default)]
+    pub xen: Options,
 }
 
 /// A line of the inquiry's journal. A commit is known by its place in the charter.
@@ -78,7 +82,10 @@ impl Template {
                 matrix = matrix.with_only(name)?;
             }
             let boots = self.boots.unwrap_or(matrix.boots);
-            matrix.with_boots(boots)
+            for variant in &mut matrix.variants {
+                variant.xen = variant.xen.and(&self.xen).context("cannot add --xen")?;
+            }
+            anyhow::Ok(matrix.with_boots(boots)?)
         };
         read().with_context(|| self.label())
     }
@@ -100,7 +107,8 @@ impl Template {
             .variant
             .as_ref()
             .map(|name| format!("--variant={name}"));
-        matrix.into_iter().chain(variant).collect()
+        let xen = (!self.xen.is_empty()).then(|| format!("--xen={}", self.xen));
+        matrix.into_iter().chain(variant).chain(xen).collect()
     }
 }
 

@@ -193,6 +193,11 @@ impl Course {
                 let by_commit = order.commits.iter().copied().zip(costs);
                 figures.insert(series.subject.workload.into(), by_commit.collect());
             }
+            ensure!(
+                !figures.is_empty(),
+                "no workload of {} has a verdict to bisect on; `xptibench report` of that folder says why",
+                self.layout.step(self.steps.len()).display()
+            );
             search.measured(trial, figures);
         }
         self.steps.push(Step {

@@ -8,6 +8,7 @@ use std::fmt;
 use std::fs;
 use std::path::Path;
 
+use super::lab;
 use super::reboot::{grub, unit};
 use crate::plan::{Lab, Plan, Site};
 use crate::store::Tuning;
@@ -133,7 +134,7 @@ impl Survey {
     fn lab(&mut self, plan: &Plan, lab: Lab) {
         self.pcpus = Some(lab.pcpus);
         match crate::image::qemu() {
-            Some(_) => self.fine("QEMU is installed"),
+            Some(qemu) => self.qemu(plan, &qemu),
             None => self.wrong_machine(
                 "QEMU is not installed",
                 "install it; on Debian it is qemu-system-x86",
@@ -154,6 +155,22 @@ impl Survey {
                 "the lab's CPU with sibling threads runs PV guests only",
                 "remove `threads` from [lab]",
             );
+        }
+    }
+
+    fn qemu(&mut self, plan: &Plan, qemu: &Path) {
+        match lab::qemu_version(qemu) {
+            Ok(version) => self.fine(format!("QEMU is installed, version {version}")),
+            Err(error) => {
+                let fix = "install it again; on Debian it is qemu-system-x86";
+                return self.wrong_machine(format!("QEMU does not start: {error:#}"), fix);
+            }
+        }
+        if plan.records_profiles() {
+            match lab::plugin::accepted_version(qemu) {
+                Ok(_) => self.fine("QEMU loads the lab's plugin"),
+                Err(error) => self.wrong_machine(format!("{error:#}"), lab::plugin::FIX),
+            }
         }
     }
 

@@ -4,7 +4,7 @@
 //! side only watches it.
 
 pub mod inside;
-mod plugin;
+pub mod plugin;
 mod qemu;
 pub mod scout;
 pub mod speed;
@@ -22,7 +22,7 @@ use crate::plan::Lab;
 use crate::store::journal::Reader;
 use crate::store::{AttemptId, Ending, Folder, Step};
 use crate::sys::{interrupt, process, say};
-pub use qemu::check_guest_memory;
+pub use qemu::{check_guest_memory, version as qemu_version};
 
 const POLL: Duration = Duration::from_millis(200);
 /// Real time for each step of starting up, on a machine that may be very busy.

@@ -1,62 +1,91 @@
-//! Loads the plugin of `lab-plugin/` into QEMU, where QEMU will have it.
+//! Loads the plugin of `lab-plugin/` into QEMU.
 
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use fs_err as fs;
+use xptibench_lab_plugin::{API_VERSION_VARIABLE, API_VERSIONS};
 
 use crate::image::{self, kernel};
 use crate::profile::kallsyms;
 use crate::store::{AttemptId, Folder};
-use crate::sys::process;
+use crate::sys::{process, say};
+use crate::xen::options::boolean;
 
 const SHARED_OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/lab-plugin.so"));
 const TRIAL_LIMIT: Duration = Duration::from_secs(120);
 
-/// Has `qemu`, which starts in the results folder, profile the attempt, or records why it cannot.
+pub const FIX: &str = "put a QEMU that was built with plugins on PATH, as Debian's is; \
+                       or set clock = \"wall\" in [lab], which only tests that the matrix runs";
+
+/// Has `qemu`, which starts in the results folder, profile the attempt.
 pub fn add(qemu: &mut Command, folder: &Folder, attempt: AttemptId) -> Result<()> {
-    let boot = attempt.boot;
-    if let Some(complaint) = refusal(Command::new(qemu.get_program()))? {
-        let why = format!(
-            "QEMU would not load the lab's plugin ({complaint}); Debian 12's and Debian 13's do"
-        );
-        return Ok(folder.save_why_no_profiles(boot, &why)?);
-    }
-    let guest = &folder.plan.variant_of(attempt.slot).guest;
-    let linux = match &guest.kernel {
+    let version = match accepted_version(qemu.get_program().as_ref()) {
+        Ok(version) => version,
+        Err(error) => bail!("{error:#}; {FIX}"),
+    };
+    let (boot, variant) = (attempt.boot, folder.plan.variant_of(attempt.slot));
+    let linux = match &variant.guest.kernel {
         Some(named) => folder.root.join(named),
         None => folder.work().join(image::KERNEL),
     };
-    folder.save_linux_map(
-        boot,
-        &kallsyms::read(&unpacked(&linux)?).unwrap_or_default(),
-    )?;
-    let arguments = format!("boot={},folder=boots/{boot}", folder.boot_label(boot));
-    Ok(load(qemu, &arguments)?)
+    let Some(symbols) = kallsyms::read(&unpacked(&linux)?) else {
+        let why = format!(
+            "the kernel of {} has no symbols that xptibench can read, so its spinning cannot be told \
+             from its work; build it with CONFIG_KALLSYMS, and pack it with xz, zstd or gzip",
+            variant.name
+        );
+        say!("warning: there will be no verdict, since {why}");
+        return Ok(folder.save_why_no_profiles(boot, &why)?);
+    };
+    folder.save_linux_map(boot, &symbols.map)?;
+    let global_pages = match variant.xen.values("global-pages").last().and_then(boolean) {
+        Some(false) => "off",
+        _ => "on",
+    };
+    let arguments = format!(
+        "boot={},folder=boots/{boot},cpus={},global_pages={global_pages},linux_entry={:x}-{:x}",
+        folder.boot_label(boot),
+        folder.plan.pcpus,
+        symbols.entry_text.start,
+        symbols.entry_text.end,
+    );
+    Ok(load(qemu, version, &arguments)?)
 }
 
-/// In a packing that we do not know, a kernel only goes without names.
+/// A kernel in a packing that we do not know may still boot, but shows no symbols.
 fn unpacked(linux: &Path) -> io::Result<Vec<u8>> {
     kernel::unpack(linux).or_else(|_| fs::read(linux))
 }
 
 /// From memory, since a results folder may be mounted `noexec`.
-fn load(qemu: &mut Command, arguments: &str) -> io::Result<()> {
+fn load(qemu: &mut Command, version: i32, arguments: &str) -> io::Result<()> {
     let mut file = process::memory_file().map_err(io::Error::other)?;
     file.write_all(SHARED_OBJECT)?;
     let path = process::hand_over(qemu, file);
     qemu.args(["-plugin", &format!("{path},{arguments}")]);
+    qemu.env(API_VERSION_VARIABLE, version.to_string());
     Ok(())
 }
 
-/// What QEMU says, if it will not start with the plugin.
-fn refusal(mut trial: Command) -> Result<Option<String>> {
-    trial.args(["-nodefaults", "-no-user-config", "-display", "none"]);
-    trial.args(["-machine", "none", "-accel", "tcg"]);
-    load(&mut trial, "boot=none,folder=.,trial=on")?;
-    let finished = process::finish(&mut trial, TRIAL_LIMIT)?;
-    Ok((!finished.status.success()).then(|| process::last_lines(&finished.stderr, 1)))
+/// The version of the plugin API under which this QEMU loads the plugin, found by trying each.
+pub fn accepted_version(qemu: &Path) -> Result<i32> {
+    let mut complaint = String::new();
+    for version in API_VERSIONS {
+        let mut trial = Command::new(qemu);
+        trial.args(["-nodefaults", "-no-user-config", "-display", "none"]);
+        trial.args(["-machine", "none", "-accel", "tcg"]);
+        load(&mut trial, version, "trial=on")?;
+        let finished = process::finish(&mut trial, TRIAL_LIMIT)?;
+        if finished.status.success() {
+            return Ok(version);
+        }
+        complaint = process::last_lines(&finished.stderr, 1);
+    }
+    bail!(
+        "QEMU does not load the lab's plugin, without which the lab can give no verdict ({complaint})"
+    )
 }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
@@ -11,7 +12,7 @@ use super::plugin;
 use crate::dataset::Clock;
 use crate::image;
 use crate::measure::verify::LOG_OPTIONS;
-use crate::plan::{Lab, Member, Plan};
+use crate::plan::{CpuModel, Lab, Member, Plan, Site};
 use crate::store::{AttemptId, Folder, MARK};
 use crate::sys::process;
 use crate::units::Mebibytes;
@@ -29,6 +30,10 @@ const LINUX_OPTIONS: &str = "rodata=off initramfs_async=0";
 const NO_FTRACE: &str =
     "initcall_blacklist=ftrace_check_for_weak_functions,trace_eval_init,tracer_init_tracefs";
 
+/// Hides ERMS from Linux, which then clears and copies by words. That has the same price, and takes
+/// QEMU an eighth of the steps. Xen and user programs still see the feature.
+const NO_ERMS: &str = "clearcpuid=297";
+
 /// Set-up of what the lab's dom0 never uses. It checks the ACPI timer through trapped port reads.
 const LEAN_DOM0: &str =
     "swiotlb=8192 initcall_blacklist=init_acpi_pm_clocksource,slab_sysfs_init,blake2s_mod_init";
@@ -38,8 +43,10 @@ pub fn linux_options(plan: &Plan) -> Vec<&'static str> {
     // Only a bzImage moves itself away from the addresses in its symbols.
     let names_a_kernel = plan.variants.iter().any(|it| it.guest.kernel.is_some());
     let may_move = plan.has_guests(GuestType::Hvm) || names_a_kernel;
+    let has_erms = matches!(plan.site, Site::Lab(lab) if lab.cpu != CpuModel::Qemu64);
     let mut options = vec![LINUX_OPTIONS];
     options.extend(plan.profiled.then_some(NO_FTRACE));
+    options.extend(has_erms.then_some(NO_ERMS));
     options.extend((plan.profiled && may_move).then_some("nokaslr"));
     options
 }
@@ -68,6 +75,40 @@ pub fn check_guest_memory(plan: &Plan, image: &Path) -> Result<()> {
     Ok(())
 }
 
+/// QEMU emulates none of the first four. With the hypervisor bit, Xen would pick mitigations that
+/// it does not pick on such hardware.
+const NOT_ON_INTEL: &str = "-pcid,-invpcid,-x2apic,-tsc-deadline,-hypervisor";
+/// QEMU does not emulate the speculation controls, but ignores writes to their MSRs, so they can
+/// be forced on and their code runs. That would also force on the features that it lacks, which
+/// are removed. SMAP crashes dom0 under QEMU 7.2.
+const SKYLAKE: &str = "Skylake-Client-v3,x-force-features=on,+md-clear,+stibp,+ssbd,\
+                       -smap,-xsavec,-rdseed,-3dnowprefetch";
+
+/// The value of `-cpu`, which is the same for every variant.
+fn cpu(plan: &Plan, lab: Lab) -> String {
+    let virtualises = plan.has_guests(GuestType::Pvh) || plan.has_guests(GuestType::Hvm);
+    match lab.cpu {
+        CpuModel::Haswell => format!("Haswell-noTSX,+pdpe1gb,{NOT_ON_INTEL}"),
+        CpuModel::Skylake => format!("{SKYLAKE},+pdpe1gb,{NOT_ON_INTEL}"),
+        // Xen finds sibling threads on an Intel model only.
+        CpuModel::Qemu64 if lab.threads > 1 => {
+            "qemu64,vendor=GenuineIntel,family=6,model=42".into()
+        }
+        CpuModel::Qemu64 if virtualises => "qemu64,+svm,+npt".into(),
+        CpuModel::Qemu64 => "qemu64".into(),
+    }
+}
+
+/// As `7.2.22 (Debian 1:7.2+dfsg-7+deb12u18)`.
+pub fn version(qemu: &Path) -> Result<String> {
+    let banner = process::run(
+        Command::new(qemu).arg("--version"),
+        Duration::from_secs(120),
+    )?;
+    let first = banner.lines().next().unwrap_or_default();
+    Ok(first.trim_start_matches("QEMU emulator version ").into())
+}
+
 /// The plan's CPUs and clock, with nothing to boot yet.
 pub fn machine(plan: &Plan, lab: Lab) -> Result<Command> {
     let mut qemu = Command::new(
@@ -91,13 +132,6 @@ pub fn machine(plan: &Plan, lab: Lab) -> Result<Command> {
         ]),
         Clock::Wall => qemu.args(["-accel", "tcg,thread=multi"]),
     };
-    // Every variant gets the same CPU. Xen finds sibling threads on an Intel model only.
-    let virtualises = plan.has_guests(GuestType::Pvh) || plan.has_guests(GuestType::Hvm);
-    let cpu = match (lab.threads, virtualises) {
-        (2.., _) => "qemu64,vendor=GenuineIntel,family=6,model=42",
-        (_, true) => "qemu64,+svm,+npt",
-        _ => "qemu64",
-    };
     let topology = format!(
         "{},cores={},threads={}",
         lab.pcpus,
@@ -105,7 +139,12 @@ pub fn machine(plan: &Plan, lab: Lab) -> Result<Command> {
         lab.threads
     );
     // Without RDRAND, each kernel would spin for a second to gather entropy.
-    qemu.args(["-cpu", &format!("{cpu},+rdrand"), "-smp", &topology]);
+    qemu.args([
+        "-cpu",
+        &format!("{},+rdrand", cpu(plan, lab)),
+        "-smp",
+        &topology,
+    ]);
     Ok(qemu)
 }
 
@@ -146,7 +185,8 @@ pub fn start(folder: &Folder, lab: Lab, attempt: AttemptId) -> Result<Child> {
     } else {
         add_xen(&mut qemu, folder, lab, slot, &linux);
     }
-    if plan.counts_instructions() {
+    folder.save_qemu_version(boot, &version(qemu.get_program().as_ref())?)?;
+    if plan.records_profiles() {
         plugin::add(&mut qemu, folder, attempt)?;
     }
     let log = fs_err::File::create(folder.boot_folder(boot).join(QEMU_LOG))?.into_file();
@@ -201,8 +241,13 @@ fn add_xen(qemu: &mut Command, folder: &Folder, lab: Lab, slot: usize, linux: &s
     } else {
         ""
     };
+    // Xen turns global pages off on an AMD CPU that has the hypervisor bit, as hardware does not.
+    let global_pages = match lab.cpu == CpuModel::Qemu64 && plan.estimates_cycles() {
+        true => " global-pages=1",
+        false => "",
+    };
     let options = format!(
-        "console=com1 com1=115200 vga=current bootscrub=off dom0_mem={dom0}M,max:{dom0}M{smt}{timer}"
+        "console=com1 com1=115200 vga=current bootscrub=off dom0_mem={dom0}M,max:{dom0}M{smt}{timer}{global_pages}"
     );
     qemu.args([
         "-append",

@@ -63,6 +63,7 @@ columns! {
     Commit = "xptibench_commit",
     Compiler = "xptibench_compiler",
     LeavesOut = "xptibench_leaves_out",
+    NotExercisedAgainst = "xptibench_not_exercised_against",
     PairedRound = "xptibench_paired_round",
     Choices = "xptibench_choices",
 }

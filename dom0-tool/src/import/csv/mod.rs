@@ -149,6 +149,10 @@ impl Table {
             let fault = |_| row.fault(Column::Choices, r#"is not a list like ["xpti=true",""]"#);
             unknown.insert(serde_json::from_str(list).map_err(fault)?);
         }
+        if let Some(baseline) = row.text(Column::NotExercisedAgainst) {
+            let not_exercised = self.loaded.dataset.not_exercised.entry(variant.clone());
+            not_exercised.or_insert_with(|| Text::from(&*baseline));
+        }
         if let Some(names) = row.text(Column::LeavesOut) {
             let left_out = self.loaded.dataset.left_out.entry(variant.clone());
             left_out.or_insert_with(|| names.split_whitespace().map(Text::from).collect());

@@ -192,7 +192,10 @@ fn against_baseline(
 ) {
     let pair = format!("{} and {}", base.name, variant.name);
     let pti = |boot: &Attempt| boot.guest().and_then(|guest| guest.pti);
-    if pti(base_boot) != pti(boot) && plan.clock() == Clock::Instructions {
+    if pti(base_boot) != pti(boot)
+        && plan.clock() == Clock::Instructions
+        && !plan.estimates_cycles()
+    {
         doubts.push(format!("{pair} differ in Linux's KPTI. The instruction clock cannot see most of its cost, which is in CR3 writes and TLB refills."));
     }
     let xen = |boot: &Attempt| boot.host().and_then(|host| host.xen.clone());

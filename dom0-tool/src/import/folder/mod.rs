@@ -3,7 +3,7 @@
 mod counted;
 pub mod damage;
 pub mod doubts;
-mod instructions;
+mod profiles;
 pub mod reading;
 mod runs;
 mod surroundings;
@@ -74,9 +74,9 @@ pub fn dataset_with_addresses(
         .filter_map(|slot| state.analysed(slot))
         .collect();
     let mut of_runs = doubts::OfRuns::default();
-    let mut profiles = instructions::Reader::new(wanted);
+    let mut profiles = profiles::Reader::new(folder, wanted);
     for attempt in &counted {
-        let of_boot = profiles.open(folder, attempt);
+        let of_boot = profiles.open(attempt);
         let verified = boot(folder, attempt);
         let origin = origin(plan, attempt);
         let passes = counted::CountedPasses::read(folder, attempt)?;
@@ -99,12 +99,13 @@ pub fn dataset_with_addresses(
             };
             runs::add(&mut dataset, record, &workload.job, &result);
             if let Pass::Repeat(_) = planned.pass {
-                profiles.add_to_last_run(
-                    &mut dataset,
-                    (&of_boot, run),
-                    &workload.job,
-                    result.outcomes.len(),
-                );
+                let timed = profiles::TimedRun {
+                    index: run,
+                    variant: plan.variant_of(attempt.slot),
+                    job: &workload.job,
+                    guests: result.outcomes.len(),
+                };
+                profiles.add_to_last_run(&mut dataset, &of_boot, &timed);
             }
         }
         dataset.boots.push(verified);
@@ -139,7 +140,7 @@ pub fn dataset_with_addresses(
     dataset
         .warnings
         .extend(surroundings::doubts(plan, &counted));
-    dataset.warnings.extend(profiles.warnings());
+    profiles.finish(&mut dataset);
     Ok(dataset)
 }
 
@@ -215,6 +216,7 @@ fn boot(folder: &Folder, attempt: &Attempt) -> VerifiedBoot {
         (of_linux("clocksource"), guest.clocksource),
         (of_linux("PTI"), guest.pti.map(on_off)),
         (of_linux("LSMs"), guest.lsms),
+        ("QEMU".to_owned(), folder.qemu_version(attempt.boot)),
     ];
     VerifiedBoot {
         id: boot_id(&folder.plan, attempt.slot, &folder.boot_label(attempt.boot)),

@@ -10,9 +10,11 @@ use super::{
     mishaps, say_mishaps, why_silent,
 };
 use crate::analysis::bisection::{Answer, FALSE_CONFIRMATION, Need, Purpose, Search};
-use crate::analysis::{Analysis, Comparison, Contrast, Refusal, Side, analyse};
+use crate::analysis::{Analysis, Comparison, Contrast, Refusal, Side, Undecided, analyse};
 use crate::dataset::Dataset;
+use crate::profile::CostMetric;
 use crate::report::numbers::{change, count, percent_at_most, ratio};
+use crate::report::profile::change_json;
 use crate::report::sections;
 
 /// JSON has them all.
@@ -84,6 +86,17 @@ impl Finding<'_> {
         Some((contrast, contrast.primaries().next()?))
     }
 
+    /// Why ends that the search found alike are not cleared. It sees only the typical prices, and
+    /// not which code ran.
+    fn undecided(&self) -> Option<Undecided> {
+        let contrast = self
+            .contrast()
+            .filter(|_| matches!(self.answer, Answer::Alike | Answer::NotShown))?;
+        contrast
+            .primaries()
+            .find_map(|row| row.judgement?.undecided)
+    }
+
     /// Each with its reason.
     fn skipped(&self) -> Vec<(usize, String)> {
         let Commits {
@@ -125,6 +138,14 @@ impl Finding<'_> {
         let way = if is_gain { "faster" } else { "slower" };
         let [early, late] = self.search.bracket().map(|end| all[end].short());
         match self.answer {
+            _ if self.undecided() == Some(Undecided::NotExercised) => format!(
+                "The range is not exercised: none of the code in which {ends} differ ran in a measured window, \
+                 so nothing was bisected. Give --matrix or --xen to make it run."
+            ),
+            _ if self.undecided() == Some(Undecided::DependsOnCpu) => format!(
+                "Whether {ends} differ by {} depends on the CPU, so nothing was bisected. A smaller --margin may find the commit.",
+                self.commits.margin
+            ),
             Answer::SameCode => {
                 format!("{ends} build to the same code, so there is nothing to find.")
             }
@@ -190,6 +211,7 @@ impl Finding<'_> {
             for row in contrast.primaries() {
                 mail.row(contrast, row, width.unwrap_or(0).min(24));
             }
+            mail.costly_operations(contrast);
         }
         if self
             .culprit()
@@ -279,18 +301,28 @@ impl Finding<'_> {
         })
     }
 
+    /// Keys that do not name cycles are in instructions.
+    fn functions_json(&self) -> Option<Vec<Value>> {
+        let (contrast, row) = self.confirmed()?;
+        let profile = (contrast.profiles.iter()).find(|it| it.workload == row.subject.workload)?;
+        let each = functions(contrast, row).into_iter().filter_map(|function| {
+            let mut counted = profile.in_instructions().functions(function.activity);
+            let counted =
+                counted.find(|it| (it.layer, it.name) == (function.layer, function.name))?;
+            let mut keys = change_json(&counted.change);
+            keys["name"] = json!(function.name);
+            keys["layer"] = json!(function.layer.key());
+            if profile.metric == CostMetric::Cycles {
+                keys["cycles"] = change_json(&function.change);
+            }
+            Some(keys)
+        });
+        Some(each.take(MOST_FUNCTIONS).collect())
+    }
+
     fn json(&self) -> Value {
         let id = |place: usize| &self.commits.all[place].id;
         let row = self.confirmed().map(|(_, row)| row);
-        let found = self
-            .confirmed()
-            .map(|(contrast, row)| functions(contrast, row));
-        let found = found.into_iter().flatten().take(MOST_FUNCTIONS).map(|function| {
-            json!({
-                "name": function.name, "layer": function.layer.key(), "value": function.change.value,
-                "added": function.change.added.value, "interval": function.change.added.interval(),
-            })
-        });
         let remainders = self
             .search
             .remainders()
@@ -299,6 +331,8 @@ impl Finding<'_> {
         let sample = self.analysis.and_then(|it| it.dataset.samples().next());
         json!({
             "answer": match self.answer {
+                _ if self.undecided() == Some(Undecided::NotExercised) => "not-exercised",
+                _ if self.undecided() == Some(Undecided::DependsOnCpu) => "inconclusive",
                 Answer::Confirmed if self.culprit().is_some() => "culprit",
                 Answer::Confirmed | Answer::Unclear => "candidates",
                 Answer::Unconfirmed => "unconfirmed",
@@ -313,7 +347,8 @@ impl Finding<'_> {
             "workload": self.search.workload(),
             "slowdown": row.and_then(Comparison::slowdown),
             "interval": row.and_then(Comparison::interval).map(|it| [it.low, it.high]),
-            "functions": found.collect_vec(),
+            "depends_on_cpu": self.contrast().is_some_and(|it| it.primaries().any(|row| sections::causes::dependence_on_cpu(row).is_some())),
+            "functions": self.functions_json().unwrap_or_default(),
             "whole_slowdown": self.search.ends().map(|ends| ends.slowdown()),
             "shared_with": remainders.map(|rest| {
                 json!({ "good": id(rest.between[0]), "bad": id(rest.between[1]), "slowdown": rest.slowdown })

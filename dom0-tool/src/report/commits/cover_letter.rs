@@ -2,10 +2,13 @@
 
 use itertools::Itertools;
 
-use super::{Commits, Conclusion, Mail, first_line, mishaps, say_mishaps, why_silent};
-use crate::analysis::{Analysis, Comparison, Refusal, Verdict, analyse};
+use super::{
+    Commits, Conclusion, Mail, changed_operations, first_line, mishaps, say_mishaps, why_silent,
+};
+use crate::analysis::{Analysis, Comparison, Contrast, Refusal, Undecided, Verdict, analyse};
 use crate::dataset::{Dataset, Run};
 use crate::report::numbers::count;
+use crate::report::sections::profile::metric_name;
 use crate::source::{Built, Commit};
 
 /// For one commit. Its step's own report has them all.
@@ -28,6 +31,7 @@ struct Letter<'a> {
     same: Vec<&'a str>,
     within: Vec<&'a str>,
     unclear: Vec<&'a str>,
+    not_exercised: Vec<&'a str>,
 }
 
 pub fn cover_letter(commits: &Commits) -> Result<Conclusion, Refusal> {
@@ -39,6 +43,7 @@ pub fn cover_letter(commits: &Commits) -> Result<Conclusion, Refusal> {
         same: Vec::new(),
         within: Vec::new(),
         unclear: Vec::new(),
+        not_exercised: Vec::new(),
     };
     let whole = (letter.dataset.map(|it| analyse(it, commits.margin))).transpose()?;
     let last = commits.all.len() - 1;
@@ -91,8 +96,25 @@ fn verdict(row: &Comparison) -> Option<Verdict> {
     row.judgement.map(|judgement| judgement.verdict)
 }
 
-fn matters(row: &&Comparison) -> bool {
-    matches!(verdict(row), Some(Verdict::Slower | Verdict::Faster))
+fn undecided(row: &Comparison) -> Option<Undecided> {
+    row.judgement?.undecided
+}
+
+/// One row in twenty excludes no change by chance, so a small one counts only where the commit's
+/// code is known to have run.
+fn is_small_but_real(contrast: &Contrast, row: &Comparison) -> bool {
+    let ran_it = |workloads: &Vec<&str>| workloads.contains(&row.subject.workload);
+    row.judgement.is_some_and(|it| it.small_but_real)
+        && contrast.exercised_by.as_ref().is_some_and(ran_it)
+}
+
+/// The rows that are worth a line.
+fn moved_rows<'c, 'a>(contrast: &'c Contrast<'a>) -> impl Iterator<Item = &'c Comparison<'a>> {
+    contrast.primaries().filter(|row| {
+        matches!(verdict(row), Some(Verdict::Slower | Verdict::Faster))
+            || undecided(row) == Some(Undecided::DependsOnCpu)
+            || is_small_but_real(contrast, row)
+    })
 }
 
 fn text_size(before: Link, after: Link) -> String {
@@ -112,8 +134,11 @@ impl<'a> Letter<'a> {
         );
         if let Some(analysis) = whole {
             text += " Each figure is a slowdown against the parent, with its 95% interval.";
-            if analysis.contrasts.iter().any(|it| !it.profiles.is_empty()) {
-                text += " A function's is the instructions that it adds to a unit of work.";
+            if let Some(metric) = analysis.cost_metric() {
+                text += &format!(
+                    " Per-function figures are added {} per operation.",
+                    metric_name(metric)
+                );
             }
         }
         let rows = whole
@@ -178,24 +203,25 @@ impl<'a> Letter<'a> {
         let (name, follows) = (link.commit.short(), parent.place + 1 == link.place);
         let dataset = self.between(parent, link);
         let analysis = (dataset.as_ref().map(|it| analyse(it, self.commits.margin))).transpose()?;
-        let rows = analysis.iter().flat_map(|it| it.contrasts[0].primaries());
+        let contrast = analysis.as_ref().map(|it| &it.contrasts[0]);
         let (inherited, mut new) = (self.mishaps(parent), self.mishaps(link));
         new.retain(|(run, _)| {
             inherited
                 .iter()
                 .all(|(old, _)| old.workload != run.workload)
         });
-        if follows && new.is_empty() && !rows.clone().any(|row| matters(&row)) {
-            match analysis {
-                None => self.same.push(name),
-                _ if rows
-                    .clone()
-                    .all(|row| verdict(row) == Some(Verdict::Within)) =>
-                {
-                    self.within.push(name)
-                }
-                _ => self.unclear.push(name),
-            }
+        let has_figures = contrast.is_some_and(|it| {
+            moved_rows(it).next().is_some() || !changed_operations(it).is_empty()
+        });
+        if follows && new.is_empty() && !has_figures {
+            let is_within = |row| verdict(row) == Some(Verdict::Within);
+            let list = match contrast {
+                None => &mut self.same,
+                Some(contrast) if contrast.is_not_exercised() => &mut self.not_exercised,
+                Some(contrast) if contrast.primaries().all(is_within) => &mut self.within,
+                Some(_) => &mut self.unclear,
+            };
+            list.push(name);
             return Ok(());
         }
         self.mail.gap();
@@ -218,8 +244,7 @@ impl<'a> Letter<'a> {
             return self.mail.line("  the same code");
         };
         let distance = |row: &Comparison| row.estimate.map_or(0.0, |it| it.log.abs());
-        let moved = contrast.primaries().filter(matters);
-        let moved = moved
+        let moved = moved_rows(contrast)
             .sorted_by(|a, b| distance(b).total_cmp(&distance(a)))
             .collect_vec();
         let shown = &moved[..moved.len().min(MOST_ROWS)];
@@ -227,26 +252,24 @@ impl<'a> Letter<'a> {
         for row in shown {
             self.mail.row(contrast, row, width.unwrap_or(0).min(24));
         }
-        let with = |wanted| {
-            contrast
-                .primaries()
-                .filter(|row| verdict(row) == Some(wanted))
-                .count()
+        self.mail.costly_operations(contrast);
+        let within = format!("within {}", self.commits.margin);
+        let outcome = |row: &Comparison| match (verdict(row), undecided(row)) {
+            (Some(Verdict::Slower), _) => (0, "slower"),
+            (Some(Verdict::Faster), _) => (1, "faster"),
+            (_, Some(Undecided::DependsOnCpu)) => (2, "dependent on the CPU"),
+            _ if is_small_but_real(contrast, row) => (3, "small but real"),
+            (Some(Verdict::Within), _) => (4, &*within),
+            (_, Some(Undecided::NotExercised)) => (5, "not exercised"),
+            _ => (6, "inconclusive"),
         };
-        let [slower, faster, within] =
-            [Verdict::Slower, Verdict::Faster, Verdict::Within].map(with);
-        let tally = [
-            (slower, "slower".into()),
-            (faster, "faster".into()),
-            (within, format!("within {}", self.commits.margin)),
-            (
-                contrast.primaries().count() - moved.len() - within,
-                "inconclusive".into(),
-            ),
-        ];
-        let tally = tally.iter().filter(|(number, _)| *number > 0);
+        let tally = contrast
+            .primaries()
+            .map(outcome)
+            .sorted()
+            .dedup_with_count();
         let tally = tally
-            .map(|(number, verdict)| format!("{number} {verdict}"))
+            .map(|(number, (_, outcome))| format!("{number} {outcome}"))
             .join(", ");
         self.mail.wrapped(&format!("{tally}; {size}"), "  ", "  ");
     }
@@ -255,6 +278,10 @@ impl<'a> Letter<'a> {
         let groups = [
             (format!("Within {}", self.commits.margin), &self.within),
             ("Inconclusive".into(), &self.unclear),
+            (
+                "Not exercised, since none of the changed code ran".into(),
+                &self.not_exercised,
+            ),
             ("Same code as the parent".into(), &self.same),
         ];
         let said = groups.iter().filter(|(_, names)| !names.is_empty());

@@ -10,10 +10,13 @@ use itertools::Itertools;
 
 use super::numbers::{count, digits, interval, ratio, signed};
 use super::plain::{ascii, wrap};
-use super::sections::{self, profile};
+use super::sections::{self, causes, profile};
 use crate::analysis::bisection::Trial;
-use crate::analysis::{Analysis, Comparison, Contrast, FunctionChange, Margin};
+use crate::analysis::{
+    Analysis, Change, Comparison, Contrast, FunctionChange, Margin, ProfileChange, group_by,
+};
 use crate::dataset::{Dataset, Run};
+use crate::profile::Event;
 use crate::source::{Built, Commit};
 use crate::sys::files::as_argument;
 pub use bisection::bisection;
@@ -146,6 +149,23 @@ impl Mail {
             }
         }
         self.wrapped(&text, "", "    ");
+        if let Some(sentence) = causes::dependence_on_cpu(row) {
+            self.wrapped(&sentence, "    ", "    ");
+        }
+    }
+
+    /// Each costly operation whose count is shown to change, in the workload where it changes most.
+    fn costly_operations(&mut self, contrast: &Contrast) {
+        for (profile, event, change) in changed_operations(contrast) {
+            let [before, after] = change.value.both().map(|count| profile::count(*count));
+            let text = format!(
+                "{}: from {before} to {after} for each {} of {}",
+                event.label(),
+                profile.unit_of_work,
+                profile.workload
+            );
+            self.wrapped(&text, "  ", "    ");
+        }
     }
 
     /// The caveats, the warnings and the set-up.
@@ -158,6 +178,9 @@ impl Mail {
             self.wrapped(&format!("Warning: {warning}"), "", "  ");
         }
         let dataset = analysis.dataset;
+        for note in &dataset.notes {
+            self.wrapped(&format!("Note: {note}"), "", "  ");
+        }
         let (Some(boot), Some(sample)) = (dataset.boots.first(), dataset.samples().next()) else {
             return;
         };
@@ -184,7 +207,10 @@ impl Mail {
             "",
             "",
         );
-        let place = if analysis.emulated { "QEMU" } else { &boot.cpu };
+        let place = match analysis.emulated {
+            true => format!("QEMU, as {}", boot.cpu),
+            false => boot.cpu.clone(),
+        };
         let guest = sample.run.conditions.guest.as_deref().unwrap_or_default();
         let day = sample.run.origin.day().unwrap_or_default();
         let boots = commits
@@ -210,6 +236,40 @@ fn figure(row: &Comparison) -> String {
         (Some(slowdown), None) => format!("{} (no interval)", ratio(slowdown)),
         (None, _) => "no figure".into(),
     }
+}
+
+fn changed_operations<'c, 'a>(
+    contrast: &'c Contrast<'a>,
+) -> Vec<(&'c ProfileChange<'a>, Event, &'c Change)> {
+    /// A smaller change, as a share of the count or for each unit of work, is taken to come from
+    /// timer interrupts.
+    const LEAST: f64 = 0.01;
+    let share = |change: &Change| change.added.value.abs() / change.value.baseline.max(1.0);
+    let all = contrast.profiles.iter().flat_map(|profile| {
+        let events = profile.events.iter();
+        events.map(move |(event, change)| (profile, *event, change))
+    });
+    let changed = all.filter(|(_, event, change)| {
+        event.is_costly_operation() && change.is_beyond_doubt() && share(change) >= LEAST
+    });
+    // The simplest workload gives the roundest count, so it wins where the shares are close.
+    let by_event = group_by(changed, |(_, event, _)| *event).into_values();
+    let clearest = by_event.filter_map(|all| {
+        let most = all
+            .iter()
+            .map(|(.., change)| share(change))
+            .reduce(f64::max)?;
+        let large = all
+            .into_iter()
+            .filter(|(.., change)| share(change) >= most / 2.0);
+        large.min_by(|a, b| {
+            a.0.total
+                .value
+                .baseline
+                .total_cmp(&b.0.total.value.baseline)
+        })
+    });
+    clearest.sorted_by_key(|(_, event, _)| *event).collect()
 }
 
 /// Those that are shown to have moved with the whole, the largest first.

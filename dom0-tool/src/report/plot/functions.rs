@@ -16,15 +16,16 @@ const MOST_BARS: usize = 6;
 const ROW: f64 = 34.0;
 const BAR: f64 = 10.0;
 
-pub const KEY: &str = "Instructions added for each unit of work, with 95% intervals and each function's share of the whole change. Orange grew, and green shrank.";
+pub const KEY: &str = "What each function adds to a unit of work, with its 95% interval and its share of the whole change. Orange grew, and green shrank.";
 
 /// A caption and a plot for each workload that moved.
 pub fn plots(contrast: &Contrast) -> Vec<(String, Plot)> {
     let captioned = |profile: &ProfileChange| {
         let caption = format!(
-            "{}: {} for each {}",
+            "{}: {} {} for each {}",
             profile.workload,
             signed(profile.total.added.value, count),
+            profile.metric.name(),
             profile.unit_of_work
         );
         Some((caption, plot(profile)?))

@@ -1,6 +1,6 @@
-//! The callgrind format, with one event for each variant of each workload.
+//! The callgrind format, with one event for each variant of each workload, and for each metric.
 //!
-//! Its costs are whole numbers, so they are the instructions of a whole run. All variants of a
+//! Its costs are whole numbers, so they are those of a whole run. All variants of a
 //! workload are scaled to the same amount of work, and can be compared.
 
 use std::collections::BTreeMap;
@@ -10,7 +10,7 @@ use itertools::Itertools;
 
 use super::Selection;
 use crate::analysis::Inside;
-use crate::profile::{Activity, Layer};
+use crate::profile::{Activity, CostMetric, Layer};
 use crate::report::document::printable;
 use crate::report::numbers::digits;
 use crate::report::{PRODUCER, sections};
@@ -23,6 +23,7 @@ struct Column<'a> {
     variant: &'a str,
     unit_of_work: &'a str,
     work: f64,
+    metric: CostMetric,
     inside: Inside<'a>,
 }
 
@@ -32,7 +33,10 @@ type Costs<'a> = BTreeMap<(&'a str, u64, u32), Vec<u64>>;
 pub fn render(selection: &Selection) -> Option<String> {
     let variants = &selection.analysis.variants;
     let mut columns = Vec::new();
-    for series in &selection.series {
+    let metrics = [selection.metric(), CostMetric::Instructions]
+        .into_iter()
+        .dedup();
+    for (metric, series) in metrics.cartesian_product(&selection.series) {
         let insides = series.cells.iter().map(Inside::new).enumerate();
         let mut work = None;
         for (column, inside) in insides.filter_map(|(column, inside)| Some((column, inside?))) {
@@ -45,6 +49,7 @@ pub fn render(selection: &Selection) -> Option<String> {
                     variant: variants[column],
                     unit_of_work,
                     work,
+                    metric,
                     inside,
                 });
             }
@@ -60,7 +65,7 @@ pub fn render(selection: &Selection) -> Option<String> {
             let costs = functions
                 .entry((spot.layer, spot.symbol, found.activity))
                 .or_default();
-            let cost = (found.instructions * column.work).round() as u64;
+            let cost = (found.cost[column.metric] * column.work).round() as u64;
             costs
                 .entry((file, found.address, line))
                 .or_insert_with(|| vec![0; columns.len()])[index] += cost;
@@ -83,7 +88,8 @@ pub fn render(selection: &Selection) -> Option<String> {
             ..
         } = column;
         let meaning = format!(
-            "{workload} under {variant}, for {} x {unit_of_work}",
+            "{} of {workload} under {variant}, for {} x {unit_of_work}",
+            sections::profile::metric_name(column.metric),
             digits(*work, 3)
         );
         let _ = writeln!(
@@ -124,19 +130,29 @@ pub fn render(selection: &Selection) -> Option<String> {
     Some(text)
 }
 
-/// An event's name is letters and digits. Valgrind's own for instructions is `Ir`.
+/// An event's name is letters and digits. Valgrind calls instructions `Ir`, and KCachegrind calls
+/// its estimate of cycles `CEst`.
 fn event_names(columns: &[Column]) -> Vec<String> {
-    if columns.len() == 1 {
-        return vec!["Ir".into()];
-    }
     let one_workload = columns.iter().map(|column| column.workload).all_equal();
-    let name = |(number, column): (usize, &Column)| {
-        let words = [column.workload, column.variant]
-            .into_iter()
-            .skip(one_workload.into());
-        let words = words.flat_map(|name| name.split(|c: char| !c.is_ascii_alphanumeric()));
-        let words = words.filter_map(|word| Some(word.get(..1)?.to_uppercase() + &word[1..]));
-        format!("Ir{number}{}", words.collect::<String>())
-    };
-    (1..).zip(columns).map(name).collect()
+    let of_metric = columns
+        .chunk_by(|a, b| a.metric == b.metric)
+        .flat_map(|alike| {
+            (1..).zip(alike).map(move |(number, column): (usize, _)| {
+                let metric = match column.metric {
+                    CostMetric::Cycles => "CEst",
+                    CostMetric::Instructions => "Ir",
+                };
+                let words = [column.workload, column.variant]
+                    .into_iter()
+                    .skip(one_workload.into());
+                let words = words.flat_map(|name| name.split(|c: char| !c.is_ascii_alphanumeric()));
+                let words =
+                    words.filter_map(|word| Some(word.get(..1)?.to_uppercase() + &word[1..]));
+                match alike.len() {
+                    1 => metric.into(),
+                    _ => format!("{metric}{number}{}", words.collect::<String>()),
+                }
+            })
+        });
+    of_metric.collect()
 }

@@ -8,15 +8,16 @@ use serde_json::{Value, json};
 
 use super::Selection;
 use crate::analysis::{Count, Inside, Series, Spot};
-use crate::profile::Line;
+use crate::profile::{CostMetric, Line};
 use crate::report::document::Align::{Left, Right};
 use crate::report::document::{Table, printable};
 use crate::report::plain::plain_table;
-use crate::report::sections::profile::count;
+use crate::report::sections::profile::{count, metric_name};
 
 /// One workload's function under each variant that is shown.
 struct Sides<'s, 'a> {
     series: &'s Series<'a>,
+    metric: CostMetric,
     sides: Vec<(&'a str, Inside<'a>)>,
 }
 
@@ -42,6 +43,7 @@ pub fn render(selection: &Selection, as_json: bool) -> Option<String> {
         };
         Sides {
             series,
+            metric: selection.metric(),
             sides: columns.iter().filter_map(side).collect(),
         }
     });
@@ -93,7 +95,8 @@ impl Sides<'_, '_> {
                     .filter(|_| by_line)
                     .map_or(Place::Offset(spot), Place::Line);
                 rows.entry(place)
-                    .or_insert_with(|| vec![0.0; self.sides.len()])[column] += found.instructions;
+                    .or_insert_with(|| vec![0.0; self.sides.len()])[column] +=
+                    found.cost[self.metric];
             }
         }
         let rows = rows.into_iter().map(|(place, counts)| {
@@ -117,15 +120,17 @@ impl Sides<'_, '_> {
         };
         let subject = &self.series.subject;
         let title = format!(
-            "{function} in {}, instructions for each {}",
+            "{function} in {}, {} for each {}",
             subject.workload,
+            metric_name(self.metric),
             subject.unit_of_work().unwrap_or_default()
         );
         format!("{}\n{}", printable(&title), plain_table(&table))
     }
 
     fn json(&self, function: &str) -> impl Iterator<Item = Value> {
-        let address = |(spot, found): (&Spot, &Count)| {
+        let is_in_cycles = self.metric == CostMetric::Cycles;
+        let address = move |(spot, found): (&Spot, &Count)| {
             json!({
                 "layer": spot.layer.key(),
                 "symbol": spot.symbol,
@@ -134,7 +139,8 @@ impl Sides<'_, '_> {
                 "address": format!("{:#x}", found.address),
                 "file": found.line.map(|line| &line.0),
                 "line": found.line.map(|line| line.1),
-                "instructions": found.instructions,
+                "instructions": found.cost[CostMetric::Instructions],
+                "cycles": is_in_cycles.then_some(found.cost[CostMetric::Cycles]),
             })
         };
         self.sides.iter().map(move |(variant, side)| {

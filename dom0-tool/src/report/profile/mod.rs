@@ -3,15 +3,17 @@
 mod callgrind;
 mod inside;
 
+use std::collections::HashMap;
+
 use serde_json::{Value, json};
 
 use super::document::Align::{Left, Right};
 use super::document::{Table, or_unknown, printable};
 use super::plain::plain_table;
 use super::sections;
-use super::sections::profile::{added_cells, count, layer_name, whole_percent};
+use super::sections::profile::{added_cells, count, layer_name, metric_name, whole_percent};
 use crate::analysis::{Analysis, Change, FunctionChange, ProfileChange, Series};
-use crate::profile::Activity;
+use crate::profile::{Activity, CostMetric};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -24,7 +26,7 @@ pub enum Format {
 /// The part of an analysis that was asked for.
 pub struct Selection<'s, 'a> {
     pub analysis: &'s Analysis<'a>,
-    /// The instructions of each chosen workload.
+    /// The primary metric of each chosen workload.
     pub series: Vec<&'s Series<'a>>,
     /// The chosen variant's place in the analysis, if one was chosen.
     pub variant: Option<usize>,
@@ -32,6 +34,12 @@ pub struct Selection<'s, 'a> {
 }
 
 impl Selection<'_, '_> {
+    fn metric(&self) -> CostMetric {
+        self.analysis
+            .cost_metric()
+            .unwrap_or(CostMetric::Instructions)
+    }
+
     /// The chosen variant, or else all that are compared with the baseline.
     fn compared(&self) -> Vec<usize> {
         self.variant.map_or_else(
@@ -127,8 +135,10 @@ fn listing(analysis: &Analysis, column: usize, profile: &ProfileChange) -> Strin
     let total = row("(all but spinning)", "", &profile.total, None);
     let mut table = Table::new(columns, [total].into_iter().chain(functions.map(function)));
     let mut title = format!(
-        "{}, instructions for each {}: {variant}",
-        profile.workload, profile.unit_of_work
+        "{}, {} for each {}: {variant}",
+        profile.workload,
+        metric_name(profile.metric),
+        profile.unit_of_work
     );
     if column == 0 {
         // The baseline has nothing to be compared with.
@@ -140,40 +150,72 @@ fn listing(analysis: &Analysis, column: usize, profile: &ProfileChange) -> Strin
     format!("{}\n{}", printable(&title), plain_table(&table))
 }
 
-/// With at most `most` of the functions that work, and of those that spin.
+/// With at most `most` of the functions that work, and of those that spin. Keys that do not name
+/// cycles are in instructions.
 pub(super) fn json(variant: &str, profile: &ProfileChange, most: usize) -> Value {
+    let counted = profile.in_instructions();
+    let is_in_cycles = profile.metric == CostMetric::Cycles;
     let functions = |activity| -> Vec<Value> {
-        let each = profile.functions(activity).take(most).map(|function| {
-            json!({
-                "name": function.name,
-                "layer": function.layer.key(),
-                "value": function.change.value,
-                "added": function.change.added.value,
-                "interval": function.change.added.interval(),
-                "share": profile.share(function),
-                "string_steps": function.string_steps,
-            })
-        });
+        let by_name: HashMap<_, _> = (counted.functions(activity))
+            .map(|function| ((function.layer, function.name), function))
+            .collect();
+        let each = profile
+            .functions(activity)
+            .take(most)
+            .filter_map(|primary| {
+                let function = by_name.get(&(primary.layer, primary.name))?;
+                let mut keys = change_json(&function.change);
+                keys["name"] = json!(function.name);
+                keys["layer"] = json!(function.layer.key());
+                keys["share"] = json!(counted.share(function));
+                keys["string_steps"] = json!(function.string_steps);
+                if is_in_cycles {
+                    keys["tlb_misses"] = json!(primary.tlb_misses);
+                    keys["cycles"] = change_json(&primary.change);
+                    keys["cycles"]["share"] = json!(profile.share(primary));
+                }
+                Some(keys)
+            });
         each.collect()
     };
-    let layers = (profile
-        .layers
-        .iter()
-        .map(|(layer, change)| (layer.key(), change)))
-    .chain([("spinning", &profile.spinning)]);
-    let events = profile
-        .events
-        .iter()
-        .map(|(event, change)| (event.key(), change));
+    let events = profile.events.iter();
+    let causes = profile.causes.iter().map(|(cause, change)| {
+        json!({
+            "name": cause.name(),
+            "cycles": change.value,
+            "added": change.added.value,
+            "interval": change.added.interval(),
+        })
+    });
+    let cycles = is_in_cycles.then(|| {
+        let mut keys = change_json(&profile.total);
+        keys["layers"] = layers_json(profile);
+        keys
+    });
     json!({
         "variant": variant,
         "workload": profile.workload,
         "unit_of_work": profile.unit_of_work,
-        "added": profile.total.added.value,
-        "interval": profile.total.added.interval(),
-        "layers": Value::from_iter(layers.map(|(key, change)| (key, json!(change.value)))),
-        "events": Value::from_iter(events.map(|(key, change)| (key, json!(change.value)))),
+        "added": counted.total.added.value,
+        "interval": counted.total.added.interval(),
+        "layers": layers_json(counted),
+        "cycles": cycles,
+        "causes": Value::from_iter(causes),
+        "events": Value::from_iter(events.map(|(event, change)| (event.key(), json!(change.value)))),
         "functions": functions(Activity::Work),
         "spinning_functions": functions(Activity::Spinning),
     })
+}
+
+pub(super) fn change_json(change: &Change) -> Value {
+    json!({ "value": change.value, "added": change.added.value, "interval": change.added.interval() })
+}
+
+fn layers_json(profile: &ProfileChange) -> Value {
+    let layers = profile
+        .layers
+        .iter()
+        .map(|(layer, change)| (layer.key(), change));
+    let all = layers.chain([("spinning", &profile.spinning)]);
+    Value::from_iter(all.map(|(key, change)| (key, json!(change.value))))
 }

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{caution_texts, caveats, costs, gate, headline, overview, profile, verdicts};
+use super::{causes, caution_texts, caveats, costs, gate, headline, overview, profile, verdicts};
 use crate::analysis::{Analysis, Gate, group_by};
 use crate::report::document::Block;
 use crate::report::numbers::count;
@@ -21,6 +21,11 @@ pub fn body(analysis: &Analysis, gate: &Gate) -> Vec<Block> {
         [only] => {
             blocks.push(Block::Paragraph(headline::answer(analysis, only)));
             blocks.extend(verdicts::brief_table(analysis, only));
+            blocks.extend(
+                only.primaries()
+                    .find_map(causes::dependence_on_cpu)
+                    .map(Block::Paragraph),
+            );
         }
         _ => {
             // These tables may be longer than a screen.
@@ -33,9 +38,11 @@ pub fn body(analysis: &Analysis, gate: &Gate) -> Vec<Block> {
     blocks.extend(gate::findings(analysis, gate));
 
     let shares = analysis.contrasts.iter().filter_map(verdicts::unseen_share);
-    closing.extend(shares.reduce(f64::max).map(|share| {
-        format!("A \"within\" could have missed slow boots, if up to {share:.0}% are.")
-    }));
+    closing.extend(
+        shares
+            .reduce(f64::max)
+            .map(|share| format!("A slowdown in up to {share:.0}% of boots could go unseen.")),
+    );
     let troubles = [
         (analysis.warnings.len(), "warning", " above"),
         (analysis.dataset.failures().count(), "failed run", ""),

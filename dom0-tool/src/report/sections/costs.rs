@@ -16,11 +16,11 @@ pub fn section(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
     ];
     let rows = named(costs).into_iter().filter_map(|(event, cost)| {
         let cost = cost?;
-        let interval = cost.nanoseconds.interval();
+        let interval = cost.added.interval();
         Some([
             event.into(),
-            nanoseconds(cost.nanoseconds.value),
-            or_unknown(interval.map(|ends| ends.map(nanoseconds).join(" to "))),
+            figure(cost.added.value),
+            or_unknown(interval.map(|ends| ends.map(figure).join(" to "))),
             change(cost.share_of_probe),
             or_unknown(
                 cost.drives
@@ -30,7 +30,7 @@ pub fn section(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
     });
     let columns = [
         ("Event", Left),
-        ("Added ns", Right),
+        (&*format!("Added {}", unit(costs)), Right),
         ("95% interval", Right),
         ("Slows its probe", Right),
         ("Dearer", Left),
@@ -57,7 +57,11 @@ fn named(costs: &Costs) -> [(&'static str, Option<Cost>); 5] {
     ]
 }
 
-fn nanoseconds(value: f64) -> String {
+fn unit(costs: &Costs) -> &'static str {
+    if costs.in_cycles { "cycles" } else { "ns" }
+}
+
+fn figure(value: f64) -> String {
     digits(value, 3)
 }
 
@@ -67,8 +71,9 @@ pub fn answer(analysis: &Analysis, contrast: &Contrast, costs: &Costs) -> String
     let drivers = named(costs).into_iter().filter_map(|(event, cost)| {
         let cost = cost.filter(|cost| cost.drives == Some(true))?;
         Some(format!(
-            "{} ns per {event}",
-            nanoseconds(cost.nanoseconds.value)
+            "{} {} per {event}",
+            figure(cost.added.value),
+            unit(costs)
         ))
     });
     let drivers: Vec<_> = drivers.collect();

@@ -48,7 +48,7 @@ pub(super) fn findings(analysis: &Analysis, gate: &Gate) -> Vec<Block> {
             return say("Gate undecided: there is nothing to compare.");
         }
         GateOutcome::Undecided => {
-            let why = "Gate undecided. These rows have no interval, which takes two good boots of each variant:";
+            let why = "Gate undecided. These rows have no verdict, which takes two good boots of each variant:";
             let mut blocks = rows(why, |row| row.p.is_none());
             blocks.extend(rows(&format!("These are {slower}:"), |row| row.regressed()));
             return blocks;

@@ -64,13 +64,27 @@ pub fn answer(analysis: &Analysis, contrast: &Contrast) -> String {
     // Probes exaggerate one cost on purpose, so they lead only when nothing else was run.
     let (mut rows, mut probes): (Rows, Rows) = contrast
         .primaries()
-        .partition(|row| row.subject.summarised());
+        .partition(|row| !row.subject.role.is_probe());
     if rows.is_empty() {
         std::mem::swap(&mut rows, &mut probes);
     }
     let others = other_metrics(contrast);
 
+    let has_moved = |row: &Comparison| row.judgement.is_some_and(|it| it.beyond_margin);
+    let not_exercised = contrast.is_not_exercised().then(|| {
+        format!(
+            "{} is not exercised: none of the code in which it differs from {} ran in a measured window.",
+            contrast.variant, analysis.baseline
+        )
+    });
+    if let Some(sentence) = not_exercised
+        .clone()
+        .filter(|_| !contrast.primaries().any(has_moved))
+    {
+        return sentence;
+    }
     let mut sentences = vec![tally(analysis, contrast, &rows)];
+    sentences.extend(not_exercised);
     let moved = [(Verdict::Slower, "slower"), (Verdict::Faster, "faster")];
     for (rows, noun) in [(&probes, "probe"), (&others, "other metric")] {
         for (verdict, word) in moved {
@@ -119,6 +133,9 @@ fn tally(analysis: &Analysis, contrast: &Contrast, rows: &Rows) -> String {
             .filter_map(|row| Some((row.subject.workload, row.slowdown()?)));
         return match slowdowns.max_by(|a, b| a.1.total_cmp(&b.1)) {
             None => format!("No workload can be compared between {variant} and {baseline}."),
+            Some(_) if rows.iter().all(|row| row.subject.artefact) => format!(
+                "No verdict on {variant}: the lab has no estimate of cycles for these workloads."
+            ),
             Some((workload, slowdown)) => format!(
                 "No verdict on {variant}: that takes two boots of each variant. The highest \
                  ratio to {baseline} is {} ({workload}).",

@@ -4,7 +4,6 @@ use itertools::Itertools;
 
 use super::{boot_name, cpu_time, folded, is_secondary_percentile, listed};
 use crate::analysis::{Analysis, Series, Side, Subject};
-use crate::dataset::INSTRUCTIONS;
 use crate::dataset::Run;
 use crate::report::document::Align::{Left, Right};
 use crate::report::document::{Block, or_unknown, table};
@@ -31,10 +30,9 @@ pub fn with_unit(value: f64, unit: &str) -> String {
 /// The metric's name, where the unit does not already tell it.
 fn name(subject: &Subject) -> String {
     match subject.primary
-        && matches!(
-            subject.metric,
-            "time" | "throughput" | "latency" | INSTRUCTIONS | ""
-        ) {
+        && (subject.cost_metric().is_some()
+            || matches!(subject.metric, "time" | "throughput" | "latency" | ""))
+    {
         true => subject.workload.into(),
         false => format!("{} {}", subject.workload, subject.metric),
     }

@@ -1,6 +1,7 @@
 //! What a report says, one file a section, in blocks that any format can lay out.
 
 pub mod brief;
+pub mod causes;
 pub mod costs;
 mod cpu_time;
 mod gate;
@@ -54,9 +55,13 @@ pub fn caveats(analysis: &Analysis) -> Vec<&'static str> {
 pub fn site_caveats(analysis: &Analysis) -> Vec<&'static str> {
     let caveats = [
         analysis.emulated.then_some(match analysis.clock {
+            Some(Clock::Instructions) if analysis.estimates_cycles() => {
+                "Emulated: cycles are estimated from counted events and a price table. They \
+                 leave out cache misses, branch prediction and lock contention."
+            }
             Some(Clock::Instructions) => {
-                "Emulated, on the instruction clock: these figures and verdicts count \
-                 instructions, and miss TLB, cache and lock-contention costs."
+                "Emulated, on the instruction clock: these figures count instructions. They \
+                 miss TLB, cache and lock-contention costs, and overstate copies."
             }
             _ => {
                 "Emulated: these figures time the emulator, and say little about the cost on \

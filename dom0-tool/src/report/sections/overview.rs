@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::headline::{largest, other_metrics, small_but_real, verdict_of};
 use super::verdicts::{GEOMEAN, in_percent, judged};
-use super::{label, ranking};
+use super::{label, ranking, verdicts};
 use crate::analysis::{
     Analysis, Comparison, Contrast, Effect, Estimate, Judgement, Verdict, group_by,
 };
@@ -31,7 +31,7 @@ fn stand_in(analysis: &Analysis) -> Option<usize> {
     let primaries = rows.filter(|(_, subject)| subject.primary && !has_means);
     Some(
         primaries
-            .min_by_key(|(_, subject)| !subject.summarised())?
+            .min_by_key(|(_, subject)| (subject.artefact, !subject.summarised()))?
             .0,
     )
 }
@@ -119,7 +119,11 @@ pub fn answer(analysis: &Analysis) -> String {
             row.variant
         ))
     });
-    [first].into_iter().chain(lesser).join(" ")
+    let idle = analysis.contrasts.iter().filter(|it| it.is_not_exercised());
+    let idle = idle.map(|contrast| contrast.variant).join(", ");
+    let idle = (!idle.is_empty())
+        .then(|| format!("Not exercised, since none of the changed code ran: {idle}."));
+    [first].into_iter().chain(lesser).chain(idle).join(" ")
 }
 
 fn moved(analysis: &Analysis, verdict: Verdict, word: &str) -> Option<String> {
@@ -157,6 +161,13 @@ fn of_workloads(analysis: &Analysis) -> String {
                 count(lost_runs, "run")
             )
         }
+        _ if all
+            .iter()
+            .flat_map(Contrast::primaries)
+            .all(|row| row.subject.artefact) =>
+        {
+            "No verdicts: the lab has no estimate of cycles for these workloads.".into()
+        }
         _ if verdicts().all(|it| it.is_none()) => {
             "No verdicts: they take two boots of each variant, with the same workloads.".into()
         }
@@ -191,9 +202,10 @@ pub fn tables(analysis: &Analysis) -> Vec<Block> {
         let fewer = fewer
             .map(|some| format!(", on {some} of {most} workloads"))
             .unwrap_or_default();
-        let verdict = it
-            .estimate
-            .map(|_| judged(it.judgement, analysis.margin) + &fewer);
+        let verdict = match stand_in(analysis).map(|row| &it.contrast.comparisons[row]) {
+            Some(row) if row.subject.artefact => Some(verdicts::verdict(row, analysis.margin)),
+            _ => (it.estimate).map(|_| judged(it.judgement, analysis.margin) + &fewer),
+        };
         [
             format!("#{rank}"),
             it.contrast.variant.into(),

@@ -1,9 +1,13 @@
-//! Where a variant's change in instructions went, and which costly operations it adds.
+//! Where a variant's change in cycles or instructions went, and which costly operations it adds.
 
 use itertools::Itertools;
+use strum::VariantArray;
 
-use crate::analysis::{Analysis, Change, Contrast, FunctionChange, ProfileChange, Verdict};
-use crate::profile::{Activity, Event, Layer};
+use super::causes;
+use crate::analysis::{
+    Analysis, Change, Contrast, FunctionChange, ProfileChange, Undecided, Verdict,
+};
+use crate::profile::{Activity, CostMetric, Event, Layer};
 use crate::report::document::Align::{Left, Right};
 use crate::report::document::{Block, Table, UNKNOWN, or_unknown, table};
 use crate::report::numbers::{digits, signed};
@@ -26,6 +30,7 @@ pub fn section(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
         contrast.variant
     ))];
     blocks.extend(answer(contrast).map(Block::Paragraph));
+    blocks.extend(causes::table_of_causes(contrast));
     blocks.extend(functions(contrast));
     blocks.push(side_by_side(analysis, contrast, layer_columns(contrast)));
     let events = changed_events(contrast);
@@ -43,14 +48,18 @@ pub fn section(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
             });
         blocks.push(side_by_side(analysis, contrast, columns.collect()));
     }
-    let mut key = String::from(
-        "Counts are for each unit of work. Spinning is a vCPU waiting for another that shares its pCPU, and is not judged.",
+    let metric = contrast.profiles[0].metric;
+    let mut key = format!(
+        "Costs are {} for each unit of work, and events are counted for each. Spinning is a vCPU \
+         waiting for another that shares its pCPU, and is not judged.",
+        metric_name(metric)
     );
-    key += match events.is_empty() {
-        true => " No costly operation, such as a CR3 write, is shown to differ by a tenth.",
-        false => {
+    key += match (events.is_empty(), metric) {
+        (true, _) => " No costly operation, such as a CR3 write, is shown to differ by a tenth.",
+        (false, CostMetric::Instructions) => {
             " Each costly operation counts as one instruction here, whatever it costs hardware."
         }
+        (false, CostMetric::Cycles) => "",
     };
     blocks.push(Block::Paragraph(
         key + " `xptibench profile` lists every function.",
@@ -58,7 +67,15 @@ pub fn section(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
     blocks
 }
 
-/// The workloads with a verdict of slower or faster, or with a small but real change.
+pub fn metric_name(metric: CostMetric) -> &'static str {
+    match metric {
+        CostMetric::Cycles => "estimated cycles",
+        CostMetric::Instructions => "instructions",
+    }
+}
+
+/// The workloads with a verdict of slower or faster, with a small but real change, or with one
+/// that depends on the CPU.
 pub fn moved<'c, 'a>(contrast: &'c Contrast<'a>) -> impl Iterator<Item = &'c ProfileChange<'a>> {
     contrast.profiles.iter().filter(|profile| {
         let mut rows = contrast
@@ -69,6 +86,7 @@ pub fn moved<'c, 'a>(contrast: &'c Contrast<'a>) -> impl Iterator<Item = &'c Pro
                 row.judgement.is_some_and(|found| {
                     matches!(found.verdict, Verdict::Slower | Verdict::Faster)
                         || found.small_but_real
+                        || found.undecided == Some(Undecided::DependsOnCpu)
                 })
             })
     })
@@ -104,15 +122,16 @@ fn moved_most<'c, 'a>(contrast: &'c Contrast<'a>) -> Option<&'c ProfileChange<'a
     moved(contrast).max_by(|a, b| size(a).total_cmp(&size(b)))
 }
 
-/// What that workload added, and in which function.
+/// What that workload added, from which causes, and in which function.
 pub fn brief_answer(contrast: &Contrast) -> Option<String> {
     let most = moved_most(contrast)?;
     let added = most.total.added.value;
     let mut text = format!(
-        "{} takes {} {} instructions for each {}",
+        "{} takes {} {} {} for each {}",
         most.workload,
         digits(added.abs(), 3),
         if added > 0.0 { "more" } else { "fewer" },
+        most.metric.name(),
         most.unit_of_work
     );
     if let Some((first, share)) =
@@ -121,11 +140,12 @@ pub fn brief_answer(contrast: &Contrast) -> Option<String> {
         text += &format!(", {} of them in {}", whole_percent(share), placed(first));
         let steps =
             (first.string_steps.variant - first.string_steps.baseline) / first.change.added.value;
-        if steps > 0.5 {
+        if most.metric == CostMetric::Instructions && steps > 0.5 {
             text +=
                 ". Most of those are steps of a string instruction, which cost hardware far less";
         }
     }
+    text.extend(causes::shares(most).map(|shares| format!(". By cause: {shares}")));
     Some(text + ".")
 }
 
@@ -136,20 +156,17 @@ fn placed(function: &FunctionChange) -> String {
     }
 }
 
-/// "It makes 6.0 CR3 writes a system call, against 2.0."
+/// "For each system call, CR3 writes go from 2.0 to 6.0."
 fn costly_operations(profile: &ProfileChange) -> Option<String> {
     let calls = profile.event(Event::SystemCalls)?.value;
     // A workload that hardly makes system calls has its operations from elsewhere.
     let by_call = calls.baseline.min(calls.variant) * 1e5 >= profile.total.value.baseline;
     let (unit, divisors) = match by_call {
-        true => ("a system call".into(), [calls.baseline, calls.variant]),
-        false => (format!("for each {}", profile.unit_of_work), [1.0; 2]),
+        true => ("system call", [calls.baseline, calls.variant]),
+        false => (profile.unit_of_work, [1.0; 2]),
     };
     let costly = |event: &Event| {
-        !matches!(
-            event,
-            Event::SystemCalls | Event::Hypercalls | Event::StringSteps
-        )
+        *event == Event::TlbMisses || (event.is_costly_operation() && *event != Event::Hypercalls)
     };
     let changed = profile
         .events
@@ -166,15 +183,15 @@ fn costly_operations(profile: &ProfileChange) -> Option<String> {
         };
         ((variant - baseline).abs() >= 0.1).then(|| {
             format!(
-                "{} {} {unit}, against {}",
-                figure(variant),
+                "{} go from {} to {}",
                 event.label(),
-                figure(baseline)
+                figure(baseline),
+                figure(variant)
             )
         })
     });
     let phrases = phrases.collect_vec();
-    (!phrases.is_empty()).then(|| format!("It makes {}.", phrases.join("; ")))
+    (!phrases.is_empty()).then(|| format!("For each {unit}, {}.", phrases.join("; ")))
 }
 
 fn has_moved(change: &Change) -> bool {
@@ -188,7 +205,15 @@ fn changed_events(contrast: &Contrast) -> Vec<Event> {
             .iter()
             .any(|profile| profile.event(*event).is_some_and(has_moved))
     };
-    Event::ALL.into_iter().filter(has_changed).collect()
+    // Estimated cycles do not depend on the number of steps.
+    let is_in_cycles = contrast
+        .profiles
+        .iter()
+        .any(|it| it.metric == CostMetric::Cycles);
+    let events = Event::VARIANTS.iter().copied().filter(has_changed);
+    events
+        .filter(|event| !(is_in_cycles && *event == Event::StringSteps))
+        .collect()
 }
 
 fn functions(contrast: &Contrast) -> Option<Block> {

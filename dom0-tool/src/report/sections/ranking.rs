@@ -2,8 +2,9 @@
 
 use itertools::Itertools;
 
-use super::verdicts::GEOMEAN;
+use super::verdicts::{GEOMEAN, PRICE_RANGE, WITH_PCID, without_unused_estimates};
 use crate::analysis::{Analysis, Ranking, Saving};
+use crate::profile::CostMetric;
 use crate::report::document::Align::{Left, Right};
 use crate::report::document::{Block, or_unknown, table};
 use crate::report::numbers::percent;
@@ -25,37 +26,56 @@ pub fn section(analysis: &Analysis) -> Vec<Block> {
                 saving.name.unwrap_or("all left out").into(),
                 percent(saving.share),
                 or_unknown(interval),
+                or_unknown(
+                    saving
+                        .price_range
+                        .map(|ends| ends.map(percent).join(" to ")),
+                ),
+                or_unknown(saving.with_pcid.map(percent)),
             ]
         };
-        let sum = ["sum of these".into(), percent(ranking.sum()), String::new()];
+        let sum = [
+            "sum of these".into(),
+            percent(ranking.sum()),
+            String::new(),
+            String::new(),
+            String::new(),
+        ];
         let totals = ranking
             .whole
             .iter()
             .flat_map(move |whole| [sum.clone(), cells(whole)]);
-        (ranking.parts.iter().map(cells).chain(totals).zip(names))
-            .map(|([name, share, interval], workload)| [workload.into(), name, share, interval])
+        (ranking.parts.iter().map(cells).chain(totals).zip(names)).map(
+            |([name, share, interval, prices, with_pcid], workload)| {
+                [workload.into(), name, share, interval, prices, with_pcid]
+            },
+        )
     });
     let columns = [
         ("Workload", Left),
         ("Mitigation", Left),
         ("Costs", Right),
         ("95% interval", Right),
+        (PRICE_RANGE, Right),
+        (WITH_PCID, Right),
     ];
     let mut blocks = vec![
         Block::Heading("What each mitigation costs".into()),
         Block::Paragraph(answer),
     ];
-    blocks.extend(table(columns, rows));
+    blocks.extend(table(columns, rows).map(without_unused_estimates));
     let mut key = String::from(
         "A cost is the share of the baseline's time that goes when that mitigation alone is left out. Mitigations whose intervals overlap are in no certain order.",
     );
-    if analysis
-        .series
-        .iter()
-        .any(|series| series.subject.counts_instructions())
-    {
-        key += " Here time is instructions, which miss nearly all that a barrier, an MSR write or a retpoline costs hardware.";
-    }
+    key += match analysis.cost_metric() {
+        Some(CostMetric::Cycles) => {
+            " Here time is estimated cycles, and those whose price ranges overlap may be in another order on your CPU."
+        }
+        Some(CostMetric::Instructions) => {
+            " Here time is instructions, which miss nearly all that a barrier, an MSR write or a retpoline costs hardware."
+        }
+        None => "",
+    };
     blocks.push(Block::Paragraph(key));
     blocks
 }
@@ -69,10 +89,9 @@ pub fn answer(analysis: &Analysis) -> Option<String> {
             format!("on {workload}")
         });
     let is_ahead_of = |first: &Saving, next: &Saving| {
-        first
-            .interval
-            .zip(next.interval)
-            .is_some_and(|(first, next)| first[0] > next[1])
+        let is_above = |(first, next): ([f64; 2], [f64; 2])| first[0] > next[1];
+        first.interval.zip(next.interval).is_some_and(is_above)
+            && first.price_range.zip(next.price_range).is_none_or(is_above)
     };
     let first = match &overall.parts[..] {
         _ if !overall.unranked.is_empty() => format!(

@@ -2,12 +2,13 @@
 
 use itertools::Itertools;
 
-use super::{folded, headline, host_name, is_secondary_percentile, label};
+use super::{causes, folded, headline, host_name, is_secondary_percentile, label};
 use crate::analysis::{
-    Analysis, BootsNeeded, Comparison, Contrast, Estimate, Geomean, Judgement, Margin, Verdict,
-    group_by,
+    Analysis, BootsNeeded, Comparison, Contrast, Estimate, Geomean, Judgement, Margin, PriceRange,
+    Undecided, Verdict, group_by,
 };
 use crate::dataset::Method;
+use crate::profile::CostMetric;
 use crate::report::document::Align::{Left, Right};
 use crate::report::document::{Block, UNKNOWN, or_unknown, table};
 use crate::report::numbers::{self, change, count, ratio};
@@ -16,6 +17,28 @@ use crate::report::numbers::{self, change, count, ratio};
 const MOST_BOOTS: usize = 30;
 
 pub const GEOMEAN: &str = "geometric mean";
+/// The headings of the columns that only estimated cycles have.
+pub const PRICE_RANGE: &str = "Price range";
+pub const WITH_PCID: &str = "With PCID";
+
+/// Removes those two columns from a table where they hold no figure.
+pub fn without_unused_estimates(mut block: Block) -> Block {
+    if let Block::Table(table) = &mut block {
+        for column in (0..table.columns.len()).rev() {
+            let is_blank = |row: &Vec<String>| ["", UNKNOWN].contains(&&*row[column]);
+            if [PRICE_RANGE, WITH_PCID].contains(&&*table.columns[column].0)
+                && table.rows.iter().all(is_blank)
+            {
+                table.columns.remove(column);
+                table
+                    .rows
+                    .iter_mut()
+                    .for_each(|row| drop(row.remove(column)));
+            }
+        }
+    }
+    block
+}
 
 pub fn title(analysis: &Analysis, contrast: &Contrast) -> String {
     format!("{} against {}", contrast.variant, analysis.baseline)
@@ -32,22 +55,35 @@ pub fn section(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
 
 /// Each workload and their mean, in percent.
 pub fn brief_table(analysis: &Analysis, contrast: &Contrast) -> Option<Block> {
-    let row = |name: String, estimate, verdict| {
-        let [slowdown, interval] = in_percent(estimate);
-        [name, slowdown, interval, verdict]
+    let row = |name: String, estimate, with_pcid, verdict| {
+        let ([slowdown, interval], [with_pcid, _]) = (in_percent(estimate), in_percent(with_pcid));
+        [name, slowdown, interval, with_pcid, verdict]
     };
     let margin = analysis.margin;
-    let rows =
-        (contrast.primaries()).map(|it| row(label(&it.subject), it.estimate, verdict(it, margin)));
-    let mean = (contrast.geomean.iter())
-        .map(|it| row(GEOMEAN.into(), Some(it.estimate), of_mean(it, margin)));
+    let rows = (contrast.primaries()).map(|it| {
+        row(
+            label(&it.subject),
+            it.estimate,
+            it.with_pcid,
+            verdict(it, margin),
+        )
+    });
+    let mean = (contrast.geomean.iter()).map(|it| {
+        row(
+            GEOMEAN.into(),
+            Some(it.estimate),
+            it.with_pcid,
+            of_mean(it, margin),
+        )
+    });
     let columns = [
         ("Workload", Left),
         ("Slowdown", Right),
         ("95% interval", Right),
+        (WITH_PCID, Right),
         ("Verdict", Left),
     ];
-    table(columns, rows.chain(mean))
+    table(columns, rows.chain(mean)).map(without_unused_estimates)
 }
 
 /// A slowdown and its interval.
@@ -76,11 +112,58 @@ pub fn primary_table(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
         .map(|mean| cells(GEOMEAN.into(), Some(mean.estimate), of_mean(mean, margin)));
     let rows = contrast.primaries().map(|row| row_cells(row, margin));
     let mut blocks = Vec::from_iter(verdict_table("Workload", rows.chain(mean)));
+    blocks.extend(estimates_table(contrast));
     if contrast.primaries().any(|row| row.estimate.is_some()) {
         blocks.push(Block::Paragraph(key(analysis.method, contrast)));
     }
+    blocks.extend(
+        contrast
+            .primaries()
+            .filter_map(causes::dependence_on_cpu)
+            .map(Block::Paragraph),
+    );
     blocks.extend(unseen_boots(contrast).map(Block::Paragraph));
     blocks
+}
+
+/// How each estimated slowdown would differ on other CPUs.
+fn estimates_table(contrast: &Contrast) -> Option<Block> {
+    let row = |name: String,
+               estimate: Option<Estimate>,
+               prices: Option<PriceRange>,
+               with_pcid: Option<Estimate>| {
+        let slowdown = |estimate: Estimate| ratio(estimate.slowdown());
+        let range = [prices?.least, prices?.greatest].map(slowdown).join(" to ");
+        Some([
+            name,
+            slowdown(estimate?),
+            or_unknown(with_pcid.map(slowdown)),
+            range,
+        ])
+    };
+    let rows = (contrast.primaries()).filter_map(|it| {
+        row(
+            label(&it.subject),
+            it.estimate,
+            it.price_range,
+            it.with_pcid,
+        )
+    });
+    let mean = (contrast.geomean.iter()).filter_map(|it| {
+        row(
+            GEOMEAN.into(),
+            Some(it.estimate),
+            it.price_range,
+            it.with_pcid,
+        )
+    });
+    let columns = [
+        ("On other CPUs", Left),
+        ("Slowdown", Right),
+        (WITH_PCID, Right),
+        (PRICE_RANGE, Right),
+    ];
+    table(columns, rows.chain(mean)).map(without_unused_estimates)
 }
 
 /// The percentage of slow boots that the weakest "within" could have missed, if it rests on few.
@@ -108,9 +191,16 @@ fn key(method: Method, contrast: &Contrast) -> String {
     let mut key = String::from("A slowdown of 1.25 is 25% slower.");
     let (counted, timed): (Vec<_>, Vec<_>) = contrast
         .primaries()
-        .partition(|row| row.subject.counts_instructions());
-    if !counted.is_empty() {
-        key += " It is in instructions for each unit of work, without spinning";
+        .partition(|row| row.subject.cost_metric().is_some());
+    if let Some(metric) = counted.first().and_then(|row| row.subject.cost_metric()) {
+        key += match metric {
+            CostMetric::Cycles => {
+                " It is in estimated cycles for each unit of work, without spinning"
+            }
+            CostMetric::Instructions => {
+                " It is in instructions for each unit of work, without spinning"
+            }
+        };
         if !timed.is_empty() {
             let timed = timed
                 .iter()
@@ -120,6 +210,14 @@ fn key(method: Method, contrast: &Contrast) -> String {
             key += &format!(", except that the benchmark's own figure stands for {timed}");
         }
         key += ".";
+    }
+    if counted.iter().any(|row| row.price_range.is_some()) {
+        key += " A verdict holds over the whole price range, which is the least and the greatest \
+                slowdown as each event's price moves between its low and high values.";
+    }
+    if counted.iter().any(|row| row.with_pcid.is_some()) {
+        key += " The lab's CPU has no PCID, which most real hosts have; the figure with it is a \
+                further estimate, and has no verdict.";
     }
     if intervals.clone().next().is_some() {
         key += " Intervals are not adjusted for the number of rows. The two sides differ by no \
@@ -204,12 +302,17 @@ pub fn details(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
         ("Note", Left),
     ];
     (others
-        .chain(artefacts(contrast))
+        .chain(artefacts(analysis, contrast))
         .chain(table(columns, hosts)))
     .collect()
 }
 
-fn artefacts(contrast: &Contrast) -> Option<Block> {
+fn artefacts(analysis: &Analysis, contrast: &Contrast) -> Option<Block> {
+    if analysis.estimates_cycles() {
+        let why = "Instruction counts and the benchmarks' own figures get no verdict. They follow the \
+                   emulator's clock, which ignores TLB misses and overstates copies.";
+        return Some(Block::Paragraph(why.into()));
+    }
     let subjects = contrast
         .comparisons
         .iter()
@@ -226,7 +329,7 @@ fn artefacts(contrast: &Contrast) -> Option<Block> {
         .join(", ");
     (!list.is_empty()).then(|| {
         Block::Paragraph(format!(
-            "No verdict on figures that measure the wait for the lab's shared pCPU: {list}."
+            "No verdict on figures that measure the emulator's clock or the wait for its shared pCPU: {list}."
         ))
     })
 }
@@ -294,6 +397,10 @@ pub fn judged(judgement: Option<Judgement>, margin: Margin) -> String {
         Verdict::Within if judgement.small_but_real => format!("within {margin}, small but real"),
         Verdict::Within => format!("within {margin}"),
         Verdict::Inconclusive => match judgement.boots_needed {
+            _ if judgement.undecided == Some(Undecided::NotExercised) => "not exercised".into(),
+            _ if judgement.undecided == Some(Undecided::DependsOnCpu) => {
+                "depends on the CPU".into()
+            }
             _ if judgement.withheld.is_some() => "inconclusive: one side failed more often".into(),
             Some(needed) => match within_reach(needed) {
                 Some(boots) => format!("inconclusive: needs {boots} boots"),

@@ -5,6 +5,7 @@
 
 mod affinity;
 mod fault;
+mod flush;
 mod pipe;
 
 use std::hint::black_box;
@@ -13,6 +14,8 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand, value_parser};
 
+use super::partner::{Exec, fork_and_wait};
+use super::supervise::locate;
 use super::timing::{self, Timing};
 
 /// Longer than the 100 us below which Linux does not program Xen's timer, and than the way into
@@ -49,6 +52,12 @@ enum Probe {
     Syscall,
     /// A page fault on fresh memory
     Fault,
+    /// A fork of a child that exits at once, and the wait for it
+    Fork,
+    /// The same, with a child that executes `true`
+    Exec,
+    /// Changes of page protection that flush one address, and then the whole TLB
+    TlbFlush,
     /// A round trip through pipes on one CPU
     PipeSame(Partners),
     /// A round trip through pipes between two CPUs
@@ -83,6 +92,12 @@ pub fn run(options: &Options) -> io::Result<String> {
         Probe::Cpu => arithmetic(length),
         Probe::Syscall => timing::measure(length, null_call),
         Probe::Fault => fault::measure(length),
+        Probe::Fork => timing::measure(length, || fork_and_wait(|| Ok(()))),
+        Probe::Exec => {
+            let program = Exec::new(&locate("true")?, &[])?;
+            timing::measure(length, || program.run())
+        }
+        Probe::TlbFlush => flush::measure(length),
         Probe::PipeSame(partners) => round_trips(partners, 0),
         Probe::PipeCross(partners) => round_trips(partners, 100),
         Probe::IdleWake => naps(length),

@@ -1,0 +1,115 @@
+//! Whether the code in which two builds of Xen differ ran while they were measured. If it did not,
+//! the workloads say nothing about its cost.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use itertools::Itertools;
+
+use super::{FunctionChange, ProfileChange};
+use crate::dataset::{Dataset, ExecutedCode};
+use crate::profile::{Activity, FunctionCode, Layer};
+
+/// Boot-time code and patched alternatives can change what a function executes without changing its
+/// own bytes. That is taken to have happened if its instructions moved by this share of themselves,
+const SHARE_OF_FUNCTION: f64 = 0.2;
+/// and by this share of all instructions.
+const SHARE_OF_WHOLE: f64 = 0.0025;
+
+/// One variant's profiled runs, by workload.
+type Runs<'a> = Vec<(&'a str, &'a ExecutedCode)>;
+
+/// The workloads in which changed code ran, under either variant. `None` unless the variants are
+/// different builds with the same settings, and the code of both is known.
+pub(super) fn workloads_that_ran_changed_code<'a>(
+    dataset: &'a Dataset,
+    variants: [&str; 2],
+    profiles: &[ProfileChange<'a>],
+) -> Option<Vec<&'a str>> {
+    if dataset
+        .not_exercised
+        .get(variants[1])
+        .is_some_and(|against| **against == *variants[0])
+    {
+        return Some(Vec::new());
+    }
+    let [baseline, variant] = variants.map(|name| runs_of(dataset, name));
+    let (baseline, variant) = (baseline?, variant?);
+    let mut settings = baseline.iter().chain(&variant).map(|(_, it)| &it.settings);
+    let boots = dataset
+        .boots
+        .iter()
+        .filter(|boot| variants.contains(&&*boot.id.variant));
+    let is_one_build = boots.map(|boot| &boot.build_id).all_equal();
+    (settings.all_equal() && !is_one_build).then_some(())?;
+
+    let by_code = [(&baseline, &variant), (&variant, &baseline)].map(|(runs, others)| {
+        let changed = changed_addresses(runs, others);
+        let ran_it = move |(_, executed): &&(_, &ExecutedCode)| {
+            changed.iter().any(|range| executed_any(executed, range))
+        };
+        runs.iter().filter(ran_it).map(|&(workload, _)| workload)
+    });
+    let by_effect = profiles
+        .iter()
+        .filter(|profile| executes_otherwise(profile));
+    let all = by_code
+        .into_iter()
+        .flatten()
+        .chain(by_effect.map(|it| it.workload));
+    Some(all.unique().collect())
+}
+
+fn runs_of<'a>(dataset: &'a Dataset, variant: &str) -> Option<Runs<'a>> {
+    let runs = dataset
+        .runs
+        .iter()
+        .filter(|run| *run.boot.variant == *variant);
+    let profiled = runs.filter_map(|run| Some((&*run.workload, run.profile.as_ref()?)));
+    let known = profiled.filter_map(|(workload, it)| Some((workload, it.executed.as_ref()?)));
+    Some(known.collect_vec()).filter(|runs| !runs.is_empty())
+}
+
+/// The functions that ran, by name.
+fn functions<'a>(runs: &Runs<'a>) -> BTreeMap<&'a str, Vec<&'a FunctionCode>> {
+    let all = runs.iter().flat_map(|(_, executed)| &executed.code.0);
+    let mut by_name = BTreeMap::<_, Vec<_>>::new();
+    for function in all.unique_by(|function| function.start) {
+        by_name.entry(&*function.name).or_default().push(function);
+    }
+    by_name
+}
+
+/// A function that ran on one side only is left out. Either chance decided that, or the change to
+/// its caller is found.
+fn changed_addresses(runs: &Runs, others: &Runs) -> Vec<Range<u64>> {
+    let (ours, theirs) = (functions(runs), functions(others));
+    let changed = ours.iter().flat_map(|(name, functions)| {
+        // With unequal numbers of namesakes, some have no counterpart that ran.
+        let namesakes = theirs.get(name).filter(|it| it.len() == functions.len());
+        functions.iter().filter_map(move |function| {
+            let each = namesakes?
+                .iter()
+                .map(|other| function.differences_from(other));
+            each.min_by_key(Vec::len)
+        })
+    });
+    changed.flatten().collect()
+}
+
+fn executed_any(executed: &ExecutedCode, range: &Range<u64>) -> bool {
+    let first = executed
+        .addresses
+        .partition_point(|&address| address < range.start);
+    (executed.addresses.get(first)).is_some_and(|address| range.contains(address))
+}
+
+fn executes_otherwise(profile: &ProfileChange) -> bool {
+    let profile = profile.in_instructions();
+    let has_moved = |FunctionChange { change, layer, .. }: &FunctionChange| {
+        let least = (SHARE_OF_FUNCTION * change.value.baseline)
+            .max(SHARE_OF_WHOLE * profile.total.value.baseline);
+        *layer == Layer::Xen && change.is_beyond_doubt() && change.added.value.abs() > least
+    };
+    profile.functions(Activity::Work).any(has_moved)
+}

@@ -1,0 +1,201 @@
+//! How far an estimated slowdown moves as each price moves between its low and its high value.
+//!
+//! Each price moves by itself. The slowdown is greatest when the events that a variant has
+//! relatively more of are expensive and all others are cheap, and least in the opposite case.
+
+use itertools::Itertools;
+
+use super::compare::{by_host, counted_hosts};
+use super::geomean::boot_costs_by;
+use super::{BootSamples, Estimate, Pair, Series, mean};
+use crate::dataset::{Method, Sample, count};
+use crate::profile::{CostMetric, PerEvent, PricedEvent};
+
+/// The search for the extreme prices settles in two or three rounds.
+const MOST_ROUNDS: usize = 10;
+
+/// The least and the greatest slowdown, each with the interval that the boots give at its prices.
+#[derive(Clone, Copy, Debug)]
+pub struct PriceRange {
+    pub least: Estimate,
+    pub greatest: Estimate,
+}
+
+/// Some workloads' cycles with their weights, and the pairs of columns that are compared.
+#[derive(Clone, Copy)]
+pub(super) struct Compared<'c, 'a> {
+    pub weighted: &'c [(&'c Series<'a>, f64)],
+    pub pairs: &'c [[usize; 2]],
+    pub method: Method,
+}
+
+impl Compared<'_, '_> {
+    /// Nothing, unless every sample is of estimated cycles and has its counts.
+    pub fn price_range(self) -> Option<PriceRange> {
+        let counts = (self.weighted.iter().cartesian_product(self.pairs))
+            .map(|(&(series, weight), pair)| Some((counts_per_work(series, *pair)?, weight)));
+        let counts: Vec<_> = counts.collect::<Option<_>>()?;
+        let typical = PerEvent::typical_prices();
+        let [least, greatest] = [-1.0, 1.0].map(|direction| {
+            let prices = extreme_prices(&counts, direction);
+            self.estimate(|sample| {
+                let counts = sample.run.counts.priced()?;
+                Some(counts.cycles_at(&prices) / counts.cycles_at(&typical))
+            })
+        });
+        Some(PriceRange {
+            least: least?,
+            greatest: greatest?,
+        })
+    }
+
+    /// The slowdown on a CPU with PCID. Nothing, if no run had XPTI or KPTI, since PCID then changes
+    /// nothing that is modelled.
+    pub fn with_pcid(self) -> Option<Estimate> {
+        let typical = PerEvent::typical_prices();
+        let factor = |sample: &Sample| {
+            let counts = &sample.run.counts;
+            let with_pcid = counts.get(count::CYCLES_WITH_PCID).filter(|it| *it > 0.0)?;
+            Some(with_pcid / counts.priced()?.cycles_at(&typical))
+        };
+        let cycles = self
+            .weighted
+            .iter()
+            .filter(|(series, _)| is_in_cycles(series));
+        let cells = cycles.cartesian_product(self.pairs.iter().flatten());
+        let mut samples = cells.flat_map(|((series, _), &column)| &series.cells[column].samples);
+        let differs =
+            samples.any(|sample| factor(sample).is_some_and(|it| (it - 1.0).abs() > 1e-9));
+        self.estimate(factor).filter(|_| differs)
+    }
+
+    /// With each sample multiplied by its `factor`. Nothing, if any has none.
+    fn estimate(self, factor: impl Fn(&Sample) -> Option<f64>) -> Option<Estimate> {
+        let log_cost = |_: &Series, boot: &BootSamples| {
+            let each = boot.samples.iter();
+            let logs =
+                each.map(|sample| factor(sample).map_or(f64::NAN, |it| (sample.value * it).ln()));
+            mean(logs).unwrap_or(f64::NAN)
+        };
+        let hosts = self.pairs.iter().flat_map(|pair| {
+            let sides = pair.map(|column| boot_costs_by(self.weighted, column, log_cost).0);
+            counted_hosts(by_host(sides.map(Vec::into_iter), self.method))
+        });
+        let hosts = hosts.collect_vec();
+        let is_known = (hosts.iter().flat_map(Pair::both).flatten()).all(|cost| cost.is_finite());
+        is_known.then(|| Estimate::by(self.method, &hosts, || 0.0))?
+    }
+}
+
+fn is_in_cycles(series: &Series) -> bool {
+    series.subject.cost_metric() == Some(CostMetric::Cycles)
+}
+
+/// The mean count of each priced event for each unit of work, in the two columns.
+fn counts_per_work(series: &Series, columns: [usize; 2]) -> Option<Pair<PerEvent>> {
+    is_in_cycles(series).then_some(())?;
+    let typical = PerEvent::typical_prices();
+    let [baseline, variant] = columns.map(|column| {
+        let samples = &series.cells[column].samples;
+        let mut sum = PerEvent::default();
+        for sample in samples {
+            let counts = sample.run.counts.priced()?;
+            let work = counts.cycles_at(&typical) / sample.value;
+            sum += PerEvent::from_fn(|event| counts[event] / work / samples.len() as f64);
+        }
+        (!samples.is_empty()).then_some(sum)
+    });
+    Some(Pair {
+        baseline: baseline?,
+        variant: variant?,
+    })
+}
+
+/// Moves each price to the end of its range that takes the slowdown in `direction`, until none moves.
+fn extreme_prices(counts: &[(Pair<PerEvent>, f64)], direction: f64) -> PerEvent {
+    let mut prices = PerEvent::typical_prices();
+    for _ in 0..MOST_ROUNDS {
+        let next = PerEvent::from_fn(|event| {
+            let slopes = counts
+                .iter()
+                .map(|(sides, weight)| weight * slope(sides, &prices, event));
+            let price = event.price();
+            match direction * slopes.sum::<f64>() > 0.0 {
+                true => price.high,
+                false => price.low,
+            }
+        });
+        if std::mem::replace(&mut prices, next) == next {
+            break;
+        }
+    }
+    prices
+}
+
+/// The derivative of the slowdown's logarithm by the event's price.
+fn slope(counts: &Pair<PerEvent>, prices: &PerEvent, event: PricedEvent) -> f64 {
+    let shares = counts.map(|side| side[event] / side.cycles_at(prices));
+    shares.variant - shares.baseline
+}
+
+/// The events whose counts differ between the baseline and `column`, with the count that the variant
+/// adds to each unit of work. The one whose price leaves the most doubt comes first.
+pub(super) fn moved_events(series: &Series, column: usize) -> Vec<(PricedEvent, f64)> {
+    /// Of the doubt that the first event leaves.
+    const LEAST_SHARE: f64 = 0.1;
+    let Some(Pair { baseline, variant }) = counts_per_work(series, [0, column]) else {
+        return Vec::new();
+    };
+    let doubt = |&(event, added): &(PricedEvent, f64)| {
+        added.abs() * (event.price().high - event.price().low)
+    };
+    let added = variant
+        .iter()
+        .map(|(event, count)| (event, count - baseline[event]));
+    let mut added = added
+        .sorted_by(|a, b| doubt(b).total_cmp(&doubt(a)))
+        .collect_vec();
+    let least = added.first().map_or(0.0, doubt) * LEAST_SHARE;
+    added.retain(|it| doubt(it) > least);
+    added
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const EVENTS: [PricedEvent; 4] = [
+        PricedEvent::OrdinaryInstructions,
+        PricedEvent::TlbMisses,
+        PricedEvent::Cr3Writes,
+        PricedEvent::StringBytes,
+    ];
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn no_corner_of_the_price_ranges_lies_outside_the_extremes(
+            numbers in prop::array::uniform2(prop::array::uniform4(1.0..1e4_f64)),
+        ) {
+            let [baseline, variant] = numbers.map(|side| {
+                let mut counts = PerEvent::default();
+                EVENTS.into_iter().zip(side).for_each(|(event, count)| counts[event] = count);
+                counts
+            });
+            let slowdown = |prices: &PerEvent| variant.cycles_at(prices) / baseline.cycles_at(prices);
+            let corners = EVENTS.into_iter().powerset().map(|expensive| {
+                slowdown(&PerEvent::from_fn(|event| match expensive.contains(&event) {
+                    true => event.price().high,
+                    false => event.price().low,
+                }))
+            });
+            let counts = [(Pair { baseline, variant }, 1.0)];
+            let found = [-1.0, 1.0].map(|direction| slowdown(&extreme_prices(&counts, direction)));
+            prop_assert_eq!(corners.minmax().into_option(), Some(found.into()));
+        }
+    }
+}

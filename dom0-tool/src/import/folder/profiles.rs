@@ -1,0 +1,248 @@
+//! Gives a profiled run its cycles and instructions for each unit of work. The plan's primary
+//! metric then decides for its workload.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use xptibench_workloads::{Amount, Better, Job, Work};
+
+use crate::dataset::{
+    Dataset, Declaration, DeclaredMetric, ExecutedCode, Measurement, Run, RunProfile, count,
+};
+use crate::plan::{Plan, Variant};
+use crate::profile::{Activity, CostMetric, Function, Layer, PerEvent, Profile};
+use crate::store::{Attempt, Folder, Profiles};
+use crate::xen::GuestType;
+
+/// Reads a folder's profiles, and remembers what was missing.
+pub struct Reader<'a> {
+    folder: &'a Folder,
+    /// The plan's primary metric.
+    metric: CostMetric,
+    wants_addresses: &'a dyn Fn(&str, &Function) -> bool,
+    warnings: Vec<String>,
+}
+
+/// One timed run of a boot.
+pub struct TimedRun<'a> {
+    /// Its index in the slot.
+    pub index: usize,
+    pub variant: &'a Variant,
+    pub job: &'a Job,
+    /// How many guests each did its work.
+    pub guests: usize,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(folder: &'a Folder, wants_addresses: &'a dyn Fn(&str, &Function) -> bool) -> Self {
+        Self {
+            folder,
+            metric: folder
+                .plan
+                .primary_metric
+                .unwrap_or(CostMetric::Instructions),
+            wants_addresses,
+            warnings: Vec::new(),
+        }
+    }
+
+    pub fn open(&mut self, attempt: &Attempt) -> Profiles<'a> {
+        let metric = self.metric.name();
+        let profiles = self.folder.profiles(attempt.id()).unwrap_or_else(|error| {
+            self.warnings.push(format!(
+                "Boot {} is left out of the counts of {metric}: {error:#}.",
+                attempt.boot
+            ));
+            Profiles::Unplanned
+        });
+        if let Profiles::Absent(why) = &profiles {
+            self.warnings.push(format!(
+                "Some or all boots have no counts of {metric}, functions or costly operations, since {}.",
+                why.trim_end_matches('.')
+            ));
+        }
+        profiles
+    }
+
+    /// `timed` is the last of the dataset's runs, and of the boot of `profiles`.
+    pub fn add_to_last_run(
+        &mut self,
+        dataset: &mut Dataset,
+        profiles: &Profiles,
+        timed: &TimedRun,
+    ) {
+        let Some(run) = dataset.runs.last_mut().filter(|run| run.incident.is_none()) else {
+            return;
+        };
+        match (
+            profiles.of_run(timed.index),
+            dataset.workloads.get_mut(&run.workload),
+        ) {
+            (Ok(Some(mut profile)), Some(declaration)) => {
+                let executed = executed_code(profiles, &profile, timed.variant);
+                for function in &mut profile.functions {
+                    if !(self.wants_addresses)(&run.workload, function) {
+                        function.addresses = Vec::new();
+                    }
+                }
+                if let Some(work) = add_costs(declaration, run, timed, &profile) {
+                    declaration.primary = Some(self.metric.name().into());
+                    run.profile = Some(Arc::new(RunProfile {
+                        work,
+                        counts: profile,
+                        executed,
+                    }));
+                }
+            }
+            (Err(error), _) => self.warnings.push(format!(
+                "A run of {} under {} is left out of the counts of {}: {error:#}.",
+                run.workload,
+                run.boot.variant,
+                self.metric.name()
+            )),
+            _ => {}
+        }
+    }
+
+    /// Call this once every run has been added.
+    pub fn finish(self, dataset: &mut Dataset) {
+        dataset.warnings.extend(self.warnings.into_iter().unique());
+        let plan = &self.folder.plan;
+        if plan.estimates_cycles() {
+            judge_only_cycles(dataset, plan);
+            dataset.notes.extend(unchecked_guest_types(plan));
+        }
+    }
+}
+
+fn executed_code(
+    profiles: &Profiles,
+    profile: &Profile,
+    variant: &Variant,
+) -> Option<ExecutedCode> {
+    let in_xen = profile.functions.iter().filter(|it| it.layer == Layer::Xen);
+    let addresses = in_xen.flat_map(|function| &function.addresses);
+    let settings = (
+        &variant.xen,
+        &variant.dom0,
+        &variant.guest,
+        variant.counters,
+    );
+    Some(ExecutedCode {
+        code: profiles.xen_code()?.clone(),
+        addresses: addresses.map(|it| it.address).sorted().collect(),
+        settings: format!("{settings:?}").into(),
+    })
+}
+
+/// Returns the units of work that were done in the window. Nothing is added where that is unknown.
+fn add_costs(
+    declaration: &mut Declaration,
+    run: &mut Run,
+    timed: &TimedRun,
+    profile: &Profile,
+) -> Option<f64> {
+    let metrics = match profile.priced {
+        Some(_) => &[CostMetric::Cycles, CostMetric::Instructions][..],
+        None => &[CostMetric::Instructions],
+    };
+    // A user's command may report a figure of such a name.
+    if metrics.iter().any(|it| run.value_of(it.name()).is_some()) {
+        return None;
+    }
+    let (work, done) = work_in_window(declaration, run, timed.guests)?;
+    let per_work = |&metric: &CostMetric| profile.cost(metric, Activity::Work) / done;
+    if !(metrics.iter().map(per_work)).all(|value| value.is_finite() && value > 0.0) {
+        return None;
+    }
+    for (name, metric) in &mut declaration.metrics {
+        metric.artefact |= timed.job.is_artefact_of_shared_pcpu(name);
+    }
+    for metric in metrics {
+        run.measurements.push(Measurement {
+            metric: metric.name().into(),
+            unit: format!("{}/{}", metric.name(), work.unit).into(),
+            better: Better::Lower,
+            informational: false,
+            value: per_work(metric),
+        });
+        let declared = DeclaredMetric {
+            work: Some(work.clone()),
+            ..DeclaredMetric::default()
+        };
+        declaration.metrics.insert(metric.name().into(), declared);
+    }
+    if let Some(priced) = &profile.priced {
+        let with_pcid = priced.with_pcid.cycles_at(&PerEvent::typical_prices());
+        run.counts.set_priced(&priced.as_run);
+        run.counts.set(count::CYCLES_WITH_PCID, with_pcid);
+    }
+    Some(done)
+}
+
+/// Every other figure is read from the instruction clock, which charges nothing for a TLB miss and
+/// a nanosecond for each byte of a REP MOVSB. It can have the wrong sign, so it gets no verdict.
+fn judge_only_cycles(dataset: &mut Dataset, plan: &Plan) {
+    let profiled = dataset.runs.iter().filter(|run| run.profile.is_some());
+    let profiled = profiled.map(|run| &run.workload).unique().collect_vec();
+    let mut unjudged = Vec::new();
+    for (workload, declaration) in &mut dataset.workloads {
+        let has_cycles = profiled.contains(&workload);
+        for (name, metric) in &mut declaration.metrics {
+            metric.artefact = !(has_cycles && **name == *CostMetric::Cycles.name());
+        }
+        unjudged.extend((!has_cycles && declaration.primary.is_some()).then_some(workload));
+    }
+    let why = match plan.neighbour {
+        Some(_) => "the lab cannot tell a neighbour's work from the measured guest's",
+        None => "estimating cycles takes a profile, and one count of the work that was done in it",
+    };
+    if !unjudged.is_empty() {
+        dataset.notes.push(format!(
+            "There is no verdict on {}, since {why}. The figures shown are from the instruction \
+             clock, and may not even have the sign that hardware would give.",
+            unjudged.iter().join(", ")
+        ));
+    }
+}
+
+fn unchecked_guest_types(plan: &Plan) -> Option<String> {
+    let types = [(GuestType::Pvh, "PVH"), (GuestType::Hvm, "HVM")].into_iter();
+    let used = types.filter(|&(kind, _)| plan.has_guests(kind));
+    let names = used.map(|(_, name)| name).join(" and ");
+    (!names.is_empty()).then(|| {
+        format!(
+            "The cycle model has not been checked against hardware for {names} guests. Its prices \
+             for a VM exit and a nested page walk are rough."
+        )
+    })
+}
+
+/// A benchmark that reports several rates or times ran several tests in its window, and none of
+/// them is the work of the whole.
+fn work_in_window(declaration: &Declaration, run: &mut Run, guests: usize) -> Option<(Work, f64)> {
+    if let Some(operations) = run.counts.get(count::OPERATIONS) {
+        return Some((Work::operations(), operations));
+    }
+    let judged = run.measurements.iter().filter(|it| !it.informational);
+    let works = judged.filter_map(|it| {
+        Some((
+            &it.metric,
+            declaration.metrics.get(&it.metric)?.work.clone()?,
+        ))
+    });
+    let (metric, work) = works.exactly_one().ok()?;
+    let done = run.work_done(metric, &work)? * guests as f64;
+    if work.amount != Amount::Rate {
+        return Some((work, done));
+    }
+    // The rate is another metric's, so the amount is kept as a count.
+    run.counts.set(count::OPERATIONS, done);
+    Some((
+        Work {
+            amount: Amount::Operations,
+            ..work
+        },
+        done,
+    ))
+}

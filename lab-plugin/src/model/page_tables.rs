@@ -1,0 +1,73 @@
+//! Tells what a write of CR3 is for from the function that makes it, since the oldest plugin API
+//! cannot read the value that is written.
+
+use std::ops::Range;
+
+use crate::XEN_ENTRY_BOUNDS;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cr3Write {
+    /// XPTI's switch of page tables, on entry to Xen or on exit from it.
+    Xpti,
+    /// KPTI's switch, on entry to Linux or on exit from it.
+    Kpti,
+    /// Xen's switch between a PV guest's user mode and its kernel.
+    GuestMode,
+    /// Xen's switch to another address space.
+    AddressSpace,
+    /// Any other, which is taken to be a flush even on a CPU with PCID.
+    Flush,
+}
+
+/// Where Xen and Linux switch page tables.
+#[derive(Default)]
+pub struct PageTableCode {
+    linux_entry: Range<u64>,
+    xen_entry: Range<u64>,
+    functions: Vec<(Range<u64>, Cr3Write)>,
+}
+
+impl PageTableCode {
+    /// `xen_symbols` is as `nm` prints it, and empty where there is no Xen.
+    pub fn new(xen_symbols: &str, linux_entry: Range<u64>) -> Self {
+        let symbol = |line| {
+            let mut fields = str::split(line, ' ');
+            let address = u64::from_str_radix(fields.next()?, 16).ok()?;
+            Some((address, fields.nth(1)?))
+        };
+        let mut symbols: Vec<(u64, &str)> = xen_symbols.lines().filter_map(symbol).collect();
+        symbols.sort_unstable();
+        let [start, end] = XEN_ENTRY_BOUNDS.map(|bound| {
+            let found = symbols.iter().find(|(_, name)| *name == bound);
+            found.map_or(0, |&(address, _)| address)
+        });
+        let functions = symbols.iter().filter_map(|&(start, name)| {
+            let kind = match name {
+                _ if name.contains("toggle_guest_") => Cr3Write::GuestMode,
+                _ if name.contains("switch_cr3_cr4") => Cr3Write::AddressSpace,
+                _ => return None,
+            };
+            let (end, _) = symbols.iter().find(|(next, _)| *next > start)?;
+            Some((start..*end, kind))
+        });
+        Self {
+            linux_entry,
+            xen_entry: start..end,
+            functions: functions.collect(),
+        }
+    }
+
+    pub fn cr3_write_at(&self, address: u64) -> Cr3Write {
+        let mut functions = self.functions.iter();
+        match functions.find(|(extent, _)| extent.contains(&address)) {
+            Some(&(_, kind)) => kind,
+            None if self.xen_entry.contains(&address) => Cr3Write::Xpti,
+            None if self.is_linux_entry(address) => Cr3Write::Kpti,
+            None => Cr3Write::Flush,
+        }
+    }
+
+    pub fn is_linux_entry(&self, address: u64) -> bool {
+        self.linux_entry.contains(&address)
+    }
+}
