@@ -3,10 +3,21 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-/// A batch lasts at least this fraction of the run, and at most about twice as long.
-const MOST_BATCHES: u32 = 40;
-/// Fewer give no useful median, so a very slow operation overruns its time.
-const FEWEST_BATCHES: usize = 9;
+/// How a run is divided. A batch lasts at least its share, and at most about twice as long.
+struct Batches {
+    most: u32,
+    /// A very slow operation overruns its time to make this many.
+    fewest: usize,
+}
+
+/// Enough for a useful median.
+const OF_A_LONG_RUN: Batches = Batches {
+    most: 40,
+    fewest: 9,
+};
+/// The lab counts each reading of the clock as work, and in its short runs forty would be 1% of it.
+const OF_A_SHORT_RUN: Batches = Batches { most: 4, fewest: 3 };
+const SHORT: Duration = Duration::from_millis(100);
 
 pub struct Timing {
     /// Over batches, which leaves out those that a stray timer or daemon disturbed.
@@ -17,7 +28,7 @@ pub struct Timing {
     pub elapsed: Duration,
 }
 
-/// Batches double until they are long enough to count; the shorter ones are the warm-up.
+/// Batches grow until they are long enough to count; the shorter ones are the warm-up.
 pub fn measure(
     length: Duration,
     mut operation: impl FnMut() -> io::Result<()>,
@@ -26,10 +37,16 @@ pub fn measure(
     operation()?;
     let (mut operations, mut size) = (1, 1_u64);
     let (mut timed_operations, mut timed) = (0, Duration::ZERO);
-    let mut batches = Vec::with_capacity(2 * MOST_BATCHES as usize);
+    let Batches { most, fewest } = if length < SHORT {
+        OF_A_SHORT_RUN
+    } else {
+        OF_A_LONG_RUN
+    };
+    let share = length / most;
+    let mut batches = Vec::with_capacity(2 * most as usize);
     let start = Instant::now();
     let mut elapsed = Duration::ZERO;
-    while elapsed < length || batches.len() < FEWEST_BATCHES {
+    while elapsed < length || batches.len() < fewest {
         super::supervise::check_stop()?;
         for _ in 0..size {
             operation()?;
@@ -37,8 +54,9 @@ pub fn measure(
         let took = start.elapsed() - elapsed;
         elapsed += took;
         operations += size;
-        if took < length / MOST_BATCHES {
-            size *= 2;
+        if took < share {
+            let growth = (1.05 * share.div_duration_f64(took)).min(32.0);
+            size = (size as f64 * growth).ceil() as u64;
         } else {
             batches.push(took.as_nanos() as f64 / size as f64);
             timed_operations += size;
