@@ -12,11 +12,11 @@ xptibench:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   variables:
     GIT_DEPTH: 0
-    XPTIBENCH_CACHE: $CI_PROJECT_DIR/.xptibench-cache
+    XPTIBENCH_CACHE: $CI_PROJECT_DIR/.cache
   cache:
     key: xptibench
     paths:
-      - .xptibench-cache/source/builds
+      - .cache/xptibench-cache/source/builds
   before_script:
     - apt-get update
     - >
@@ -28,6 +28,8 @@ xptibench:
   script:
     - |
       mkdir -p xptibench-ci
+      # In a merged-results pipeline the commit includes the target's head, which is then the base.
+      base=${CI_MERGE_REQUEST_TARGET_BRANCH_SHA:-$CI_MERGE_REQUEST_DIFF_BASE_SHA}
       cat >xptibench-ci/matrix.toml <<END
       boots = 3
       repeats = 2
@@ -41,7 +43,7 @@ xptibench:
       guest.linux = "sysctl.vm.percpu_pagelist_high_fraction=8"
       source.git = "$CI_PROJECT_DIR"
       variant = [
-        { name = "base", rev = "$CI_MERGE_REQUEST_DIFF_BASE_SHA" },
+        { name = "base", rev = "$base" },
         { name = "merge-request", rev = "$CI_COMMIT_SHA" },
       ]
       END

@@ -23,13 +23,15 @@ use super::checksum::digest_of_tree;
 use crate::sys::say;
 
 const IMAGES_KEPT: usize = 8;
+/// The folder that `XPTIBENCH_CACHE` names may hold the user's files, so all of ours are in this one.
+const OWN_FOLDER: &str = "xptibench-cache";
 const DIGEST_END: &str = ".digest";
 
 pub struct Cache(PathBuf);
 
 impl Cache {
     pub fn find() -> Result<Self> {
-        let chosen = variable("XPTIBENCH_CACHE").map(Self);
+        let chosen = variable("XPTIBENCH_CACHE").map(|place| Self(place.join(OWN_FOLDER)));
         let Self(folder) = (chosen.or_else(Self::usual))
             .context("there is no home folder; set XPTIBENCH_CACHE")?;
         let absolute = std::path::absolute(&folder)

@@ -97,7 +97,7 @@ impl Site {
         let mut command = Command::new(program);
         command.current_dir(self.0.path());
         command.env("APT_CONFIG", self.path("apt.conf"));
-        command.env("XPTIBENCH_CACHE", self.path("cache"));
+        command.env("XPTIBENCH_CACHE", self.0.path());
         command
     }
 

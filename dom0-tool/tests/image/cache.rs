@@ -8,14 +8,14 @@ use crate::archive::Site;
 fn what_killed_builds_left_is_swept_and_nothing_else() {
     let site = Site::new();
     let (image, _) = site.build();
-    let state = fs::read_dir(site.path("cache/apt"))
+    let state = fs::read_dir(site.path("xptibench-cache/apt"))
         .unwrap()
         .next()
         .unwrap();
     let apt = format!("apt/{}", state.unwrap().file_name().display());
-    site.write("cache/qemu/qemu-system-x86_64", "");
+    site.write("xptibench-cache/qemu/qemu-system-x86_64", "");
     let listing = || {
-        let all = walkdir::WalkDir::new(site.path("cache")).sort_by_file_name();
+        let all = walkdir::WalkDir::new(site.path("xptibench-cache")).sort_by_file_name();
         all.into_iter()
             .map(|found| found.unwrap().into_path())
             .collect::<Vec<_>>()
@@ -32,7 +32,7 @@ fn what_killed_builds_left_is_swept_and_nothing_else() {
         &format!("{apt}/archives/partial/a.deb"),
         &format!("{apt}/pkgcache.bin.D1e2F3"),
     ] {
-        site.write(&format!("cache/{left}"), "left over");
+        site.write(&format!("xptibench-cache/{left}"), "left over");
     }
     assert_eq!(site.build(), (image, String::new()));
     assert_eq!(listing(), before);
@@ -56,11 +56,31 @@ fn a_full_or_closed_stderr_stops_no_build() {
 #[test]
 fn an_error_in_the_cache_names_its_path() {
     let site = Site::new();
-    site.write("cache/lock/in-the-way", "");
+    site.write("xptibench-cache/lock/in-the-way", "");
     let built = site.xptibench("image build matrix.toml").output().unwrap();
     let said = String::from_utf8(built.stderr).unwrap();
     assert!(
-        built.status.code() == Some(3) && said.contains("cache/lock"),
+        built.status.code() == Some(3) && said.contains("xptibench-cache/lock"),
         "{said}"
     );
+}
+
+#[test]
+fn files_that_were_in_the_chosen_folder_are_left_alone() {
+    let site = Site::new();
+    let own = [
+        "images/debian.qcow2",
+        "images/holiday/a.jpg",
+        "packages/mine.deb",
+        "scratch/notes.txt",
+        "crates/mine/lib.rs",
+        "lock",
+    ];
+    for name in own {
+        site.write(name, "precious");
+    }
+    site.build();
+    for name in own {
+        assert_eq!(fs::read_to_string(site.path(name)).unwrap(), "precious");
+    }
 }

@@ -87,7 +87,7 @@ fn a_damaged_package_is_fetched_again() {
     let whole = fs::read(image.join(PACKED_KERNEL)).unwrap();
     fs::remove_dir_all(&image).unwrap();
     cut(
-        &site.path("cache/packages/linux-image-1_1/boot/vmlinuz-1"),
+        &site.path("xptibench-cache/packages/linux-image-1_1/boot/vmlinuz-1"),
         100,
     );
     let (_, said) = site.build();

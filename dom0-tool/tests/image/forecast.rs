@@ -45,7 +45,7 @@ fn it_names_the_release_and_a_whole_cached_image_and_fetches_no_package() {
         let foresee = |plain_linux| image::foresee(&wants(plain_linux, &[]), source).unwrap();
         assert_eq!(foresee(false).xen.unwrap().to_string(), "4.20");
         assert!(foresee(true).xen.is_none() && foresee(true).cached.is_none());
-        assert!(!Path::new("cache/packages").exists());
+        assert!(!Path::new("xptibench-cache/packages").exists());
 
         // Inside `obtain` the cache is locked, as it is during another's build.
         let found = image::obtain(&wants(true, &[]), source, |image| {
@@ -94,7 +94,7 @@ fn the_unpacked_qemu_is_found_where_none_is_installed() {
     in_a_site(|_| {
         let unpacked = std::env::current_dir()
             .unwrap()
-            .join("cache/qemu/qemu-system-x86_64");
+            .join("xptibench-cache/qemu/qemu-system-x86_64");
         std::fs::create_dir_all(unpacked.parent().unwrap()).unwrap();
         std::fs::copy("/bin/true", &unpacked).unwrap();
         let installed = xptibench::sys::process::which("qemu-system-x86_64");

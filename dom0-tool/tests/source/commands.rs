@@ -22,7 +22,7 @@ fn command(tree: &Tree, args: &str) -> Command {
         .args(args.split(' ').map(word))
         .current_dir(tree.beside(""));
     command
-        .env("XPTIBENCH_CACHE", tree.cache())
+        .env("XPTIBENCH_CACHE", tree.beside(""))
         .stdin(Stdio::null());
     command
 }

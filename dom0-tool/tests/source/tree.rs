@@ -43,7 +43,7 @@ impl Tree {
     }
 
     pub fn cache(&self) -> PathBuf {
-        self.beside("cache")
+        self.beside("xptibench-cache")
     }
 
     pub fn git(&self, args: &[&str]) -> String {
