@@ -11,6 +11,13 @@ use super::{Analysis, Comparison, Contrast, Undecided};
 pub struct Rules {
     pub fail_on_regression: bool,
     pub require_within: bool,
+    pub allow_inconclusive: bool,
+}
+
+impl Rules {
+    pub fn fails_if_inconclusive(self) -> bool {
+        self.fail_on_regression && !self.allow_inconclusive
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -19,6 +26,8 @@ pub enum GateOutcome {
     Passed,
     Regression,
     NotWithin,
+    /// An estimate is past the margin, and its row is not decided.
+    Inconclusive,
     /// The plan is unfinished, or a row has no interval.
     Undecided,
 }
@@ -34,6 +43,7 @@ pub struct GatedRow<'a> {
     pub detectable: Option<f64>,
     /// Shown to be no slower than the margin.
     pub no_slower: bool,
+    estimate_is_past_margin: bool,
 }
 
 impl GatedRow<'_> {
@@ -41,6 +51,11 @@ impl GatedRow<'_> {
     /// has the verdict "slower", by more than the margin.
     pub fn regressed(&self) -> bool {
         self.adjusted_p.is_some_and(|p| p < TAIL)
+    }
+
+    /// It looks like a regression, and is not shown to be one.
+    pub fn is_inconclusive(&self) -> bool {
+        self.estimate_is_past_margin && !self.regressed()
     }
 }
 
@@ -73,6 +88,7 @@ impl<'a> Gate<'a> {
                 p: interval.map(|interval| interval.p_above(top)),
                 adjusted_p: None,
                 detectable,
+                estimate_is_past_margin: comparison.slowdown().is_some_and(|it| it > top),
                 no_slower: intervals.is_some_and(|[_, greatest]| greatest.high <= top)
                     && undecided != Some(Undecided::NotExercised)
                     && !comparison.uneven_failures(),
@@ -105,6 +121,8 @@ impl<'a> Gate<'a> {
                 GateOutcome::Regression
             } else if self.rules.require_within && any(|row| !row.no_slower) {
                 GateOutcome::NotWithin
+            } else if self.rules.fails_if_inconclusive() && any(GatedRow::is_inconclusive) {
+                GateOutcome::Inconclusive
             } else {
                 GateOutcome::Passed
             }

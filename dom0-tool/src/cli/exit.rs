@@ -13,7 +13,7 @@ pub enum Exit {
     BadInput = 2,
     /// The host or a measurement failed.
     Failed = 3,
-    /// `--require-within` was not shown.
+    /// A gate could not show that a workload is within the margin.
     NotWithin = 4,
 }
 

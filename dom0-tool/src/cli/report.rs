@@ -38,9 +38,13 @@ pub struct Args {
         allow_hyphen_values = true
     )]
     margin: Margin,
-    /// Exit 1 if a workload is shown to be slower by more than the margin
+    /// Exit 1 if a workload is shown to be slower by more than the margin, and 4 if only its
+    /// estimate is
     #[arg(long)]
     fail_on_regression: bool,
+    /// Pass a workload whose estimate is past the margin, unless it is shown to be
+    #[arg(long, requires = "fail_on_regression")]
+    allow_inconclusive: bool,
     /// Exit 4 unless every workload is shown to be no slower than the margin
     #[arg(long)]
     require_within: bool,
@@ -70,6 +74,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     let rules = Rules {
         fail_on_regression: args.fail_on_regression,
         require_within: args.require_within,
+        allow_inconclusive: args.allow_inconclusive,
     };
     let gate = Gate::new(&analysis, rules);
 
@@ -101,7 +106,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         None | Some(GateOutcome::Passed) => Exit::Done,
         Some(GateOutcome::Regression) => Exit::Regression,
         Some(GateOutcome::Undecided) => Exit::Failed,
-        Some(GateOutcome::NotWithin) => Exit::NotWithin,
+        Some(GateOutcome::NotWithin | GateOutcome::Inconclusive) => Exit::NotWithin,
     })
 }
 

@@ -25,7 +25,10 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
         if analysis.dataset.interim || row.p.is_none() {
             Some(undecided)
         } else {
-            (row.regressed() || (rules.require_within && !row.no_slower)).then_some("failure")
+            let fails = row.regressed()
+                || (rules.require_within && !row.no_slower)
+                || (rules.fails_if_inconclusive() && row.is_inconclusive());
+            fails.then_some("failure")
         }
     };
 

@@ -51,7 +51,7 @@ fn holms_correction_spares_a_row_that_would_fail_alone() {
 #[test]
 fn a_pass_says_what_could_have_been_caught_and_within_asks_for_more() {
     let input = [table(&[("noisy", BASE, NOISY)])];
-    let outcome = report(&input, &[FAIL]);
+    let outcome = report(&input, &[FAIL, "--allow-inconclusive"]);
     assert_eq!(outcome.code, 0);
     says(
         &outcome.stdout,
@@ -120,4 +120,22 @@ fn a_saturated_workload_gets_no_verdict() {
         &outcome.stdout,
         &["none: saturated at 52,000 requests a second"],
     );
+}
+
+#[test]
+fn an_undecided_estimate_past_the_margin_exits_4() {
+    let input = [table(&[(
+        "noisy",
+        &[100.0, 112.0, 91.0],
+        &[128.0, 141.0, 113.0],
+    )])];
+    let outcome = report(&input, &[FAIL, "--format", "junit"]);
+    assert_eq!(outcome.code, 4);
+    says(
+        &outcome.stderr,
+        &["noisy under new: 1.26", "--allow-inconclusive"],
+    );
+    says(&outcome.stdout, &["failures=\"1\""]);
+    assert_eq!(report(&input, &[FAIL, "--allow-inconclusive"]).code, 0);
+    assert_eq!(report(&input, &[FAIL, "--margin", "30%"]).code, 0);
 }

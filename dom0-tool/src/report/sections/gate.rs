@@ -63,6 +63,13 @@ pub(super) fn findings(analysis: &Analysis, gate: &Gate) -> Vec<Block> {
                 format!("Gate failed. These rows are not shown to be at most {margin} slower:");
             rows(&why, |row| !row.no_slower)
         }
+        GateOutcome::Inconclusive => {
+            let why = format!(
+                "Gate inconclusive. These rows are estimated to be over {margin} slower, which is neither \
+                 shown nor ruled out. Measure more boots, or pass them with --allow-inconclusive:"
+            );
+            rows(&why, |row| row.is_inconclusive())
+        }
         GateOutcome::Passed if rules.require_within => say(&format!(
             "Gate passed: every row is shown to be at most {margin} slower."
         )),
