@@ -13,6 +13,7 @@ use crate::analysis::{Gate, GateOutcome, Margin, Refusal, Rules, analyse};
 use crate::dataset::Dataset;
 use crate::import::{self, Input, Origins};
 use crate::report::{self, Format};
+use crate::sys::files::replace_file;
 use crate::sys::say;
 
 /// What a run's page is called, in its folder.
@@ -146,8 +147,20 @@ pub fn interim_table(dataset: &Dataset) -> String {
     }
 }
 
+/// A file is replaced only once the new one is whole. A device or a pipe cannot be replaced.
 fn write(path: &Path, text: &str) -> anyhow::Result<()> {
-    fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+    let is_stream = ["/dev/stdout", "/dev/stderr", "/dev/fd"]
+        .iter()
+        .any(|it| path.starts_with(it))
+        || fs::metadata(path).is_ok_and(|found| !found.is_file());
+    let written = match is_stream {
+        true => fs::write(path, text),
+        false => replace_file(
+            &fs::canonicalize(path).unwrap_or(path.into()),
+            text.as_bytes(),
+        ),
+    };
+    written.with_context(|| format!("cannot write {}", path.display()))
 }
 
 fn spare_the_inputs(output: &Path, inputs: &[Input]) -> anyhow::Result<()> {

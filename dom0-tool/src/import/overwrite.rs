@@ -42,7 +42,8 @@ pub fn is_part_of(file: &Path, input: &Path) -> bool {
     if file.exists() {
         return file.is_file() && is_part(file);
     }
-    // A new file does no harm, unless it would pass for one that the folder has lost.
+    // A new file would pass for one of the run's own below the folder's top, or under a reserved name.
+    let folder = Path::new(".").join(file).with_file_name("");
     let is_reserved = store::CONTENTS.iter().any(|name| file.ends_with(name));
-    is_reserved && is_part(&Path::new(".").join(file).with_file_name(""))
+    is_part(&folder) && (is_reserved || identity(&folder) != identity(input))
 }

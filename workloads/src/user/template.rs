@@ -96,7 +96,7 @@ fn quoting_after(script: &str) -> Quoting {
             (_, '\\') => drop(characters.next()),
             (Quoting::None, '\'') => quoting = Quoting::Single,
             (Quoting::None, '"') => quoting = Quoting::Double,
-            (Quoting::None, '#') if last.is_whitespace() => {
+            (Quoting::None, '#') if last.is_whitespace() || ";&|(".contains(last) => {
                 characters.find(|&c| c == '\n');
                 continue;
             }
@@ -131,7 +131,7 @@ mod tests {
 
         #[test]
         fn any_value_reaches_the_shell_as_one_word(value in r#"(\$\(echo x\)|[a-c*~ ;'"`$\\{}#=é]){0,8}"#) {
-            let script = "# it's a comment\nprintf '<%s>' {v} 'a {v}' \"b {v}\" \"$(printf %s {v})\" \\'{v}";
+            let script = "# it's a comment\ntrue;# so's this\nprintf '<%s>' {v} 'a {v}' \"b {v}\" \"$(printf %s {v})\" \\'{v}";
             let values = Values::from([("v".into(), value.clone())]);
             let mut shell = Command::new("sh");
             shell.args(["-c", &as_script(script, &values)]).env(variable("v"), &value);
