@@ -30,7 +30,7 @@ use xptibench_workloads::Needs;
 pub use apt::{NoPackageLists, Source, UnknownPackage};
 pub use archive::unpack;
 pub(crate) use cache::Cache;
-pub use checksum::Checksum;
+pub use checksum::{Checksum, digest};
 pub use damage::Damaged;
 pub use obtain::{Forecast, foresee, obtain};
 

@@ -8,12 +8,15 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::Layer;
+use super::{Layer, Recording};
 
 /// The last 16 MiB of the GiB that holds Xen's image end in its per-CPU stubs.
 const XEN_STUBS: u64 = 0x3f00_0000;
 /// Without KASLR, Linux's own image ends below this. Modules and BPF programs come after it.
 const LINUX_MODULES: u64 = 0xffff_ffff_a000_0000;
+/// No function is this long. The longest are Xen's instruction emulator and Linux's BPF verifier.
+const LONGEST_IN_XEN: u64 = 512 << 10;
+const LONGEST_IN_LINUX: u64 = 64 << 10;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("its line {0} is damaged")]
@@ -25,7 +28,10 @@ pub(super) fn parse_lines<T>(
     entry: impl Fn(&str, &str) -> Option<T>,
 ) -> Result<Vec<(u64, T)>, MapError> {
     let one = |line: &str| {
-        let (address, rest) = line.strip_suffix('\n')?.split_once(' ')?;
+        let (address, rest) = line
+            .strip_suffix('\n')?
+            .trim_end_matches('\r')
+            .split_once(' ')?;
         let (first, second) = rest.split_once(' ')?;
         Some((
             u64::from_str_radix(address, 16).ok()?,
@@ -140,6 +146,26 @@ pub struct Symbols {
 }
 
 impl Symbols {
+    /// Whether the layer's map names what ran there, as a whole map of the right build does. A few
+    /// instructions run in trampolines, which no map has.
+    pub fn cover(&self, recording: &Recording, layer: Layer) -> bool {
+        let (mut all, mut unnamed) = (0_u128, 0_u128);
+        for (site, &count) in &recording.counts {
+            let (map, longest) = match Layer::of(site.address) {
+                other if other != layer => continue,
+                Layer::Xen if site.address & XEN_STUBS != XEN_STUBS => (&self.xen, LONGEST_IN_XEN),
+                Layer::Linux if site.address < LINUX_MODULES => (&self.linux, LONGEST_IN_LINUX),
+                _ => continue,
+            };
+            let start = map.0.range(..=site.address).next_back();
+            all += u128::from(count);
+            if start.is_none_or(|(start, _)| site.address - start > longest) {
+                unnamed += u128::from(count);
+            }
+        }
+        unnamed * 100 <= all
+    }
+
     /// The start and the name of the function that holds `address`.
     pub(super) fn function_at(&self, address: u64) -> (u64, Arc<str>) {
         let unknown = |start| (start, "[unknown]".into());
@@ -172,6 +198,7 @@ mod tests {
         assert_eq!(map.at(0x2f), Some((0x10, "entry".into())));
         assert_eq!(map.at(0x30), Some((0x30, "f".into())));
         assert_eq!(map.at(0xf), None);
+        assert_eq!(text.replace('\n', "\r\n").parse(), Ok(map));
         assert_eq!("10 T whole\n20 T cu".parse::<Map>(), Err(MapError(2)));
     }
 

@@ -1,6 +1,6 @@
 //! A file of JSON lines with one writer. A line is on disk before the next step is taken.
 
-use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 
@@ -9,6 +9,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::sys::files;
+
+/// A line holds the output of one run in every guest.
+const LONGEST_LINE_MIB: u64 = 256;
 
 #[derive(Debug, thiserror::Error)]
 pub enum JournalError {
@@ -108,7 +111,14 @@ impl<T: DeserializeOwned> Reader<T> {
             },
         };
         let mut line = Vec::new();
-        while file.read_until(b'\n', &mut line)? > 0 {
+        let longest = LONGEST_LINE_MIB << 20;
+        while (&mut file).take(longest).read_until(b'\n', &mut line)? > 0 {
+            if line.len() as u64 == longest {
+                let why =
+                    serde::de::Error::custom(format!("it is over {LONGEST_LINE_MIB} MiB long"));
+                let (path, line) = (self.path.clone(), self.lines + 1);
+                return Err(JournalError::Damaged { path, line, why });
+            }
             let record = match serde_json::from_slice::<Line<T>>(&line) {
                 Ok(parsed) => {
                     self.time = Some(parsed.time);

@@ -18,8 +18,9 @@ use fs_err as fs;
 use xptibench_lab_plugin::XEN_MAP;
 
 use super::{AttemptId, BootNumber, Folder};
+use crate::image::digest;
 use crate::plan::{Attachment, Pass};
-use crate::profile::{Code, Lines, Map, MapError, Profile, Recording, Symbols, lines};
+use crate::profile::{Code, Layer, Lines, Map, MapError, Profile, Recording, Symbols, lines};
 use crate::sys::files::replace_file;
 
 const LINUX_MAP: &str = "linux.map";
@@ -29,8 +30,10 @@ const XEN_CODE: &str = "xen.code";
 const QEMU_VERSION: &str = "qemu-version.txt";
 /// Why the boot's recordings are absent, or cannot be used.
 const ABSENCE: &str = "no-profiles.txt";
-/// Far more than any kernel's whole map.
-const LARGEST: u64 = 256 << 20;
+/// Ties the packed maps to their boot. Folders of format 2 have none.
+const MAPS_DIGEST: &str = "maps.digest";
+/// Of any of these files, unpacked. It is several times a kernel's whole map.
+const LARGEST_MIB: u64 = 32;
 
 /// What one boot has of profiles.
 pub enum Profiles<'a> {
@@ -77,6 +80,17 @@ impl Profiles<'_> {
             "run {run} of boot {} marked no window for the lab's plugin; build its image again",
             attempt.boot
         );
+        // dom0's Linux runs at addresses that a guest's own kernel does not have.
+        let has_one_kernel = folder.plan.is_plain_linux()
+            || folder.plan.variant_of(attempt.slot).guest.kernel.is_none();
+        let linux = has_one_kernel.then_some((Layer::Linux, LINUX_MAP));
+        for (layer, name) in [(Layer::Xen, XEN_MAP)].into_iter().chain(linux) {
+            ensure!(
+                symbols.cover(&recording, layer),
+                "{}: it lacks functions that ran",
+                unusable(&folder.boot_folder(attempt.boot).join(name))
+            );
+        }
         let pricing = folder.plan.pricing(attempt.slot, run);
         Ok(Some(Profile::new(&recording, symbols, pricing)))
     }
@@ -145,10 +159,12 @@ impl Folder {
             let code = Code::of(&hypervisor, &symbols.xen, &addresses);
             pack(&place.join(XEN_CODE), code.to_string().as_bytes())?;
         }
-        for (name, map) in [(XEN_MAP, symbols.xen), (LINUX_MAP, symbols.linux)] {
-            let cut = map.cut_to(&addresses).to_string();
-            pack(&place.join(name), cut.as_bytes())?;
+        let cut = [symbols.xen, symbols.linux].map(|map| map.cut_to(&addresses));
+        for (name, map) in [XEN_MAP, LINUX_MAP].iter().zip(&cut) {
+            pack(&place.join(name), map.to_string().as_bytes())?;
         }
+        let of_maps = self.digest_of_maps(attempt.boot, cut.each_ref());
+        replace_file(&place.join(MAPS_DIGEST), of_maps.as_bytes())?;
         let hypervisor = variant.hypervisor.iter().map(|named| &named.file);
         let builds = hypervisor.chain(&variant.guest.kernel);
         let mut found = Lines::default();
@@ -183,11 +199,24 @@ impl Folder {
 
     fn symbols(&self, boot: BootNumber) -> Result<Symbols> {
         let file = |name| self.boot_folder(boot).join(name);
-        Ok(Symbols {
+        let symbols = Symbols {
             xen: parse_if(!self.plan.is_plain_linux(), &file(XEN_MAP))?,
             linux: parse_if(true, &file(LINUX_MAP))?,
             lines: parse_if(packed(&file(LINES)).exists(), &file(LINES))?,
-        })
+        };
+        if file(MAPS_DIGEST).exists() {
+            let found = self.digest_of_maps(boot, [&symbols.xen, &symbols.linux]);
+            ensure!(
+                read(&file(MAPS_DIGEST))?.trim_ascii() == found.as_bytes(),
+                "{} and {XEN_MAP}: one of them was changed, or is another boot's",
+                unusable(&file(LINUX_MAP))
+            );
+        }
+        Ok(symbols)
+    }
+
+    fn digest_of_maps(&self, boot: BootNumber, [xen, linux]: [&Map; 2]) -> String {
+        digest([format!("{}\n{xen}\n{linux}", self.boot_label(boot))])
     }
 }
 
@@ -215,8 +244,13 @@ fn read(file: &Path) -> Result<Vec<u8>> {
         Err(_) => std::fs::File::open(packed(file)).map(|it| Box::new(GzDecoder::new(it)) as _),
     };
     let mut bytes = Vec::new();
-    (source.and_then(|source| source.take(LARGEST).read_to_end(&mut bytes)))
+    (source.and_then(|source| source.take((LARGEST_MIB << 20) + 1).read_to_end(&mut bytes)))
         .with_context(|| unusable(file))?;
+    ensure!(
+        bytes.len() as u64 <= LARGEST_MIB << 20,
+        "{}: it holds over {LARGEST_MIB} MiB",
+        unusable(file)
+    );
     Ok(bytes)
 }
 
@@ -294,7 +328,12 @@ mod tests {
 
     #[test]
     fn a_missing_cut_or_misplaced_file_gives_no_counts() {
-        let spoilers: [fn(&mut Folder, &Path) -> io::Result<()>; 5] = [
+        let spoilers: [fn(&mut Folder, &Path) -> io::Result<()>; 7] = [
+            |_, at| fs::write(at.join("xen.map"), "ffff82d040200000 t of_another_boot\n"),
+            |_, at| {
+                fs::remove_file(at.join(MAPS_DIGEST))?;
+                fs::write(at.join("xen.map"), "")
+            },
             |_, at| fs::remove_file(at.join("run-1.profile.gz")),
             |_, at| fs::remove_file(at.join("xen.map.gz")),
             |_, at| fs::rename(at.join("run-0.profile.gz"), at.join("run-1.profile.gz")),
@@ -315,6 +354,16 @@ mod tests {
             let error = read(&folder, 1).unwrap_err().to_string();
             assert!(error.contains("must be restored"), "{error}");
         }
+    }
+
+    #[test]
+    fn a_file_past_the_limit_is_refused_and_not_cut() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = folder(root.path());
+        let map = fs::File::create(root.path().join("boots/0001/xen.map")).unwrap();
+        map.set_len(8 << 30).unwrap();
+        let error = read(&folder, 0).unwrap_err().to_string();
+        assert!(error.ends_with("it holds over 32 MiB"), "{error}");
     }
 
     #[test]

@@ -181,3 +181,14 @@ fn resume_boots_a_damaged_slot_again_with_an_image_that_it_rebuilds() {
     );
     assert_eq!(status["state"], "finished");
 }
+
+#[test]
+fn a_cut_or_empty_symbol_map_passes_no_gate() {
+    for kept in ["", "ffffffff81000000 t first\n"] {
+        let lab = copy_of("format-2-quick", "cut-map");
+        fs::write(lab.path("out/boots/0001/linux.map"), kept).unwrap();
+        lab.xptibench("report out --workload hackbench --fail-on-regression")
+            .exits(1)
+            .says("linux.map");
+    }
+}
