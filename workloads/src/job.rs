@@ -174,6 +174,14 @@ impl Job {
         self.place == Where::Dom0
     }
 
+    /// The keys of a user's workload.
+    pub fn user(&self) -> Option<&UserCommand> {
+        match &self.source {
+            Source::Catalogue(_) => None,
+            Source::User(workload) => Some(&workload.user),
+        }
+    }
+
     pub fn is_users(&self) -> bool {
         matches!(self.source, Source::User(_))
     }
@@ -214,7 +222,7 @@ impl Job {
         }
     }
 
-    /// Such as `groups=4 loops=10`. Jobs of one name and description do the same work.
+    /// Such as `groups=4 loops=10`. It holds no `env` value and no credential.
     pub fn describe_parameters(&self) -> String {
         let perf = if self.perf { " perf=true" } else { "" };
         let place = if self.is_in_dom0() { " where=dom0" } else { "" };

@@ -117,6 +117,8 @@ pub struct Conditions {
     pub tool: Option<Text>,
     /// The guests' shape: `1 x pv, 16 vCPUs, 512 MiB`.
     pub guest: Option<Text>,
+    /// A digest of what `parameters` hides. It is never exported.
+    pub secrets: Option<Text>,
 }
 
 impl Run {

@@ -9,7 +9,7 @@ use fs_err::{self as fs, File};
 use super::journal::Journal;
 use super::{Folder, Held, INQUIRY, JOURNAL, LOCK, PLAN, WORK, lock};
 use crate::plan::{Draft, Plan};
-use crate::sys::files::{as_argument, replace_file};
+use crate::sys::files::{as_argument, make_private_folder, replace_file};
 
 pub const MATRIX: &str = "matrix.toml";
 /// What is written after the lock and the journal, and before the plan.
@@ -62,7 +62,7 @@ impl Held {
     ) -> Result<Self> {
         check_unused(root)?;
         let cannot = || format!("cannot make the results folder {}", root.display());
-        fs::create_dir_all(root).with_context(cannot)?;
+        make_private_folder(root).with_context(cannot)?;
         let lock = lock(root)?;
         // Another `run` may have had the folder since it was looked at.
         ensure!(

@@ -1,6 +1,7 @@
 //! Writing files so that a power cut or a full disk leaves them whole.
 
 use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use fs_err::{self as fs, File};
@@ -19,6 +20,12 @@ pub fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
     };
     write().inspect_err(|_| drop(fs::remove_file(&part)))?;
     sync_folder_of(path)
+}
+
+/// For results, which hold the matrix with its `env`, and the host's boot entry.
+pub fn make_private_folder(path: &Path) -> io::Result<()> {
+    fs::create_dir_all(path)?;
+    fs::set_permissions(path, std::fs::Permissions::from_mode(0o700))
 }
 
 pub fn sync_folder_of(path: &Path) -> io::Result<()> {

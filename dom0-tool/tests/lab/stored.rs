@@ -93,3 +93,31 @@ fn format_2() {
     );
     assert_eq!(lab.status()["state"], "finished");
 }
+
+#[test]
+fn no_format_shows_an_env_value_or_a_credential() {
+    let lab = copy_of("format-1", "secrets");
+    let file = lab.path("out/plan.json");
+    let mut plan: serde_json::Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+    let mirror = "http://me:hunter2@127.0.0.1/debian";
+    plan["source"] = serde_json::json!({ "mirror": mirror });
+    // The stored workload of the user's has no sample, so one that has takes its keys.
+    let keys = plan["workloads"][2]["job"]["own"].clone();
+    let user = &mut plan["workloads"][1]["job"]["own"];
+    *user = keys;
+    user["env"] = serde_json::json!({ "PASSWORD": "hunter2" });
+    user["command"] = format!("fetch {mirror}").into();
+    plan["workloads"][1]["job"]["parameters"] = serde_json::json!({});
+    fs::write(file, plan.to_string()).unwrap();
+    let mut all = String::new();
+    for format in [
+        "table", "mail", "markdown", "html", "json", "csv", "junit", "phoronix",
+    ] {
+        lab.xptibench(&format!("report out --format {format} --output shown"))
+            .exits(0);
+        let shown = fs::read_to_string(lab.path("shown")).unwrap();
+        assert!(!shown.contains("hunter2"), "{format}");
+        all += &shown;
+    }
+    assert!(all.contains("env.PASSWORD") && all.contains("://***@127.0.0.1"));
+}

@@ -164,6 +164,7 @@ fn run(boot: &Arc<BootId>, workload: &str, pass: Pass, nanoseconds: f64) -> Run 
         tool: Some(tool.into()),
         parameters: Some("threads=16".into()),
         guest: Some("1 x pv, 16 vCPUs, 512 MiB".into()),
+        secrets: None,
     });
     let share = (workload == "stress-ng-msg").then_some(("steal", "%", Better::Lower, 0.0));
     // The informational metric comes first, and still is not the primary one.

@@ -4,6 +4,7 @@
 
 mod keys;
 pub(crate) mod pattern;
+mod secrets;
 pub(crate) mod template;
 
 use std::path::PathBuf;
@@ -121,10 +122,10 @@ impl Workload for UserWorkload {
             .chain(user.operations.iter().map(|it| ("operations", it)));
         let mut words: Vec<_> = texts.map(|(key, text)| format!("{key}={text:?}")).collect();
         words.extend((user.parameters.iter()).map(|(name, it)| format!("{name}={it:?}")));
-        words.extend((user.env.iter()).map(|(name, it)| format!("env.{name}={it:?}")));
+        words.extend(user.env.keys().map(|name| format!("env.{name}")));
         words.extend(user.disk.map(|size| format!("disk={size}M")));
         words.extend(self.has_peer().then(|| "client=guest".to_owned()));
-        words.join(" ")
+        secrets::without_credentials(&words.join(" "))
     }
 
     fn program(&self, _settings: &Settings) -> Program {

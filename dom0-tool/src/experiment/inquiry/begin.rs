@@ -115,7 +115,7 @@ impl Prospect {
         // A signal now waits for a folder that can be resumed.
         interrupt::catch()?;
         store::check_unused(root)?;
-        fs::create_dir_all(root)?;
+        crate::sys::files::make_private_folder(root)?;
         let _lock = store::lock(root)?;
         store::check_unused(root)?;
         let layout = Layout {

@@ -292,6 +292,7 @@ impl Table {
             parameters: text(Column::Parameters),
             tool: text(Column::Tool),
             guest: text(Column::Guest),
+            secrets: None,
         }))
     }
 }

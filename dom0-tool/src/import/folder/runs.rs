@@ -47,6 +47,7 @@ pub fn conditions(plan: &Plan, slot: usize, workload: &Workload) -> Arc<Conditio
         parameters: Some(workload.job.describe_parameters().into()),
         tool: tool.map(Text::from),
         guest: Some(plan.describe_domains(variant, in_dom0).into()),
+        secrets: (workload.job.user()).and_then(|user| Some(user.digest_of_secrets()?.into())),
     })
 }
 
@@ -61,7 +62,13 @@ pub fn add(dataset: &mut Dataset, mut run: Run, job: &Job, result: &RunResult) {
         .extend(operations.map(|count| (count::OPERATIONS, count as f64)));
 
     match (run.pass, reading::metrics(result, job)) {
-        (Pass::Repeat(_), Err(reason)) => run.incident = Some(Incident::Failed(reason.into())),
+        (Pass::Repeat(_), Err(reason)) => {
+            let reason = job
+                .user()
+                .map(|user| user.redact(&reason))
+                .unwrap_or(reason);
+            run.incident = Some(Incident::Failed(reason.into()));
+        }
         (Pass::Repeat(_), Ok(mut metrics)) => {
             let declaration = dataset.workloads.entry(run.workload.clone()).or_default();
             if declaration.primary.is_none() {
