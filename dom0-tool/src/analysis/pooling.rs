@@ -1,5 +1,7 @@
 //! Refuses to pool samples that were not taken under the same conditions.
 
+use itertools::Itertools;
+
 use super::{Aspect, Cause, Refusal, Series, group_by};
 use crate::dataset::{Clock, Dataset, Run, VerifiedBoot};
 use crate::profile::CostMetric;
@@ -100,34 +102,47 @@ pub(super) fn check(dataset: &Dataset, all: &[Series]) -> Result<Vec<String>, Re
             }
         }
     }
-    warnings.extend(unlike_boots(&dataset.boots));
+    check_boots(&dataset.boots)?;
     Ok(warnings)
 }
 
 /// Folders from different days can use one name for different machines or builds.
-fn unlike_boots(boots: &[VerifiedBoot]) -> Vec<String> {
-    fn differing<'a>(
-        boots: &[&'a VerifiedBoot],
-        field: fn(&VerifiedBoot) -> &str,
-    ) -> Option<[&'a str; 2]> {
-        let mut values = (boots.iter().map(|boot| field(boot))).filter(|value| !value.is_empty());
-        let first = values.next()?;
-        Some([first, values.find(|other| *other != first)?])
-    }
-    let mut warnings = Vec::new();
+fn check_boots(boots: &[VerifiedBoot]) -> Result<(), Refusal> {
+    let agree = |boots: &[&VerifiedBoot], whose: &str, what, field: fn(&VerifiedBoot) -> String| {
+        let known = boots
+            .iter()
+            .map(|boot| field(boot))
+            .filter(|it| !it.is_empty());
+        match known.unique().next_array() {
+            None => Ok(()),
+            Some(values) => Err(Refusal {
+                cause: Cause::UnlikeBoots {
+                    whose: whose.into(),
+                    what,
+                    values,
+                }
+                .into(),
+                runs: Vec::new(),
+            }),
+        }
+    };
     for (_, on_host) in group_by(boots, |boot| boot.id.host.as_deref()) {
-        if let Some([a, b]) = differing(&on_host, |boot| &boot.cpu) {
-            warnings.push(format!(
-                "Boots that are compared as one host ran on different CPUs: \"{a}\" and \"{b}\"."
-            ));
-        }
+        agree(&on_host, "boots of one host", "CPU", |boot| {
+            boot.cpu.clone()
+        })?;
         for (variant, alike) in group_by(on_host, |boot| &*boot.id.variant) {
-            if let Some([a, b]) = differing(&alike, |boot| &boot.build_id) {
-                warnings.push(format!(
-                    "The boots of {variant} pool different builds of Xen: {a} and {b}."
-                ));
-            }
+            let whose = format!("boots of `{variant}`");
+            agree(&alike, &whose, "build of Xen", |boot| boot.build_id.clone())?;
+            agree(&alike, &whose, "command line", settings)?;
         }
     }
-    warnings
+    Ok(())
+}
+
+/// Without the words that only tell xptibench which boot it is in.
+fn settings(boot: &VerifiedBoot) -> String {
+    let words = boot.command_line.split_whitespace();
+    words
+        .filter(|word| !word.starts_with("xptibench."))
+        .join(" ")
 }

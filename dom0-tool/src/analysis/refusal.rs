@@ -75,6 +75,15 @@ pub enum Cause {
         aspect: Aspect,
         values: [Text; 2],
     },
+    #[error(
+        "cannot pool {whose} that differ in {what}: `{}` and `{}`; report on them separately, or \
+         give each input a name of its own, as NAME=INPUT", .values[0], .values[1]
+    )]
+    UnlikeBoots {
+        whose: String,
+        what: &'static str,
+        values: [String; 2],
+    },
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -132,16 +141,18 @@ pub enum Aspect {
     Parameters,
     Tool,
     Guest,
+    Secrets,
 }
 
 impl Aspect {
-    pub(super) const ALL: [Self; 3] = [Self::Parameters, Self::Tool, Self::Guest];
+    pub(super) const ALL: [Self; 4] = [Self::Parameters, Self::Tool, Self::Guest, Self::Secrets];
 
     pub(super) fn noun(self) -> &'static str {
         match self {
             Self::Parameters => "workload parameters",
             Self::Tool => "tool version",
             Self::Guest => "guest shape",
+            Self::Secrets => "`env` values or credentials, by their digest",
         }
     }
 
@@ -150,6 +161,7 @@ impl Aspect {
             Self::Parameters => run.conditions.parameters.as_ref(),
             Self::Tool => run.conditions.tool.as_ref(),
             Self::Guest => run.conditions.guest.as_ref(),
+            Self::Secrets => run.conditions.secrets.as_ref(),
         }
     }
 }

@@ -192,3 +192,20 @@ fn a_cut_or_empty_symbol_map_passes_no_gate() {
             .says("linux.map");
     }
 }
+
+#[test]
+fn boots_of_one_variant_that_differ_are_never_pooled() {
+    for (from, to, what) in [
+        ("console=com1", "console=com2", "command line"),
+        ("\"build_id\":\"", "\"build_id\":\"0", "build of Xen"),
+        ("\"cpu\":\"", "\"cpu\":\"Another ", "CPU"),
+    ] {
+        let lab = quick("unlike");
+        rewrite(&lab, THIRD, |lines| {
+            *lines = vec![lines.concat().replace(from, to)]
+        });
+        lab.xptibench("report out")
+            .exits(2)
+            .says(&format!("that differ in {what}"));
+    }
+}
