@@ -227,6 +227,7 @@ impl Proposal {
         let open = |folder: &Path| {
             let image = Image::open(folder)?;
             image.check_serves(&self.preview.wants())?;
+            image.check_has_files_of(&self.preview.wants())?;
             Ok(image)
         };
         self.image

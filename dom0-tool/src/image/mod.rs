@@ -65,6 +65,11 @@ pub fn qemu() -> Option<PathBuf> {
     places.find_map(crate::sys::process::which)
 }
 
+/// Names one of a workload's `files` in [`Manifest::packages`].
+pub fn files_key(file: &Path) -> String {
+    format!("files/{}", file.file_name().unwrap_or_default().display())
+}
+
 /// What an image is for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Wants {
@@ -89,7 +94,7 @@ pub struct Manifest {
     /// Of the xptibench that is its `/init`, and so of its built-in benchmarks.
     pub tool_version: String,
     pub protocol: u32,
-    /// The version of each package or crate that gave a file.
+    /// The version of each package or crate that gave a file, and the digest of each of the user's `files`.
     pub packages: BTreeMap<String, String>,
     pub made_for: Wants,
     /// By file name. Images from the first release have none.
@@ -199,6 +204,18 @@ impl Image {
             Some((_, what)) => bail!("{fix}: it was not made for {what}"),
             None => Ok(()),
         }
+    }
+
+    /// Refuses an image that was made before the user's files were last edited.
+    pub fn check_has_files_of(&self, wants: &Wants) -> Result<()> {
+        for (key, digest) in obtain::user_files(wants)? {
+            ensure!(
+                self.manifest.packages.get(&key) == Some(&digest),
+                "the image in {} must be built again, with `xptibench image build MATRIX`: its {key} is not the matrix's",
+                self.folder.display()
+            );
+        }
+        Ok(())
     }
 
     /// Links the files where it can. The manifest goes last, so a copy cut short is no image.

@@ -1,10 +1,13 @@
 //! Finds an image in the cache by the digest of its inputs, and builds it if it is absent or damaged.
 
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use fs_err as fs;
+use itertools::Itertools;
 use xptibench_agent::protocol;
 use xptibench_workloads::Crate;
 
@@ -13,7 +16,7 @@ use super::cache::{self, Cache, Locked};
 use super::checksum::{Checksum, digest};
 use super::contents::Recipe;
 use super::init::Init;
-use super::{Damaged, Image, MANIFEST, Manifest, Wants};
+use super::{Damaged, Image, MANIFEST, Manifest, Wants, files_key};
 use crate::sys::{process, say};
 use crate::xen::Release;
 
@@ -82,7 +85,7 @@ pub fn obtain<T>(
 }
 
 fn folder_for(cache: &Cache, recipe: &Recipe<'_>, init: &Init) -> Result<PathBuf> {
-    let inputs = format!("{recipe:?} {}", user_files(recipe.wants)?);
+    let inputs = format!("{recipe:?} {:?}", user_files(recipe.wants)?);
     let name = digest(init.contents().chain([inputs.as_bytes()]));
     Ok(cache.images().join(name))
 }
@@ -98,7 +101,9 @@ fn write_manifest(
     let manifest = Manifest {
         tool_version: env!("CARGO_PKG_VERSION").into(),
         protocol: protocol::VERSION,
-        packages: packages.into_iter().chain(crates).collect(),
+        packages: (packages.into_iter().chain(crates))
+            .chain(user_files(wants)?)
+            .collect(),
         made_for: wants.clone(),
         files: wants.files().map(checksum).collect::<Result<_>>()?,
     };
@@ -106,31 +111,35 @@ fn write_manifest(
     Ok(fs::write(folder.join(MANIFEST), text)?)
 }
 
-/// Changes whenever one of the user's files does.
-fn user_files(wants: &Wants) -> Result<String> {
-    let (mut notes, mut bytes) = (Vec::new(), 0);
-    for root in wants.needs.iter().flat_map(|needs| &needs.files) {
+/// A digest of each of the user's files and folders, under [`files_key`]. It is the same on any
+/// machine that has a copy.
+pub(super) fn user_files(wants: &Wants) -> Result<BTreeMap<String, String>> {
+    let (mut digests, mut count, mut bytes) = (BTreeMap::new(), 0, 0);
+    for root in wants.needs.iter().flat_map(|needs| &needs.files).unique() {
+        let mut notes = Vec::new();
         for found in walkdir::WalkDir::new(root)
             .follow_links(true)
             .sort_by_file_name()
         {
             let found = found?;
             let meta = found.metadata()?;
-            bytes += meta.len();
-            notes.push(format!(
-                "{:?} {} {:?} {:?}",
-                found.path(),
-                meta.len(),
-                meta.modified().ok(),
-                meta.permissions()
-            ));
+            (count, bytes) = (count + 1, bytes + meta.len());
             ensure!(
-                bytes <= MOST_USER_BYTES && notes.len() <= MOST_USER_FILES,
+                bytes <= MOST_USER_BYTES && count <= MOST_USER_FILES,
                 "a matrix's `files` can hold 2 GiB in {MOST_USER_FILES} files; for more, use a guest with its own `config`"
             );
+            let contents = meta.is_file().then(|| Checksum::of(found.path()));
+            notes.push(format!(
+                "{:?} {:o} {:?}",
+                found.path().strip_prefix(root)?,
+                fs::metadata(found.path())?.permissions().mode() & 0o105,
+                contents.transpose()?.map(|it| it.sha256)
+            ));
         }
+        let entry = digests.entry(files_key(root)).or_insert_with(String::new);
+        *entry += &digest(notes);
     }
-    Ok(digest(notes))
+    Ok(digests)
 }
 
 fn install(cache: &Cache, locked: &Locked<'_>, wanted: &Crate) -> Result<PathBuf> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use xptibench_workloads::Job;
 
 use super::Plan;
-use crate::image::Manifest;
+use crate::image::{Manifest, files_key};
 use crate::sys::process;
 
 /// The packages that workloads will run from. The default knows of none.
@@ -63,7 +63,9 @@ impl Versions {
         let ours = job
             .is_built_in()
             .then(|| format!("built in, xptibench {}", self.xptibench));
-        let parts: Vec<String> = ours.into_iter().chain(programs).collect();
+        let files = needs.files.iter().map(|file| files_key(file));
+        let files = files.filter_map(|key| Some(format!("{key} {}", self.by_package.get(&key)?)));
+        let parts: Vec<String> = ours.into_iter().chain(programs).chain(files).collect();
         (!parts.is_empty()).then(|| parts.join(", "))
     }
 
