@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use itertools::Itertools;
+use xptibench_workloads::Better;
 
 use super::level::{Level, Noise};
 use super::{Analysis, Margin, group_by, mean};
@@ -27,11 +28,13 @@ pub struct Track {
     pub workload: String,
     pub metric: String,
     pub unit: String,
+    pub higher_is_better: bool,
     pub host: Option<Text>,
     pub emulated: bool,
     pub clock: Option<Clock>,
     pub parameters: Option<Text>,
     pub guest: Option<Text>,
+    pub secrets: Option<Text>,
 }
 
 /// One input's figure for one track.
@@ -86,11 +89,13 @@ pub fn nights_of(analysis: &Analysis, input: &Path) -> Vec<(Track, Night)> {
             workload: series.subject.workload.into(),
             metric: series.subject.metric.into(),
             unit: series.subject.unit.into(),
+            higher_is_better: series.subject.better == Better::Higher,
             host: run.boot.host.clone(),
             emulated: analysis.emulated,
             clock: analysis.clock,
             parameters: run.conditions.parameters.clone(),
             guest: run.conditions.guest.clone(),
+            secrets: run.conditions.secrets.clone(),
         };
         let boot = analysis.dataset.boots.iter().find(|it| it.id == run.boot);
         let settings = boot.into_iter().flat_map(|boot| {
@@ -114,23 +119,45 @@ pub fn nights_of(analysis: &Analysis, input: &Path) -> Vec<(Track, Night)> {
     nights.collect()
 }
 
-pub fn trends(mut nights: Vec<(Track, Night)>, margin: Margin) -> Vec<Trend> {
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{} and {} are of one day, and one has no time of day, so their order is not known; give each \
+     run its time in `xptibench_date`, such as 2026-03-01T14:00:00Z, or leave one out",
+    .0[0].display(), .0[1].display()
+)]
+pub struct UnknownOrder([PathBuf; 2]);
+
+/// `nights` are sorted by date, and one that has only a day has that day's first instant.
+fn check_order(nights: &[Night]) -> Result<(), UnknownOrder> {
+    let is_day_only = |night: &Night| {
+        (night.origin.date).is_some_and(|it| it.as_nanosecond() % 86_400_000_000_000 == 0)
+    };
+    let unordered = nights
+        .iter()
+        .tuple_windows()
+        .find(|(a, b)| is_day_only(a) && a.origin.day() == b.origin.day() && a.input != b.input);
+    unordered.map_or(Ok(()), |(a, b)| {
+        Err(UnknownOrder([a, b].map(|it| it.input.clone())))
+    })
+}
+
+pub fn trends(mut nights: Vec<(Track, Night)>, margin: Margin) -> Result<Vec<Trend>, UnknownOrder> {
     nights.sort_by_key(|(_, night)| night.origin.date);
     let tracks = group_by(nights, |(track, _)| track.clone());
     let level = FALSE_MARK / tracks.len() as f64;
     let trends = tracks.into_iter().map(|(track, nights)| {
-        let nights = nights.into_iter().map(|(_, night)| night);
-        // The same run, given twice.
-        let nights = nights
-            .unique_by(|it| (it.origin.date, it.cost.to_bits()))
-            .collect_vec();
+        let mut nights = nights.into_iter().map(|(_, night)| night).collect_vec();
+        check_order(&nights)?;
+        // Two that began at one instant are one run, whatever rounding did to a copy's figures.
+        nights
+            .dedup_by(|a, b| a.origin.date == b.origin.date && a.origin.commit == b.origin.commit);
         let costs = nights.iter().map(|night| night.cost).collect_vec();
-        Trend {
+        Ok(Trend {
             track,
             steps: shifts(&costs, margin, level),
             strays: strays(&costs, margin),
             nights,
-        }
+        })
     });
     trends.collect()
 }

@@ -19,7 +19,7 @@ const MOST_INPUTS: usize = 5000;
 #[derive(clap::Args)]
 pub struct Args {
     /// Results folders, or their CSV tables, in any order
-    #[arg(required = true, value_name = "DIR", num_args = 1..=MOST_INPUTS)]
+    #[arg(required = true, value_name = "DIR")]
     inputs: Vec<PathBuf>,
     /// The largest step that does not matter
     #[arg(
@@ -40,6 +40,10 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
 
 /// Holds one input in memory at a time.
 fn read(args: &Args) -> Result<History> {
+    ensure!(
+        args.inputs.len() <= MOST_INPUTS,
+        "history takes at most {MOST_INPUTS} runs; give the newest of them"
+    );
     let (mut nights, mut caveats, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
     let mut doubts = IndexMap::<String, Vec<&PathBuf>>::new();
     for input in &args.inputs {
@@ -88,7 +92,7 @@ fn read(args: &Args) -> Result<History> {
         )
     }));
     Ok(History {
-        trends: trends(nights, args.margin),
+        trends: trends(nights, args.margin)?,
         margin: args.margin,
         caveats: caveats.into_iter().unique().collect(),
         warnings,

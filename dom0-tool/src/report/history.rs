@@ -56,6 +56,12 @@ impl History {
                 said(&track.host),
                 site.into(),
                 track.metric.clone(),
+                if track.higher_is_better {
+                    "higher is better"
+                } else {
+                    "lower is better"
+                }
+                .into(),
                 said(&track.parameters),
                 said(&track.guest),
             ]
@@ -98,6 +104,19 @@ impl History {
             .map(|&it| it.into())
             .chain(warnings)
             .collect()
+    }
+
+    /// One run is no step, but it may be the first of one.
+    fn newest_runs_apart(&self) -> Vec<String> {
+        let ends_apart = |trend: &&Trend| trend.strays.contains(&(trend.nights.len() - 1));
+        let newest = self.trends.iter().filter(ends_apart).map(|trend| {
+            let [before, last] = [2, 1].map(|back| trend.nights[trend.nights.len() - back].value);
+            format!(
+                "The newest run of {} stands apart: {} {}, after {}. One more run will show whether that is a step.",
+                self.name(trend), value(last), trend.track.unit, value(before)
+            )
+        });
+        newest.map(|it| printable(&it)).collect()
     }
 
     fn answer(&self) -> String {
@@ -180,7 +199,8 @@ impl History {
 
     fn text(&self) -> String {
         let paragraph = |text: &str| wrap(&printable(text), 80, "", "").join("\n") + "\n";
-        let mut parts = self.cautions().iter().map(|it| paragraph(it)).collect_vec();
+        let opening = [self.newest_runs_apart(), self.cautions()].concat();
+        let mut parts = opening.iter().map(|it| paragraph(it)).collect_vec();
         parts.extend([plain_table(&self.summary()), paragraph(&self.answer())]);
         for trend in &self.trends {
             parts.extend(trend.steps.iter().map(|step| {
@@ -196,6 +216,7 @@ impl History {
             "Each dot is one run. A band is where a step may lie. The axis does not start at zero.";
         let cautions = self.cautions().into_iter().map(Block::Caution);
         let body = html! {
+            @for sentence in self.newest_runs_apart() { p.answer { (sentence) } }
             p.answer { (self.answer()) }
             (blocks(&cautions.chain([Block::Table(self.summary())]).collect_vec()))
             @for trend in &self.trends {

@@ -187,3 +187,60 @@ fn a_step_that_came_with_another_set_up_says_so() {
         );
     }
 }
+
+/// The exit code and all that is said of one table for each date, direction and value.
+fn history_of(runs: impl IntoIterator<Item = (String, &'static str, f64)>) -> (i32, String) {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = assert_cmd::cargo::cargo_bin_cmd!("xptibench");
+    command.arg("history");
+    for (number, (date, better, value)) in runs.into_iter().enumerate() {
+        let file = folder.path().join(format!("{number}.csv"));
+        let table = format!(
+            "variant,workload,metric,unit,better,boot,repeat,value,xptibench_date\ns,w,m,s,{better},1,1,{value},{date}\n"
+        );
+        fs::write(&file, table).unwrap();
+        command.arg(file);
+    }
+    let output = command.output().unwrap();
+    let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    (output.status.code().unwrap(), said)
+}
+
+fn steady() -> impl Iterator<Item = (String, &'static str, f64)> {
+    (1..=8).map(|day| {
+        (
+            format!("2026-03-0{day}T02:00:00Z"),
+            "lower",
+            10.0 + f64::from(day % 3) / 100.0,
+        )
+    })
+}
+
+#[test]
+fn runs_whose_order_is_unknown_are_refused() {
+    let (code, said) = history_of(steady().chain([("2026-03-04".into(), "lower", 10.0)]));
+    assert!(
+        code == 2 && said.contains("their order is not known"),
+        "{said}"
+    );
+}
+
+#[test]
+fn a_rounded_copy_of_the_newest_run_is_no_step_and_that_run_is_named_first() {
+    let newest = [13.004, 13.0].map(|value| ("2026-03-09T02:00:00Z".into(), "lower", value));
+    let (_, said) = history_of(steady().chain(newest));
+    assert!(
+        said.starts_with("The newest run of w stands apart") && !said.contains("1 step"),
+        "{said}"
+    );
+}
+
+#[test]
+fn a_change_of_direction_is_no_step() {
+    let later = steady().map(|(date, _, value)| (date.replace("-03-", "-04-"), "higher", value));
+    let (_, said) = history_of(steady().chain(later));
+    assert!(
+        said.contains("No step") && said.contains("w, higher is better"),
+        "{said}"
+    );
+}
