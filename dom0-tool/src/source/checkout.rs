@@ -20,7 +20,8 @@ pub struct Checkout {
 
 impl Checkout {
     /// What earlier builds left is kept only where make can be trusted to bring it up to date: in
-    /// the same `setting`, and if no file below `inputs` goes away.
+    /// the same `setting`, and if the only change below `inputs` is to the contents of regular files.
+    /// A new header can hide an old one, and make gives a link its target's date.
     pub fn of(
         folder: PathBuf,
         (objects, cache): (&Objects, &Path),
@@ -36,15 +37,16 @@ impl Checkout {
                 .current_dir(checkout.tree());
             output(git.args(args))
         };
-        let compare = ["diff-index", "--cached", "--name-only", "--diff-filter=A"];
-        let loses_no_file = || {
-            git(&[&compare[..], &[&commit.id, "--"], inputs].concat()).is_ok_and(|it| it.is_empty())
-        };
+        let compare = ["diff-index", "--cached", "--raw", &commit.id, "--"];
+        // Each line starts with the file's two modes, and a regular file's is 100644 or 100755.
+        let is_edit = |line: &str| line.starts_with(":100") && line.get(7..11) == Some(" 100");
+        let has_only_edits =
+            || git(&[&compare[..], inputs].concat()).is_ok_and(|it| it.lines().all(is_edit));
         let in_setting =
             fs::read_to_string(checkout.folder.join(SETTING)).is_ok_and(|last| last == setting);
         // It is written again after the files are, so a checkout that is cut short is not kept.
         absent(fs::remove_file(checkout.folder.join(SETTING)))?;
-        if in_setting && loses_no_file() {
+        if in_setting && has_only_edits() {
             checkout.undo_killed_build()?;
         } else {
             absent(fs::remove_dir_all(&checkout.folder))?;

@@ -1,6 +1,6 @@
 //! Reads the user's repository. No command here writes to its tree, index, refs or objects.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -148,11 +148,63 @@ impl Objects {
         Ok(all.lines().filter(is_makefile).collect())
     }
 
+    /// The [`listing`](Self::listing) of `paths`, and of all that the symbolic links below them lead to.
+    pub(super) fn listing_through_links(
+        &self,
+        cache: &Path,
+        commit: &Commit,
+        paths: &[&str],
+    ) -> Result<String> {
+        let list = [
+            "ls-tree",
+            "-rz",
+            "--full-tree",
+            "--end-of-options",
+            &commit.id,
+        ];
+        let all = output(self.git(cache)?.args(list))?;
+        let links = all
+            .split('\0')
+            .filter_map(|line| line.strip_prefix("120000 ")?.split_once('\t'));
+        let mut links: Vec<&Path> = links.map(|(_, name)| Path::new(name)).collect();
+        let mut reached: Vec<String> = paths.iter().map(|&path| path.into()).collect();
+        let is_near = |link: &Path, path: &String| {
+            link.starts_with(path) || Path::new(path).starts_with(link)
+        };
+        while let Some(at) =
+            (links.iter()).position(|link| reached.iter().any(|it| is_near(link, it)))
+        {
+            let link = links.swap_remove(at);
+            let target = self.file(cache, commit, &link.to_string_lossy())?;
+            reached.push(link.to_string_lossy().into());
+            reached.extend(within_tree(&link.with_file_name(target.trim_end())));
+        }
+        self.listing(
+            cache,
+            commit,
+            &Vec::from_iter(reached.iter().map(String::as_str)),
+        )
+    }
+
     pub(super) fn file(&self, cache: &Path, commit: &Commit, path: &str) -> Result<String> {
         let name = format!("{}:{path}", commit.id);
         let show = ["cat-file", "blob", "--end-of-options", &name];
         output(self.git(cache)?.args(show))
     }
+}
+
+/// The path without `..`, unless it leads out of the repository.
+fn within_tree(path: &Path) -> Option<String> {
+    let mut plain = PathBuf::from(".");
+    for part in path.components() {
+        match part {
+            Component::Normal(name) => plain.push(name),
+            Component::ParentDir if plain != Path::new(".") => drop(plain.pop()),
+            Component::CurDir => {}
+            _ => return None,
+        }
+    }
+    Some(plain.to_string_lossy().trim_start_matches("./").into())
 }
 
 impl Repository {

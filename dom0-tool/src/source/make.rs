@@ -10,12 +10,11 @@ use nix::sys::signal::{Signal, killpg};
 use wait_timeout::ChildExt;
 
 use super::checkout::{Checkout, absent};
+use super::kconfig;
 use crate::sys::files::check_space;
-use crate::sys::{interrupt, process, say};
+use crate::sys::{interrupt, process};
 
 const LIMIT: Duration = Duration::from_secs(3 * 3600);
-/// Xen's development branches are debug builds unless they are told otherwise.
-pub const RELEASE_CONFIG: &str = "# CONFIG_DEBUG is not set\n";
 /// What Xen would take from the clock and the machine. With these fixed, the same source gives the
 /// same bytes.
 const STAMPS: [(&str, &str); 6] = [
@@ -69,6 +68,8 @@ impl Make<'_> {
     pub fn hypervisor(&self, config: &str) -> Result<(), BuildError> {
         self.logged(|| {
             self.configure_hypervisor(config)?;
+            // With the stamps fixed, make would not link again after a change to the recipe alone.
+            absent(fs::remove_file(self.checkout.tree().join("xen/xen-syms")))?;
             // xen.efi takes twice as many links as xen does, and is never booted.
             self.make(&["-C", "xen", "efi-y=", "build"])
         })
@@ -83,10 +84,10 @@ impl Make<'_> {
         fs::write(&file, config)?;
         self.make(&["-C", "xen", "olddefconfig"])?;
         let completed = fs::read_to_string(&file)?;
-        if let Some(lines) = dropped(config, &completed) {
-            say!(
-                "warning: Kconfig dropped {lines}; check the spelling, and whether it needs CONFIG_EXPERT=y"
-            );
+        if let Some(lines) = kconfig::unmet(config, &completed) {
+            return Err(BuildError::Broken(format!(
+                "Kconfig did not keep {lines}; check the spelling, and whether it needs CONFIG_EXPERT=y"
+            )));
         }
         if let Ok((text, date)) = before
             && text == completed.as_bytes()
@@ -198,20 +199,6 @@ impl Make<'_> {
     }
 }
 
-/// The first few options that were set in `asked` and are not so in `completed`.
-fn dropped(asked: &str, completed: &str) -> Option<String> {
-    let set = asked.lines().map(str::trim);
-    let set = set.filter(|line| line.starts_with("CONFIG_") && line.ends_with("=y"));
-    let lost: Vec<&str> = set
-        .filter(|line| !completed.lines().any(|it| it == *line))
-        .collect();
-    match lost.len() {
-        0 => None,
-        1..=5 => Some(lost.join(", ")),
-        all => Some(format!("{} and {} more", lost[..5].join(", "), all - 5)),
-    }
-}
-
 fn blames_the_machine(log: &str) -> bool {
     let signs = [
         "No space left on device",
@@ -255,13 +242,6 @@ mod tests {
         assert!(blames_the_machine(
             "gcc: fatal error: Killed signal terminated program cc1"
         ));
-    }
-
-    #[test]
-    fn an_option_that_kconfig_drops_is_named() {
-        let asked = "CONFIG_A=y\r\nCONFIG_B=y\n# CONFIG_C is not set\nCONFIG_D=n\n";
-        assert_eq!(dropped(asked, "CONFIG_A=y\n").unwrap(), "CONFIG_B=y");
-        assert_eq!(dropped(asked, "CONFIG_B=y\nCONFIG_A=y\n"), None);
     }
 
     proptest! {

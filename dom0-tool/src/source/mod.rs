@@ -14,6 +14,7 @@
 mod checkout;
 mod code;
 mod git;
+mod kconfig;
 mod make;
 mod packages;
 mod workshop;

@@ -27,7 +27,7 @@ const HYPERVISOR: [(Need, &str); 7] = [
     (Program("bison"), "bison"),
     (Program("python3"), "python3"),
 ];
-const TOOLS: [(Need, &str); 7] = [
+const TOOLS: [(Need, &str); 9] = [
     (Program("perl"), "perl"),
     (Program("pkg-config"), "pkgconf"),
     (Program("iasl"), "acpica-tools"),
@@ -35,6 +35,9 @@ const TOOLS: [(Need, &str); 7] = [
     (Header(&["uuid/uuid.h"]), "uuid-dev"),
     (Header(&["curses.h"]), "libncurses-dev"),
     (Header(&["zlib.h"]), "zlib1g-dev"),
+    // Without these two, the tools build but cannot unpack a PV guest's kernel.
+    (Header(&["lzma.h"]), "liblzma-dev"),
+    (Header(&["zstd.h"]), "libzstd-dev"),
 ];
 const YAJL: &str = "yajl/yajl_gen.h";
 const AUTOCONF: [(Need, &str); 1] = [(Program("autoconf"), "autoconf autotools-dev")];
@@ -84,4 +87,14 @@ pub(super) fn check_all_packages(tree: ToolsTree) -> Result<()> {
 pub(super) fn version_of(program: &str) -> Result<String> {
     let text = process::run(Command::new(program).arg("--version"), LIMIT)?;
     Ok(text.lines().next().unwrap_or_default().to_owned())
+}
+
+/// A digest of the programs that compile and link. Two builds of GCC can print the same version.
+pub(super) fn toolchain() -> Result<String> {
+    let cc1 = process::run(Command::new("gcc").arg("-print-prog-name=cc1"), LIMIT)?;
+    let programs = ["gcc", cc1.trim(), "as", "ld"]
+        .into_iter()
+        .filter_map(process::which);
+    let contents: Vec<_> = programs.map(fs_err::read).try_collect()?;
+    Ok(super::digest(contents))
 }

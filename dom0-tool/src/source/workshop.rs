@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::checkout::{Checkout, absent};
 use super::code::Code;
 use super::git::{Commit, Objects};
-use super::make::{BuildError, Make, RELEASE_CONFIG};
-use super::{digest, packages};
+use super::make::{BuildError, Make};
+use super::{digest, kconfig, packages};
 use crate::sys::{interrupt, say};
 use crate::xen::Release;
 use crate::xen::toolset::Toolset;
@@ -141,7 +141,7 @@ impl<'a> Workshop<'a> {
         })
     }
 
-    /// With no `config`, it is a release build.
+    /// It is a release build unless `config` sets `CONFIG_DEBUG`.
     pub fn build(
         &self,
         commit: &Commit,
@@ -150,8 +150,8 @@ impl<'a> Workshop<'a> {
     ) -> Result<Built, BuildError> {
         packages::check_hypervisor_packages()?;
         let compiler = packages::version_of("gcc")?;
-        let toolchain = format!("{compiler}\n{}", packages::version_of("ld")?);
-        let config = config.unwrap_or(RELEASE_CONFIG);
+        let toolchain = format!("{compiler}\n{}", packages::toolchain()?);
+        let config = &kconfig::release_unless_set(config.unwrap_or_default());
         let part = Part {
             name: "hypervisor",
             inputs: &HYPERVISOR_INPUTS,
@@ -210,7 +210,8 @@ impl<'a> Workshop<'a> {
         fill: impl FnOnce(&Make, &Path) -> Result<(), BuildError>,
     ) -> Result<PathBuf, BuildError> {
         let (root, name) = (self.cache.join("source"), part.name);
-        let key = digest([name, part.setting, &self.listing(commit, part.inputs)?]);
+        let inputs = (self.objects).listing_through_links(self.cache, commit, part.inputs)?;
+        let key = digest([name, part.setting, &inputs]);
         let folder = root.join("builds").join(key);
         let seal = fs::read_to_string(folder.join(SEAL));
         if seal.is_ok_and(|seal| seal_of(&folder).is_ok_and(|now| now == seal)) {

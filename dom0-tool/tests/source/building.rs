@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use itertools::Itertools;
 use xptibench::source::{BuildError, Workshop};
 
 use crate::tree::Tree;
@@ -98,4 +99,31 @@ fn tools_are_built_only_where_those_at_hand_cannot_serve() {
     assert!(!needs(&[&first, &second], "4.17"));
     assert!(needs(&[&first, &second], "4.20"));
     assert!(needs(&[&second, &third], "4.17"));
+}
+
+#[test]
+fn a_new_header_a_changed_link_and_an_edit_behind_a_link_are_all_built() {
+    let tree = Tree::new();
+    let mut codes = Vec::new();
+    let mut build_after = |file: &str, text: &str| {
+        tree.commit(file, text, "change");
+        codes.push(tree.build("HEAD").code);
+    };
+    let link = |target: &str| {
+        fs::remove_file(tree.path().join("xen/a.c")).unwrap();
+        std::os::unix::fs::symlink(target, tree.path().join("xen/a.c")).unwrap();
+    };
+    let returning = |value: &str| format!("int a(void) {{ return {value}; }}\n");
+    build_after(
+        "xen/a.c",
+        &format!("#include \"stdbool.h\"\n{}", returning("true")),
+    );
+    build_after("xen/stdbool.h", "#define true 2\n");
+    tree.write("three.c", &returning("3"));
+    link("../three.c");
+    build_after("four.c", &returning("4"));
+    link("../four.c");
+    build_after("notes", "");
+    build_after("four.c", &returning("5"));
+    assert!(codes.iter().all_unique(), "{codes:?}");
 }
