@@ -8,8 +8,8 @@ use crate::host::checks::{Description, Level, Survey};
 use crate::image::Source;
 use crate::report::{Align, Table, plain_table};
 use crate::sys::text;
-use crate::xen::Info;
-use anyhow::{Context, ensure};
+use crate::xen::{BootLog, pasted};
+use anyhow::Context;
 use serde_json::json;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -103,19 +103,12 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
 
 fn saved(args: &Args) -> anyhow::Result<Option<Description>> {
     let info = |file: &Path| {
-        let info = Info::parse(&text::read_output(file)?);
+        let info = pasted::info(&text::read_output(file)?);
         info.with_context(|| format!("{} is not all of what `xl info` prints", file.display()))
     };
     let log = |file: &Path| {
-        let text = text::read_output(file)?;
-        // A prompt, a title or the banner may come first. They are no sign of a ring that has wrapped.
-        let start = text.find("(XEN) ");
-        ensure!(
-            start.is_some(),
-            "{} has no line that starts with `(XEN)`; save what `xl dmesg` prints",
-            file.display()
-        );
-        Ok(text[start.unwrap_or(0)..].to_owned())
+        let log = pasted::log(&text::read_output(file)?);
+        log.with_context(|| format!("cannot use {}", file.display()))
     };
     let host = Description {
         info: args.xl_info.as_deref().map(info).transpose()?,
@@ -126,6 +119,9 @@ fn saved(args: &Args) -> anyhow::Result<Option<Description>> {
             .map(text::read_output)
             .transpose()?,
     };
+    if let (Some(info), Some(log)) = (&host.info, &host.log) {
+        pasted::check_one_boot(info, &BootLog(log))?;
+    }
     Ok(Some(host)
         .filter(|host| host.info.is_some() || host.log.is_some() || host.grub_config.is_some()))
 }

@@ -40,6 +40,12 @@ impl<'a> BootLog<'a> {
         self.lines().find(|line| line.starts_with(start))
     }
 
+    pub fn boots(&self) -> usize {
+        self.lines()
+            .filter(|line| line.starts_with("Xen version "))
+            .count()
+    }
+
     /// Complaints about options come before the banner, so with the banner they may still be gone.
     pub fn has_its_start(&self) -> bool {
         // figlet draws the banner. Without it, the banner is the release, indented until Xen 4.20.
@@ -162,7 +168,17 @@ impl<'a> BootLog<'a> {
             "PV L1TF shadowing:",
         ];
         let lines = starts.into_iter().filter_map(|start| self.line(start));
-        lines.map(str::to_owned).collect()
+        // Up to Xen 4.11, both kinds of guest share a line.
+        let shared = self
+            .after("Support for VMs: PV:")
+            .and_then(|rest| rest.split_once(", HVM:"));
+        let shared = shared.into_iter().flat_map(|(pv, hvm)| {
+            [
+                format!("Support for HVM VMs:{hvm}"),
+                format!("Support for PV VMs: {pv}"),
+            ]
+        });
+        lines.map(str::to_owned).chain(shared).collect()
     }
 
     /// Whether Xen would turn XPTI on by itself.

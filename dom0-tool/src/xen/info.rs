@@ -18,6 +18,7 @@ pub struct Info {
     pub is_nested: bool,
     /// PCID and INVPCID: Xen uses neither without the other.
     pub has_pcid: bool,
+    pub is_x86: bool,
     pub runs_pv: bool,
     pub runs_hvm: bool,
     pub total_memory: Option<Mebibytes>,
@@ -49,6 +50,9 @@ impl Info {
             numa_nodes: field(text, "nr_nodes").unwrap_or(1),
             is_nested: has_bit(1, 31),
             has_pcid: has_bit(1, 17) && has_bit(5, 10),
+            is_x86: !["arm", "aarch64", "riscv", "ppc"]
+                .iter()
+                .any(|it| words("xen_caps").contains(it)),
             runs_pv: words("xen_caps").contains("xen-3.0-x86_64"),
             runs_hvm: words("xen_caps").contains("hvm-3.0-x86_64"),
             total_memory: field(text, "total_memory").ok().map(Mebibytes),

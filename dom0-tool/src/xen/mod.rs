@@ -7,6 +7,7 @@ mod daemons;
 mod info;
 mod mitigations;
 pub mod options;
+pub mod pasted;
 mod power;
 pub mod toolset;
 pub mod xenperf;

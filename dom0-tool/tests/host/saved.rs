@@ -229,3 +229,29 @@ fn a_dom0_with_no_set_size_is_expected_to_make_room_for_the_guests() {
         assert_eq!(text.contains("guests need"), warns, "{text}");
     }
 }
+
+#[test]
+fn a_xen_that_is_too_old_or_not_x86_is_named_as_such() {
+    let folder = tempfile::tempdir().unwrap();
+    let (file, usual) = (
+        folder.path().join("info"),
+        fs::read_to_string(format!("{SAMPLES}/xl-info.txt")).unwrap(),
+    );
+    for (from, to, code, phrase) in [
+        (": 4.17", ": 4.6", 0, "Xen 4.6 is too old"),
+        (
+            "xen-3.0-x86_64",
+            "xen-3.0-aarch64",
+            3,
+            "this host is not x86",
+        ),
+    ] {
+        fs::write(&file, usual.replace(from, to)).unwrap();
+        let (exit, found, _) = doctor(Path::new("xpti"), "--xl-info", &file);
+        let found = reading(&found);
+        assert!(
+            exit == code && found.contains(phrase) && !found.contains("PCID"),
+            "{exit}: {found}"
+        );
+    }
+}

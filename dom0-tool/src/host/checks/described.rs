@@ -8,7 +8,11 @@ use crate::host::reboot::grub;
 use crate::plan::{Guest, Plan, Site, Variant};
 use crate::units::Mebibytes;
 use crate::xen::options::name_of;
-use crate::xen::{BootLog, GuestType, Info, Mitigations, config};
+use crate::xen::{BootLog, GuestType, Info, Mitigations, Release, config};
+
+const OLDEST: Release = Release(4, 13);
+/// Before it, the words of `hw_caps` had another order.
+const FIRST_WITH_KNOWN_CAPS: Release = Release(4, 7);
 
 /// A host's own account of itself, or as much of it as the user has.
 #[derive(Clone, Default)]
@@ -97,8 +101,21 @@ impl Survey {
         self.usual_options = host.options();
         self.mitigations = Mitigations::read(&log);
         self.dom0_type = self.dom0_type.or(log.dom0_type());
+        if host.info.as_ref().is_some_and(|info| !info.is_x86) {
+            return self.problem("this host is not x86", "measure on an x86-64 host");
+        }
+        let release = self.xen_version.as_deref().and_then(Release::parse);
+        if let Some(old) = release.filter(|release| *release < OLDEST) {
+            self.warn(
+                format!("Xen {old} is too old: its options and its log are not those that xptibench knows"),
+                format!("use Xen {OLDEST} or later"),
+            );
+        }
         if let Some(info) = &host.info {
             self.machine(info);
+            if release.is_none_or(|release| release >= FIRST_WITH_KNOWN_CAPS) {
+                self.cpu(info);
+            }
             self.guests(plan, info);
         }
         if host.log.is_some() {
@@ -122,6 +139,9 @@ impl Survey {
             "Xen {} has {} pCPUs on {} NUMA {nodes}, the {} scheduler, and {} free",
             info.version, info.pcpus, info.numa_nodes, info.scheduler, info.free_memory
         ));
+    }
+
+    fn cpu(&mut self, info: &Info) {
         self.fine(if info.has_pcid {
             "the CPU has PCID and INVPCID"
         } else {

@@ -142,10 +142,13 @@ pub fn obstacles(config: &str) -> Vec<&'static str> {
         .collect()
 }
 
-/// The last setting is the usual one; an earlier one may be for after a failed boot.
+/// The last setting is the usual one; an earlier one may be for after a failed boot. One that comes
+/// from a variable is for a single boot, as Fedora's `menu_show_once_timeout` is.
 fn waits_for_a_key(config: &str) -> bool {
-    let mut lines = config.lines().rev();
-    let timeout = lines.find_map(|line| line.trim().strip_prefix("set timeout="));
+    let settings = config
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("set timeout="));
+    let timeout = settings.rev().find(|seconds| !seconds.contains('$'));
     timeout.is_none_or(|seconds| seconds.trim_matches(['"', '\'']).starts_with('-'))
 }
 
@@ -201,6 +204,9 @@ mod tests {
         let config = include_str!("../../../../tests/samples/grub.cfg");
         assert!(!waits_for_a_key(config));
         assert!(waits_for_a_key(&config.replace("timeout=1", "timeout=-1")));
+        assert!(waits_for_a_key(
+            "set timeout=-1\nif [ \"$once\" ]; then\n set timeout=\"${once}\"\nfi\n"
+        ));
     }
 
     #[test]

@@ -2,8 +2,8 @@
 
 use crate::xen::Options;
 
-const XEN: [&str; 2] = ["multiboot2", "multiboot"];
-const MODULE: [&str; 2] = ["module2", "module"];
+const XEN: [&str; 3] = ["multiboot2", "multiboot", "xen_hypervisor"];
+const MODULE: [&str; 3] = ["module2", "module", "xen_module"];
 const LINUX: [&str; 3] = ["linux", "linuxefi", "linux16"];
 const INITRD: [&str; 3] = ["initrd", "initrdefi", "initrd16"];
 
