@@ -289,3 +289,66 @@ fn another_perf_benchmark_costs_no_result() {
     assert_eq!(workloads(&found), ["perf-bench-pipe"]);
     says(&found["warnings"].to_string(), &["only `sched` is read"]);
 }
+
+#[test]
+fn a_link_to_a_boot_or_a_copy_of_one_is_no_second_boot() {
+    let root = folder(
+        [("a/1/h", 1.0), ("a/copy/h", 1.0), ("b/run/h", 1.001)]
+            .map(|(path, time)| (path, hackbench(1, time))),
+    );
+    std::os::unix::fs::symlink("run", root.path().join("b/latest")).unwrap();
+    let found = compare(&root).json();
+    let boots = &row(&found, "hackbench")["boots"];
+    assert_eq!([&boots["baseline"], &boots["variant"]], [1, 1]);
+}
+
+#[test]
+fn a_number_in_a_name_is_a_setting_if_it_comes_back() {
+    let of = |name: fn(u32) -> Vec<String>| {
+        let found = boots(|_, boot| {
+            name(boot)
+                .into_iter()
+                .map(|it| (it, steady(boot)))
+                .collect()
+        });
+        assert_eq!(found["failed_runs"], serde_json::json!([]));
+        workloads(&found).join(", ")
+    };
+    assert_eq!(
+        of(|boot| vec![format!("h{boot}1"), format!("h{boot}2")]),
+        "hackbench"
+    );
+    assert_eq!(
+        of(|boot| vec![format!("guest{}cpu", 1 + boot / 3)]),
+        "hackbench (guest1cpu), hackbench (guest2cpu)"
+    );
+}
+
+#[test]
+fn subfolders_that_are_settings_have_no_failed_runs() {
+    let found = boots(|_, boot| {
+        vec![(
+            "log".into(),
+            steady(boot).replace("160", &format!("{boot}0")) + &hackbench(boot + 4, 1.0),
+        )]
+    });
+    assert_eq!(found["failed_runs"], serde_json::json!([]));
+    assert_eq!(workloads(&found).len(), 8);
+}
+
+#[test]
+fn fio_jobs_of_different_names_are_no_repeats() {
+    let name = FIO_TEXT
+        .split_once(": (g=")
+        .unwrap()
+        .0
+        .lines()
+        .last()
+        .unwrap();
+    let log = FIO_TEXT.replace(&format!("{name}: (g"), "warm-up: (g") + FIO_TEXT;
+    let found = compare(&folder([("a/f", &log), ("b/f", &log)])).json();
+    let reads = workloads(&found)
+        .into_iter()
+        .filter(|it| it.starts_with("fio-read (jobname="));
+    assert_eq!(reads.count(), 2);
+}

@@ -290,16 +290,17 @@ fn is_dbench_end(line: &str) -> bool {
 }
 
 fn fio_setting(line: &str) -> Option<String> {
-    if let Some((_, job)) = line.split_once(": (g=") {
+    if let Some((name, job)) = line.split_once(": (g=") {
         let (_, settings) = job.split_once("): ")?;
         // The three block sizes are nearly always one.
         let kept = settings.split(", ").filter(|part| !part.starts_with('('));
-        return Some(kept.collect::<Vec<_>>().join(" ").replace("(R) ", ""));
+        let settings = kept.collect::<Vec<_>>().join(" ").replace("(R) ", "");
+        return Some(format!("jobname={name} {settings}"));
     }
     let (key, value) = line.trim_end_matches(',').split_once(':')?;
     let [key, value] = [key, value].map(|word| word.trim().trim_matches('"'));
     let keys = [
-        "rw", "bs", "size", "ioengine", "iodepth", "numjobs", "direct",
+        "jobname", "rw", "bs", "size", "ioengine", "iodepth", "numjobs", "direct",
     ];
     (line.starts_with('"') && keys.contains(&key)).then(|| format!("{key}={value}"))
 }

@@ -1,8 +1,11 @@
 //! Walks a folder of saved output, and reads each file by the programs that wrote it.
 
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use indexmap::IndexMap;
 use itertools::Itertools;
 use walkdir::WalkDir;
 use xptibench_workloads::saved::{self, Fault, Run};
@@ -22,6 +25,8 @@ pub struct Scan {
     pub outputs: Vec<Output>,
     /// The files that gave nothing, and why.
     pub unread: Vec<(PathBuf, String)>,
+    /// Each boot that was left out, and the boot whose figures it repeats.
+    pub copies: Vec<[PathBuf; 2]>,
 }
 
 /// What one program wrote in one file.
@@ -43,7 +48,10 @@ impl Scan {
             let name = path.file_name().unwrap_or_default();
             name.as_encoded_bytes().starts_with(b".")
         };
-        let entries = WalkDir::new(root).follow_links(true).sort_by_file_name();
+        // A file is read once, by its own name rather than through a link such as `latest`.
+        let mut seen = HashSet::new();
+        let entries = WalkDir::new(root).follow_links(true);
+        let entries = entries.sort_by_key(|it| (it.path_is_symlink(), it.file_name().to_owned()));
         let entries =
             (entries.into_iter()).filter_entry(|it| it.path() == root || !is_hidden(it.path()));
         for (count, entry) in entries.enumerate() {
@@ -67,12 +75,44 @@ impl Scan {
                 }
                 continue;
             }
+            if path
+                .metadata()
+                .is_ok_and(|file| !seen.insert((file.dev(), file.ino())))
+            {
+                continue;
+            }
             match read(&path) {
                 Ok(text) => scan.add(&path, boot_of(root, &path), &text),
                 Err(error) => scan.unread.push((path, format!("{error:#}"))),
             }
         }
+        scan.leave_out_copies();
         Ok(scan)
+    }
+
+    /// A copied boot would narrow the interval with no evidence behind it.
+    fn leave_out_copies(&mut self) {
+        let mut figures: IndexMap<&Path, Vec<(&str, u64)>> = IndexMap::new();
+        for output in &self.outputs {
+            let of_boot = figures.entry(&output.boot).or_default();
+            for run in output.runs.iter().flatten() {
+                let metrics = run.tests.iter().flat_map(|test| &test.metrics);
+                of_boot.extend(metrics.map(|it| (&*run.settings, it.value.to_bits())));
+            }
+        }
+        let mut first = HashMap::new();
+        for (boot, mut values) in figures.into_iter().filter(|it| !it.1.is_empty()) {
+            values.sort_unstable();
+            let earlier = *first.entry(values).or_insert(boot);
+            if earlier != boot {
+                self.copies.push([boot.into(), earlier.into()]);
+            }
+        }
+        let copies: HashSet<&Path> = self.copies.iter().map(|[copy, _]| &**copy).collect();
+        self.outputs
+            .retain(|output| !copies.contains(&*output.boot));
+        self.unread
+            .retain(|(file, _)| file.parent().is_none_or(|it| !copies.contains(it)));
     }
 
     pub fn of_file(path: &Path, text: &str) -> Self {

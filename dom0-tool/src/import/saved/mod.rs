@@ -5,7 +5,6 @@ mod naming;
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
-use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
@@ -20,9 +19,6 @@ use super::Loaded;
 use super::convention::{self, Stated};
 use super::names::{Names, Shared};
 use crate::dataset::{BootId, Conditions, Incident, Measurement, Pass, Run, Text};
-
-/// Two boots that agree on this many figures did not do so by chance.
-const TELLING: usize = 4;
 
 /// The samples of one input, which is all of one variant.
 pub(super) fn load(root: &Path, variant: &str, scan: &Scan, naming: &Naming) -> Loaded {
@@ -61,7 +57,7 @@ pub(super) fn load(root: &Path, variant: &str, scan: &Scan, naming: &Naming) -> 
     }
     reader.add_missing(root, scan);
 
-    let (notes, copies) = (reader.notes(root, scan), reader.copies());
+    let notes = reader.notes(root, scan);
     let Reader {
         mut loaded,
         workloads,
@@ -79,7 +75,12 @@ pub(super) fn load(root: &Path, variant: &str, scan: &Scan, naming: &Naming) -> 
         let files = files.iter().map(|file| file.display()).join(", ");
         dataset.warnings.push(format!("{files}: {doubt}."));
     }
-    dataset.warnings.extend(copies);
+    for [copy, original] in &scan.copies {
+        let (copy, original) = (copy.display(), original.display());
+        (dataset.warnings).push(format!(
+            "{copy} has every figure that {original} has, and is left out as a copy."
+        ));
+    }
     convention::declare(&mut loaded, workloads);
     loaded
 }
@@ -181,19 +182,25 @@ impl<'a> Reader<'a> {
     }
 
     /// A test that dies often leaves no line at all. It has failed in a boot that lacks it, and has
-    /// the file in which other boots have it.
+    /// the file in which other boots have it. A file that has the test as often, under other settings,
+    /// lacks nothing.
     fn add_missing(&mut self, root: &'a Path, scan: &'a Scan) {
         let kind = |boot: &Path, file: &Path| {
             let within = file.strip_prefix(boot).unwrap_or(file).to_string_lossy();
             within.replace(|c: char| c.is_ascii_digit(), "")
         };
-        let mut usual = HashMap::<String, IndexSet<Text>>::new();
+        let mut usual = HashMap::<String, IndexMap<String, (IndexSet<Text>, usize)>>::new();
+        let mut times = HashMap::<(&Path, String), usize>::new();
         for ((boot, workload), files) in &self.files {
+            // Settings and labels follow the test's name in brackets.
+            let test = workload.split(" (").next().unwrap_or_default();
             for file in files {
-                usual
-                    .entry(kind(boot, file))
-                    .or_default()
-                    .insert(workload.clone());
+                let in_file = times.entry((file, test.into())).or_default();
+                *in_file += 1;
+                let of_kind = usual.entry(kind(boot, file)).or_default();
+                let (workloads, most) = of_kind.entry(test.into()).or_default();
+                workloads.insert(workload.clone());
+                *most = (*most).max(*in_file);
             }
         }
         let runs = self.loaded.dataset.runs.iter();
@@ -203,7 +210,10 @@ impl<'a> Reader<'a> {
         let read = scan.outputs.iter().map(|it| &*it.file);
         for file in read.chain(scan.unread.iter().map(|(file, _)| &**file)) {
             let boot = boot_of(root, file);
-            for workload in usual.get(&kind(boot, file)).into_iter().flatten() {
+            let tests = usual.get(&kind(boot, file)).into_iter().flatten();
+            let short =
+                tests.filter(|(test, (_, most))| times.get(&(file, (*test).clone())) < Some(most));
+            for workload in short.flat_map(|(_, (workloads, _))| workloads) {
                 if known.insert((boot.to_string_lossy().into(), workload.clone())) {
                     let doubt = format!("{workload} is missing, and counts as a failed run");
                     let mut run = self.start([boot, file], workload, 1, "");
@@ -243,26 +253,5 @@ impl<'a> Reader<'a> {
             )
         });
         loose.into_iter().chain(pooled).collect()
-    }
-
-    /// A copied boot would narrow the interval with no evidence behind it.
-    fn copies(&self) -> Vec<String> {
-        let mut figures: IndexMap<&Arc<BootId>, Vec<u64>> = IndexMap::new();
-        for sample in self.loaded.dataset.samples() {
-            (figures.entry(&sample.run.boot).or_default()).push(sample.value.to_bits());
-        }
-        let mut first = HashMap::new();
-        let telling = figures.iter().filter(|(_, values)| values.len() >= TELLING);
-        let copy = |(&boot, values): (&&Arc<BootId>, &Vec<u64>)| {
-            let earlier = first.entry(values.clone()).or_insert(boot.name.clone());
-            (*earlier != boot.name).then(|| {
-                format!(
-                    "{} has every figure that {earlier} has. If it is a copy, remove it: it \
-                     makes the intervals too narrow.",
-                    boot.name
-                )
-            })
-        };
-        telling.filter_map(copy).collect()
     }
 }

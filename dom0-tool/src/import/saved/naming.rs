@@ -39,19 +39,19 @@ pub fn found<'a>(variant: &'a str, output: &'a Output) -> impl Iterator<Item = F
 }
 
 /// The words of a file's path within its boot, less those that only number it or name its variant.
-fn label(variant: &str, output: &Output) -> String {
+fn words(variant: &str, output: &Output) -> Vec<String> {
     let within = output
         .file
         .strip_prefix(&output.boot)
         .unwrap_or(Path::new(""));
     let name = within.with_extension("").to_string_lossy().to_lowercase();
-    let words = |text: &str| {
+    let split = |text: &str| {
         let words = text.split(|c: char| !c.is_alphanumeric());
         words.map(str::to_lowercase).collect_vec()
     };
-    let known = [words(variant), words(output.tool)].concat();
+    let known = [split(variant), split(output.tool)].concat();
     let says_more = |word: &String| {
-        let stem = word.trim_end_matches(|c: char| c.is_ascii_digit());
+        let stem = stem(word);
         // The middle of a time stamp, as in `21t10`.
         let is_time = word.starts_with(|c: char| c.is_ascii_digit())
             && ["t", "tz", "z"].contains(&&*word.replace(|c: char| c.is_ascii_digit(), ""))
@@ -60,14 +60,42 @@ fn label(variant: &str, output: &Output) -> String {
             && !COUNTERS.contains(&stem)
             && !known.iter().any(|known| known == word || known == stem)
     };
-    words(&name).into_iter().filter(says_more).join("-")
+    split(&name).into_iter().filter(says_more).collect()
+}
+
+fn stem(word: &str) -> &str {
+    word.trim_end_matches(|c: char| c.is_ascii_digit())
+}
+
+/// The stems whose numbers go on from boot to boot and never come back, as a setting's would.
+fn counting_stems<'a>(all: impl Iterator<Item = Found<'a>>) -> HashSet<String> {
+    let (mut boot_of_word, mut boot_of_stem) = (HashMap::new(), HashMap::new());
+    let (mut in_several_boots, mut recurring) = (HashSet::new(), HashSet::new());
+    for it in all {
+        let boot = &it.output.boot;
+        for word in words(it.variant, it.output) {
+            let stem = stem(&word).to_owned();
+            if *boot_of_stem
+                .entry((it.variant, stem.clone()))
+                .or_insert(boot)
+                != boot
+            {
+                in_several_boots.insert(stem.clone());
+            }
+            if *boot_of_word.entry((it.variant, word)).or_insert(boot) != boot {
+                recurring.insert(stem);
+            }
+        }
+    }
+    &in_several_boots - &recurring
 }
 
 #[derive(Default)]
 pub struct Naming {
+    counting_stems: HashSet<String>,
     /// The tests that some boot has under two sets of settings.
     by_settings: HashSet<String>,
-    /// Those, as named so far, that some boot has in files of different names.
+    /// Those, as named so far, that files of different names have: in one boot, or one name in several boots.
     by_label: HashSet<String>,
     /// The workloads that each program gave in files of each label.
     of_files: HashMap<(&'static str, String), IndexSet<String>>,
@@ -84,7 +112,7 @@ impl Naming {
                 outputs.flat_map(move |output| found(variant, output))
             })
         };
-        let clashes = |naming: &Self, mark: fn(Found) -> String| {
+        let clashes = |naming: &Self, mark: &dyn Fn(Found) -> String| {
             let mut first = HashMap::new();
             let clash = |it: Found| {
                 let key = (
@@ -97,9 +125,32 @@ impl Naming {
             };
             all().filter_map(clash).collect()
         };
-        let mut naming = Self::default();
-        naming.by_settings = clashes(&naming, |it| it.run.settings.clone());
-        naming.by_label = clashes(&naming, |it| label(it.variant, it.output));
+        let mut naming = Self {
+            counting_stems: counting_stems(all()),
+            ..Self::default()
+        };
+        naming.by_settings = clashes(&naming, &|it| it.run.settings.clone());
+        let mut by_label: HashSet<_> = clashes(&naming, &|it| naming.label(it.variant, it.output));
+        let places = all().map(|it| {
+            (
+                it.variant,
+                naming.workload(it),
+                naming.label(it.variant, it.output),
+                &it.output.boot,
+            )
+        });
+        let boots = places
+            .unique()
+            .counts_by(|(variant, workload, label, _)| (variant, workload, label));
+        let by_workload = boots
+            .into_iter()
+            .map(|((variant, workload, _), boots)| ((variant, workload), boots));
+        for ((_, workload), boots_of_labels) in by_workload.into_group_map() {
+            if boots_of_labels.len() > 1 && boots_of_labels.iter().all(|&boots| boots > 1) {
+                by_label.insert(workload);
+            }
+        }
+        naming.by_label = by_label;
         for it in all() {
             let workload = naming.workload(it);
             let metrics = naming.metrics.entry(workload.clone()).or_default();
@@ -110,10 +161,21 @@ impl Naming {
                 *metrics.entry(metric.name.clone()).or_insert(true) &=
                     is_judged && metric.value > 0.0;
             }
-            let file = (it.output.tool, label(it.variant, it.output));
+            let file = (it.output.tool, naming.label(it.variant, it.output));
             naming.of_files.entry(file).or_default().insert(workload);
         }
         naming
+    }
+
+    fn label(&self, variant: &str, output: &Output) -> String {
+        let words = words(variant, output);
+        let mut words = words
+            .iter()
+            .map(|word| match self.counting_stems.contains(stem(word)) {
+                true => stem(word),
+                false => word,
+            });
+        words.join("-")
     }
 
     pub fn workload(&self, it: Found) -> String {
@@ -124,7 +186,7 @@ impl Naming {
         match self
             .by_label
             .contains(&name)
-            .then(|| label(it.variant, it.output))
+            .then(|| self.label(it.variant, it.output))
         {
             Some(label) if !label.is_empty() => format!("{name} ({label:.200})"),
             _ => name,
@@ -133,7 +195,9 @@ impl Naming {
 
     /// What a file that failed would have given, going by its namesakes.
     pub fn lost_with(&self, variant: &str, output: &Output) -> Vec<String> {
-        let of_namesakes = self.of_files.get(&(output.tool, label(variant, output)));
+        let of_namesakes = self
+            .of_files
+            .get(&(output.tool, self.label(variant, output)));
         let of_tool = self
             .of_files
             .iter()
