@@ -60,8 +60,8 @@ pub fn site_caveats(analysis: &Analysis) -> Vec<&'static str> {
                  leave out cache misses, branch prediction and lock contention."
             }
             Some(Clock::Instructions) => {
-                "Emulated, on the instruction clock: these figures count instructions. They \
-                 miss TLB, cache and lock-contention costs, and overstate copies."
+                "Emulated, on the instruction clock: these figures and verdicts count instructions, \
+                 and miss TLB, cache and lock-contention costs."
             }
             _ => {
                 "Emulated: these figures time the emulator, and say little about the cost on \
