@@ -114,7 +114,7 @@ fn missing_packages_are_named_together() {
     let tree = Tree::new();
     tree.commit("docs", "", "docs");
     let mut series = command(&tree, &format!("series REPO HEAD~.. {}", in_lab(&tree)));
-    let [_, said] = exits(3, series.env("PATH", which_only(&tree, "git")));
+    let [_, said] = exits(3, series.env("PATH", path_without_build_tools(&tree)));
     assert!(
         said.contains("apt install make gcc binutils libc6-dev flex bison python3"),
         "{said}"
@@ -135,15 +135,18 @@ fn the_json_library_that_is_asked_for_is_one_that_the_tree_takes() {
         tree.commit("tools/configure.ac", checks, "configure");
         tree.commit("tools/xl/xl.c", "", "tools");
         let mut series = command(&tree, &format!("series REPO HEAD~.. {}", in_lab(&tree)));
-        let [_, said] = exits(3, series.env("PATH", which_only(&tree, "git")));
+        let [_, said] = exits(3, series.env("PATH", path_without_build_tools(&tree)));
         assert!(said.contains(wanted) && !said.contains(unwanted), "{said}");
     }
 }
 
-fn which_only(tree: &Tree, program: &str) -> std::path::PathBuf {
+/// The script that starts an unpacked QEMU needs `readlink` and `dirname`.
+fn path_without_build_tools(tree: &Tree) -> std::path::PathBuf {
     let folder = tree.beside("bin");
     fs::create_dir(&folder).unwrap();
-    std::os::unix::fs::symlink(which::which(program).unwrap(), folder.join(program)).unwrap();
+    for program in ["git", "readlink", "dirname"] {
+        std::os::unix::fs::symlink(which::which(program).unwrap(), folder.join(program)).unwrap();
+    }
     folder
 }
 

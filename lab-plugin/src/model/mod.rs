@@ -8,6 +8,8 @@ mod page_tables;
 mod tests;
 mod tlb;
 
-pub use block::{Block, Blocks, Instruction};
+#[cfg(any(qemu, clippy))]
+pub use block::Instruction;
+pub use block::{Block, Blocks};
 pub use cpu::Cpu;
 pub use page_tables::PageTableCode;

@@ -3,8 +3,9 @@
 use super::*;
 use crate::Operation::{self, *};
 
-const USER: u64 = 0x40_0000;
-const LINUX: u64 = 0xffff_ffff_8100_0000;
+// These two lie in other sets of the TLB than Xen's pages, whose four tags nearly fill one.
+const USER: u64 = 0x40_2000;
+const LINUX: u64 = 0xffff_ffff_8100_3000;
 const LINUX_ENTRY: u64 = 0xffff_ffff_81c0_0000;
 const XEN_ENTRY: u64 = 0xffff_82d0_4020_0000;
 const TOGGLE: u64 = 0xffff_82d0_4030_0000;
