@@ -76,6 +76,7 @@ impl Dom0Root {
             .arg("confined")
             .env_clear()
             .env("HOME", "/")
+            .envs(std::env::vars_os().filter(|(name, _)| name == "GLIBC_TUNABLES"))
             .stdin(input)
             .stdout(output.try_clone()?)
             .stderr(output.try_clone()?);

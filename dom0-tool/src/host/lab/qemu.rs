@@ -30,9 +30,10 @@ const LINUX_OPTIONS: &str = "rodata=off initramfs_async=0";
 const NO_FTRACE: &str =
     "initcall_blacklist=ftrace_check_for_weak_functions,trace_eval_init,tracer_init_tracefs";
 
-/// Hides ERMS from Linux, which then clears and copies by words. That has the same price, and takes
-/// QEMU an eighth of the steps. Xen and user programs still see the feature.
-const NO_ERMS: &str = "clearcpuid=297";
+/// Hides ERMS from Linux and from glibc, which then copy by words. Each byte of a `rep movsb` takes
+/// a nanosecond of the instruction clock, so timer ticks would cost more than the copies. Linux
+/// passes the second word to `/init` as a variable. Xen still sees the feature.
+const NO_ERMS: &str = "clearcpuid=297 GLIBC_TUNABLES=glibc.cpu.hwcaps=-ERMS";
 
 /// Set-up of what the lab's dom0 never uses. It checks the ACPI timer through trapped port reads.
 const LEAN_DOM0: &str =
