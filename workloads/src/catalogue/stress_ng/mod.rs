@@ -38,8 +38,9 @@ const fn fixed_work(in_lab: u64, each: Duration) -> FixedWork {
         each,
     }
 }
-const CPU_WORK: FixedWork = fixed_work(80, Duration::from_millis(5));
-const MEMCPY_WORK: FixedWork = fixed_work(120, Duration::from_millis(3));
+// The controls run long enough that their workers' start, which XPTI does slow, is under 1% of them.
+const CPU_WORK: FixedWork = fixed_work(160, Duration::from_millis(5));
+const MEMCPY_WORK: FixedWork = fixed_work(600, Duration::from_millis(2));
 const MSG_WORK: FixedWork = fixed_work(12_000, Duration::from_micros(7));
 
 const CPU_METHOD: Parameter = Parameter {
