@@ -121,3 +121,15 @@ fn no_format_shows_an_env_value_or_a_credential() {
     }
     assert!(all.contains("env.PASSWORD") && all.contains("://***@127.0.0.1"));
 }
+
+#[test]
+fn format_3() {
+    let lab = copy_of("format-3", "format-3");
+    let report = lab.report();
+    let msg = row(&report, "xpti-on", "stress-ng-msg");
+    assert_eq!(msg["metric"], "cycles");
+    for (key, stored) in [("slowdown", 1.751), ("slowdown_with_pcid", 1.622)] {
+        assert!((number(&msg[key]) - stored).abs() < 1e-3, "{msg:#}");
+    }
+    assert_eq!(lab.status()["state"], "finished");
+}
