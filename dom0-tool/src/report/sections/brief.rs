@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::{causes, caution_texts, caveats, costs, gate, headline, overview, profile, verdicts};
-use crate::analysis::{Analysis, Gate, group_by};
+use crate::analysis::{Analysis, Comparison, Gate, Margin, group_by};
 use crate::report::document::Block;
 use crate::report::numbers::count;
 
@@ -21,9 +21,13 @@ pub fn body(analysis: &Analysis, gate: &Gate) -> Vec<Block> {
         [only] => {
             blocks.push(Block::Paragraph(headline::answer(analysis, only)));
             blocks.extend(verdicts::brief_table(analysis, only));
+            let sizeable = only
+                .primaries()
+                .filter(|row| may_pass(row, analysis.margin));
             blocks.extend(
-                only.primaries()
-                    .find_map(causes::dependence_on_cpu)
+                sizeable
+                    .filter_map(causes::dependence_on_cpu)
+                    .take(1)
                     .map(Block::Paragraph),
             );
         }
@@ -55,6 +59,14 @@ pub fn body(analysis: &Analysis, gate: &Gate) -> Vec<Block> {
     closing.extend((!troubles.is_empty()).then(|| format!("Mind the {troubles}.")));
     blocks.extend((!closing.is_empty()).then(|| Block::Caution(closing.join(" "))));
     blocks
+}
+
+/// Whether its estimate lies beyond the margin at some prices.
+fn may_pass(row: &Comparison, margin: Margin) -> bool {
+    row.price_range.is_some_and(|range| {
+        range.greatest.slowdown() > margin.ratio()
+            || range.least.slowdown() < margin.ratio().recip()
+    })
 }
 
 fn where_it_went(analysis: &Analysis) -> Option<String> {
