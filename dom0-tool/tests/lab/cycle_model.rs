@@ -134,7 +134,8 @@ fn debians_later_package_shows_its_flush_in_make_cr3() {
     let functions = profile(&report, "package", "probe-syscall")["functions"]
         .as_array()
         .unwrap();
-    let names = Vec::from_iter(functions[..4].iter().map(|it| it["name"].as_str().unwrap()));
+    let gaining = functions.iter().filter(|it| number(&it["added"]) > 0.0);
+    let names = Vec::from_iter(gaining.take(4).map(|it| it["name"].as_str().unwrap()));
     assert!(
         names[0] == "flush_area_local" && names.contains(&"make_cr3"),
         "{names:?}"
