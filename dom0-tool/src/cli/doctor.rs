@@ -1,15 +1,13 @@
 //! `xptibench doctor`: can this host run a matrix, and what would spoil the measurement?
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use super::saved_host::SavedHost;
 use super::{Exit, Failure, OrExit, matrix, output};
 use crate::experiment::{Proposal, Request};
-use crate::host::checks::{Description, Level, Survey};
+use crate::host::checks::{Level, Survey};
 use crate::image::Source;
 use crate::report::{Align, Table, plain_table};
-use crate::sys::text;
-use crate::xen::{BootLog, pasted};
-use anyhow::Context;
 use serde_json::json;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -35,15 +33,8 @@ pub struct Args {
     /// Check for `run --disks-unlock`
     #[arg(long)]
     disks_unlock: bool,
-    /// Check another host, from what its `xl info` printed
-    #[arg(long, value_name = "FILE", conflicts_with = "lab")]
-    xl_info: Option<PathBuf>,
-    /// Check another host, from what its `xl dmesg` printed
-    #[arg(long, value_name = "FILE", conflicts_with = "lab")]
-    xl_dmesg: Option<PathBuf>,
-    /// Check another host's grub.cfg
-    #[arg(long, value_name = "FILE", conflicts_with = "lab")]
-    grub_cfg: Option<PathBuf>,
+    #[command(flatten)]
+    saved: SavedHost,
     #[arg(long, value_enum, default_value = "table")]
     format: Format,
     /// Check for `run --image`
@@ -55,7 +46,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
     let draft = matrix::load(&args.matrix, args.lab, None).or_exit(Exit::BadInput)?;
-    let saved = saved(args).or_exit(Exit::BadInput)?;
+    let saved = args.saved.read().or_exit(Exit::BadInput)?;
     let is_here = saved.is_none();
     let request = Request {
         lab: args.lab,
@@ -90,7 +81,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         found
             .names()
             .into_iter()
-            .map(|name| (name, found.off(&[name])))
+            .map(|name| (name, found.leaving_out(&found.with_prerequisites(&[name]))))
     });
     let mitigations: Vec<_> = each.collect();
     output::print(&match args.format {
@@ -99,31 +90,6 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     })?;
     checked?;
     Ok(Exit::Done)
-}
-
-fn saved(args: &Args) -> anyhow::Result<Option<Description>> {
-    let info = |file: &Path| {
-        let info = pasted::info(&text::read_output(file)?);
-        info.with_context(|| format!("{} is not all of what `xl info` prints", file.display()))
-    };
-    let log = |file: &Path| {
-        let log = pasted::log(&text::read_output(file)?);
-        log.with_context(|| format!("cannot use {}", file.display()))
-    };
-    let host = Description {
-        info: args.xl_info.as_deref().map(info).transpose()?,
-        log: args.xl_dmesg.as_deref().map(log).transpose()?,
-        grub_config: args
-            .grub_cfg
-            .as_deref()
-            .map(text::read_output)
-            .transpose()?,
-    };
-    if let (Some(info), Some(log)) = (&host.info, &host.log) {
-        pasted::check_one_boot(info, &BootLog(log))?;
-    }
-    Ok(Some(host)
-        .filter(|host| host.info.is_some() || host.log.is_some() || host.grub_config.is_some()))
 }
 
 /// Each mitigation in force comes with the options that leave it out.

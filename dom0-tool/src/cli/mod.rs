@@ -3,6 +3,7 @@
 mod abort;
 mod bisect;
 mod builtin;
+mod departure;
 mod doctor;
 mod exit;
 mod history;
@@ -17,6 +18,7 @@ mod profile;
 pub mod report;
 mod resume;
 mod run;
+mod saved_host;
 mod series;
 mod status;
 mod top;

@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
 
+use super::departure::Stay;
 use super::{Exit, Failure, OrExit, inquiry, output, report};
 use crate::experiment::inquiry::Inquiry;
 use crate::experiment::{Experiment, Outcome};
+use crate::host::Departure;
 use crate::plan::{Plan, Site};
 use crate::sys::files::as_argument;
 use crate::sys::say;
@@ -26,6 +28,8 @@ pub struct Args {
     /// Use this image from `xptibench image build` if the run's is gone or damaged
     #[arg(long, value_name = "DIR")]
     image: Option<PathBuf>,
+    #[command(flatten)]
+    stay: Stay,
     /// Given by the systemd unit
     #[arg(long, hide = true)]
     after_reboot: bool,
@@ -35,7 +39,9 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     if let Some(root) = Inquiry::around(&args.folder) {
         return resume_inquiry(args, &root);
     }
-    let mut experiment = Experiment::open(&args.folder)?.with_spare_image(args.image.clone());
+    let mut experiment = Experiment::open(&args.folder)?
+        .with_spare_image(args.image.clone())
+        .with_departure(args.stay.departure());
     if args.after_reboot {
         let root = experiment.folder().root.clone();
         return match experiment.is_resumed_by_unit() {
@@ -56,6 +62,12 @@ fn resume_inquiry(args: &Args, root: &Path) -> Result<Exit, Failure> {
     if args.retry {
         let why = anyhow!(
             "--retry would change what later steps were chosen by; start the series or bisection again, which builds nothing twice"
+        );
+        return Err(why).or_exit(Exit::BadInput);
+    }
+    if args.stay.departure() == Departure::Stay {
+        let why = anyhow!(
+            "a series or bisection builds in the host's usual boot, so it cannot stay in a variant's; `xptibench abort --stay` ends it in one"
         );
         return Err(why).or_exit(Exit::BadInput);
     }

@@ -3,6 +3,8 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
+use super::departure::Stay;
+use super::saved_host::SavedHost;
 use super::{Exit, Failure, OrExit, matrix, output, resume};
 use crate::dataset::Clock;
 use crate::experiment::{Experiment, Proposal, Request, Revisions, roughly};
@@ -10,8 +12,8 @@ use crate::host::checks::{Finding, Level};
 use crate::image::Source;
 use crate::import::folder::doubts;
 use crate::matrix::Matrix;
-use crate::plan::{Draft, Plan, Site};
-use crate::report::printable;
+use crate::plan::{Draft, Site};
+use crate::report::{count, printable};
 use crate::sys::say;
 use crate::{host, store};
 
@@ -19,6 +21,7 @@ use crate::{host, store};
 const RUNS: &str = "xptibench-runs";
 
 #[derive(clap::Args)]
+#[command(mut_group("saved_host", |group| group.requires("dry_run")))]
 pub struct Args {
     /// A matrix file, or the name of a ready one
     matrix: PathBuf,
@@ -46,6 +49,10 @@ pub struct Args {
     /// Reboot although /etc/crypttab has a passphrase, since something gives it
     #[arg(long)]
     disks_unlock: bool,
+    #[command(flatten)]
+    stay: Stay,
+    #[command(flatten)]
+    saved: SavedHost,
     /// Keep each run's whole trace
     #[arg(long)]
     keep_traces: bool,
@@ -69,7 +76,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         no_reboot: args.no_reboot,
         allow_domains: args.allow_domains,
         disks_unlock: args.disks_unlock,
-        saved: None,
+        saved: args.saved.read().or_exit(Exit::BadInput)?,
         keep_traces: args.keep_traces,
         host: args.host.clone(),
         image: args.image.clone(),
@@ -85,18 +92,18 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     }
     proposal.draft.notes.iter().for_each(|note| say!("{note}"));
     if args.dry_run {
-        return dry_run(proposal);
+        return dry_run(proposal, request.saved.is_none());
     }
     warn(&proposal.survey.findings);
     proposal.check(Level::Warning)?;
-    say!("{}", summary(&proposal.preview));
+    say!("{}", summary(&proposal));
     resume::confirm(&proposal.preview, proposal.preview.slots.len(), args.yes)?;
 
     if let Some(revisions) = revisions {
         let matrix = revisions.build(proposal.draft.matrix, &proposal.preview, &request)?;
         proposal = Proposal::new(Draft::resolve(matrix).or_exit(Exit::Failed)?, request)?;
     }
-    let experiment = Experiment::create(&proposal, &out)?;
+    let experiment = Experiment::create(&proposal, &out)?.with_departure(args.stay.departure());
     announce(&out);
     for doubt in doubts::before_running(experiment.plan()) {
         say!("warning: {doubt}");
@@ -120,16 +127,15 @@ pub(super) fn announce(out: &Path) {
 }
 
 /// A plan is worth seeing on any machine, and whether or not it is refused.
-fn dry_run(mut proposal: Proposal) -> Result<Exit, Failure> {
+fn dry_run(mut proposal: Proposal, is_for_this_machine: bool) -> Result<Exit, Failure> {
     let checked = proposal
         .check(Level::WrongMachine)
-        .and_then(|()| proposal.check_image());
+        .and_then(|()| match is_for_this_machine {
+            true => proposal.check_image(),
+            false => Ok(()),
+        });
     warn(&proposal.survey.findings);
-    output::print(&format!(
-        "{}\n{}",
-        summary(&proposal.preview),
-        schedule(&proposal)
-    ))?;
+    output::print(&format!("{}\n{}", summary(&proposal), schedule(&proposal)))?;
     checked?;
     Ok(Exit::Done)
 }
@@ -141,7 +147,8 @@ pub(super) fn warn(findings: &[Finding]) {
     worth_saying.for_each(|finding| say!("{finding}"));
 }
 
-fn summary(plan: &Plan) -> String {
+fn summary(proposal: &Proposal) -> String {
+    let plan = &proposal.preview;
     let all: Vec<usize> = (0..plan.slots.len()).collect();
     let runs: usize = plan.slots.iter().map(|slot| slot.runs.len()).sum();
     let place = match plan.site {
@@ -153,14 +160,16 @@ fn summary(plan: &Plan) -> String {
         Site::Grub { .. } => format!("on {}, with {} reboots", plan.host, all.len() + 1),
         Site::ByHand => format!("on {}, rebooted by you", plan.host),
     };
-    format!(
-        "{} boots and {runs} runs, {place}: about {}.",
-        all.len(),
-        roughly(
-            plan.time_for(&all, host::lanes(plan))
-                .mul_f64(host::lab::speed::slowness(plan))
-        )
-    )
+    let time = plan.time_for(&all, host::lanes(plan));
+    let time = roughly(time.mul_f64(host::lab::speed::slowness(plan)));
+    let size = format!("{} and {}", count(all.len(), "boot"), count(runs, "run"));
+    match proposal.draft.lacks_mitigations() {
+        true => format!(
+            "{size} for each variant, {}: about {time} each. A host has 5 to 15 variants; give its log with --xl-dmesg for the total.",
+            place.split(',').next().unwrap_or_default()
+        ),
+        false => format!("{size}, {place}: about {time}."),
+    }
 }
 
 fn schedule(proposal: &Proposal) -> String {

@@ -11,9 +11,10 @@ use nix::unistd::Pid;
 
 use super::inquiry::{self, Inquiry};
 use super::{Error, close_open_attempts};
-use crate::host;
+use crate::host::reboot::unit;
+use crate::host::{self, Departure, marked_boot};
 use crate::store::{self, Event, Folder};
-use crate::sys::say;
+use crate::sys::{interrupt, say};
 
 /// The process may be in the middle of making a large guest.
 const PATIENCE: Duration = Duration::from_secs(900);
@@ -25,26 +26,51 @@ pub enum Aborted {
     HadFinished,
 }
 
-/// `tell` is called before any reboot, which needs `may_reboot`.
-pub fn abort(root: &Path, may_reboot: bool, tell: impl FnOnce(Aborted)) -> Result<(), Error> {
+/// `tell` is called before any reboot.
+pub fn abort(root: &Path, departure: Departure, tell: impl FnOnce(Aborted)) -> Result<(), Error> {
+    // Once this has taken over from the run's process, only it can get the host out of a variant's boot.
+    interrupt::catch().map_err(|error| Error::Host(error.into()))?;
     match Inquiry::around(root) {
-        Some(root) => inquiry::abort(&root, may_reboot, tell),
-        None => abort_plan(root, may_reboot, tell),
+        Some(root) => inquiry::abort(&root, departure, tell),
+        None => abort_plan(root, departure, tell),
     }
+}
+
+/// The stop action of the systemd unit. It does nothing if the process had put the host back itself.
+pub fn abort_after_exit(root: &Path, departure: Departure) -> Result<(), Error> {
+    let real = fs_err::canonicalize(root).map_err(|error| Error::Input(error.into()))?;
+    let is_installed = unit::owner().is_some_and(|owner| Path::new(&owner).starts_with(&real));
+    let is_in_variant = Folder::open(root).is_ok_and(|it| marked_boot(&it.plan).is_some());
+    if !is_installed && !is_in_variant {
+        return Ok(());
+    }
+    abort(root, departure, |_| {
+        say!("The run's process died, so the run is aborted. What was measured is kept.");
+    })
+}
+
+/// Tells the run's process, which is about to be stopped, not to reboot the host itself.
+pub(super) fn take_over(folder: &Folder) -> Result<()> {
+    marked_boot(&folder.plan).map_or(Ok(()), |_| unit::set_decided(true))
+}
+
+pub(super) fn has_taken_over(folder: &Folder) -> bool {
+    marked_boot(&folder.plan).is_some() && unit::is_decided()
 }
 
 pub(super) fn abort_plan(
     root: &Path,
-    may_reboot: bool,
+    departure: Departure,
     tell: impl FnOnce(Aborted),
 ) -> Result<(), Error> {
     let folder = Folder::open(root).map_err(Error::Input)?;
+    let mut host = host::of(&folder.plan, departure);
     let end = || {
-        let mut host = host::of(&folder.plan);
+        take_over(&folder)?;
         stop_holder(&folder.root)?;
         // The host comes first: a journal that is damaged or cannot be written must not keep it waiting.
         host.clean_up(&folder)?;
-        let mut held = folder.hold()?;
+        let mut held = Folder::open(root)?.hold()?;
         if held.state()?.is_finished() {
             tell(Aborted::HadFinished);
         } else {
@@ -52,9 +78,9 @@ pub(super) fn abort_plan(
             held.record(&Event::Aborted)?;
             tell(Aborted::Now);
         }
-        host.leave(&held, may_reboot)
+        Ok(())
     };
-    end().map_err(Error::Host)
+    end().and(host.leave(&folder)).map_err(Error::Host)
 }
 
 pub(super) fn stop_holder(root: &Path) -> Result<()> {

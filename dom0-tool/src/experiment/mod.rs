@@ -26,12 +26,12 @@ use anyhow::Context;
 use crate::analysis::{Analysis, Margin, Refusal, analyse};
 use crate::dataset::Dataset;
 use crate::host::reboot::unit;
-use crate::host::{self, Host};
+use crate::host::{self, Departure, Host};
 use crate::import;
 use crate::plan::Plan;
 use crate::store::{Event, Folder, Held};
-use crate::sys::interrupt::{self, Interrupted};
-pub use abort::{Aborted, abort};
+use crate::sys::interrupt;
+pub use abort::{Aborted, abort, abort_after_exit};
 use driver::Pause;
 pub use progress::{interim_table, roughly};
 pub use proposal::{Proposal, Request};
@@ -91,7 +91,7 @@ impl Experiment {
 
     fn holding(held: Held) -> Self {
         Self {
-            host: host::of(&held.plan),
+            host: host::of(&held.plan, Departure::Reboot),
             held,
             spare_image: None,
             tells_of_runs: true,
@@ -109,6 +109,13 @@ impl Experiment {
     pub fn with_spare_image(self, spare_image: Option<PathBuf>) -> Self {
         Self {
             spare_image,
+            ..self
+        }
+    }
+
+    pub fn with_departure(self, departure: Departure) -> Self {
+        Self {
+            host: host::of(&self.held.plan, departure),
             ..self
         }
     }
@@ -147,15 +154,18 @@ impl Experiment {
             return Ok(tell(Outcome::Rebooting));
         }
         let cleaned = self.host.clean_up(&self.held);
-        let by_request = pause.as_ref().is_err_and(|error| error.is::<Interrupted>());
         let outcome = pause.and_then(|pause| match pause {
             Pause::NeedsBoot(instructions) => Ok(Outcome::NeedsBoot(instructions)),
             Pause::Rebooting | Pause::Finished => self.finish(cleaned.is_ok()),
         });
         let told = tell(outcome.unwrap_or_else(|error| self.stop(error)));
+        let left = match abort::has_taken_over(&self.held) {
+            true => Ok(()),
+            false => self.host.leave(&self.held),
+        };
         cleaned
             .context("the host is not as it was; see `xptibench abort`")
-            .and_then(|()| self.host.leave(&self.held, !by_request))
+            .and(left)
             .map_err(Error::Host)?;
         Ok(told)
     }

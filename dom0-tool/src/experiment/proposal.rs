@@ -4,6 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Experiment};
@@ -46,7 +47,7 @@ pub struct Proposal {
 }
 
 impl Proposal {
-    pub fn new(draft: Draft, request: Request) -> Result<Self, Error> {
+    pub fn new(mut draft: Draft, request: Request) -> Result<Self, Error> {
         let site = match request {
             Request { lab: true, .. } => Site::Lab(draft.matrix.lab),
             Request {
@@ -76,6 +77,13 @@ impl Proposal {
             Some(host) => Survey::of_saved(&first, host),
             None => Survey::of(&first, request.disks_unlock),
         };
+        if survey.needs_idt {
+            draft.add_xen_options("fred=0").map_err(Error::Input)?;
+            draft.notes.push(
+                "Every variant gets `fred=0`, because FRED's entry code does nothing for XPTI."
+                    .into(),
+            );
+        }
         let setting = Setting {
             site: survey
                 .entry
@@ -94,6 +102,15 @@ impl Proposal {
             setting,
             image: request.image,
         };
+        if request.saved.is_none() && !request.lab && proposal.survey.pcpus.is_some() {
+            let guests = proposal.preview.variants.iter().map(|it| &it.guest);
+            let guests = guests.chain(proposal.preview.neighbour.iter().map(|it| &it.guest));
+            for copy in guests.filter_map(|it| it.config.as_ref()).unique() {
+                proposal
+                    .survey
+                    .users_guest(proposal.draft.original(copy).unwrap_or(copy));
+            }
+        }
         if proposal.draft.matrix.mitigations.is_some() {
             proposal.leave_out_each()?;
         }
@@ -281,7 +298,7 @@ impl Experiment {
                 image
                     .map(|image| image.copy_to(&folder.work()))
                     .transpose()?;
-                host::of(&folder.plan).equip(folder)
+                host::of(&folder.plan, host::Departure::Reboot).equip(folder)
             };
             // A signal now waits for a folder that can be resumed.
             interrupt::catch().map_err(|error| Error::Host(error.into()))?;

@@ -68,10 +68,19 @@ pub trait Host {
     /// the others.
     fn clean_up(&mut self, folder: &Folder) -> Result<()>;
 
-    /// After `clean_up`, gets the machine out of a variant's boot if `may_reboot`, or else warns.
-    fn leave(&mut self, _folder: &Folder, _may_reboot: bool) -> Result<()> {
+    /// After `clean_up`, gets the machine out of a variant's boot, or says why it is still in one.
+    fn leave(&mut self, _folder: &Folder) -> Result<()> {
         Ok(())
     }
+}
+
+/// What becomes of a host that is in a variant's boot when its run ends.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Departure {
+    /// It returns to its usual entry.
+    #[default]
+    Reboot,
+    Stay,
 }
 
 pub enum Choice {
@@ -99,10 +108,10 @@ pub trait Watcher {
 }
 
 /// The host that a plan is for. Making it changes nothing.
-pub fn of(plan: &Plan) -> Box<dyn Host> {
+pub fn of(plan: &Plan, departure: Departure) -> Box<dyn Host> {
     match &plan.site {
         Site::Lab(lab) => Box::new(lab::Emulator::new(*lab)),
-        Site::Grub { entry } => Box::new(reboot::Rebooter(reboot::WithGrub::new(entry))),
+        Site::Grub { entry } => Box::new(reboot::Rebooter(reboot::WithGrub::new(entry, departure))),
         Site::ByHand => Box::new(by_hand::ByHand::default()),
     }
 }

@@ -24,6 +24,7 @@ mod xml;
 use std::path::Path;
 
 pub use document::{Align, Table, printable};
+pub use numbers::count;
 pub(crate) use numbers::digits;
 pub use plain::{interim_table, plain_table};
 pub use sections::{gate_findings, site_caveats};

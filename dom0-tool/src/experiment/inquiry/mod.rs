@@ -21,7 +21,7 @@ use super::revisions::{check_idle, equip};
 use super::{Error, Experiment, Outcome, Proposal, Request};
 use crate::host::checks::Level;
 use crate::host::reboot::unit;
-use crate::host::{self, marked_boot};
+use crate::host::{self, Departure, marked_boot};
 use crate::plan::Draft;
 use crate::report::commits::Conclusion;
 use crate::source::{BuildError, Built, Workshop};
@@ -112,7 +112,7 @@ impl Inquiry {
             && marked_boot(&folder.plan).is_some()
         {
             let told = tell(self.await_usual_boot()?);
-            host::of(&folder.plan).leave(&folder, true)?;
+            host::of(&folder.plan, Departure::Reboot).leave(&folder)?;
             return Ok(Some(told));
         }
         interrupt::check()?;
@@ -142,7 +142,7 @@ impl Inquiry {
     fn await_usual_boot(&self) -> Result<Ending> {
         let layout = &self.course.layout;
         unit::provide_program(&layout.root, &layout.work())?;
-        unit::install(&layout.root)?;
+        unit::install(&layout.root, Departure::Reboot)?;
         Ok(Ending::Paused(Outcome::Rebooting))
     }
 

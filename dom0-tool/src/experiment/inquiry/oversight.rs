@@ -8,8 +8,9 @@ use serde::Serialize;
 use super::Inquiry;
 use super::charter::{Entry, Layout};
 use super::course::{Course, Task};
-use crate::experiment::abort::{abort_plan, stop_holder};
+use crate::experiment::abort::{abort_plan, stop_holder, take_over};
 use crate::experiment::{Aborted, Error, RunState, Status};
+use crate::host::Departure;
 use crate::store::{self, Folder};
 
 /// What a [`Status`] adds for an inquiry. Its keys are public.
@@ -74,13 +75,17 @@ pub fn status(root: &Path) -> Result<Status> {
     Ok(whole)
 }
 
-pub fn abort(root: &Path, may_reboot: bool, tell: impl FnOnce(Aborted)) -> Result<(), Error> {
+pub fn abort(root: &Path, departure: Departure, tell: impl FnOnce(Aborted)) -> Result<(), Error> {
     let layout = Layout {
         root: fs_err::canonicalize(root).map_err(|error| Error::Input(error.into()))?,
     };
-    stop_holder(root)
-        .and_then(|()| layout.release_unit())
-        .map_err(Error::Host)?;
+    let last_step = steps(&layout).last();
+    (last_step
+        .iter()
+        .try_for_each(|step| take_over(&Folder::open(step)?)))
+    .and_then(|()| stop_holder(root))
+    .and_then(|()| layout.release_unit())
+    .map_err(Error::Host)?;
     let record = || {
         let mut inquiry = Inquiry::open(root, None)?;
         if inquiry.course.last == Some(Entry::Finished) {
@@ -93,6 +98,6 @@ pub fn abort(root: &Path, may_reboot: bool, tell: impl FnOnce(Aborted)) -> Resul
         return record().map(tell);
     };
     let mut recorded = Ok(());
-    abort_plan(&step, may_reboot, |_| recorded = record().map(tell))?;
+    abort_plan(&step, departure, |_| recorded = record().map(tell))?;
     recorded
 }

@@ -8,10 +8,11 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 
-use crate::host::Watcher;
 use crate::host::reboot::Mechanism;
+use crate::host::{Departure, Watcher};
 use crate::store::journal::Journal;
 use crate::store::{AttemptId, BootNumber, Ending, Folder, HostFacts, MARK, Step};
+use crate::sys::interrupt::Interrupted;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -24,6 +25,8 @@ pub enum Fault {
     UnreadChoice,
     /// Until the operator frees some space.
     FullDisk,
+    /// The process gets Ctrl-C while it measures.
+    Interrupt,
 }
 
 #[derive(Default)]
@@ -32,6 +35,8 @@ pub struct World {
     pub faults: BTreeMap<usize, Fault>,
     /// Every boot of this variant panics.
     pub broken_variant: Option<usize>,
+    pub departure: Departure,
+    pub has_users_domain: bool,
     pub steps: usize,
     pub struck: Vec<Fault>,
     pub boots: usize,
@@ -45,6 +50,7 @@ pub struct World {
     pub going_down: bool,
     /// The process may think that it runs on, but nothing that it does has an effect.
     pub power_is_off: bool,
+    is_interrupted: bool,
     next_boot: Option<Fault>,
 }
 
@@ -57,6 +63,7 @@ impl World {
             match fault {
                 Some(Fault::PowerCut) => (self.power_is_off, self.going_down) = (true, true),
                 Some(Fault::FullDisk) => self.disk_is_full = true,
+                Some(Fault::Interrupt) => self.is_interrupted = true,
                 Some(later) => self.next_boot = Some(later),
                 None => {}
             }
@@ -138,7 +145,12 @@ impl Mechanism for Machine {
     }
 
     fn check_may_reboot(&self, _: &Folder) -> Result<()> {
+        ensure!(!self.0.borrow().has_users_domain, "a domain is running");
         Ok(self.0.borrow_mut().step()?)
+    }
+
+    fn decide_departure(&mut self) -> Result<Departure> {
+        Ok(self.0.borrow().departure)
     }
 
     fn reboot(&mut self) -> Result<()> {
@@ -160,6 +172,9 @@ impl Mechanism for Machine {
             "measured in another boot"
         );
         ensure!(!self.0.borrow().power_is_off, "no power");
+        if std::mem::take(&mut self.0.borrow_mut().is_interrupted) {
+            return Err(Interrupted.into());
+        }
         let AttemptId { boot, slot } = attempt;
         let options = &folder.plan.variant_of(slot).guest.linux;
         let host = Box::new(HostFacts {

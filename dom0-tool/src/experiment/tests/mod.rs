@@ -239,3 +239,23 @@ fn a_journal_from_the_same_slot_of_another_plan_is_not_counted() {
     );
     assert_eq!(state.pending, [0]);
 }
+
+#[test]
+fn after_ctrl_c_the_host_reboots_unless_it_is_to_stay_or_has_a_users_domain() {
+    for (departure, has_users_domain, reboots) in [
+        (Departure::Reboot, false, true),
+        (Departure::Stay, false, false),
+        (Departure::Reboot, true, false),
+    ] {
+        let rig = Rig::new(1, 0);
+        rig.world().faults.insert(1, Fault::Interrupt);
+        rig.process(Some(false));
+        rig.world().boot(&rig.folder);
+        rig.world().departure = departure;
+        rig.world().has_users_domain = has_users_domain;
+        rig.process(None);
+        let world = rig.world();
+        assert!(world.entry.is_some() && world.armed.is_none() && !world.has_unit);
+        assert_eq!(world.going_down, reboots, "{departure:?}");
+    }
+}

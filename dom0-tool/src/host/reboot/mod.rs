@@ -10,7 +10,7 @@ mod with_grub;
 
 use anyhow::{Result, bail};
 
-use super::{Choice, End, Host, Watcher};
+use super::{Choice, Departure, End, Host, Watcher};
 use crate::store::{Attempt, AttemptId, BootNumber, Ending, Folder, State};
 use crate::sys::{interrupt, say};
 pub use with_grub::WithGrub;
@@ -27,6 +27,8 @@ pub trait Mechanism {
     fn disarm(&mut self, folder: &Folder) -> Result<()>;
     /// Fails if a reboot would take down something that is not ours.
     fn check_may_reboot(&self, folder: &Folder) -> Result<()>;
+    /// Whether this process is to reboot the machine out of a variant's boot. No other will after this.
+    fn decide_departure(&mut self) -> Result<Departure>;
     /// Returns while the machine is going down.
     fn reboot(&mut self) -> Result<()>;
     fn measure(
@@ -123,16 +125,25 @@ impl<M: Mechanism> Host for Rebooter<M> {
         self.0.disarm(folder)
     }
 
-    fn leave(&mut self, folder: &Folder, may_reboot: bool) -> Result<()> {
+    fn leave(&mut self, folder: &Folder) -> Result<()> {
         if self.0.marked_boot(folder).is_none() {
             return Ok(());
         }
-        if may_reboot && self.0.check_may_reboot(folder).is_ok() {
-            say!("Rebooting into the host's usual entry");
-            return self.0.reboot();
-        }
+        let obstacle = match self.0.decide_departure()? {
+            Departure::Stay => String::new(),
+            Departure::Reboot if self.0.is_armed(folder)? => {
+                "GRUB would boot a variant again, so the host will not be rebooted. ".into()
+            }
+            Departure::Reboot => match self.0.check_may_reboot(folder) {
+                Err(why) => format!("{why:#}. "),
+                Ok(()) => {
+                    say!("Rebooting into the host's usual entry");
+                    return self.0.reboot();
+                }
+            },
+        };
         say!(
-            "warning: the host is still in a variant's boot, where a mitigation may be off; reboot it before starting guests"
+            "warning: {obstacle}The host is still in a variant's boot, where a mitigation may be off; reboot it before starting guests"
         );
         Ok(())
     }

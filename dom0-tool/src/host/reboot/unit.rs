@@ -9,7 +9,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 
-use crate::store::Folder;
+use crate::host::Departure;
+use crate::plan::TAG;
+use crate::store::{Folder, MARK};
 use crate::sys::files::{as_argument, replace_file};
 use crate::sys::process;
 
@@ -18,13 +20,30 @@ const LINK: &str = "/etc/systemd/system/multi-user.target.wants/xptibench-resume
 const DEADLINE_FILE: &str = "/etc/systemd/system/xptibench-deadline.service";
 /// Exists in a boot that the deadline is to leave alone.
 const ARRIVED: &str = "/run/xptibench-arrived";
+/// Exists once it has been decided whether this boot is to end, so that the unit's stop actions have
+/// nothing left to do.
+const DECIDED: &str = "/run/xptibench-decided";
+const SYSTEMCTL_TIMEOUT: Duration = Duration::from_secs(300);
 const FOLDER_KEY: &str = "WorkingDirectory=";
 
 /// In the work folder: the copy of this program that the unit runs.
 const PROGRAM: &str = "xptibench";
 
 /// It runs before xendomains, so that between two of our boots the usual one starts no guests.
-fn text(root: &Path) -> String {
+///
+/// Its stop actions are for a process that crashed or was killed. The first ends the run. The second
+/// needs no file of ours, for the case that the first fails too.
+fn text(root: &Path, departure: Departure) -> String {
+    let (stay, last_resort) = match departure {
+        Departure::Stay => (" --stay", String::new()),
+        Departure::Reboot => (
+            "",
+            format!(
+                "ExecStopPost=-/bin/sh -c 'test -e {DECIDED} || ! grep -qF {MARK} /proc/cmdline || \
+                 xl list | tail -n +3 | grep -v -e ^Xenstore -e ^{TAG} || systemctl --no-block reboot'\n"
+            ),
+        ),
+    };
     // The dot keeps a last space or backslash from meaning something to systemd.
     let root = root.display().to_string().replace('%', "%%");
     format!(
@@ -35,9 +54,12 @@ fn text(root: &Path) -> String {
          [Service]\n\
          Type=oneshot\n\
          TimeoutStartSec=infinity\n\
+         TimeoutStopSec=20min\n\
          KillMode=process\n\
          {FOLDER_KEY}{root}/.\n\
-         ExecStart=-/usr/bin/env work/{PROGRAM} resume . --after-reboot\n\
+         ExecStart=-/usr/bin/env work/{PROGRAM} resume . --after-reboot{stay}\n\
+         ExecStopPost=-/bin/sh -c 'test -e {DECIDED} || exec work/{PROGRAM} abort . --after-exit{stay}'\n\
+         {last_resort}\
          StandardOutput=journal+console\n\n\
          [Install]\n\
          WantedBy=multi-user.target\n"
@@ -61,6 +83,20 @@ fn deadline_text() -> String {
 /// From here on this program sees to the next reboot itself.
 pub fn lift_deadline() -> Result<()> {
     Ok(fs::write(ARRIVED, "")?)
+}
+
+/// Records whether some process has decided, or is about to decide, what becomes of this boot.
+pub fn set_decided(is_decided: bool) -> Result<()> {
+    if is_decided {
+        fs::write(DECIDED, "")?;
+    } else if self::is_decided() {
+        fs::remove_file(DECIDED)?;
+    }
+    Ok(())
+}
+
+pub fn is_decided() -> bool {
+    Path::new(DECIDED).exists()
 }
 
 pub fn resumes(folder: &Folder) -> bool {
@@ -104,14 +140,14 @@ pub fn provide_program(root: &Path, work: &Path) -> Result<()> {
         .context("programs cannot run from there; choose another --out")
 }
 
-pub fn install(root: &Path) -> Result<()> {
+pub fn install(root: &Path, departure: Departure) -> Result<()> {
     if let Some(other) = owner().filter(|other| Path::new(other) != root) {
         anyhow::bail!(
             "the run in {other} has this host; wait for it, or end it with `xptibench abort {}`",
             as_argument(Path::new(&other))
         );
     }
-    replace_file(Path::new(FILE), text(root).as_bytes())?;
+    replace_file(Path::new(FILE), text(root, departure).as_bytes())?;
     replace_file(Path::new(DEADLINE_FILE), deadline_text().as_bytes())?;
     if !Path::new(LINK).exists() {
         fs::create_dir_all(Path::new(LINK).with_file_name(""))?;
@@ -130,17 +166,42 @@ pub fn remove() -> Result<()> {
     Ok(())
 }
 
+fn systemctl() -> Result<Command> {
+    process::installed("systemctl", "systemd")
+}
+
+fn is_stopping() -> Result<bool> {
+    let state = process::finish(systemctl()?.arg("is-system-running"), SYSTEMCTL_TIMEOUT)?;
+    Ok(state.stdout.starts_with(b"stopping"))
+}
+
+/// A host that is already going down is left to do so, since the user may be powering it off.
 pub fn reboot() -> Result<()> {
     nix::unistd::sync();
-    let systemctl = || process::installed("systemctl", "systemd");
-    let limit = Duration::from_secs(300);
-    let asked = process::run(systemctl()?.args(["--no-block", "reboot"]), limit);
-    // The shutdown can kill the very command that began it.
-    if asked.is_err() {
-        let state = process::finish(systemctl()?.arg("is-system-running"), limit)?;
-        if state.stdout.starts_with(b"stopping") {
-            return Ok(());
-        }
+    set_decided(true)?;
+    if is_stopping()? {
+        return Ok(());
     }
-    asked.map(drop)
+    let mut command = systemctl()?;
+    match process::run(command.args(["--no-block", "reboot"]), SYSTEMCTL_TIMEOUT) {
+        // The shutdown can kill the very command that began it.
+        Err(error) if !is_stopping()? => set_decided(false).and(Err(error)),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_unit_leaves_a_variants_boot_after_a_crash_unless_told_to_stay() {
+        let [rebooting, staying] =
+            [Departure::Reboot, Departure::Stay].map(|it| text(Path::new("/root/out"), it));
+        assert!(rebooting.contains("abort . --after-exit'") && rebooting.contains(" reboot'\n"));
+        assert!(
+            staying.contains("--after-reboot --stay\n") && staying.contains("--after-exit --stay'")
+        );
+        assert!(!staying.contains("systemctl"));
+    }
 }

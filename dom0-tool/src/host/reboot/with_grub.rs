@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{Mechanism, grub, unit};
-use crate::host::{Watcher, here};
+use crate::host::{Departure, Watcher, here};
 use crate::measure;
 use crate::store::{AttemptId, BootNumber, Ending, Folder};
 
@@ -16,12 +16,14 @@ const SETTLE: Duration = Duration::from_secs(10);
 pub struct WithGrub {
     /// The host's usual menu entry, which ours are made from.
     usual: grub::Entry,
+    departure: Departure,
 }
 
 impl WithGrub {
-    pub fn new(usual: &str) -> Self {
+    pub fn new(usual: &str, departure: Departure) -> Self {
         Self {
             usual: grub::Entry(usual.to_owned()),
+            departure,
         }
     }
 }
@@ -40,7 +42,7 @@ impl Mechanism for WithGrub {
     }
 
     fn arm(&mut self, folder: &Folder, attempt: AttemptId) -> Result<()> {
-        unit::install(&folder.root)?;
+        unit::install(&folder.root, self.departure)?;
         grub::arm(folder, &self.usual, attempt)
     }
 
@@ -64,6 +66,10 @@ impl Mechanism for WithGrub {
         here::check_no_guests(folder)
     }
 
+    fn decide_departure(&mut self) -> Result<Departure> {
+        unit::set_decided(true).map(|()| self.departure)
+    }
+
     fn reboot(&mut self) -> Result<()> {
         unit::reboot()
     }
@@ -80,6 +86,10 @@ impl Mechanism for WithGrub {
     }
 
     fn equip(&self, folder: &Folder) -> Result<()> {
+        // An earlier process may have decided to stay in this boot.
+        if self.marked_boot(folder).is_some() {
+            unit::set_decided(false)?;
+        }
         unit::provide_program(&folder.root, &folder.work())
     }
 }
