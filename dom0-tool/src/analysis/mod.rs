@@ -187,7 +187,7 @@ pub fn analyse(dataset: &Dataset, margin: Margin) -> Result<Analysis<'_>, Refusa
     Ok(Analysis {
         dataset,
         baseline,
-        rankings: ranking::rank(dataset, baseline, &series, &contrasts),
+        rankings: ranking::rank(dataset, baseline, &series, (&contrasts, method)),
         margin,
         method,
         emulated,

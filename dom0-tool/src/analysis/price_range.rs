@@ -30,6 +30,10 @@ pub(super) struct Compared<'c, 'a> {
 }
 
 impl Compared<'_, '_> {
+    pub fn slowdown(self) -> Option<Estimate> {
+        self.estimate(|_| Some(1.0))
+    }
+
     /// Nothing, unless every sample is of estimated cycles and has its counts.
     pub fn price_range(self) -> Option<PriceRange> {
         let counts = (self.weighted.iter().cartesian_product(self.pairs))
@@ -71,11 +75,11 @@ impl Compared<'_, '_> {
 
     /// With each sample multiplied by its `factor`. Nothing, if any has none.
     fn estimate(self, factor: impl Fn(&Sample) -> Option<f64>) -> Option<Estimate> {
-        let log_cost = |_: &Series, boot: &BootSamples| {
+        let log_cost = |series: &Series, boot: &BootSamples| {
             let each = boot.samples.iter();
             let logs =
                 each.map(|sample| factor(sample).map_or(f64::NAN, |it| (sample.value * it).ln()));
-            mean(logs).unwrap_or(f64::NAN)
+            series.subject.sign() * mean(logs).unwrap_or(f64::NAN)
         };
         let hosts = self.pairs.iter().flat_map(|pair| {
             let sides = pair.map(|column| boot_costs_by(self.weighted, column, log_cost).0);

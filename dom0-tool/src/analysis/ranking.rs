@@ -5,8 +5,10 @@
 
 use itertools::Itertools;
 
+use super::geomean::weights;
+use super::price_range::Compared;
 use super::{Contrast, Difference, Estimate, Pair, PriceRange, Series};
-use crate::dataset::{Dataset, Method};
+use crate::dataset::{Dataset, Method, Text};
 
 #[derive(Debug)]
 pub struct Ranking<'a> {
@@ -33,6 +35,8 @@ pub struct Saving<'a> {
     /// The share on a CPU with PCID, for estimated cycles.
     pub with_pcid: Option<f64>,
     column: usize,
+    /// The variant that it is measured against: the baseline, or one that lacks its prerequisites.
+    reference: usize,
 }
 
 impl Saving<'_> {
@@ -54,12 +58,14 @@ pub(super) fn rank<'a>(
     dataset: &'a Dataset,
     baseline: &str,
     all: &[Series<'a>],
-    contrasts: &[Contrast<'a>],
+    (contrasts, method): (&[Contrast<'a>], Method),
 ) -> Vec<Ranking<'a>> {
     if dataset.left_out.contains_key(baseline) {
         return Vec::new();
     }
-    let of_mean = ranking(dataset, contrasts, None, |contrast| {
+    let summarised = all.iter().filter(|series| series.subject.summarised());
+    let weighted = weights(summarised).unwrap_or_default();
+    let of_mean = ranking(dataset, (contrasts, method), None, &weighted, |contrast| {
         // Means over different workloads cannot be ranked.
         let covers_all = (all.iter().enumerate()).all(|(row, series)| {
             let has_figure = |contrast: &Contrast| contrast.comparisons[row].estimate.is_some();
@@ -77,8 +83,9 @@ pub(super) fn rank<'a>(
     let each = primaries.filter_map(|(row, series)| {
         let mut found = ranking(
             dataset,
-            contrasts,
+            (contrasts, method),
             Some(series.subject.workload),
+            &[(series, 1.0)],
             |contrast| {
                 let row = &contrast.comparisons[row];
                 Some((row.estimate?, row.price_range, row.with_pcid))
@@ -90,44 +97,80 @@ pub(super) fn rank<'a>(
     of_mean.into_iter().chain(each).collect()
 }
 
-/// `estimate` gives a contrast's slowdown, its price range, and the slowdown with PCID.
+/// The mitigation that a variant measures, and the others that had to be left out with it.
+fn measured_by<'a>(variant: &str, left_out: &'a [Text]) -> Option<(&'a str, Vec<&'a Text>)> {
+    let is_it = |name: &&Text| left_out.len() == 1 || variant.strip_prefix("no-") == Some(name);
+    let name = left_out.iter().find(is_it)?;
+    let others = left_out.iter().filter(|other| *other != name);
+    Some((name, others.sorted().collect()))
+}
+
+/// `estimate` gives a contrast's slowdown, its price range, and the slowdown with PCID. `weighted` are
+/// the series behind that.
 fn ranking<'a>(
     dataset: &'a Dataset,
-    contrasts: &[Contrast<'a>],
+    (contrasts, method): (&[Contrast<'a>], Method),
     workload: Option<&'a str>,
+    weighted: &[(&Series<'a>, f64)],
     estimate: impl Fn(&Contrast) -> Option<(Estimate, Option<PriceRange>, Option<Estimate>)>,
 ) -> Option<Ranking<'a>> {
+    let lacking_only = |names: &[&Text]| {
+        contrasts.iter().zip(1..).find(|(contrast, _)| {
+            let left_out = dataset.left_out.get(contrast.variant);
+            left_out.is_some_and(|it| it.iter().sorted().eq(names.iter().copied()))
+        })
+    };
     let savings = contrasts.iter().zip(1..).filter_map(|(contrast, column)| {
         let names = dataset.left_out.get(contrast.variant)?;
-        let (estimate, prices, with_pcid) = estimate(contrast)?;
-        let saved = |estimate: Estimate| 1.0 - estimate.slowdown();
+        let (name, prerequisites) = measured_by(contrast.variant, names).unzip();
+        // `scale` is the reference's time as a share of the baseline's.
+        let (reference, scale, (estimate, prices, with_pcid)) = match prerequisites.as_deref() {
+            None | Some([]) => (0, 1.0, estimate(contrast)?),
+            Some(prerequisites) => {
+                let (other, reference) = lacking_only(prerequisites)?;
+                let compared = Compared {
+                    weighted,
+                    pairs: &[[reference, column]],
+                    method,
+                };
+                estimate(contrast)?;
+                let figures = (
+                    compared.slowdown()?,
+                    compared.price_range(),
+                    compared.with_pcid(),
+                );
+                (reference, estimate(other)?.0.slowdown(), figures)
+            }
+        };
+        let share_of = |slowdown: f64| scale * (1.0 - slowdown);
+        let saved = |estimate: Estimate| share_of(estimate.slowdown());
         let saving = Saving {
-            name: names.iter().exactly_one().ok().map(|name| &**name),
+            name,
             variant: contrast.variant,
             share: saved(estimate),
             price_range: prices.map(|range| [range.greatest, range.least].map(saved)),
             with_pcid: with_pcid.map(saved),
-            interval: estimate.interval.map(|it| [1.0 - it.high, 1.0 - it.low]),
+            interval: estimate.interval.map(|it| [it.high, it.low].map(share_of)),
             column,
+            reference,
         };
         Some((saving, names))
     });
     let (parts, wholes): (Vec<_>, Vec<_>) = savings.partition(|(saving, _)| saving.name.is_some());
     let names = parts
         .iter()
-        .flat_map(|(_, names)| *names)
+        .filter_map(|(it, _)| it.name)
         .sorted()
         .collect_vec();
-    let whole = wholes
-        .into_iter()
-        .find(|(_, all)| all.iter().sorted().eq(names.iter().copied()));
-    let alone = dataset
-        .left_out
-        .values()
-        .filter_map(|it| it.iter().exactly_one().ok());
-    let unranked = alone
+    let whole = wholes.into_iter().find(|(_, all)| {
+        all.iter()
+            .map(|it| &**it)
+            .sorted()
+            .eq(names.iter().copied())
+    });
+    let unranked = (dataset.left_out.iter())
+        .filter_map(|(variant, left_out)| Some(measured_by(variant, left_out)?.0))
         .filter(|name| !names.contains(name))
-        .map(|name| &**name)
         .collect();
     let parts = parts
         .into_iter()
@@ -147,8 +190,8 @@ fn ranking<'a>(
 fn sum_less_whole(series: &Series, ranking: &Ranking) -> Option<Difference> {
     let boots = |column: usize| series.cells[column].boots().collect_vec();
     let baseline = boots(0);
-    let shares = |saving: &Saving| {
-        let boots = boots(saving.column);
+    let saved_by = |column: usize| {
+        let boots = boots(column);
         let are_rounds = boots
             .iter()
             .map(|boot| (boot.host, boot.round))
@@ -157,6 +200,12 @@ fn sum_less_whole(series: &Series, ranking: &Ranking) -> Option<Difference> {
             -(series.subject.sign() * (boot.log_mean() - base.log_mean())).exp_m1()
         });
         are_rounds.then(|| each.collect_vec())
+    };
+    let shares = |saving: &Saving| {
+        let both = saved_by(saving.column)?
+            .into_iter()
+            .zip(saved_by(saving.reference)?);
+        Some(both.map(|(with, without)| with - without).collect_vec())
     };
     let parts: Vec<_> = ranking.parts.iter().map(shares).collect::<Option<_>>()?;
     let sides = Pair {

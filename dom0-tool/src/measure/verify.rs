@@ -135,7 +135,7 @@ fn on_command_line(options: &Options, command_line: &str, whose: &str) -> Proof 
 
 fn mitigations(options: &Options, log: &BootLog<'_>) -> Proof {
     let asks = |name| options.values(name).any(|value| value != "default");
-    let found = Mitigations::read(log);
+    let found = Mitigations::read(log).map(|it| it.booted_with(&options.to_string()));
     if asks("xpti") && log.xpti_line().is_none() {
         return Err(had_no_effect(options, "xpti", None));
     }
@@ -212,6 +212,7 @@ pub fn xen_facts(info: &Info, log: &BootLog<'_>) -> XenFacts {
         scheduler: info.scheduler.clone(),
         granularity: log.granularity().map(str::to_owned),
         mitigations: log.mitigations(),
+        microcode_lines: log.microcode_lines().into_iter().map(Into::into).collect(),
         rejected: log.complaints().map(str::to_owned).collect(),
         fred: log.uses_fred(),
     }

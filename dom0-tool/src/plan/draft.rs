@@ -136,6 +136,8 @@ impl Draft {
             .filter(|name| keys.only.as_ref().is_none_or(|only| only.contains(name)));
         let (names, beside): (Vec<&str>, Vec<&str>) =
             wanted.partition(|name| found.reaches(name, dom0, baseline.guest.shape.kind));
+        let names = found.with_prerequisites(&names);
+        let beside = Vec::from_iter(beside.into_iter().filter(|name| !names.contains(name)));
         ensure!(
             !names.is_empty(),
             "no mitigation that can reach these guests is in force"
@@ -148,21 +150,41 @@ impl Draft {
                 list(&beside)
             ));
         }
-        let each = names
-            .iter()
-            .map(|&name| (format!("no-{name}"), vec![name], ""));
-        let and_no_other = found.no_stand_ins(&names);
-        let all = (names.len() > 1).then(|| ("none".to_owned(), names.clone(), &*and_no_other));
-        for (name, left_out, more) in each.chain(all) {
+        let mut sets = Vec::new();
+        for &name in &names {
+            let left_out = found.with_prerequisites(&[name]);
+            // Its cost is measured against a variant that lacks only its prerequisites.
+            if let [_, prerequisites @ ..] = &left_out[..]
+                && prerequisites.len() > 1
+            {
+                sets.push(("no-spec-ctrl-bits".to_owned(), prerequisites.to_vec()));
+            }
+            sets.push((format!("no-{name}"), left_out));
+        }
+        sets.extend((names.len() > 1).then(|| ("none".to_owned(), names.clone())));
+        for (name, left_out) in sets {
             self.variants.push(Variant {
                 name,
-                xen: baseline.xen.and(&Options::try_from(format!(
-                    "{} {more}",
-                    found.off(&left_out)
-                ))?)?,
+                xen: baseline
+                    .xen
+                    .and(&found.leaving_out(&left_out).try_into()?)?,
                 leaves_out: left_out.into_iter().map(String::from).collect(),
                 ..baseline.clone()
             });
+        }
+        Ok(())
+    }
+
+    /// Whether the matrix has `[mitigations]`, and the variants that it stands for are not known.
+    pub fn lacks_mitigations(&self) -> bool {
+        self.matrix.mitigations.is_some() && self.variants.len() == 1
+    }
+
+    /// Gives every variant these options for Xen, after its own.
+    pub fn add_xen_options(&mut self, options: &str) -> anyhow::Result<()> {
+        let options = Options::try_from(options.to_owned())?;
+        for variant in &mut self.variants {
+            variant.xen = variant.xen.and(&options)?;
         }
         Ok(())
     }

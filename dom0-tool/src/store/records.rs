@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use xptibench_agent::protocol::GuestFacts;
 
 use super::RunResult;
-use crate::xen::Xpti;
+use crate::xen::{Mitigations, Xpti};
 
 /// Counts a plan's physical boots, from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -162,8 +162,19 @@ pub struct XenFacts {
     pub granularity: Option<String>,
     /// Xen's own lines on its other mitigations.
     pub mitigations: Vec<String>,
+    /// Xen's own lines on the controls in the CPU's microcode.
+    pub microcode_lines: Vec<String>,
     /// Xen's own lines on the host's options that it did not take.
     pub rejected: Vec<String>,
     /// Xen is entered through FRED, and not through the IDT.
     pub fred: bool,
+}
+
+impl XenFacts {
+    /// Those in force. `xpti_line` is XPTI's line of the log, if XPTI is to be among them.
+    pub fn mitigations_with(&self, xpti_line: Option<&str>) -> Option<Mitigations> {
+        let lines = self.mitigations.iter().chain(&self.microcode_lines);
+        let found = Mitigations::from_lines(lines.map(String::as_str).chain(xpti_line))?;
+        Some(found.booted_with(&self.command_line))
+    }
 }

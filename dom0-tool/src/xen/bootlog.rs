@@ -181,6 +181,12 @@ impl<'a> BootLog<'a> {
         lines.map(str::to_owned).chain(shared).collect()
     }
 
+    /// The lines from which the mitigations in microcode are inferred.
+    pub fn microcode_lines(&self) -> Vec<&'a str> {
+        let starts = ["Hardware features:", "Mitigating GDS", "GDS_MIT locked"];
+        starts.into_iter().filter_map(|it| self.line(it)).collect()
+    }
+
     /// Whether Xen would turn XPTI on by itself.
     /// Xen's usual log level leaves the vendor out, so /proc/cpuinfo can give it.
     pub fn cpu_needs_xpti(&self, cpuinfo: &str) -> bool {

@@ -71,25 +71,69 @@ const OF_GUESTS: [(&str, &str); 6] = [
     ("bhb-entry", "BHB-entry"),
     ("eager-fpu", "EAGER_FPU"),
 ];
+/// Mitigations in microcode. The log shows only that the CPU has the control, by this word after
+/// `Hardware features:`. Xen then turns it on, unless its command line says otherwise.
+const BY_FEATURE: [(&str, &str); 2] = [("gds-mit", "GDS_CTRL"), ("bp-spec-reduce", "SRSO_MSR_FIX")];
 /// Words of `spec-ctrl=` that no line of the log shows.
-const UNLOGGED: [&str; 4] = ["unpriv-mmio", "gds-mit", "bp-spec-reduce", "ibpb-alt"];
-/// Xen's default for the first of each pair turns on when the second is left out. Each has the
-/// word that keeps it off.
-const STAND_INS: [(&str, &str, &str); 2] = [
-    ("ibpb", "ibpb-entry", "no-ibpb"),
-    (BHB_SEQUENCE, "bhi-dis-s", "bhb-seq=none"),
+const UNLOGGED: [&str; 2] = ["unpriv-mmio", "ibpb-alt"];
+/// The bits that Xen sets in MSR_SPEC_CTRL for itself. Only `msr-sc` clears them again for guests.
+const SPEC_CTRL_BITS: [&str; 5] = ["ibrs", "stibp", "ssbd", "psfd", "bhi-dis-s"];
+
+/// A default of Xen's that follows from another mitigation.
+struct DependentDefault {
+    setting: Setting,
+    follows: &'static str,
+    /// Its state beside that mitigation, which it would leave without it.
+    is_on: bool,
+    /// The word of `spec-ctrl=` that keeps it in that state.
+    kept_by: &'static str,
+}
+
+const fn dependent(
+    name: &'static str,
+    scope: Scope,
+    follows: &'static str,
+    kept_by: &'static str,
+    is_on: bool,
+) -> DependentDefault {
+    DependentDefault {
+        setting: Setting { name, scope },
+        follows,
+        is_on,
+        kept_by,
+    }
+}
+
+/// From `init_speculation_mitigations()` and the functions that it calls.
+const DEPENDENT_DEFAULTS: [DependentDefault; 7] = [
+    dependent("ibpb", Scope::Xen, "ibpb-entry", "no-ibpb", false),
+    dependent(BHB_SEQUENCE, Scope::Xen, "bhi-dis-s", "bhb-seq=none", false),
+    dependent("stibp", Scope::Xen, "ibrs", "stibp", true),
+    dependent("psfd", Scope::Xen, "ssbd", "psfd", true),
+    dependent("verw", Scope::Hvm, "l1d-flush", "verw=no-hvm", false),
+    dependent(
+        "ibpb-entry",
+        Scope::Hvm,
+        "bp-spec-reduce",
+        "ibpb-entry=no-hvm",
+        false,
+    ),
+    dependent("srb-lock", Scope::Xen, "tsx", "no-srb-lock", false),
 ];
 
 /// The first of each pair may be given only to hold it still while the second moves.
-const HELD: [(&str, &str); 6] = [
+const HELD: [(&str, &str); 4] = [
     (THUNK, "ibrs"),
     ("ibrs", THUNK),
-    ("ibpb", "ibpb-entry"),
-    (BHB_SEQUENCE, "bhi-dis-s"),
     ("bhb-entry", "bhi-dis-s"),
     // dom0's and domU's.
     ("xpti", "xpti"),
 ];
+
+fn is_held_for(name: &str, moved: &str) -> bool {
+    let is_dependent = |it: &DependentDefault| it.setting.name == name && it.follows == moved;
+    HELD.contains(&(name, moved)) || DEPENDENT_DEFAULTS.iter().any(is_dependent)
+}
 
 /// The settings that are on.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -99,6 +143,8 @@ pub struct Mitigations {
     shown: Vec<Scope>,
     /// What the log shows the CPU not to have.
     lacking: Vec<&'static str>,
+    /// What the firmware does not let Xen change.
+    locked: Vec<&'static str>,
     has_thunks: bool,
     /// This Xen calls `verw` by its older name.
     says_md_clear: bool,
@@ -126,15 +172,29 @@ impl fmt::Display for Mitigations {
 impl Mitigations {
     /// `None` if the log lacks the lines.
     pub fn read(log: &BootLog<'_>) -> Option<Self> {
-        Self::from_lines(
-            log.mitigations()
-                .iter()
-                .map(String::as_str)
-                .chain(log.xpti_line()),
-        )
+        let lines = log.mitigations();
+        let lines = lines.iter().map(String::as_str).chain(log.xpti_line());
+        let found = Self::from_lines(lines.chain(log.microcode_lines()))?;
+        let given = [log.built_in_command_line(), log.command_line()];
+        Some(found.booted_with(&given.into_iter().flatten().join(" ")))
     }
 
-    /// Those of [`BootLog::mitigations`], with or without XPTI's.
+    /// Takes out the mitigations that the log cannot show to be off, if the command line turns them off.
+    pub fn booted_with(mut self, command_line: &str) -> Self {
+        let controls = command_line
+            .split(' ')
+            .filter(|it| name_of(it) == "spec-ctrl");
+        let options = Options::try_from(controls.collect_vec().join(" ")).unwrap_or_default();
+        for (Setting { name, scope }, demand) in demands(&options) {
+            let is_by_feature = BY_FEATURE.iter().any(|(other, _)| *other == name);
+            if is_by_feature && demand.value.is_none() && !self.locked.contains(&name) {
+                self.set(name, scope, None);
+            }
+        }
+        self
+    }
+
+    /// Those of [`BootLog::mitigations`], with or without XPTI's and those of [`BootLog::microcode_lines`].
     pub fn from_lines<'a>(lines: impl IntoIterator<Item = &'a str>) -> Option<Self> {
         let lines: Vec<&str> = lines.into_iter().collect();
         let line = |start| lines.iter().copied().find(|line| line.starts_with(start));
@@ -171,6 +231,19 @@ impl Mitigations {
                 );
             }
         }
+        if !of_xen.iter().any(|word| word.starts_with("SRB_LOCK")) {
+            found.lacking.push("srb-lock");
+        }
+        let features = words("Hardware features:").unwrap_or_default();
+        for (name, feature) in BY_FEATURE {
+            let is_on = features.contains(&feature)
+                || name == "gds-mit" && line("Mitigating GDS by disabling AVX").is_some();
+            found.set(name, Scope::Xen, is_on.then_some(ON));
+            found.lacking.extend((!is_on).then_some(name));
+        }
+        found
+            .locked
+            .extend(line("GDS_MIT locked").map(|_| "gds-mit"));
         // Here the mitigation is that TSX is off.
         found.set("tsx", Scope::Xen, of_xen.contains(&"TSX-").then_some(ON));
         for (scope, start) in [
@@ -236,19 +309,39 @@ impl Mitigations {
         })
     }
 
-    /// The options that keep Xen from turning another mitigation on in place of those.
-    pub fn no_stand_ins(&self, names: &[&str]) -> String {
-        let is_off = |name| self.on.keys().all(|setting| setting.name != name);
-        let needed = STAND_INS
-            .iter()
-            .filter(|(name, of, _)| names.contains(of) && is_off(*name));
-        needed
-            .map(|(.., word)| format!("spec-ctrl={word}"))
-            .join(" ")
+    /// Those mitigations, and any others that must be left out with them. Without `msr-sc`, guests
+    /// would run with Xen's own bits of MSR_SPEC_CTRL, and so more slowly.
+    pub fn with_prerequisites<'a>(&self, names: &[&'a str]) -> Vec<&'a str> {
+        let is_needed = |name: &&str| names.contains(&"msr-sc") && SPEC_CTRL_BITS.contains(name);
+        let bits = self.names().into_iter().filter(is_needed);
+        let mut all = names.to_vec();
+        all.extend(
+            bits.filter(|bit| !names.contains(bit))
+                .map(|bit| -> &'a str { bit }),
+        );
+        all
     }
 
-    /// The options that leave those mitigations out.
-    pub fn off(&self, names: &[&str]) -> String {
+    /// The options that leave those mitigations out, and keep all others as they are.
+    pub fn leaving_out(&self, names: &[&str]) -> String {
+        let would_move = |default: &&DependentDefault| {
+            let setting = &default.setting;
+            let is_left_out = names.contains(&setting.name);
+            names.contains(&default.follows)
+                && !is_left_out
+                && self.value(setting).is_some() == default.is_on
+                && self.shown.contains(&setting.scope)
+                && !self.lacking.contains(&setting.name)
+                // Such a Xen may not know the word, and its log could not show the effect.
+                && !(setting.name == "verw" && self.says_md_clear)
+        };
+        let kept = DEPENDENT_DEFAULTS.iter().filter(would_move);
+        let kept = kept.map(|default| format!("spec-ctrl={}", default.kept_by));
+        [self.off(names)].into_iter().chain(kept).join(" ")
+    }
+
+    /// The options that turn those mitigations off, whatever defaults that moves.
+    fn off(&self, names: &[&str]) -> String {
         let (mut options, mut controls) = (Vec::new(), Vec::<String>::new());
         for &name in names {
             match name {
@@ -303,6 +396,8 @@ impl Mitigations {
             ("verw", Scope::Hvm) => is_on("l1d-flush", Scope::Xen),
             // On AMD, PV guests get no MSR_SPEC_CTRL.
             ("msr-sc", Scope::Pv) => is_on("msr-sc", Scope::Hvm),
+            // The log cannot show these to be on without their control.
+            ("gds-mit" | "bp-spec-reduce", _) => true,
             _ => false,
         }
     }
@@ -330,9 +425,7 @@ impl Mitigations {
         let moved = moved.filter(|it| moves(it)).map(|it| it.name).collect_vec();
         let matters = |setting: &Setting| {
             moves(setting)
-                || moved
-                    .iter()
-                    .any(|other| HELD.contains(&(setting.name, other)))
+                || moved.iter().any(|other| is_held_for(setting.name, other))
                 || states
                     .iter()
                     .any(|state| !state.shown.contains(&setting.scope) && setting.name == "xpti")
@@ -357,7 +450,8 @@ impl Mitigations {
 
     /// Every name that [`Self::names`] can give.
     pub fn known_names() -> Vec<&'static str> {
-        let of_spec_ctrl = OF_XEN.into_iter().chain(OF_GUESTS).map(|(name, _)| name);
+        let all = OF_XEN.into_iter().chain(OF_GUESTS).chain(BY_FEATURE);
+        let of_spec_ctrl = all.map(|(name, _)| name);
         ["xpti", "pv-l1tf", "tsx", THUNK]
             .into_iter()
             .chain(of_spec_ctrl)

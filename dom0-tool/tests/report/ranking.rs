@@ -60,6 +60,37 @@ fn mitigations_are_ranked_and_their_sum_is_set_against_the_whole() {
 }
 
 #[test]
+fn msr_sc_is_measured_against_the_variant_that_lacks_xens_own_bits() {
+    let mut input = format!("{HEADER},xptibench_leaves_out\n");
+    for (variant, time, names) in [
+        ("baseline", 100.0, ""),
+        ("no-ibrs", 92.0, "ibrs"),
+        ("no-stibp", 98.0, "stibp"),
+        ("no-spec-ctrl-bits", 90.0, "ibrs stibp"),
+        ("no-msr-sc", 70.0, "msr-sc ibrs stibp"),
+        ("none", 70.0, "ibrs msr-sc stibp"),
+    ] {
+        for (boot, noise) in [0.999, 1.0, 1.001].into_iter().enumerate() {
+            input += &format!(
+                "{variant},a,time,s,lower,{boot},1,{},{names}\n",
+                time * noise
+            );
+        }
+    }
+    let found = &json(&input)["mitigations"][0];
+    let ranking = found["ranking"].as_array().unwrap();
+    assert!(
+        ranking
+            .iter()
+            .map(|it| &it["name"])
+            .eq(["msr-sc", "ibrs", "stibp"])
+    );
+    near(&ranking[0]["saves"], 0.20, 1e-6);
+    near(&found["sum_of_parts"], 0.30, 1e-6);
+    near(&found["whole"]["saves"], 0.30, 1e-6);
+}
+
+#[test]
 fn a_mitigation_that_lacks_a_workload_lets_no_other_be_named_in_its_place() {
     let first = left_out_in_turn(65.0);
     let more = |name: &str| {

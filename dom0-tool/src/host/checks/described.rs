@@ -7,8 +7,8 @@ use super::dom0::LEAST_DOM0_MIB;
 use crate::host::reboot::grub;
 use crate::plan::{Guest, Plan, Site, Variant};
 use crate::units::Mebibytes;
-use crate::xen::options::name_of;
-use crate::xen::{BootLog, GuestType, Info, Mitigations, Release, config};
+use crate::xen::options::{boolean, name_of};
+use crate::xen::{BootLog, GuestType, Info, Mitigations, Options, Release, config};
 
 const OLDEST: Release = Release(4, 13);
 /// Before it, the words of `hw_caps` had another order.
@@ -99,7 +99,7 @@ impl Survey {
             .or(log.version())
             .map(str::to_owned);
         self.usual_options = host.options();
-        self.mitigations = Mitigations::read(&log);
+        self.mitigations = Mitigations::read(&log).map(|it| it.booted_with(&self.usual_options));
         self.dom0_type = self.dom0_type.or(log.dom0_type());
         if host.info.as_ref().is_some_and(|info| !info.is_x86) {
             return self.problem("this host is not x86", "measure on an x86-64 host");
@@ -250,12 +250,8 @@ impl Survey {
             Some(false) => self.fine("this CPU does not need XPTI"),
             None => {}
         }
-        if about_xpti && log.uses_fred() {
-            self.warn(
-                "Xen is entered through FRED, whose entry code may do nothing for XPTI whatever the log says",
-                "give every variant fred=0",
-            );
-        }
+        let chooses = |variant: &Variant| variant.xen.values("fred").next().is_some();
+        self.needs_idt = about_xpti && log.uses_fred() && !plan.variants.iter().any(chooses);
     }
 
     fn own_options(&mut self, plan: &Plan, log: &BootLog<'_>) {
@@ -269,10 +265,16 @@ impl Survey {
             } else {
                 "the host's own"
             };
-            self.warn(
-                format!("{whose} `{word}` stays in force in every variant"),
-                "if that is not meant, remove it, or set each of its words in the matrix's `xen`",
-            );
+            let stays = format!("{whose} `{word}` stays in force in every variant");
+            let fix = "if that is not meant, remove it; otherwise repeat it in the matrix's `xen`";
+            // A variant that is meant to have Xen's defaults would then have no mitigation at all.
+            match turns_all_off(word) && compares_controls(plan, word) {
+                true => self.problem(
+                    format!("{stays}, so none would have Xen's default mitigations"),
+                    fix,
+                ),
+                false => self.warn(stays, fix),
+            }
         }
     }
 
@@ -310,4 +312,21 @@ impl Survey {
             }
         }
     }
+}
+
+/// Whether a word of the command line turns all of Xen's own mitigations off.
+fn turns_all_off(word: &str) -> bool {
+    let options = Options::try_from(word.to_owned()).unwrap_or_default();
+    let mut controls = options.values("spec-ctrl").flat_map(|list| list.split(','));
+    controls
+        .any(|it| boolean(it.strip_prefix("xen=").unwrap_or(it)) == Some(false) || it == "no-xen")
+}
+
+/// Whether the variants set `spec-ctrl=`, other than by all repeating the host's `word`.
+fn compares_controls(plan: &Plan, word: &str) -> bool {
+    let mut variants = plan.variants.iter();
+    variants
+        .clone()
+        .any(|it| it.xen.values("spec-ctrl").next().is_some())
+        && !variants.all(|it| it.xen.words().any(|given| given == word))
 }

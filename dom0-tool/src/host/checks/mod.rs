@@ -64,6 +64,8 @@ pub struct Survey {
     /// Those that the host boots with, where its log shows them.
     pub mitigations: Option<Mitigations>,
     pub dom0_type: Option<GuestType>,
+    /// The host uses FRED, and the plan compares XPTI without choosing between FRED and the IDT.
+    pub needs_idt: bool,
     /// The user vouches that encrypted disks open with no one there.
     disks_unlock: bool,
 }

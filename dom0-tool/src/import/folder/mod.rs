@@ -16,7 +16,7 @@ use crate::dataset::{BootId, Dataset, Incident, Method, Origin, Pass, Run, Verif
 use crate::plan::Plan;
 use crate::profile::Function;
 use crate::store::{Attempt, Folder};
-use crate::xen::{GuestType, Mitigations};
+use crate::xen::GuestType;
 
 pub fn dataset(folder: &Folder) -> Result<Dataset> {
     dataset_with_addresses(folder, &|_, _| false)
@@ -97,7 +97,7 @@ pub fn dataset_with_addresses(
                 origin: origin.clone(),
                 ..record
             };
-            runs::add(&mut dataset, record, &workload.job, &result);
+            runs::add(&mut dataset, record, (plan, &workload.job), &result);
             if let Pass::Repeat(_) = planned.pass {
                 let timed = profiles::TimedRun {
                     index: run,
@@ -231,7 +231,7 @@ fn boot(folder: &Folder, attempt: &Attempt) -> VerifiedBoot {
             .collect::<Vec<_>>()
             .join(" "),
         mitigations: xen
-            .and_then(|xen| Mitigations::from_lines(xen.mitigations.iter().map(String::as_str)))
+            .and_then(|xen| xen.mitigations_with(None))
             .map(|in_force| in_force.to_string()),
         facts: facts
             .into_iter()

@@ -7,7 +7,6 @@ use itertools::Itertools;
 
 use crate::plan::{Plan, Variant};
 use crate::store::Attempt;
-use crate::xen::Mitigations;
 use crate::xen::options::name_of;
 
 /// A label, its value in one boot, and what in a variant asks for another value.
@@ -196,10 +195,7 @@ fn moved_defaults(plan: &Plan, boots: &[&Attempt]) -> Vec<String> {
         let xpti = xen
             .xpti
             .map(|xpti| format!("XPTI: Dom0 {}, DomU {}", word(xpti.dom0), word(xpti.domu)));
-        Some((
-            Mitigations::from_lines(xen.mitigations.iter().chain(&xpti).map(String::as_str))?,
-            xen.pcid,
-        ))
+        Some((xen.mitigations_with(xpti.as_deref())?, xen.pcid))
     };
     let Some((baseline, usual_pcid)) = state_of(plan.baseline_variant()) else {
         return Vec::new();

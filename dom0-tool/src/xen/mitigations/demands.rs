@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::{BHB_SEQUENCE, OF_GUESTS, OF_XEN, ON, Scope, Setting, THUNK};
+use super::{BHB_SEQUENCE, BY_FEATURE, OF_GUESTS, OF_XEN, ON, Scope, Setting, THUNK};
 use crate::xen::options::{Options, boolean, name_of};
 
 /// What `spec-ctrl=no` leaves to Xen's defaults.
@@ -89,6 +89,7 @@ pub(super) fn speculation_control(word: &str) -> (Vec<Setting>, Option<&str>) {
     let of_xen = OF_XEN
         .map(|(name, _)| name)
         .into_iter()
+        .chain(BY_FEATURE.map(|(name, _)| name))
         .chain([THUNK])
         .map(|name| Setting {
             name,

@@ -126,14 +126,79 @@ fn no_other_mitigation_stands_in_for_those_left_out() {
         Mitigations::from_lines(lines).unwrap(),
         ["bhi-dis-s", "ibpb-entry"],
     );
-    let held = host.no_stand_ins(&names);
-    assert_eq!(held, "spec-ctrl=no-ibpb spec-ctrl=bhb-seq=none");
-    let all = options(&format!("{} {held}", host.off(&names)));
+    let all = options(&host.leaving_out(&names));
+    assert_eq!(
+        all.to_string(),
+        "spec-ctrl=no-bhi-dis-s,no-ibpb-entry spec-ctrl=no-ibpb spec-ctrl=bhb-seq=none"
+    );
     assert_eq!(
         Mitigations::idle_words(&all, &[host.with(&all), host.clone()]),
         [""; 0]
     );
     assert_eq!(host.belie(&options("spec-ctrl=msr-sc")), None);
+}
+
+/// Composed from the format strings of Xen 4.20, for a Coffee Lake without enhanced IBRS.
+const COFFEE_LAKE: &str = "\
+(XEN) Command line: dom0_mem=4G
+(XEN)   Hardware features: IBPB IBRS STIBP SSBD L1D_FLUSH MD_CLEAR SRBDS_CTRL GDS_CTRL
+(XEN)   Xen settings: BTI-Thunk: JMP, SPEC_CTRL: IBRS+ STIBP+ SSBD-, Other: SRB_LOCK+ IBPB-ctxt L1D_FLUSH VERW
+(XEN)   Support for HVM VMs: MSR_SPEC_CTRL RSB EAGER_FPU
+(XEN)   Support for PV VMs: MSR_SPEC_CTRL EAGER_FPU VERW
+";
+
+#[test]
+fn defaults_that_follow_a_mitigation_are_kept_as_they_are() {
+    let host = Mitigations::read(&BootLog(COFFEE_LAKE)).unwrap();
+    for (names, expected) in [
+        (
+            &["ibrs"][..],
+            "spec-ctrl=bti-thunk=jmp,no-ibrs spec-ctrl=stibp",
+        ),
+        (
+            &["ibrs", "stibp"],
+            "spec-ctrl=no-stibp,bti-thunk=jmp,no-ibrs",
+        ),
+        (
+            &["l1d-flush"],
+            "spec-ctrl=no-l1d-flush spec-ctrl=verw=no-hvm",
+        ),
+    ] {
+        let given = options(&host.leaving_out(names));
+        assert_eq!(given.to_string(), expected);
+        let states = [host.with(&given), host.clone()];
+        assert_eq!(Mitigations::idle_words(&given, &states), [""; 0]);
+    }
+    assert_eq!(
+        host.with_prerequisites(&["msr-sc"]),
+        ["msr-sc", "ibrs", "stibp"]
+    );
+    assert_eq!(host.with_prerequisites(&["verw"]), ["verw"]);
+}
+
+#[test]
+fn mitigations_in_microcode_follow_the_cpus_features_and_the_command_line() {
+    let has = |name, log: &str| {
+        Mitigations::read(&BootLog(log))
+            .unwrap()
+            .names()
+            .contains(&name)
+    };
+    let with = |option| COFFEE_LAKE.replace("dom0_mem=4G", option);
+    assert!(has("gds-mit", COFFEE_LAKE) && !has("bp-spec-reduce", COFFEE_LAKE));
+    for option in ["spec-ctrl=no-gds-mit", "spec-ctrl=no-xen", "spec-ctrl=0"] {
+        assert!(!has("gds-mit", &with(option)), "{option}");
+    }
+    let locked = with("spec-ctrl=no-gds-mit") + "(XEN) GDS_MIT locked by firwmare - ignoring\n";
+    assert!(has("gds-mit", &locked));
+
+    let zen_5 = COFFEE_LAKE.replace("GDS_CTRL", "SRSO_MSR_FIX");
+    assert_eq!(
+        Mitigations::read(&BootLog(&zen_5))
+            .unwrap()
+            .leaving_out(&["bp-spec-reduce"]),
+        "spec-ctrl=no-bp-spec-reduce spec-ctrl=ibpb-entry=no-hvm"
+    );
 }
 
 #[test]
