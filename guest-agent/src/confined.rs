@@ -4,20 +4,11 @@
 
 use std::io::{self, Write};
 
-use nix::sys::stat::{Mode, SFlag, makedev, mknod, umask};
+use xptibench_workloads::host_protection::mount_devices_without_disks;
 
 use crate::execute::execute_alone;
 use crate::init;
 use crate::protocol::{QUIET, Reply, Task};
-
-/// The minor numbers of the memory devices. No disk of the host's is within reach.
-const DEVICES: [(&str, u64); 5] = [
-    ("null", 3),
-    ("zero", 5),
-    ("full", 7),
-    ("random", 8),
-    ("urandom", 9),
-];
 
 /// Reads a [`Task`] from stdin, and writes the [`Reply`] to stdout.
 pub fn serve_one() -> io::Result<()> {
@@ -35,20 +26,9 @@ pub fn serve_one() -> io::Result<()> {
 }
 
 fn furnish() -> io::Result<()> {
-    for (kind, at) in [
-        ("proc", "/proc"),
-        ("sysfs", "/sys"),
-        ("tmpfs", "/dev"),
-        ("tmpfs", "/dev/shm"),
-        ("tmpfs", "/tmp"),
-    ] {
+    for (kind, at) in [("proc", "/proc"), ("sysfs", "/sys"), ("tmpfs", "/tmp")] {
         init::mount_at(kind, kind, at, "")?;
     }
-    umask(Mode::empty());
-    for (name, minor) in DEVICES {
-        let (path, mode) = (format!("/dev/{name}"), Mode::from_bits_truncate(0o666));
-        mknod(&*path, SFlag::S_IFCHR, mode, makedev(1, minor))?;
-    }
-    umask(Mode::from_bits_truncate(0o022));
+    mount_devices_without_disks()?;
     init::prepare_programs()
 }

@@ -9,6 +9,7 @@ use std::process::Command;
 use nix::mount::{MsFlags, mount};
 use nix::sys::reboot::{RebootMode, reboot};
 use nix::sys::resource::{Resource, setrlimit};
+use xptibench_workloads::host_protection::link_standard_streams;
 
 /// The kernel modules in this folder are loaded in the order of their names.
 pub const MODULES: &str = "/modules";
@@ -57,6 +58,7 @@ pub fn prepare_system() -> io::Result<()> {
     }
     // A kernel may be built without it; then it has no security modules to list.
     let _ = mount_at("securityfs", "securityfs", "/sys/kernel/security", "");
+    link_standard_streams()?;
     prepare_programs()?;
     let resting = rest_other_cpus()?;
     load_modules();
@@ -68,15 +70,6 @@ pub fn prepare_system() -> io::Result<()> {
 
 /// What programs expect beside their mounts. Call it before any thread is made.
 pub(crate) fn prepare_programs() -> io::Result<()> {
-    // Without /dev/stdin, Xen's hotplug scripts spin for ever on their lock.
-    for (name, target) in [
-        ("fd", ""),
-        ("stdin", "/0"),
-        ("stdout", "/1"),
-        ("stderr", "/2"),
-    ] {
-        std::os::unix::fs::symlink(format!("/proc/self/fd{target}"), format!("/dev/{name}"))?;
-    }
     // Where that is over the system's own limit, the usual one stays.
     let _ = setrlimit(Resource::RLIMIT_NOFILE, OPEN_FILES, OPEN_FILES);
     // SAFETY: there is no other thread yet to read the environment.

@@ -8,6 +8,7 @@
 pub mod builtin;
 mod capture;
 mod catalogue;
+pub mod host_protection;
 mod job;
 mod length;
 mod metric;

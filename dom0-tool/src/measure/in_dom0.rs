@@ -21,6 +21,7 @@ use nix::sys::signal::Signal;
 use nix::sys::stat::{Mode, umask};
 use wait_timeout::ChildExt;
 use xptibench_agent::protocol::{Outcome, Reply, Task};
+use xptibench_workloads::host_protection::PROTECT_HOST_VARIABLE;
 use xptibench_workloads::{Job, SCRATCH_VARIABLE};
 
 use super::Measurement;
@@ -67,6 +68,7 @@ impl Dom0Root {
     pub fn run(&self, job: &Job, deadline: Duration) -> Result<Outcome> {
         let mut task = Task::new(job.program_in_image(), deadline);
         (task.environment).insert(SCRATCH_VARIABLE.to_owned(), format!("/{DISK}"));
+        (task.environment).insert(PROTECT_HOST_VARIABLE.to_owned(), "yes".to_owned());
         let (mut input, output) = (process::memory_file()?, process::memory_file()?);
         input.write_all(&serde_json::to_vec(&task)?)?;
         input.rewind()?;
@@ -110,6 +112,8 @@ impl Dom0Root {
         let none = None::<&str>;
         mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)
             .context("cannot make dom0's mounts private")?;
+        // The supervisor can change the propagation of its root only if that is a mount.
+        mount(Some(&self.root), &self.root, none, MsFlags::MS_BIND, none)?;
         // `unshare` gave this thread a root, a working folder and a umask of its own.
         umask(Mode::S_IWGRP | Mode::S_IWOTH);
         std::os::unix::fs::chroot(&self.root)?;

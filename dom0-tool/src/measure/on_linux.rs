@@ -5,6 +5,7 @@ use tokio::runtime::Runtime;
 use xptibench_agent::execute::{cancel, execute};
 use xptibench_agent::facts;
 use xptibench_agent::protocol::Task;
+use xptibench_workloads::host_protection::PROTECT_HOST_VARIABLE;
 use xptibench_workloads::{DISK_VARIABLE, Job, SCRATCH_VARIABLE};
 
 use super::{Log, Measurement, Runner, counting, verify};
@@ -48,6 +49,9 @@ impl Runner for OnLinux<'_> {
         };
         let mut task = Task::new(program, job.deadline(self.cpus));
         task.environment.insert(name.to_owned(), place.into_owned());
+        if !self.work.plan().site.is_lab() && nix::unistd::geteuid().is_root() {
+            (task.environment).insert(PROTECT_HOST_VARIABLE.to_owned(), "yes".to_owned());
+        }
         let executed = self.runtime.block_on(async {
             tokio::select! {
                 executed = tokio::task::spawn_blocking(move || execute(&task)) => anyhow::Ok(executed?),

@@ -14,6 +14,7 @@ use super::serve::link::{self, Link};
 use super::serve::stack::{DYING, free_address};
 use super::supervise::{Daemons, Place, Process, START_LIMIT, Scratch, command, locate, output};
 use super::{Doing, Meter};
+use crate::host_protection::{PROTECT_HOST_VARIABLE, protect_host};
 use crate::reading::{gist, lines};
 use crate::user::pattern::{Pattern, abridge};
 use crate::user::template::{self, HOST, PORT, Values};
@@ -81,6 +82,9 @@ fn named_value(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub fn run(options: &Options, meter: &mut Meter) -> io::Result<String> {
+    if std::env::var_os(PROTECT_HOST_VARIABLE).is_some() {
+        protect_host().doing("keep the command from the host's kernel settings and disks")?;
+    }
     match options.side {
         Side::Both => {
             let mut run = Run::new(options, &options.place)?;
