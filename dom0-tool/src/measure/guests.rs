@@ -1,4 +1,4 @@
-//! Our guests: made through xl, spoken to over xenstore, and destroyed when dropped.
+//! Our guests: made through xl, spoken to over xenstore, and removed when dropped.
 
 use fs_err as fs;
 use std::ops::Range;
@@ -12,9 +12,10 @@ use xptibench_agent::protocol::{self, GuestFacts, Load, Outcome, Reply, Request,
 use xptibench_agent::store::{Store, Watch};
 use xptibench_workloads::{Moment, Program};
 
-use super::Measurement;
 use super::console::Console;
 use super::devices::{Bridge, Disk};
+use super::overlay::Overlay;
+use super::{Measurement, UsersGuest};
 use crate::image;
 use crate::plan::{Member, Part, Plan};
 use crate::sys::interrupt;
@@ -33,20 +34,35 @@ const OPTIONS: &str = "console=hvc0 quiet oops=panic";
 /// Of the measured guest on the private bridge; the client's is the next. RFC 2544's range.
 pub const SERVER: &str = "198.18.0.1";
 
+/// Ends the name of a domain that writes to the user's real disks, so that any process knows to shut
+/// it down first.
+const ON_REAL_DISKS: &str = "-real-disks";
+
 pub fn is_ours(plan: &Plan, domain: &Domain) -> bool {
     domain.name.starts_with(&format!("{}-", plan.tag()))
 }
 
 /// Removes what a killed run of this plan left. Other domains are never touched.
 pub fn remove_leftovers(plan: &Plan, tools: &Tools) -> Result<()> {
-    for domain in tools
-        .domains()?
-        .iter()
-        .filter(|domain| is_ours(plan, domain))
-    {
+    remove_domains(plan, tools)?;
+    Overlay::remove_leftovers(&format!("{}-", plan.tag()));
+    drop(Bridge::of(plan));
+    Ok(())
+}
+
+fn remove_domains(plan: &Plan, tools: &Tools) -> Result<()> {
+    for domain in tools.domains()?.iter().filter(|it| is_ours(plan, it)) {
+        if domain.name.ends_with(ON_REAL_DISKS)
+            && !domain.ended
+            && !tools.shut_down(domain.id).unwrap_or(false)
+        {
+            say!(
+                "warning: {} did not shut down, and is destroyed; check its file systems",
+                domain.name
+            );
+        }
         tools.destroy(domain.id)?;
     }
-    drop(Bridge::of(plan));
     Ok(())
 }
 
@@ -73,6 +89,7 @@ pub struct Guests<'a> {
     up: Vec<Guest>,
     consoles: Vec<Console>,
     disks: Vec<Option<Disk>>,
+    overlays: Vec<Overlay>,
     bridge: Option<Bridge>,
     /// How many domains this boot has made.
     made: u32,
@@ -109,6 +126,7 @@ impl<'a> Guests<'a> {
             up: Vec::new(),
             consoles: Vec::new(),
             disks,
+            overlays: Vec::new(),
             bridge,
             made: 0,
         })
@@ -164,12 +182,14 @@ impl<'a> Guests<'a> {
     async fn create(&mut self, index: usize) -> Result<()> {
         let (work, Member { guest, part, .. }) = (self.work, self.members[index]);
         self.made += 1;
-        let name = format!("{}-{}", work.plan().tag(), self.made);
-        let users = guest
-            .config
-            .as_ref()
-            .map(|file| crate::sys::text::read_settings(&work.files.join(file)))
-            .transpose()?;
+        let mut name = format!("{}-{}", work.plan().tag(), self.made);
+        let mut users = None;
+        if let Some(file) = guest.config.as_ref().map(|file| work.files.join(file)) {
+            let checked = UsersGuest::check(&file, &self.tools)?;
+            name.extend(checked.uncovered_storage().map(|_| ON_REAL_DISKS));
+            let disks = checked.disks(&name, &work.scratch, &mut self.overlays)?;
+            users = Some((crate::sys::text::read_settings(&file)?, disks));
+        }
         let usual = if guest.shape.kind == GuestType::Hvm {
             image::PACKED_KERNEL
         } else {
@@ -185,13 +205,13 @@ impl<'a> Guests<'a> {
             name: &name,
             shape: guest.shape,
             cpus: guest.cpus.as_deref(),
-            source: users.as_deref().map_or(
+            source: users.as_ref().map_or(
                 Source::Image {
                     kernel: &kernel,
                     ramdisk: &ramdisk,
                     command_line: &command_line,
                 },
-                Source::User,
+                |(text, disks)| Source::User { text, disks },
             ),
             disk: self.disks[index].as_ref().map(|disk| &*disk.0),
             bridge: (self.bridge.as_ref().map(|bridge| &*bridge.0))
@@ -356,11 +376,9 @@ impl<'a> Guests<'a> {
 
     pub fn destroy(&mut self) -> Result<()> {
         self.up.clear();
-        let domains = self.tools.domains()?;
-        let mut ours = domains
-            .iter()
-            .filter(|domain| is_ours(self.work.plan(), domain));
-        ours.try_for_each(|domain| self.tools.destroy(domain.id))
+        remove_domains(self.work.plan(), &self.tools)?;
+        self.overlays.clear();
+        Ok(())
     }
 }
 

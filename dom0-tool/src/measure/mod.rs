@@ -13,7 +13,9 @@ mod in_dom0;
 mod neighbours;
 mod on_linux;
 mod on_xen;
+mod overlay;
 pub mod tuning;
+mod users_guest;
 pub mod verify;
 
 use std::path::{Path, PathBuf};
@@ -31,6 +33,7 @@ use crate::xen::Tools;
 pub use guests::remove_leftovers;
 pub use in_dom0::is_measuring_dom0;
 pub use on_xen::check_alone;
+pub use users_guest::UsersGuest;
 
 /// An attempt in progress on this machine, and where its things are.
 pub struct Measurement<'a> {

@@ -20,6 +20,7 @@ use crate::store::{Ending, HostFacts, RunResult, Step};
 use crate::sys::interrupt::Interrupted;
 use crate::sys::process::last_lines;
 use crate::units::DomId;
+use crate::xen::config::scratch_device;
 use crate::xen::xentrace::Buffer;
 use crate::xen::{Affinity, BootLog, Power, Tools};
 use itertools::Itertools;
@@ -161,10 +162,12 @@ impl<'a> OnXen<'a> {
         let deadline =
             job.deadline(share) * guest.count.div_ceil(pcpus) * self.work.plan().crowding();
         let mut environment = Vec::new();
-        environment.extend(
-            job.scratch_disk()
-                .map(|_| (DISK_VARIABLE.to_owned(), "/dev/xvda".to_owned())),
-        );
+        environment.extend(job.scratch_disk().map(|_| {
+            (
+                DISK_VARIABLE.to_owned(),
+                format!("/dev/{}", scratch_device(guest.config.is_some())),
+            )
+        }));
         // A neighbour is killed wherever it has got to, and `mke2fs` writes the label last.
         let is_ours = job.scratch_disk().is_some() && guest.config.is_none();
         environment.extend(is_ours.then(|| (ERASE_VARIABLE.to_owned(), "yes".to_owned())));

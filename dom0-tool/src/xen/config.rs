@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use serde::{Deserialize, Serialize};
 
+use super::VirtualDisk;
 use crate::units::Mebibytes;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,8 +59,17 @@ pub enum Source<'a> {
         ramdisk: &'a Path,
         command_line: &'a str,
     },
-    /// The text of the user's own xl.cfg.
-    User(&'a str),
+    User {
+        /// The user's own xl.cfg.
+        text: &'a str,
+        /// What the guest gets in place of that file's disks.
+        disks: &'a [VirtualDisk],
+    },
+}
+
+/// The name of the scratch disk in a guest. A user's guest has disks of its own from `xvda` on.
+pub fn scratch_device(is_users_guest: bool) -> &'static str {
+    if is_users_guest { "xvdp" } else { "xvda" }
 }
 
 impl Config<'_> {
@@ -68,7 +78,10 @@ impl Config<'_> {
         let guest = self.shape;
         let mut text = String::new();
         match self.source {
-            Source::User(theirs) => writeln!(text, "{theirs}\n\n# Set by xptibench:")?,
+            // A copy of a guest on the network would take its address, and do its work a second time.
+            Source::User { text: theirs, .. } => {
+                writeln!(text, "{theirs}\n\n# Set by xptibench:\nvif = []")?;
+            }
             Source::Image {
                 kernel,
                 ramdisk,
@@ -90,8 +103,9 @@ impl Config<'_> {
         // Only `cpus_soft`, or a list in `cpus`, keeps libxl from choosing NUMA nodes by whatever memory
         // is free in this boot. Memory is then striped over the nodes of those pCPUs.
         match (self.cpus, &self.source) {
-            (None, Source::User(theirs)) if setting(theirs, "cpus_soft").is_some() => {}
-            (None, Source::User(_)) => writeln!(text, "cpus_soft = \"all\"")?,
+            (None, Source::User { text: theirs, .. }) if setting(theirs, "cpus_soft").is_some() => {
+            }
+            (None, Source::User { .. }) => writeln!(text, "cpus_soft = \"all\"")?,
             (cpus, _) => writeln!(
                 text,
                 "cpus = {0}\ncpus_soft = {0}",
@@ -105,14 +119,20 @@ impl Config<'_> {
                 EVENT_CHANNELS_A_VCPU * guest.vcpus
             )?;
         }
+        let mut disks = match self.source {
+            Source::User { disks, .. } => disks.iter().map(VirtualDisk::specification).collect(),
+            Source::Image { .. } => Vec::new(),
+        };
         if let Some(disk) = self.disk {
             // `target` takes the rest of the string, commas included.
-            let spec = format!(
-                "format=raw,vdev=xvda,access=rw,backendtype=phy,target={}",
+            disks.push(format!(
+                "format=raw,vdev={},access=rw,backendtype=phy,target={}",
+                scratch_device(matches!(self.source, Source::User { .. })),
                 utf8(disk)?
-            );
-            writeln!(text, "disk = [{}]", quote(&spec)?)?;
+            ));
         }
+        let disks: Vec<String> = disks.iter().map(|it| quote(it)).collect::<Result<_>>()?;
+        writeln!(text, "disk = [{}]", disks.join(", "))?;
         if let Some(bridge) = self.bridge {
             writeln!(
                 text,
@@ -238,16 +258,18 @@ mod tests {
             ramdisk: Path::new("r"),
             command_line: "",
         };
+        let users = |text| Source::User { text, disks: &[] };
         let value = |text: &str, key| setting(text, key).map(str::to_owned);
         for (cpus, source, soft) in [
             (None, image(), "all"),
             (Some("node:1"), image(), "node:1"),
-            (None, Source::User("cpus = '0-7'"), "all"),
-            (None, Source::User("cpus_soft = '4'"), "4"),
+            (None, users("cpus = '0-7'; vif = ['']"), "all"),
+            (None, users("cpus_soft = '4'"), "4"),
         ] {
             let text = text(cpus, 16, source);
             assert_eq!(value(&text, "cpus_soft").unwrap(), soft);
             assert_eq!(value(&text, "max_event_channels"), None);
+            assert_eq!(value(&text, "vif").unwrap_or("[]".into()), "[]");
         }
         assert_eq!(
             value(&text(None, 256, image()), "max_event_channels").unwrap(),

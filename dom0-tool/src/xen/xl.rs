@@ -3,11 +3,12 @@
 use std::ffi::OsStr;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use serde::Deserialize;
 
-use super::{Info, Tools};
+use super::{DomainConfig, Info, Tools};
 use crate::sys::process;
 use crate::units::DomId;
 use crate::units::Mebibytes;
@@ -16,6 +17,9 @@ use crate::units::Mebibytes;
 const LIMIT: Duration = Duration::from_secs(900);
 /// Without xenstored, some questions wait for ever.
 const QUESTION_LIMIT: Duration = Duration::from_secs(120);
+
+/// A guest that has not shut down by then is destroyed.
+const SHUTDOWN_LIMIT: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Domain {
@@ -90,6 +94,38 @@ impl Tools {
         Ok(made
             .with_context(|| format!("xl made {name}, but does not list it"))?
             .id)
+    }
+
+    /// What `xl create` would make of an xl.cfg.
+    pub fn parse_config(&self, file: &Path) -> Result<DomainConfig> {
+        let args = ["create".as_ref(), "-qn".as_ref(), file.as_os_str()];
+        let json = self.xl(&args, QUESTION_LIMIT)?;
+        serde_json::from_str(&json)
+            .context("`xl create -n` printed no JSON; set output_format = \"json\" in xl.conf")
+    }
+
+    /// Of every domain that libxl made, with the disks that were attached later.
+    pub fn running_configs(&self) -> Result<Vec<DomainConfig>> {
+        #[derive(Deserialize)]
+        struct Listed {
+            config: DomainConfig,
+        }
+        let listed: Vec<Listed> = serde_json::from_str(&self.xl(&["list", "-l"], QUESTION_LIMIT)?)
+            .context("cannot read `xl list -l`")?;
+        Ok(listed.into_iter().map(|it| it.config).collect())
+    }
+
+    /// Asks a guest to shut down, and says whether it did so in time.
+    pub fn shut_down(&self, domain: DomId) -> Result<bool> {
+        self.xl(&["shutdown", "-F", &domain.to_string()], QUESTION_LIMIT)?;
+        let began = Instant::now();
+        while (self.domains()?.iter()).any(|it| it.id == domain && !it.ended) {
+            if began.elapsed() > SHUTDOWN_LIMIT {
+                return Ok(false);
+            }
+            std::thread::sleep(Duration::from_secs(1));
+        }
+        Ok(true)
     }
 
     pub fn destroy(&self, domain: DomId) -> Result<()> {

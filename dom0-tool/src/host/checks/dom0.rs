@@ -6,9 +6,9 @@ use std::path::Path;
 use super::variants::{self, TOOLS_FIX};
 use super::{Description, Survey};
 use crate::host::xen_options;
-use crate::measure::{is_measuring_dom0, tuning};
+use crate::measure::{UsersGuest, is_measuring_dom0, tuning};
 use crate::plan::{Plan, Site, TAG};
-use crate::sys::files;
+use crate::sys::{files, text};
 use crate::units::Mebibytes;
 use crate::xen::xentrace::{Buffer, Events};
 use crate::xen::{BootLog, Domain, GuestType, Info, Release, Tools, config, toolset};
@@ -67,6 +67,25 @@ impl Survey {
         }
         let log = BootLog(host.log.as_deref().unwrap_or_default());
         self.tuning(&tuning::of_xen(&info, &log, tools.power()), true);
+    }
+
+    /// `file` is the xl.cfg of a guest of the user's.
+    pub fn users_guest(&mut self, file: &Path) {
+        // xl cannot read every encoding that we can, so it gets the text that it will get in the run.
+        let check = || {
+            let copy = tempfile::NamedTempFile::new()?;
+            fs::write(&copy, text::read_settings(file)?)?;
+            UsersGuest::check(copy.path(), &Tools::default())
+        };
+        let file = file.display();
+        match check().map(|guest| guest.uncovered_storage()) {
+            Ok(None) => self.fine(format!("the guest of {file} will run on throw-away overlays")),
+            Ok(Some(storage)) => self.warn(
+                format!("the guest of {file} has {storage}, so it will run on its real disks and be shut down after each boot"),
+                "give it only files and block devices of dom0, to have it run on throw-away overlays",
+            ),
+            Err(why) => self.problem(format!("{why:#}"), format!("or name another guest than {file}")),
+        }
     }
 
     fn tracing(&mut self, plan: &Plan, tools: &Tools, info: &Info) {
