@@ -64,6 +64,8 @@ const SETTINGS: [(&str, &str); 3] = [
 pub struct Recipe<'a> {
     pub wants: &'a Wants,
     kernel: Package,
+    /// The same as `kernel`, up to Debian 13.
+    modules: Package,
     /// The hypervisor, and the packages of the lab's dom0.
     xen: Option<(Package, Vec<Package>)>,
     guest: Vec<Package>,
@@ -95,17 +97,13 @@ impl<'a> Recipe<'a> {
         // Each call of apt takes up to a second, and a dry run waits for them all.
         let (xen, guest) = rayon::join(
             || (wants.lab && !wants.plain_linux).then(dom0),
-            || {
-                anyhow::Ok((
-                    apt.behind("linux-image-amd64", "linux-image-")?,
-                    apt.closure(&names)?,
-                ))
-            },
+            || anyhow::Ok((kernel_packages(apt)?, apt.closure(&names)?)),
         );
-        let (kernel, guest) = guest?;
+        let ((kernel, modules), guest) = guest?;
         Ok(Self {
             wants,
             kernel,
+            modules,
             xen: xen.transpose()?,
             guest,
             whole: apt.closure(&whole)?,
@@ -121,7 +119,11 @@ impl<'a> Recipe<'a> {
     /// All that `build` expects to find unpacked.
     pub fn packages(&self) -> BTreeSet<&Package> {
         let xen = (self.xen.iter()).flat_map(|(hypervisor, dom0)| dom0.iter().chain([hypervisor]));
-        self.guest.iter().chain(xen).chain([&self.kernel]).collect()
+        self.guest
+            .iter()
+            .chain(xen)
+            .chain([&self.kernel, &self.modules])
+            .collect()
     }
 
     /// Fills `out`, and returns the version of each package that gave a file or that a workload names.
@@ -133,14 +135,14 @@ impl<'a> Recipe<'a> {
         out: &Path,
     ) -> Result<BTreeMap<String, String>> {
         let kernel_folder = apt.folder_of(&self.kernel);
-        let packed = boot_file(&kernel_folder, |name| name.starts_with("vmlinuz-"))?;
+        let packed = boot_file(&kernel_folder, |name| name.starts_with("vmlinuz"))?;
         let mut unpacked = kernel::unpack(&packed)?;
         if self.wants.lab {
             super::hotplug::lower_limit(&mut unpacked);
         }
         fs::write(out.join(KERNEL), unpacked)?;
         fs::copy(packed, out.join(PACKED_KERNEL))?;
-        let modules = Modules::index(&kernel_folder)?;
+        let modules = Modules::index(&apt.folder_of(&self.modules))?;
 
         let tree = Tree::index(apt, &self.guest)?;
         let guest = self.guest(&tree, init, crates)?;
@@ -296,6 +298,15 @@ impl<'a> Recipe<'a> {
     }
 }
 
+/// The packages with the kernel and with its modules. Later suites split `linux-image` in these two.
+fn kernel_packages(apt: &Apt) -> Result<(Package, Package)> {
+    let image = apt.behind("linux-image-amd64", "linux-image-")?;
+    Ok(match apt.behind(&image.name, "linux-binary-") {
+        Ok(binary) => (binary, apt.behind(&image.name, "linux-modules-")?),
+        Err(_) => (image.clone(), image),
+    })
+}
+
 fn release_of(Package { name, version }: &Package) -> Result<Release> {
     Release::parse(version).with_context(|| format!("{name} {version} names no release of Xen"))
 }
@@ -336,9 +347,10 @@ fn add_local(picker: &mut Picker<'_>, source: &Path, folder: &Path) -> Result<()
 }
 
 fn boot_file(package: &Path, is_it: impl Fn(&str) -> bool) -> Result<PathBuf> {
-    let mut files = fs::read_dir(package.join("boot"))?.flatten();
-    let found = files.find(|entry| is_it(&entry.file_name().to_string_lossy()));
+    let mut files = walkdir::WalkDir::new(package).into_iter().flatten();
+    let found =
+        files.find(|it| it.file_type().is_file() && is_it(&it.file_name().to_string_lossy()));
     Ok(found
         .with_context(|| format!("{} has nothing to boot", package.display()))?
-        .path())
+        .into_path())
 }
