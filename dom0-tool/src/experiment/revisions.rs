@@ -12,7 +12,7 @@ use crate::matrix::{Matrix, NamedPath, VariantKeys};
 use crate::plan::Plan;
 use crate::source::{BuildError, Built, Commit, Repository, Workshop};
 use crate::sys::text;
-use crate::xen::{Build, BuiltFrom, Release, toolset};
+use crate::xen::{Build, BuiltFrom, GuestType, Release, toolset};
 
 /// The commits that a matrix names. Finding them builds nothing.
 pub struct Revisions {
@@ -69,6 +69,7 @@ impl Revisions {
             let lacks_tools = |at: usize| matrix.variants[at].tools.is_none();
             let bare = self.commits.iter().filter(|(at, _)| lacks_tools(*at));
             let own_tools = workshop.needs_tools(&bare.map(|it| &it.1).collect_vec(), at_hand)?;
+            check_firmware(preview, own_tools)?;
             for (at, commit) in &self.commits {
                 let variant = &mut matrix.variants[*at];
                 let with_tools = own_tools && variant.tools.is_none();
@@ -85,6 +86,15 @@ impl Revisions {
         build().map_err(Error::Host)?;
         Ok(matrix)
     }
+}
+
+/// Built tools look for hvmloader and a BIOS of their own build, and those are not built.
+pub(super) fn check_firmware(preview: &Plan, builds_tools: bool) -> anyhow::Result<()> {
+    ensure!(
+        !(builds_tools && preview.has_guests(GuestType::Hvm)),
+        "these commits need their own tools, which are built without the firmware of HVM guests; use type = \"pvh\", or install a full build and name it as the variant's `tools`"
+    );
+    Ok(())
 }
 
 pub(super) fn config_of(matrix: &Matrix) -> Result<Option<String>, Error> {

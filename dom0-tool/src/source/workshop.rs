@@ -43,7 +43,7 @@ const TOOLS_INPUTS: [&str; 21] = [
     "xen/tools/gen-cpuid.py",
     "xen/common/libelf",
     "xen/lib/x86",
-    "xen/arch/x86/lib",
+    "xen/arch/x86/lib/cpu-policy",
     "xen/include/public",
     "xen/include/acpi",
     "xen/include/xen/lib",

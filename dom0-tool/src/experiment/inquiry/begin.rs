@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::Inquiry;
 use super::charter::{Charter, FORMAT, Layout, Question, Template};
 use crate::analysis::Margin;
-use crate::experiment::revisions::{config_of, tools_at_hand};
+use crate::experiment::revisions::{check_firmware, config_of, tools_at_hand};
 use crate::experiment::{Error, Proposal, Request};
 use crate::host::checks::Level;
 use crate::host::reboot::unit;
@@ -77,6 +77,7 @@ impl Prospect {
         self.proposal.check(Level::Warning)?;
         self.charter.own_tools = self.needs_tools().map_err(Error::Host)?;
         let (preview, request) = (&self.proposal.preview, &self.charter.request);
+        check_firmware(preview, self.charter.own_tools).map_err(Error::Input)?;
         let write = |image: Option<&Image>| {
             (self.write(root, image))
                 .with_context(|| format!("cannot make the results folder {}", root.display()))
