@@ -40,12 +40,13 @@ impl Selection<'_, '_> {
             .unwrap_or(CostMetric::Instructions)
     }
 
-    /// The chosen variant, or else all that are compared with the baseline.
+    /// The chosen variant, or else all that are compared with the baseline, or else the only one.
     fn compared(&self) -> Vec<usize> {
-        self.variant.map_or_else(
-            || (1..self.analysis.variants.len()).collect(),
-            |column| vec![column],
-        )
+        match (self.variant, self.analysis.variants.len()) {
+            (Some(column), _) => vec![column],
+            (None, 1) => vec![0],
+            (None, variants) => (1..variants).collect(),
+        }
     }
 
     fn changes(&self) -> impl Iterator<Item = (usize, ProfileChange<'_>)> {
