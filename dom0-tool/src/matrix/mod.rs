@@ -117,7 +117,8 @@ impl Matrix {
         let neighbour = table.read("neighbour", |node| {
             NeighbourKeys::read(node, &guest, &mut definitions)
         })?;
-        let notes = definitions.unused()?;
+        let mut notes = definitions.unused()?;
+        notes.extend(own::assumed_lengths(&table));
         let source = SourceKeys::read(&table, base)?;
         let (baseline, variants) = variants(&table, &guest, &source)?;
         let guests = variants.iter().map(|variant| &variant.guest);

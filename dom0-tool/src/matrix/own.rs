@@ -32,7 +32,26 @@ const KEYS: &[&str] = &[
     "perf",
     "where",
 ];
+/// The length of a run that is assumed where `seconds` is not given.
+const DEFAULT_SECONDS: u64 = 60;
 const METRIC_KEYS: &[&str] = &["name", "pattern", "unit", "better"];
+
+/// A note on each workload of the user's whose length is not given, since the time estimate rests on it.
+pub fn assumed_lengths(matrix: &Table<'_>) -> Vec<String> {
+    let definitions = matrix.get("workload").and_then(|it| it.open_table().ok());
+    let lacks_seconds = |entry: &Node<'_>| {
+        (entry.open_table())
+            .is_ok_and(|it| it.get("command").is_some() && it.get("seconds").is_none())
+    };
+    let entries = definitions.into_iter().flat_map(|it| it.entries);
+    let note = |entry: Node<'_>| {
+        format!(
+            "[workload.{}] has no `seconds`, so the time estimate assumes that a run takes {DEFAULT_SECONDS} s on hardware.",
+            entry.key
+        )
+    };
+    entries.filter(lacks_seconds).map(note).collect()
+}
 
 /// One workload for each combination of the swept parameters.
 pub fn points(name: &str, node: Node<'_>, base: &Path, size: Size) -> Result<Vec<WorkloadKeys>> {
@@ -52,7 +71,8 @@ pub fn points(name: &str, node: Node<'_>, base: &Path, size: Size) -> Result<Vec
         packages: (list("packages").iter())
             .map(|package| package.name().map(str::to_owned))
             .collect::<Result<_>>()?,
-        seconds: (table.read("seconds", |node| node.number(1..=86_400))?).map_or(60, u64::from),
+        seconds: (table.read("seconds", |node| node.number(1..=86_400))?)
+            .map_or(DEFAULT_SECONDS, u64::from),
         setup: script("setup")?,
         warmup: script("warmup")?,
         server: server(&table)?,

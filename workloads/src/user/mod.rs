@@ -164,10 +164,6 @@ impl Workload for UserWorkload {
     }
 
     /// Nothing rules it out for a shell command.
-    fn does_io(&self, _settings: &Settings) -> bool {
-        true
-    }
-
     fn read(&self, settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
         let output = Output {
             stdout: text.to_owned(),

@@ -52,7 +52,7 @@ pub fn conditions(plan: &Plan, slot: usize, workload: &Workload) -> Arc<Conditio
 }
 
 /// Fills `run` from what was stored of it, and adds it to the dataset.
-pub fn add(dataset: &mut Dataset, mut run: Run, job: &Job, result: &RunResult) {
+pub fn add(dataset: &mut Dataset, mut run: Run, (plan, job): (&Plan, &Job), result: &RunResult) {
     run.counts = result.counted.counts.clone();
     let operations: Option<u64> = result
         .outputs()
@@ -81,7 +81,8 @@ pub fn add(dataset: &mut Dataset, mut run: Run, job: &Job, result: &RunResult) {
                 if guests > 1 {
                     run.counts.set(count::OPERATIONS, done);
                 }
-                metrics.extend(dom0_cost(done, &unit, &run.counts).filter(|_| job.does_io()));
+                metrics
+                    .extend(dom0_cost(done, &unit, &run.counts).filter(|_| loads_dom0(plan, job)));
             }
             for metric in &metrics {
                 declare_metric(declaration, job, metric, &run.counts);
@@ -136,6 +137,14 @@ fn work_of_all(
         Some((metric.value, work.unit))
     })?;
     Some((rate * counts.get(count::SECONDS)? * guests as f64, unit))
+}
+
+/// Whether the job gives dom0's backends work. Otherwise dom0's CPU time is only noise.
+fn loads_dom0(plan: &Plan, job: &Job) -> bool {
+    let has_users_disks = plan.variants.iter().any(|it| it.guest.config.is_some());
+    // Folders up to format 2 keep the figure that they had for every workload of the user's.
+    let may_use_disks = job.user().is_some() && (has_users_disks || plan.format < 3);
+    job.does_io() || may_use_disks && !job.is_in_dom0()
 }
 
 fn dom0_cost(done: f64, unit: &str, counts: &Counts) -> Option<Metric> {
