@@ -10,6 +10,7 @@ use xptibench_agent::init;
 use crate::host::{here, marked_boot};
 use crate::image::IN_LAB;
 use crate::measure::Measurement;
+use crate::profile::CostMetric;
 use crate::store::{AttemptId, Folder};
 use crate::sys::say;
 
@@ -68,6 +69,10 @@ fn measure() -> Result<()> {
     init::mount_at("tmpfs", "tmpfs", "/scratch", "size=90%")?;
     let mut guest_options = super::qemu::linux_options(&folder.plan);
     guest_options.extend(folder.plan.has_disks().then_some(init::LOAD_ALONE));
+    let members = folder.plan.members(variant);
+    let has_several_vcpus = members.iter().any(|it| it.guest.shape.vcpus > 1);
+    let is_priced = folder.plan.primary_metric == Some(CostMetric::Cycles);
+    guest_options.extend((is_priced && has_several_vcpus).then_some(super::qemu::QUIET_RCU));
     let work = Measurement {
         folder: &folder,
         attempt: AttemptId { boot, slot },

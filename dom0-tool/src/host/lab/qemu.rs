@@ -35,6 +35,11 @@ const NO_FTRACE: &str =
 /// passes the second word to `/init` as a variable. Xen still sees the feature.
 const NO_ERMS: &str = "clearcpuid=297 GLIBC_TUNABLES=glibc.cpu.hwcaps=-ERMS";
 
+/// Under Xen, an RCU grace period lasts a second while one vCPU stays in user mode, and every idle
+/// vCPU that has a callback keeps ticking until then. On hardware they do so on other pCPUs. Here
+/// they would be charged to the workload, so callbacks go to threads and the period is polled seldom.
+pub const QUIET_RCU: &str = "rcu_nocbs=all rcutree.jiffies_till_next_fqs=25";
+
 /// Set-up of what the lab's dom0 never uses. It checks the ACPI timer through trapped port reads.
 const LEAN_DOM0: &str =
     "swiotlb=8192 initcall_blacklist=init_acpi_pm_clocksource,slab_sysfs_init,blake2s_mod_init";
