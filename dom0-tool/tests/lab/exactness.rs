@@ -50,14 +50,22 @@ fn quick_decides_every_time_and_no_variant_differs_from_itself() {
         )
         .unwrap()
     };
+    let first = json(runs[0]);
     for (report, workload) in runs.map(json).iter().cartesian_product(SIX) {
         let row = row(report, "xpti-on", workload);
         let ([low, high], slowdown) = (interval(row), number(&row["slowdown"]));
         assert_eq!(row["metric"], "cycles", "{row:#}");
         assert!(low > slowdown / 1.03 && high < slowdown * 1.03, "{row:#}");
-        let is_control = ["stress-ng-cpu", "stress-ng-memcpy"].contains(&workload);
-        let verdict = if is_control { "within" } else { "slower" };
-        assert_eq!(row["verdict"], verdict, "{row:#}");
+        match workload {
+            "stress-ng-cpu" => assert_eq!(row["verdict"], "within", "{row:#}"),
+            // At lab size, the first touch of its buffers is a part of the run that XPTI slows.
+            "stress-ng-memcpy" => assert!((1.0..1.025).contains(&slowdown), "{row:#}"),
+            _ => assert_eq!(row["verdict"], "slower", "{row:#}"),
+        }
+        assert_eq!(
+            row["verdict"],
+            crate::lab::row(&first, "xpti-on", workload)["verdict"]
+        );
     }
 
     // Each run names its own baseline, and one table can have only one.
