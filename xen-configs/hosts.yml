@@ -4,7 +4,8 @@
 #   ansible-playbook -i INVENTORY xen-configs/hosts.yml -e matrix=xpti.toml -e image=IMAGE
 #
 # Each host boots every variant in each of its rounds, so no difference between hosts can pass for
-# a difference between variants. Running this again resumes.
+# a difference between variants. It asks before it reboots; -e reboot=true answers for it. Running
+# this again resumes.
 
 - name: Start the matrix on each host
   hosts: all
@@ -31,12 +32,63 @@
       vars:
         stem: "{{ matrix | basename | splitext | first }}"
 
+    - name: Take a digest of the inputs
+      ansible.builtin.shell:
+        cmd: >-
+          set -o pipefail;
+          { echo {{ [rounds | default(2) | int, options | default('')] | to_json | quote }};
+          sha256sum <{{ matrix | quote }};
+          for folder in {{ [files | default(''), image | default('')] | select | map('quote') | join(' ') }}; do
+          (cd "$folder" && find -L . -type f -print0 | LC_ALL=C sort -z | xargs -0r sha256sum) || exit;
+          done; } | sha256sum | cut -c-64
+        chdir: "{{ here }}"
+        executable: /bin/bash
+      delegate_to: localhost
+      become: false
+      register: inputs
+      changed_when: false
+
     # `raw` costs a host that is measuring far less than a module would.
     - name: Look for an earlier run
-      ansible.builtin.raw: test -e {{ place | quote }}/run/plan.json
+      ansible.builtin.raw: >-
+        cd {{ place | quote }} 2>/dev/null && test -e run/plan.json &&
+        bin/{{ program | basename | quote }} status run | head -n 1 | grep -o '^[a-z]*' && cat inputs.sha256
       register: earlier
       changed_when: false
       failed_when: false
+
+    - name: Note its state
+      ansible.builtin.set_fact:
+        state: "{{ earlier.stdout_lines[0] | default('new') }}"
+
+    - name: Check that its inputs have not changed
+      ansible.builtin.assert:
+        quiet: true
+        that: state == 'new' or inputs.stdout in earlier.stdout_lines
+        fail_msg: >-
+          The run in {{ place }} was not made from this matrix, these files, this image and these options.
+          Give another `out` for a new run, or put the inputs back.
+
+    - name: Ask once before any reboot
+      ansible.builtin.pause:
+        prompt: "Reboot {{ rebooting | join(', ') }} for every boot of the run, starting now? [y/N]"
+      vars:
+        rebooting: >-
+          {{ ansible_play_hosts | map('extract', hostvars) | selectattr('state', 'in', ['new', 'stopped'])
+          | map(attribute='inventory_hostname') | list }}
+      register: answer
+      when: rebooting | length > 0 and not reboot | default(false) | bool
+
+    - name: Stop unless the answer was yes
+      ansible.builtin.assert:
+        quiet: true
+        that: answer is skipped or answer.user_input | trim | lower in ['y', 'yes']
+        fail_msg: Nothing was changed. Where there is no terminal to ask on, give -e reboot=true.
+
+    - name: Make a folder that only root can read
+      ansible.builtin.raw: mkdir -p {{ place | quote }} && chmod 700 {{ place | quote }}
+      when: state == 'new'
+      changed_when: true
 
     - name: Copy the tool, the matrix and what it needs
       ansible.builtin.copy:
@@ -48,19 +100,21 @@
         - { from: "{{ (files ~ '/') if files is defined else '' }}", to: matrix/ }
         - { from: "{{ matrix }}", to: matrix/ }
         - { from: "{{ (image ~ '/') if image is defined else '' }}", to: image/ }
-      when: earlier.rc != 0 and item.from | length > 0
+      when: state == 'new' and item.from | length > 0
 
     # The reboot can cut the connection, and ssh then tries again: this is safe to repeat.
     - name: Start or resume
       ansible.builtin.raw: >-
         cd {{ place | quote }} &&
         if [ ! -e run/plan.json ]; then
+        echo {{ inputs.stdout }} >inputs.sha256 &&
         bin/{{ program | basename | quote }} run matrix/{{ matrix | basename | quote }} --out run --yes
         --boots {{ rounds | default(2) | int }} --host {{ inventory_hostname | quote }}
         {{ '--image image' if image is defined else '' }} {{ options | default('') }};
-        elif bin/{{ program | basename | quote }} status run | head -n 1 | grep -Eq '^(stopped|aborted)'; then
+        elif bin/{{ program | basename | quote }} status run | head -n 1 | grep -q '^stopped'; then
         bin/{{ program | basename | quote }} resume run --yes;
         fi
+      when: state in ['new', 'stopped']
       register: started
       changed_when: "'Rebooting' in started.stdout"
 
@@ -80,11 +134,19 @@
       retries: "{{ (hours | default(48) | float * 3600 / poll_seconds | default(120) | int) | int }}"
       until: >-
         status.rc == 0 and (status.stdout | from_json).state != 'running'
-        and not (status.stdout | from_json).in_variant
+        and (not (status.stdout | from_json).in_variant or (status.stdout | from_json).state == 'aborted')
 
     - name: Pack the results
       ansible.builtin.raw: cd {{ place | quote }} && tar -czf run.tar.gz -C run --exclude=./work .
       changed_when: false
+
+    - name: Make a private folder for them
+      ansible.builtin.file:
+        path: "{{ results_here }}"
+        state: directory
+        mode: "0700"
+      delegate_to: localhost
+      become: false
 
     - name: Fetch them
       ansible.builtin.fetch:
@@ -116,5 +178,8 @@
       ansible.builtin.assert:
         quiet: true
         that: (status.stdout | from_json).state == 'finished'
-        fail_msg: "It stopped early; running this again resumes it. {{ (status.stdout | from_json).reason }}"
+        fail_msg: >-
+          {{ 'It was aborted, and is left alone; `xptibench resume` on the host goes on with it.'
+          if (status.stdout | from_json).state == 'aborted'
+          else 'It stopped early; running this again resumes it. ' ~ (status.stdout | from_json).reason }}
         success_msg: "The report is {{ results_here }}/report.html"

@@ -13,7 +13,9 @@ use crate::plain_linux::{PTI, WITHOUT_XEN};
 /// What Ansible exits with when a host was unreachable and no task failed.
 const UNREACHABLE: i32 = 4;
 
-fn play(folder: &Path, log: &str, hosts: &mut [Machine]) {
+/// Gives the exit code and the output.
+fn play(folder: &Path, variables: &str, hosts: &mut [Machine]) -> (Option<i32>, String) {
+    let log = "playbook.log";
     let file = File::create(folder.join(log)).unwrap();
     let mut ansible = Command::new("setpriv")
         .args([
@@ -27,6 +29,7 @@ fn play(folder: &Path, log: &str, hosts: &mut [Machine]) {
         ])
         .arg(format!("{PROJECT}/xen-configs/hosts.yml"))
         .args(["-e", "matrix=matrix.toml out=results poll_seconds=30"])
+        .args(["-e", variables])
         .args([
             "-e",
             &format!("tool='{}'", DIST.join("xptibench").display()),
@@ -42,7 +45,12 @@ fn play(folder: &Path, log: &str, hosts: &mut [Machine]) {
         hosts.iter_mut().for_each(Machine::tick);
     }
     let said = fs::read_to_string(folder.join(log)).unwrap();
-    assert_eq!(ansible.wait().unwrap().code(), Some(UNREACHABLE), "{said}");
+    (ansible.wait().unwrap().code(), said)
+}
+
+#[track_caller]
+fn assert_two_hosts_pass((code, said): (Option<i32>, String)) {
+    assert_eq!(code, Some(UNREACHABLE), "{said}");
     assert_eq!(
         said.matches("unreachable=0    failed=0").count(),
         2,
@@ -76,7 +84,11 @@ fn two_hosts_make_one_report() {
     );
     fs::write(folder.join("inventory"), inventory).unwrap();
 
-    play(&folder, "first.log", &mut hosts);
+    let (_, unasked) = play(&folder, "reboot=false", &mut hosts);
+    assert_has(&unasked, &["Nothing was changed"]);
+    assert!(hosts.iter().all(|host| host.boots == 1));
+
+    assert_two_hosts_pass(play(&folder, "reboot=true", &mut hosts));
     let report = folder.join("results/report.html");
     assert_has(&fs::read_to_string(&report).unwrap(), &["east", "west"]);
     let mut joint = Command::new(DIST.join("xptibench"));
@@ -87,7 +99,13 @@ fn two_hosts_make_one_report() {
 
     // With nothing left to resume it only reports: a seventh boot would fail the test.
     fs::remove_file(&report).unwrap();
-    play(&folder, "second.log", &mut hosts);
+    assert_two_hosts_pass(play(&folder, "reboot=false", &mut hosts));
     assert!(report.exists());
+
+    fs::remove_file(&report).unwrap();
+    fs::write(folder.join("matrix.toml"), matrix("seed = 1", PTI)).unwrap();
+    let (_, edited) = play(&folder, "reboot=true", &mut hosts);
+    assert_has(&edited, &["was not made from this matrix"]);
+    assert!(!report.exists());
     hosts.iter().for_each(Machine::assert_as_it_was);
 }
