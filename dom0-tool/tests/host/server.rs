@@ -26,7 +26,9 @@ fn a_server_gives_every_count_and_the_same_placement_in_every_boot() {
     let mut host = Machine::new("server", Firmware::Bios, 6).into_server();
     host.copy_in_program();
     host.copy_in_image(&IMAGE);
-    host.write("/root/matrix.toml", &matrix("", VARIANTS));
+    // With pCPUs to spare, only a vCPU that sleeps is switched.
+    let waking = matrix("", VARIANTS).replace("probe-cpu", "probe-idle-wake");
+    host.write("/root/matrix.toml", &waking);
     host.start();
     let usual = host.ok("xl info; grep /boot /proc/mounts; cp /boot/xen-*.gz my-xen.gz");
     assert_has(&usual, &["reboot=no", "/dev/vda3 /boot"]);
@@ -49,7 +51,7 @@ fn a_server_gives_every_count_and_the_same_placement_in_every_boot() {
     );
     assert_has(&warnings, &["own `spec-ctrl=no` stays in force"]);
     for side in ["baseline", "variant"] {
-        assert!(report["comparisons"][0]["guest_switch_rate"][side].is_number());
+        assert!(report["comparisons"][0]["guest_switch_rate"][side].as_f64() > Some(0.0));
     }
     let boots = report["boots"].as_array().unwrap();
     assert_eq!(boots.len(), 4);

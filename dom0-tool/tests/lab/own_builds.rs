@@ -110,13 +110,13 @@ fn the_trace_agrees_with_xens_own_counters() {
         let switches = agreement(runs, "switches");
         println!("sched-gran={unit}: the trace has {switches:.4?} of xenperf's switches");
         assert!(!switches.is_empty());
-        if unit == "cpu" {
-            let all = [switches, agreement(runs, "scheduler_runs")].concat();
-            assert!(
-                all.iter().all(|ratio| (ratio - 1.0).abs() < 0.02),
-                "{all:?}"
-            );
-        }
+        // Under core scheduling, one run of the scheduler serves both threads.
+        let scheduler_runs = (unit == "cpu").then(|| agreement(runs, "scheduler_runs"));
+        let all = [switches, scheduler_runs.unwrap_or_default()].concat();
+        assert!(
+            all.iter().all(|ratio| (ratio - 1.0).abs() < 0.02),
+            "{all:?}"
+        );
     }
 }
 
@@ -194,12 +194,9 @@ fn a_loop_in_the_full_switch_is_not_put_on_lazy_ones() {
     let lab = Lab::new("full-and-lazy", &matrix);
     println!("{}", lab.run("").exits(0).stdout);
     let report = lab.report();
-    for (costs, lazy) in report["costs"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .zip([0.0, 2000.0])
-    {
+    let all = report["costs"].as_array().unwrap();
+    assert_eq!(all.len(), 2);
+    for (costs, lazy) in all.iter().zip([0.0, 2000.0]) {
         let found = |kind: &str| number(&costs[format!("per_{kind}_switch_ns")]["value"]);
         assert!(
             (found("full") - 2000.0).abs() < 200.0 && (found("lazy") - lazy).abs() < 100.0,

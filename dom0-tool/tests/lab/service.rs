@@ -51,7 +51,7 @@ fn the_manuals_import_runs_as_printed() {
 fn the_manuals_server_runs_as_printed() {
     let report = run(&Lab::new("site", printed(1)), "");
     let site = row(&report, "xpti=true", "site");
-    assert!(site["slowdown"].is_number(), "{site:#}");
+    assert!(number(&site["slowdown"]) > 1.0, "{site:#}");
     assert!(number(&site["guest_switches_per_work"]["baseline"]) >= 2.0);
 }
 
@@ -85,14 +85,18 @@ fn workloads_that_make_the_same_files_pass_in_guests_and_in_dom0() {
 #[test]
 #[ignore = "slow: make test-slow"]
 fn a_build_in_dom0_gets_a_verdict_and_functions() {
-    let lab = Lab::new("dom0-build", "");
-    lab.xptibench("run dom0-build --lab --boots 3 --out out")
-        .exits(0);
+    // A build keeps dom0's one vCPU busy, so it is the probe that must show switches into dom0.
+    let ready = include_str!("../../../xen-configs/dom0-build.toml");
+    let matrix = ready.replace("workloads = [", "workloads = [\"probe-idle-wake\", ")
+        + "[workload.probe-idle-wake]\nwhere = 'dom0'\n";
+    let lab = Lab::new("dom0-build", &matrix);
+    lab.run("--boots 3").exits(0);
     println!("{}", lab.xptibench("report out").stdout);
     let report = lab.report();
     let build = row(&report, "dom0-on", "software-build");
     assert_eq!(build["verdict"], "slower", "{build:#}");
-    assert!(build["guest_switch_rate"]["baseline"].is_number());
+    let waking = row(&report, "dom0-on", "probe-idle-wake");
+    assert!(number(&waking["guest_switch_rate"]["baseline"]) > 0.0);
     let functions = &profile(&report, "dom0-on", "software-build")["functions"];
     assert!(
         number(&functions[0]["cycles"]["added"]) > 0.0,
