@@ -168,6 +168,15 @@ mod tests {
     }
 
     #[test]
+    fn a_line_past_the_limit_is_refused() {
+        let (_folder, path) = written(&[]);
+        let file = std::fs::File::options().write(true).open(&path).unwrap();
+        file.set_len((LONGEST_LINE_MIB << 20) + 2).unwrap();
+        let error = Reader::<Event>::new(&path).next().unwrap().unwrap_err();
+        assert!(format!("{:#}", anyhow::Error::from(error)).contains("over 256 MiB"));
+    }
+
+    #[test]
     fn a_cut_at_any_byte_loses_only_the_last_record() {
         let (_folder, path) = written(&[Event::Aborted, Event::Resumed]);
         let whole = std::fs::read(&path).unwrap();

@@ -15,6 +15,7 @@ mod machine;
 mod no_boot;
 mod plain_linux;
 mod playbook;
+mod safety;
 mod saved;
 mod server;
 #[path = "../skip/mod.rs"]

@@ -255,3 +255,41 @@ fn a_xen_that_is_too_old_or_not_x86_is_named_as_such() {
         );
     }
 }
+
+/// The exit code, and all that a dry run printed for a host whose log is the sample with one change.
+fn dry_run(name: &str, matrix: &str, [old, new]: [&str; 2]) -> (i32, String) {
+    let log = fs::read_to_string(Path::new(SAMPLES).join("xl-dmesg-xpti-on.txt")).unwrap();
+    let file = fresh_folder(name).join("log");
+    fs::write(&file, log.replacen(old, new, 1)).unwrap();
+    let mut run = Command::new(env!("CARGO_BIN_EXE_xptibench"));
+    run.args(["run", matrix, "--dry-run", "--xl-dmesg"]);
+    let output = run.arg(file).output().unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    (output.status.code().unwrap(), text)
+}
+
+#[test]
+fn a_dry_run_counts_the_variants_of_another_hosts_mitigations() {
+    let (code, text) = dry_run("count", "mitigations", ["", ""]);
+    assert_eq!(code, 0, "{text}");
+    assert_has(&text, &["30 boots and ", "no-branch-harden"]);
+}
+
+#[test]
+fn controls_are_not_compared_on_a_host_that_turns_them_all_off() {
+    let change = ["Command line: ", "Command line: spec-ctrl=no "];
+    let (code, text) = dry_run("all-off", "spec-ctrl", change);
+    assert_eq!(code, 3, "{text}");
+    assert_has(&text, &["none would have Xen's default mitigations"]);
+    assert_eq!(dry_run("all-off", "xpti", change).0, 0);
+}
+
+#[test]
+fn xpti_is_compared_without_fred() {
+    let change = [
+        "(XEN) Command line",
+        "(XEN) Using FRED event delivery\n(XEN) Command line",
+    ];
+    let (_, text) = dry_run("fred", "quick", change);
+    assert_has(&text, &["xen: xpti=false fred=0", "xen: xpti=true fred=0"]);
+}

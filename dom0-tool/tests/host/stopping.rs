@@ -54,7 +54,7 @@ fn a_full_disk_an_abort_and_a_run_by_hand() {
         &["a run is measuring"],
     );
     assert_has(
-        &host.ok("xptibench abort long*%"),
+        &host.ok("xptibench abort long*% --stay"),
         &["Aborted", "still in a variant's boot"],
     );
     host.assert_nothing_is_left();

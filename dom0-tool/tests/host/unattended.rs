@@ -19,7 +19,7 @@ xen = "xpti=no-dom0,domu"
 hypervisor = "my-xen.gz"
 "#;
 
-const OWN_GUEST: &str = r#"
+pub const OWN_GUEST: &str = r#"
 name = "mine"
 memory = 256
 kernel = "/root/image/vmlinux"

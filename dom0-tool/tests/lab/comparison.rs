@@ -32,6 +32,11 @@ fn xpti_slows_system_calls_and_a_crashed_guest_costs_one_run() {
     states.sort();
     assert_eq!(states, [Some(false), Some(true)]);
 
+    let mode = std::fs::metadata(lab.path("out")).unwrap().permissions();
+    assert_eq!(
+        std::os::unix::fs::PermissionsExt::mode(&mode) & 0o777,
+        0o700
+    );
     let report = lab.report();
     assert_eq!(
         (&report["emulated"], &report["interim"]),

@@ -38,6 +38,7 @@ fn tools_are_shared_until_their_source_or_their_flags_change() {
     assert_eq!((status, was_compiled), (3, true));
     let hypervisor = built_after("xen/a.c", "int a(void) { return 2; }\n");
     assert_eq!(hypervisor, (first, 3, false));
+    assert_eq!(built_after("xen/arch/x86/lib/copy-guest.c", ""), hypervisor);
     assert_eq!(built_after("tools/Makefile", &makefile("-DSTATUS=4")).1, 4);
     let source = "int main(void) { return STATUS + 1; }\n";
     assert_eq!(built_after("tools/xl/xl.c", source).1, 5);
