@@ -9,10 +9,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use xptibench_workloads::{Moment, Output, Program, Span, Usage};
 
-/// Raised whenever an older agent would misread a request.
-pub const VERSION: u32 = 1;
-/// Raised for what an older agent only lacks. 1 brings `builtin own`, neighbours and runs in dom0.
-pub const REVISION: u32 = 1;
+/// Raised whenever an older agent would misread a request, or lack what it asks for.
+pub const VERSION: u32 = 2;
 
 /// How much of each of a workload's two streams is kept: its start and its end.
 pub const OUTPUT_LIMIT: usize = 256 * 1024;
@@ -53,8 +51,6 @@ impl Task {
 pub enum Reply {
     Hello {
         version: u32,
-        #[serde(default)]
-        revision: u32,
         facts: GuestFacts,
     },
     Ready(Moment),

@@ -9,7 +9,7 @@ use crate::channel::{Channel, ChannelError};
 use crate::execute::execute;
 use crate::facts;
 use crate::keep_busy::Busy;
-use crate::protocol::{QUIET, REVISION, Reply, Request, Task, VERSION};
+use crate::protocol::{QUIET, Reply, Request, Task, VERSION};
 use crate::store::Store;
 
 #[derive(Debug, thiserror::Error)]
@@ -37,7 +37,6 @@ async fn converse() -> Result<Infallible, ServeError> {
     let mut dom0 = Channel::to_dom0(Store::connect().await?).await?;
     let hello = Reply::Hello {
         version: VERSION,
-        revision: REVISION,
         facts: facts::gather(),
     };
     dom0.send(&hello).await?;

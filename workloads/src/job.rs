@@ -182,10 +182,6 @@ impl Job {
         }
     }
 
-    pub fn is_users(&self) -> bool {
-        matches!(self.source, Source::User(_))
-    }
-
     /// Gives a user's command the host's files and folders that it needs.
     pub fn with_files(mut self, files: Vec<PathBuf>) -> Result<Self, JobError> {
         check_files(&files)?;
@@ -266,6 +262,11 @@ impl Job {
     /// A rough length of one run, on the guest's clock, when the guest has `pcpus` to run on.
     pub fn expected(&self, pcpus: u32) -> Duration {
         self.definition().expected(&self.settings, pcpus.max(1))
+    }
+
+    /// Whether it is from a stored plan, and its built-in benchmark has since changed the work it does.
+    pub fn is_outdated(&self) -> bool {
+        catalogue::is_outdated(self.workload(), &self.settings)
     }
 
     /// Whether it enters the kernel for next to nothing but timer interrupts.

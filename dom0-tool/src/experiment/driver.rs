@@ -132,10 +132,6 @@ impl Driver<'_> {
                 "boot {boot} has just ended, but {damage}; is something else writing in the folder?"
             );
         }
-        // The xptibench that made a folder of format 1 can still read it.
-        match self.held.plan.format {
-            1 => Ok(()),
-            _ => self.held.record(&Event::Completed { boot }),
-        }
+        self.held.record(&Event::Completed { boot })
     }
 }

@@ -15,6 +15,13 @@ use crate::sys::say;
 pub fn replenish(folder: &Folder, spare: Option<&Path>) -> Result<()> {
     let (plan, work) = (&folder.plan, folder.work());
     fs::create_dir_all(&work)?;
+    if let Some(changed) = plan.workloads.iter().find(|it| it.job.is_outdated()) {
+        bail!(
+            "{} does other work than in xptibench {}; finish the run with that version, or start a new one",
+            changed.name,
+            plan.tool_version
+        );
+    }
     if !plan.needs_image() {
         return Ok(());
     }

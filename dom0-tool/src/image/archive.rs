@@ -72,19 +72,6 @@ impl Archive {
     }
 }
 
-/// Whether the entries lead, one to the next, to the cpio trailer. The lab's archive holds the
-/// guest's, so a trailer at the end of the file would prove nothing.
-pub fn is_whole(mut bytes: &[u8]) -> bool {
-    while let Ok(reader) = Reader::new(bytes) {
-        if reader.entry().is_trailer() {
-            return true;
-        }
-        let Ok(rest) = reader.finish() else { break };
-        bytes = rest;
-    }
-    false
-}
-
 /// Makes `root`, and puts the archive's entries in it.
 pub fn unpack(archive: &Path, root: &Path) -> Result<()> {
     fs::create_dir_all(root)?;

@@ -2,12 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
-use fs_err as fs;
+use anyhow::{Context, Result, ensure};
 
 use super::checksum::Checksum;
-use super::{GUEST, LAB, PACKED_KERNEL, archive, kernel};
-use crate::sys::elf;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -23,10 +20,7 @@ pub struct Damaged {
 /// An error is a [`Damaged::why`].
 pub fn check(file: &Path, recorded: Option<&Checksum>) -> Result<()> {
     ensure!(file.is_file(), "it is missing");
-    let Some(recorded) = recorded else {
-        ensure!(reaches_its_end(file)?, "it is cut short");
-        return Ok(());
-    };
+    let recorded = recorded.context("the image has no checksum of it")?;
     let found = Checksum::of(file)?;
     let (bytes, made) = (found.bytes, recorded.bytes);
     ensure!(
@@ -35,14 +29,4 @@ pub fn check(file: &Path, recorded: Option<&Checksum>) -> Result<()> {
     );
     ensure!(found == *recorded, "its SHA-256 has changed");
     Ok(())
-}
-
-/// For a manifest with no checksums: whether the file holds all that its headers promise.
-fn reaches_its_end(file: &Path) -> Result<bool> {
-    let bytes = fs::read(file)?;
-    Ok(match file.file_name().and_then(|name| name.to_str()) {
-        Some(GUEST | LAB) => archive::is_whole(&bytes),
-        Some(PACKED_KERNEL) => kernel::is_whole(&bytes),
-        _ => elf::is_whole(&bytes),
-    })
 }

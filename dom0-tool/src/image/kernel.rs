@@ -50,16 +50,6 @@ pub fn unpack(file: &Path) -> Result<Vec<u8>> {
     )?)
 }
 
-/// Whether a bzImage is as long as `setup_sects` and `syssize` in its setup header say.
-pub(super) fn is_whole(bytes: &[u8]) -> bool {
-    let length = || {
-        payload(bytes)?;
-        let paragraphs = u32::from_le_bytes(*bytes[0x1f4..].first_chunk()?) as usize;
-        Some((usize::from(bytes[0x1f1]) + 1) * 512 + paragraphs * 16)
-    };
-    length().is_some_and(|length| length <= bytes.len().next_multiple_of(16))
-}
-
 /// From the x86 boot protocol's setup header.
 fn payload(bytes: &[u8]) -> Option<&[u8]> {
     let word = |at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?) as usize);

@@ -24,7 +24,6 @@ use anyhow::{Context, Result, bail, ensure};
 use fs_err as fs;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-use xptibench_agent::protocol;
 use xptibench_workloads::Needs;
 
 pub use apt::{NoPackageLists, Source, UnknownPackage};
@@ -74,18 +73,11 @@ pub fn files_key(file: &Path) -> String {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Wants {
     pub lab: bool,
-    /// The newest `plan.json` that the lab machine's `/init` must read. Zero in the first release,
-    /// whose `/init` reads format 1.
-    #[serde(default)]
-    pub plan_format: u32,
     /// The lab machine runs the workloads itself, with no hypervisor.
     pub plain_linux: bool,
     pub hvm: bool,
     pub disk: bool,
     pub network: bool,
-    /// The least [`protocol::REVISION`] of its `/init`.
-    #[serde(default)]
-    pub revision: u32,
     pub needs: Vec<Needs>,
 }
 
@@ -93,12 +85,10 @@ pub struct Wants {
 pub struct Manifest {
     /// Of the xptibench that is its `/init`, and so of its built-in benchmarks.
     pub tool_version: String,
-    pub protocol: u32,
     /// The version of each package or crate that gave a file, and the digest of each of the user's `files`.
     pub packages: BTreeMap<String, String>,
     pub made_for: Wants,
-    /// By file name. Images from the first release have none.
-    #[serde(default)]
+    /// By file name.
     pub files: BTreeMap<String, Checksum>,
 }
 
@@ -133,8 +123,17 @@ impl Image {
             file: folder.join(name),
             why: why.to_string(),
         };
-        let manifest: Manifest =
+        let manifest: serde_json::Value =
             serde_json::from_slice(&manifest).map_err(|why| damaged(MANIFEST, why.into()))?;
+        let made_by = manifest["tool_version"]
+            .as_str()
+            .unwrap_or("of no known version");
+        ensure!(
+            made_by == env!("CARGO_PKG_VERSION"),
+            "the image in {shown} was made by xptibench {made_by}; build it again with `xptibench image build MATRIX`"
+        );
+        let manifest =
+            Manifest::deserialize(manifest).map_err(|why| damaged(MANIFEST, why.into()))?;
         let check = |name: &&str| {
             let checked = damage::check(&folder.join(name), manifest.files.get(*name));
             checked.err().map(|why| damaged(name, why))
@@ -150,20 +149,10 @@ impl Image {
     }
 
     pub fn check_serves(&self, wants: &Wants) -> Result<()> {
-        let Manifest {
-            tool_version,
-            made_for,
-            ..
-        } = &self.manifest;
+        let made_for = &self.manifest.made_for;
         let fix = format!(
             "the image in {} must be built again, with `xptibench image build MATRIX`",
             self.folder.display()
-        );
-        // The lab's /init reads the plan, and a guest's only speaks the protocol.
-        let same_version = tool_version == env!("CARGO_PKG_VERSION");
-        ensure!(
-            self.manifest.protocol == protocol::VERSION && (same_version || !wants.lab),
-            "{fix}: it was made by xptibench {tool_version}"
         );
         // The user's files are named by their paths on the machine that built the image.
         let portable = |needs: &Needs| Needs {
@@ -184,14 +173,6 @@ impl Image {
             bail!("{fix}: it lacks what runs {}", needs.programs.join(", "));
         }
         let lacks = [
-            (
-                wants.lab && wants.plan_format > made_for.plan_format.max(1),
-                "plans of this xptibench",
-            ),
-            (
-                wants.revision > made_for.revision,
-                "your own workloads, neighbours or runs in dom0",
-            ),
             (wants.disk && !made_for.disk, "disks"),
             (wants.network && !made_for.network, "a network"),
             (wants.lab && wants.hvm && !made_for.hvm, "HVM guests"),

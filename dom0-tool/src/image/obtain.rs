@@ -8,7 +8,6 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use fs_err as fs;
 use itertools::Itertools;
-use xptibench_agent::protocol;
 use xptibench_workloads::Crate;
 
 use super::apt::{self, Apt, Source};
@@ -100,7 +99,6 @@ fn write_manifest(
     let checksum = |name: &str| Ok((name.to_owned(), Checksum::of(&folder.join(name))?));
     let manifest = Manifest {
         tool_version: env!("CARGO_PKG_VERSION").into(),
-        protocol: protocol::VERSION,
         packages: (packages.into_iter().chain(crates))
             .chain(user_files(wants)?)
             .collect(),

@@ -160,17 +160,12 @@ impl<'a> Guests<'a> {
     /// Makes each guest and waits for its agent. Kernels that boot at once on few pCPUs mostly spin.
     pub async fn start(&mut self) -> Result<Vec<(Member<'a>, DomId, GuestFacts)>> {
         self.consoles.clear();
-        let revision = self.work.plan().wants().revision;
         let mut all_facts = Vec::new();
         for index in 0..self.members.len() {
             interrupt::check()?;
             self.create(index).await?;
             for reply in self.talk(index, vec![None], BOOT_LIMIT).await? {
-                all_facts.push((
-                    self.members[index],
-                    self.up[index].id,
-                    greeting(reply, revision)?,
-                ));
+                all_facts.push((self.members[index], self.up[index].id, greeting(reply)?));
             }
         }
         if self.bridge.is_some() {
@@ -403,14 +398,12 @@ fn command_line(work: &Measurement<'_>, own: &Options) -> String {
     words.join(" ")
 }
 
-/// `least` is the revision that the plan needs.
-fn greeting(reply: Reply, least: u32) -> Result<GuestFacts> {
+fn greeting(reply: Reply) -> Result<GuestFacts> {
     match reply {
         Reply::Hello {
             version: protocol::VERSION,
-            revision,
             facts,
-        } if revision >= least => Ok(facts),
+        } => Ok(facts),
         Reply::Hello { .. } => {
             bail!("the guest's agent is of another xptibench version; install this one's")
         }

@@ -196,7 +196,7 @@ impl Draft {
             name: keys.name.clone(),
             job: keys.job.clone(),
             point: keys.point.clone(),
-            tool: versions.describe(&keys.job),
+            tool: versions.describe(&keys.job, env!("CARGO_PKG_VERSION")),
         };
         let neighbour = matrix.neighbour.as_ref().zip(self.neighbour.clone());
         let profiled = matches!(setting.site, Site::Lab(lab) if lab.clock == Clock::Instructions);

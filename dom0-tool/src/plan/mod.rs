@@ -350,13 +350,9 @@ impl Plan {
         needs.dedup();
         Wants {
             lab: self.site.is_lab(),
-            plan_format: self.format,
             plain_linux: self.is_plain_linux(),
             hvm: self.has_guests(GuestType::Hvm),
             disk: self.has_disks(),
-            revision: u32::from(
-                self.neighbour.is_some() || self.jobs().any(|it| it.is_users() || it.is_in_dom0()),
-            ),
             network: self.has_client_guest(),
             needs,
         }

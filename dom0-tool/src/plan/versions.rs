@@ -13,8 +13,6 @@ use crate::sys::process;
 /// The packages that workloads will run from. The default knows of none.
 #[derive(Default)]
 pub struct Versions {
-    /// Of the xptibench that holds the built-in benchmarks.
-    xptibench: String,
     by_package: BTreeMap<String, String>,
     in_image: bool,
 }
@@ -22,7 +20,6 @@ pub struct Versions {
 impl From<&Manifest> for Versions {
     fn from(image: &Manifest) -> Self {
         Self {
-            xptibench: image.tool_version.clone(),
             by_package: image.packages.clone(),
             in_image: true,
         }
@@ -39,7 +36,6 @@ impl Versions {
             .filter_map(|line| line.strip_prefix("installed ")?.split_once(' '))
             .map(|(package, version)| (package.to_owned(), version.to_owned()));
         Self {
-            xptibench: env!("CARGO_PKG_VERSION").into(),
             by_package: by_package.collect(),
             in_image: false,
         }
@@ -52,7 +48,7 @@ impl Versions {
         }
     }
 
-    pub(super) fn describe(&self, job: &Job) -> Option<String> {
+    pub(super) fn describe(&self, job: &Job, xptibench: &str) -> Option<String> {
         let needs = job.needs();
         let crates = needs.crates.iter().map(|built| &built.name);
         let programs = crates.chain(&needs.packages).flat_map(|name| {
@@ -62,7 +58,7 @@ impl Versions {
         });
         let ours = job
             .is_built_in()
-            .then(|| format!("built in, xptibench {}", self.xptibench));
+            .then(|| format!("built in, xptibench {xptibench}"));
         let files = needs.files.iter().map(|file| files_key(file));
         let files = files.filter_map(|key| Some(format!("{key} {}", self.by_package.get(&key)?)));
         let parts: Vec<String> = ours.into_iter().chain(programs).chain(files).collect();
@@ -72,7 +68,7 @@ impl Versions {
     /// A benchmark, kernel or hypervisor that the plan was made with, and that these lack.
     pub fn lacks(&self, plan: &Plan) -> Option<String> {
         let mut workloads = plan.workloads.iter();
-        let benchmark = workloads.find(|workload| workload.tool != self.describe(&workload.job));
+        let benchmark = workloads.find(|it| it.tool != self.describe(&it.job, &plan.tool_version));
         let boots = |package: &str| {
             package.starts_with("linux-image-") || package.starts_with("xen-hypervisor-")
         };
@@ -108,11 +104,10 @@ mod tests {
         ];
         let versions = versions.map(|(package, version)| (package.into(), version.into()));
         Versions {
-            xptibench: "1.0".into(),
             by_package: versions.into(),
             in_image: true,
         }
-        .describe(job)
+        .describe(job, "1.0")
     }
 
     fn job(name: &str) -> Job {

@@ -36,7 +36,7 @@ pub enum Event {
         slot: usize,
         from: String,
     },
-    /// From here on, anything less than the boot's whole journal is damage. Not in format 1.
+    /// From here on, anything less than the boot's whole journal is damage. Format 1 may lack it.
     Completed {
         boot: BootNumber,
     },

@@ -50,15 +50,6 @@ pub fn needed_closure(
     Ok(closure)
 }
 
-/// Whether an ELF file of either class holds all of its segments.
-pub fn is_whole(bytes: &[u8]) -> bool {
-    fn holds<H: FileHeader<Endian = LE>>(bytes: &[u8]) -> bool {
-        let segments = H::parse(bytes).and_then(|header| header.program_headers(LE, bytes));
-        segments.is_ok_and(|all| all.iter().all(|segment| segment.data(LE, bytes).is_ok()))
-    }
-    holds::<elf::FileHeader32<LE>>(bytes) || holds::<FileHeader64<LE>>(bytes)
-}
-
 fn headers(bytes: &[u8]) -> Result<(&FileHeader64<LE>, &[ProgramHeader64<LE>])> {
     let header = FileHeader64::<LE>::parse(bytes)?;
     Ok((header, header.program_headers(LE, bytes)?))

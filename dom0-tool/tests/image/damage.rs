@@ -45,24 +45,20 @@ fn each_file_that_is_cut_changed_or_missing_is_named() {
 }
 
 #[test]
-fn an_image_without_checksums_opens_unless_it_is_cut_short() {
+fn an_image_of_another_version_is_refused_with_the_way_to_renew_it() {
     let site = Site::new();
     let (image, _) = site.build();
     let manifest = image.join("image.json");
     let mut fields: serde_json::Value =
         serde_json::from_slice(&fs::read(&manifest).unwrap()).unwrap();
     fields.as_object_mut().unwrap().remove("files").unwrap();
+    fields["tool_version"] = "0.1.0".into();
     fs::write(manifest, fields.to_string()).unwrap();
-    Image::open(&image).unwrap();
-    for name in FILES {
-        assert_found(&image, name, |file| cut(file, 20), "cut short");
-        assert_found(
-            &image,
-            name,
-            |file| fs::write(file, "").unwrap(),
-            "cut short",
-        );
-    }
+    let error = Image::open(&image).err().unwrap().to_string();
+    assert!(
+        error.contains("made by xptibench 0.1.0; build it again"),
+        "{error}"
+    );
 }
 
 #[test]

@@ -29,12 +29,10 @@ fn wants(plain_linux: bool, packages: &[&str]) -> Wants {
     };
     Wants {
         lab: true,
-        plan_format: 1,
         plain_linux,
         hvm: false,
         disk: false,
         network: false,
-        revision: 0,
         needs: packages.iter().map(needs).collect(),
     }
 }

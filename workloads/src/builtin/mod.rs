@@ -32,7 +32,6 @@ pub(crate) use meter::PERF_LABEL;
 pub(crate) use os::{BANDWIDTH_TESTS, LATENCY_TESTS};
 pub(crate) use own::{ASIDE_LABEL, TIME_LABEL};
 pub(crate) use schbench::LABEL as SCHBENCH_LABEL;
-pub(crate) use schbench::modern::LABEL as SCHBENCH_2023_LABEL;
 pub(crate) use serve::CPU_LABEL;
 pub(crate) use serve::link::LOST;
 pub(crate) use unix::TESTS as UNIX_TESTS;

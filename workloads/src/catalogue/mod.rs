@@ -93,3 +93,5 @@ pub fn parsers() -> Vec<Parser> {
     parsers.dedup_by_key(|parser| parser.tool);
     parsers
 }
+
+pub(crate) use schbench::modern::is_outdated;

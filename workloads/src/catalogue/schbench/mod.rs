@@ -5,7 +5,7 @@
 //! packages schbench, so both run [`crate::builtin`]'s.
 
 mod json;
-mod modern;
+pub(super) mod modern;
 mod output;
 
 use std::time::Duration;

@@ -54,6 +54,10 @@ const SUMS: Parameter = Parameter {
     kind: Kind::Choice(&["memory"]),
 };
 
+pub fn is_outdated(workload: &str, settings: &Settings) -> bool {
+    workload == Schbench2023.name() && !settings.0.contains_key(SUMS.name)
+}
+
 pub struct Schbench2023;
 
 impl Workload for Schbench2023 {
@@ -102,16 +106,8 @@ impl Workload for Schbench2023 {
         super::is_a_wait(metric)
     }
 
-    fn read(&self, settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
+    fn read(&self, _settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
         let run = Run::parse(text)?;
-        if settings.0.contains_key(SUMS.name) != text.contains(crate::builtin::SCHBENCH_2023_LABEL)
-        {
-            return Err(ReadError::NotDone(
-                "the plan and the image are of releases whose requests do different work; start a \
-                 new run with a new image"
-                    .to_owned(),
-            ));
-        }
         let (wakeups, samples) = super::counted_block(&run)?;
         let mut metrics = percentiles(wakeups, samples);
         check_p99(&metrics, samples, "`cache_footprint` and `operations`")?;
@@ -136,7 +132,7 @@ impl Workload for Schbench2023 {
 
 #[cfg(test)]
 mod tests {
-    use crate::{Job, Output, Size};
+    use crate::{Job, Size};
 
     #[test]
     fn the_first_releases_requests_are_never_taken_for_todays() {
@@ -149,23 +145,6 @@ mod tests {
             .unwrap();
         let old: Job = serde_json::from_value(stored).unwrap();
         assert_ne!(old.describe_parameters(), new.describe_parameters());
-
-        let output = |label| Output {
-            stdout: format!(
-                "{label}\nWakeup Latencies percentiles (usec) runtime 30 (s) (5000 total samples)\n\
-                 99.0th: 9\nmin=1, max=9\naverage rps: 166.67\n"
-            ),
-            status: Some(0),
-            ..Output::default()
-        };
-        let labels = [
-            "schbench-2023 (built into xptibench)",
-            crate::builtin::SCHBENCH_2023_LABEL,
-        ];
-        let are_read = |job: &Job| labels.map(|label| job.read(&output(label)).is_ok());
-        assert_eq!(
-            [are_read(&old), are_read(&new)],
-            [[true, false], [false, true]]
-        );
+        assert!(old.is_outdated() && !new.is_outdated());
     }
 }
