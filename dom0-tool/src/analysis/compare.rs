@@ -6,8 +6,8 @@ use super::price_range::{Compared, moved_events};
 use super::verdict::judge;
 use super::welch::variance;
 use super::{
-    BootSamples, Cell, Estimate, Interval, Judgement, Margin, Pair, PriceRange, Series, Subject,
-    SwitchKind, Switches, mean,
+    BootSamples, Cell, Estimate, Interval, Judgement, Margin, MetricKey, MetricSeries, Pair,
+    PriceRange, SwitchKind, Switches, mean,
 };
 use crate::dataset::Method;
 use crate::profile::PricedEvent;
@@ -16,7 +16,7 @@ use crate::profile::PricedEvent;
 #[derive(Debug)]
 pub struct Comparison<'a> {
     pub variant: &'a str,
-    pub subject: Subject<'a>,
+    pub key: MetricKey<'a>,
     /// Absent when no host has samples of both sides, or when a run saturated.
     pub estimate: Option<Estimate>,
     pub judgement: Option<Judgement>,
@@ -63,7 +63,7 @@ impl Side {
     }
 
     /// From the boots of `cell` that count, host by host.
-    fn new(hosts: &[&[BootSamples]], cell: &Cell, subject: &Subject) -> Self {
+    fn new(hosts: &[&[BootSamples]], cell: &Cell, key: &MetricKey) -> Self {
         let boots = hosts.iter().copied().flatten();
         let means: Vec<Vec<f64>> = (hosts.iter())
             .map(|boots| boots.iter().map(BootSamples::log_mean).collect())
@@ -77,15 +77,15 @@ impl Side {
             boot_sd: pooled_sd(means.into_iter()),
             repeat_sd: pooled_sd(boots.map(|boot| boot.logs().collect())),
             dom0_share: super::switches::dom0_share(samples.clone()),
-            switches: SwitchKind::ALL.map(|kind| Switches::new(kind, subject, samples.clone())),
+            switches: SwitchKind::ALL.map(|kind| Switches::new(kind, key, samples.clone())),
         }
     }
 
     /// From every boot of `cell`.
-    pub fn of(cell: &Cell, subject: &Subject) -> Self {
+    pub fn of(cell: &Cell, key: &MetricKey) -> Self {
         let boots: Vec<_> = cell.boots().collect();
         let hosts: Vec<_> = boots.chunk_by(|a, b| a.host == b.host).collect();
-        Self::new(&hosts, cell, subject)
+        Self::new(&hosts, cell, key)
     }
 }
 
@@ -165,13 +165,13 @@ pub(super) fn counted_hosts<T>(hosts: Hosts<T>) -> Vec<Pair<Vec<T>>> {
 }
 
 pub(super) fn compare<'a>(
-    series: &Series<'a>,
+    series: &MetricSeries<'a>,
     variant: &'a str,
     column: usize,
     margin: Margin,
     method: Method,
 ) -> Comparison<'a> {
-    let subject = series.subject;
+    let key = series.key;
     let cells = series.pair(column);
     let hosts = by_host(
         cells
@@ -180,7 +180,7 @@ pub(super) fn compare<'a>(
         method,
     );
     let costs = |host: &Pair<Vec<BootSamples>>| {
-        host.map(|boots| (boots.iter().map(|boot| subject.sign() * boot.log_mean())).collect())
+        host.map(|boots| (boots.iter().map(|boot| key.sign() * boot.log_mean())).collect())
     };
     // The runs that kept up are the lucky ones, so they do not speak for their variant.
     let comparable = cells.both().iter().all(|cell| cell.saturated_at.is_none());
@@ -201,12 +201,12 @@ pub(super) fn compare<'a>(
     let overall = estimate(&used.iter().map(costs).collect::<Vec<_>>());
     let [baseline, variant_side] = [0, 1].map(|side| {
         let boots: Vec<_> = used.iter().map(|host| &host.both()[side][..]).collect();
-        Side::new(&boots, cells.both()[side], &subject)
+        Side::new(&boots, cells.both()[side], &key)
     });
     let boots = used.iter().map(fewest_boots).min().unwrap_or(0);
     let uneven_failures = baseline.failures != variant_side.failures;
     let compared = overall
-        .filter(|_| subject.primary)
+        .filter(|_| key.primary)
         .map(|_| ([(series, 1.0)], [[0, column]]));
     let compared = compared.as_ref().map(|(weighted, pairs)| Compared {
         weighted,
@@ -216,10 +216,10 @@ pub(super) fn compare<'a>(
     let price_range = compared.and_then(Compared::price_range);
     Comparison {
         variant,
-        subject,
+        key,
         estimate: overall,
         judgement: judge(overall, price_range, margin, boots, uneven_failures)
-            .filter(|_| !subject.artefact),
+            .filter(|_| !key.artefact),
         price_range,
         with_pcid: compared.and_then(Compared::with_pcid),
         moved_events: moved_events(series, column),
@@ -244,7 +244,7 @@ fn pooled_sd(groups: impl Iterator<Item = Vec<f64>>) -> Option<f64> {
 }
 
 /// One in the last decimal that both sides' values are written with.
-pub(super) fn last_digit(series: &Series, column: usize) -> f64 {
+pub(super) fn last_digit(series: &MetricSeries, column: usize) -> f64 {
     let decimals = |value: f64| {
         value
             .to_string()
@@ -259,7 +259,7 @@ pub(super) fn last_digit(series: &Series, column: usize) -> f64 {
 
 /// How far rounding can have moved the log slowdown: half a step on each side. Two latencies
 /// that both print as 0.24 can be 4% apart.
-pub(super) fn log_rounding(series: &Series, column: usize) -> f64 {
+pub(super) fn log_rounding(series: &MetricSeries, column: usize) -> f64 {
     let (step, cells) = (last_digit(series, column), series.pair(column));
     let values = cells.both().into_iter().filter_map(|cell| cell.value());
     values.map(|value| step / 2.0 / value).sum()

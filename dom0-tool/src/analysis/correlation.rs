@@ -46,7 +46,7 @@ pub struct RankTest {
 /// What a correlation allows one to say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Finding {
+pub enum CorrelationFinding {
     TooFew,
     NotEstablished,
     Positive,
@@ -54,12 +54,14 @@ pub enum Finding {
 }
 
 impl Correlation<'_> {
-    pub fn finding(&self) -> Finding {
+    pub fn finding(&self) -> CorrelationFinding {
         match self.test {
-            _ if self.points.len() < FEWEST_FOR_A_FINDING => Finding::TooFew,
-            Some(test) if test.p <= SIGNIFICANT && test.spearman > 0.0 => Finding::Positive,
-            Some(test) if test.p <= SIGNIFICANT => Finding::Negative,
-            _ => Finding::NotEstablished,
+            _ if self.points.len() < FEWEST_FOR_A_FINDING => CorrelationFinding::TooFew,
+            Some(test) if test.p <= SIGNIFICANT && test.spearman > 0.0 => {
+                CorrelationFinding::Positive
+            }
+            Some(test) if test.p <= SIGNIFICANT => CorrelationFinding::Negative,
+            _ => CorrelationFinding::NotEstablished,
         }
     }
 }
@@ -86,13 +88,13 @@ pub(super) fn correlate<'a>(
 fn points<'a>(comparisons: &[Comparison<'a>], kind: SwitchKind) -> Vec<Point<'a>> {
     let point = |row: &Comparison<'a>| {
         Some(Point {
-            workload: row.subject.family(),
+            workload: row.key.family(),
             rate: row.sides.baseline.switches(kind).per_second?,
             slowdown: row.slowdown()?,
             interval: row.interval(),
         })
     };
-    let rows = comparisons.iter().filter(|row| row.subject.summarised());
+    let rows = comparisons.iter().filter(|row| row.key.summarised());
     let centre = |(workload, sweep): (&'a str, Vec<Point<'a>>)| match sweep[..] {
         [only] => Some(only),
         _ => Some(Point {

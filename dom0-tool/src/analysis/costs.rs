@@ -9,7 +9,7 @@ use super::compare::{by_host, counted_hosts, last_digit};
 use super::prediction::{Prediction, predict};
 use super::switches::pooled;
 use super::{
-    BootSamples, Comparison, Difference, Margin, Series, Subject, SwitchKind, Verdict, mean,
+    BootSamples, Comparison, Difference, Margin, MetricKey, MetricSeries, SwitchKind, Verdict, mean,
 };
 use crate::dataset::{Dataset, Method};
 use crate::profile::CostMetric;
@@ -36,7 +36,7 @@ pub struct Cost {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Driver {
+pub enum CostDriver {
     Switches,
     Syscalls,
     Both,
@@ -76,12 +76,14 @@ pub struct Costs<'a> {
 
 impl Costs<'_> {
     /// A cause is named unless it is shown to explain less than [`MOST`] of the loss.
-    pub fn driver(&self) -> Option<Driver> {
+    pub fn driver(&self) -> Option<CostDriver> {
         match self.dearer()? {
-            Driver::Neither => Some(Driver::Neither),
-            _ if self.explained().is_some_and(|share| share < MOST) => Some(Driver::Unexplained),
-            Driver::Both if !self.matters(|row| row.switches) => Some(Driver::Syscalls),
-            Driver::Both if !self.matters(|row| row.syscalls) => Some(Driver::Switches),
+            CostDriver::Neither => Some(CostDriver::Neither),
+            _ if self.explained().is_some_and(|share| share < MOST) => {
+                Some(CostDriver::Unexplained)
+            }
+            CostDriver::Both if !self.matters(|row| row.switches) => Some(CostDriver::Syscalls),
+            CostDriver::Both if !self.matters(|row| row.syscalls) => Some(CostDriver::Switches),
             dearer => Some(dearer),
         }
     }
@@ -123,12 +125,12 @@ impl Costs<'_> {
     }
 
     /// By the probes alone.
-    fn dearer(&self) -> Option<Driver> {
+    fn dearer(&self) -> Option<CostDriver> {
         Some(match (self.switches_drive()?, self.per_syscall?.drives?) {
-            (true, true) => Driver::Both,
-            (true, false) => Driver::Switches,
-            (false, true) => Driver::Syscalls,
-            (false, false) => Driver::Neither,
+            (true, true) => CostDriver::Both,
+            (true, false) => CostDriver::Switches,
+            (false, true) => CostDriver::Syscalls,
+            (false, false) => CostDriver::Neither,
         })
     }
 }
@@ -136,20 +138,21 @@ impl Costs<'_> {
 /// Nothing, unless the dataset has all five probes.
 pub(super) fn costs<'a>(
     dataset: &Dataset,
-    all: &[Series<'a>],
+    all: &[MetricSeries<'a>],
     comparisons: &[Comparison<'a>],
     column: usize,
     margin: Margin,
     method: Method,
 ) -> Option<Costs<'a>> {
     let from_probes = |is_chosen| from_probes(all, comparisons, is_chosen, column, margin, method);
-    let mut costs = from_probes(|subject| {
+    let mut costs = from_probes(|key| {
         // On the instruction clock, an instruction is a nanosecond.
-        let has_unit = matches!(subject.unit, "ns" | "") || subject.cost_metric().is_some();
-        subject.primary && !subject.artefact && has_unit
+        let has_unit = matches!(key.unit, "ns" | "") || key.cost_metric().is_some();
+        key.primary && !key.artefact && has_unit
     })?;
     if costs.in_cycles {
-        let counts_instructions = |it: &Subject| it.cost_metric() == Some(CostMetric::Instructions);
+        let counts_instructions =
+            |it: &MetricKey| it.cost_metric() == Some(CostMetric::Instructions);
         costs.in_nanoseconds = from_probes(counts_instructions).map(Box::new);
     }
     costs.predictions = predict(dataset, all, comparisons, &costs);
@@ -158,18 +161,16 @@ pub(super) fn costs<'a>(
 
 /// `is_chosen` picks one metric of each probe.
 fn from_probes<'a>(
-    all: &[Series<'a>],
+    all: &[MetricSeries<'a>],
     comparisons: &[Comparison<'a>],
-    is_chosen: fn(&Subject) -> bool,
+    is_chosen: fn(&MetricKey) -> bool,
     column: usize,
     margin: Margin,
     method: Method,
 ) -> Option<Costs<'a>> {
     let find = |probe| {
         let mut rows = all.iter().zip(comparisons);
-        rows.find(|(Series { subject, .. }, _)| {
-            subject.role == Role::Cost(probe) && is_chosen(subject)
-        })
+        rows.find(|(MetricSeries { key, .. }, _)| key.role == Role::Cost(probe) && is_chosen(key))
     };
     let [
         Some(cpu),
@@ -205,7 +206,7 @@ fn from_probes<'a>(
     let crossing = crossing.filter(|(full, _)| per_switch.is_ok() && *full >= FEWEST_SWITCHES);
     let napping = find(CostProbe::IdleWake).and_then(|(idle, row)| {
         // Its latency has only the way out of idle, where its profile has both ways.
-        let ways = if idle.subject.cost_metric().is_some() {
+        let ways = if idle.key.cost_metric().is_some() {
             1.0
         } else {
             2.0
@@ -245,7 +246,7 @@ fn from_probes<'a>(
     let moved = |verdict| matches!(verdict, Verdict::Slower | Verdict::Faster);
     let control = (cpu.1.judgement).filter(|found| moved(found.verdict) && found.beyond_margin);
     Some(Costs {
-        in_cycles: syscall.0.subject.cost_metric() == Some(CostMetric::Cycles),
+        in_cycles: syscall.0.key.cost_metric() == Some(CostMetric::Cycles),
         in_nanoseconds: None,
         per_switch,
         per_full_switch,
@@ -280,8 +281,8 @@ fn added_switches(
 
 /// What the variant adds to a weighted sum of probes' latencies. `probe` has `events` in one operation.
 fn cost<'a>(
-    (probe, events): (&Series<'a>, f64),
-    terms: &[(&Series<'a>, f64)],
+    (probe, events): (&MetricSeries<'a>, f64),
+    terms: &[(&MetricSeries<'a>, f64)],
     column: usize,
     margin: Margin,
     method: Method,
@@ -289,7 +290,7 @@ fn cost<'a>(
     let latency = |boot: &BootSamples| mean(boot.samples.iter().map(|sample| sample.value));
     // Probes share their boot's luck, so the sum is taken within each boot.
     let sides = [0, column].map(|column| {
-        let by_boot = |(term, weight): &(&Series<'a>, f64)| -> HashMap<_, _> {
+        let by_boot = |(term, weight): &(&MetricSeries<'a>, f64)| -> HashMap<_, _> {
             let boots = term.cells[column].boots();
             boots
                 .filter_map(|boot| Some(((boot.host, boot.boot), weight * latency(&boot)?)))

@@ -9,7 +9,7 @@ use super::compare::{by_host, counted_hosts, fewest_boots, log_rounding};
 use super::geomean::{boot_costs, weights};
 use super::price_range::Compared;
 use super::verdict::judge;
-use super::{Cell, Estimate, Judgement, Margin, Series};
+use super::{Cell, Estimate, Judgement, Margin, MetricSeries};
 use crate::dataset::{Dataset, Method};
 
 #[derive(Debug)]
@@ -31,7 +31,7 @@ pub struct Effect<'a> {
 pub(super) fn effects<'a>(
     dataset: &'a Dataset,
     variants: &[&str],
-    all: &[Series<'a>],
+    all: &[MetricSeries<'a>],
     (margin, method): (Margin, Method),
 ) -> Vec<Effect<'a>> {
     let choices = variants.iter().map(|&variant| dataset.crossed.get(variant));
@@ -43,13 +43,13 @@ pub(super) fn effects<'a>(
     }) else {
         return Vec::new();
     };
-    let sampled = |series: &&Series| series.cells.iter().any(has_figure);
+    let sampled = |series: &&MetricSeries| series.cells.iter().any(has_figure);
     let primaries = all
         .iter()
-        .filter(|it| it.subject.primary && !it.subject.artefact)
+        .filter(|it| it.key.primary && !it.key.artefact)
         .filter(sampled);
-    let mean = weights(primaries.clone().filter(|it| it.subject.summarised()));
-    let each = primaries.map(|series| (Some(series.subject.workload), vec![(series, 1.0)]));
+    let mean = weights(primaries.clone().filter(|it| it.key.summarised()));
+    let each = primaries.map(|series| (Some(series.key.workload), vec![(series, 1.0)]));
     let subjects = mean
         .map(|it| (None, it))
         .into_iter()
@@ -88,7 +88,7 @@ fn has_figure(cell: &Cell) -> bool {
 
 /// Over those of the pairs of columns that have every figure.
 fn average(
-    weighted: &[(&Series, f64)],
+    weighted: &[(&MetricSeries, f64)],
     all_pairs: &[[usize; 2]],
     margin: Margin,
     method: Method,

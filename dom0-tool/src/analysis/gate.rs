@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::estimate::ratio;
 use super::welch::TAIL;
-use super::{Analysis, Comparison, Contrast, Undecided};
+use super::{Analysis, Comparison, Undecided, VariantComparison};
 
 /// What the user asked the gate to enforce.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -68,14 +68,17 @@ pub struct Gate<'a> {
 
 impl<'a> Gate<'a> {
     pub fn new(analysis: &'a Analysis<'a>, rules: Rules) -> Self {
-        let comparisons = analysis.contrasts.iter().flat_map(Contrast::primaries);
+        let comparisons = analysis
+            .variant_comparisons
+            .iter()
+            .flat_map(VariantComparison::primaries);
         let tests = comparisons.clone().count() as f64;
         let top = analysis.margin.ratio();
         let row = |comparison: &'a Comparison<'a>| {
             // A row fails only at the most favourable prices, and passes only at the least favourable.
             let intervals = comparison
                 .extreme_intervals()
-                .filter(|_| !comparison.subject.artefact);
+                .filter(|_| !comparison.key.artefact);
             let interval = intervals.map(|[least, _]| least);
             let undecided = comparison
                 .judgement

@@ -7,7 +7,9 @@ use itertools::Itertools;
 use super::compare::{by_host, counted_hosts, fewest_boots, log_rounding};
 use super::price_range::Compared;
 use super::verdict::judge;
-use super::{BootSamples, Comparison, Estimate, Judgement, Margin, PriceRange, Series, group_by};
+use super::{
+    BootSamples, Comparison, Estimate, Judgement, Margin, MetricSeries, PriceRange, group_by,
+};
 use crate::dataset::Method;
 
 #[derive(Debug)]
@@ -27,9 +29,9 @@ type BootCost<'a> = (Option<&'a str>, Option<&'a str>, f64);
 
 /// Each workload has one weight, which the points of a sweep share. One workload has no mean.
 pub(super) fn weights<'s, 'a>(
-    all: impl Iterator<Item = &'s Series<'a>>,
-) -> Option<Vec<(&'s Series<'a>, f64)>> {
-    let families = group_by(all, |series| series.subject.family());
+    all: impl Iterator<Item = &'s MetricSeries<'a>>,
+) -> Option<Vec<(&'s MetricSeries<'a>, f64)>> {
+    let families = group_by(all, |series| series.key.family());
     let weighted = families.values().flat_map(|points| {
         let weight = ((points.len() * families.len()) as f64).recip();
         points.iter().map(move |&series| (series, weight))
@@ -40,19 +42,19 @@ pub(super) fn weights<'s, 'a>(
 /// Workloads share their boot's luck, so they are averaged within each boot first. Gives the boots
 /// that have every workload, and the number of the others.
 pub(super) fn boot_costs<'a>(
-    weighted: &[(&Series<'a>, f64)],
+    weighted: &[(&MetricSeries<'a>, f64)],
     column: usize,
 ) -> (Vec<BootCost<'a>>, usize) {
     boot_costs_by(weighted, column, |series, boot| {
-        series.subject.sign() * boot.log_mean()
+        series.key.sign() * boot.log_mean()
     })
 }
 
 /// The same, with `log_cost` giving the logarithm of one workload's cost in one boot.
 pub(super) fn boot_costs_by<'a>(
-    weighted: &[(&Series<'a>, f64)],
+    weighted: &[(&MetricSeries<'a>, f64)],
     column: usize,
-    log_cost: impl Fn(&Series, &BootSamples) -> f64,
+    log_cost: impl Fn(&MetricSeries, &BootSamples) -> f64,
 ) -> (Vec<BootCost<'a>>, usize) {
     let mut boots: BTreeMap<_, (usize, f64)> = BTreeMap::new();
     for (series, weight) in weighted {
@@ -72,19 +74,19 @@ pub(super) fn boot_costs_by<'a>(
 }
 
 pub(super) fn geomean(
-    all: &[Series],
+    all: &[MetricSeries],
     comparisons: &[Comparison],
     column: usize,
     margin: Margin,
     method: Method,
 ) -> Option<Geomean> {
     let rows = (all.iter().zip(comparisons))
-        .filter(|(series, _)| series.subject.summarised())
+        .filter(|(series, _)| series.key.summarised())
         .filter_map(|(series, row)| Some((series, row.estimate?.log)));
     let weighted = weights(rows.clone().map(|(series, _)| series))?;
-    let logs: HashMap<_, _> = rows.map(|(it, log)| (it.subject.workload, log)).collect();
+    let logs: HashMap<_, _> = rows.map(|(it, log)| (it.key.workload, log)).collect();
     let log = (weighted.iter())
-        .map(|(it, weight)| weight * logs[it.subject.workload])
+        .map(|(it, weight)| weight * logs[it.key.workload])
         .sum();
 
     let mut partial_boots = 0;
@@ -112,7 +114,7 @@ pub(super) fn geomean(
         baseline != variant
     };
     let uneven = (comparisons.iter())
-        .any(|row| row.subject.summarised() && (row.uneven_failures() || saturates_once(row)));
+        .any(|row| row.key.summarised() && (row.uneven_failures() || saturates_once(row)));
     let compared = Compared {
         weighted: &weighted,
         pairs: &[[0, column]],
@@ -122,10 +124,7 @@ pub(super) fn geomean(
     Some(Geomean {
         price_range,
         with_pcid: compared.with_pcid(),
-        workloads: weighted
-            .iter()
-            .unique_by(|(it, _)| it.subject.family())
-            .count(),
+        workloads: weighted.iter().unique_by(|(it, _)| it.key.family()).count(),
         estimate,
         judgement: judge(
             Some(estimate),

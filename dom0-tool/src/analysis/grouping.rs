@@ -8,8 +8,8 @@ use unicode_normalization::UnicodeNormalization;
 use xptibench_workloads::Better;
 
 use super::series::boot_key;
-use super::{Cause, Cell, Limit, MetricFault, Refusal, Series, Subject, group_by};
-use crate::dataset::{Dataset, Declaration, Incident, Run, Sample};
+use super::{Cause, Cell, Limit, MetricFault, MetricKey, MetricSeries, Refusal, group_by};
+use crate::dataset::{Dataset, Declaration, Incident, MeasuredRun, Sample};
 
 /// Within this range no sum or ratio of values can overflow.
 const VALUES: std::ops::RangeInclusive<f64> = 1e-30..=1e30;
@@ -26,7 +26,7 @@ pub(super) fn variants(dataset: &Dataset) -> Result<Vec<&str>, Refusal> {
 /// One workload's runs, as they are sorted.
 struct Gathered<'a> {
     /// By metric, with the first sample, which the others must be like.
-    series: IndexMap<&'a str, (Sample<'a>, Series<'a>)>,
+    series: IndexMap<&'a str, (Sample<'a>, MetricSeries<'a>)>,
     /// For each variant, the failures and saturations that all its metrics share.
     incidents: Vec<Cell<'a>>,
 }
@@ -35,7 +35,7 @@ struct Gathered<'a> {
 pub(super) fn group<'a>(
     dataset: &'a Dataset,
     variants: &[&str],
-) -> Result<Vec<Series<'a>>, Refusal> {
+) -> Result<Vec<MetricSeries<'a>>, Refusal> {
     Limit::Workloads.check(dataset.workloads.len())?;
     let columns: HashMap<&str, usize> = variants.iter().copied().zip(0..).collect();
     let no_cells = || vec![Cell::default(); variants.len()];
@@ -61,11 +61,11 @@ pub(super) fn group<'a>(
             let (first, series) = (workload.series.entry(&sample.measurement.metric))
                 .or_insert_with(|| {
                     metrics += 1;
-                    let subject = subject_of(sample, declaration);
+                    let key = subject_of(sample, declaration);
                     (
                         sample,
-                        Series {
-                            subject,
+                        MetricSeries {
+                            key,
                             cells: no_cells(),
                         },
                     )
@@ -79,13 +79,13 @@ pub(super) fn group<'a>(
     let mut all = Vec::new();
     for ((name, declaration), workload) in dataset.workloads.iter().zip(gathered) {
         let mut siblings: Vec<_> = workload.series.into_values().map(|it| it.1).collect();
-        if !siblings.iter().any(|series| series.subject.primary) {
-            siblings.push(Series {
-                subject: unmeasured(name, declaration),
+        if !siblings.iter().any(|series| series.key.primary) {
+            siblings.push(MetricSeries {
+                key: unmeasured(name, declaration),
                 cells: no_cells(),
             });
         }
-        siblings.sort_by_key(|series| !series.subject.primary);
+        siblings.sort_by_key(|series| !series.key.primary);
         for mut series in siblings {
             for (cell, shared) in series.cells.iter_mut().zip(&workload.incidents) {
                 (cell.failures, cell.saturated_at) = (shared.failures, shared.saturated_at);
@@ -97,7 +97,7 @@ pub(super) fn group<'a>(
     Ok(all)
 }
 
-fn note_incident(cell: &mut Cell, run: &Run) {
+fn note_incident(cell: &mut Cell, run: &MeasuredRun) {
     match run.incident {
         Some(Incident::Failed(_)) => cell.failures += 1,
         Some(Incident::Saturated(rate)) => {
@@ -114,18 +114,14 @@ fn fold(name: &str) -> String {
 }
 
 /// Warns of names that are most likely one name typed in two ways.
-pub(super) fn lookalikes(variants: &[&str], all: &[Series]) -> Vec<String> {
+pub(super) fn lookalikes(variants: &[&str], all: &[MetricSeries]) -> Vec<String> {
     let workloads = all
         .iter()
-        .map(|series| series.subject.workload)
+        .map(|series| series.key.workload)
         .unique()
         .collect();
-    let metrics = (all.chunk_by(|a, b| a.subject.workload == b.subject.workload)).map(|siblings| {
-        siblings
-            .iter()
-            .map(|series| series.subject.metric)
-            .collect()
-    });
+    let metrics = (all.chunk_by(|a, b| a.key.workload == b.key.workload))
+        .map(|siblings| siblings.iter().map(|series| series.key.metric).collect());
     let mut warnings = Vec::new();
     for names in [variants.to_vec(), workloads].into_iter().chain(metrics) {
         let folded: Vec<_> = names.iter().map(|name| (fold(name), name)).collect();
@@ -140,10 +136,10 @@ pub(super) fn lookalikes(variants: &[&str], all: &[Series]) -> Vec<String> {
     warnings
 }
 
-fn subject_of<'a>(sample: Sample<'a>, declaration: &'a Declaration) -> Subject<'a> {
+fn subject_of<'a>(sample: Sample<'a>, declaration: &'a Declaration) -> MetricKey<'a> {
     let measurement = sample.measurement;
     let declared = declaration.metrics.get(&measurement.metric);
-    Subject {
+    MetricKey {
         metric: &measurement.metric,
         unit: &measurement.unit,
         better: measurement.better,
@@ -159,8 +155,8 @@ fn subject_of<'a>(sample: Sample<'a>, declaration: &'a Declaration) -> Subject<'
 }
 
 /// Stands in for a primary metric that has no sample, so that the gate cannot overlook it.
-fn unmeasured<'a>(workload: &'a str, declaration: &'a Declaration) -> Subject<'a> {
-    Subject {
+fn unmeasured<'a>(workload: &'a str, declaration: &'a Declaration) -> MetricKey<'a> {
+    MetricKey {
         workload,
         role: declaration.role,
         sweep: declaration.sweep.as_ref(),
@@ -177,7 +173,7 @@ fn unmeasured<'a>(workload: &'a str, declaration: &'a Declaration) -> Subject<'a
 }
 
 fn check_sample(dataset: &Dataset, first: Sample, sample: Sample) -> Result<(), Refusal> {
-    let refuse = |offenders: &[&Run], fault| {
+    let refuse = |offenders: &[&MeasuredRun], fault| {
         let (workload, metric) = (sample.run.workload.clone(), sample.metric.clone());
         Err(Refusal::new(
             dataset,

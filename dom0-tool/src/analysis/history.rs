@@ -39,7 +39,7 @@ pub struct Track {
 
 /// One input's figure for one track.
 #[derive(Clone, Debug)]
-pub struct Night {
+pub struct NightlyRun {
     pub input: PathBuf,
     pub origin: Arc<Origin>,
     /// The benchmark program and its version.
@@ -58,7 +58,7 @@ pub struct Night {
 pub struct Trend {
     pub track: Track,
     /// The oldest first.
-    pub nights: Vec<Night>,
+    pub runs: Vec<NightlyRun>,
     pub steps: Vec<Shift>,
     /// The nights that the search for steps left out.
     pub strays: Vec<usize>,
@@ -75,21 +75,21 @@ pub struct Shift {
 }
 
 /// The primary metric of each workload under each variant.
-pub fn nights_of(analysis: &Analysis, input: &Path) -> Vec<(Track, Night)> {
+pub fn runs_of(analysis: &Analysis, input: &Path) -> Vec<(Track, NightlyRun)> {
     let judged = analysis
         .series
         .iter()
-        .filter(|it| it.subject.primary && !it.subject.artefact);
+        .filter(|it| it.key.primary && !it.key.artefact);
     let cells = judged.cartesian_product(analysis.variants.iter().enumerate());
-    let nights = cells.filter_map(|(series, (column, variant))| {
+    let runs = cells.filter_map(|(series, (column, variant))| {
         let (cell, costs) = (&series.cells[column], series.log_costs(column));
         let run = cell.samples.first()?.run;
         let track = Track {
             variant: (*variant).into(),
-            workload: series.subject.workload.into(),
-            metric: series.subject.metric.into(),
-            unit: series.subject.unit.into(),
-            higher_is_better: series.subject.better == Better::Higher,
+            workload: series.key.workload.into(),
+            metric: series.key.metric.into(),
+            unit: series.key.unit.into(),
+            higher_is_better: series.key.better == Better::Higher,
             host: run.boot.host.clone(),
             emulated: analysis.emulated,
             clock: analysis.clock,
@@ -104,7 +104,7 @@ pub fn nights_of(analysis: &Analysis, input: &Path) -> Vec<(Track, Night)> {
             let mitigations = (boot.mitigations.clone()).map(|on| ("mitigations".to_owned(), on));
             (boot.facts.iter().cloned().chain([line, cpu])).chain(mitigations)
         });
-        let night = Night {
+        let night = NightlyRun {
             settings: settings.collect(),
             input: input.to_owned(),
             origin: run.origin.clone(),
@@ -116,7 +116,7 @@ pub fn nights_of(analysis: &Analysis, input: &Path) -> Vec<(Track, Night)> {
         };
         Some((track, night))
     });
-    nights.collect()
+    runs.collect()
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -128,11 +128,11 @@ pub fn nights_of(analysis: &Analysis, input: &Path) -> Vec<(Track, Night)> {
 pub struct UnknownOrder([PathBuf; 2]);
 
 /// `nights` are sorted by date, and one that has only a day has that day's first instant.
-fn check_order(nights: &[Night]) -> Result<(), UnknownOrder> {
-    let is_day_only = |night: &Night| {
+fn check_order(runs: &[NightlyRun]) -> Result<(), UnknownOrder> {
+    let is_day_only = |night: &NightlyRun| {
         (night.origin.date).is_some_and(|it| it.as_nanosecond() % 86_400_000_000_000 == 0)
     };
-    let unordered = nights
+    let unordered = runs
         .iter()
         .tuple_windows()
         .find(|(a, b)| is_day_only(a) && a.origin.day() == b.origin.day() && a.input != b.input);
@@ -141,22 +141,24 @@ fn check_order(nights: &[Night]) -> Result<(), UnknownOrder> {
     })
 }
 
-pub fn trends(mut nights: Vec<(Track, Night)>, margin: Margin) -> Result<Vec<Trend>, UnknownOrder> {
-    nights.sort_by_key(|(_, night)| night.origin.date);
-    let tracks = group_by(nights, |(track, _)| track.clone());
+pub fn trends(
+    mut runs: Vec<(Track, NightlyRun)>,
+    margin: Margin,
+) -> Result<Vec<Trend>, UnknownOrder> {
+    runs.sort_by_key(|(_, night)| night.origin.date);
+    let tracks = group_by(runs, |(track, _)| track.clone());
     let level = FALSE_MARK / tracks.len() as f64;
-    let trends = tracks.into_iter().map(|(track, nights)| {
-        let mut nights = nights.into_iter().map(|(_, night)| night).collect_vec();
-        check_order(&nights)?;
+    let trends = tracks.into_iter().map(|(track, runs)| {
+        let mut runs = runs.into_iter().map(|(_, night)| night).collect_vec();
+        check_order(&runs)?;
         // Two that began at one instant are one run, whatever rounding did to a copy's figures.
-        nights
-            .dedup_by(|a, b| a.origin.date == b.origin.date && a.origin.commit == b.origin.commit);
-        let costs = nights.iter().map(|night| night.cost).collect_vec();
+        runs.dedup_by(|a, b| a.origin.date == b.origin.date && a.origin.commit == b.origin.commit);
+        let costs = runs.iter().map(|night| night.cost).collect_vec();
         Ok(Trend {
             track,
             steps: shifts(&costs, margin, level),
             strays: strays(&costs, margin),
-            nights,
+            runs,
         })
     });
     trends.collect()
@@ -235,8 +237,8 @@ fn shifts_without_strays(costs: &[f64], margin: Margin, level: f64) -> Vec<Shift
     if costs.len() < 2 * SHORTEST {
         return Vec::new();
     }
-    let (sums, nights) = (Sums::of(costs), costs.len() as f64);
-    let mut bounds = sums.partition(nights.ln() * robust_sd(costs).powi(2));
+    let (sums, runs) = (Sums::of(costs), costs.len() as f64);
+    let mut bounds = sums.partition(runs.ln() * robust_sd(costs).powi(2));
     loop {
         let stretches = bounds.windows(2).map(|it| &costs[it[0]..it[1]]);
         let noise = Noise::of(stretches.clone());
@@ -245,13 +247,12 @@ fn shifts_without_strays(costs: &[f64], margin: Margin, level: f64) -> Vec<Shift
             .tuple_windows::<(_, _)>()
             .collect_vec();
         // Two-sided, at any night, and with any end for each further step.
-        let tries = 2.0 * nights * nights.powi(i32::from(pairs.len() > 1));
+        let tries = 2.0 * runs * runs.powi(i32::from(pairs.len() > 1));
         let doubt = |(around, &(from, to)): (&[usize], &(Level, Level))| {
             let (sign, halfway) = ((to.mean - from.mean).signum(), from.mean.midpoint(to.mean));
             // One wild night can lift the mean of a short stretch by itself.
-            let is_held = |nights: &[f64], side: f64| {
-                nights
-                    .iter()
+            let is_held = |runs: &[f64], side: f64| {
+                runs.iter()
                     .filter(|&cost| (cost - halfway) * side > 0.0)
                     .count()
                     >= SHORTEST

@@ -33,8 +33,8 @@ use itertools::Itertools;
 use serde::Serialize;
 
 pub use compare::{Comparison, OnHost, Side};
-pub use correlation::{Correlation, Finding, Point, RankTest};
-pub use costs::{Cost, Costs, Driver, NoSwitchCost};
+pub use correlation::{Correlation, CorrelationFinding, Point, RankTest};
+pub use costs::{Cost, CostDriver, Costs, NoSwitchCost};
 pub use effects::Effect;
 pub use estimate::{Estimate, Interval};
 pub use gate::{Gate, GateOutcome, GatedRow, Rules};
@@ -46,7 +46,7 @@ pub use price_range::PriceRange;
 pub use profile::{Change, FunctionChange, ProfileChange};
 pub use ranking::{Ranking, Saving};
 pub use refusal::{Aspect, Cause, Limit, MetricFault, Refusal};
-pub use series::{BootSamples, Cell, Series, Subject};
+pub use series::{BootSamples, Cell, MetricKey, MetricSeries};
 pub use switches::{SwitchKind, Switches};
 pub use verdict::{BootsNeeded, Judgement, Margin, Undecided, Verdict};
 pub use welch::{Difference, Spread};
@@ -85,11 +85,11 @@ pub struct Analysis<'a> {
     pub clock: Option<Clock>,
     /// Every variant, the baseline first: the order of each series' cells.
     pub variants: Vec<&'a str>,
-    pub series: Vec<Series<'a>>,
+    pub series: Vec<MetricSeries<'a>>,
     /// The informational metrics, which are shown and never judged.
-    pub unjudged: Vec<Series<'a>>,
+    pub unjudged: Vec<MetricSeries<'a>>,
     /// One for each variant but the baseline.
-    pub contrasts: Vec<Contrast<'a>>,
+    pub variant_comparisons: Vec<VariantComparison<'a>>,
     /// Empty unless variants leave mitigations out.
     pub rankings: Vec<Ranking<'a>>,
     /// Empty unless the variants cross several lists of options.
@@ -101,7 +101,7 @@ pub struct Analysis<'a> {
 
 /// One variant against the baseline.
 #[derive(Debug)]
-pub struct Contrast<'a> {
+pub struct VariantComparison<'a> {
     pub variant: &'a str,
     /// One for each series, in the same order.
     pub comparisons: Vec<Comparison<'a>>,
@@ -119,9 +119,9 @@ pub struct Contrast<'a> {
 impl Analysis<'_> {
     /// What the profiled workloads are judged on, if there are any.
     pub fn cost_metric(&self) -> Option<CostMetric> {
-        let primaries = self.series.iter().filter(|series| series.subject.primary);
+        let primaries = self.series.iter().filter(|series| series.key.primary);
         primaries
-            .filter_map(|series| series.subject.cost_metric())
+            .filter_map(|series| series.key.cost_metric())
             .next()
     }
 
@@ -130,10 +130,10 @@ impl Analysis<'_> {
     }
 }
 
-impl<'a> Contrast<'a> {
+impl<'a> VariantComparison<'a> {
     /// The comparison of each workload's primary metric.
     pub fn primaries(&self) -> impl Iterator<Item = &Comparison<'a>> + Clone {
-        self.comparisons.iter().filter(|row| row.subject.primary)
+        self.comparisons.iter().filter(|row| row.key.primary)
     }
 
     /// Whether the variant differs from the baseline only in code that no workload ran.
@@ -147,7 +147,7 @@ pub fn analyse(dataset: &Dataset, margin: Margin) -> Result<Analysis<'_>, Refusa
     let variants = grouping::variants(dataset)?;
     let (unjudged, series): (Vec<_>, Vec<_>) = grouping::group(dataset, &variants)?
         .into_iter()
-        .partition(|series| series.subject.informational);
+        .partition(|series| series.key.informational);
     let (emulated, clock) = pooling::timing(dataset)?;
     let mut warnings = dataset.warnings.clone();
     warnings.extend(pooling::check(dataset, &series)?);
@@ -156,11 +156,11 @@ pub fn analyse(dataset: &Dataset, margin: Margin) -> Result<Analysis<'_>, Refusa
     warnings.extend(unpaired);
 
     let baseline = variants.first().copied().unwrap_or_default();
-    let contrast = |(index, &variant): (usize, &_)| {
+    let comparison = |(index, &variant): (usize, &_)| {
         let compare = |series| compare::compare(series, variant, index, margin, method);
         let mut comparisons: Vec<_> = series.iter().map(compare).collect();
         let mut geomean = geomean::geomean(&series, &comparisons, index, margin, method);
-        let profiles: Vec<_> = (series.iter().filter(|series| series.subject.primary))
+        let profiles: Vec<_> = (series.iter().filter(|series| series.key.primary))
             .filter_map(|series| ProfileChange::new(series, index))
             .collect();
         let exercised_by =
@@ -170,7 +170,7 @@ pub fn analyse(dataset: &Dataset, margin: Margin) -> Result<Analysis<'_>, Refusa
             let all = rows.chain(geomean.iter_mut().map(|mean| &mut mean.judgement));
             all.flatten().for_each(Judgement::mark_not_exercised);
         }
-        Contrast {
+        VariantComparison {
             variant,
             geomean,
             correlation: correlation::correlate(&comparisons, dataset.no_hypervisor),
@@ -180,19 +180,28 @@ pub fn analyse(dataset: &Dataset, margin: Margin) -> Result<Analysis<'_>, Refusa
             comparisons,
         }
     };
-    let contrasts: Vec<_> = variants.iter().enumerate().skip(1).map(contrast).collect();
-    warnings.extend(contrasts.iter().filter_map(profile::unlike_spinning));
+    let variant_comparisons: Vec<_> = variants
+        .iter()
+        .enumerate()
+        .skip(1)
+        .map(comparison)
+        .collect();
+    warnings.extend(
+        variant_comparisons
+            .iter()
+            .filter_map(profile::unlike_spinning),
+    );
     // An exported table brings along the warnings of its first analysis.
     let warnings = warnings.into_iter().unique().collect();
     Ok(Analysis {
         dataset,
         baseline,
-        rankings: ranking::rank(dataset, baseline, &series, (&contrasts, method)),
+        rankings: ranking::rank(dataset, baseline, &series, (&variant_comparisons, method)),
         margin,
         method,
         emulated,
         clock,
-        contrasts,
+        variant_comparisons,
         effects: effects::effects(dataset, &variants, &series, (margin, method)),
         outliers: outliers::flag(&series),
         variants,

@@ -2,7 +2,7 @@
 
 use statrs::statistics::{Data, OrderStatistics};
 
-use super::Series;
+use super::MetricSeries;
 use crate::dataset::Sample;
 
 /// Fewer samples have no spread to speak of.
@@ -22,8 +22,8 @@ pub struct Outlier<'a> {
 }
 
 /// The outliers of each workload's primary metric.
-pub(super) fn flag<'a>(all: &[Series<'a>]) -> Vec<Outlier<'a>> {
-    let primaries = all.iter().filter(|series| series.subject.primary);
+pub(super) fn flag<'a>(all: &[MetricSeries<'a>]) -> Vec<Outlier<'a>> {
+    let primaries = all.iter().filter(|series| series.key.primary);
     let cells = primaries.flat_map(|series| &series.cells);
     let same_host = |a: &Sample, b: &Sample| a.run.boot.host == b.run.boot.host;
     let mut outliers = Vec::new();

@@ -2,11 +2,11 @@
 
 use itertools::Itertools;
 
-use super::{Aspect, Cause, Refusal, Series, group_by};
-use crate::dataset::{Clock, Dataset, Run, VerifiedBoot};
+use super::{Aspect, Cause, MetricSeries, Refusal, group_by};
+use crate::dataset::{Clock, Dataset, MeasuredRun, VerifiedBoot};
 use crate::profile::CostMetric;
 
-fn emulated(run: &Run) -> Option<bool> {
+fn emulated(run: &MeasuredRun) -> Option<bool> {
     match run.conditions.clock {
         Some(Clock::Instructions) => Some(true),
         _ => run.conditions.emulated,
@@ -16,7 +16,7 @@ fn emulated(run: &Run) -> Option<bool> {
 /// Whether the samples are emulated, and their clock. All of them must agree.
 pub(super) fn timing(dataset: &Dataset) -> Result<(bool, Option<Clock>), Refusal> {
     let sampled = || dataset.samples().map(|sample| sample.run);
-    let find = |wanted: &dyn Fn(&Run) -> bool| sampled().find(|run| wanted(run));
+    let find = |wanted: &dyn Fn(&MeasuredRun) -> bool| sampled().find(|run| wanted(run));
 
     // A sample that does not say may be from hardware, so it cannot join emulated ones either.
     let lab = find(&|run| emulated(run) == Some(true));
@@ -28,7 +28,7 @@ pub(super) fn timing(dataset: &Dataset) -> Result<(bool, Option<Clock>), Refusal
         return Err(Refusal::new(dataset, &[lab, other], cause));
     }
 
-    let on_icount = |run: &Run| run.conditions.clock == Some(Clock::Instructions);
+    let on_icount = |run: &MeasuredRun| run.conditions.clock == Some(Clock::Instructions);
     if let (Some(first), Some(other)) = (find(&on_icount), find(&|run| !on_icount(run))) {
         let cause = match other.conditions.clock {
             Some(_) => Cause::InstructionsWithWall,
@@ -60,10 +60,10 @@ pub(super) fn timing(dataset: &Dataset) -> Result<(bool, Option<Clock>), Refusal
 }
 
 /// Checks each variant's samples of each workload, and gives warnings about lesser doubts.
-pub(super) fn check(dataset: &Dataset, all: &[Series]) -> Result<Vec<String>, Refusal> {
+pub(super) fn check(dataset: &Dataset, all: &[MetricSeries]) -> Result<Vec<String>, Refusal> {
     let mut warnings = Vec::new();
-    for siblings in all.chunk_by(|a, b| a.subject.workload == b.subject.workload) {
-        let workload = siblings[0].subject.workload;
+    for siblings in all.chunk_by(|a, b| a.key.workload == b.key.workload) {
+        let workload = siblings[0].key.workload;
         for aspect in Aspect::ALL {
             // Changing the guest is what some variants are for.
             let (name, like_baseline) = (aspect.noun(), aspect != Aspect::Guest);

@@ -4,8 +4,8 @@ use itertools::Itertools;
 use xptibench_workloads::{CostProbe, Role};
 
 use super::switches::pooled;
-use super::{Comparison, Cost, Costs, Series, SwitchKind, Verdict};
-use crate::dataset::{Clock, Dataset, Pass, Run, Sample, count};
+use super::{Comparison, Cost, Costs, MetricSeries, SwitchKind, Verdict};
+use crate::dataset::{Clock, Dataset, MeasuredRun, Pass, Sample, count};
 use crate::trace::Entries;
 
 /// The parts are fractions of the baseline's time, cycles or instructions: 0.25 makes a slowdown of 1.25.
@@ -63,7 +63,7 @@ fn others(entries: &Entries) -> u64 {
 /// One for each workload with an entry pass and a known amount of work.
 pub(super) fn predict<'a>(
     dataset: &Dataset,
-    all: &[Series<'a>],
+    all: &[MetricSeries<'a>],
     comparisons: &[Comparison<'a>],
     costs: &Costs,
 ) -> Vec<Prediction<'a>> {
@@ -72,30 +72,30 @@ pub(super) fn predict<'a>(
     let rows = all.iter().zip(comparisons);
     // The costs would predict the probes that they come from by construction.
     rows.filter(|(series, _)| {
-        let gave_a_cost = match series.subject.role {
+        let gave_a_cost = match series.key.role {
             Role::Cost(CostProbe::IdleWake) => costs.per_lazy_switch.is_some(),
             role => matches!(role, Role::Cost(_)),
         };
-        series.subject.primary && !series.subject.artefact && !gave_a_cost
+        series.key.primary && !series.key.artefact && !gave_a_cost
     })
     .filter_map(|(series, row)| {
         let baseline = &*series.cells[0].samples.first()?.run.boot.variant;
         // The work is the same under both, so the variant's pass will do for a missing one.
-        let of = |variant| passes.get(&(row.subject.workload, variant));
+        let of = |variant| passes.get(&(row.key.workload, variant));
         prediction(series, row, of(baseline).or(of(row.variant))?, costs)
     })
     .collect()
 }
 
 fn prediction<'a>(
-    series: &Series<'a>,
+    series: &MetricSeries<'a>,
     row: &Comparison,
-    passes: &[&Run],
+    passes: &[&MeasuredRun],
     costs: &Costs,
 ) -> Option<Prediction<'a>> {
-    let work = series.subject.work?;
-    let done = |run: &Run| run.work_done(series.subject.metric, work);
-    let seconds = |run: &Run| run.counts.get(count::SECONDS);
+    let work = series.key.work?;
+    let done = |run: &MeasuredRun| run.work_done(series.key.metric, work);
+    let seconds = |run: &MeasuredRun| run.counts.get(count::SECONDS);
     let timed = &series.cells[0].samples;
     let work_per_second = pooled(
         timed
@@ -119,7 +119,7 @@ fn prediction<'a>(
     // Added time is shared among the busy CPUs, except that the instruction clock adds them up.
     let busy_cpus = match timed.first()?.run.conditions.clock {
         // A profile's cost leaves out idle time and spinning. Its unit cancels with the probes'.
-        _ if series.subject.cost_metric().is_some() => {
+        _ if series.key.cost_metric().is_some() => {
             row.sides.baseline.value? * 1e-9 * work_per_second
         }
         Some(Clock::Instructions) => 1.0,
@@ -141,8 +141,8 @@ fn prediction<'a>(
         None => of_switches(costs.per_switch.ok(), costs.kind),
     };
     Some(Prediction {
-        workload: series.subject.workload,
-        role: series.subject.role,
+        workload: series.key.workload,
+        role: series.key.role,
         measured: row.slowdown()? - 1.0,
         is_slower: row
             .judgement

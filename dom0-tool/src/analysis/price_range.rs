@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::compare::{by_host, counted_hosts};
 use super::geomean::boot_costs_by;
-use super::{BootSamples, Estimate, Pair, Series, mean};
+use super::{BootSamples, Estimate, MetricSeries, Pair, mean};
 use crate::dataset::{Method, Sample, count};
 use crate::profile::{CostMetric, PerEvent, PricedEvent};
 
@@ -24,7 +24,7 @@ pub struct PriceRange {
 /// Some workloads' cycles with their weights, and the pairs of columns that are compared.
 #[derive(Clone, Copy)]
 pub(super) struct Compared<'c, 'a> {
-    pub weighted: &'c [(&'c Series<'a>, f64)],
+    pub weighted: &'c [(&'c MetricSeries<'a>, f64)],
     pub pairs: &'c [[usize; 2]],
     pub method: Method,
 }
@@ -75,11 +75,11 @@ impl Compared<'_, '_> {
 
     /// With each sample multiplied by its `factor`. Nothing, if any has none.
     fn estimate(self, factor: impl Fn(&Sample) -> Option<f64>) -> Option<Estimate> {
-        let log_cost = |series: &Series, boot: &BootSamples| {
+        let log_cost = |series: &MetricSeries, boot: &BootSamples| {
             let each = boot.samples.iter();
             let logs =
                 each.map(|sample| factor(sample).map_or(f64::NAN, |it| (sample.value * it).ln()));
-            series.subject.sign() * mean(logs).unwrap_or(f64::NAN)
+            series.key.sign() * mean(logs).unwrap_or(f64::NAN)
         };
         let hosts = self.pairs.iter().flat_map(|pair| {
             let sides = pair.map(|column| boot_costs_by(self.weighted, column, log_cost).0);
@@ -91,12 +91,12 @@ impl Compared<'_, '_> {
     }
 }
 
-fn is_in_cycles(series: &Series) -> bool {
-    series.subject.cost_metric() == Some(CostMetric::Cycles)
+fn is_in_cycles(series: &MetricSeries) -> bool {
+    series.key.cost_metric() == Some(CostMetric::Cycles)
 }
 
 /// The mean count of each priced event for each unit of work, in the two columns.
-fn counts_per_work(series: &Series, columns: [usize; 2]) -> Option<Pair<PerEvent>> {
+fn counts_per_work(series: &MetricSeries, columns: [usize; 2]) -> Option<Pair<PerEvent>> {
     is_in_cycles(series).then_some(())?;
     let typical = PerEvent::typical_prices();
     let [baseline, variant] = columns.map(|column| {
@@ -144,7 +144,7 @@ fn slope(counts: &Pair<PerEvent>, prices: &PerEvent, event: PricedEvent) -> f64 
 
 /// The events whose counts differ between the baseline and `column`, with the count that the variant
 /// adds to each unit of work. The one whose price leaves the most doubt comes first.
-pub(super) fn moved_events(series: &Series, column: usize) -> Vec<(PricedEvent, f64)> {
+pub(super) fn moved_events(series: &MetricSeries, column: usize) -> Vec<(PricedEvent, f64)> {
     /// Of the doubt that the first event leaves.
     const LEAST_SHARE: f64 = 0.1;
     let Some(Pair { baseline, variant }) = counts_per_work(series, [0, column]) else {

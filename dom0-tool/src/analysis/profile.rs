@@ -8,9 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 
 use super::compare::{by_host, counted_hosts};
-use super::{BootSamples, Contrast, Difference, Pair, Series, mean};
+use super::{BootSamples, Difference, MetricSeries, Pair, VariantComparison, mean};
 use crate::dataset::{Method, RunProfile};
-use crate::profile::{Activity, CostMetric, CycleCause, Event, Layer};
+use crate::profile::{Activity, CostMetric, CountedEvent, CycleCause, Layer};
 
 /// Spinning differs widely if one side has this many times the other's, and the difference is this
 /// share of the baseline's work.
@@ -27,7 +27,7 @@ pub struct ProfileChange<'a> {
     pub total: Change,
     pub layers: [(Layer, Change); 3],
     pub spinning: Change,
-    pub events: Vec<(Event, Change)>,
+    pub events: Vec<(CountedEvent, Change)>,
     /// Those that work, and then those that spin. The largest change comes first in each.
     functions: Vec<FunctionChange<'a>>,
     /// The largest change comes first. A change in instructions has none.
@@ -58,7 +58,7 @@ pub struct FunctionChange<'a> {
 enum Key<'a> {
     Total(Activity),
     Layer(Layer),
-    Event(Event),
+    CountedEvent(CountedEvent),
     Function(Activity, Layer, &'a str),
     StringSteps(Layer, &'a str),
     TlbMisses(Layer, &'a str),
@@ -83,12 +83,12 @@ impl Change {
 
 impl<'a> ProfileChange<'a> {
     /// Nothing, unless `series` is of a cost that has profiles on both sides.
-    pub fn new(series: &Series<'a>, column: usize) -> Option<Self> {
-        Self::in_metric(series, column, series.subject.cost_metric()?)
+    pub fn new(series: &MetricSeries<'a>, column: usize) -> Option<Self> {
+        Self::in_metric(series, column, series.key.cost_metric()?)
     }
 
-    fn in_metric(series: &Series<'a>, column: usize, metric: CostMetric) -> Option<Self> {
-        let (subject, cells) = (&series.subject, series.pair(column));
+    fn in_metric(series: &MetricSeries<'a>, column: usize, metric: CostMetric) -> Option<Self> {
+        let (key, cells) = (&series.key, series.pair(column));
         (cells.both().iter().all(|cell| cell.saturated_at.is_none())).then_some(())?;
         let sides = cells.both().map(|cell| {
             cell.boots()
@@ -144,7 +144,7 @@ impl<'a> ProfileChange<'a> {
                 .then(y.1.total_cmp(&x.1))
         });
         let events = keys.iter().filter_map(|&key| match key {
-            Key::Event(event) => Some((event, change(key)?)),
+            Key::CountedEvent(event) => Some((event, change(key)?)),
             _ => None,
         });
         let causes = keys.iter().filter_map(|&key| match key {
@@ -159,8 +159,8 @@ impl<'a> ProfileChange<'a> {
         };
         let [xen, linux, user] = Layer::ALL.map(|layer| Some((layer, change(Key::Layer(layer))?)));
         Some(Self {
-            workload: subject.workload,
-            unit_of_work: subject.unit_of_work()?,
+            workload: key.workload,
+            unit_of_work: key.unit_of_work()?,
             total: change(Key::Total(Activity::Work))?,
             layers: [xen?, linux?, user?],
             spinning: change(Key::Total(Activity::Spinning))?,
@@ -190,7 +190,7 @@ impl<'a> ProfileChange<'a> {
             .then(|| function.change.added.value / self.total.added.value)
     }
 
-    pub fn event(&self, wanted: Event) -> Option<&Change> {
+    pub fn event(&self, wanted: CountedEvent) -> Option<&Change> {
         let found = self.events.iter().find(|(event, _)| *event == wanted);
         found.map(|(_, change)| change)
     }
@@ -212,7 +212,7 @@ fn tally<'a>(boot: &BootSamples<'_, 'a>, metric: CostMetric) -> Option<Tally<'a>
         let divisor = profile.work * profiles.len() as f64;
         let mut add = |key, count: f64| *tally.entry(key).or_default() += count / divisor;
         for (&event, &count) in &profile.counts.events {
-            add(Key::Event(event), count as f64);
+            add(Key::CountedEvent(event), count as f64);
         }
         let priced = profile
             .counts
@@ -244,8 +244,8 @@ fn tally<'a>(boot: &BootSamples<'_, 'a>, metric: CostMetric) -> Option<Tally<'a>
 }
 
 /// Spinning is not judged, but a variant may be its cause.
-pub(super) fn unlike_spinning(contrast: &Contrast) -> Option<String> {
-    let unlike = contrast
+pub(super) fn unlike_spinning(comparison: &VariantComparison) -> Option<String> {
+    let unlike = comparison
         .profiles
         .iter()
         .filter(|profile| profile.spins_unlike());
@@ -254,7 +254,7 @@ pub(super) fn unlike_spinning(contrast: &Contrast) -> Option<String> {
         format!(
             "Spinning differs widely between {} and the baseline in {workloads}. It is in no verdict; \
              if the variant changes locking or scheduling, measure that on hardware.",
-            contrast.variant
+            comparison.variant
         )
     })
 }

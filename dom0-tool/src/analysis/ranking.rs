@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::geomean::weights;
 use super::price_range::Compared;
-use super::{Contrast, Difference, Estimate, Pair, PriceRange, Series};
+use super::{Difference, Estimate, MetricSeries, Pair, PriceRange, VariantComparison};
 use crate::dataset::{Dataset, Method, Text};
 
 #[derive(Debug)]
@@ -57,37 +57,44 @@ impl Ranking<'_> {
 pub(super) fn rank<'a>(
     dataset: &'a Dataset,
     baseline: &str,
-    all: &[Series<'a>],
-    (contrasts, method): (&[Contrast<'a>], Method),
+    all: &[MetricSeries<'a>],
+    (variant_comparisons, method): (&[VariantComparison<'a>], Method),
 ) -> Vec<Ranking<'a>> {
     if dataset.left_out.contains_key(baseline) {
         return Vec::new();
     }
-    let summarised = all.iter().filter(|series| series.subject.summarised());
+    let summarised = all.iter().filter(|series| series.key.summarised());
     let weighted = weights(summarised).unwrap_or_default();
-    let of_mean = ranking(dataset, (contrasts, method), None, &weighted, |contrast| {
-        // Means over different workloads cannot be ranked.
-        let covers_all = (all.iter().enumerate()).all(|(row, series)| {
-            let has_figure = |contrast: &Contrast| contrast.comparisons[row].estimate.is_some();
-            !series.subject.summarised()
-                || has_figure(contrast)
-                || !contrasts.iter().any(has_figure)
-        });
-        let mean = contrast.geomean.as_ref().filter(|_| covers_all)?;
-        Some((mean.estimate, mean.price_range, mean.with_pcid))
-    });
+    let of_mean = ranking(
+        dataset,
+        (variant_comparisons, method),
+        None,
+        &weighted,
+        |comparison| {
+            // Means over different workloads cannot be ranked.
+            let covers_all = (all.iter().enumerate()).all(|(row, series)| {
+                let has_figure =
+                    |comparison: &VariantComparison| comparison.comparisons[row].estimate.is_some();
+                !series.key.summarised()
+                    || has_figure(comparison)
+                    || !variant_comparisons.iter().any(has_figure)
+            });
+            let mean = comparison.geomean.as_ref().filter(|_| covers_all)?;
+            Some((mean.estimate, mean.price_range, mean.with_pcid))
+        },
+    );
     let primaries = all
         .iter()
         .enumerate()
-        .filter(|(_, series)| series.subject.primary && !series.subject.artefact);
+        .filter(|(_, series)| series.key.primary && !series.key.artefact);
     let each = primaries.filter_map(|(row, series)| {
         let mut found = ranking(
             dataset,
-            (contrasts, method),
-            Some(series.subject.workload),
+            (variant_comparisons, method),
+            Some(series.key.workload),
             &[(series, 1.0)],
-            |contrast| {
-                let row = &contrast.comparisons[row];
+            |comparison| {
+                let row = &comparison.comparisons[row];
                 Some((row.estimate?, row.price_range, row.with_pcid))
             },
         )?;
@@ -109,53 +116,56 @@ fn measured_by<'a>(variant: &str, left_out: &'a [Text]) -> Option<(&'a str, Vec<
 /// the series behind that.
 fn ranking<'a>(
     dataset: &'a Dataset,
-    (contrasts, method): (&[Contrast<'a>], Method),
+    (variant_comparisons, method): (&[VariantComparison<'a>], Method),
     workload: Option<&'a str>,
-    weighted: &[(&Series<'a>, f64)],
-    estimate: impl Fn(&Contrast) -> Option<(Estimate, Option<PriceRange>, Option<Estimate>)>,
+    weighted: &[(&MetricSeries<'a>, f64)],
+    estimate: impl Fn(&VariantComparison) -> Option<(Estimate, Option<PriceRange>, Option<Estimate>)>,
 ) -> Option<Ranking<'a>> {
     let lacking_only = |names: &[&Text]| {
-        contrasts.iter().zip(1..).find(|(contrast, _)| {
-            let left_out = dataset.left_out.get(contrast.variant);
+        variant_comparisons.iter().zip(1..).find(|(comparison, _)| {
+            let left_out = dataset.left_out.get(comparison.variant);
             left_out.is_some_and(|it| it.iter().sorted().eq(names.iter().copied()))
         })
     };
-    let savings = contrasts.iter().zip(1..).filter_map(|(contrast, column)| {
-        let names = dataset.left_out.get(contrast.variant)?;
-        let (name, prerequisites) = measured_by(contrast.variant, names).unzip();
-        // `scale` is the reference's time as a share of the baseline's.
-        let (reference, scale, (estimate, prices, with_pcid)) = match prerequisites.as_deref() {
-            None | Some([]) => (0, 1.0, estimate(contrast)?),
-            Some(prerequisites) => {
-                let (other, reference) = lacking_only(prerequisites)?;
-                let compared = Compared {
-                    weighted,
-                    pairs: &[[reference, column]],
-                    method,
-                };
-                estimate(contrast)?;
-                let figures = (
-                    compared.slowdown()?,
-                    compared.price_range(),
-                    compared.with_pcid(),
-                );
-                (reference, estimate(other)?.0.slowdown(), figures)
-            }
-        };
-        let share_of = |slowdown: f64| scale * (1.0 - slowdown);
-        let saved = |estimate: Estimate| share_of(estimate.slowdown());
-        let saving = Saving {
-            name,
-            variant: contrast.variant,
-            share: saved(estimate),
-            price_range: prices.map(|range| [range.greatest, range.least].map(saved)),
-            with_pcid: with_pcid.map(saved),
-            interval: estimate.interval.map(|it| [it.high, it.low].map(share_of)),
-            column,
-            reference,
-        };
-        Some((saving, names))
-    });
+    let savings = variant_comparisons
+        .iter()
+        .zip(1..)
+        .filter_map(|(comparison, column)| {
+            let names = dataset.left_out.get(comparison.variant)?;
+            let (name, prerequisites) = measured_by(comparison.variant, names).unzip();
+            // `scale` is the reference's time as a share of the baseline's.
+            let (reference, scale, (estimate, prices, with_pcid)) = match prerequisites.as_deref() {
+                None | Some([]) => (0, 1.0, estimate(comparison)?),
+                Some(prerequisites) => {
+                    let (other, reference) = lacking_only(prerequisites)?;
+                    let compared = Compared {
+                        weighted,
+                        pairs: &[[reference, column]],
+                        method,
+                    };
+                    estimate(comparison)?;
+                    let figures = (
+                        compared.slowdown()?,
+                        compared.price_range(),
+                        compared.with_pcid(),
+                    );
+                    (reference, estimate(other)?.0.slowdown(), figures)
+                }
+            };
+            let share_of = |slowdown: f64| scale * (1.0 - slowdown);
+            let saved = |estimate: Estimate| share_of(estimate.slowdown());
+            let saving = Saving {
+                name,
+                variant: comparison.variant,
+                share: saved(estimate),
+                price_range: prices.map(|range| [range.greatest, range.least].map(saved)),
+                with_pcid: with_pcid.map(saved),
+                interval: estimate.interval.map(|it| [it.high, it.low].map(share_of)),
+                column,
+                reference,
+            };
+            Some((saving, names))
+        });
     let (parts, wholes): (Vec<_>, Vec<_>) = savings.partition(|(saving, _)| saving.name.is_some());
     let names = parts
         .iter()
@@ -187,7 +197,7 @@ fn ranking<'a>(
 }
 
 /// Every share has the baseline's noise in it, so each round gives one sum and one whole.
-fn sum_less_whole(series: &Series, ranking: &Ranking) -> Option<Difference> {
+fn sum_less_whole(series: &MetricSeries, ranking: &Ranking) -> Option<Difference> {
     let boots = |column: usize| series.cells[column].boots().collect_vec();
     let baseline = boots(0);
     let saved_by = |column: usize| {
@@ -197,7 +207,7 @@ fn sum_less_whole(series: &Series, ranking: &Ranking) -> Option<Difference> {
             .map(|boot| (boot.host, boot.round))
             .eq(baseline.iter().map(|boot| (boot.host, boot.round)));
         let each = boots.iter().zip(&baseline).map(|(boot, base)| {
-            -(series.subject.sign() * (boot.log_mean() - base.log_mean())).exp_m1()
+            -(series.key.sign() * (boot.log_mean() - base.log_mean())).exp_m1()
         });
         are_rounds.then(|| each.collect_vec())
     };

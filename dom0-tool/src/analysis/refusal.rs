@@ -1,6 +1,6 @@
 //! Why a dataset cannot be analysed.
 
-use crate::dataset::{Dataset, Run, Text};
+use crate::dataset::{Dataset, MeasuredRun, Text};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}")]
@@ -11,8 +11,8 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    pub(super) fn new(dataset: &Dataset, offenders: &[&Run], cause: Cause) -> Self {
-        let position = |&offender: &&Run| {
+    pub(super) fn new(dataset: &Dataset, offenders: &[&MeasuredRun], cause: Cause) -> Self {
+        let position = |&offender: &&MeasuredRun| {
             dataset
                 .runs
                 .iter()
@@ -156,7 +156,7 @@ impl Aspect {
         }
     }
 
-    pub(super) fn of(self, run: &Run) -> Option<&Text> {
+    pub(super) fn of(self, run: &MeasuredRun) -> Option<&Text> {
         match self {
             Self::Parameters => run.conditions.parameters.as_ref(),
             Self::Tool => run.conditions.tool.as_ref(),

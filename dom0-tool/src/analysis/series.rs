@@ -8,7 +8,7 @@ use crate::profile::CostMetric;
 
 /// One metric of one workload.
 #[derive(Clone, Copy, Debug)]
-pub struct Subject<'a> {
+pub struct MetricKey<'a> {
     pub workload: &'a str,
     pub role: Role,
     pub sweep: Option<&'a Sweep>,
@@ -26,7 +26,7 @@ pub struct Subject<'a> {
     pub percentile: Option<&'a Percentile>,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> MetricKey<'a> {
     /// The name that the points of a sweep share.
     pub fn family(&self) -> &'a str {
         self.sweep.map_or(self.workload, |sweep| &sweep.family)
@@ -62,19 +62,19 @@ impl<'a> Subject<'a> {
 
 /// The samples of one subject.
 #[derive(Debug)]
-pub struct Series<'a> {
-    pub subject: Subject<'a>,
+pub struct MetricSeries<'a> {
+    pub key: MetricKey<'a>,
     /// One for each variant, the baseline's first.
     pub cells: Vec<Cell<'a>>,
 }
 
-impl<'a> Series<'a> {
+impl<'a> MetricSeries<'a> {
     /// One for each of a variant's boots. There are none if a run saturated.
     pub fn log_costs(&self, column: usize) -> Vec<f64> {
         let cell = &self.cells[column];
         let boots = cell.boots().filter(|_| cell.saturated_at.is_none());
         boots
-            .map(|boot| self.subject.sign() * boot.log_mean())
+            .map(|boot| self.key.sign() * boot.log_mean())
             .collect()
     }
 

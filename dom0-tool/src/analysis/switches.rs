@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use super::Subject;
-use crate::dataset::{Run, Sample, count};
+use super::MetricKey;
+use crate::dataset::{MeasuredRun, Sample, count};
 
 /// Which switches are meant. They are never mixed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -35,7 +35,7 @@ impl SwitchKind {
         Self::Neighbour,
     ];
 
-    fn count(self, run: &Run) -> Option<f64> {
+    fn count(self, run: &MeasuredRun) -> Option<f64> {
         run.counts.get(match self {
             Self::Guest => count::GUEST_SWITCHES,
             Self::Host => count::HOST_SWITCHES,
@@ -51,7 +51,7 @@ impl SwitchKind {
 #[derive(Clone, Copy, Debug)]
 pub struct Switches {
     pub per_second: Option<f64>,
-    /// For each [`Subject::unit_of_work`].
+    /// For each [`MetricKey::unit_of_work`].
     pub per_work: Option<f64>,
 }
 
@@ -64,7 +64,7 @@ pub(super) fn pooled(runs: impl Iterator<Item = (f64, f64)>) -> Option<f64> {
 impl Switches {
     pub(super) fn new<'a>(
         kind: SwitchKind,
-        subject: &Subject,
+        key: &MetricKey,
         samples: impl Iterator<Item = Sample<'a>> + Clone,
     ) -> Self {
         let runs = samples.filter_map(|Sample { run, .. }| {
@@ -74,8 +74,8 @@ impl Switches {
                 .filter(|seconds| *seconds > 0.0)?;
             Some((kind.count(run)?, seconds, run))
         });
-        let with_work = |(switches, _, run): (f64, f64, &Run)| {
-            Some((switches, run.work_done(subject.metric, subject.work?)?))
+        let with_work = |(switches, _, run): (f64, f64, &MeasuredRun)| {
+            Some((switches, run.work_done(key.metric, key.work?)?))
         };
         Self {
             per_work: pooled(runs.clone().filter_map(with_work)),

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::inquiry::{Extras, Options, begin};
+use super::commit_range::{Extras, Options, begin};
 use super::{Exit, Failure};
-use crate::experiment::inquiry::Question;
+use crate::experiment::commit_range::Question;
 use crate::source::Repository;
 
 #[derive(clap::Args)]

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use super::saved_host::SavedHost;
 use super::{Exit, Failure, OrExit, matrix, output};
-use crate::experiment::{Proposal, Request};
-use crate::host::checks::{Level, Survey};
-use crate::image::Source;
+use crate::experiment::{Preflight, Request};
+use crate::host::checks::{HostCheck, Severity};
+use crate::image::PackageSource;
 use crate::report::{Align, Table, plain_table};
 use serde_json::json;
 
@@ -41,11 +41,11 @@ pub struct Args {
     #[arg(long, value_name = "DIR", conflicts_with_all = ["suite", "mirror"])]
     image: Option<PathBuf>,
     #[command(flatten)]
-    source: Source,
+    source: PackageSource,
 }
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
-    let draft = matrix::load(&args.matrix, args.lab, None).or_exit(Exit::BadInput)?;
+    let resolved = matrix::load(&args.matrix, args.lab, None).or_exit(Exit::BadInput)?;
     let saved = args.saved.read().or_exit(Exit::BadInput)?;
     let is_here = saved.is_none();
     let request = Request {
@@ -58,25 +58,22 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         source: args.source.clone(),
         ..Request::default()
     };
-    let mut proposal = Proposal::new(draft, request)?;
-    let checked = (proposal.check(Level::Warning)).and_then(|()| {
+    let mut preflight = Preflight::new(resolved, request)?;
+    let checked = (preflight.check(Severity::Warning)).and_then(|()| {
         if is_here {
-            proposal.check_image()
+            preflight.check_image()
         } else {
             Ok(())
         }
     });
     // As the baseline has them.
-    let baseline = &proposal.preview.baseline_variant().xen;
-    let found =
-        proposal
-            .survey
-            .mitigations
-            .as_ref()
-            .map(|usual| match proposal.draft.matrix.mitigations {
-                Some(_) => usual.with(baseline),
-                None => usual.clone(),
-            });
+    let baseline = &preflight.preview.baseline_variant().xen;
+    let found = preflight.host_check.mitigations.as_ref().map(|usual| {
+        match preflight.resolved.matrix.mitigations {
+            Some(_) => usual.with(baseline),
+            None => usual.clone(),
+        }
+    });
     let each = found.iter().flat_map(|found| {
         found
             .names()
@@ -85,16 +82,19 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     });
     let mitigations: Vec<_> = each.collect();
     output::print(&match args.format {
-        Format::Table => table(&proposal.survey, &mitigations),
-        Format::Json => json(&proposal.survey, &mitigations),
+        Format::Table => table(&preflight.host_check, &mitigations),
+        Format::Json => json(&preflight.host_check, &mitigations),
     })?;
     checked?;
     Ok(Exit::Done)
 }
 
 /// Each mitigation in force comes with the options that leave it out.
-fn table(survey: &Survey, mitigations: &[(&str, String)]) -> String {
-    let findings = survey.findings.iter().map(|finding| format!("{finding}\n"));
+fn table(host_check: &HostCheck, mitigations: &[(&str, String)]) -> String {
+    let findings = host_check
+        .findings
+        .iter()
+        .map(|finding| format!("{finding}\n"));
     let columns = [
         ("Mitigation in force", Align::Left),
         ("Left out by", Align::Left),
@@ -107,18 +107,18 @@ fn table(survey: &Survey, mitigations: &[(&str, String)]) -> String {
     findings.chain(list).collect()
 }
 
-fn json(survey: &Survey, mitigations: &[(&str, String)]) -> String {
-    let findings = survey.findings.iter().map(|finding| {
+fn json(host_check: &HostCheck, mitigations: &[(&str, String)]) -> String {
+    let findings = host_check.findings.iter().map(|finding| {
         let level = match finding.level {
-            Level::Fine => "ok",
-            Level::Warning => "warning",
-            Level::WrongMachine | Level::Problem => "problem",
+            Severity::Fine => "ok",
+            Severity::Warning => "warning",
+            Severity::WrongMachine | Severity::Problem => "problem",
         };
         json!({ "level": level, "text": finding.text, "fix": finding.fix })
     });
     let all = json!({
-        "xen": survey.xen_version,
-        "whole_log": survey.whole_log,
+        "xen": host_check.xen_version,
+        "whole_log": host_check.whole_log,
         "mitigations": Vec::from_iter(mitigations.iter().map(|(name, off)| json!({ "name": name, "off": off }))),
         "findings": Vec::from_iter(findings),
     });

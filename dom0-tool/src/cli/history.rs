@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::{Exit, Failure, OrExit, output};
-use crate::analysis::history::{nights_of, trends};
+use crate::analysis::history::{runs_of, trends};
 use crate::analysis::{Margin, analyse};
 use crate::import;
 use crate::report::history::{Format, History};
@@ -44,8 +44,8 @@ fn read(args: &Args) -> Result<History> {
         args.inputs.len() <= MOST_INPUTS,
         "history takes at most {MOST_INPUTS} runs; give the newest of them"
     );
-    let (mut nights, mut caveats, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
-    let mut doubts = IndexMap::<String, Vec<&PathBuf>>::new();
+    let (mut all_runs, mut caveats, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
+    let mut inputs_by_warning = IndexMap::<String, Vec<&PathBuf>>::new();
     for input in &args.inputs {
         let shown = input.display();
         let (name, path) = (None, input.clone());
@@ -61,7 +61,7 @@ fn read(args: &Args) -> Result<History> {
                 .all_equal(),
             "{shown} pools several runs or hosts; give each as an input of its own"
         );
-        let found = nights_of(&analysis, input);
+        let found = runs_of(&analysis, input);
         if found.is_empty() {
             warnings.push(format!("{shown} has no samples, and is left out."));
         } else if dataset.interim || dataset.failures().next().is_some() {
@@ -73,26 +73,26 @@ fn read(args: &Args) -> Result<History> {
         let saturated = saturated.map(|name| {
             format!("{name} could not keep up with its rate, and such a run gives no figure.")
         });
-        for doubt in saturated.chain(analysis.warnings.iter().cloned()) {
-            doubts.entry(doubt).or_default().push(input);
+        for warning in saturated.chain(analysis.warnings.iter().cloned()) {
+            inputs_by_warning.entry(warning).or_default().push(input);
         }
-        nights.extend(found);
+        all_runs.extend(found);
         caveats.extend(site_caveats(&analysis));
     }
     ensure!(
-        !nights.is_empty(),
+        !all_runs.is_empty(),
         "no input has a sample; `xptibench status` says why"
     );
-    warnings.extend(doubts.iter().map(|(doubt, inputs)| {
+    warnings.extend(inputs_by_warning.iter().map(|(warning, inputs)| {
         let more = (inputs.len() > 1).then(|| format!(" and {} more", inputs.len() - 1));
         format!(
-            "In {}{}: {doubt}",
+            "In {}{}: {warning}",
             inputs[0].display(),
             more.unwrap_or_default()
         )
     }));
     Ok(History {
-        trends: trends(nights, args.margin)?,
+        trends: trends(all_runs, args.margin)?,
         margin: args.margin,
         caveats: caveats.into_iter().unique().collect(),
         warnings,

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::{Exit, Failure, OrExit, matrix, output};
-use crate::image::{self, Source};
-use crate::plan::{Setting, Site, Versions};
+use crate::image::{self, PackageSource};
+use crate::plan::{PlanContext, Site, Versions};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,7 +24,7 @@ struct Build {
     #[arg(default_value = "quick")]
     matrix: PathBuf,
     #[command(flatten)]
-    source: Source,
+    source: PackageSource,
     /// Put the images here, to be given to `run --image` on any machine
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -32,10 +32,12 @@ struct Build {
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
     let Command::Build(args) = &args.command;
-    let draft = matrix::load(&args.matrix, true, None).or_exit(Exit::BadInput)?;
-    let in_lab = Setting::at(Site::Lab(draft.matrix.lab), "lab");
-    let wants = draft.plan(&in_lab, &Versions::default()).wants();
-    let folder = image::obtain(&wants, &args.source, |image| {
+    let resolved = matrix::load(&args.matrix, true, None).or_exit(Exit::BadInput)?;
+    let in_lab = PlanContext::at(Site::Lab(resolved.matrix.lab), "lab");
+    let requirements = resolved
+        .plan(&in_lab, &Versions::default())
+        .image_requirements();
+    let folder = image::obtain(&requirements, &args.source, |image| {
         args.out
             .as_deref()
             .map(|out| image.copy_to(out))

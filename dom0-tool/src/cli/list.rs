@@ -3,7 +3,7 @@
 use xptibench_workloads::{JobError, Parameter, Size, Workload, parameters, workloads};
 
 use super::{Exit, Failure, OrExit, output};
-use crate::matrix::ready;
+use crate::matrix::presets;
 
 const WIDTH: usize = 80;
 
@@ -31,7 +31,7 @@ fn catalogue() -> String {
     let rows = workloads()
         .iter()
         .map(|workload| (workload.name(), workload.summary().to_owned()));
-    let matrices = ready::MATRICES.iter().map(|&(name, text)| {
+    let matrices = presets::MATRICES.iter().map(|&(name, text)| {
         let question = text.lines().next().unwrap_or_default();
         (name, question.trim_start_matches("# ").to_owned())
     });

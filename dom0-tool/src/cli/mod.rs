@@ -3,12 +3,12 @@
 mod abort;
 mod bisect;
 mod builtin;
+mod commit_range;
 mod departure;
 mod doctor;
 mod exit;
 mod history;
 mod image;
-mod inquiry;
 mod list;
 mod manuals;
 mod matrix;
@@ -23,7 +23,7 @@ mod series;
 mod status;
 mod top;
 mod trace;
-mod trial;
+mod try_run;
 
 use std::process::ExitCode;
 
@@ -44,7 +44,7 @@ enum Command {
     /// Boot each variant of a matrix, run its workloads, and report
     Run(Box<run::Args>),
     /// Run one workload once, and show its output and what was read from it
-    Try(Box<trial::Args>),
+    Try(Box<try_run::Args>),
     /// Build each commit of a git range, compare it with its parent, and write a cover letter's paragraph
     Series(Box<series::Args>),
     /// Find the commit that made a workload slower or faster
@@ -86,7 +86,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let outcome: Result<Exit, Failure> = match Cli::parse().command {
         Command::Run(args) => run::run(&args),
-        Command::Try(args) => trial::run(&args),
+        Command::Try(args) => try_run::run(&args),
         Command::Confined => xptibench_agent::confined::serve_one()
             .map(|()| Exit::Done)
             .or_exit(Exit::Failed),

@@ -80,9 +80,9 @@ fn render(args: &Args) -> Result<String> {
         analysis: &analysis,
         series: series
             .filter(|it| {
-                it.subject.primary
-                    && it.subject.cost_metric().is_some()
-                    && chosen.contains(&it.subject.workload)
+                it.key.primary
+                    && it.key.cost_metric().is_some()
+                    && chosen.contains(&it.key.workload)
             })
             .collect(),
         variant: variant.and_then(|name| analysis.variants.iter().position(|it| *it == name)),

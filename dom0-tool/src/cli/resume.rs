@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::anyhow;
 
 use super::departure::Stay;
-use super::{Exit, Failure, OrExit, inquiry, output, report};
-use crate::experiment::inquiry::Inquiry;
+use super::{Exit, Failure, OrExit, commit_range, output, report};
+use crate::experiment::commit_range::RangeRun;
 use crate::experiment::{Experiment, Outcome};
 use crate::host::Departure;
 use crate::plan::{Plan, Site};
@@ -36,7 +36,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
-    if let Some(root) = Inquiry::around(&args.folder) {
+    if let Some(root) = RangeRun::around(&args.folder) {
         return resume_inquiry(args, &root);
     }
     let mut experiment = Experiment::open(&args.folder)?
@@ -71,17 +71,17 @@ fn resume_inquiry(args: &Args, root: &Path) -> Result<Exit, Failure> {
         );
         return Err(why).or_exit(Exit::BadInput);
     }
-    let mut opened = Inquiry::open(root, args.image.clone())?;
+    let mut opened = RangeRun::open(root, args.image.clone())?;
     if args.after_reboot {
         let root = std::path::absolute(root).or_exit(Exit::Failed)?;
         return Ok(match opened.is_resumed_by_unit() {
-            true => inquiry::carry_on(opened, &root),
+            true => commit_range::carry_on(opened, &root),
             false => Exit::Done,
         });
     }
-    inquiry::confirm(opened.will_reboot(), args.yes)?;
+    commit_range::confirm(opened.will_reboot(), args.yes)?;
     opened.reopen()?;
-    Ok(inquiry::carry_on(opened, root))
+    Ok(commit_range::carry_on(opened, root))
 }
 
 pub(super) fn confirm(plan: &Plan, boots: usize, yes: bool) -> Result<(), Failure> {

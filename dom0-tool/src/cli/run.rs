@@ -7,12 +7,12 @@ use super::departure::Stay;
 use super::saved_host::SavedHost;
 use super::{Exit, Failure, OrExit, matrix, output, resume};
 use crate::dataset::Clock;
-use crate::experiment::{Experiment, Proposal, Request, Revisions, roughly};
-use crate::host::checks::{Finding, Level};
-use crate::image::Source;
-use crate::import::folder::doubts;
+use crate::experiment::{Experiment, Preflight, Request, Revisions, roughly};
+use crate::host::checks::{Finding, Severity};
+use crate::image::PackageSource;
+use crate::import::folder::warnings;
 use crate::matrix::Matrix;
-use crate::plan::{Draft, Site};
+use crate::plan::{ResolvedMatrix, Site};
 use crate::report::{count, printable};
 use crate::sys::say;
 use crate::{host, store};
@@ -63,11 +63,11 @@ pub struct Args {
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     host: Option<String>,
     #[command(flatten)]
-    source: Source,
+    source: PackageSource,
 }
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
-    let draft = matrix::load(&args.matrix, args.lab, args.boots).or_exit(Exit::BadInput)?;
+    let resolved = matrix::load(&args.matrix, args.lab, args.boots).or_exit(Exit::BadInput)?;
     let name = args.matrix.file_stem().unwrap_or_default().display();
     let out = args.out.clone().unwrap_or_else(|| default_out(name));
     store::check_unused(&out).or_exit(Exit::BadInput)?;
@@ -82,30 +82,37 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         image: args.image.clone(),
         source: args.source.clone(),
     };
-    let revisions = Revisions::of(&draft.matrix)?;
-    let mut proposal = Proposal::new(draft, request.clone())?;
+    let revisions = Revisions::of(&resolved.matrix)?;
+    let mut preflight = Preflight::new(resolved, request.clone())?;
     for line in revisions
         .iter()
-        .flat_map(|it| it.describe(&proposal.draft.matrix))
+        .flat_map(|it| it.describe(&preflight.resolved.matrix))
     {
         say!("{}", printable(&line));
     }
-    proposal.draft.notes.iter().for_each(|note| say!("{note}"));
+    preflight
+        .resolved
+        .notes
+        .iter()
+        .for_each(|note| say!("{note}"));
     if args.dry_run {
-        return dry_run(proposal, request.saved.is_none());
+        return dry_run(preflight, request.saved.is_none());
     }
-    warn(&proposal.survey.findings);
-    proposal.check(Level::Warning)?;
-    say!("{}", summary(&proposal));
-    resume::confirm(&proposal.preview, proposal.preview.slots.len(), args.yes)?;
+    warn(&preflight.host_check.findings);
+    preflight.check(Severity::Warning)?;
+    say!("{}", summary(&preflight));
+    resume::confirm(&preflight.preview, preflight.preview.slots.len(), args.yes)?;
 
     if let Some(revisions) = revisions {
-        let matrix = revisions.build(proposal.draft.matrix, &proposal.preview, &request)?;
-        proposal = Proposal::new(Draft::resolve(matrix).or_exit(Exit::Failed)?, request)?;
+        let matrix = revisions.build(preflight.resolved.matrix, &preflight.preview, &request)?;
+        preflight = Preflight::new(
+            ResolvedMatrix::resolve(matrix).or_exit(Exit::Failed)?,
+            request,
+        )?;
     }
-    let experiment = Experiment::create(&proposal, &out)?.with_departure(args.stay.departure());
+    let experiment = Experiment::create(&preflight, &out)?.with_departure(args.stay.departure());
     announce(&out);
-    for doubt in doubts::before_running(experiment.plan()) {
+    for doubt in warnings::before_running(experiment.plan()) {
         say!("warning: {doubt}");
     }
     resume::carry_on(experiment, &out)
@@ -127,15 +134,20 @@ pub(super) fn announce(out: &Path) {
 }
 
 /// A plan is worth seeing on any machine, and whether or not it is refused.
-fn dry_run(mut proposal: Proposal, is_for_this_machine: bool) -> Result<Exit, Failure> {
-    let checked = proposal
-        .check(Level::WrongMachine)
-        .and_then(|()| match is_for_this_machine {
-            true => proposal.check_image(),
-            false => Ok(()),
-        });
-    warn(&proposal.survey.findings);
-    output::print(&format!("{}\n{}", summary(&proposal), schedule(&proposal)))?;
+fn dry_run(mut preflight: Preflight, is_for_this_machine: bool) -> Result<Exit, Failure> {
+    let checked =
+        preflight
+            .check(Severity::WrongMachine)
+            .and_then(|()| match is_for_this_machine {
+                true => preflight.check_image(),
+                false => Ok(()),
+            });
+    warn(&preflight.host_check.findings);
+    output::print(&format!(
+        "{}\n{}",
+        summary(&preflight),
+        schedule(&preflight)
+    ))?;
     checked?;
     Ok(Exit::Done)
 }
@@ -143,27 +155,27 @@ fn dry_run(mut proposal: Proposal, is_for_this_machine: bool) -> Result<Exit, Fa
 pub(super) fn warn(findings: &[Finding]) {
     let worth_saying = findings
         .iter()
-        .filter(|finding| finding.level != Level::Fine);
+        .filter(|finding| finding.level != Severity::Fine);
     worth_saying.for_each(|finding| say!("{finding}"));
 }
 
-fn summary(proposal: &Proposal) -> String {
-    let plan = &proposal.preview;
+fn summary(preflight: &Preflight) -> String {
+    let plan = &preflight.preview;
     let all: Vec<usize> = (0..plan.slots.len()).collect();
     let runs: usize = plan.slots.iter().map(|slot| slot.runs.len()).sum();
     let place = match plan.site {
         Site::Lab(lab) if lab.clock == Clock::Instructions => format!(
             "emulated, on the instruction clock, {} side by side",
-            host::lanes(plan).min(all.len())
+            host::parallel_jobs(plan).min(all.len())
         ),
         Site::Lab(_) => "emulated, on the wall clock, one at a time".into(),
         Site::Grub { .. } => format!("on {}, with {} reboots", plan.host, all.len() + 1),
         Site::ByHand => format!("on {}, rebooted by you", plan.host),
     };
-    let time = plan.time_for(&all, host::lanes(plan));
+    let time = plan.time_for(&all, host::parallel_jobs(plan));
     let time = roughly(time.mul_f64(host::lab::speed::slowness(plan)));
     let size = format!("{} and {}", count(all.len(), "boot"), count(runs, "run"));
-    match proposal.draft.lacks_mitigations() {
+    match preflight.resolved.lacks_mitigations() {
         true => format!(
             "{size} for each variant, {}: about {time} each. A host has 5 to 15 variants; give its log with --xl-dmesg for the total.",
             place.split(',').next().unwrap_or_default()
@@ -172,12 +184,12 @@ fn summary(proposal: &Proposal) -> String {
     }
 }
 
-fn schedule(proposal: &Proposal) -> String {
-    let plan = &proposal.preview;
+fn schedule(preflight: &Preflight) -> String {
+    let plan = &preflight.preview;
     let mut text = String::from("\nVariants\n");
     for variant in &plan.variants {
         let file = |file: Option<&PathBuf>| {
-            file.and_then(|copy| proposal.draft.original(copy))
+            file.and_then(|copy| preflight.resolved.original(copy))
                 .map(|file| file.display().to_string())
                 .unwrap_or_default()
         };

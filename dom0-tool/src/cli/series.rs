@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 
-use super::inquiry::{Extras, Options, begin};
+use super::commit_range::{Extras, Options, begin};
 use super::{Exit, Failure};
-use crate::experiment::inquiry::Question;
+use crate::experiment::commit_range::Question;
 use crate::matrix::Matrix;
 use crate::source::Repository;
 

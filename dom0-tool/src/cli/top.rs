@@ -11,7 +11,7 @@ use crate::report::{Table, plain_table};
 use crate::sys::interrupt;
 use crate::trace::{DomId, Follower, Mhz, Progress};
 use crate::xen::xentrace::{Buffer, Events};
-use crate::xen::{self, Domain, Role, Tools};
+use crate::xen::{self, Domain, Tools, XenRole};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,7 +30,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
 
 fn watch(args: &Args) -> Result<()> {
     ensure!(
-        xen::role() == Role::Dom0,
+        xen::role() == XenRole::Dom0,
         "this is no Xen dom0; `xptibench trace FILE` reads a trace made on one"
     );
     let tools = Tools::default();

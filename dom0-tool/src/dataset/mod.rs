@@ -1,6 +1,6 @@
 //! Runs and what is known about them: what `import` makes and `analysis` takes.
 //!
-//! A [`Run`] is one execution of a workload in one boot. It has a [`Pass`], named [`Counts`], and
+//! A [`MeasuredRun`] is one execution of a workload in one boot. It has a [`Pass`], named [`Counts`], and
 //! a [`Measurement`] for each metric. A measurement of a timed run is a [`Sample`]. What the plan
 //! knew of each workload is in its [`Declaration`], so nothing downstream reads a meaning into a
 //! name or into the order of the runs.
@@ -19,7 +19,7 @@ pub use counts::{Counts, count};
 pub use declaration::{Declaration, DeclaredMetric, Percentile, Sweep};
 pub use origin::Origin;
 pub use run::{
-    BootId, Conditions, ExecutedCode, Incident, Measurement, Pass, Run, RunProfile, Sample,
+    BootId, Conditions, ExecutedCode, Incident, MeasuredRun, Measurement, Pass, RunProfile, Sample,
 };
 
 /// A string that many samples share.
@@ -69,7 +69,7 @@ pub struct Dataset {
     pub crossed: IndexMap<Text, Vec<Text>>,
     /// For each variant that an exported table says was not exercised, the baseline that this holds against.
     pub not_exercised: IndexMap<Text, Text>,
-    pub runs: Vec<Run>,
+    pub runs: Vec<MeasuredRun>,
     pub boots: Vec<VerifiedBoot>,
     /// Reasons for doubt, in whole sentences that every report must show.
     pub warnings: Vec<String>,
@@ -113,11 +113,11 @@ impl Dataset {
 
     /// Every measurement of every timed run.
     pub fn samples(&self) -> impl Iterator<Item = Sample<'_>> + Clone {
-        self.runs.iter().flat_map(Run::samples)
+        self.runs.iter().flat_map(MeasuredRun::samples)
     }
 
     /// The runs that gave no sample, and why.
-    pub fn failures(&self) -> impl Iterator<Item = (&Run, &str)> {
+    pub fn failures(&self) -> impl Iterator<Item = (&MeasuredRun, &str)> {
         self.runs.iter().filter_map(|run| match &run.incident {
             Some(Incident::Failed(reason)) => Some((run, &**reason)),
             _ => None,
@@ -125,7 +125,7 @@ impl Dataset {
     }
 
     /// The runs that could not keep up, and the requests a second that they reached.
-    pub fn saturations(&self) -> impl Iterator<Item = (&Run, f64)> {
+    pub fn saturations(&self) -> impl Iterator<Item = (&MeasuredRun, f64)> {
         self.runs.iter().filter_map(|run| match run.incident {
             Some(Incident::Saturated(rate)) => Some((run, rate)),
             _ => None,

@@ -39,7 +39,7 @@ impl Pass {
 
 /// A table has a row for each metric, and so gives one such record for each metric of a run.
 #[derive(Clone, Debug)]
-pub struct Run {
+pub struct MeasuredRun {
     pub boot: Arc<BootId>,
     pub workload: Text,
     pub pass: Pass,
@@ -121,7 +121,7 @@ pub struct Conditions {
     pub secrets: Option<Text>,
 }
 
-impl Run {
+impl MeasuredRun {
     /// With nothing measured or counted yet.
     pub fn new(boot: Arc<BootId>, workload: Text, pass: Pass, conditions: Arc<Conditions>) -> Self {
         static UNKNOWN: LazyLock<Arc<Origin>> = LazyLock::new(Arc::default);
@@ -169,7 +169,7 @@ impl Run {
 /// One measurement of one timed run.
 #[derive(Clone, Copy, Debug)]
 pub struct Sample<'a> {
-    pub run: &'a Run,
+    pub run: &'a MeasuredRun,
     pub repeat: u32,
     pub measurement: &'a Measurement,
 }

@@ -9,11 +9,11 @@ use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::inquiry::{self, Inquiry};
+use super::commit_range::{self, RangeRun};
 use super::{Error, close_open_attempts};
 use crate::host::reboot::unit;
 use crate::host::{self, Departure, marked_boot};
-use crate::store::{self, Event, Folder};
+use crate::store::{self, Folder, PlanEvent};
 use crate::sys::{interrupt, say};
 
 /// The process may be in the middle of making a large guest.
@@ -30,8 +30,8 @@ pub enum Aborted {
 pub fn abort(root: &Path, departure: Departure, tell: impl FnOnce(Aborted)) -> Result<(), Error> {
     // Once this has taken over from the run's process, only it can get the host out of a variant's boot.
     interrupt::catch().map_err(|error| Error::Host(error.into()))?;
-    match Inquiry::around(root) {
-        Some(root) => inquiry::abort(&root, departure, tell),
+    match RangeRun::around(root) {
+        Some(root) => commit_range::abort(&root, departure, tell),
         None => abort_plan(root, departure, tell),
     }
 }
@@ -70,12 +70,12 @@ pub(super) fn abort_plan(
         stop_holder(&folder.root)?;
         // The host comes first: a journal that is damaged or cannot be written must not keep it waiting.
         host.clean_up(&folder)?;
-        let mut held = Folder::open(root)?.hold()?;
-        if held.state()?.is_finished() {
+        let mut locked = Folder::open(root)?.lock()?;
+        if locked.state()?.is_finished() {
             tell(Aborted::HadFinished);
         } else {
-            close_open_attempts(&mut held)?;
-            held.record(&Event::Aborted)?;
+            close_open_attempts(&mut locked)?;
+            locked.record(&PlanEvent::Aborted)?;
             tell(Aborted::Now);
         }
         Ok(())

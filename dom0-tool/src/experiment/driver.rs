@@ -4,9 +4,9 @@ use anyhow::{Result, bail, ensure};
 
 use super::next::{Next, next};
 use super::progress::Progress;
-use crate::host::{self, Choice, End, Host};
+use crate::host::{self, AttemptEnd, Choice, Host};
 use crate::import::folder::damage;
-use crate::store::{Attempt, AttemptId, Ending, Event, Held, State};
+use crate::store::{Attempt, AttemptId, BootEnding, LockedFolder, PlanEvent, State};
 use crate::sys::files::check_space;
 use crate::sys::interrupt;
 
@@ -21,34 +21,34 @@ pub enum Pause {
 }
 
 struct Driver<'a> {
-    held: &'a mut Held,
+    locked: &'a mut LockedFolder,
     progress: Progress,
     kills: u32,
 }
 
 /// `found` is the state that the last process left.
 pub fn drive(
-    held: &mut Held,
+    locked: &mut LockedFolder,
     host: &mut dyn Host,
     found: &State,
     tells_of_runs: bool,
 ) -> Result<Pause> {
-    let lanes = host::lanes(&held.plan);
-    let mut progress = Progress::new(&held.plan, found, lanes);
+    let parallel_jobs = host::parallel_jobs(&locked.plan);
+    let mut progress = Progress::new(&locked.plan, found, parallel_jobs);
     progress.tells_of_runs = tells_of_runs;
     for attempt in found
         .attempts
         .iter()
         .filter(|attempt| found.pending.contains(&attempt.slot))
     {
-        if let Some(sentence) = damage::of_attempt(&held.plan, attempt) {
+        if let Some(sentence) = damage::of_attempt(&locked.plan, attempt) {
             progress.say(&format!(
                 "warning: {sentence} Its slot will be booted again."
             ));
         }
     }
     let mut driver = Driver {
-        held,
+        locked,
         progress,
         kills: 0,
     };
@@ -57,32 +57,32 @@ pub fn drive(
         .iter()
         .filter(|attempt| attempt.is_open())
         .collect();
-    for (attempt, end) in host.recover(driver.held, &open, &mut driver.progress)? {
+    for (attempt, end) in host.recover(driver.locked, &open, &mut driver.progress)? {
         driver.settle(attempt, end)?;
     }
     let mut under_way = Vec::new();
     loop {
-        let state = driver.held.state()?;
-        driver.progress.between_steps(driver.held, &state);
-        match next(&driver.held.plan, &state, &under_way, lanes) {
+        let state = driver.locked.state()?;
+        driver.progress.between_steps(driver.locked, &state);
+        match next(&driver.locked.plan, &state, &under_way, parallel_jobs) {
             Next::Finish => return Ok(Pause::Finished),
             Next::GiveUp { slot, reason } => {
-                driver.held.record(&Event::GaveUp { slot, reason })?;
+                driver.locked.record(&PlanEvent::GaveUp { slot, reason })?;
                 driver.progress.gave_up(slot);
             }
             Next::Attempt(waiting) => {
                 interrupt::check()?;
-                let slot = match host.choose(driver.held, &state, &waiting)? {
+                let slot = match host.choose(driver.locked, &state, &waiting)? {
                     Choice::Slot(slot) => slot,
                     Choice::NeedsBoot(instructions) => return Ok(Pause::NeedsBoot(instructions)),
                 };
-                check_space(&driver.held.root)?;
-                let attempt = driver.held.begin_attempt(&state, slot, host.boot_id()?)?;
-                host.start(driver.held, attempt, &mut driver.progress)?;
+                check_space(&driver.locked.root)?;
+                let attempt = driver.locked.begin_attempt(&state, slot, host.boot_id()?)?;
+                host.start(driver.locked, attempt, &mut driver.progress)?;
                 under_way.push(slot);
             }
             Next::Wait => {
-                let Some((attempt, end)) = host.wait(driver.held, &mut driver.progress)? else {
+                let Some((attempt, end)) = host.wait(driver.locked, &mut driver.progress)? else {
                     return Ok(Pause::Rebooting);
                 };
                 under_way.retain(|slot| *slot != attempt.slot);
@@ -94,22 +94,22 @@ pub fn drive(
 
 impl Driver<'_> {
     /// Records what follows from an attempt's end. An error stops the run.
-    fn settle(&mut self, AttemptId { boot, slot }: AttemptId, end: End) -> Result<()> {
+    fn settle(&mut self, AttemptId { boot, slot }: AttemptId, end: AttemptEnd) -> Result<()> {
         match end {
-            End::Of(Ending::Complete) => self.accept(AttemptId { boot, slot }),
-            End::Of(Ending::Failed(reason)) => {
+            AttemptEnd::Of(BootEnding::Complete) => self.accept(AttemptId { boot, slot }),
+            AttemptEnd::Of(BootEnding::Failed(reason)) => {
                 // A full disk is not the variant's doing.
-                check_space(&self.held.root)?;
+                check_space(&self.locked.root)?;
                 self.progress.died(slot, &reason);
-                self.held.record(&Event::Died { boot, reason })
+                self.locked.record(&PlanEvent::Died { boot, reason })
             }
-            End::Of(Ending::Refused(reason) | Ending::Stopped(reason)) => {
-                check_space(&self.held.root)?;
+            AttemptEnd::Of(BootEnding::Refused(reason) | BootEnding::Stopped(reason)) => {
+                check_space(&self.locked.root)?;
                 bail!(reason)
             }
-            End::Interrupted => self.held.record(&Event::Interrupted { boot }),
-            End::Killed(status) => {
-                self.held.record(&Event::Interrupted { boot })?;
+            AttemptEnd::Interrupted => self.locked.record(&PlanEvent::Interrupted { boot }),
+            AttemptEnd::Killed(status) => {
+                self.locked.record(&PlanEvent::Interrupted { boot })?;
                 self.kills += 1;
                 ensure!(
                     self.kills <= MOST_KILLS,
@@ -127,11 +127,11 @@ impl Driver<'_> {
     /// A boot that says it is complete and cannot prove it would be made again without end.
     fn accept(&mut self, attempt: AttemptId) -> Result<()> {
         let boot = attempt.boot;
-        if let Some(damage) = self.held.damage_of(attempt)? {
+        if let Some(damage) = self.locked.damage_of(attempt)? {
             bail!(
                 "boot {boot} has just ended, but {damage}; is something else writing in the folder?"
             );
         }
-        self.held.record(&Event::Completed { boot })
+        self.locked.record(&PlanEvent::Completed { boot })
     }
 }

@@ -22,12 +22,12 @@ pub enum Next {
 /// `under_way` are the slots of the open attempts, of which there may be `lanes`.
 /// A slot gets no more than [`TRIES`] attempts that end by
 /// themselves, which is what bounds a host's reboots.
-pub fn next(plan: &Plan, state: &State, under_way: &[usize], lanes: usize) -> Next {
+pub fn next(plan: &Plan, state: &State, under_way: &[usize], parallel_jobs: usize) -> Next {
     let pending = state.pending.iter().copied();
     let waiting: Vec<usize> = pending.filter(|slot| !under_way.contains(slot)).collect();
     if let Some(give_up) = give_up(plan, state, &waiting) {
         give_up
-    } else if !waiting.is_empty() && under_way.len() < lanes {
+    } else if !waiting.is_empty() && under_way.len() < parallel_jobs {
         Next::Attempt(waiting)
     } else if under_way.is_empty() {
         Next::Finish

@@ -122,8 +122,8 @@ impl Pace {
     }
 
     /// With `lanes` boots at once, each waiting one taking the first lane that falls free.
-    pub fn time_left(&self, plan: &Plan, lanes: usize, now: Timestamp) -> Duration {
-        let mut busy = vec![Duration::ZERO; lanes.max(1)];
+    pub fn time_left(&self, plan: &Plan, parallel_jobs: usize, now: Timestamp) -> Duration {
+        let mut busy = vec![Duration::ZERO; parallel_jobs.max(1)];
         let mut order: Vec<_> = (0..self.slots.len()).collect();
         order.sort_by_key(|&slot| self.slots[slot] == Standing::Waiting);
         for slot in order {

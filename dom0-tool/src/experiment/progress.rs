@@ -11,16 +11,16 @@ use crate::analysis::{Margin, analyse};
 use crate::dataset::Dataset;
 use crate::host::Watcher;
 use crate::import::{self, folder::reading};
-use crate::plan::{Pass, Plan, Run, Site};
+use crate::plan::{Pass, Plan, PlannedRun, Site};
 use crate::report::{self, digits};
-use crate::store::{Ending, Folder, RunResult, State, Step};
+use crate::store::{BootEnding, BootEvent, Folder, RunResult, State};
 
 /// A long run is first mentioned after one or two of these, and then after each.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
 struct Running {
-    run: Run,
+    run: PlannedRun,
     since: Instant,
     mention_at: Instant,
 }
@@ -30,7 +30,7 @@ pub struct Progress {
     plan: Plan,
     bar: Bar,
     pace: Pace,
-    lanes: usize,
+    parallel_jobs: usize,
     /// By slot.
     running: BTreeMap<usize, Running>,
     /// The last figure that each boot under way gave, by slot.
@@ -42,13 +42,13 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(plan: &Plan, state: &State, lanes: usize) -> Self {
+    pub fn new(plan: &Plan, state: &State, parallel_jobs: usize) -> Self {
         let progress = Self {
             tells_of_runs: true,
             plan: plan.clone(),
             bar: Bar::new(),
             pace: Pace::new(plan, state, !plan.site.is_lab()),
-            lanes,
+            parallel_jobs,
             running: BTreeMap::new(),
             latest: BTreeMap::new(),
             settled: plan.slots.len() - state.pending.len(),
@@ -233,7 +233,7 @@ impl Progress {
     fn time_left(&self) -> String {
         let left = self
             .pace
-            .time_left(&self.plan, self.lanes, Timestamp::now());
+            .time_left(&self.plan, self.parallel_jobs, Timestamp::now());
         format!("about {} left", roughly(left))
     }
 }
@@ -252,11 +252,11 @@ impl Watcher for Progress {
         }
     }
 
-    fn step(&mut self, slot: usize, step: &Step) {
+    fn step(&mut self, slot: usize, step: &BootEvent) {
         match step {
-            Step::Started { .. } => self.phase(slot, "verifying the boot"),
-            Step::GuestUp { .. } => self.phase(slot, "preparing to measure"),
-            Step::Verified { host } => {
+            BootEvent::Started { .. } => self.phase(slot, "verifying the boot"),
+            BootEvent::GuestUp { .. } => self.phase(slot, "preparing to measure"),
+            BootEvent::Verified { host } => {
                 self.phase(slot, "verified; starting guests");
                 let xen = host.xen.as_ref().map(|xen| {
                     let xpti = xen
@@ -273,10 +273,10 @@ impl Watcher for Progress {
                     ),
                 );
             }
-            Step::RunStarted { run } => self.run_started(slot, *run),
-            Step::RunFinished { run, result } => self.run_finished(slot, *run, result),
-            Step::Ended {
-                ending: Ending::Complete,
+            BootEvent::RunStarted { run } => self.run_started(slot, *run),
+            BootEvent::RunFinished { run, result } => self.run_finished(slot, *run, result),
+            BootEvent::Ended {
+                ending: BootEnding::Complete,
             } => {
                 self.end(slot);
                 self.pace.complete(&self.plan, slot, Timestamp::now());
@@ -321,7 +321,7 @@ mod tests {
     #[test]
     fn a_run_that_goes_on_and_on_is_mentioned_each_minute_until_it_ends() {
         let mut progress = Progress::new(&crate::plan::tests::plan(""), &State::default(), 1);
-        progress.step(0, &Step::RunStarted { run: 1 });
+        progress.step(0, &BootEvent::RunStarted { run: 1 });
         let after = |seconds| Instant::now() + Duration::from_secs(seconds);
         let mentions = [30, 121, 150, 182].map(|seconds| progress.overdue(after(seconds)));
         assert_eq!(mentions.each_ref().map(Vec::len), [0, 1, 0, 1]);
@@ -331,7 +331,7 @@ mod tests {
         );
         progress.step(
             0,
-            &Step::RunFinished {
+            &BootEvent::RunFinished {
                 run: 1,
                 result: Box::default(),
             },

@@ -10,7 +10,7 @@ use crate::host;
 use crate::image::{self, Image};
 use crate::matrix::{Matrix, NamedPath, VariantKeys};
 use crate::plan::Plan;
-use crate::source::{BuildError, Built, Commit, Repository, Workshop};
+use crate::source::{BuildCache, BuildError, Built, Commit, Repository};
 use crate::sys::text;
 use crate::xen::{Build, BuiltFrom, GuestType, Release, toolset};
 
@@ -65,15 +65,16 @@ impl Revisions {
             let cache = image::cache_folder()?;
             let at_hand = tools_at_hand(preview, request)?;
             check_idle()?;
-            let workshop = Workshop::open(&self.repository.objects, &cache)?;
+            let build_cache = BuildCache::open(&self.repository.objects, &cache)?;
             let lacks_tools = |at: usize| matrix.variants[at].tools.is_none();
             let bare = self.commits.iter().filter(|(at, _)| lacks_tools(*at));
-            let own_tools = workshop.needs_tools(&bare.map(|it| &it.1).collect_vec(), at_hand)?;
+            let own_tools =
+                build_cache.needs_tools(&bare.map(|it| &it.1).collect_vec(), at_hand)?;
             check_firmware(preview, own_tools)?;
             for (at, commit) in &self.commits {
                 let variant = &mut matrix.variants[*at];
                 let with_tools = own_tools && variant.tools.is_none();
-                match workshop.build(commit, self.config.as_deref(), with_tools) {
+                match build_cache.build(commit, self.config.as_deref(), with_tools) {
                     Ok(built) => equip(variant, &self.repository.path, commit, &built),
                     Err(BuildError::Machine(error)) => return Err(error),
                     Err(BuildError::Broken(why)) => {
@@ -138,11 +139,11 @@ pub(super) fn tools_at_hand(
     let of_lab = match &request.image {
         _ if !request.lab => None,
         Some(folder) => {
-            Image::open(folder)?.check_serves(&preview.wants())?;
+            Image::open(folder)?.check_serves(&preview.image_requirements())?;
             Some(Build::read(&folder.join(image::XEN))?.release)
         }
         None => Some(
-            image::foresee(&preview.wants(), &request.source)
+            image::resolve_without_building(&preview.image_requirements(), &request.source)
                 .context("cannot tell which Xen the lab has tools for")?
                 .xen,
         ),

@@ -7,14 +7,14 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Error;
-use super::inquiry::{self, Standing};
+use super::commit_range::{self, Standing};
 use super::pace::Pace;
 use crate::host::reboot::unit;
 use crate::host::{self, marked_boot};
 use crate::import::folder::{damage, reading};
 use crate::plan::Pass;
 use crate::plan::Site;
-use crate::store::{Attempt, Ending, Event, Folder, INQUIRY};
+use crate::store::{Attempt, BootEnding, Folder, INQUIRY, PlanEvent};
 
 #[derive(Default, Serialize)]
 pub struct Status {
@@ -84,7 +84,7 @@ impl Status {
     /// Takes no lock, and holds one run's output in memory at a time.
     pub fn read(root: &Path) -> Result<Self, Error> {
         if root.join(INQUIRY).exists() {
-            return inquiry::status(root).map_err(Error::Input);
+            return commit_range::status(root).map_err(Error::Input);
         }
         Folder::open(root)
             .and_then(|folder| Self::of(&folder))
@@ -97,8 +97,8 @@ impl Status {
         let (word, reason) = match &state.last {
             _ if state.is_finished() => (RunState::Finished, None),
             _ if running => (RunState::Running, None),
-            Some(Event::Aborted) => (RunState::Aborted, None),
-            Some(Event::Stopped { reason }) => (RunState::Stopped, Some(reason.clone())),
+            Some(PlanEvent::Aborted) => (RunState::Aborted, None),
+            Some(PlanEvent::Stopped { reason }) => (RunState::Stopped, Some(reason.clone())),
             _ if plan.site == Site::ByHand => (RunState::Waiting, None),
             _ => (RunState::Stopped, None),
         };
@@ -116,7 +116,7 @@ impl Status {
                 .count(),
             given_up: state.gave_up.len(),
             seconds_left: (Pace::new(plan, &state, running))
-                .time_left(plan, host::lanes(plan), jiff::Timestamp::now())
+                .time_left(plan, host::parallel_jobs(plan), jiff::Timestamp::now())
                 .as_secs(),
             inquiry: None,
             boots: boots.collect::<Result<_>>()?,
@@ -129,8 +129,8 @@ fn boot(folder: &Folder, attempt: &Attempt, running: bool) -> Result<BootStatus>
     let (plan, slot) = (&folder.plan, &folder.plan.slots[attempt.slot]);
     let (state, reason) = match (&attempt.damage, &attempt.journal.ending, &attempt.died) {
         (Some(damage), ..) => (BootState::Damaged, Some(damage.to_string())),
-        (_, Some(Ending::Complete), _) => (BootState::Complete, None),
-        (_, Some(Ending::Refused(why)), _) => (BootState::Refused, Some(why.clone())),
+        (_, Some(BootEnding::Complete), _) => (BootState::Complete, None),
+        (_, Some(BootEnding::Refused(why)), _) => (BootState::Refused, Some(why.clone())),
         (.., Some(why)) => (BootState::Failed, Some(why.clone())),
         _ if attempt.is_open() && running => (BootState::Running, None),
         _ => (BootState::Interrupted, None),

@@ -31,9 +31,9 @@ pub fn replenish(folder: &Folder, spare: Option<&Path>) -> Result<()> {
     if fs::read_dir(&work)?.next().is_some() {
         say!("warning: the run's image is being replaced: {why:#}");
     }
-    let wants = plan.wants();
+    let requirements = plan.image_requirements();
     let take = |image: &Image| {
-        image.check_serves(&wants)?;
+        image.check_serves(&requirements)?;
         if let Some(lacking) = Versions::from(&image.manifest).lacks(plan) {
             bail!("the other boots ran {lacking}, and this image has another version");
         }
@@ -42,7 +42,7 @@ pub fn replenish(folder: &Folder, spare: Option<&Path>) -> Result<()> {
     };
     match spare {
         Some(spare) => Image::open(spare).and_then(|image| take(&image)),
-        None => image::obtain(&wants, &plan.source, take),
+        None => image::obtain(&requirements, &plan.source, take),
     }
     .context("the run needs its image again; give `resume` a matching one with --image, or start a new run")
 }

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use anyhow::{Context, Result};
 use itertools::Itertools;
 
-use super::{Choice, End, Host, Watcher, here, xen_options};
+use super::{AttemptEnd, Choice, Host, Watcher, here, xen_options};
 use crate::measure;
 use crate::measure::verify::{self, NotInForce};
 use crate::plan::{Plan, Variant};
@@ -46,11 +46,11 @@ impl Host for ByHand {
         &mut self,
         folder: &Folder,
         watcher: &mut dyn Watcher,
-    ) -> Result<Option<(AttemptId, End)>> {
+    ) -> Result<Option<(AttemptId, AttemptEnd)>> {
         let attempt = self.attempt.context("no attempt was started")?;
         Ok(Some((
             attempt,
-            End::Of(here::measure(folder, attempt, watcher)?),
+            AttemptEnd::Of(here::measure(folder, attempt, watcher)?),
         )))
     }
 

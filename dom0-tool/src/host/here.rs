@@ -8,11 +8,11 @@ use xptibench_workloads::Job;
 
 use super::Watcher;
 use crate::import::folder::reading;
-use crate::measure::{self, Measurement, Review};
+use crate::measure::{self, BootMeasurement, Review};
 use crate::plan::Plan;
-use crate::store::{AttemptId, BootNumber, Ending, Folder, MARK, RunResult};
+use crate::store::{AttemptId, BootEnding, BootNumber, Folder, MARK, RunResult};
 use crate::xen::xentrace::Buffer;
-use crate::xen::{self, Role, Tools};
+use crate::xen::{self, Tools, XenRole};
 
 /// Which of the plan's boots this machine is in, if any.
 pub fn marked_boot(plan: &Plan) -> Option<BootNumber> {
@@ -27,7 +27,7 @@ pub fn marked_boot(plan: &Plan) -> Option<BootNumber> {
 /// Whether any plan has this machine in one of its boots, or has guests on it.
 pub fn is_in_use() -> bool {
     fs::read_to_string("/proc/cmdline").is_ok_and(|line| line.contains(MARK))
-        || xen::role() == Role::Dom0 && super::checks::is_measuring(&Tools::default())
+        || xen::role() == XenRole::Dom0 && super::checks::is_measuring(&Tools::default())
 }
 
 pub(super) fn review(job: &Job, result: &RunResult) -> Review {
@@ -41,8 +41,8 @@ pub(super) fn measure(
     folder: &Folder,
     attempt: AttemptId,
     watcher: &mut dyn Watcher,
-) -> Result<Ending> {
-    let work = Measurement {
+) -> Result<BootEnding> {
+    let work = BootMeasurement {
         folder,
         attempt,
         image: folder.work(),
@@ -85,6 +85,6 @@ fn working_tools(folder: &Folder) -> Option<Tools> {
     let variants = folder.plan.variants.iter();
     let attached = variants.map(|variant| measure::tools_of(variant, &folder.root));
     let mut all = [Tools::default()].into_iter().chain(attached);
-    (xen::role() == Role::Dom0)
+    (xen::role() == XenRole::Dom0)
         .then(|| all.find(|tools| tools.info().is_ok() && tools.has_store()))?
 }

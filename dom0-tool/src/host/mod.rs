@@ -17,7 +17,7 @@ use anyhow::Result;
 use crate::dataset::Clock;
 use crate::measure;
 use crate::plan::{Plan, Site};
-use crate::store::{Attempt, AttemptId, Ending, Folder, State, Step};
+use crate::store::{Attempt, AttemptId, BootEnding, BootEvent, Folder, State};
 pub use here::{is_in_use, marked_boot};
 
 pub trait Host {
@@ -37,10 +37,10 @@ pub trait Host {
         _folder: &Folder,
         open: &[&Attempt],
         _watcher: &mut dyn Watcher,
-    ) -> Result<Vec<(AttemptId, End)>> {
+    ) -> Result<Vec<(AttemptId, AttemptEnd)>> {
         Ok(open
             .iter()
-            .map(|attempt| (attempt.id(), End::Interrupted))
+            .map(|attempt| (attempt.id(), AttemptEnd::Interrupted))
             .collect())
     }
 
@@ -62,7 +62,7 @@ pub trait Host {
         &mut self,
         folder: &Folder,
         watcher: &mut dyn Watcher,
-    ) -> Result<Option<(AttemptId, End)>>;
+    ) -> Result<Option<(AttemptId, AttemptEnd)>>;
 
     /// Removes all that the plan has put on the machine. Each part is tried whatever became of
     /// the others.
@@ -90,8 +90,8 @@ pub enum Choice {
 }
 
 /// How an attempt ended.
-pub enum End {
-    Of(Ending),
+pub enum AttemptEnd {
+    Of(BootEnding),
     /// The process that was in charge of it went.
     Interrupted,
     /// Something outside killed the lab's QEMU.
@@ -102,7 +102,7 @@ pub enum End {
 pub trait Watcher {
     /// The slot's boot is about to begin.
     fn booting(&mut self, slot: usize);
-    fn step(&mut self, slot: usize, step: &Step);
+    fn step(&mut self, slot: usize, step: &BootEvent);
     /// Time has passed with no step.
     fn tick(&mut self);
 }
@@ -117,7 +117,7 @@ pub fn of(plan: &Plan, departure: Departure) -> Box<dyn Host> {
 }
 
 /// How many of a plan's boots go on at once.
-pub fn lanes(plan: &Plan) -> usize {
+pub fn parallel_jobs(plan: &Plan) -> usize {
     match plan.clock() {
         // That clock does not see the load on the machine outside.
         Clock::Instructions => std::thread::available_parallelism().map_or(1, usize::from),

@@ -21,7 +21,7 @@ const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /// Where packages come from. With neither, the machine's apt sources.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
-pub struct Source {
+pub struct PackageSource {
     /// Take packages from this Debian suite, such as trixie, not from this machine's apt sources
     #[arg(long, value_name = "NAME", value_parser = word)]
     pub suite: Option<String>,
@@ -84,11 +84,11 @@ pub fn sweep(cache: &Cache) {
 }
 
 impl Apt {
-    pub fn open(cache: &Cache, source: &Source) -> Result<Self> {
+    pub fn open(cache: &Cache, source: &PackageSource) -> Result<Self> {
         Self::with_lists(cache, source).context(NoPackageLists)
     }
 
-    fn with_lists(cache: &Cache, source: &Source) -> Result<Self> {
+    fn with_lists(cache: &Cache, source: &PackageSource) -> Result<Self> {
         let line = source_line(source)?;
         let state = cache.apt().join(digest([format!("{line:?}")]));
         for folder in PARTIAL.into_iter().chain(["none"]) {
@@ -277,7 +277,7 @@ impl Apt {
     }
 }
 
-fn source_line(source: &Source) -> Result<Option<String>> {
+fn source_line(source: &PackageSource) -> Result<Option<String>> {
     if source.suite.is_none() && source.mirror.is_none() {
         return Ok(None);
     }

@@ -12,7 +12,7 @@ use super::archive::Entry;
 use super::init::Init;
 use super::modules::Modules;
 use super::tree::{Picker, Tree};
-use super::{GUEST, IN_LAB, KERNEL, LAB, PACKED_KERNEL, Wants, XEN, kernel};
+use super::{GUEST, IN_LAB, ImageRequirements, KERNEL, LAB, PACKED_KERNEL, XEN, kernel};
 use crate::xen::{Build, Release, toolset};
 
 /// The lab machine reaches the results folder over 9p.
@@ -62,7 +62,7 @@ const SETTINGS: [(&str, &str); 3] = [
 /// Every input of an image but this program.
 #[derive(Debug)]
 pub struct Recipe<'a> {
-    pub wants: &'a Wants,
+    pub requirements: &'a ImageRequirements,
     kernel: Package,
     /// The same as `kernel`, up to Debian 13.
     modules: Package,
@@ -74,34 +74,42 @@ pub struct Recipe<'a> {
 }
 
 impl<'a> Recipe<'a> {
-    pub fn resolve(apt: &Apt, wants: &'a Wants) -> Result<Self> {
+    pub fn resolve(apt: &Apt, requirements: &'a ImageRequirements) -> Result<Self> {
         let mut names = vec![
             "libc6".to_owned(),
             "libgcc-s1".to_owned(),
             "busybox".to_owned(),
         ];
-        names.extend(wants.needs.iter().flat_map(|needs| needs.packages.clone()));
-        let whole = wants.needs.iter().filter(|needs| needs.whole_packages);
+        names.extend(
+            requirements
+                .needs
+                .iter()
+                .flat_map(|needs| needs.packages.clone()),
+        );
+        let whole = requirements
+            .needs
+            .iter()
+            .filter(|needs| needs.whole_packages);
         let whole: Vec<String> = whole.flat_map(|needs| needs.packages.clone()).collect();
         let dom0 = || {
             let hypervisor = apt.behind("xen-system-amd64", "xen-hypervisor-4")?;
             let mut names = vec![apt.behind("xen-system-amd64", "xen-utils-4")?.name];
-            if wants.disk || wants.network {
+            if requirements.disk || requirements.network {
                 names.extend(HOTPLUG_PACKAGES.map(String::from));
             }
-            if wants.hvm {
+            if requirements.hvm {
                 names.extend(["qemu-system-xen", "seabios"].map(String::from));
             }
             anyhow::Ok((hypervisor, apt.closure(&names)?))
         };
         // Each call of apt takes up to a second, and a dry run waits for them all.
         let (xen, guest) = rayon::join(
-            || (wants.lab && !wants.plain_linux).then(dom0),
+            || (requirements.lab && !requirements.plain_linux).then(dom0),
             || anyhow::Ok((kernel_packages(apt)?, apt.closure(&names)?)),
         );
         let ((kernel, modules), guest) = guest?;
         Ok(Self {
-            wants,
+            requirements,
             kernel,
             modules,
             xen: xen.transpose()?,
@@ -137,7 +145,7 @@ impl<'a> Recipe<'a> {
         let kernel_folder = apt.folder_of(&self.kernel);
         let packed = boot_file(&kernel_folder, |name| name.starts_with("vmlinuz"))?;
         let mut unpacked = kernel::unpack(&packed)?;
-        if self.wants.lab {
+        if self.requirements.lab {
             super::hotplug::lower_limit(&mut unpacked);
         }
         fs::write(out.join(KERNEL), unpacked)?;
@@ -154,14 +162,23 @@ impl<'a> Recipe<'a> {
             .cloned()
             .collect();
         // A workload's version is that of the packages it names, and some of those hold only links.
-        let named = || self.wants.needs.iter().flat_map(|needs| &needs.packages);
+        let named = || {
+            self.requirements
+                .needs
+                .iter()
+                .flat_map(|needs| &needs.packages)
+        };
         used.extend(
             self.guest
                 .iter()
                 .filter(|package| named().any(|name| *name == package.name))
                 .cloned(),
         );
-        let workload_modules = self.wants.needs.iter().flat_map(|needs| &needs.modules);
+        let workload_modules = self
+            .requirements
+            .needs
+            .iter()
+            .flat_map(|needs| &needs.modules);
         let write = |mut archive: super::archive::Archive, drivers: Vec<&'static str>, name| {
             let names: Vec<&str> = [
                 drivers,
@@ -172,8 +189,8 @@ impl<'a> Recipe<'a> {
             archive.write(&out.join(name))
         };
         let drivers = [
-            (self.wants.disk, "xen-blkfront"),
-            (self.wants.network, "xen-netfront"),
+            (self.requirements.disk, "xen-blkfront"),
+            (self.requirements.network, "xen-netfront"),
         ];
         write(guest.archive.clone(), wanted(&drivers), GUEST)?;
 
@@ -187,14 +204,14 @@ impl<'a> Recipe<'a> {
             let dom0 = self.dom0(&tree, release, init, &modules, out)?;
             dom0.archive.write(&out.join(LAB))?;
             used.extend(dom0.used.iter().copied().chain([hypervisor]).cloned());
-        } else if self.wants.lab {
+        } else if self.requirements.lab {
             let mut archive = guest.archive;
             archive.add(IN_LAB, Entry::Folder);
             write(
                 archive,
                 [
                     &SHARE_MODULES[..],
-                    &wanted(&[(self.wants.disk, "virtio_blk")]),
+                    &wanted(&[(self.requirements.disk, "virtio_blk")]),
                 ]
                 .concat(),
                 LAB,
@@ -209,7 +226,7 @@ impl<'a> Recipe<'a> {
     fn guest<'t>(&self, tree: &'t Tree<'t>, init: &Init, crates: &[PathBuf]) -> Result<Picker<'t>> {
         let mut guest = base(tree, init);
         guest.take_whole(&self.whole)?;
-        for needs in &self.wants.needs {
+        for needs in &self.requirements.needs {
             for program in &needs.programs {
                 let built = crates.iter().any(|file| file.ends_with(program));
                 if !built {
@@ -226,11 +243,11 @@ impl<'a> Recipe<'a> {
         for program in crates {
             add_local(&mut guest, program, Path::new("/usr/bin"))?;
         }
-        if !self.wants.needs.is_empty() {
+        if !self.requirements.needs.is_empty() {
             // No DT_NEEDED names libgcc_s: glibc dlopens it in pthread_exit and pthread_cancel.
             guest.take_library("libgcc_s.so.1")?;
         }
-        if self.wants.network || !self.whole.is_empty() {
+        if self.requirements.network || !self.whole.is_empty() {
             guest.take_program("busybox")?;
         }
         Ok(guest)
@@ -244,9 +261,9 @@ impl<'a> Recipe<'a> {
         modules: &Modules,
         out: &Path,
     ) -> Result<Picker<'t>> {
-        let Wants {
+        let ImageRequirements {
             disk, network, hvm, ..
-        } = *self.wants;
+        } = *self.requirements;
         let mut dom0 = base(tree, init);
         for program in toolset::REQUIRED.iter().chain(&toolset::OPTIONAL) {
             dom0.take_program(&release.debian_folder().join(program).to_string_lossy())?;

@@ -26,12 +26,12 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use xptibench_workloads::Needs;
 
-pub use apt::{NoPackageLists, Source, UnknownPackage};
+pub use apt::{NoPackageLists, PackageSource, UnknownPackage};
 pub use archive::unpack;
 pub(crate) use cache::Cache;
 pub use checksum::{Checksum, digest};
 pub use damage::Damaged;
-pub use obtain::{Forecast, foresee, obtain};
+pub use obtain::{Forecast, obtain, resolve_without_building};
 
 /// The kernel as an ELF file, which boots without unpacking itself.
 pub const KERNEL: &str = "vmlinux";
@@ -71,7 +71,7 @@ pub fn files_key(file: &Path) -> String {
 
 /// What an image is for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Wants {
+pub struct ImageRequirements {
     pub lab: bool,
     /// The lab machine runs the workloads itself, with no hypervisor.
     pub plain_linux: bool,
@@ -87,12 +87,12 @@ pub struct Manifest {
     pub tool_version: String,
     /// The version of each package or crate that gave a file, and the digest of each of the user's `files`.
     pub packages: BTreeMap<String, String>,
-    pub made_for: Wants,
+    pub made_for: ImageRequirements,
     /// By file name.
     pub files: BTreeMap<String, Checksum>,
 }
 
-impl Wants {
+impl ImageRequirements {
     /// Those of an image made for this, apart from its manifest.
     fn files(&self) -> impl Iterator<Item = &'static str> + use<> {
         let files = [
@@ -148,7 +148,7 @@ impl Image {
         }
     }
 
-    pub fn check_serves(&self, wants: &Wants) -> Result<()> {
+    pub fn check_serves(&self, requirements: &ImageRequirements) -> Result<()> {
         let made_for = &self.manifest.made_for;
         let fix = format!(
             "the image in {} must be built again, with `xptibench image build MATRIX`",
@@ -165,7 +165,7 @@ impl Image {
             ..needs.clone()
         };
         let held: Vec<Needs> = made_for.needs.iter().map(portable).collect();
-        if let Some(needs) = wants
+        if let Some(needs) = requirements
             .needs
             .iter()
             .find(|needs| !held.contains(&portable(needs)))
@@ -173,11 +173,15 @@ impl Image {
             bail!("{fix}: it lacks what runs {}", needs.programs.join(", "));
         }
         let lacks = [
-            (wants.disk && !made_for.disk, "disks"),
-            (wants.network && !made_for.network, "a network"),
-            (wants.lab && wants.hvm && !made_for.hvm, "HVM guests"),
+            (requirements.disk && !made_for.disk, "disks"),
+            (requirements.network && !made_for.network, "a network"),
             (
-                wants.lab && (!made_for.lab || wants.plain_linux != made_for.plain_linux),
+                requirements.lab && requirements.hvm && !made_for.hvm,
+                "HVM guests",
+            ),
+            (
+                requirements.lab
+                    && (!made_for.lab || requirements.plain_linux != made_for.plain_linux),
                 "this lab machine",
             ),
         ];
@@ -188,8 +192,8 @@ impl Image {
     }
 
     /// Refuses an image that was made before the user's files were last edited.
-    pub fn check_has_files_of(&self, wants: &Wants) -> Result<()> {
-        for (key, digest) in obtain::user_files(wants)? {
+    pub fn check_has_files_of(&self, requirements: &ImageRequirements) -> Result<()> {
+        for (key, digest) in obtain::user_files(requirements)? {
             ensure!(
                 self.manifest.packages.get(&key) == Some(&digest),
                 "the image in {} must be built again, with `xptibench image build MATRIX`: its {key} is not the matrix's",

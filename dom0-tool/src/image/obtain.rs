@@ -10,12 +10,12 @@ use fs_err as fs;
 use itertools::Itertools;
 use xptibench_workloads::Crate;
 
-use super::apt::{self, Apt, Source};
+use super::apt::{self, Apt, PackageSource};
 use super::cache::{self, Cache, Locked};
 use super::checksum::{Checksum, digest};
 use super::contents::Recipe;
 use super::init::Init;
-use super::{Damaged, Image, MANIFEST, Manifest, Wants, files_key};
+use super::{Damaged, Image, ImageRequirements, MANIFEST, Manifest, files_key};
 use crate::sys::{process, say};
 use crate::xen::Release;
 
@@ -36,9 +36,12 @@ pub struct Forecast {
 ///
 /// The error may be an [`UnknownPackage`](super::UnknownPackage) or
 /// [`NoPackageLists`](super::NoPackageLists), as may that of [`obtain`].
-pub fn foresee(wants: &Wants, source: &Source) -> Result<Forecast> {
+pub fn resolve_without_building(
+    requirements: &ImageRequirements,
+    source: &PackageSource,
+) -> Result<Forecast> {
     let cache = Cache::find()?;
-    let recipe = Recipe::resolve(&Apt::open(&cache, source)?, wants)?;
+    let recipe = Recipe::resolve(&Apt::open(&cache, source)?, requirements)?;
     let folder = folder_for(&cache, &recipe, &Init::read()?)?;
     Ok(Forecast {
         xen: recipe.xen_release()?,
@@ -48,15 +51,15 @@ pub fn foresee(wants: &Wants, source: &Source) -> Result<Forecast> {
 
 /// `then` runs while nothing else can prune the image.
 pub fn obtain<T>(
-    wants: &Wants,
-    source: &Source,
+    requirements: &ImageRequirements,
+    source: &PackageSource,
     then: impl FnOnce(&Image) -> Result<T>,
 ) -> Result<T> {
     let cache = Cache::find()?;
     let locked = cache.lock()?;
     apt::sweep(&cache);
     let apt = Apt::open(&cache, source)?;
-    let recipe = Recipe::resolve(&apt, wants)?;
+    let recipe = Recipe::resolve(&apt, requirements)?;
     let init = Init::read()?;
     let folder = folder_for(&cache, &recipe, &init)?;
     let image = Image::open(&folder).or_else(|error| {
@@ -64,7 +67,7 @@ pub fn obtain<T>(
             say!("The cached {} is damaged: {why}", file.display());
         }
         cache::remove(&folder)?;
-        let crates = wants.needs.iter().flat_map(|needs| &needs.crates);
+        let crates = requirements.needs.iter().flat_map(|needs| &needs.crates);
         let programs: Vec<PathBuf> = crates
             .map(|wanted| install(&cache, &locked, wanted))
             .collect::<Result<_>>()?;
@@ -74,7 +77,7 @@ pub fn obtain<T>(
         let made = scratch.path().join("image");
         fs::create_dir(&made)?;
         let packages = recipe.build(&apt, &init, &programs, &made)?;
-        write_manifest(&made, wants, packages)?;
+        write_manifest(&made, requirements, packages)?;
         fs::rename(made, &folder)?;
         Image::open(&folder)
     })?;
@@ -84,26 +87,26 @@ pub fn obtain<T>(
 }
 
 fn folder_for(cache: &Cache, recipe: &Recipe<'_>, init: &Init) -> Result<PathBuf> {
-    let inputs = format!("{recipe:?} {:?}", user_files(recipe.wants)?);
+    let inputs = format!("{recipe:?} {:?}", user_files(recipe.requirements)?);
     let name = digest(init.contents().chain([inputs.as_bytes()]));
     Ok(cache.images().join(name))
 }
 
 fn write_manifest(
     folder: &Path,
-    wants: &Wants,
+    requirements: &ImageRequirements,
     packages: impl IntoIterator<Item = (String, String)>,
 ) -> Result<()> {
-    let crates = wants.needs.iter().flat_map(|needs| &needs.crates);
+    let crates = requirements.needs.iter().flat_map(|needs| &needs.crates);
     let crates = crates.map(|built| (built.name.clone(), built.version.clone()));
     let checksum = |name: &str| Ok((name.to_owned(), Checksum::of(&folder.join(name))?));
     let manifest = Manifest {
         tool_version: env!("CARGO_PKG_VERSION").into(),
         packages: (packages.into_iter().chain(crates))
-            .chain(user_files(wants)?)
+            .chain(user_files(requirements)?)
             .collect(),
-        made_for: wants.clone(),
-        files: wants.files().map(checksum).collect::<Result<_>>()?,
+        made_for: requirements.clone(),
+        files: requirements.files().map(checksum).collect::<Result<_>>()?,
     };
     let text = serde_json::to_string_pretty(&manifest)?;
     Ok(fs::write(folder.join(MANIFEST), text)?)
@@ -111,9 +114,14 @@ fn write_manifest(
 
 /// A digest of each of the user's files and folders, under [`files_key`]. It is the same on any
 /// machine that has a copy.
-pub(super) fn user_files(wants: &Wants) -> Result<BTreeMap<String, String>> {
+pub(super) fn user_files(requirements: &ImageRequirements) -> Result<BTreeMap<String, String>> {
     let (mut digests, mut count, mut bytes) = (BTreeMap::new(), 0, 0);
-    for root in wants.needs.iter().flat_map(|needs| &needs.files).unique() {
+    for root in requirements
+        .needs
+        .iter()
+        .flat_map(|needs| &needs.files)
+        .unique()
+    {
         let mut notes = Vec::new();
         for found in walkdir::WalkDir::new(root)
             .follow_links(true)

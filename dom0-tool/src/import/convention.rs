@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use xptibench_workloads::{Role, Work, workloads};
 
 use super::Loaded;
-use crate::dataset::{Declaration, DeclaredMetric, Percentile, Run, Sweep, Text, count};
+use crate::dataset::{Declaration, DeclaredMetric, MeasuredRun, Percentile, Sweep, Text, count};
 
 /// What a table or a Phoronix file says of one workload. `None` is left to convention.
 #[derive(Default)]
@@ -39,7 +39,7 @@ struct Seen<'a> {
 }
 
 impl<'a> Seen<'a> {
-    fn add(&mut self, run: &'a Run) {
+    fn add(&mut self, run: &'a MeasuredRun) {
         let tool = run.conditions.tool.as_deref();
         self.built_in |= tool.is_some_and(|tool| tool.contains("built in"));
         for it in &run.measurements {

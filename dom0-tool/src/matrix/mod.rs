@@ -8,9 +8,9 @@ mod guest;
 mod lab;
 mod neighbour;
 mod own;
-pub mod ready;
+pub mod presets;
 mod source;
-mod trial;
+mod try_run;
 mod variants;
 mod workloads;
 

@@ -241,11 +241,11 @@ fn on_host_clock(moment: Moment, ping: Ping, cpu_mhz: Mhz) -> Cycles {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::xen::Info;
+    use crate::xen::XlInfo;
 
     #[test]
     fn any_sign_of_loss_voids_the_counts() {
-        let info = Info::parse(include_str!("../../tests/samples/xl-info.txt")).unwrap();
+        let info = XlInfo::parse(include_str!("../../tests/samples/xl-info.txt")).unwrap();
         let recorder = Recorder {
             tools: Tools::default(),
             source: Counters::Trace,

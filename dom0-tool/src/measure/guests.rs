@@ -15,9 +15,9 @@ use xptibench_workloads::{Moment, Program};
 use super::console::Console;
 use super::devices::{Bridge, Disk};
 use super::overlay::Overlay;
-use super::{Measurement, UsersGuest};
+use super::{BootMeasurement, UsersGuest};
 use crate::image;
-use crate::plan::{Member, Part, Plan};
+use crate::plan::{GuestRole, Member, Plan};
 use crate::sys::interrupt;
 use crate::sys::say;
 use crate::units::DomId;
@@ -80,7 +80,7 @@ pub struct Ping {
 }
 
 pub struct Guests<'a> {
-    work: &'a Measurement<'a>,
+    work: &'a BootMeasurement<'a>,
     tools: Tools,
     store: Store,
     released: Watch,
@@ -96,7 +96,7 @@ pub struct Guests<'a> {
 }
 
 impl<'a> Guests<'a> {
-    pub async fn connect(work: &'a Measurement<'a>, tools: Tools) -> Result<Self> {
+    pub async fn connect(work: &'a BootMeasurement<'a>, tools: Tools) -> Result<Self> {
         let store = Store::connect().await.context("cannot reach xenstored")?;
         let released = store.watch("@releaseDomain").await?;
         if !work.is_disposable() {
@@ -136,7 +136,7 @@ impl<'a> Guests<'a> {
         self.up.len() == self.members.len()
     }
 
-    pub fn ids(&self, parts: &[Part]) -> Vec<DomId> {
+    pub fn ids(&self, parts: &[GuestRole]) -> Vec<DomId> {
         let all = self.up.iter().zip(&self.members);
         let wanted = all.filter(|(_, member)| parts.contains(&member.part));
         wanted.map(|(guest, _)| guest.id).collect()
@@ -144,7 +144,7 @@ impl<'a> Guests<'a> {
 
     /// They come last.
     fn neighbours(&self) -> Range<usize> {
-        (self.members).partition_point(|it| it.part != Part::Neighbour)..self.members.len()
+        (self.members).partition_point(|it| it.part != GuestRole::Neighbour)..self.members.len()
     }
 
     pub fn consoles(&self) -> String {
@@ -210,7 +210,7 @@ impl<'a> Guests<'a> {
             ),
             disk: self.disks[index].as_ref().map(|disk| &*disk.0),
             bridge: (self.bridge.as_ref().map(|bridge| &*bridge.0))
-                .filter(|_| part != Part::Neighbour),
+                .filter(|_| part != GuestRole::Neighbour),
         }
         .text()?;
         let file = work.boot_folder().join(format!("guest-{}.cfg", self.made));
@@ -332,8 +332,8 @@ impl<'a> Guests<'a> {
         requests: Vec<Option<Request>>,
         limit: Duration,
     ) -> Result<Vec<Reply>> {
-        let ids = self.ids(&[Part::Measured, Part::Client]);
-        let neighbours = self.ids(&[Part::Neighbour]);
+        let ids = self.ids(&[GuestRole::Measured, GuestRole::Client]);
+        let neighbours = self.ids(&[GuestRole::Neighbour]);
         let exchanges =
             self.up
                 .iter_mut()
@@ -389,7 +389,7 @@ impl Drop for Guests<'_> {
     }
 }
 
-fn command_line(work: &Measurement<'_>, own: &Options) -> String {
+fn command_line(work: &BootMeasurement<'_>, own: &Options) -> String {
     let words: Vec<&str> = [OPTIONS, image::LINUX_OPTIONS]
         .into_iter()
         .chain(work.guest_options.iter().copied())

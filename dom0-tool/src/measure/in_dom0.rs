@@ -24,7 +24,7 @@ use xptibench_agent::protocol::{Outcome, Reply, Task};
 use xptibench_workloads::host_protection::PROTECT_HOST_VARIABLE;
 use xptibench_workloads::{Job, SCRATCH_VARIABLE};
 
-use super::Measurement;
+use super::BootMeasurement;
 use crate::image;
 use crate::sys::{interrupt, process};
 
@@ -50,7 +50,7 @@ pub struct Dom0Root {
 }
 
 impl Dom0Root {
-    pub fn unpack(work: &Measurement<'_>) -> Result<Self> {
+    pub fn unpack(work: &BootMeasurement<'_>) -> Result<Self> {
         let _sign = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(SIGN)?)
             .context("another run is measuring dom0; wait for it, or abort it")?;
         let root = std::path::absolute(work.scratch.join("dom0"))?;

@@ -3,11 +3,11 @@
 //! The same code runs in a real dom0 and in the lab's. It writes raw output and never reads it:
 //! where the next step depends on what a run printed, it asks its caller for a [`Review`].
 
-mod brisk;
 mod console;
 mod counting;
 mod devices;
 mod dom0_clock;
+mod fast_boot;
 mod guests;
 mod in_dom0;
 mod neighbours;
@@ -27,7 +27,7 @@ use xptibench_workloads::Job;
 
 use crate::plan::{Pass, Plan, Variant};
 use crate::store::journal::Journal;
-use crate::store::{AttemptId, Ending, Folder, HostFacts, RunResult, Step};
+use crate::store::{AttemptId, BootEnding, BootEvent, Folder, HostFacts, RunResult};
 use crate::sys::interrupt::{self, Interrupted};
 use crate::xen::Tools;
 pub use guests::remove_leftovers;
@@ -36,7 +36,7 @@ pub use on_xen::check_alone;
 pub use users_guest::UsersGuest;
 
 /// An attempt in progress on this machine, and where its things are.
-pub struct Measurement<'a> {
+pub struct BootMeasurement<'a> {
     pub folder: &'a Folder,
     pub attempt: AttemptId,
     /// Holds the guest's kernel and initramfs.
@@ -61,12 +61,12 @@ pub enum Review {
 }
 
 struct Log<'a> {
-    journal: Journal<Step>,
-    tell: &'a mut dyn FnMut(&Step),
+    journal: Journal<BootEvent>,
+    tell: &'a mut dyn FnMut(&BootEvent),
 }
 
 impl Log<'_> {
-    fn write(&mut self, step: Step) -> Result<()> {
+    fn write(&mut self, step: BootEvent) -> Result<()> {
         self.journal.append(&step)?;
         (self.tell)(&step);
         Ok(())
@@ -78,7 +78,7 @@ trait Runner {
     fn run(&mut self, job: &Job, pass: Pass, index: usize) -> Result<RunResult>;
 }
 
-impl Measurement<'_> {
+impl BootMeasurement<'_> {
     fn plan(&self) -> &Plan {
         &self.folder.plan
     }
@@ -98,24 +98,24 @@ impl Measurement<'_> {
     }
 
     /// An error means that the boot was interrupted, or that its journal cannot be written.
-    pub fn measure(&self, tell: &mut dyn FnMut(&Step)) -> Result<Ending> {
+    pub fn measure(&self, tell: &mut dyn FnMut(&BootEvent)) -> Result<BootEnding> {
         let AttemptId { boot, slot } = self.attempt;
         let journal = Journal::open(&self.folder.boot_journal(boot))?;
         let mut log = Log { journal, tell };
-        log.write(Step::Started {
+        log.write(BootEvent::Started {
             slot,
             plan: Some(self.plan().id.clone()),
             boot: Some(boot),
             boot_id: boot_id()?,
         })?;
         let ending = match self.work(&mut log) {
-            Ok(()) => Ending::Complete,
+            Ok(()) => BootEnding::Complete,
             Err(error) if error.is::<Interrupted>() => return Err(error),
             Err(error) => {
-                (error.downcast()).unwrap_or_else(|other| Ending::Stopped(format!("{other:#}")))
+                (error.downcast()).unwrap_or_else(|other| BootEnding::Stopped(format!("{other:#}")))
             }
         };
-        log.write(Step::Ended {
+        log.write(BootEvent::Ended {
             ending: ending.clone(),
         })?;
         Ok(ending)
@@ -156,14 +156,14 @@ fn make_run(
         interrupt::check()?;
         result.map(Box::new)
     };
-    log.write(Step::RunStarted { run })?;
+    log.write(BootEvent::RunStarted { run })?;
     let mut result = make()?;
     if let Review::Stalled(why) = review(&result) {
-        log.write(Step::RunStalled { run, result })?;
+        log.write(BootEvent::RunStalled { run, result })?;
         result = make()?;
         result.first_try = Some(why);
     }
-    log.write(Step::RunFinished { run, result })
+    log.write(BootEvent::RunFinished { run, result })
 }
 
 /// Linux's id of this boot of this machine.
@@ -212,8 +212,10 @@ mod tests {
         for tries in [&["fine"][..], &["stalled", "fine"], &["stalled", "stalled"]] {
             let folder = tempfile::tempdir().unwrap();
             let mut kept = Vec::new();
-            let mut tell = |step: &Step| {
-                if let Step::RunStalled { result, .. } | Step::RunFinished { result, .. } = step {
+            let mut tell = |step: &BootEvent| {
+                if let BootEvent::RunStalled { result, .. }
+                | BootEvent::RunFinished { result, .. } = step
+                {
                     kept.push((result.console.clone().unwrap(), result.first_try.is_some()));
                 }
             };

@@ -8,26 +8,26 @@ use xptibench_agent::protocol::Task;
 use xptibench_workloads::host_protection::PROTECT_HOST_VARIABLE;
 use xptibench_workloads::{DISK_VARIABLE, Job, SCRATCH_VARIABLE};
 
-use super::{Log, Measurement, Runner, counting, verify};
+use super::{BootMeasurement, Log, Runner, counting, verify};
 use crate::plan::{Pass, Site};
-use crate::store::{CheckedCounts, RunResult, Step};
+use crate::store::{BootEvent, CheckedCounts, RunResult};
 use crate::sys::interrupt;
 
 pub struct OnLinux<'a> {
-    work: &'a Measurement<'a>,
+    work: &'a BootMeasurement<'a>,
     runtime: Runtime,
     cpus: u32,
 }
 
 impl<'a> OnLinux<'a> {
-    pub(super) fn start(work: &'a Measurement<'a>, log: &mut Log<'_>) -> Result<Self> {
+    pub(super) fn start(work: &'a BootMeasurement<'a>, log: &mut Log<'_>) -> Result<Self> {
         let (variant, host, guest) = (work.variant(), super::linux_facts(), facts::gather());
         verify::linux(&variant.guest, &guest).map_err(|why| verify::refusal(variant, &why))?;
         let cpus = host.pcpus;
-        log.write(Step::Verified {
+        log.write(BootEvent::Verified {
             host: Box::new(host),
         })?;
-        log.write(Step::GuestUp { guest })?;
+        log.write(BootEvent::GuestUp { guest })?;
         Ok(Self {
             work,
             runtime: super::runtime()?,

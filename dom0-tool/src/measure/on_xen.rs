@@ -10,13 +10,13 @@ use xptibench_agent::protocol::{GuestFacts, Outcome, Task};
 use xptibench_lab_plugin::XEN_ENTRY_BOUNDS;
 use xptibench_workloads::{DISK_VARIABLE, ERASE_VARIABLE, Job, Moment, Pinning, SERVER_VARIABLE};
 
-use super::brisk::briskly;
 use super::counting::Recorder;
+use super::fast_boot::with_fast_boot;
 use super::guests::{Guests, Ping, SERVER, is_ours};
 use super::in_dom0::Dom0Root;
-use super::{Log, Measurement, Review, Runner, dom0_clock, neighbours, tuning, verify};
-use crate::plan::{Counters, Guest, Part, Pass, Plan};
-use crate::store::{Ending, HostFacts, RunResult, Step};
+use super::{BootMeasurement, Log, Review, Runner, dom0_clock, neighbours, tuning, verify};
+use crate::plan::{Counters, Guest, GuestRole, Pass, Plan};
+use crate::store::{BootEnding, BootEvent, HostFacts, RunResult};
 use crate::sys::interrupt::Interrupted;
 use crate::sys::process::last_lines;
 use crate::units::DomId;
@@ -29,7 +29,7 @@ use itertools::Itertools;
 const SETTLE: Duration = Duration::from_secs(1);
 
 pub struct OnXen<'a> {
-    work: &'a Measurement<'a>,
+    work: &'a BootMeasurement<'a>,
     // Before the runtime, which its watches need until they are dropped.
     guests: Guests<'a>,
     runtime: Runtime,
@@ -37,14 +37,14 @@ pub struct OnXen<'a> {
     counter: Recorder,
     pcpus: u32,
     numa_nodes: u32,
-    boots_briskly: bool,
+    uses_fast_boot: bool,
 }
 
 impl<'a> OnXen<'a> {
-    pub(super) fn start(work: &'a Measurement<'a>, log: &mut Log<'_>) -> Result<Self> {
+    pub(super) fn start(work: &'a BootMeasurement<'a>, log: &mut Log<'_>) -> Result<Self> {
         let (plan, variant) = (work.plan(), work.variant());
         let tools = super::tools_of(variant, &work.files);
-        let failed = |error: anyhow::Error| Ending::Failed(format!("{error:#}"));
+        let failed = |error: anyhow::Error| BootEnding::Failed(format!("{error:#}"));
         let info = tools
             .ensure_daemons()
             .and_then(|()| tools.info())
@@ -87,14 +87,14 @@ impl<'a> OnXen<'a> {
             variant.name
         );
         let is_crowded = (plan.members(variant).iter()).any(|it| it.guest.shape.vcpus > info.pcpus);
-        let boots_briskly = plan.profiled && is_crowded && xen.scheduler == "credit2";
+        let uses_fast_boot = plan.profiled && is_crowded && xen.scheduler == "credit2";
         let host = HostFacts {
             pcpus: info.pcpus,
             xen: Some(xen),
             tuning: tuning::of_xen(&info, &boot_log, power),
             ..linux
         };
-        log.write(Step::Verified {
+        log.write(BootEvent::Verified {
             host: Box::new(host),
         })?;
 
@@ -114,10 +114,10 @@ impl<'a> OnXen<'a> {
             counter,
             pcpus: info.pcpus,
             numa_nodes: info.numa_nodes,
-            boots_briskly,
+            uses_fast_boot,
         };
         for guest in this.start_guests()? {
-            log.write(Step::GuestUp { guest })?;
+            log.write(BootEvent::GuestUp { guest })?;
         }
         Ok(this)
     }
@@ -125,8 +125,8 @@ impl<'a> OnXen<'a> {
     fn start_guests(&mut self) -> Result<Vec<GuestFacts>> {
         let variant = self.work.variant();
         let mut start = || self.runtime.block_on(self.guests.start());
-        let started = match self.boots_briskly {
-            true => briskly(&self.counter.tools, start),
+        let started = match self.uses_fast_boot {
+            true => with_fast_boot(&self.counter.tools, start),
             false => start(),
         };
         let started = match started {
@@ -134,7 +134,7 @@ impl<'a> OnXen<'a> {
                 thread::sleep(SETTLE);
                 let console = last_lines(&self.guests.consoles(), 12);
                 let why = format!("the guest did not start: {error:#}\n{console}");
-                return Err(Ending::Failed(why.trim().to_owned()).into());
+                return Err(BootEnding::Failed(why.trim().to_owned()).into());
             }
             started => started?,
         };
@@ -147,7 +147,7 @@ impl<'a> OnXen<'a> {
                     .map(|Affinity { hard, soft }| format!("hard {hard}, soft {soft}"));
                 found.placement = Some(each.join("; "));
             }
-            facts.extend((member.part != Part::Neighbour).then_some(found));
+            facts.extend((member.part != GuestRole::Neighbour).then_some(found));
         }
         thread::sleep(SETTLE);
         Ok(facts)
@@ -192,7 +192,7 @@ impl<'a> OnXen<'a> {
     /// Puts each guest's first two vCPUs on one pCPU, and returns how to put them back.
     fn pin_together(&self) -> Result<Vec<(DomId, u32, String)>> {
         let (tools, mut undo) = (&self.counter.tools, Vec::new());
-        for id in self.guests.ids(&[Part::Measured]) {
+        for id in self.guests.ids(&[GuestRole::Measured]) {
             let affinities = tools.affinities(id)?;
             let first = affinities
                 .first()
@@ -229,9 +229,9 @@ impl<'a> OnXen<'a> {
         };
         let measured = match job.is_in_dom0() {
             true => vec![DomId::DOM0],
-            false => self.guests.ids(&[Part::Measured, Part::Client]),
+            false => self.guests.ids(&[GuestRole::Measured, GuestRole::Client]),
         };
-        let beside = self.guests.ids(&[Part::Neighbour]);
+        let beside = self.guests.ids(&[GuestRole::Neighbour]);
         let load = plan.neighbour.as_ref();
         let load = load.map(|it| self.tasks(&it.workload.job, &it.guest).swap_remove(0));
         let tasks = self.tasks(job, &self.work.variant().guest);
@@ -280,7 +280,7 @@ impl<'a> OnXen<'a> {
 }
 
 /// The lab's plugin reads them too, to tell XPTI's writes of CR3 from others.
-fn save_xen_symbols(work: &Measurement<'_>) -> Result<()> {
+fn save_xen_symbols(work: &BootMeasurement<'_>) -> Result<()> {
     let (symbols, boot) = (crate::xen::symbols(), work.attempt.boot);
     let is_absent = |name: &&str| memchr::memmem::find(&symbols, name.as_bytes()).is_none();
     match XEN_ENTRY_BOUNDS.into_iter().find(is_absent) {

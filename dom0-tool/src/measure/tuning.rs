@@ -3,9 +3,9 @@
 use std::fs;
 
 use crate::store::Tuning;
-use crate::xen::{BootLog, Info, Power};
+use crate::xen::{BootLog, Power, XlInfo};
 
-pub fn of_xen(info: &Info, log: &BootLog<'_>, power: Power) -> Tuning {
+pub fn of_xen(info: &XlInfo, log: &BootLog<'_>, power: Power) -> Tuning {
     Tuning {
         microcode: log.microcode().map(str::to_owned).or_else(microcode),
         governor: power.governor,

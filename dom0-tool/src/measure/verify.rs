@@ -5,9 +5,9 @@
 use xptibench_agent::protocol::GuestFacts;
 
 use crate::plan::{Guest, Variant};
-use crate::store::{Ending, XenFacts};
+use crate::store::{BootEnding, XenFacts};
 use crate::xen::options::{boolean, name_of};
-use crate::xen::{BootLog, Info, Mitigations, Options, Release};
+use crate::xen::{BootLog, Mitigations, Options, Release, XlInfo};
 use NotInForce::{NoEffect, NotBooted};
 
 /// Xen options without which the lines that prove a variant can be hidden or overwritten.
@@ -34,11 +34,11 @@ pub enum NotInForce {
 
 type Proof = Result<(), NotInForce>;
 
-pub fn refusal(variant: &Variant, why: &NotInForce) -> Ending {
-    Ending::Refused(format!("variant {} is not in force: {why}", variant.name))
+pub fn refusal(variant: &Variant, why: &NotInForce) -> BootEnding {
+    BootEnding::Refused(format!("variant {} is not in force: {why}", variant.name))
 }
 
-pub fn xen(variant: &Variant, info: &Info, log: &BootLog<'_>, dom0_command_line: &str) -> Proof {
+pub fn xen(variant: &Variant, info: &XlInfo, log: &BootLog<'_>, dom0_command_line: &str) -> Proof {
     let options = &variant.xen;
     if let Some(named) = variant
         .hypervisor
@@ -145,7 +145,7 @@ fn mitigations(options: &Options, log: &BootLog<'_>) -> Proof {
             .find(|name| asks(name));
         return unshown.map_or(Ok(()), |name| Err(had_no_effect(options, name, None)));
     };
-    match found.belie(options) {
+    match found.contradiction(options) {
         None => Ok(()),
         Some((_, demand)) if demand.option == "xpti" => {
             Err(had_no_effect(options, "xpti", log.xpti_line()))
@@ -168,7 +168,7 @@ fn pcid_policy(value: &str) -> (bool, bool) {
     boolean(value).map_or((for_xpti, !for_xpti), |all| (all, all))
 }
 
-fn pcid(options: &Options, info: &Info, log: &BootLog<'_>) -> Proof {
+fn pcid(options: &Options, info: &XlInfo, log: &BootLog<'_>) -> Proof {
     let Some((with_xpti, without)) = options.values("pcid").last().map(pcid_policy) else {
         return Ok(());
     };
@@ -185,7 +185,7 @@ fn pcid(options: &Options, info: &Info, log: &BootLog<'_>) -> Proof {
     }
 }
 
-pub fn xen_facts(info: &Info, log: &BootLog<'_>) -> XenFacts {
+pub fn xen_facts(info: &XlInfo, log: &BootLog<'_>) -> XenFacts {
     let last = |name| {
         let word = info
             .command_line

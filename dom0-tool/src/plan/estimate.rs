@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Plan, Run, Site};
+use super::{Plan, PlannedRun, Site};
 use crate::dataset::Clock;
 
 /// Real seconds that the emulator needs for one second of the instruction clock: for a workload that
@@ -25,7 +25,7 @@ impl Plan {
         })
     }
 
-    pub fn run_time(&self, slot: usize, run: Run) -> Duration {
+    pub fn run_time(&self, slot: usize, run: PlannedRun) -> Duration {
         let (job, guests) = (self.job_of(run), self.variant_of(slot).guest.count);
         let guests = guests * self.crowding();
         match self.clock() {
@@ -47,9 +47,9 @@ impl Plan {
     }
 
     /// With `lanes` boots under way at once.
-    pub fn time_for(&self, slots: &[usize], lanes: usize) -> Duration {
+    pub fn time_for(&self, slots: &[usize], parallel_jobs: usize) -> Duration {
         let total: Duration = slots.iter().map(|&slot| self.boot_time(slot)).sum();
-        let waves = slots.len().div_ceil(lanes);
+        let waves = slots.len().div_ceil(parallel_jobs);
         total.mul_f64(waves as f64 / slots.len().max(1) as f64)
     }
 }

@@ -2,18 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Guest, Plan, Variant, Workload};
+use super::{Guest, Plan, PlannedWorkload, Variant};
 use crate::units::Mebibytes;
 
 /// Guests that run one workload throughout every run. They are the same in every variant.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Neighbour {
-    pub workload: Workload,
+    pub workload: PlannedWorkload,
     pub guest: Guest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
+pub enum GuestRole {
     Measured,
     /// Sends load to the measured guest, over the bridge.
     Client,
@@ -23,7 +23,7 @@ pub enum Part {
 /// One guest of a boot.
 #[derive(Clone, Copy)]
 pub struct Member<'a> {
-    pub part: Part,
+    pub part: GuestRole,
     pub guest: &'a Guest,
     pub disk: Option<Mebibytes>,
 }
@@ -36,12 +36,17 @@ impl Plan {
             all.extend((0..count).map(|_| Member { part, guest, disk }));
         };
         if self.runs_in_guests() {
-            add(guest.count, Part::Measured, guest, self.scratch_disk());
+            add(guest.count, GuestRole::Measured, guest, self.scratch_disk());
         }
-        add(self.has_client_guest().into(), Part::Client, guest, None);
+        add(
+            self.has_client_guest().into(),
+            GuestRole::Client,
+            guest,
+            None,
+        );
         if let Some(Neighbour { workload, guest }) = &self.neighbour {
             let disk = workload.job.scratch_disk().map(Mebibytes);
-            add(guest.count, Part::Neighbour, guest, disk);
+            add(guest.count, GuestRole::Neighbour, guest, disk);
         }
         all
     }

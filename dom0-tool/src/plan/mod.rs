@@ -1,15 +1,15 @@
 //! From a [`Matrix`](crate::matrix::Matrix) to a [`Plan`]: all that will be booted and run, in order.
 //!
-//! [`Draft::resolve`] reads the files that a matrix names, once. [`Draft::plan`] adds what the host
+//! [`ResolvedMatrix::resolve`] reads the files that a matrix names, once. [`ResolvedMatrix::plan`] adds what the host
 //! and the image have to say. A `Plan` never changes after that, and nothing checks it again. It is
 //! stored as `plan.json`, so its types can only gain fields that have defaults.
 
 mod attachment;
-mod draft;
 mod estimate;
 mod format;
 mod guest;
 mod members;
+mod resolved_matrix;
 mod schedule;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -23,17 +23,17 @@ use xptibench_workloads::{Job, Needs};
 
 pub use crate::dataset::Pass;
 use crate::dataset::{Clock, Method};
-use crate::image::{Source, Wants};
+use crate::image::{ImageRequirements, PackageSource};
 pub use crate::matrix::{Counters, CpuModel, Lab, Platform};
 use crate::profile::{CostMetric, Pricing};
 use crate::xen::options::{boolean, name_of};
 use crate::xen::xentrace::Events;
 use crate::xen::{Build, BuiltFrom, GuestType, Options, Release};
 pub use attachment::Attachment;
-pub use draft::{Draft, Setting};
 pub use format::FormatError;
 pub use guest::Guest;
-pub use members::{Member, Neighbour, Part};
+pub use members::{GuestRole, Member, Neighbour};
+pub use resolved_matrix::{PlanContext, ResolvedMatrix};
 pub use versions::Versions;
 
 /// The version of the results folder that this build writes.
@@ -78,10 +78,10 @@ pub struct Plan {
     pub usual_options: String,
     /// Where the image's packages came from.
     #[serde(default)]
-    pub source: Source,
+    pub source: PackageSource,
     /// The version of each package in the image.
     pub packages: BTreeMap<String, String>,
-    pub workloads: Vec<Workload>,
+    pub workloads: Vec<PlannedWorkload>,
     #[serde(default)]
     pub neighbour: Option<Neighbour>,
     pub variants: Vec<Variant>,
@@ -107,7 +107,7 @@ impl Site {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Workload {
+pub struct PlannedWorkload {
     /// Each point of a sweep has its own: `hackbench[groups=4]`.
     pub name: String,
     pub job: Job,
@@ -153,11 +153,11 @@ pub struct Slot {
     pub round: u32,
     /// An index into the plan's variants.
     pub variant: usize,
-    pub runs: Vec<Run>,
+    pub runs: Vec<PlannedRun>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Run {
+pub struct PlannedRun {
     /// An index into the plan's workloads.
     pub workload: usize,
     pub pass: Pass,
@@ -283,13 +283,13 @@ impl Plan {
     }
 
     /// Whether Xen's switches are counted during this very run.
-    pub fn watches(&self, slot: usize, run: Run) -> bool {
+    pub fn watches(&self, slot: usize, run: PlannedRun) -> bool {
         let pass = Pass::Counted;
         !matches!(run.pass, Pass::Repeat(_))
-            || !self.slots[slot].runs.contains(&Run { pass, ..run })
+            || !self.slots[slot].runs.contains(&PlannedRun { pass, ..run })
     }
 
-    pub fn job_of(&self, run: Run) -> Job {
+    pub fn job_of(&self, run: PlannedRun) -> Job {
         let job = &self.workloads[run.workload].job;
         match run.pass {
             Pass::Counted => job.shortened().0,
@@ -343,12 +343,12 @@ impl Plan {
     }
 
     /// What that image must hold.
-    pub fn wants(&self) -> Wants {
+    pub fn image_requirements(&self) -> ImageRequirements {
         let mut needs: Vec<Needs> = self.jobs().map(Job::needs).collect();
         needs.retain(|needs| *needs != Needs::default());
         needs.sort_by_cached_key(|needs| format!("{needs:?}"));
         needs.dedup();
-        Wants {
+        ImageRequirements {
             lab: self.site.is_lab(),
             plain_linux: self.is_plain_linux(),
             hvm: self.has_guests(GuestType::Hvm),

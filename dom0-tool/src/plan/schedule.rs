@@ -8,7 +8,7 @@ use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
 use xptibench_workloads::{CostProbe, Role};
 
-use super::{Counters, Pass, Platform, Run, Slot, Variant};
+use super::{Counters, Pass, PlannedRun, Platform, Slot, Variant};
 use crate::matrix::Matrix;
 use crate::xen::GuestType;
 
@@ -25,7 +25,11 @@ pub(super) fn slots(matrix: &Matrix, variants: &[Variant], seed: u32, profiled: 
             let mut runs = Vec::new();
             for pass in (1..=matrix.repeats).map(Pass::Repeat) {
                 let order = shuffled(matrix.workloads.len());
-                runs.extend(order.into_iter().map(|workload| Run { workload, pass }));
+                runs.extend(
+                    order
+                        .into_iter()
+                        .map(|workload| PlannedRun { workload, pass }),
+                );
             }
             let counters = variants[variant].counters.unwrap_or(matrix.counters);
             if matrix.platform == Platform::Xen && counters == Counters::Trace {
@@ -46,11 +50,11 @@ pub(super) fn slots(matrix: &Matrix, variants: &[Variant], seed: u32, profiled: 
 
 /// Tracing costs a workload only where it enters Xen. On the instruction clock nothing else can
 /// disturb one that stays in user mode, so that is traced as it is timed.
-fn counted_passes(matrix: &Matrix, profiled: bool) -> impl Iterator<Item = Run> {
+fn counted_passes(matrix: &Matrix, profiled: bool) -> impl Iterator<Item = PlannedRun> {
     let workloads = matrix.workloads.iter().enumerate();
     workloads
         .filter(move |(_, workload)| !(profiled && workload.job.stays_in_user_mode()))
-        .map(|(workload, _)| Run {
+        .map(|(workload, _)| PlannedRun {
             workload,
             pass: Pass::Counted,
         })
@@ -73,11 +77,11 @@ fn counts_entries(matrix: &Matrix, variant: &Variant) -> bool {
         && CostProbe::ALL.iter().all(has)
 }
 
-fn entry_passes(matrix: &Matrix) -> impl Iterator<Item = Run> {
+fn entry_passes(matrix: &Matrix) -> impl Iterator<Item = PlannedRun> {
     let workloads = matrix.workloads.iter().enumerate();
     workloads
         .filter(|(_, workload)| !workload.job.role().is_probe() && !workload.job.is_in_dom0())
-        .map(|(workload, _)| Run {
+        .map(|(workload, _)| PlannedRun {
             workload,
             pass: Pass::Entries,
         })

@@ -6,13 +6,14 @@ use std::path::Path;
 use xptibench_workloads::Size;
 
 use super::*;
-use crate::matrix::{Matrix, MatrixError, ready};
+use crate::matrix::{Matrix, MatrixError, presets};
 
 const TWO: &str = "\n[[variant]]\nname = 'a'\n[[variant]]\nname = 'b'\nxen = 'xpti=true'\n";
 
 fn read(text: &str) -> Result<Plan, MatrixError> {
-    let draft = Draft::resolve(Matrix::read(text, Path::new("/nonexistent"), Size::Full)?)?;
-    Ok(draft.plan(&Setting::at(Site::ByHand, "host"), &Versions::default()))
+    let resolved =
+        ResolvedMatrix::resolve(Matrix::read(text, Path::new("/nonexistent"), Size::Full)?)?;
+    Ok(resolved.plan(&PlanContext::at(Site::ByHand, "host"), &Versions::default()))
 }
 
 fn with_two(text: &str) -> Result<Plan, MatrixError> {
@@ -25,10 +26,10 @@ pub fn plan(text: &str) -> Plan {
 
 #[test]
 fn every_ready_matrix_reads_at_both_sizes() {
-    for (name, text) in ready::MATRICES {
+    for (name, text) in presets::MATRICES {
         for size in [Size::Full, Size::Lab] {
             Matrix::read(text, Path::new("."), size)
-                .and_then(Draft::resolve)
+                .and_then(ResolvedMatrix::resolve)
                 .unwrap_or_else(|error| panic!("{name}: {error}"));
         }
     }
@@ -41,7 +42,7 @@ fn every_matrix_in_the_folder_is_built_in() {
         let name = entry.unwrap().file_name().into_string().unwrap();
         assert!(
             name.strip_suffix(".toml")
-                .is_none_or(|name| ready::find(name).is_some()),
+                .is_none_or(|name| presets::find(name).is_some()),
             "{name}"
         );
     }
@@ -174,7 +175,7 @@ fn each_round_boots_every_variant_once_in_an_order_that_the_seed_fixes() {
 #[test]
 fn entries_are_counted_only_beside_the_five_probes() {
     let passes = |name| {
-        let plan = read(ready::find(name).unwrap()).unwrap();
+        let plan = read(presets::find(name).unwrap()).unwrap();
         plan.slots[0]
             .runs
             .iter()
@@ -201,9 +202,9 @@ proptest! {
 
     #[test]
     fn a_damaged_matrix_is_read_or_refused_with_a_line_of_the_file(
-        which in 0..ready::MATRICES.len(), at: prop::sample::Index, cut in 0..12usize, junk in "[\\[\\]=\",.a-z0-9é\n -]{0,6}",
+        which in 0..presets::MATRICES.len(), at: prop::sample::Index, cut in 0..12usize, junk in "[\\[\\]=\",.a-z0-9é\n -]{0,6}",
     ) {
-        let mut text: Vec<char> = ready::MATRICES[which].1.chars().collect();
+        let mut text: Vec<char> = presets::MATRICES[which].1.chars().collect();
         let at = at.index(text.len());
         text.splice(at..(at + cut).min(text.len()), junk.chars());
         let text: String = text.into_iter().collect();
@@ -216,7 +217,7 @@ proptest! {
 
 #[test]
 fn probes_need_one_guest_and_only_a_pv_guest_has_entries_to_count() {
-    let explain = ready::find("explain").unwrap();
+    let explain = presets::find("explain").unwrap();
     let error = read(&format!("{explain}guest.count = 2")).unwrap_err();
     assert!(error.to_string().contains("needs count = 1"), "{error}");
     let matrix = read(&format!("{explain}guest.type = 'pvh'")).unwrap();
@@ -236,7 +237,7 @@ fn two_workloads_may_share_a_file_but_not_its_name() {
              workload.b = {{ command = 'true', files = ['{second}'] }}{TWO}"
         );
         let folder = Path::new(env!("CARGO_MANIFEST_DIR"));
-        Draft::resolve(Matrix::read(&text, folder, Size::Full).unwrap()).err()
+        ResolvedMatrix::resolve(Matrix::read(&text, folder, Size::Full).unwrap()).err()
     };
     assert!(resolve("src/../src/plan/mod.rs").is_none());
     let error = resolve("src/xen/mod.rs").unwrap();
@@ -250,13 +251,13 @@ fn two_workloads_may_share_a_file_but_not_its_name() {
 fn a_matrix_is_read_without_its_files() {
     let text = format!("workloads = ['hackbench']{TWO}hypervisor = 'xen.gz'\ntools = 'dist'");
     let matrix = Matrix::read(&text, Path::new("/nonexistent"), Size::Full).unwrap();
-    let error = Draft::resolve(matrix).err().unwrap();
+    let error = ResolvedMatrix::resolve(matrix).err().unwrap();
     assert_eq!(error.line, Some(7), "{error}");
 }
 
 #[test]
 fn a_variants_counters_decide_whether_its_entries_are_counted() {
-    let explain = ready::find("explain").unwrap();
+    let explain = presets::find("explain").unwrap();
     for (of_all, of_second, counted) in [("trace", "none", 0), ("none", "trace", 1)] {
         let plan = read(&format!(
             "counters = '{of_all}'\n{explain}counters = '{of_second}'"

@@ -6,7 +6,7 @@ use xptibench_lab_plugin::Operation;
 use super::Layer;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, VariantArray)]
-pub enum Event {
+pub enum CountedEvent {
     /// From user code.
     SystemCalls,
     Hypercalls,
@@ -31,7 +31,7 @@ pub enum Event {
     VmExits,
 }
 
-impl Event {
+impl CountedEvent {
     /// Those that an operation counts towards.
     pub(super) fn of(operation: Operation, layer: Layer) -> &'static [Self] {
         match operation {

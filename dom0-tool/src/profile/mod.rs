@@ -30,7 +30,7 @@ pub use xptibench_lab_plugin::{Damage, Layer, Recording};
 
 pub use activity::Activity;
 pub use code::{Code, FunctionCode};
-pub use event::Event;
+pub use event::CountedEvent;
 pub use prices::{CycleCause, PerEvent, PricedEvent};
 pub use pricing::{PricedCounts, Pricing};
 pub use symbols::{Line, Lines, Map, MapError, Symbols};
@@ -80,8 +80,8 @@ impl IndexMut<CostMetric> for PerMetric {
 pub struct Profile {
     /// In order of address. Static functions may share a name.
     pub functions: Vec<Function>,
-    /// Has every [`Event`] that the recording could have counted.
-    pub events: BTreeMap<Event, u64>,
+    /// Has every [`CountedEvent`] that the recording could have counted.
+    pub events: BTreeMap<CountedEvent, u64>,
     /// Without spinning. A recording that was made without the CPU model has none.
     pub priced: Option<PricedCounts>,
 }
@@ -137,15 +137,15 @@ impl Function {
 impl Profile {
     /// Without `pricing`, it has instructions only.
     pub fn new(recording: &Recording, symbols: &Symbols, pricing: Option<Pricing>) -> Self {
-        let known = |event: &&Event| pricing.is_some() || !event.needs_the_cpu_model();
-        let events = Event::VARIANTS.iter().filter(known);
-        let mut events: BTreeMap<Event, u64> = events.map(|&event| (event, 0)).collect();
+        let known = |event: &&CountedEvent| pricing.is_some() || !event.needs_the_cpu_model();
+        let events = CountedEvent::VARIANTS.iter().filter(known);
+        let mut events: BTreeMap<CountedEvent, u64> = events.map(|&event| (event, 0)).collect();
         let (prices, mut priced) = (PerEvent::typical_prices(), PricedCounts::default());
         let mut functions = BTreeMap::new();
         for (site, &count) in &recording.counts {
             let layer = Layer::of(site.address);
             let operation = pricing.map_or(site.operation, |it| it.executed(site.operation, layer));
-            for &event in Event::of(operation, layer) {
+            for &event in CountedEvent::of(operation, layer) {
                 events.entry(event).and_modify(|total| *total += count);
             }
             let (start, name) = symbols.function_at(site.address);
@@ -259,10 +259,10 @@ mod tests {
         let line = &profile.functions[1].addresses[0].line;
         assert_eq!(*line, Some(("entry.S".into(), 170)));
         let events = [
-            Event::SystemCalls,
-            Event::Hypercalls,
-            Event::Cr3Writes,
-            Event::Verw,
+            CountedEvent::SystemCalls,
+            CountedEvent::Hypercalls,
+            CountedEvent::Cr3Writes,
+            CountedEvent::Verw,
         ];
         assert_eq!(events.map(|event| profile.events[&event]), [1, 3, 2, 0]);
     }

@@ -7,15 +7,15 @@ use itertools::Itertools;
 use xptibench_workloads::Better;
 
 use super::{RenderError, sections};
-use crate::analysis::{Analysis, Subject, group_by};
-use crate::dataset::{Clock, Declaration, Run, Sample};
+use crate::analysis::{Analysis, MetricKey, group_by};
+use crate::dataset::{Clock, Declaration, MeasuredRun, Sample};
 use crate::import::csv::{COUNT_PREFIX, Column, NOTHING, amount_name, as_text, role_name};
 
 /// One row: its cells in the fixed columns, and the run whose counts it shows.
 #[derive(Default)]
 struct Row<'a> {
     cells: Vec<(Column, String)>,
-    counted: Option<&'a Run>,
+    counted: Option<&'a MeasuredRun>,
 }
 
 pub fn render(analysis: &Analysis) -> Result<String, RenderError> {
@@ -36,13 +36,13 @@ pub fn render(analysis: &Analysis) -> Result<String, RenderError> {
 
     // Workload by workload and metric by metric, which is the order that a report keeps.
     let all = analysis.series.iter().chain(&analysis.unjudged);
-    let rows = group_by(all, |series| series.subject.workload)
+    let rows = group_by(all, |series| series.key.workload)
         .into_iter()
         .flat_map(|(workload, all)| {
             let declaration = &dataset.workloads[workload];
             let samples = all.into_iter().flat_map(move |series| {
                 let samples = series.cells.iter().flat_map(|cell| &cell.samples);
-                samples.map(move |&it| sample(it, &series.subject, declaration))
+                samples.map(move |&it| sample(it, &series.key, declaration))
             });
             let incident = move |(run, cell)| Row {
                 cells: place(run, declaration).chain([cell]).collect(),
@@ -101,13 +101,13 @@ pub fn render(analysis: &Analysis) -> Result<String, RenderError> {
         cells.extend(choices.map(|it| (Column::Choices, serde_json::json!(it).to_string())));
         let left_out = counted.and_then(|run| dataset.left_out.get(&run.boot.variant));
         cells.extend(left_out.map(|names| (Column::LeavesOut, as_text(&names.join(" ")))));
-        let contrast = counted.and_then(|run| {
+        let comparison = counted.and_then(|run| {
             analysis
-                .contrasts
+                .variant_comparisons
                 .iter()
                 .find(|it| *it.variant == *run.boot.variant)
         });
-        let not_exercised = contrast.filter(|contrast| contrast.is_not_exercised());
+        let not_exercised = comparison.filter(|comparison| comparison.is_not_exercised());
         cells.extend(
             not_exercised.map(|_| (Column::NotExercisedAgainst, as_text(analysis.baseline))),
         );
@@ -126,7 +126,7 @@ pub fn render(analysis: &Analysis) -> Result<String, RenderError> {
 }
 
 /// What every row says: which run it is of, and what kind of workload that is.
-fn place(run: &Run, declaration: &Declaration) -> impl Iterator<Item = (Column, String)> {
+fn place(run: &MeasuredRun, declaration: &Declaration) -> impl Iterator<Item = (Column, String)> {
     let sweep = declaration.sweep.as_ref().map(|sweep| sweep.to_string());
     let texts = [
         (Column::Variant, &*run.boot.variant),
@@ -150,7 +150,7 @@ fn flag(holds: bool) -> &'static str {
     if holds { "true" } else { "false" }
 }
 
-fn sample<'a>(sample: Sample<'a>, subject: &Subject, declaration: &Declaration) -> Row<'a> {
+fn sample<'a>(sample: Sample<'a>, key: &MetricKey, declaration: &Declaration) -> Row<'a> {
     let conditions = &*sample.run.conditions;
     let better = match sample.better {
         _ if sample.informational => "neither",
@@ -175,13 +175,13 @@ fn sample<'a>(sample: Sample<'a>, subject: &Subject, declaration: &Declaration) 
         (Column::Parameters, conditions.parameters.as_deref()),
         (Column::Tool, conditions.tool.as_deref()),
         (Column::Guest, conditions.guest.as_deref()),
-        (Column::Primary, Some(flag(subject.primary))),
+        (Column::Primary, Some(flag(key.primary))),
         (
             Column::Work,
-            Some(amount_name(subject.work.map(|work| work.amount))),
+            Some(amount_name(key.work.map(|work| work.amount))),
         ),
-        (Column::UnitOfWork, subject.unit_of_work()),
-        (Column::Artefact, subject.artefact.then_some("true")),
+        (Column::UnitOfWork, key.unit_of_work()),
+        (Column::Artefact, key.artefact.then_some("true")),
     ];
     let texts = texts
         .into_iter()

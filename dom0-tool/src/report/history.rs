@@ -14,7 +14,7 @@ use super::numbers::{change, count, ratio, value};
 use super::plain::{plain_table, wrap};
 use super::plot::trend;
 use crate::analysis::Margin;
-use crate::analysis::history::{Night, SHORTEST, Shift, Trend};
+use crate::analysis::history::{NightlyRun, SHORTEST, Shift, Trend};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -84,7 +84,7 @@ impl History {
     fn all_warnings(&self) -> Vec<String> {
         let with_strays = self.trends.iter().filter(|it| !it.strays.is_empty());
         let strays = with_strays.map(|trend| {
-            let day = |&at: &usize| or_unknown(trend.nights[at].origin.day());
+            let day = |&at: &usize| or_unknown(trend.runs[at].origin.day());
             format!(
                 "{}: no step is looked for in a run that stands far from both of its neighbours ({}).",
                 self.name(trend),
@@ -108,9 +108,9 @@ impl History {
 
     /// One run is no step, but it may be the first of one.
     fn newest_runs_apart(&self) -> Vec<String> {
-        let ends_apart = |trend: &&Trend| trend.strays.contains(&(trend.nights.len() - 1));
+        let ends_apart = |trend: &&Trend| trend.strays.contains(&(trend.runs.len() - 1));
         let newest = self.trends.iter().filter(ends_apart).map(|trend| {
-            let [before, last] = [2, 1].map(|back| trend.nights[trend.nights.len() - back].value);
+            let [before, last] = [2, 1].map(|back| trend.runs[trend.runs.len() - back].value);
             format!(
                 "The newest run of {} stands apart: {} {}, after {}. One more run will show whether that is a step.",
                 self.name(trend), value(last), trend.track.unit, value(before)
@@ -122,7 +122,7 @@ impl History {
     fn answer(&self) -> String {
         let steps = self.trends.iter().map(|trend| trend.steps.len()).sum();
         let margin = self.margin;
-        match self.trends.iter().map(|trend| trend.nights.len()).max() {
+        match self.trends.iter().map(|trend| trend.runs.len()).max() {
             Some(most) if most < 2 * SHORTEST => format!(
                 "A step cannot be shown in fewer than {} runs.",
                 2 * SHORTEST
@@ -137,7 +137,7 @@ impl History {
 
     fn summary(&self) -> Table {
         let rows = self.trends.iter().map(|trend| {
-            let [first, last] = [0, trend.nights.len() - 1].map(|at| &trend.nights[at]);
+            let [first, last] = [0, trend.runs.len() - 1].map(|at| &trend.runs[at]);
             let steps = trend
                 .steps
                 .iter()
@@ -145,7 +145,7 @@ impl History {
                 .join(" ");
             [
                 self.name(trend),
-                trend.nights.len().to_string(),
+                trend.runs.len().to_string(),
                 or_unknown(first.origin.day()),
                 value(first.value),
                 value(last.value),
@@ -166,7 +166,7 @@ impl History {
     }
 
     fn sentence(&self, trend: &Trend, step: &Shift) -> String {
-        let [before, after] = step.between.map(|at| &trend.nights[at]);
+        let [before, after] = step.between.map(|at| &trend.runs[at]);
         let [from, to] = [before, after].map(|night| or_unknown(night.origin.day()));
         let [low, high] = step.interval.map(ratio);
         let mut text = format!(
@@ -234,9 +234,9 @@ impl History {
     fn json(&self) -> Value {
         let trends = self.trends.iter().map(|trend| {
             let steps = trend.steps.iter().map(|step| {
-                let [before, after] = step.between.map(|at| run(&trend.nights[at]));
+                let [before, after] = step.between.map(|at| run(&trend.runs[at]));
                 json!({
-                    "date": trend.nights[step.at].origin.date, "before": before, "after": after,
+                    "date": trend.runs[step.at].origin.date, "before": before, "after": after,
                     "slowdown": step.slowdown, "interval": step.interval, "bisect": command(trend, step, self.margin),
                 })
             });
@@ -245,7 +245,7 @@ impl History {
                 "workload": track.workload, "variant": track.variant, "metric": track.metric, "unit": track.unit,
                 "host": track.host, "emulated": track.emulated, "clock": track.clock,
                 "parameters": track.parameters, "guest": track.guest,
-                "runs": trend.nights.iter().map(run).collect_vec(), "steps": steps.collect_vec(),
+                "runs": trend.runs.iter().map(run).collect_vec(), "steps": steps.collect_vec(),
             })
         });
         json!({
@@ -255,7 +255,7 @@ impl History {
     }
 }
 
-fn run(night: &Night) -> Value {
+fn run(night: &NightlyRun) -> Value {
     let origin = &night.origin;
     json!({
         "input": night.input.to_string_lossy(), "date": origin.date, "commit": origin.commit,
@@ -264,7 +264,7 @@ fn run(night: &Night) -> Value {
 }
 
 fn command(trend: &Trend, step: &Shift, margin: Margin) -> Option<String> {
-    let [before, after] = step.between.map(|at| &trend.nights[at]);
+    let [before, after] = step.between.map(|at| &trend.runs[at]);
     if before.origin.clean_commit()? == after.origin.clean_commit()? {
         return None;
     }

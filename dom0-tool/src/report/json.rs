@@ -5,10 +5,10 @@ use strum::VariantArray;
 
 use super::{RenderError, profile, sections};
 use crate::analysis::{
-    Analysis, BootsNeeded, Comparison, Contrast, Cost, Costs, Effect, Estimate, Gate, Judgement,
-    PriceRange, Ranking, Saving, Side, SwitchKind, Undecided,
+    Analysis, BootsNeeded, Comparison, Cost, Costs, Effect, Estimate, Gate, Judgement, PriceRange,
+    Ranking, Saving, Side, SwitchKind, Undecided, VariantComparison,
 };
-use crate::dataset::{BootId, Clock, Run};
+use crate::dataset::{BootId, Clock, MeasuredRun};
 use crate::profile::PricedEvent;
 
 const FORMAT: u32 = 1;
@@ -17,7 +17,7 @@ const MOST_FUNCTIONS: usize = 50;
 
 pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
     let dataset = analysis.dataset;
-    let contrasts = || analysis.contrasts.iter();
+    let variant_comparisons = || analysis.variant_comparisons.iter();
     let report = json!({
         "format": FORMAT,
         "producer": super::PRODUCER,
@@ -35,12 +35,12 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
         "caveats": sections::caveats(analysis),
         "warnings": analysis.warnings,
         "notes": dataset.notes,
-        "comparisons": list(contrasts().flat_map(|contrast| &contrast.comparisons).map(comparison)),
-        "geomeans": list(contrasts().filter_map(geomean)),
-        "correlations": list(contrasts().filter_map(correlation)),
-        "costs": list(contrasts().filter_map(costs)),
-        "profiles": list(contrasts().flat_map(|contrast| {
-            (contrast.profiles.iter()).map(|change| profile::json(contrast.variant, change, MOST_FUNCTIONS))
+        "comparisons": list(variant_comparisons().flat_map(|comparison| &comparison.comparisons).map(comparison)),
+        "geomeans": list(variant_comparisons().filter_map(geomean)),
+        "correlations": list(variant_comparisons().filter_map(correlation)),
+        "costs": list(variant_comparisons().filter_map(costs)),
+        "profiles": list(variant_comparisons().flat_map(|comparison| {
+            (comparison.profiles.iter()).map(|change| profile::json(comparison.variant, change, MOST_FUNCTIONS))
         })),
         "prices": list(PricedEvent::VARIANTS.iter().filter(|_| analysis.estimates_cycles()).map(price)),
         "mitigations": list(analysis.rankings.iter().map(ranking)),
@@ -82,7 +82,7 @@ fn boot_id(boot: &BootId) -> Value {
 }
 
 /// `keys`, with those that say which run they are about.
-fn about(run: &Run, keys: Value) -> Value {
+fn about(run: &MeasuredRun, keys: Value) -> Value {
     joined([
         boot_id(&run.boot),
         json!({ "workload": run.workload }),
@@ -134,7 +134,7 @@ fn judgement(judgement: Option<Judgement>) -> Value {
 }
 
 fn comparison(row: &Comparison) -> Value {
-    let (subject, sides) = (&row.subject, &row.sides);
+    let (key, sides) = (&row.key, &row.sides);
     let rate = |kind| sides.map(|side| side.switches(kind).per_second);
     let per_work = |kind| sides.map(|side: &Side| side.switches(kind).per_work);
     let hosts = row.hosts.iter().map(|host| {
@@ -145,13 +145,13 @@ fn comparison(row: &Comparison) -> Value {
     });
     let names = json!({
         "variant": row.variant,
-        "workload": subject.workload,
-        "metric": subject.metric,
-        "primary": subject.primary,
-        "unit": subject.unit,
-        "better": subject.better,
-        "built_in": subject.built_in,
-        "artefact": subject.artefact,
+        "workload": key.workload,
+        "metric": key.metric,
+        "primary": key.primary,
+        "unit": key.unit,
+        "better": key.better,
+        "built_in": key.built_in,
+        "artefact": key.artefact,
     });
     let figures = json!({
         "value": sides.map(|side| side.value),
@@ -166,7 +166,7 @@ fn comparison(row: &Comparison) -> Value {
         "full_switch_rate": rate(SwitchKind::Full),
         "lazy_switch_rate": rate(SwitchKind::Lazy),
         "neighbour_switch_rate": rate(SwitchKind::Neighbour),
-        "unit_of_work": subject.unit_of_work(),
+        "unit_of_work": key.unit_of_work(),
         "host_switches_per_work": per_work(SwitchKind::Host),
         "guest_switches_per_work": per_work(SwitchKind::Guest),
         "task_switches_per_work": per_work(SwitchKind::Task),
@@ -185,9 +185,9 @@ fn comparison(row: &Comparison) -> Value {
     ])
 }
 
-fn geomean(contrast: &Contrast) -> Option<Value> {
-    let mean = contrast.geomean.as_ref()?;
-    let names = json!({ "variant": contrast.variant, "workloads": mean.workloads });
+fn geomean(comparison: &VariantComparison) -> Option<Value> {
+    let mean = comparison.geomean.as_ref()?;
+    let names = json!({ "variant": comparison.variant, "workloads": mean.workloads });
     Some(joined([
         names,
         estimate(Some(mean.estimate)),
@@ -196,11 +196,11 @@ fn geomean(contrast: &Contrast) -> Option<Value> {
     ]))
 }
 
-fn correlation(contrast: &Contrast) -> Option<Value> {
-    let correlation = contrast.correlation.as_ref()?;
+fn correlation(comparison: &VariantComparison) -> Option<Value> {
+    let correlation = comparison.correlation.as_ref()?;
     let test = correlation.test;
     Some(json!({
-        "variant": contrast.variant,
+        "variant": comparison.variant,
         "against": correlation.against,
         "n": correlation.points.len(),
         "spearman": test.map(|test| test.spearman),
@@ -211,8 +211,8 @@ fn correlation(contrast: &Contrast) -> Option<Value> {
     }))
 }
 
-fn costs(contrast: &Contrast) -> Option<Value> {
-    let costs = contrast.costs.as_ref()?;
+fn costs(comparison: &VariantComparison) -> Option<Value> {
+    let costs = comparison.costs.as_ref()?;
     let cost = |cost: Option<Cost>| {
         json!({
             "value": cost.map(|cost| cost.added.value),
@@ -248,7 +248,7 @@ fn costs(contrast: &Contrast) -> Option<Value> {
         false => (None, Some(costs)),
     };
     let findings = json!({
-        "variant": contrast.variant,
+        "variant": comparison.variant,
         "driver": costs.driver(),
         "explained": costs.explained(),
         "predictions": list(predictions),
@@ -291,7 +291,7 @@ fn gate(gate: &Gate) -> Value {
     let rows = gate.rows.iter().map(|row| {
         json!({
             "variant": row.comparison.variant,
-            "workload": row.comparison.subject.workload,
+            "workload": row.comparison.key.workload,
             "p": row.p,
             "adjusted_p": row.adjusted_p,
             "regressed": row.regressed(),
@@ -307,15 +307,15 @@ fn gate(gate: &Gate) -> Value {
 
 fn informational(analysis: &Analysis) -> Value {
     list(analysis.unjudged.iter().flat_map(|series| {
-        let subject = series.subject;
+        let key = series.key;
         analysis
             .variants
             .iter()
             .zip(&series.cells)
             .map(move |(variant, cell)| {
                 json!({
-                    "variant": variant, "workload": subject.workload, "metric": subject.metric,
-                    "unit": subject.unit, "mean": cell.plain_mean(),
+                    "variant": variant, "workload": key.workload, "metric": key.metric,
+                    "unit": key.unit, "mean": cell.plain_mean(),
                 })
             })
     }))

@@ -38,7 +38,7 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
             let finding = verdicts::one_line(row.comparison, analysis.margin);
             let excuse = why_it_passes(row, analysis, gate).filter(|_| mark(row).is_none());
             (
-                row.comparison.subject.workload,
+                row.comparison.key.workload,
                 mark(row),
                 format!("{finding}. {}{notes}", excuse.unwrap_or_default()),
             )

@@ -18,7 +18,7 @@ pub mod profile;
 mod sections;
 mod svg;
 pub mod trace_table;
-pub mod trial;
+pub mod try_run;
 mod xml;
 
 use std::path::Path;

@@ -6,7 +6,7 @@ use xptibench_workloads::Better;
 use super::sections::{self, measured};
 use super::xml::Element;
 use super::{PRODUCER, RenderError};
-use crate::analysis::{Analysis, Cell, Series, Side};
+use crate::analysis::{Analysis, Cell, MetricSeries, Side};
 use crate::import::is_named_by_a_plan;
 use crate::import::phoronix::{Labels, WorkloadLabels};
 
@@ -100,10 +100,10 @@ fn system(analysis: &Analysis, variant: &str, now: &str, labels: &str) -> Elemen
     ])
 }
 
-fn result(analysis: &Analysis, series: &Series) -> Option<Element> {
-    let subject = &series.subject;
+fn result(analysis: &Analysis, series: &MetricSeries) -> Option<Element> {
+    let key = &series.key;
     let entry = |(variant, cell): (&&str, &Cell)| {
-        let value = Side::of(cell, subject).value?;
+        let value = Side::of(cell, key).value?;
         let boots: Vec<_> = cell
             .boots()
             .map(|boot| number(boot.log_mean().exp()))
@@ -120,18 +120,18 @@ fn result(analysis: &Analysis, series: &Series) -> Option<Element> {
         .zip(&series.cells)
         .filter_map(entry)
         .collect();
-    let title = format!("{:.<2}", shortened(subject.workload, LONGEST_TITLE));
+    let title = format!("{:.<2}", shortened(key.workload, LONGEST_TITLE));
     (!entries.is_empty()).then(|| {
         Element::new("Result").children([
             Element::new("Identifier"),
             Element::leaf("Title", &title),
             Element::new("AppVersion"),
-            Element::leaf("Arguments", subject.workload),
-            Element::leaf("Description", subject.metric),
-            Element::leaf("Scale", subject.unit),
+            Element::leaf("Arguments", key.workload),
+            Element::leaf("Description", key.metric),
+            Element::leaf("Scale", key.unit),
             Element::leaf(
                 "Proportion",
-                if subject.better == Better::Higher {
+                if key.better == Better::Higher {
                     "HIB"
                 } else {
                     "LIB"

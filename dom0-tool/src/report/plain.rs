@@ -71,7 +71,7 @@ pub fn brief_mail(analysis: &Analysis, gate: &Gate, page: Option<&Path>) -> Stri
 /// The slowdowns alone, for a run that is still going.
 pub fn interim_table(analysis: &Analysis) -> String {
     let mut blocks = sections::cautions(analysis);
-    match &analysis.contrasts[..] {
+    match &analysis.variant_comparisons[..] {
         [] => {}
         [only] => {
             blocks.push(Block::Heading(verdicts::title(analysis, only)));

@@ -24,15 +24,15 @@ pub fn render(analysis: &Analysis) -> String {
             }
         }
     };
-    for contrast in &analysis.contrasts {
+    for comparison in &analysis.variant_comparisons {
         parts.push(words(
             "strong",
-            &verdicts::title(analysis, contrast),
+            &verdicts::title(analysis, comparison),
             &mut y,
         ));
         let forest =
-            forest::plot(analysis, contrast, WIDE).map(|plot| (plot, forest::key(analysis)));
-        let scatter = contrast.correlation.as_ref().and_then(|correlation| {
+            forest::plot(analysis, comparison, WIDE).map(|plot| (plot, forest::key(analysis)));
+        let scatter = comparison.correlation.as_ref().and_then(|correlation| {
             Some((
                 scatter::plot(correlation, WIDE)?,
                 switching::finding(correlation),

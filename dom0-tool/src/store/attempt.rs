@@ -3,7 +3,7 @@
 use xptibench_agent::protocol::GuestFacts;
 
 use super::journal::{JournalError, Reader};
-use super::{AttemptId, BootNumber, Ending, Folder, HostFacts, MARK, RunResult, Step};
+use super::{AttemptId, BootEnding, BootEvent, BootNumber, Folder, HostFacts, MARK, RunResult};
 use crate::plan::Site;
 
 /// One physical boot. Its runs' output stays on disk: see [`Folder::runs`].
@@ -31,7 +31,7 @@ pub struct Summary {
     guest: Option<GuestFacts>,
     pub reached_a_workload: bool,
     pub finished_runs: usize,
-    pub ending: Option<Ending>,
+    pub ending: Option<BootEnding>,
 }
 
 /// Why nothing in a boot's journal is used.
@@ -83,7 +83,7 @@ impl Attempt {
     }
 
     pub fn is_complete(&self) -> bool {
-        self.journal.ending == Some(Ending::Complete)
+        self.journal.ending == Some(BootEnding::Complete)
     }
 
     /// Nothing has been concluded about it yet.
@@ -121,17 +121,17 @@ impl Attempt {
         Ok(self)
     }
 
-    fn take(&mut self, folder: &Folder, step: Step) -> Result<(), Damage> {
+    fn take(&mut self, folder: &Folder, step: BootEvent) -> Result<(), Damage> {
         let require = |holds: bool, damage| holds.then_some(()).ok_or(damage);
         let (id, plan, seen) = (self.id(), &folder.plan, &mut self.journal);
         let planned_runs = plan.slots[id.slot].runs.len();
-        let is_start = matches!(step, Step::Started { .. });
+        let is_start = matches!(step, BootEvent::Started { .. });
         require(
             is_start != seen.started && seen.ending.is_none(),
             Damage::Spliced,
         )?;
         match step {
-            Step::Started {
+            BootEvent::Started {
                 slot,
                 plan: named,
                 boot,
@@ -144,22 +144,24 @@ impl Attempt {
                 require(is_ours && slot == id.slot, Damage::Foreign)?;
                 seen.started = true;
             }
-            Step::Verified { host } => {
+            BootEvent::Verified { host } => {
                 require(was_booted_for(folder, id, &host), Damage::Foreign)?;
                 require(seen.host.replace(*host).is_none(), Damage::Spliced)?;
             }
-            Step::GuestUp { guest } => drop(seen.guest.get_or_insert(guest)),
-            Step::RunStarted { .. } | Step::RunStalled { .. } => seen.reached_a_workload = true,
-            Step::RunFinished { run, .. } => {
+            BootEvent::GuestUp { guest } => drop(seen.guest.get_or_insert(guest)),
+            BootEvent::RunStarted { .. } | BootEvent::RunStalled { .. } => {
+                seen.reached_a_workload = true
+            }
+            BootEvent::RunFinished { run, .. } => {
                 require(
                     run == seen.finished_runs && run < planned_runs,
                     Damage::Spliced,
                 )?;
                 seen.finished_runs += 1;
             }
-            Step::Ended { ending } => {
+            BootEvent::Ended { ending } => {
                 let is_whole = seen.host.is_some() && seen.finished_runs == planned_runs;
-                require(is_whole || ending != Ending::Complete, Damage::Spliced)?;
+                require(is_whole || ending != BootEnding::Complete, Damage::Spliced)?;
                 seen.ending = Some(ending);
             }
         }
@@ -196,7 +198,7 @@ impl Folder {
     ) -> impl Iterator<Item = Result<(usize, RunResult), JournalError>> + use<> {
         let finished =
             Reader::new(&self.boot_journal(attempt.boot)).filter_map(|step| match step {
-                Ok(Step::RunFinished { run, result }) => Some(Ok((run, *result))),
+                Ok(BootEvent::RunFinished { run, result }) => Some(Ok((run, *result))),
                 Ok(_) => None,
                 Err(error) => Some(Err(error)),
             });

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use fs_err::{self as fs, File};
 
 use super::journal::Journal;
-use super::{Folder, Held, INQUIRY, JOURNAL, LOCK, PLAN, WORK, lock};
-use crate::plan::{Draft, Plan};
+use super::{Folder, INQUIRY, JOURNAL, LOCK, LockedFolder, PLAN, WORK, lock};
+use crate::plan::{Plan, ResolvedMatrix};
 use crate::sys::files::{as_argument, make_private_folder, replace_file};
 
 pub const MATRIX: &str = "matrix.toml";
@@ -52,11 +52,11 @@ pub fn check_unused(root: &Path) -> Result<()> {
     Ok(())
 }
 
-impl Held {
+impl LockedFolder {
     /// `fill` adds the work folder's contents.
     pub fn create(
         root: &Path,
-        draft: &Draft,
+        resolved: &ResolvedMatrix,
         plan: Plan,
         fill: impl FnOnce(&Folder) -> Result<()>,
     ) -> Result<Self> {
@@ -83,12 +83,12 @@ impl Held {
             {
                 fs::remove_dir_all(left)?;
             }
-            fs::write(root.join(MATRIX), &draft.matrix.text)?;
-            for attachment in &draft.attachments {
+            fs::write(root.join(MATRIX), &resolved.matrix.text)?;
+            for attachment in &resolved.attachments {
                 attachment.copy_into(root)?;
             }
             fs::create_dir(folder.work())?;
-            for attachment in draft.attachments.iter().filter(|_| folder.plan.profiled) {
+            for attachment in resolved.attachments.iter().filter(|_| folder.plan.profiled) {
                 attachment.keep_dwarf(&folder.work())?;
             }
             fill(&folder)?;

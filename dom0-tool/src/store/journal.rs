@@ -155,9 +155,9 @@ impl<T: DeserializeOwned> Iterator for Reader<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::Event;
+    use crate::store::PlanEvent;
 
-    fn written(events: &[Event]) -> (tempfile::TempDir, PathBuf) {
+    fn written(events: &[PlanEvent]) -> (tempfile::TempDir, PathBuf) {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("journal.jsonl");
         let mut journal = Journal::open(&path).unwrap();
@@ -172,32 +172,39 @@ mod tests {
         let (_folder, path) = written(&[]);
         let file = std::fs::File::options().write(true).open(&path).unwrap();
         file.set_len((LONGEST_LINE_MIB << 20) + 2).unwrap();
-        let error = Reader::<Event>::new(&path).next().unwrap().unwrap_err();
+        let error = Reader::<PlanEvent>::new(&path).next().unwrap().unwrap_err();
         assert!(format!("{:#}", anyhow::Error::from(error)).contains("over 256 MiB"));
     }
 
     #[test]
     fn a_cut_at_any_byte_loses_only_the_last_record() {
-        let (_folder, path) = written(&[Event::Aborted, Event::Resumed]);
+        let (_folder, path) = written(&[PlanEvent::Aborted, PlanEvent::Resumed]);
         let whole = std::fs::read(&path).unwrap();
         let first = whole.iter().position(|&byte| byte == b'\n').unwrap();
         for cut in first..whole.len() - 1 {
             std::fs::write(&path, &whole[..cut]).unwrap();
             Journal::open(&path)
                 .unwrap()
-                .append(&Event::Finished)
+                .append(&PlanEvent::Finished)
                 .unwrap();
-            let events: Vec<Event> = Reader::new(&path).map(Result::unwrap).collect();
-            assert_eq!(events, [Event::Aborted, Event::Finished], "cut at {cut}");
+            let events: Vec<PlanEvent> = Reader::new(&path).map(Result::unwrap).collect();
+            assert_eq!(
+                events,
+                [PlanEvent::Aborted, PlanEvent::Finished],
+                "cut at {cut}"
+            );
         }
     }
 
     #[test]
     fn damage_in_the_middle_is_refused_with_its_line() {
-        let (_folder, path) = written(&[Event::Aborted, Event::Resumed, Event::Finished]);
+        let (_folder, path) =
+            written(&[PlanEvent::Aborted, PlanEvent::Resumed, PlanEvent::Finished]);
         let text = std::fs::read_to_string(&path).unwrap();
         std::fs::write(&path, text.replace("\"resumed\"", "")).unwrap();
-        let error = Reader::<Event>::new(&path).find_map(Result::err).unwrap();
+        let error = Reader::<PlanEvent>::new(&path)
+            .find_map(Result::err)
+            .unwrap();
         assert!(error.to_string().starts_with("line 2 of"), "{error}");
     }
 }

@@ -24,7 +24,9 @@ pub use attempt::{Attempt, Damage};
 pub use create::{MATRIX, check_unused};
 use journal::Journal;
 pub use profiles::Profiles;
-pub use records::{AttemptId, BootNumber, Ending, Event, HostFacts, Step, Tuning, XenFacts};
+pub use records::{
+    AttemptId, BootEnding, BootEvent, BootNumber, HostFacts, PlanEvent, Tuning, XenFacts,
+};
 pub use run::{CheckedCounts, NeighbourRun, RunResult};
 pub use state::State;
 
@@ -50,9 +52,9 @@ pub struct Folder {
 }
 
 /// A results folder that no other process can write to.
-pub struct Held {
+pub struct LockedFolder {
     folder: Folder,
-    journal: Journal<Event>,
+    journal: Journal<PlanEvent>,
     _lock: File,
 }
 
@@ -140,9 +142,9 @@ impl Folder {
         holder(&self.root)
     }
 
-    pub fn hold(self) -> Result<Held> {
+    pub fn lock(self) -> Result<LockedFolder> {
         let lock = lock(&self.root)?;
-        Ok(Held {
+        Ok(LockedFolder {
             journal: Journal::open(&self.journal_file())?,
             folder: self,
             _lock: lock,
@@ -192,7 +194,7 @@ fn whole_file_lock() -> libc::flock {
     }
 }
 
-impl Deref for Held {
+impl Deref for LockedFolder {
     type Target = Folder;
 
     fn deref(&self) -> &Folder {
@@ -200,8 +202,8 @@ impl Deref for Held {
     }
 }
 
-impl Held {
-    pub fn record(&mut self, event: &Event) -> Result<()> {
+impl LockedFolder {
+    pub fn record(&mut self, event: &PlanEvent) -> Result<()> {
         Ok(self.journal.append(event)?)
     }
 
@@ -222,7 +224,7 @@ impl Held {
         let place = self.boot_folder(boot);
         fs::create_dir_all(&place)?;
         sync_folder_of(&place)?;
-        self.record(&Event::Attempt { boot, slot, from })?;
+        self.record(&PlanEvent::Attempt { boot, slot, from })?;
         Ok(AttemptId { boot, slot })
     }
 }

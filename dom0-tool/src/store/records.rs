@@ -29,7 +29,7 @@ pub struct AttemptId {
 /// A line of the plan's journal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
-pub enum Event {
+pub enum PlanEvent {
     /// Written before the boot is tried. `from` is Linux's id of the boot in progress then.
     Attempt {
         boot: BootNumber,
@@ -67,7 +67,7 @@ pub enum Event {
 /// A line of one boot's journal.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "step", rename_all = "kebab-case")]
-pub enum Step {
+pub enum BootEvent {
     /// Whose journal this is. Format 1 has only the slot.
     Started {
         slot: usize,
@@ -97,13 +97,13 @@ pub enum Step {
         result: Box<RunResult>,
     },
     Ended {
-        ending: Ending,
+        ending: BootEnding,
     },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "kebab-case")]
-pub enum Ending {
+pub enum BootEnding {
     #[error("complete")]
     Complete,
     /// The variant is not in force. The run stops.

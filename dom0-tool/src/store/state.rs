@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 
 use super::journal::Reader;
-use super::{Attempt, AttemptId, BootNumber, Event, Folder, Step};
+use super::{Attempt, AttemptId, BootEvent, BootNumber, Folder, PlanEvent};
 use crate::sys::files::as_argument;
 
 #[derive(Default)]
@@ -15,7 +15,7 @@ pub struct State {
     pub gave_up: BTreeMap<usize, String>,
     /// Slots that are neither complete nor given up, in the plan's order.
     pub pending: Vec<usize>,
-    pub last: Option<Event>,
+    pub last: Option<PlanEvent>,
     /// Attempts that the plan's journal has lost, and that their own journals prove.
     pub unlisted: Vec<BootNumber>,
     /// Folders in `boots/` whose journals are of no attempt of this plan.
@@ -27,11 +27,12 @@ impl State {
         // Listed first, so that a boot which begins meanwhile is not taken for unlisted.
         let mut on_disk = folder.boot_numbers()?;
         let journal = folder.journal_file();
-        let events: Vec<(Event, _)> = Reader::new(&journal).timed().collect::<Result<_, _>>()?;
+        let events: Vec<(PlanEvent, _)> =
+            Reader::new(&journal).timed().collect::<Result<_, _>>()?;
         // In format 1 a number could be given out again. The folder is then the last attempt's.
         let mut owners = BTreeMap::new();
         for (line, (event, _)) in events.iter().enumerate() {
-            if let Event::Attempt { boot, .. } = event {
+            if let PlanEvent::Attempt { boot, .. } = event {
                 owners.insert(*boot, line);
                 on_disk.remove(boot);
             }
@@ -48,10 +49,10 @@ impl State {
         );
         state.last = events.last().map(|(event, _)| event.clone());
         for (line, (event, time)) in events.into_iter().enumerate() {
-            if let Event::Completed { boot } = event {
+            if let PlanEvent::Completed { boot } = event {
                 state.amend(boot, |attempt| attempt.completed = time);
             }
-            let Event::Attempt { boot, slot, from } = event else {
+            let PlanEvent::Attempt { boot, slot, from } = event else {
                 state.apply(event, folder.plan.slots.len());
                 continue;
             };
@@ -84,7 +85,9 @@ impl State {
         let attempt = match Reader::new(&folder.boot_journal(boot)).next() {
             // The folder is made just before the attempt is recorded.
             None => return Ok(()),
-            Some(Ok(Step::Started { slot, boot_id, .. })) if slot < folder.plan.slots.len() => {
+            Some(Ok(BootEvent::Started { slot, boot_id, .. }))
+                if slot < folder.plan.slots.len() =>
+            {
                 Some(Attempt::new(AttemptId { boot, slot }, boot_id).read(folder)?)
             }
             Some(_) => None,
@@ -102,22 +105,26 @@ impl State {
         Ok(())
     }
 
-    fn apply(&mut self, event: Event, slots: usize) {
+    fn apply(&mut self, event: PlanEvent, slots: usize) {
         match event {
-            Event::Completed { boot } => self.amend(boot, Attempt::expect_complete),
-            Event::Interrupted { boot } => self.amend(boot, |attempt| attempt.interrupted = true),
-            Event::Died { boot, reason } => self.amend(boot, |attempt| attempt.died = Some(reason)),
-            Event::GaveUp { slot, reason } if slot < slots => {
+            PlanEvent::Completed { boot } => self.amend(boot, Attempt::expect_complete),
+            PlanEvent::Interrupted { boot } => {
+                self.amend(boot, |attempt| attempt.interrupted = true)
+            }
+            PlanEvent::Died { boot, reason } => {
+                self.amend(boot, |attempt| attempt.died = Some(reason))
+            }
+            PlanEvent::GaveUp { slot, reason } if slot < slots => {
                 drop(self.gave_up.insert(slot, reason))
             }
-            Event::Retry => {
+            PlanEvent::Retry => {
                 self.gave_up.clear();
                 for attempt in &mut self.attempts {
                     attempt.forgiven = attempt.died.is_some();
                 }
             }
             // Every slot that had not been given up had a complete boot then.
-            Event::Finished => {
+            PlanEvent::Finished => {
                 for slot in self.unsettled(slots) {
                     let last = self
                         .attempts
@@ -153,6 +160,6 @@ impl State {
 
     /// Damage can reopen a plan that once finished.
     pub fn is_finished(&self) -> bool {
-        self.last == Some(Event::Finished) && self.pending.is_empty()
+        self.last == Some(PlanEvent::Finished) && self.pending.is_empty()
     }
 }

@@ -184,7 +184,7 @@ pub fn autoballoon(xl_conf: &str, command_line: &str) -> bool {
 }
 
 /// How many of a host's pCPUs a `cpus` list allows. Nodes are taken to be alike.
-pub fn count_cpus(list: &str, info: &super::Info) -> u32 {
+pub fn count_cpus(list: &str, info: &super::XlInfo) -> u32 {
     let (ids, mut allowed) = (info.cpu_ids, std::collections::BTreeSet::new());
     for part in list.split(',') {
         let bare = part.trim_start_matches('^');
@@ -289,7 +289,7 @@ mod tests {
     #[test]
     fn counts_the_pcpus_of_a_list() {
         let mut info =
-            crate::xen::Info::parse(include_str!("../../tests/samples/xl-info.txt")).unwrap();
+            crate::xen::XlInfo::parse(include_str!("../../tests/samples/xl-info.txt")).unwrap();
         (info.pcpus, info.cpu_ids, info.numa_nodes) = (48, 48, 2);
         let lists = [
             "all",

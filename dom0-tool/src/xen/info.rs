@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use crate::units::Mebibytes;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Info {
+pub struct XlInfo {
     pub pcpus: u32,
     /// Above `pcpus` where CPUs are parked.
     pub cpu_ids: u32,
@@ -32,7 +32,7 @@ pub struct Info {
     pub compiler: Option<String>,
 }
 
-impl Info {
+impl XlInfo {
     pub fn parse(text: &str) -> Result<Self> {
         let words = |key| field::<String>(text, key).unwrap_or_default();
         let has_bit = |word: usize, bit: u32| {
@@ -87,7 +87,7 @@ mod tests {
 
     #[test]
     fn reads_a_real_listing() {
-        let info = Info::parse(SAMPLE).unwrap();
+        let info = XlInfo::parse(SAMPLE).unwrap();
         assert_eq!((info.pcpus, info.cpu_ids, info.cpu_mhz), (2, 2, 2445.406));
         assert_eq!(info.free_memory, Mebibytes(2014));
         assert!(info.runs_pv && info.runs_hvm && !info.has_pcid);
@@ -99,7 +99,7 @@ mod tests {
     fn pcid_takes_both_features() {
         let with = |caps| {
             let text = SAMPLE.replace("80002001:20100800:00000007:00000000:00000000", caps);
-            Info::parse(&text).unwrap().has_pcid
+            XlInfo::parse(&text).unwrap().has_pcid
         };
         assert!(with("80022001:20100800:00000007:00000000:00000400"));
         assert!(!with("80022001:20100800:00000007:00000000:00000000"));
@@ -107,11 +107,11 @@ mod tests {
 
     #[test]
     fn the_version_can_come_from_its_parts_and_a_nested_xen_is_known() {
-        let info = Info::parse(SAMPLE).unwrap();
+        let info = XlInfo::parse(SAMPLE).unwrap();
         let other = SAMPLE
             .replace("xen_version", "x")
             .replace(":80002001:", ":00002001:");
-        let other = Info::parse(&other).unwrap();
+        let other = XlInfo::parse(&other).unwrap();
         assert_eq!(other.version, info.version);
         assert!(info.is_nested && !other.is_nested);
     }
@@ -119,15 +119,15 @@ mod tests {
     #[test]
     fn reads_the_commit_of_a_developers_build() {
         let line = "xen_changeset : Mon Mar 2 10:00:00 2026 +0100 git:0123abcd-dirty\n";
-        let info = Info::parse(&format!("{line}{SAMPLE}")).unwrap();
+        let info = XlInfo::parse(&format!("{line}{SAMPLE}")).unwrap();
         assert_eq!(info.commit.as_deref(), Some("0123abcd-dirty"));
         assert!(info.compiler.unwrap().contains("gcc"));
-        assert_eq!(Info::parse(SAMPLE).unwrap().commit, None);
+        assert_eq!(XlInfo::parse(SAMPLE).unwrap().commit, None);
     }
 
     #[test]
     fn names_a_missing_key() {
-        let error = Info::parse(&SAMPLE.replace("cpu_mhz", "x")).unwrap_err();
+        let error = XlInfo::parse(&SAMPLE.replace("cpu_mhz", "x")).unwrap_err();
         assert_eq!(error.to_string(), "`xl info` gives no cpu_mhz");
     }
 }

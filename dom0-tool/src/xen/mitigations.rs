@@ -379,7 +379,7 @@ impl Mitigations {
     }
 
     /// The first word of the options that these mitigations belie, and the setting that does.
-    pub fn belie<'a>(&self, options: &'a Options) -> Option<(Setting, Demand<'a>)> {
+    pub fn contradiction<'a>(&self, options: &'a Options) -> Option<(Setting, Demand<'a>)> {
         demands(options).into_iter().find(|(setting, demand)| {
             self.shown.contains(&setting.scope)
                 && !demand.where_possible

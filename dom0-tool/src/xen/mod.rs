@@ -23,7 +23,7 @@ pub use bootlog::{BootLog, Xpti};
 pub use build::{Build, BuiltFrom, Release};
 pub use config::{GuestType, Shape};
 pub use domain_config::{DomainConfig, VirtualDisk};
-pub use info::Info;
+pub use info::XlInfo;
 pub use mitigations::Mitigations;
 pub use options::Options;
 pub use power::Power;
@@ -69,13 +69,13 @@ impl Tools {
 
 /// What this kernel runs on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum XenRole {
     NoXen,
     Guest,
     Dom0,
 }
 
-pub fn role() -> Role {
+pub fn role() -> XenRole {
     let read = |path| fs::read_to_string(path).unwrap_or_default();
     let features = read("/sys/hypervisor/properties/features");
     // XENFEAT_dom0 is bit 11 of the first word, which is printed last.
@@ -84,19 +84,19 @@ pub fn role() -> Role {
         .get(features.trim().len().saturating_sub(8)..);
     let flagged = first_word.and_then(|word| u32::from_str_radix(word, 16).ok());
     if read("/sys/hypervisor/type").trim() != "xen" {
-        Role::NoXen
+        XenRole::NoXen
     } else if flagged.is_some_and(|word| word & 1 << 11 != 0)
         || read("/proc/xen/capabilities").contains("control_d")
     {
-        Role::Dom0
+        XenRole::Dom0
     } else {
-        Role::Guest
+        XenRole::Guest
     }
 }
 
 /// The frequency of the time-stamp counter, where Xen can be asked.
 pub fn cpu_mhz() -> Option<f64> {
-    (role() == Role::Dom0).then(|| Some(Tools::default().info().ok()?.cpu_mhz))?
+    (role() == XenRole::Dom0).then(|| Some(Tools::default().info().ok()?.cpu_mhz))?
 }
 
 /// The running hypervisor's own symbols, as `nm` would print them. Empty where dom0's kernel lacks

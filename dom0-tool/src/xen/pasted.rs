@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
-use super::{BootLog, Info};
+use super::{BootLog, XlInfo};
 
 const PREFIX: &str = "(XEN) ";
 /// Mail programs and terminals wrap at a width between these.
@@ -59,16 +59,16 @@ pub fn log(text: &str) -> Result<String> {
     Ok(log)
 }
 
-pub fn info(text: &str) -> Result<Info> {
+pub fn info(text: &str) -> Result<XlInfo> {
     let is_key = |key: &str| key.bytes().all(|it| it.is_ascii_lowercase() || it == b'_');
     let is_field = |line: &&str| {
         line.split_once(':')
             .is_some_and(|it| is_key(it.0.trim_end()) && (it.1.is_empty() || it.1.starts_with(' ')))
     };
-    Info::parse(&records(text, |line| Some(line).filter(is_field)))
+    XlInfo::parse(&records(text, |line| Some(line).filter(is_field)))
 }
 
-pub fn check_one_boot(info: &Info, log: &BootLog<'_>) -> Result<()> {
+pub fn check_one_boot(info: &XlInfo, log: &BootLog<'_>) -> Result<()> {
     for (what, of_info, of_log) in [
         ("version", &info.version, log.version()),
         ("command line", &info.command_line, log.command_line()),
@@ -138,7 +138,7 @@ mod tests {
     #[test]
     fn so_does_a_listing() {
         for form in [prefixed(INFO, "> "), wrapped(INFO, 72)] {
-            assert_eq!(info(&form).unwrap(), Info::parse(INFO).unwrap());
+            assert_eq!(info(&form).unwrap(), XlInfo::parse(INFO).unwrap());
         }
     }
 

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use fs_err as fs;
 use nix::sys::signal::{Signal, kill};
 
-use super::{BootLog, Info, Tools};
+use super::{BootLog, Tools, XlInfo};
 use crate::sys::process;
 use crate::units::Mebibytes;
 
@@ -32,12 +32,12 @@ pub struct Buffer(u64);
 
 impl Buffer {
     /// Where Xen needs none of its free memory for anything else.
-    pub fn for_host(info: &Info, events: Events) -> Self {
+    pub fn for_host(info: &XlInfo, events: Events) -> Self {
         Self::beside(Mebibytes(0), info, events)
     }
 
     /// It takes at most half of what `guests` leave free. Guests that do not fit come out of dom0.
-    pub fn beside(guests: Mebibytes, info: &Info, events: Events) -> Self {
+    pub fn beside(guests: Mebibytes, info: &XlInfo, events: Events) -> Self {
         let (ids, free) = (u64::from(info.cpu_ids), info.free_memory.0);
         let spare = free.checked_sub(guests.0).unwrap_or(free);
         Self(
@@ -219,7 +219,7 @@ mod tests {
 
     #[test]
     fn buffers_fit_what_xen_has_free_beside_the_guests() {
-        let mut info = Info::parse(include_str!("../../tests/samples/xl-info.txt")).unwrap();
+        let mut info = XlInfo::parse(include_str!("../../tests/samples/xl-info.txt")).unwrap();
         let mut pages = |cpu_ids, free| {
             (info.cpu_ids, info.free_memory) = (cpu_ids, Mebibytes(free));
             Buffer::beside(Mebibytes(10_240), &info, Events::Switches).0

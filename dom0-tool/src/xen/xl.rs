@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use super::{DomainConfig, Info, Tools};
+use super::{DomainConfig, Tools, XlInfo};
 use crate::sys::process;
 use crate::units::DomId;
 use crate::units::Mebibytes;
@@ -59,8 +59,8 @@ impl Tools {
         process::run(self.command("xl").args(args).process_group(0), limit)
     }
 
-    pub fn info(&self) -> Result<Info> {
-        Info::parse(&self.xl(&["info"], QUESTION_LIMIT)?)
+    pub fn info(&self) -> Result<XlInfo> {
+        XlInfo::parse(&self.xl(&["info"], QUESTION_LIMIT)?)
     }
 
     pub fn boot_log(&self) -> Result<String> {

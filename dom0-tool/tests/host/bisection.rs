@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
-use xptibench::source::{Repository, Workshop};
+use xptibench::source::{BuildCache, Repository};
 
 use crate::kit::{self, PROJECT, SCRATCH, assert_has};
 use crate::machine::{Firmware, Machine};
@@ -25,7 +25,7 @@ fn repository() -> (PathBuf, String) {
     kit::run(Command::new(format!("{PROJECT}/dom0-tool/tests/lab/make-commits")).arg(&source));
     let cache = xptibench::image::cache_folder().unwrap();
     let real = Repository::open(&source.join("source"), &cache).unwrap();
-    let workshop = Workshop::open(&real.objects, &cache).unwrap();
+    let build_cache = BuildCache::open(&real.objects, &cache).unwrap();
 
     let folder = kit::fresh_folder("bisection-repository");
     let shell = |script: &str| {
@@ -38,7 +38,7 @@ fn repository() -> (PathBuf, String) {
     shell("git init --quiet xen; mkdir -p xen/xen/built");
     fs::write(folder.join("xen/xen/Makefile"), MAKEFILE).unwrap();
     for revision in ["base", "gross~", "gross"] {
-        let built = workshop
+        let built = build_cache
             .build(&real.commit(revision).unwrap(), None, false)
             .unwrap();
         for name in ["xen", "xen-syms"] {

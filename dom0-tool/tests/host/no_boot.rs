@@ -16,7 +16,7 @@ fn xptibench(folder: &Path, args: &[&str]) -> (Option<i32>, String) {
 
 #[test]
 fn without_xen_the_way_to_the_lab_is_shown() {
-    if xptibench::xen::role() == xptibench::xen::Role::Dom0 {
+    if xptibench::xen::role() == xptibench::xen::XenRole::Dom0 {
         return skip("a machine that is no dom0");
     }
     let folder = tempfile::tempdir().unwrap();

@@ -2,16 +2,16 @@
 
 use std::path::Path;
 
-use xptibench::image::{self, NoPackageLists, Source, UnknownPackage, Wants};
+use xptibench::image::{self, ImageRequirements, NoPackageLists, PackageSource, UnknownPackage};
 use xptibench_workloads::Needs;
 
 use crate::archive::{Site, cut};
 
 /// The library reads the environment, so the test runs again as a process in a site's.
-fn in_a_site(test: fn(&Source)) {
+fn in_a_site(test: fn(&PackageSource)) {
     const INSIDE: &str = "XPTIBENCH_IN_TEST_SITE";
     if std::env::var_os(INSIDE).is_some() {
-        return test(&Source::default());
+        return test(&PackageSource::default());
     }
     let (site, thread) = (Site::new(), std::thread::current());
     let mut again = site.command(&std::env::current_exe().unwrap());
@@ -22,12 +22,12 @@ fn in_a_site(test: fn(&Source)) {
     assert!(said.contains("ok. 1 passed"), "{said}");
 }
 
-fn wants(plain_linux: bool, packages: &[&str]) -> Wants {
+fn wants(plain_linux: bool, packages: &[&str]) -> ImageRequirements {
     let needs = |name: &&str| Needs {
         packages: vec![name.to_string()],
         ..Needs::default()
     };
-    Wants {
+    ImageRequirements {
         lab: true,
         plain_linux,
         hvm: false,
@@ -40,25 +40,38 @@ fn wants(plain_linux: bool, packages: &[&str]) -> Wants {
 #[test]
 fn it_names_the_release_and_a_whole_cached_image_and_fetches_no_package() {
     in_a_site(|source| {
-        let foresee = |plain_linux| image::foresee(&wants(plain_linux, &[]), source).unwrap();
-        assert_eq!(foresee(false).xen.unwrap().to_string(), "4.20");
-        assert!(foresee(true).xen.is_none() && foresee(true).cached.is_none());
+        let resolve_without_building = |plain_linux| {
+            image::resolve_without_building(&wants(plain_linux, &[]), source).unwrap()
+        };
+        assert_eq!(
+            resolve_without_building(false).xen.unwrap().to_string(),
+            "4.20"
+        );
+        assert!(
+            resolve_without_building(true).xen.is_none()
+                && resolve_without_building(true).cached.is_none()
+        );
         assert!(!Path::new("xptibench-cache/packages").exists());
 
         // Inside `obtain` the cache is locked, as it is during another's build.
         let found = image::obtain(&wants(true, &[]), source, |image| {
-            assert_eq!(foresee(true).cached.unwrap().folder, image.folder);
+            assert_eq!(
+                resolve_without_building(true).cached.unwrap().folder,
+                image.folder
+            );
             Ok(image.folder.clone())
         });
         cut(&found.unwrap().join(image::GUEST), 1);
-        assert!(foresee(true).cached.is_none());
+        assert!(resolve_without_building(true).cached.is_none());
     });
 }
 
-fn errors(wants: &Wants, source: &Source) -> [anyhow::Error; 2] {
+fn errors(wants: &ImageRequirements, source: &PackageSource) -> [anyhow::Error; 2] {
     let obtained = image::obtain(wants, source, |_| Ok(()));
     [
-        image::foresee(wants, source).err().unwrap(),
+        image::resolve_without_building(wants, source)
+            .err()
+            .unwrap(),
         obtained.unwrap_err(),
     ]
 }

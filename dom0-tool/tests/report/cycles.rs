@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde_json::Value;
 use xptibench::analysis::{Gate, GateOutcome, Margin, Rules, analyse};
 use xptibench::dataset::{
-    BootId, Clock, Conditions, Dataset, Declaration, DeclaredMetric, ExecutedCode, Measurement,
-    Pass, Run, RunProfile, VerifiedBoot, count,
+    BootId, Clock, Conditions, Dataset, Declaration, DeclaredMetric, ExecutedCode, MeasuredRun,
+    Measurement, Pass, RunProfile, VerifiedBoot, count,
 };
 use xptibench::profile::{Activity, CostMetric, PerEvent, Pricing, Profile, Recording, Symbols};
 use xptibench::report::Format;
@@ -68,7 +68,7 @@ fn dataset(variants: &[(Counts, [u32; 2])]) -> Dataset {
 }
 
 /// `noise` is added to the whole run's ordinary instructions.
-fn run(boot: Arc<BootId>, counts: Counts, [first, second]: [u32; 2], noise: u64) -> Run {
+fn run(boot: Arc<BootId>, counts: Counts, [first, second]: [u32; 2], noise: u64) -> MeasuredRun {
     let site = |&(operation, count): &(Operation, u64)| {
         let noise = if operation == Ordinary { noise } else { 0 };
         (Site::new(FUNCTION, operation), count * WORK + noise)
@@ -92,7 +92,7 @@ fn run(boot: Arc<BootId>, counts: Counts, [first, second]: [u32; 2], noise: u64)
         clock: Some(Clock::Instructions),
         ..Conditions::default()
     };
-    let mut run = Run::new(boot, "calls".into(), Pass::Repeat(1), conditions.into());
+    let mut run = MeasuredRun::new(boot, "calls".into(), Pass::Repeat(1), conditions.into());
     let priced = profile.priced.unwrap();
     run.counts.set_priced(&priced.as_run);
     let with_pcid = priced.with_pcid.cycles_at(&PerEvent::typical_prices());

@@ -8,8 +8,8 @@ use rand_chacha::ChaCha8Rng;
 use serde_json::Value;
 use xptibench::analysis::{Gate, Margin, Rules, analyse};
 use xptibench::dataset::{
-    BootId, Clock, Conditions, Counts, Dataset, Declaration, DeclaredMetric, Incident, Measurement,
-    Pass, Percentile, Run, Sweep, VerifiedBoot, count,
+    BootId, Clock, Conditions, Counts, Dataset, Declaration, DeclaredMetric, Incident, MeasuredRun,
+    Measurement, Pass, Percentile, Sweep, VerifiedBoot, count,
 };
 use xptibench::report::{self, Format};
 use xptibench::trace::Entries;
@@ -152,7 +152,7 @@ fn declaration(workload: &str) -> Declaration {
 }
 
 /// A run of `OPERATIONS` operations that each take `nanoseconds`.
-fn run(boot: &Arc<BootId>, workload: &str, pass: Pass, nanoseconds: f64) -> Run {
+fn run(boot: &Arc<BootId>, workload: &str, pass: Pass, nanoseconds: f64) -> MeasuredRun {
     let tool = if is_built_in(workload) {
         "built in, xptibench 0.1.0"
     } else {
@@ -182,10 +182,10 @@ fn run(boot: &Arc<BootId>, workload: &str, pass: Pass, nanoseconds: f64) -> Run 
             .starts_with("probe")
             .then_some((count::OPERATIONS, OPERATIONS)),
     );
-    Run {
+    MeasuredRun {
         counts,
         measurements: measurements.collect(),
-        ..Run::new(boot.clone(), workload.into(), pass, conditions)
+        ..MeasuredRun::new(boot.clone(), workload.into(), pass, conditions)
     }
 }
 
@@ -195,7 +195,7 @@ fn timed_run(
     repeat: u32,
     nanoseconds: f64,
     switches: f64,
-) -> Run {
+) -> MeasuredRun {
     let total = (switches * OPERATIONS) as u64;
     let timeline: Vec<u64> = [1, 4, 6, 5, 5, 6, 5, 4, 3, 1]
         .map(|share| total * share / 40)
@@ -217,7 +217,7 @@ fn entry_pass(
     workload: &str,
     base: f64,
     [_, syscalls, faults]: [f64; 3],
-) -> Run {
+) -> MeasuredRun {
     let count = |each: f64| (each * OPERATIONS) as u64;
     let mut run = run(boot, workload, Pass::Entries, 3.0 * base);
     run.counts.entries = Some(Box::new(Entries {
@@ -234,9 +234,9 @@ pub fn eventful(names: [&str; 3]) -> Dataset {
     let costs = [[0.0; 3], [0.0, 1200.0, 1250.0], [2000.0, 0.0, 0.0]];
     let mut dataset = dataset(&names.into_iter().zip(costs).collect::<Vec<_>>());
     let boot = dataset.boots[1].id.clone();
-    dataset.runs.push(Run {
+    dataset.runs.push(MeasuredRun {
         incident: Some(Incident::Failed("exit status 1".into())),
-        ..Run::new(
+        ..MeasuredRun::new(
             boot,
             "stress-ng-memcpy".into(),
             Pass::UNNUMBERED,

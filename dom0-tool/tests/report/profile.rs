@@ -6,7 +6,7 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use serde_json::Value;
 use xptibench::dataset::{Dataset, DeclaredMetric, Measurement, Pass, RunProfile, count};
-use xptibench::profile::{Activity, CostMetric, Event, Function, Layer, PerMetric, Profile};
+use xptibench::profile::{Activity, CostMetric, CountedEvent, Function, Layer, PerMetric, Profile};
 use xptibench::report::Format;
 use xptibench_workloads::{Better, Work};
 
@@ -76,8 +76,8 @@ pub fn add_profiles(dataset: &mut Dataset, spinning: f64) {
             }
         };
         let events = [
-            (Event::SystemCalls, 2.0),
-            (Event::Cr3Writes, pick(4.0, 12.0)),
+            (CountedEvent::SystemCalls, 2.0),
+            (CountedEvent::Cr3Writes, pick(4.0, 12.0)),
         ];
         let counts = Profile {
             functions: functions.map(function).into(),

@@ -149,15 +149,15 @@ fn nights_whose_levels_differ_are_compared_each_within_itself() {
             .map(|n| night(1.0 + 0.1 * n as f64, [1, 1], n))
             .collect(),
     ];
-    for nights in cases {
-        let found = report(&nights, &["--format", "json"]).json();
+    for runs in cases {
+        let found = report(&runs, &["--format", "json"]).json();
         says(
             &found["warnings"].to_string(),
             &["levels differ", "within each input"],
         );
         near(&row(&found, "a")["slowdown"], 1.05, 0.006);
         assert_eq!(row(&found, "a")["verdict"], "slower");
-        let back = json(&report(&nights, &["--format", "csv"]).stdout);
+        let back = json(&report(&runs, &["--format", "csv"]).stdout);
         assert_eq!(back["comparisons"], found["comparisons"]);
     }
     let alike = report(

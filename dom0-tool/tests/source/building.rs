@@ -3,7 +3,7 @@
 use std::fs;
 
 use itertools::Itertools;
-use xptibench::source::{BuildError, Workshop};
+use xptibench::source::{BuildCache, BuildError};
 
 use crate::tree::Tree;
 
@@ -89,10 +89,10 @@ fn tools_are_built_only_where_those_at_hand_cannot_serve() {
     let (repository, cache) = (tree.open(), tree.cache());
     let [first, second, third] =
         ["HEAD~2", "HEAD~1", "HEAD"].map(|it| repository.commit(it).unwrap());
-    let workshop = Workshop::open(&repository.objects, &cache).unwrap();
+    let build_cache = BuildCache::open(&repository.objects, &cache).unwrap();
     // It is an error where they are needed and this machine lacks their packages.
     let needs = |commits: &[_], at_hand: &str| {
-        workshop
+        build_cache
             .needs_tools(commits, |release| release.to_string() == at_hand)
             .unwrap_or(true)
     };

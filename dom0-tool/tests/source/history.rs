@@ -15,7 +15,7 @@ fn commit(night: usize) -> String {
 }
 
 /// 30 tables. Boots differ by 2%, and `HOSTILE`, a rate, is that much slower from the 18th night.
-fn nights(slowdown: f64) -> TempDir {
+fn runs(slowdown: f64) -> TempDir {
     let (folder, mut random) = (tempfile::tempdir().unwrap(), ChaCha8Rng::seed_from_u64(1));
     for night in 1..=30 {
         let mut table = String::from(
@@ -56,7 +56,7 @@ fn history(folder: &TempDir, format: &str) -> String {
 
 #[test]
 fn a_planted_step_is_marked_with_the_command_that_finds_its_commit() {
-    let folder = nights(1.05);
+    let folder = runs(1.05);
     let json: Value = serde_json::from_str(&history(&folder, "json")).unwrap();
     let [flat, planted] = [0, 1].map(|at| json["trends"][at]["steps"].as_array().unwrap());
     assert!(flat.is_empty() && planted.len() == 1, "{json:#}");
@@ -117,7 +117,7 @@ fn a_stray_night_and_saturated_ones_are_named_and_a_small_step_keeps_its_margin(
 
 #[test]
 fn flat_nights_have_no_step() {
-    let table = history(&nights(1.0), "table");
+    let table = history(&runs(1.0), "table");
     assert!(
         table.contains("No step of 2% or more") && !table.contains("bisect"),
         "{table}"

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
-use xptibench::source::{BuildError, Built, Repository, Workshop};
+use xptibench::source::{BuildCache, BuildError, Built, Repository};
 
 /// Each object that is compiled is noted outside the checkout.
 const MAKEFILE: &str = "\
@@ -83,7 +83,7 @@ impl Tree {
     fn make(&self, revision: &str, config: Option<&str>, tools: bool) -> Result<Built, BuildError> {
         let (repository, cache) = (self.open(), self.cache());
         let commit = repository.commit(revision).unwrap();
-        Workshop::open(&repository.objects, &cache)?.build(&commit, config, tools)
+        BuildCache::open(&repository.objects, &cache)?.build(&commit, config, tools)
     }
 
     pub fn build(&self, revision: &str) -> Built {

@@ -37,7 +37,7 @@ pub enum Purpose {
 
 /// Boots to make in shuffled rounds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Trial {
+pub struct BisectionRound {
     pub purpose: Purpose,
     /// The middle comes first in its trial.
     pub commits: Vec<usize>,
@@ -53,7 +53,7 @@ pub type Figures = BTreeMap<String, BTreeMap<usize, Vec<f64>>>;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Need {
     Build(usize),
-    Measure(Trial),
+    Measure(BisectionRound),
     Nothing(Answer),
 }
 
@@ -167,7 +167,7 @@ impl Search {
     }
 
     /// Answers [`Need::Measure`].
-    pub fn measured(&mut self, trial: &Trial, figures: Figures) {
+    pub fn measured(&mut self, trial: &BisectionRound, figures: Figures) {
         let has_figures = |commit: &usize| {
             (figures.values()).any(|of| of.get(commit).is_some_and(|boots| !boots.is_empty()))
         };
@@ -211,7 +211,7 @@ impl Search {
 
     fn trial(&self, purpose: Purpose, commits: Vec<usize>, looks: &[u32], look: usize) -> Need {
         let before = look.checked_sub(1).map_or(0, |last| looks[last]);
-        Need::Measure(Trial {
+        Need::Measure(BisectionRound {
             purpose,
             commits,
             boots: looks[look] - before,

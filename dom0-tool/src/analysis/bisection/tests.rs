@@ -219,7 +219,7 @@ fn tell<const N: usize>(
 #[test]
 fn the_clearest_workload_is_measured_afresh_and_then_the_next_if_it_fails() {
     let alone = |name: &str| {
-        Need::Measure(Trial {
+        Need::Measure(BisectionRound {
             purpose: Purpose::Ends,
             commits: vec![0, 2],
             boots: 3,

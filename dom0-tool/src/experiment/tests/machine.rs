@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use crate::host::reboot::Mechanism;
 use crate::host::{Departure, Watcher};
 use crate::store::journal::Journal;
-use crate::store::{AttemptId, BootNumber, Ending, Folder, HostFacts, MARK, Step};
+use crate::store::{AttemptId, BootEnding, BootEvent, BootNumber, Folder, HostFacts, MARK};
 use crate::sys::interrupt::Interrupted;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -165,7 +165,7 @@ impl Mechanism for Machine {
         folder: &Folder,
         attempt: AttemptId,
         _: &mut dyn Watcher,
-    ) -> Result<Ending> {
+    ) -> Result<BootEnding> {
         assert_eq!(
             self.0.borrow().entry,
             Some(attempt),
@@ -183,30 +183,30 @@ impl Mechanism for Machine {
         });
         let (plan, boot_id) = (Some(folder.plan.id.clone()), self.boot_id()?);
         let mut steps = vec![
-            Step::Started {
+            BootEvent::Started {
                 slot,
                 plan,
                 boot: Some(boot),
                 boot_id,
             },
-            Step::Verified { host },
+            BootEvent::Verified { host },
         ];
         for run in 0..folder.plan.slots[slot].runs.len() {
             steps.extend([
-                Step::RunStarted { run },
-                Step::RunFinished {
+                BootEvent::RunStarted { run },
+                BootEvent::RunFinished {
                     run,
                     result: Box::default(),
                 },
             ]);
         }
-        steps.push(Step::Ended {
-            ending: Ending::Complete,
+        steps.push(BootEvent::Ended {
+            ending: BootEnding::Complete,
         });
         let mut journal = Journal::open(&folder.boot_journal(boot))?;
         steps.iter().try_for_each(|step| journal.append(step))?;
         self.0.borrow_mut().finished.push(attempt);
-        Ok(Ending::Complete)
+        Ok(BootEnding::Complete)
     }
 
     fn equip(&self, _: &Folder) -> Result<()> {

@@ -17,7 +17,7 @@ use super::next::TRIES;
 use super::*;
 use crate::host::reboot::Rebooter;
 use crate::matrix::Matrix;
-use crate::plan::{Draft, Setting, Site, Versions};
+use crate::plan::{PlanContext, ResolvedMatrix, Site, Versions};
 use crate::store::BootNumber;
 use crate::sys::files::faults::HOOK;
 use machine::{Fault, Machine, World};
@@ -44,15 +44,16 @@ impl Rig {
             "boots = {boots}\nseed = {seed}\nrepeats = 2\nworkloads = ['probe-cpu']\nguest.type = 'none'\n\
              [cross]\nlinux = ['a', 'b']"
         );
-        let draft =
-            Draft::resolve(Matrix::read(&text, Path::new(""), Size::Full).unwrap()).unwrap();
+        let resolved =
+            ResolvedMatrix::resolve(Matrix::read(&text, Path::new(""), Size::Full).unwrap())
+                .unwrap();
         let site = Site::Grub {
             entry: String::new(),
         };
-        let plan = draft.plan(&Setting::at(site, "host"), &Versions::default());
+        let plan = resolved.plan(&PlanContext::at(site, "host"), &Versions::default());
         // In memory, since each record is synced.
         let scratch = tempfile::tempdir_in("/dev/shm").unwrap();
-        drop(Held::create(scratch.path(), &draft, plan, |_| Ok(())).unwrap());
+        drop(LockedFolder::create(scratch.path(), &resolved, plan, |_| Ok(())).unwrap());
         Self {
             folder: Folder::open(scratch.path()).unwrap(),
             machine: Machine(Rc::new(RefCell::new(World::default()))),

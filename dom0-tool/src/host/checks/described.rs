@@ -2,13 +2,13 @@
 
 use itertools::Itertools;
 
-use super::Survey;
+use super::HostCheck;
 use super::dom0::LEAST_DOM0_MIB;
 use crate::host::reboot::grub;
 use crate::plan::{Guest, Plan, Site, Variant};
 use crate::units::Mebibytes;
 use crate::xen::options::{boolean, name_of};
-use crate::xen::{BootLog, GuestType, Info, Mitigations, Options, Release, config};
+use crate::xen::{BootLog, GuestType, Mitigations, Options, Release, XlInfo, config};
 
 const OLDEST: Release = Release(4, 13);
 /// Before it, the words of `hw_caps` had another order.
@@ -18,7 +18,7 @@ const FIRST_WITH_KNOWN_CAPS: Release = Release(4, 7);
 #[derive(Clone, Default)]
 pub struct Description {
     /// `xl info`.
-    pub info: Option<Info>,
+    pub info: Option<XlInfo>,
     /// `xl dmesg`.
     pub log: Option<String>,
     pub grub_config: Option<String>,
@@ -40,11 +40,11 @@ impl Description {
     }
 }
 
-impl Survey {
+impl HostCheck {
     /// Nothing is asked of this machine.
     pub fn of_saved(plan: &Plan, host: &Description) -> Self {
-        let mut survey = Self::default();
-        survey.described(plan, host, "");
+        let mut host_check = Self::default();
+        host_check.described(plan, host, "");
         if let Some(info) = &host.info {
             let needed = plan.variants.iter().map(|it| plan.overall_memory(it)).max();
             // Our boot entry gives a dom0 of no set size all but what the guests need.
@@ -58,16 +58,16 @@ impl Survey {
                 .zip(at_hand)
                 .filter(|(needed, at_hand)| needed > at_hand)
             {
-                survey.warn(
+                host_check.warn(
                     format!("guests need {needed}, and {at_hand} were free"),
                     "shut other domains down, or lower `memory` in [guest]",
                 );
             }
         }
         if let Some(config) = &host.grub_config {
-            survey.grub_config(plan, config);
+            host_check.grub_config(plan, config);
         }
-        survey
+        host_check
     }
 
     fn grub_config(&mut self, plan: &Plan, config: &str) {
@@ -128,7 +128,7 @@ impl Survey {
         }
     }
 
-    fn machine(&mut self, info: &Info) {
+    fn machine(&mut self, info: &XlInfo) {
         self.pcpus = Some(info.pcpus);
         let nodes = if info.numa_nodes == 1 {
             "node"
@@ -141,7 +141,7 @@ impl Survey {
         ));
     }
 
-    fn cpu(&mut self, info: &Info) {
+    fn cpu(&mut self, info: &XlInfo) {
         self.fine(if info.has_pcid {
             "the CPU has PCID and INVPCID"
         } else {
@@ -154,7 +154,7 @@ impl Survey {
         self.warn_if_emulated();
     }
 
-    fn guests(&mut self, plan: &Plan, info: &Info) {
+    fn guests(&mut self, plan: &Plan, info: &XlInfo) {
         for (name, kind) in GuestType::NAMES
             .into_iter()
             .filter(|(_, kind)| plan.has_guests(*kind))
@@ -294,7 +294,7 @@ impl Survey {
                     "check its spelling; the run stops if Xen rejects it",
                 );
             }
-            if let Some((setting, demand)) = state.belie(&variant.xen) {
+            if let Some((setting, demand)) = state.contradiction(&variant.xen) {
                 self.warn(
                     format!("variant {name} will be refused: `{}` asks for {setting}, which this CPU lacks", demand.word),
                     "remove that word, unless the variant loads microcode that has it",

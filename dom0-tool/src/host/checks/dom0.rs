@@ -4,14 +4,14 @@ use std::fs;
 use std::path::Path;
 
 use super::variants::{self, TOOLS_FIX};
-use super::{Description, Survey};
+use super::{Description, HostCheck};
 use crate::host::xen_options;
 use crate::measure::{UsersGuest, is_measuring_dom0, tuning};
 use crate::plan::{Plan, Site, TAG};
 use crate::sys::{files, text};
 use crate::units::Mebibytes;
 use crate::xen::xentrace::{Buffer, Events};
-use crate::xen::{BootLog, Domain, GuestType, Info, Release, Tools, config, toolset};
+use crate::xen::{BootLog, Domain, GuestType, Release, Tools, XlInfo, config, toolset};
 
 /// About a tenth of a second of the crossing probe.
 const SMALL_BUFFER_KIB: u64 = 512;
@@ -19,7 +19,7 @@ const SMALL_BUFFER_KIB: u64 = 512;
 const ENTRIES_TRACE: Mebibytes = Mebibytes(6 * 1024);
 pub(super) const LEAST_DOM0_MIB: u64 = 1024;
 
-impl Survey {
+impl HostCheck {
     pub(super) fn dom0(&mut self, plan: &Plan) {
         self.fine("this is a Xen dom0");
         let tools = Tools::default();
@@ -88,7 +88,7 @@ impl Survey {
         }
     }
 
-    fn tracing(&mut self, plan: &Plan, tools: &Tools, info: &Info) {
+    fn tracing(&mut self, plan: &Plan, tools: &Tools, info: &XlInfo) {
         let (events, guests) = (
             plan.widest_events(),
             plan.overall_memory(plan.baseline_variant()),
@@ -121,7 +121,7 @@ impl Survey {
         }
     }
 
-    fn domains(&mut self, plan: &Plan, tools: &Tools, info: &Info) {
+    fn domains(&mut self, plan: &Plan, tools: &Tools, info: &XlInfo) {
         let domains = match tools.domains() {
             Ok(domains) => domains,
             Err(error) => {

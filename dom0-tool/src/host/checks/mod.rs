@@ -14,12 +14,12 @@ use crate::plan::{Lab, Plan, Site};
 use crate::store::Tuning;
 use crate::sys::files::as_argument;
 use crate::sys::process;
-use crate::xen::{self, Build, GuestType, Info, Mitigations, Role};
+use crate::xen::{self, Build, GuestType, Mitigations, XenRole, XlInfo};
 pub use described::Description;
 pub use dom0::is_measuring;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Level {
+pub enum Severity {
     Fine,
     /// It spoils or limits a measurement.
     Warning,
@@ -30,7 +30,7 @@ pub enum Level {
 }
 
 pub struct Finding {
-    pub level: Level,
+    pub level: Severity,
     pub text: String,
     pub fix: String,
 }
@@ -38,9 +38,9 @@ pub struct Finding {
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.level {
-            Level::Fine => write!(f, "ok       {}", self.text),
-            Level::Warning => write!(f, "warning  {}\n         fix: {}", self.text, self.fix),
-            Level::WrongMachine | Level::Problem => {
+            Severity::Fine => write!(f, "ok       {}", self.text),
+            Severity::Warning => write!(f, "warning  {}\n         fix: {}", self.text, self.fix),
+            Severity::WrongMachine | Severity::Problem => {
                 write!(f, "problem  {}\n         fix: {}", self.text, self.fix)
             }
         }
@@ -48,7 +48,7 @@ impl fmt::Display for Finding {
 }
 
 #[derive(Default)]
-pub struct Survey {
+pub struct HostCheck {
     pub findings: Vec<Finding>,
     pub pcpus: Option<u32>,
     pub emulated: bool,
@@ -70,29 +70,29 @@ pub struct Survey {
     disks_unlock: bool,
 }
 
-impl Survey {
-    pub fn worst(&self) -> Level {
+impl HostCheck {
+    pub fn worst(&self) -> Severity {
         let levels = self.findings.iter().map(|finding| finding.level);
-        levels.max().unwrap_or(Level::Fine)
+        levels.max().unwrap_or(Severity::Fine)
     }
 
     fn fine(&mut self, text: impl Into<String>) {
-        self.note(Level::Fine, text, "");
+        self.note(Severity::Fine, text, "");
     }
 
     pub fn warn(&mut self, text: impl Into<String>, fix: impl Into<String>) {
-        self.note(Level::Warning, text, fix);
+        self.note(Severity::Warning, text, fix);
     }
 
     pub fn problem(&mut self, text: impl Into<String>, fix: impl Into<String>) {
-        self.note(Level::Problem, text, fix);
+        self.note(Severity::Problem, text, fix);
     }
 
     pub fn wrong_machine(&mut self, text: impl Into<String>, fix: impl Into<String>) {
-        self.note(Level::WrongMachine, text, fix);
+        self.note(Severity::WrongMachine, text, fix);
     }
 
-    fn note(&mut self, level: Level, text: impl Into<String>, fix: impl Into<String>) {
+    fn note(&mut self, level: Severity, text: impl Into<String>, fix: impl Into<String>) {
         self.findings.push(Finding {
             level,
             // It may quote another host's files.
@@ -105,32 +105,32 @@ impl Survey {
 
     /// `plan` lacks what the survey finds out: the pCPUs, and the host's usual entry and build.
     pub fn of(plan: &Plan, disks_unlock: bool) -> Self {
-        let mut survey = Self {
+        let mut host_check = Self {
             disks_unlock,
             emulated: plan.site.is_lab() || is_emulated(),
             ..Self::default()
         };
         let to_lab = "add --lab to `xptibench run`, to boot real Xen under QEMU here";
         match (&plan.site, xen::role(), plan.is_plain_linux()) {
-            (Site::Lab(lab), ..) => survey.lab(plan, *lab),
-            (_, Role::NoXen, true) => survey.plain_linux(plan),
-            (_, Role::NoXen, false) => {
-                survey.wrong_machine("this machine is not running Xen", to_lab)
+            (Site::Lab(lab), ..) => host_check.lab(plan, *lab),
+            (_, XenRole::NoXen, true) => host_check.plain_linux(plan),
+            (_, XenRole::NoXen, false) => {
+                host_check.wrong_machine("this machine is not running Xen", to_lab)
             }
-            (_, Role::Guest, false) => survey.wrong_machine(
+            (_, XenRole::Guest, false) => host_check.wrong_machine(
                 "this is a Xen guest, not a dom0",
                 format!("run xptibench in dom0, or {to_lab}"),
             ),
-            (_, _, true) => survey.wrong_machine(
+            (_, _, true) => host_check.wrong_machine(
                 "the matrix is for plain Linux, and this machine is running Xen",
                 "boot without Xen, or add --lab",
             ),
-            (_, Role::Dom0, false) if !nix::unistd::geteuid().is_root() => {
-                survey.wrong_machine("Xen's tools need root", "run xptibench as root")
+            (_, XenRole::Dom0, false) if !nix::unistd::geteuid().is_root() => {
+                host_check.wrong_machine("Xen's tools need root", "run xptibench as root")
             }
-            (_, Role::Dom0, false) => survey.dom0(plan),
+            (_, XenRole::Dom0, false) => host_check.dom0(plan),
         }
-        survey
+        host_check
     }
 
     fn lab(&mut self, plan: &Plan, lab: Lab) {
@@ -220,7 +220,7 @@ impl Survey {
         }
     }
 
-    fn reboots(&mut self, plan: &Plan, xen: Option<&Info>) {
+    fn reboots(&mut self, plan: &Plan, xen: Option<&XlInfo>) {
         if let Some(other) = unit::owner() {
             return self.problem(
                 format!("the run in {other} has this host"),
@@ -257,7 +257,7 @@ impl Survey {
     fn plain_linux(&mut self, plan: &Plan) {
         self.pcpus = Some(crate::measure::linux_facts().pcpus);
         self.fine("this is plain Linux, as the matrix asks");
-        for needs in plan.wants().needs {
+        for needs in plan.image_requirements().needs {
             let missing: Vec<&str> = needs
                 .programs
                 .iter()
@@ -314,8 +314,8 @@ fn asks_for_passphrase(crypttab: &str) -> bool {
 fn is_emulated() -> bool {
     let says_qemu = |file| fs::read_to_string(file).is_ok_and(|text| text.contains("QEMU"));
     let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let is_a_guest =
-        xen::role() == Role::NoXen && cpuinfo.split_whitespace().any(|flag| flag == "hypervisor");
+    let is_a_guest = xen::role() == XenRole::NoXen
+        && cpuinfo.split_whitespace().any(|flag| flag == "hypervisor");
     says_qemu("/sys/class/dmi/id/sys_vendor") || cpuinfo.contains("QEMU") || is_a_guest
 }
 
@@ -332,9 +332,9 @@ mod tests {
                 deepest_c_state: Some(state.into()),
                 ..Tuning::default()
             };
-            let mut survey = Survey::default();
-            survey.tuning(&tuning, true);
-            survey.findings.len()
+            let mut host_check = HostCheck::default();
+            host_check.tuning(&tuning, true);
+            host_check.findings.len()
         };
         assert_eq!(warnings("ondemand", true, "C4"), 3);
         assert_eq!(warnings("performance", false, "C1"), 0);

@@ -9,7 +9,7 @@ use xptibench_agent::init;
 
 use crate::host::{here, marked_boot};
 use crate::image::IN_LAB;
-use crate::measure::Measurement;
+use crate::measure::BootMeasurement;
 use crate::profile::CostMetric;
 use crate::store::{AttemptId, Folder};
 use crate::sys::say;
@@ -73,7 +73,7 @@ fn measure() -> Result<()> {
     let has_several_vcpus = members.iter().any(|it| it.guest.shape.vcpus > 1);
     let is_priced = folder.plan.primary_metric == Some(CostMetric::Cycles);
     guest_options.extend((is_priced && has_several_vcpus).then_some(super::qemu::QUIET_RCU));
-    let work = Measurement {
+    let work = BootMeasurement {
         folder: &folder,
         attempt: AttemptId { boot, slot },
         image: IN_LAB.into(),

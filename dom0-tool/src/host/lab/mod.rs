@@ -5,8 +5,8 @@
 
 pub mod inside;
 pub mod plugin;
+pub mod probe_boot;
 mod qemu;
-pub mod scout;
 pub mod speed;
 
 use std::os::unix::process::ExitStatusExt;
@@ -17,10 +17,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use fs_err as fs;
 
-use super::{End, Host, Watcher};
+use super::{AttemptEnd, Host, Watcher};
 use crate::plan::Lab;
 use crate::store::journal::Reader;
-use crate::store::{AttemptId, Ending, Folder, Step};
+use crate::store::{AttemptId, BootEnding, BootEvent, Folder};
 use crate::sys::{interrupt, process, say};
 pub use qemu::{check_guest_memory, version as qemu_version};
 
@@ -38,7 +38,7 @@ pub struct Emulator {
 struct Machine {
     attempt: AttemptId,
     qemu: Child,
-    journal: Reader<Step>,
+    journal: Reader<BootEvent>,
     began: Instant,
     serial_length: u64,
     /// When it counts as hung, unless it has written more by then.
@@ -77,14 +77,14 @@ impl Host for Emulator {
         &mut self,
         folder: &Folder,
         watcher: &mut dyn Watcher,
-    ) -> Result<Option<(AttemptId, End)>> {
+    ) -> Result<Option<(AttemptId, AttemptEnd)>> {
         loop {
             interrupt::check()?;
             for index in 0..self.machines.len() {
                 if let Some(end) = self.machines[index].poll(folder, watcher)? {
                     let Machine { attempt, began, .. } = self.machines[index];
                     self.machines.remove(index);
-                    if matches!(end, End::Of(Ending::Complete)) {
+                    if matches!(end, AttemptEnd::Of(BootEnding::Complete)) {
                         speed::remember(&folder.plan, attempt.slot, began.elapsed());
                         if let Err(error) = folder.pack_profiles(attempt) {
                             say!("warning: {error:#}");
@@ -105,7 +105,7 @@ impl Host for Emulator {
 }
 
 impl Machine {
-    fn poll(&mut self, folder: &Folder, watcher: &mut dyn Watcher) -> Result<Option<End>> {
+    fn poll(&mut self, folder: &Folder, watcher: &mut dyn Watcher) -> Result<Option<AttemptEnd>> {
         // Asked first, so that all it wrote before it went is read below.
         let exit = self.qemu.try_wait()?;
         for step in &mut self.journal {
@@ -113,8 +113,8 @@ impl Machine {
             watcher.step(self.attempt.slot, &step);
             self.overdue = Instant::now() + START_LIMIT;
             match step {
-                Step::Ended { ending } => return Ok(Some(End::Of(ending))),
-                Step::RunStarted { run } => {
+                BootEvent::Ended { ending } => return Ok(Some(AttemptEnd::Of(ending))),
+                BootEvent::RunStarted { run } => {
                     let (plan, guests) = (
                         &folder.plan,
                         folder.plan.variant_of(self.attempt.slot).guest.count,
@@ -137,7 +137,7 @@ impl Machine {
         };
         // QEMU exits with 0 after a panic as after a power-off. It also does on SIGTERM, but says so.
         let went_down = |serial: &str| {
-            Ending::Failed(format!("the lab machine went down\n{}", last_words(serial)))
+            BootEnding::Failed(format!("the lab machine went down\n{}", last_words(serial)))
         };
         let serial = folder.boot_folder(self.attempt.boot).join(qemu::SERIAL_LOG);
         let length = fs::metadata(serial).map_or(0, |it| it.len());
@@ -147,7 +147,7 @@ impl Machine {
                 went_down(&log(qemu::SERIAL_LOG))
             }
             None if Instant::now() < self.overdue => return Ok(None),
-            None => Ending::Failed(format!(
+            None => BootEnding::Failed(format!(
                 "the lab machine hung\n{}",
                 last_words(&log(qemu::SERIAL_LOG))
             )),
@@ -155,15 +155,15 @@ impl Machine {
                 if status.signal().is_some()
                     || log(qemu::QEMU_LOG).contains("terminating on signal") =>
             {
-                return Ok(Some(End::Killed(status)));
+                return Ok(Some(AttemptEnd::Killed(status)));
             }
             Some(status) if status.success() => went_down(&log(qemu::SERIAL_LOG)),
-            Some(_) => Ending::Stopped(format!(
+            Some(_) => BootEnding::Stopped(format!(
                 "QEMU failed: {}",
                 process::last_lines(&log(qemu::QEMU_LOG), 4)
             )),
         };
-        Ok(Some(End::Of(ending)))
+        Ok(Some(AttemptEnd::Of(ending)))
     }
 }
 

@@ -10,8 +10,8 @@ mod with_grub;
 
 use anyhow::{Result, bail};
 
-use super::{Choice, Departure, End, Host, Watcher};
-use crate::store::{Attempt, AttemptId, BootNumber, Ending, Folder, State};
+use super::{AttemptEnd, Choice, Departure, Host, Watcher};
+use crate::store::{Attempt, AttemptId, BootEnding, BootNumber, Folder, State};
 use crate::sys::{interrupt, say};
 pub use with_grub::WithGrub;
 
@@ -36,7 +36,7 @@ pub trait Mechanism {
         folder: &Folder,
         attempt: AttemptId,
         watcher: &mut dyn Watcher,
-    ) -> Result<Ending>;
+    ) -> Result<BootEnding>;
     /// As [`Host::equip`].
     fn equip(&self, folder: &Folder) -> Result<()>;
 }
@@ -50,7 +50,7 @@ impl<M: Mechanism> Rebooter<M> {
         folder: &Folder,
         attempt: &Attempt,
         watcher: &mut dyn Watcher,
-    ) -> Result<End> {
+    ) -> Result<AttemptEnd> {
         let is_this = self.0.marked_boot(folder) == Some(attempt.boot);
         let rebooted = attempt.from != self.0.boot_id()?;
         // Otherwise a variant that crashes would be booted again and again.
@@ -60,22 +60,25 @@ impl<M: Mechanism> Rebooter<M> {
             );
         }
         if is_this && !attempt.journal.started {
-            return self.0.measure(folder, attempt.id(), watcher).map(End::Of);
+            return self
+                .0
+                .measure(folder, attempt.id(), watcher)
+                .map(AttemptEnd::Of);
         }
         // The reboot never happened, or only this program died.
         if is_this || !rebooted {
-            return Ok(End::Interrupted);
+            return Ok(AttemptEnd::Interrupted);
         }
-        Ok(End::Of(attempt.journal.ending.clone().unwrap_or_else(
-            || {
-                Ending::Failed(match attempt.journal.started {
+        Ok(AttemptEnd::Of(
+            attempt.journal.ending.clone().unwrap_or_else(|| {
+                BootEnding::Failed(match attempt.journal.started {
                     false => {
                         "the host came back on another entry: Xen or Linux did not boot".into()
                     }
                     true => "the host went down in mid-run".into(),
                 })
-            },
-        )))
+            }),
+        ))
     }
 }
 
@@ -93,7 +96,7 @@ impl<M: Mechanism> Host for Rebooter<M> {
         folder: &Folder,
         open: &[&Attempt],
         watcher: &mut dyn Watcher,
-    ) -> Result<Vec<(AttemptId, End)>> {
+    ) -> Result<Vec<(AttemptId, AttemptEnd)>> {
         let ends = open
             .iter()
             .map(|attempt| Ok((attempt.id(), self.arrive(folder, attempt, watcher)?)));
@@ -117,7 +120,7 @@ impl<M: Mechanism> Host for Rebooter<M> {
         Ok(())
     }
 
-    fn wait(&mut self, _: &Folder, _: &mut dyn Watcher) -> Result<Option<(AttemptId, End)>> {
+    fn wait(&mut self, _: &Folder, _: &mut dyn Watcher) -> Result<Option<(AttemptId, AttemptEnd)>> {
         self.0.reboot().map(|()| None)
     }
 

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::{Mechanism, grub, unit};
 use crate::host::{Departure, Watcher, here};
 use crate::measure;
-use crate::store::{AttemptId, BootNumber, Ending, Folder};
+use crate::store::{AttemptId, BootEnding, BootNumber, Folder};
 
 /// For the rest of the host's start-up to pass.
 const SETTLE: Duration = Duration::from_secs(10);
@@ -79,7 +79,7 @@ impl Mechanism for WithGrub {
         folder: &Folder,
         attempt: AttemptId,
         watcher: &mut dyn Watcher,
-    ) -> Result<Ending> {
+    ) -> Result<BootEnding> {
         unit::lift_deadline()?;
         thread::sleep(SETTLE);
         here::measure(folder, attempt, watcher)

@@ -18,7 +18,7 @@ use xptibench_workloads::Better;
 use super::convention::{self, Stated};
 use super::names::{Names, Shared, quote};
 use super::{Loaded, MOST_SAMPLES};
-use crate::dataset::{BootId, Conditions, Incident, Measurement, Origin, Pass, Run, Text};
+use crate::dataset::{BootId, Conditions, Incident, MeasuredRun, Measurement, Origin, Pass, Text};
 
 #[derive(Debug, thiserror::Error)]
 pub enum CsvError {
@@ -176,7 +176,7 @@ impl Table {
             name,
             paired_round,
         });
-        let mut run = Run::new(boot, workload, Pass::UNNUMBERED, self.conditions(row)?);
+        let mut run = MeasuredRun::new(boot, workload, Pass::UNNUMBERED, self.conditions(row)?);
 
         run.origin = self.origin(row)?;
         if row.has(Column::Failure) {
@@ -211,7 +211,7 @@ impl Table {
     }
 
     /// Takes what a row says of its workload and its metric.
-    fn add_statements(&mut self, row: &Row, run: &Run) -> Result<(), CsvError> {
+    fn add_statements(&mut self, row: &Row, run: &MeasuredRun) -> Result<(), CsvError> {
         let stated = self.workloads.entry(run.workload.clone()).or_default();
         agree(&mut stated.role, row.role()?, row, Column::Role)?;
         agree(&mut stated.sweep, row.sweep()?, row, Column::Sweep)?;

@@ -9,7 +9,7 @@ use anyhow::Result;
 use xptibench_workloads::{Amount, Job};
 
 use crate::dataset::{Counts, Pass, count};
-use crate::plan::{Plan, Run};
+use crate::plan::{Plan, PlannedRun};
 use crate::store::{Attempt, Folder, RunResult};
 
 /// By the index of their workload.
@@ -40,7 +40,7 @@ impl CountedPasses {
     }
 
     /// Adds the counts that a timed run lacks.
-    pub fn fill(&self, plan: &Plan, run: Run, result: &mut RunResult) {
+    pub fn fill(&self, plan: &Plan, run: PlannedRun, result: &mut RunResult) {
         if let (Pass::Repeat(_), Some(pass)) = (run.pass, self.0.get(&run.workload))
             && let Some(work) = work_done(&plan.workloads[run.workload].job, 1.0, result)
         {

@@ -2,17 +2,17 @@
 
 mod counted;
 pub mod damage;
-pub mod doubts;
 mod profiles;
 pub mod reading;
 mod runs;
 mod surroundings;
+pub mod warnings;
 
 use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::dataset::{BootId, Dataset, Incident, Method, Origin, Pass, Run, VerifiedBoot};
+use crate::dataset::{BootId, Dataset, Incident, MeasuredRun, Method, Origin, Pass, VerifiedBoot};
 use crate::plan::Plan;
 use crate::profile::Function;
 use crate::store::{Attempt, Folder};
@@ -73,7 +73,7 @@ pub fn dataset_with_addresses(
     let counted: Vec<&Attempt> = (0..plan.slots.len())
         .filter_map(|slot| state.analysed(slot))
         .collect();
-    let mut of_runs = doubts::OfRuns::default();
+    let mut of_runs = warnings::OfRuns::default();
     let mut profiles = profiles::Reader::new(folder, wanted);
     for attempt in &counted {
         let of_boot = profiles.open(attempt);
@@ -87,13 +87,13 @@ pub fn dataset_with_addresses(
             passes.fill(plan, planned, &mut result);
             let workload = &plan.workloads[planned.workload];
             let conditions = runs::conditions(plan, attempt.slot, workload);
-            let record = Run::new(
+            let record = MeasuredRun::new(
                 verified.id.clone(),
                 workload.name.as_str().into(),
                 planned.pass,
                 conditions,
             );
-            let record = Run {
+            let record = MeasuredRun {
                 origin: origin.clone(),
                 ..record
             };
@@ -125,9 +125,9 @@ pub fn dataset_with_addresses(
         let incident = Incident::Failed(format!("the boot failed: {reason}").into());
         dataset
             .runs
-            .extend(dataset.workloads.keys().map(|workload| Run {
+            .extend(dataset.workloads.keys().map(|workload| MeasuredRun {
                 incident: Some(incident.clone()),
-                ..Run::new(
+                ..MeasuredRun::new(
                     boot.clone(),
                     workload.clone(),
                     Pass::UNNUMBERED,
@@ -136,10 +136,10 @@ pub fn dataset_with_addresses(
             }));
     }
     runs::finish(&mut dataset, plan);
-    dataset.warnings = doubts::after_running(plan, &state, &counted, of_runs);
+    dataset.warnings = warnings::after_running(plan, &state, &counted, of_runs);
     dataset
         .warnings
-        .extend(surroundings::doubts(plan, &counted));
+        .extend(surroundings::warnings(plan, &counted));
     profiles.finish(&mut dataset);
     Ok(dataset)
 }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use xptibench_workloads::{Amount, Better, Job, Work};
 
 use crate::dataset::{
-    Dataset, Declaration, DeclaredMetric, ExecutedCode, Measurement, Run, RunProfile, count,
+    Dataset, Declaration, DeclaredMetric, ExecutedCode, MeasuredRun, Measurement, RunProfile, count,
 };
 use crate::plan::{Plan, Variant};
 use crate::profile::{Activity, CostMetric, Function, Layer, PerEvent, Profile};
@@ -138,7 +138,7 @@ fn executed_code(
 /// Returns the units of work that were done in the window. Nothing is added where that is unknown.
 fn add_costs(
     declaration: &mut Declaration,
-    run: &mut Run,
+    run: &mut MeasuredRun,
     timed: &TimedRun,
     profile: &Profile,
 ) -> Option<f64> {
@@ -220,7 +220,11 @@ fn unchecked_guest_types(plan: &Plan) -> Option<String> {
 
 /// A benchmark that reports several rates or times ran several tests in its window, and none of
 /// them is the work of the whole.
-fn work_in_window(declaration: &Declaration, run: &mut Run, guests: usize) -> Option<(Work, f64)> {
+fn work_in_window(
+    declaration: &Declaration,
+    run: &mut MeasuredRun,
+    guests: usize,
+) -> Option<(Work, f64)> {
     if let Some(operations) = run.counts.get(count::OPERATIONS) {
         return Some((Work::operations(), operations));
     }

@@ -10,15 +10,15 @@ use xptibench_workloads::{Amount, Better, Job, Metric, Work};
 
 use super::reading;
 use crate::dataset::{
-    CPU_TIMES, Conditions, Counts, Dataset, Declaration, DeclaredMetric, Incident, Measurement,
-    Pass, Run, Sweep, Text, count,
+    CPU_TIMES, Conditions, Counts, Dataset, Declaration, DeclaredMetric, Incident, MeasuredRun,
+    Measurement, Pass, Sweep, Text, count,
 };
 use crate::import::convention;
-use crate::plan::{Plan, Workload};
+use crate::plan::{Plan, PlannedWorkload};
 use crate::store::RunResult;
 
 /// What the plan says of a workload. Its metrics are declared as its runs are read.
-pub fn declare(plan: &Plan, workload: &Workload) -> Declaration {
+pub fn declare(plan: &Plan, workload: &PlannedWorkload) -> Declaration {
     let sweep =
         (workload.point.as_deref()).and_then(|point| Sweep::at(workload.job.workload(), point));
     let role = workload.job.role();
@@ -34,7 +34,7 @@ pub fn declare(plan: &Plan, workload: &Workload) -> Declaration {
     }
 }
 
-pub fn conditions(plan: &Plan, slot: usize, workload: &Workload) -> Arc<Conditions> {
+pub fn conditions(plan: &Plan, slot: usize, workload: &PlannedWorkload) -> Arc<Conditions> {
     let (variant, in_dom0) = (plan.variant_of(slot), workload.job.is_in_dom0());
     // Nothing is known of the programs in a guest made from a user's xl.cfg.
     let tool = workload
@@ -52,7 +52,12 @@ pub fn conditions(plan: &Plan, slot: usize, workload: &Workload) -> Arc<Conditio
 }
 
 /// Fills `run` from what was stored of it, and adds it to the dataset.
-pub fn add(dataset: &mut Dataset, mut run: Run, (plan, job): (&Plan, &Job), result: &RunResult) {
+pub fn add(
+    dataset: &mut Dataset,
+    mut run: MeasuredRun,
+    (plan, job): (&Plan, &Job),
+    result: &RunResult,
+) {
     run.counts = result.counted.counts.clone();
     let operations: Option<u64> = result
         .outputs()
@@ -174,7 +179,7 @@ pub fn finish(dataset: &mut Dataset, plan: &Plan) {
              judged on its own metric, which includes its waits for the pCPU."
                 .into(),
         );
-        for Workload { name, job, .. } in &plan.workloads {
+        for PlannedWorkload { name, job, .. } in &plan.workloads {
             let declared = dataset.workloads.get_mut(name.as_str()).into_iter();
             for (name, metric) in declared.flat_map(|it| &mut it.metrics) {
                 metric.artefact |= job.is_artefact_of_shared_pcpu(name);
@@ -195,7 +200,7 @@ pub fn finish(dataset: &mut Dataset, plan: &Plan) {
     for sample in dataset
         .runs
         .iter()
-        .flat_map(Run::samples)
+        .flat_map(MeasuredRun::samples)
         .filter(|it| !it.informational)
     {
         if let Some(declaration) = dataset.workloads.get_mut(&sample.run.workload) {

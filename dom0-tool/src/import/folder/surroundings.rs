@@ -115,7 +115,7 @@ pub fn facts(boot: &Attempt) -> impl Iterator<Item = (String, String)> {
         .filter(|(_, value)| !value.is_empty())
 }
 
-pub fn doubts(plan: &Plan, boots: &[&Attempt]) -> Vec<String> {
+pub fn warnings(plan: &Plan, boots: &[&Attempt]) -> Vec<String> {
     let variant = |boot: &Attempt| plan.variant_of(boot.slot);
     let both = |a: &Attempt, b: &Attempt| {
         format!(
@@ -126,7 +126,7 @@ pub fn doubts(plan: &Plan, boots: &[&Attempt]) -> Vec<String> {
             variant(b).name
         )
     };
-    let mut doubts = Vec::new();
+    let mut warnings = Vec::new();
     for Aspect {
         label,
         value,
@@ -138,7 +138,7 @@ pub fn doubts(plan: &Plan, boots: &[&Attempt]) -> Vec<String> {
         if let Some([(a, ours), (b, theirs)]) = pairs.find(|[(a, ours), (b, theirs)]| {
             ours != theirs && asked(variant(a)) == asked(variant(b))
         }) {
-            doubts.push(format!("{} differ in what no variant sets, and that is part of any difference. {label}: \"{ours}\" and \"{theirs}\".", both(a, b)));
+            warnings.push(format!("{} differ in what no variant sets, and that is part of any difference. {label}: \"{ours}\" and \"{theirs}\".", both(a, b)));
         }
     }
     // A guest chooses its own mitigations by what Xen shows it of the CPU.
@@ -165,10 +165,10 @@ pub fn doubts(plan: &Plan, boots: &[&Attempt]) -> Vec<String> {
                     [ours, theirs].map(|states| states.get(name).map_or("", String::as_str));
                 format!("{name}, \"{ours}\" and \"{theirs}\"")
             });
-        doubts.push(format!("{} differ in the mitigations that Linux chose for itself, whose cost is part of any difference: {}.", both(a, b), changes.join("; ")));
+        warnings.push(format!("{} differ in the mitigations that Linux chose for itself, whose cost is part of any difference: {}.", both(a, b), changes.join("; ")));
     }
     let lasting = plan.lasting_controls(&plan.usual_options);
-    doubts.extend(
+    warnings.extend(
         lasting
             .iter()
             .map(|word| format!("The host's own `{word}` stays in force in every variant.")),
@@ -178,10 +178,10 @@ pub fn doubts(plan: &Plan, boots: &[&Attempt]) -> Vec<String> {
             .is_some_and(|xen| xen.fred && xen.xpti.is_some_and(|xpti| xpti.domu || xpti.dom0))
     };
     if boots.iter().any(xpti_through_fred) {
-        doubts.push("Xen was entered through FRED, whose entry code may do nothing for XPTI whatever the log says; give every variant fred=0.".into());
+        warnings.push("Xen was entered through FRED, whose entry code may do nothing for XPTI whatever the log says; give every variant fred=0.".into());
     }
-    doubts.extend(moved_defaults(plan, boots));
-    doubts
+    warnings.extend(moved_defaults(plan, boots));
+    warnings
 }
 
 /// Where leaving a mitigation out did more or less than that.
@@ -200,7 +200,7 @@ fn moved_defaults(plan: &Plan, boots: &[&Attempt]) -> Vec<String> {
     let Some((baseline, usual_pcid)) = state_of(plan.baseline_variant()) else {
         return Vec::new();
     };
-    let mut doubts = Vec::new();
+    let mut warnings = Vec::new();
     for variant in plan
         .variants
         .iter()
@@ -220,7 +220,7 @@ fn moved_defaults(plan: &Plan, boots: &[&Attempt]) -> Vec<String> {
             .chain(pcid)
             .join(", ");
         if !moved.is_empty() {
-            doubts.push(format!(
+            warnings.push(format!(
                 "{} also moved other defaults, which are part of what it saves: {moved}.",
                 variant.name
             ));
@@ -229,7 +229,7 @@ fn moved_defaults(plan: &Plan, boots: &[&Attempt]) -> Vec<String> {
             .leaves_out
             .iter()
             .filter(|name| !baseline.names().contains(&name.as_str()));
-        doubts.extend(never_on.map(|name| {
+        warnings.extend(never_on.map(|name| {
             format!(
                 "{name} was not in force in the baseline's boots, so leaving it out saves nothing."
             )
@@ -238,9 +238,9 @@ fn moved_defaults(plan: &Plan, boots: &[&Attempt]) -> Vec<String> {
             .leaves_out
             .iter()
             .filter(|name| state.names().contains(&name.as_str()));
-        doubts.extend(
+        warnings.extend(
             stayed.map(|name| format!("{name} was still in force under {}.", variant.name)),
         );
     }
-    doubts
+    warnings
 }

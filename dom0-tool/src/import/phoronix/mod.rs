@@ -15,7 +15,7 @@ use super::convention::{self, Stated};
 use super::names::{LONGEST_NAME, Names, quote};
 use super::{Loaded, MOST_SAMPLES};
 use crate::dataset::{
-    BootId, Clock, Conditions, Incident, Measurement, Pass, Run, Text, VerifiedBoot,
+    BootId, Clock, Conditions, Incident, MeasuredRun, Measurement, Pass, Text, VerifiedBoot,
 };
 
 /// The Phoronix Test Suite keeps each result in a folder, under this name.
@@ -368,8 +368,9 @@ impl File {
                 return Err(PhoronixError::TooManySamples);
             }
             dataset.variants.push(variant);
-            let run = |pass| Run::new(boot.clone(), workload.clone(), pass, conditions.clone());
-            dataset.runs.extend(values.is_empty().then(|| Run {
+            let run =
+                |pass| MeasuredRun::new(boot.clone(), workload.clone(), pass, conditions.clone());
+            dataset.runs.extend(values.is_empty().then(|| MeasuredRun {
                 incident: Some(Incident::Failed("the entry has no value".into())),
                 ..run(Pass::UNNUMBERED)
             }));
@@ -381,7 +382,7 @@ impl File {
                     informational: false,
                     value,
                 };
-                dataset.runs.push(Run {
+                dataset.runs.push(MeasuredRun {
                     measurements: vec![measurement],
                     ..run(Pass::Repeat(repeat))
                 });

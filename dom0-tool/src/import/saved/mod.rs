@@ -18,7 +18,7 @@ use self::naming::{Found, found};
 use super::Loaded;
 use super::convention::{self, Stated};
 use super::names::{Names, Shared};
-use crate::dataset::{BootId, Conditions, Incident, Measurement, Pass, Run, Text};
+use crate::dataset::{BootId, Conditions, Incident, MeasuredRun, Measurement, Pass, Text};
 
 /// The samples of one input, which is all of one variant.
 pub(super) fn load(root: &Path, variant: &str, scan: &Scan, naming: &Naming) -> Loaded {
@@ -32,7 +32,7 @@ pub(super) fn load(root: &Path, variant: &str, scan: &Scan, naming: &Naming) -> 
         workloads: IndexMap::new(),
         repeats: HashMap::new(),
         files: IndexMap::new(),
-        doubts: IndexMap::new(),
+        warnings: IndexMap::new(),
     };
     for of_file in scan.outputs.chunk_by(|a, b| a.file == b.file) {
         let first = found(variant, &of_file[0]).next();
@@ -45,7 +45,7 @@ pub(super) fn load(root: &Path, variant: &str, scan: &Scan, naming: &Naming) -> 
                 Ok(_) if output.is_watcher && !commands.clone().all_equal() => {
                     let doubt = "perf stat watched several commands, so its figures are left out; give each command a file of its own";
                     reader
-                        .doubts
+                        .warnings
                         .entry(doubt.into())
                         .or_default()
                         .insert(&output.file);
@@ -61,7 +61,7 @@ pub(super) fn load(root: &Path, variant: &str, scan: &Scan, naming: &Naming) -> 
     let Reader {
         mut loaded,
         workloads,
-        doubts,
+        warnings,
         ..
     } = reader;
     let dataset = &mut loaded.dataset;
@@ -71,7 +71,7 @@ pub(super) fn load(root: &Path, variant: &str, scan: &Scan, naming: &Naming) -> 
     for (why, files) in unread.into_group_map().into_iter().sorted_by_key(|it| it.0) {
         (dataset.warnings).push(format!("Left out {}: {why}.", files.iter().join(", ")));
     }
-    for (doubt, files) in doubts {
+    for (doubt, files) in warnings {
         let files = files.iter().map(|file| file.display()).join(", ");
         dataset.warnings.push(format!("{files}: {doubt}."));
     }
@@ -98,7 +98,7 @@ struct Reader<'a> {
     /// The files behind each boot's repeats of each workload.
     files: IndexMap<(&'a Path, Text), IndexSet<&'a Path>>,
     /// What the parsers warned of, and in which files.
-    doubts: IndexMap<String, IndexSet<&'a Path>>,
+    warnings: IndexMap<String, IndexSet<&'a Path>>,
 }
 
 impl<'a> Reader<'a> {
@@ -108,7 +108,7 @@ impl<'a> Reader<'a> {
         workload: &str,
         line: usize,
         settings: &str,
-    ) -> Run {
+    ) -> MeasuredRun {
         let workload = self.names.get(workload);
         let primary = self.naming.primary(&workload).map(Text::from);
         (self.workloads.entry(workload.clone()).or_default()).primary = primary;
@@ -125,7 +125,7 @@ impl<'a> Reader<'a> {
             parameters: (!settings.is_empty()).then(|| self.names.get(settings)),
             ..Conditions::default()
         };
-        Run::new(
+        MeasuredRun::new(
             boot,
             workload,
             Pass::UNNUMBERED,
@@ -155,7 +155,10 @@ impl<'a> Reader<'a> {
         }
         (self.files.entry((boot, run.workload.clone())).or_default()).insert(file);
         for warning in &it.run.warnings {
-            self.doubts.entry(warning.clone()).or_default().insert(file);
+            self.warnings
+                .entry(warning.clone())
+                .or_default()
+                .insert(file);
         }
         self.loaded.dataset.runs.push(run);
     }
@@ -170,7 +173,7 @@ impl<'a> Reader<'a> {
                 output.tool, fault.line
             ),
         };
-        self.doubts.entry(doubt).or_default().insert(&output.file);
+        self.warnings.entry(doubt).or_default().insert(&output.file);
         let reason = Text::from(format!("{}: {fault}", output.file.display()));
         for workload in self.naming.lost_with(self.variant, output) {
             if counts {
@@ -221,7 +224,7 @@ impl<'a> Reader<'a> {
                         format!("{}: it is missing", file.display()).into(),
                     ));
                     self.loaded.dataset.runs.push(run);
-                    self.doubts.entry(doubt).or_default().insert(file);
+                    self.warnings.entry(doubt).or_default().insert(file);
                 }
             }
         }

@@ -13,7 +13,7 @@ fn variant(options: &str) -> Variant {
 
 /// As if Xen had been booted with the options and had written that log.
 fn proof(options: &str, log: &str) -> Proof {
-    let mut info = Info::parse(INFO).unwrap();
+    let mut info = XlInfo::parse(INFO).unwrap();
     info.command_line = format!("placeholder console=com1 {options}");
     xen(&variant(options), &info, &BootLog(log), "")
 }
@@ -83,7 +83,7 @@ fn an_option_must_be_the_last_of_its_name() {
 
 #[test]
 fn pcid_follows_xpti_unless_set() {
-    let mut info = Info::parse(INFO).unwrap();
+    let mut info = XlInfo::parse(INFO).unwrap();
     info.has_pcid = true;
     let cases = [
         ("", XPTI_ON, true),
@@ -149,9 +149,9 @@ fn core_scheduling_needs_sibling_threads() {
 
 #[test]
 fn only_a_missing_option_is_worth_another_boot() {
-    let mut info = Info::parse(INFO).unwrap();
+    let mut info = XlInfo::parse(INFO).unwrap();
     info.threads_per_core = 2;
-    let proof = |info: &Info, options, log| xen(&variant(options), info, &BootLog(log), "");
+    let proof = |info: &XlInfo, options, log| xen(&variant(options), info, &BootLog(log), "");
     assert!(matches!(proof(&info, "smt=0", XPTI_ON), Err(NotBooted(_))));
     info.command_line = "smt=0 xpti=true".into();
     assert!(matches!(proof(&info, "smt=0", XPTI_ON), Err(NoEffect(_))));
@@ -182,7 +182,7 @@ fn spec_ctrl_is_held_to_the_log_word_by_word() {
 
 #[test]
 fn xen_4_13_has_no_line_on_granularity() {
-    let mut info = Info::parse(INFO).unwrap();
+    let mut info = XlInfo::parse(INFO).unwrap();
     (info.version, info.threads_per_core) = ("4.13.4".into(), 2);
     info.command_line = "sched-gran=core".into();
     let silent = XPTI_ON.replace("Scheduling granularity", "");

@@ -10,7 +10,7 @@ use super::{
     mishaps, say_mishaps, why_silent,
 };
 use crate::analysis::bisection::{Answer, FALSE_CONFIRMATION, Need, Purpose, Search};
-use crate::analysis::{Analysis, Comparison, Contrast, Refusal, Side, Undecided, analyse};
+use crate::analysis::{Analysis, Comparison, Refusal, Side, Undecided, VariantComparison, analyse};
 use crate::dataset::Dataset;
 use crate::profile::CostMetric;
 use crate::report::numbers::{change, count, percent_at_most, ratio};
@@ -74,25 +74,25 @@ impl Finding<'_> {
         only.filter(|_| self.answer == Answer::Confirmed)
     }
 
-    fn contrast(&self) -> Option<&Contrast<'_>> {
-        self.analysis?.contrasts.first()
+    fn comparison(&self) -> Option<&VariantComparison<'_>> {
+        self.analysis?.variant_comparisons.first()
     }
 
     /// The bracket's late end against its early one.
-    fn confirmed(&self) -> Option<(&Contrast<'_>, &Comparison<'_>)> {
-        let contrast = self
-            .contrast()
+    fn confirmed(&self) -> Option<(&VariantComparison<'_>, &Comparison<'_>)> {
+        let comparison = self
+            .comparison()
             .filter(|_| self.answer == Answer::Confirmed)?;
-        Some((contrast, contrast.primaries().next()?))
+        Some((comparison, comparison.primaries().next()?))
     }
 
     /// Why ends that the search found alike are not cleared. It sees only the typical prices, and
     /// not which code ran.
     fn undecided(&self) -> Option<Undecided> {
-        let contrast = self
-            .contrast()
+        let comparison = self
+            .comparison()
             .filter(|_| matches!(self.answer, Answer::Alike | Answer::NotShown))?;
-        contrast
+        comparison
             .primaries()
             .find_map(|row| row.judgement?.undecided)
     }
@@ -193,7 +193,7 @@ impl Finding<'_> {
                 mail.line(&format!("  and {more} more; --format json has them all"));
             }
         }
-        if let Some((analysis, contrast)) = self.analysis.zip(self.contrast())
+        if let Some((analysis, comparison)) = self.analysis.zip(self.comparison())
             && !matches!(self.answer, Answer::BrokenEnd(_))
         {
             let fresh = self
@@ -202,16 +202,16 @@ impl Finding<'_> {
                 .map_or("", |_| ", in fresh boots");
             mail.paragraph(&format!(
                 "Slowdown of {} against {}{fresh}, with its 95% interval:",
-                contrast.variant, analysis.baseline
+                comparison.variant, analysis.baseline
             ));
-            let width = contrast
+            let width = comparison
                 .primaries()
-                .map(|row| row.subject.workload.len())
+                .map(|row| row.key.workload.len())
                 .max();
-            for row in contrast.primaries() {
-                mail.row(contrast, row, width.unwrap_or(0).min(24));
+            for row in comparison.primaries() {
+                mail.row(comparison, row, width.unwrap_or(0).min(24));
             }
-            mail.costly_operations(contrast);
+            mail.costly_operations(comparison);
         }
         if self
             .culprit()
@@ -281,15 +281,15 @@ impl Finding<'_> {
         let primaries = analysis
             .iter()
             .flat_map(|it| &it.series)
-            .filter(|it| it.subject.primary);
+            .filter(|it| it.key.primary);
         let values = primaries.map(|series| {
             let values = series
                 .cells
                 .iter()
-                .map(|cell| Side::of(cell, &series.subject).value);
+                .map(|cell| Side::of(cell, &series.key).value);
             json!({
-                "workload": series.subject.workload, "metric": series.subject.metric,
-                "unit": series.subject.unit, "values": values.collect_vec(),
+                "workload": series.key.workload, "metric": series.key.metric,
+                "unit": series.key.unit, "values": values.collect_vec(),
             })
         });
         json!({
@@ -303,20 +303,22 @@ impl Finding<'_> {
 
     /// Keys that do not name cycles are in instructions.
     fn functions_json(&self) -> Option<Vec<Value>> {
-        let (contrast, row) = self.confirmed()?;
-        let profile = (contrast.profiles.iter()).find(|it| it.workload == row.subject.workload)?;
-        let each = functions(contrast, row).into_iter().filter_map(|function| {
-            let mut counted = profile.in_instructions().functions(function.activity);
-            let counted =
-                counted.find(|it| (it.layer, it.name) == (function.layer, function.name))?;
-            let mut keys = change_json(&counted.change);
-            keys["name"] = json!(function.name);
-            keys["layer"] = json!(function.layer.key());
-            if profile.metric == CostMetric::Cycles {
-                keys["cycles"] = change_json(&function.change);
-            }
-            Some(keys)
-        });
+        let (comparison, row) = self.confirmed()?;
+        let profile = (comparison.profiles.iter()).find(|it| it.workload == row.key.workload)?;
+        let each = functions(comparison, row)
+            .into_iter()
+            .filter_map(|function| {
+                let mut counted = profile.in_instructions().functions(function.activity);
+                let counted =
+                    counted.find(|it| (it.layer, it.name) == (function.layer, function.name))?;
+                let mut keys = change_json(&counted.change);
+                keys["name"] = json!(function.name);
+                keys["layer"] = json!(function.layer.key());
+                if profile.metric == CostMetric::Cycles {
+                    keys["cycles"] = change_json(&function.change);
+                }
+                Some(keys)
+            });
         Some(each.take(MOST_FUNCTIONS).collect())
     }
 
@@ -347,7 +349,7 @@ impl Finding<'_> {
             "workload": self.search.workload(),
             "slowdown": row.and_then(Comparison::slowdown),
             "interval": row.and_then(Comparison::interval).map(|it| [it.low, it.high]),
-            "depends_on_cpu": self.contrast().is_some_and(|it| it.primaries().any(|row| sections::causes::dependence_on_cpu(row).is_some())),
+            "depends_on_cpu": self.comparison().is_some_and(|it| it.primaries().any(|row| sections::causes::dependence_on_cpu(row).is_some())),
             "functions": self.functions_json().unwrap_or_default(),
             "whole_slowdown": self.search.ends().map(|ends| ends.slowdown()),
             "shared_with": remainders.map(|rest| {

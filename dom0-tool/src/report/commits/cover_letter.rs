@@ -5,8 +5,10 @@ use itertools::Itertools;
 use super::{
     Commits, Conclusion, Mail, changed_operations, first_line, mishaps, say_mishaps, why_silent,
 };
-use crate::analysis::{Analysis, Comparison, Contrast, Refusal, Undecided, Verdict, analyse};
-use crate::dataset::{Dataset, Run};
+use crate::analysis::{
+    Analysis, Comparison, Refusal, Undecided, VariantComparison, Verdict, analyse,
+};
+use crate::dataset::{Dataset, MeasuredRun};
 use crate::report::numbers::count;
 use crate::report::sections::profile::metric_name;
 use crate::source::{Built, Commit};
@@ -102,18 +104,20 @@ fn undecided(row: &Comparison) -> Option<Undecided> {
 
 /// One row in twenty excludes no change by chance, so a small one counts only where the commit's
 /// code is known to have run.
-fn is_small_but_real(contrast: &Contrast, row: &Comparison) -> bool {
-    let ran_it = |workloads: &Vec<&str>| workloads.contains(&row.subject.workload);
+fn is_small_but_real(comparison: &VariantComparison, row: &Comparison) -> bool {
+    let ran_it = |workloads: &Vec<&str>| workloads.contains(&row.key.workload);
     row.judgement.is_some_and(|it| it.small_but_real)
-        && contrast.exercised_by.as_ref().is_some_and(ran_it)
+        && comparison.exercised_by.as_ref().is_some_and(ran_it)
 }
 
 /// The rows that are worth a line.
-fn moved_rows<'c, 'a>(contrast: &'c Contrast<'a>) -> impl Iterator<Item = &'c Comparison<'a>> {
-    contrast.primaries().filter(|row| {
+fn moved_rows<'c, 'a>(
+    comparison: &'c VariantComparison<'a>,
+) -> impl Iterator<Item = &'c Comparison<'a>> {
+    comparison.primaries().filter(|row| {
         matches!(verdict(row), Some(Verdict::Slower | Verdict::Faster))
             || undecided(row) == Some(Undecided::DependsOnCpu)
-            || is_small_but_real(contrast, row)
+            || is_small_but_real(comparison, row)
     })
 }
 
@@ -143,7 +147,7 @@ impl<'a> Letter<'a> {
         }
         let rows = whole
             .iter()
-            .flat_map(|it| &it.contrasts)
+            .flat_map(|it| &it.variant_comparisons)
             .flat_map(|it| it.primaries());
         if whole.is_some() && rows.into_iter().all(|row| verdict(row).is_none()) {
             text += " There are no verdicts: they take two boots of each commit.";
@@ -179,7 +183,7 @@ impl<'a> Letter<'a> {
         Some(dataset.between(before.variant, after.variant))
     }
 
-    fn mishaps(&self, link: Link) -> Vec<(&'a Run, String)> {
+    fn mishaps(&self, link: Link) -> Vec<(&'a MeasuredRun, String)> {
         (self.dataset).map_or_else(Vec::new, |it| mishaps(it, link.variant))
     }
 
@@ -203,22 +207,22 @@ impl<'a> Letter<'a> {
         let (name, follows) = (link.commit.short(), parent.place + 1 == link.place);
         let dataset = self.between(parent, link);
         let analysis = (dataset.as_ref().map(|it| analyse(it, self.commits.margin))).transpose()?;
-        let contrast = analysis.as_ref().map(|it| &it.contrasts[0]);
+        let comparison = analysis.as_ref().map(|it| &it.variant_comparisons[0]);
         let (inherited, mut new) = (self.mishaps(parent), self.mishaps(link));
         new.retain(|(run, _)| {
             inherited
                 .iter()
                 .all(|(old, _)| old.workload != run.workload)
         });
-        let has_figures = contrast.is_some_and(|it| {
+        let has_figures = comparison.is_some_and(|it| {
             moved_rows(it).next().is_some() || !changed_operations(it).is_empty()
         });
         if follows && new.is_empty() && !has_figures {
             let is_within = |row| verdict(row) == Some(Verdict::Within);
-            let list = match contrast {
+            let list = match comparison {
                 None => &mut self.same,
-                Some(contrast) if contrast.is_not_exercised() => &mut self.not_exercised,
-                Some(contrast) if contrast.primaries().all(is_within) => &mut self.within,
+                Some(comparison) if comparison.is_not_exercised() => &mut self.not_exercised,
+                Some(comparison) if comparison.primaries().all(is_within) => &mut self.within,
                 Some(_) => &mut self.unclear,
             };
             list.push(name);
@@ -240,30 +244,30 @@ impl<'a> Letter<'a> {
 
     /// The workloads that moved, most first, and then a line on the others.
     fn rows(&mut self, analysis: Option<&Analysis>, size: String) {
-        let Some(contrast) = analysis.map(|it| &it.contrasts[0]) else {
+        let Some(comparison) = analysis.map(|it| &it.variant_comparisons[0]) else {
             return self.mail.line("  the same code");
         };
         let distance = |row: &Comparison| row.estimate.map_or(0.0, |it| it.log.abs());
-        let moved = moved_rows(contrast)
+        let moved = moved_rows(comparison)
             .sorted_by(|a, b| distance(b).total_cmp(&distance(a)))
             .collect_vec();
         let shown = &moved[..moved.len().min(MOST_ROWS)];
-        let width = shown.iter().map(|row| row.subject.workload.len()).max();
+        let width = shown.iter().map(|row| row.key.workload.len()).max();
         for row in shown {
-            self.mail.row(contrast, row, width.unwrap_or(0).min(24));
+            self.mail.row(comparison, row, width.unwrap_or(0).min(24));
         }
-        self.mail.costly_operations(contrast);
+        self.mail.costly_operations(comparison);
         let within = format!("within {}", self.commits.margin);
         let outcome = |row: &Comparison| match (verdict(row), undecided(row)) {
             (Some(Verdict::Slower), _) => (0, "slower"),
             (Some(Verdict::Faster), _) => (1, "faster"),
             (_, Some(Undecided::DependsOnCpu)) => (2, "dependent on the CPU"),
-            _ if is_small_but_real(contrast, row) => (3, "small but real"),
+            _ if is_small_but_real(comparison, row) => (3, "small but real"),
             (Some(Verdict::Within), _) => (4, &*within),
             (_, Some(Undecided::NotExercised)) => (5, "not exercised"),
             _ => (6, "inconclusive"),
         };
-        let tally = contrast
+        let tally = comparison
             .primaries()
             .map(outcome)
             .sorted()

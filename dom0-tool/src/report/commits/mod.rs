@@ -11,12 +11,13 @@ use itertools::Itertools;
 use super::numbers::{count, digits, interval, ratio, signed};
 use super::plain::{ascii, wrap};
 use super::sections::{self, causes, profile};
-use crate::analysis::bisection::Trial;
+use crate::analysis::bisection::BisectionRound;
 use crate::analysis::{
-    Analysis, Change, Comparison, Contrast, FunctionChange, Margin, ProfileChange, group_by,
+    Analysis, Change, Comparison, FunctionChange, Margin, ProfileChange, VariantComparison,
+    group_by,
 };
-use crate::dataset::{Dataset, Run};
-use crate::profile::Event;
+use crate::dataset::{Dataset, MeasuredRun};
+use crate::profile::CountedEvent;
 use crate::source::{Built, Commit};
 use crate::sys::files::as_argument;
 pub use bisection::bisection;
@@ -41,7 +42,7 @@ pub struct Commits<'a> {
 pub struct Step {
     /// From the inquiry's folder.
     pub folder: String,
-    pub trial: Option<Trial>,
+    pub trial: Option<BisectionRound>,
     pub dataset: Dataset,
 }
 
@@ -126,10 +127,10 @@ impl Mail {
     }
 
     /// A workload's slowdown and interval, and as many of its top functions as fit.
-    fn row(&mut self, contrast: &Contrast, row: &Comparison, name_width: usize) {
-        let name = ascii(row.subject.workload);
+    fn row(&mut self, comparison: &VariantComparison, row: &Comparison, name_width: usize) {
+        let name = ascii(row.key.workload);
         let mut text = format!("  {name:name_width$}  {}", figure(row));
-        let found = functions(contrast, row)
+        let found = functions(comparison, row)
             .into_iter()
             .take(2)
             .map(|function| {
@@ -155,8 +156,8 @@ impl Mail {
     }
 
     /// Each costly operation whose count is shown to change, in the workload where it changes most.
-    fn costly_operations(&mut self, contrast: &Contrast) {
-        for (profile, event, change) in changed_operations(contrast) {
+    fn costly_operations(&mut self, comparison: &VariantComparison) {
+        for (profile, event, change) in changed_operations(comparison) {
             let [before, after] = change.value.both().map(|count| profile::count(*count));
             let text = format!(
                 "{}: from {before} to {after} for each {} of {}",
@@ -239,13 +240,13 @@ fn figure(row: &Comparison) -> String {
 }
 
 fn changed_operations<'c, 'a>(
-    contrast: &'c Contrast<'a>,
-) -> Vec<(&'c ProfileChange<'a>, Event, &'c Change)> {
+    comparison: &'c VariantComparison<'a>,
+) -> Vec<(&'c ProfileChange<'a>, CountedEvent, &'c Change)> {
     /// A smaller change, as a share of the count or for each unit of work, is taken to come from
     /// timer interrupts.
     const LEAST: f64 = 0.01;
     let share = |change: &Change| change.added.value.abs() / change.value.baseline.max(1.0);
-    let all = contrast.profiles.iter().flat_map(|profile| {
+    let all = comparison.profiles.iter().flat_map(|profile| {
         let events = profile.events.iter();
         events.map(move |(event, change)| (profile, *event, change))
     });
@@ -273,9 +274,12 @@ fn changed_operations<'c, 'a>(
 }
 
 /// Those that are shown to have moved with the whole, the largest first.
-fn functions<'c, 'a>(contrast: &'c Contrast<'a>, row: &Comparison) -> Vec<&'c FunctionChange<'a>> {
-    let profiles = contrast.profiles.iter();
-    let of_row = profiles.filter(|profile| profile.workload == row.subject.workload);
+fn functions<'c, 'a>(
+    comparison: &'c VariantComparison<'a>,
+    row: &Comparison,
+) -> Vec<&'c FunctionChange<'a>> {
+    let profiles = comparison.profiles.iter();
+    let of_row = profiles.filter(|profile| profile.workload == row.key.workload);
     let with_it = of_row.flat_map(|profile| {
         profile::movers(profile).filter(|it| profile.share(it).is_some_and(|share| share > 0.0))
     });
@@ -284,7 +288,7 @@ fn functions<'c, 'a>(contrast: &'c Contrast<'a>, row: &Comparison) -> Vec<&'c Fu
 
 /// Why a variant has no sample, in a line.
 fn why_silent<'a>(dataset: &'a Dataset, variant: &str) -> Option<&'a str> {
-    let is_its = |run: &Run| *run.boot.variant == *variant;
+    let is_its = |run: &MeasuredRun| *run.boot.variant == *variant;
     if dataset.samples().any(|sample| is_its(sample.run)) {
         return None;
     }
@@ -293,7 +297,7 @@ fn why_silent<'a>(dataset: &'a Dataset, variant: &str) -> Option<&'a str> {
 }
 
 /// A variant's runs that failed or could not keep up, each with what befell it.
-fn mishaps<'a>(dataset: &'a Dataset, variant: &str) -> Vec<(&'a Run, String)> {
+fn mishaps<'a>(dataset: &'a Dataset, variant: &str) -> Vec<(&'a MeasuredRun, String)> {
     let failed = (dataset.failures()).map(|(run, why)| (run, format!("{:.140}", first_line(why))));
     let saturated =
         (dataset.saturations()).map(|(run, _)| (run, "it could not keep up with its rate".into()));
@@ -303,7 +307,7 @@ fn mishaps<'a>(dataset: &'a Dataset, variant: &str) -> Vec<(&'a Run, String)> {
 }
 
 /// In a sentence, with the first reason.
-fn say_mishaps(mishaps: &[(&Run, String)]) -> Option<String> {
+fn say_mishaps(mishaps: &[(&MeasuredRun, String)]) -> Option<String> {
     let (_, why) = mishaps.first()?;
     let workloads = mishaps
         .iter()

@@ -12,14 +12,14 @@ use super::plot::{self, NARROW, Plot, WIDE, colour, forest, functions, scatter};
 use super::sections::{
     self, boot_name, costs, headline, measured, overview, profile, setup, switching, verdicts,
 };
-use crate::analysis::{Analysis, Contrast, Gate};
+use crate::analysis::{Analysis, Gate, VariantComparison};
 pub(super) use blocks::blocks;
 
 /// Holds the page to its word, whatever a name in it says.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
 pub fn render(analysis: &Analysis, gate: &Gate) -> String {
-    let title = match &analysis.contrasts[..] {
+    let title = match &analysis.variant_comparisons[..] {
         [] => "xptibench".into(),
         [only] => format!("xptibench: {}", verdicts::title(analysis, only)),
         all => format!(
@@ -105,9 +105,9 @@ fn parts(analysis: &Analysis, gate: &Gate) -> Vec<Part> {
     parts.extend(plain(overview::effects_section(analysis)));
     parts.extend(
         analysis
-            .contrasts
+            .variant_comparisons
             .iter()
-            .flat_map(|it| contrast(analysis, it)),
+            .flat_map(|it| comparison(analysis, it)),
     );
     let galleries = [
         ("Sweeps", "", workload::sweeps(analysis)),
@@ -154,7 +154,7 @@ fn contents(parts: &[Part]) -> Markup {
 
 fn answer(analysis: &Analysis) -> Markup {
     html! {
-        @match &analysis.contrasts[..] {
+        @match &analysis.variant_comparisons[..] {
             [] => {},
             [only] => { p.answer { (printable(&headline::answer(analysis, only))) } (causes(analysis, only)) },
             _ => { p.answer { (printable(&overview::answer(analysis))) } (blocks(&overview::tables(analysis))) },
@@ -162,23 +162,23 @@ fn answer(analysis: &Analysis) -> Markup {
     }
 }
 
-fn causes(analysis: &Analysis, contrast: &Contrast) -> Markup {
+fn causes(analysis: &Analysis, comparison: &VariantComparison) -> Markup {
     html! {
-        @if let Some(found) = profile::answer(contrast) { p { (printable(&found)) } }
-        @if let Some(found) = contrast.costs.as_ref().filter(|found| found.driver().is_some()) {
-            p { (printable(&costs::answer(analysis, contrast, found))) }
+        @if let Some(found) = profile::answer(comparison) { p { (printable(&found)) } }
+        @if let Some(found) = comparison.costs.as_ref().filter(|found| found.driver().is_some()) {
+            p { (printable(&costs::answer(analysis, comparison, found))) }
         }
     }
 }
 
-fn contrast(analysis: &Analysis, contrast: &Contrast) -> Vec<Part> {
+fn comparison(analysis: &Analysis, comparison: &VariantComparison) -> Vec<Part> {
     let verdicts = html! {
-        @if analysis.contrasts.len() > 1 { p { (printable(&headline::answer(analysis, contrast))) } }
-        (both_widths(|width| forest::plot(analysis, contrast, width), &forest::key(analysis)))
-        (blocks(&verdicts::primary_table(analysis, contrast)))
-        (blocks(&verdicts::details(analysis, contrast)))
+        @if analysis.variant_comparisons.len() > 1 { p { (printable(&headline::answer(analysis, comparison))) } }
+        (both_widths(|width| forest::plot(analysis, comparison, width), &forest::key(analysis)))
+        (blocks(&verdicts::primary_table(analysis, comparison)))
+        (blocks(&verdicts::details(analysis, comparison)))
     };
-    let plots = functions::plots(contrast);
+    let plots = functions::plots(comparison);
     let functions = html! {
         @if !plots.is_empty() {
             (figures(plots))
@@ -186,23 +186,23 @@ fn contrast(analysis: &Analysis, contrast: &Contrast) -> Vec<Part> {
         }
     };
     let scatter = html! {
-        @if let Some(correlation) = &contrast.correlation {
+        @if let Some(correlation) = &comparison.correlation {
             (both_widths(|width| scatter::plot(correlation, width), "One point for each workload or sweep, with its 95% interval where it has one. Probes are left out."))
         }
     };
-    let mut parts = vec![Part::new(&verdicts::title(analysis, contrast), verdicts)];
+    let mut parts = vec![Part::new(&verdicts::title(analysis, comparison), verdicts)];
     for (section, plots, entry) in [
         (
-            profile::section(analysis, contrast),
+            profile::section(analysis, comparison),
             functions,
             "where it went",
         ),
         (
-            switching::section(analysis, contrast),
+            switching::section(analysis, comparison),
             scatter,
             "switch rates",
         ),
-        (costs::section(analysis, contrast), html! {}, "costs"),
+        (costs::section(analysis, comparison), html! {}, "costs"),
     ] {
         parts.extend(Part::each(&section, plots, Some(entry)));
     }

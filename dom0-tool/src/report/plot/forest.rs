@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::axis::{Axis, extent};
 use super::{Plot, WIDE, dot, fitted, line, px, text, text_width};
-use crate::analysis::{Analysis, Contrast, Estimate, Judgement, Verdict};
+use crate::analysis::{Analysis, Estimate, Judgement, VariantComparison, Verdict};
 use crate::report::numbers::{self, ratio};
 use crate::report::sections::verdicts::{GEOMEAN, title};
 
@@ -54,9 +54,9 @@ pub(super) fn slowdown_axis(
 }
 
 /// Nothing, if no workload has a slowdown.
-pub fn plot(analysis: &Analysis, contrast: &Contrast, width: f64) -> Option<Plot> {
-    let workloads = contrast.primaries().filter_map(|row| {
-        let (name, judgement) = (row.subject.workload, row.judgement);
+pub fn plot(analysis: &Analysis, comparison: &VariantComparison, width: f64) -> Option<Plot> {
+    let workloads = comparison.primaries().filter_map(|row| {
+        let (name, judgement) = (row.key.workload, row.judgement);
         Some(Row {
             name,
             estimate: row.estimate?,
@@ -64,7 +64,7 @@ pub fn plot(analysis: &Analysis, contrast: &Contrast, width: f64) -> Option<Plot
             is_mean: false,
         })
     });
-    let mean = contrast.geomean.iter().map(|mean| Row {
+    let mean = comparison.geomean.iter().map(|mean| Row {
         name: GEOMEAN,
         estimate: mean.estimate,
         judgement: mean.judgement,
@@ -112,7 +112,7 @@ pub fn plot(analysis: &Analysis, contrast: &Contrast, width: f64) -> Option<Plot
         height: bottom + AXIS,
         description: format!(
             "The slowdown of each workload: {}",
-            title(analysis, contrast)
+            title(analysis, comparison)
         ),
         marks,
     })

@@ -4,7 +4,7 @@ use maud::html;
 
 use super::axis::extent;
 use super::{NARROW, Plot, fitted, line, px, text};
-use crate::analysis::{Contrast, ProfileChange};
+use crate::analysis::{ProfileChange, VariantComparison};
 use crate::report::document::printable;
 use crate::report::numbers::signed;
 use crate::report::sections::profile::{
@@ -19,7 +19,7 @@ const BAR: f64 = 10.0;
 pub const KEY: &str = "What each function adds to a unit of work, with its 95% interval and its share of the whole change. Orange grew, and green shrank.";
 
 /// A caption and a plot for each workload that moved.
-pub fn plots(contrast: &Contrast) -> Vec<(String, Plot)> {
+pub fn plots(comparison: &VariantComparison) -> Vec<(String, Plot)> {
     let captioned = |profile: &ProfileChange| {
         let caption = format!(
             "{}: {} {} for each {}",
@@ -30,7 +30,7 @@ pub fn plots(contrast: &Contrast) -> Vec<(String, Plot)> {
         );
         Some((caption, plot(profile)?))
     };
-    moved(contrast).filter_map(captioned).collect()
+    moved(comparison).filter_map(captioned).collect()
 }
 
 fn plot(profile: &ProfileChange) -> Option<Plot> {

@@ -30,12 +30,12 @@ impl Labels {
 
 pub fn plot(trend: &Trend, width: f64) -> Plot {
     let Trend {
-        nights,
+        runs,
         steps,
         strays,
         ..
     } = trend;
-    let day = |place: usize| nights[place].origin.day().unwrap_or_default();
+    let day = |place: usize| runs[place].origin.day().unwrap_or_default();
     let without_year = |place| {
         day(place)
             .split_once('-')
@@ -43,8 +43,8 @@ pub fn plot(trend: &Trend, width: f64) -> Plot {
             .unwrap_or_default()
     };
     let frame = Frame::new(
-        Axis::names((0..nights.len()).map(without_year)),
-        Axis::linear(extent(nights.iter().map(|night| night.value))),
+        Axis::names((0..runs.len()).map(without_year)),
+        Axis::linear(extent(runs.iter().map(|night| night.value))),
         [width, HEIGHT],
     );
     let [bottom, top] = frame.up;
@@ -52,7 +52,7 @@ pub fn plot(trend: &Trend, width: f64) -> Plot {
     let bounds = [0]
         .into_iter()
         .chain(steps.iter().map(|step| step.at))
-        .chain([nights.len()]);
+        .chain([runs.len()]);
     let mut labels = Labels::default();
     let marks = html! {
         @for step in steps {
@@ -65,11 +65,11 @@ pub fn plot(trend: &Trend, width: f64) -> Plot {
         }
         @for (from, to) in bounds.tuple_windows() {
             @let kept = (from..to).filter(|night| !strays.contains(night));
-            @let logs = kept.map(|night| nights[night].value.ln()).collect_vec();
+            @let logs = kept.map(|night| runs[night].value.ln()).collect_vec();
             @let level = (logs.iter().sum::<f64>() / logs.len() as f64).exp();
             (line("whisker unsure", frame.point([from as f64 - 0.5, level]), frame.point([to as f64 - 0.5, level])))
         }
-        @for (place, night) in nights.iter().enumerate() {
+        @for (place, night) in runs.iter().enumerate() {
             @let commit = night.origin.short_commit().unwrap_or_default();
             (dot(if strays.contains(&place) { "unsure" } else { "within" }, frame.point([place as f64, night.value]), &format!("{} {commit}: {}", day(place), value(night.value))))
         }

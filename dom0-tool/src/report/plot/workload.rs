@@ -6,7 +6,7 @@ use maud::html;
 use super::axis::{Axis, extent};
 use super::chart::{Frame, Mark};
 use super::{NARROW, Plot, fitted};
-use crate::analysis::{Analysis, Cell, Series, Subject, SwitchKind, group_by};
+use crate::analysis::{Analysis, Cell, MetricKey, MetricSeries, SwitchKind, group_by};
 use crate::dataset::{Sample, count};
 use crate::report::sections::switching::noun;
 
@@ -18,20 +18,20 @@ fn heights(variants: &[Points]) -> [f64; 2] {
     extent(variants.iter().flatten().map(|point| point[1]))
 }
 
-fn value_title(subject: &Subject) -> String {
-    let better = match subject.better {
+fn value_title(key: &MetricKey) -> String {
+    let better = match key.better {
         xptibench_workloads::Better::Higher => "higher",
         xptibench_workloads::Better::Lower => "lower",
     };
-    match subject.unit {
-        "" => format!("{}; {better} is better", subject.metric),
-        unit => format!("{}, {unit}; {better} is better", subject.metric),
+    match key.unit {
+        "" => format!("{}; {better} is better", key.metric),
+        unit => format!("{}, {unit}; {better} is better", key.metric),
     }
 }
 
-fn primaries<'a>(analysis: &'a Analysis) -> impl Iterator<Item = &'a Series<'a>> {
-    let measured = |series: &Series| series.cells.iter().any(|cell| !cell.samples.is_empty());
-    (analysis.series.iter()).filter(move |series| series.subject.primary && measured(series))
+fn primaries<'a>(analysis: &'a Analysis) -> impl Iterator<Item = &'a MetricSeries<'a>> {
+    let measured = |series: &MetricSeries| series.cells.iter().any(|cell| !cell.samples.is_empty());
+    (analysis.series.iter()).filter(move |series| series.key.primary && measured(series))
 }
 
 /// Every sample, in a column for each boot, with the outliers ringed.
@@ -41,7 +41,7 @@ pub fn samples(analysis: &Analysis) -> Vec<Captioned> {
         .iter()
         .map(|outlier| std::ptr::from_ref(outlier.sample.measurement));
     let outliers: std::collections::HashSet<_> = outliers.collect();
-    let plot = |series: &Series| {
+    let plot = |series: &MetricSeries| {
         let mut ringed = Vec::new();
         let points = |(column, cell): (usize, &Cell)| -> Points {
             let boots = cell.boots().count() as f64;
@@ -72,16 +72,16 @@ pub fn samples(analysis: &Analysis) -> Vec<Captioned> {
             (frame.draw(&variants, Mark::Dots))
             @for [x, y] in rings { circle.ring cx=(x) cy=(y) r="6" {} }
         };
-        let titles = ["a column for each boot", &value_title(&series.subject)];
-        (series.subject.workload.into(), frame.plot(titles, marks))
+        let titles = ["a column for each boot", &value_title(&series.key)];
+        (series.key.workload.into(), frame.plot(titles, marks))
     };
     primaries(analysis).map(plot).collect()
 }
 
 /// A line for each variant through its value of each series, which stands at the given place.
-fn curves(analysis: &Analysis, series: &[(f64, &Series)]) -> Vec<Points> {
+fn curves(analysis: &Analysis, series: &[(f64, &MetricSeries)]) -> Vec<Points> {
     let curve = |column: usize| {
-        let point = |&(x, series): &(f64, &Series)| Some([x, series.cells[column].value()?]);
+        let point = |&(x, series): &(f64, &MetricSeries)| Some([x, series.cells[column].value()?]);
         series.iter().filter_map(point).collect()
     };
     (0..analysis.variants.len()).map(curve).collect()
@@ -89,11 +89,11 @@ fn curves(analysis: &Analysis, series: &[(f64, &Series)]) -> Vec<Points> {
 
 pub fn percentiles(analysis: &Analysis) -> Vec<Captioned> {
     let all = (analysis.series.iter()).filter_map(|series| {
-        let percentile = series.subject.percentile?;
+        let percentile = series.key.percentile?;
         Some(((&*percentile.of, percentile.rank), series))
     });
     let sets = group_by(all, |&((kind, _), series)| {
-        (series.subject.workload, kind, series.subject.unit)
+        (series.key.workload, kind, series.key.unit)
     });
     let mut plots = Vec::new();
     for ((workload, kind, unit), mut set) in sets.into_iter().filter(|set| set.1.len() > 1) {
@@ -121,7 +121,7 @@ pub fn percentiles(analysis: &Analysis) -> Vec<Captioned> {
 /// Each sweep against its parameter with the most values. Any others get a plot for each value.
 pub fn sweeps(analysis: &Analysis) -> Vec<Captioned> {
     let points = primaries(analysis).filter_map(|series| {
-        let sweep = series.subject.sweep?;
+        let sweep = series.key.sweep?;
         let settings = sweep
             .settings
             .iter()
@@ -151,7 +151,7 @@ pub fn sweeps(analysis: &Analysis) -> Vec<Captioned> {
         });
         let split: Vec<_> = split.collect();
         for ((caption, ..), points) in
-            group_by(&split, |it| (&it.0, it.2.subject.metric, it.2.subject.unit))
+            group_by(&split, |it| (&it.0, it.2.key.metric, it.2.key.unit))
         {
             let points: Vec<_> = points.iter().map(|point| (point.1, point.2)).collect();
             plots.extend(sweep(analysis, parameter, &points).map(|plot| (caption.clone(), plot)));
@@ -160,8 +160,8 @@ pub fn sweeps(analysis: &Analysis) -> Vec<Captioned> {
     plots
 }
 
-fn sweep(analysis: &Analysis, parameter: &str, points: &[(&str, &Series)]) -> Option<Plot> {
-    let subject = points.get(1)?.1.subject;
+fn sweep(analysis: &Analysis, parameter: &str, points: &[(&str, &MetricSeries)]) -> Option<Plot> {
+    let key = points.get(1)?.1.key;
     let number = |value: &str| value.parse().ok().filter(|it: &f64| it.abs() < 1e30);
     let numbers: Option<Vec<f64>> = points.iter().map(|point| number(point.0)).collect();
     let (mut axis, places) = match numbers {
@@ -184,14 +184,14 @@ fn sweep(analysis: &Analysis, parameter: &str, points: &[(&str, &Series)]) -> Op
     let variants = curves(analysis, &placed);
     let frame = Frame::small(axis, Axis::linear([0.0, heights(&variants)[1]]));
     Some(frame.plot(
-        [parameter, &value_title(&subject)],
+        [parameter, &value_title(&key)],
         frame.draw(&variants, Mark::LineWithDots),
     ))
 }
 
 /// The switch rate through a run, averaged over each variant's runs.
 pub fn timelines(analysis: &Analysis) -> Vec<Captioned> {
-    let plot = |series: &Series| {
+    let plot = |series: &MetricSeries| {
         let mut samples = series.cells.iter().flat_map(|cell| &cell.samples);
         let first = samples.find(|sample| !sample.run.counts.timeline.is_empty())?;
         let bins = first.run.counts.timeline.len();
@@ -214,7 +214,7 @@ pub fn timelines(analysis: &Analysis) -> Vec<Captioned> {
             &format!("{} a second", noun(SwitchKind::Guest)),
         ];
         Some((
-            series.subject.workload.into(),
+            series.key.workload.into(),
             frame.plot(titles, frame.draw(&variants, Mark::Line)),
         ))
     };

@@ -42,8 +42,7 @@ pub fn render(selection: &Selection) -> Option<String> {
         for (column, inside) in insides.filter_map(|(column, inside)| Some((column, inside?))) {
             let work = *work.get_or_insert(inside.work);
             if selection.variant.is_none_or(|chosen| chosen == column) {
-                let (workload, unit_of_work) =
-                    (series.subject.workload, series.subject.unit_of_work()?);
+                let (workload, unit_of_work) = (series.key.workload, series.key.unit_of_work()?);
                 columns.push(Column {
                     workload,
                     variant: variants[column],

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::Selection;
-use crate::analysis::{Count, Inside, Series, Spot};
+use crate::analysis::{Count, Inside, MetricSeries, Spot};
 use crate::profile::{CostMetric, Line};
 use crate::report::document::Align::{Left, Right};
 use crate::report::document::{Table, printable};
@@ -16,7 +16,7 @@ use crate::report::sections::profile::{count, metric_name};
 
 /// One workload's function under each variant that is shown.
 struct Sides<'s, 'a> {
-    series: &'s Series<'a>,
+    series: &'s MetricSeries<'a>,
     metric: CostMetric,
     sides: Vec<(&'a str, Inside<'a>)>,
 }
@@ -118,12 +118,12 @@ impl Sides<'_, '_> {
             columns: [first].into_iter().chain(variants).collect(),
             rows: rows.collect(),
         };
-        let subject = &self.series.subject;
+        let key = &self.series.key;
         let title = format!(
             "{function} in {}, {} for each {}",
-            subject.workload,
+            key.workload,
             metric_name(self.metric),
-            subject.unit_of_work().unwrap_or_default()
+            key.unit_of_work().unwrap_or_default()
         );
         format!("{}\n{}", printable(&title), plain_table(&table))
     }
@@ -146,8 +146,8 @@ impl Sides<'_, '_> {
         self.sides.iter().map(move |(variant, side)| {
             json!({
                 "variant": variant,
-                "workload": self.series.subject.workload,
-                "unit_of_work": self.series.subject.unit_of_work(),
+                "workload": self.series.key.workload,
+                "unit_of_work": self.series.key.unit_of_work(),
                 "function": function,
                 "addresses": side.spots.iter().map(address).collect_vec(),
             })

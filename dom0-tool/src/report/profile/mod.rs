@@ -12,7 +12,7 @@ use super::document::{Table, or_unknown, printable};
 use super::plain::plain_table;
 use super::sections;
 use super::sections::profile::{added_cells, count, layer_name, metric_name, whole_percent};
-use crate::analysis::{Analysis, Change, FunctionChange, ProfileChange, Series};
+use crate::analysis::{Analysis, Change, FunctionChange, MetricSeries, ProfileChange};
 use crate::profile::{Activity, CostMetric};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -27,7 +27,7 @@ pub enum Format {
 pub struct Selection<'s, 'a> {
     pub analysis: &'s Analysis<'a>,
     /// The primary metric of each chosen workload.
-    pub series: Vec<&'s Series<'a>>,
+    pub series: Vec<&'s MetricSeries<'a>>,
     /// The chosen variant's place in the analysis, if one was chosen.
     pub variant: Option<usize>,
     pub function: Option<&'s str>,

@@ -16,7 +16,7 @@ pub fn body(analysis: &Analysis, gate: &Gate) -> Vec<Block> {
         .collect_vec();
     let cautions = caution_texts(analysis).into_iter().skip(closing.len());
     let mut blocks = cautions.map(Block::Caution).collect_vec();
-    match &analysis.contrasts[..] {
+    match &analysis.variant_comparisons[..] {
         [] => {}
         [only] => {
             blocks.push(Block::Paragraph(headline::answer(analysis, only)));
@@ -41,7 +41,10 @@ pub fn body(analysis: &Analysis, gate: &Gate) -> Vec<Block> {
     blocks.extend(where_it_went(analysis).map(Block::Paragraph));
     blocks.extend(gate::findings(analysis, gate));
 
-    let shares = analysis.contrasts.iter().filter_map(verdicts::unseen_share);
+    let shares = analysis
+        .variant_comparisons
+        .iter()
+        .filter_map(verdicts::unseen_share);
     closing.extend(
         shares
             .reduce(f64::max)
@@ -70,15 +73,19 @@ fn may_pass(row: &Comparison, margin: Margin) -> bool {
 }
 
 fn where_it_went(analysis: &Analysis) -> Option<String> {
-    let contrast = overview::most_changed(analysis)?;
+    let comparison = overview::most_changed(analysis)?;
     let by_probes = || {
-        let found = contrast.costs.as_ref().filter(|it| it.driver().is_some())?;
-        Some(costs::answer(analysis, contrast, found))
+        let found = comparison
+            .costs
+            .as_ref()
+            .filter(|it| it.driver().is_some())?;
+        Some(costs::answer(analysis, comparison, found))
     };
-    let by_function = profile::brief_answer(contrast).map(|text| match analysis.contrasts.len() {
-        1 => text,
-        _ => format!("Under {}, {text}", contrast.variant),
-    });
+    let by_function =
+        profile::brief_answer(comparison).map(|text| match analysis.variant_comparisons.len() {
+            1 => text,
+            _ => format!("Under {}, {text}", comparison.variant),
+        });
     by_function.or_else(by_probes)
 }
 

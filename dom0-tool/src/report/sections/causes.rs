@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::label;
 use super::profile::{added_cells, count, moved, whole_percent};
-use crate::analysis::{Change, Comparison, Contrast, ProfileChange, Undecided};
+use crate::analysis::{Change, Comparison, ProfileChange, Undecided, VariantComparison};
 use crate::profile::CycleCause;
 use crate::report::document::Align::{Left, Right};
 use crate::report::document::{Block, table};
@@ -34,8 +34,8 @@ pub fn shares(profile: &ProfileChange) -> Option<String> {
     Some(each.join(", ")).filter(|list| !list.is_empty())
 }
 
-pub fn table_of_causes(contrast: &Contrast) -> Option<Block> {
-    let rows = moved(contrast).flat_map(|profile| {
+pub fn table_of_causes(comparison: &VariantComparison) -> Option<Block> {
+    let rows = moved(comparison).flat_map(|profile| {
         let names = [profile.workload].into_iter().chain(std::iter::repeat(""));
         main_causes(profile)
             .zip(names)
@@ -75,8 +75,8 @@ pub fn dependence_on_cpu(row: &Comparison) -> Option<String> {
         });
     Some(format!(
         "The slowdown of {} depends on the CPU: it is {least} to {greatest} over the price range. Each {} has {}.",
-        label(&row.subject),
-        row.subject.unit_of_work()?,
+        label(&row.key),
+        row.key.unit_of_work()?,
         events.format(", and ")
     ))
 }

@@ -1,18 +1,20 @@
 //! What a variant adds to each switch, system call and page fault, and how much that explains.
 
 use super::switching::noun;
-use crate::analysis::{Analysis, Contrast, Cost, Costs, Driver, NoSwitchCost, Prediction};
+use crate::analysis::{
+    Analysis, Cost, CostDriver, Costs, NoSwitchCost, Prediction, VariantComparison,
+};
 use crate::report::document::Align::{Left, Right};
 use crate::report::document::{Block, or_unknown, table};
 use crate::report::numbers::{change, digits, ratio};
 
-pub fn section(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
-    let Some(costs) = &contrast.costs else {
+pub fn section(analysis: &Analysis, comparison: &VariantComparison) -> Vec<Block> {
+    let Some(costs) = &comparison.costs else {
         return Vec::new();
     };
     let mut blocks = vec![
-        Block::Heading(format!("Costs: {}", contrast.variant)),
-        Block::Paragraph(answer(analysis, contrast, costs)),
+        Block::Heading(format!("Costs: {}", comparison.variant)),
+        Block::Paragraph(answer(analysis, comparison, costs)),
     ];
     let rows = named(costs).into_iter().filter_map(|(event, cost)| {
         let cost = cost?;
@@ -36,7 +38,7 @@ pub fn section(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
         ("Dearer", Left),
     ];
     blocks.extend(table(columns, rows));
-    blocks.extend(doubts(costs).map(Block::Caution));
+    blocks.extend(warnings(costs).map(Block::Caution));
     blocks.extend(predictions(costs));
     blocks
 }
@@ -66,8 +68,8 @@ fn figure(value: f64) -> String {
 }
 
 /// The costs in a sentence or three.
-pub fn answer(analysis: &Analysis, contrast: &Contrast, costs: &Costs) -> String {
-    let (variant, margin) = (contrast.variant, analysis.margin);
+pub fn answer(analysis: &Analysis, comparison: &VariantComparison, costs: &Costs) -> String {
+    let (variant, margin) = (comparison.variant, analysis.margin);
     let drivers = named(costs).into_iter().filter_map(|(event, cost)| {
         let cost = cost.filter(|cost| cost.drives == Some(true))?;
         Some(format!(
@@ -81,22 +83,22 @@ pub fn answer(analysis: &Analysis, contrast: &Contrast, costs: &Costs) -> String
     if !drivers.is_empty() {
         sentences.push(format!("{variant} adds {}.", drivers.join(" and ")));
     }
-    let to_functions = match contrast.profiles.is_empty() {
+    let to_functions = match comparison.profiles.is_empty() {
         true => "a run in the lab names the functions that pay",
         false => "the table of functions shows where the rest went",
     };
     sentences.push(match costs.driver() {
-        Some(Driver::Unexplained) => format!(
+        Some(CostDriver::Unexplained) => format!(
             "Switches and system calls explain only {:.0}% of what the workloads lost, so neither is named as the cause; {to_functions}.",
             100.0 * costs.explained().unwrap_or(0.0).max(0.0)
         ),
-        Some(Driver::Both | Driver::Switches | Driver::Syscalls) if costs.explained().is_none() => {
+        Some(CostDriver::Both | CostDriver::Switches | CostDriver::Syscalls) if costs.explained().is_none() => {
             "That is what the probes pay. No other workload is both shown to be slower and predicted, so no cause of a slowdown is named.".into()
         }
-        Some(Driver::Both) => "Both switches and system calls drive the slowdown.".into(),
-        Some(Driver::Switches) => "Switches drive the slowdown; system calls are not shown to.".into(),
-        Some(Driver::Syscalls) => "System calls drive the slowdown; switches are not shown to.".into(),
-        Some(Driver::Neither) => format!(
+        Some(CostDriver::Both) => "Both switches and system calls drive the slowdown.".into(),
+        Some(CostDriver::Switches) => "Switches drive the slowdown; system calls are not shown to.".into(),
+        Some(CostDriver::Syscalls) => "System calls drive the slowdown; switches are not shown to.".into(),
+        Some(CostDriver::Neither) => format!(
             "Neither switches nor system calls are shown to cost over {margin} more under {variant}."
         ),
         None => "Naming a driver takes the costs of both a switch and a system call, from two boots of each variant.".into(),
@@ -114,7 +116,7 @@ pub fn answer(analysis: &Analysis, contrast: &Contrast, costs: &Costs) -> String
     sentences.join(" ")
 }
 
-fn doubts(costs: &Costs) -> impl Iterator<Item = String> {
+fn warnings(costs: &Costs) -> impl Iterator<Item = String> {
     let switches = noun(costs.kind);
     let no_switch_cost = costs.per_switch.err().map(|why| match why {
         NoSwitchCost::NotCounted => "No cost per switch: that takes both pipe probes under both variants, with their switches and operations counted.".into(),

@@ -2,25 +2,25 @@
 
 use itertools::Itertools;
 
-use crate::analysis::{Analysis, Contrast, Series, SwitchKind};
+use crate::analysis::{Analysis, MetricSeries, SwitchKind, VariantComparison};
 use crate::dataset::{CPU_TIMES, count};
 use crate::report::document::Align::{Left, Right};
 use crate::report::document::{Block, or_unknown, table};
 use crate::report::numbers::digits;
 
-pub fn is_shown_here(series: &Series) -> bool {
-    CPU_TIMES.contains(&series.subject.metric) && series.subject.unit == "s"
+pub fn is_shown_here(series: &MetricSeries) -> bool {
+    CPU_TIMES.contains(&series.key.metric) && series.key.unit == "s"
 }
 
 pub fn section(analysis: &Analysis) -> Vec<Block> {
     let times = analysis.unjudged.iter().filter(|it| is_shown_here(it));
-    let by_workload = times.clone().into_group_map_by(|it| it.subject.workload);
+    let by_workload = times.clone().into_group_map_by(|it| it.key.workload);
     let mut rows = Vec::new();
-    for workload in times.map(|it| it.subject.workload).unique() {
+    for workload in times.map(|it| it.key.workload).unique() {
         let all = &by_workload[workload];
         for (column, &variant) in analysis.variants.iter().enumerate() {
             let mean = |metric| {
-                let series = all.iter().find(|it| it.subject.metric == metric)?;
+                let series = all.iter().find(|it| it.key.metric == metric)?;
                 series.cells[column].plain_mean()
             };
             let windows = all[0].cells[column].boots().flat_map(|boot| boot.samples);
@@ -51,14 +51,14 @@ pub fn section(analysis: &Analysis) -> Vec<Block> {
         .collect()
 }
 
-pub fn neighbours(contrast: &Contrast) -> Option<Block> {
-    let rows = contrast.primaries().filter_map(|row| {
+pub fn neighbours(comparison: &VariantComparison) -> Option<Block> {
+    let rows = comparison.primaries().filter_map(|row| {
         let sides = row.sides.both();
         let [baseline, variant] = sides.map(|side| side.switches(SwitchKind::Neighbour).per_second);
         baseline.or(variant)?;
         let [baseline, variant] =
             [baseline, variant].map(|rate| or_unknown(rate.map(|it| digits(it, 3))));
-        Some([row.subject.workload.into(), baseline, variant])
+        Some([row.key.workload.into(), baseline, variant])
     });
     let columns = [
         ("Neighbours' switches, beside", Left),

@@ -90,7 +90,7 @@ pub(super) fn findings(analysis: &Analysis, gate: &Gate) -> Vec<Block> {
 fn name(row: &GatedRow) -> String {
     format!(
         "{} under {}",
-        row.comparison.subject.workload, row.comparison.variant
+        row.comparison.key.workload, row.comparison.variant
     )
 }
 

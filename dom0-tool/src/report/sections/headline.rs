@@ -1,7 +1,7 @@
 //! One variant's result in a few sentences, which leave out no change that is proven.
 
 use super::label;
-use crate::analysis::{Analysis, Comparison, Contrast, Verdict};
+use crate::analysis::{Analysis, Comparison, VariantComparison, Verdict};
 use crate::report::numbers::{count, percent, ratio};
 
 type Rows<'c, 'a> = Vec<&'c Comparison<'a>>;
@@ -32,58 +32,54 @@ fn size(rows: &Rows) -> String {
         format!(
             "by {up_to}{} ({})",
             percent((slowdown - 1.0).abs()),
-            label(&row.subject)
+            label(&row.key)
         )
     })
 }
 
 /// The secondary metrics that moved where their workload did not. Among many, some will exclude 1
 /// by chance, so these must clear the margin.
-pub fn other_metrics<'c, 'a>(contrast: &'c Contrast<'a>) -> Rows<'c, 'a> {
+pub fn other_metrics<'c, 'a>(comparison: &'c VariantComparison<'a>) -> Rows<'c, 'a> {
     let tells_more = |row: &&Comparison| {
-        let mut primaries = contrast.primaries();
+        let mut primaries = comparison.primaries();
         row.judgement
             .is_some_and(|judgement| judgement.beyond_margin)
-            && !primaries.any(|it| {
-                it.subject.workload == row.subject.workload && verdict_of(it) == verdict_of(row)
-            })
+            && !primaries
+                .any(|it| it.key.workload == row.key.workload && verdict_of(it) == verdict_of(row))
     };
-    let others = contrast
-        .comparisons
-        .iter()
-        .filter(|row| !row.subject.primary);
+    let others = comparison.comparisons.iter().filter(|row| !row.key.primary);
     others.filter(tells_more).collect()
 }
 
-pub fn small_but_real<'c, 'a>(contrast: &'c Contrast<'a>) -> Rows<'c, 'a> {
+pub fn small_but_real<'c, 'a>(comparison: &'c VariantComparison<'a>) -> Rows<'c, 'a> {
     let is_small = |row: &&Comparison| row.judgement.is_some_and(|it| it.small_but_real);
-    contrast.primaries().filter(is_small).collect()
+    comparison.primaries().filter(is_small).collect()
 }
 
-pub fn answer(analysis: &Analysis, contrast: &Contrast) -> String {
+pub fn answer(analysis: &Analysis, comparison: &VariantComparison) -> String {
     // Probes exaggerate one cost on purpose, so they lead only when nothing else was run.
-    let (mut rows, mut probes): (Rows, Rows) = contrast
+    let (mut rows, mut probes): (Rows, Rows) = comparison
         .primaries()
-        .partition(|row| !row.subject.role.is_probe());
+        .partition(|row| !row.key.role.is_probe());
     if rows.is_empty() {
         std::mem::swap(&mut rows, &mut probes);
     }
-    let others = other_metrics(contrast);
+    let others = other_metrics(comparison);
 
     let has_moved = |row: &Comparison| row.judgement.is_some_and(|it| it.beyond_margin);
-    let not_exercised = contrast.is_not_exercised().then(|| {
+    let not_exercised = comparison.is_not_exercised().then(|| {
         format!(
             "{} is not exercised: none of the code in which it differs from {} ran in a measured window.",
-            contrast.variant, analysis.baseline
+            comparison.variant, analysis.baseline
         )
     });
     if let Some(sentence) = not_exercised
         .clone()
-        .filter(|_| !contrast.primaries().any(has_moved))
+        .filter(|_| !comparison.primaries().any(has_moved))
     {
         return sentence;
     }
-    let mut sentences = vec![tally(analysis, contrast, &rows)];
+    let mut sentences = vec![tally(analysis, comparison, &rows)];
     sentences.extend(not_exercised);
     let moved = [(Verdict::Slower, "slower"), (Verdict::Faster, "faster")];
     for (rows, noun) in [(&probes, "probe"), (&others, "other metric")] {
@@ -97,7 +93,7 @@ pub fn answer(analysis: &Analysis, contrast: &Contrast) -> String {
             sentences.extend((!rows.is_empty()).then_some(sentence));
         }
     }
-    let mean = contrast
+    let mean = comparison
         .geomean
         .as_ref()
         .and_then(|mean| Some((mean.estimate, mean.judgement?.verdict)));
@@ -112,7 +108,7 @@ pub fn answer(analysis: &Analysis, contrast: &Contrast) -> String {
             )
         }));
     }
-    let small = small_but_real(contrast);
+    let small = small_but_real(comparison);
     sentences.extend((!small.is_empty()).then(|| {
         format!(
             "Small but real: {}, {}.",
@@ -124,16 +120,16 @@ pub fn answer(analysis: &Analysis, contrast: &Contrast) -> String {
 }
 
 /// How many of `rows` have each verdict.
-fn tally(analysis: &Analysis, contrast: &Contrast, rows: &Rows) -> String {
-    let (variant, baseline) = (contrast.variant, analysis.baseline);
+fn tally(analysis: &Analysis, comparison: &VariantComparison, rows: &Rows) -> String {
+    let (variant, baseline) = (comparison.variant, analysis.baseline);
     let unjudged = with(rows, None);
     if unjudged.len() == rows.len() {
         let slowdowns = rows
             .iter()
-            .filter_map(|row| Some((row.subject.workload, row.slowdown()?)));
+            .filter_map(|row| Some((row.key.workload, row.slowdown()?)));
         return match slowdowns.max_by(|a, b| a.1.total_cmp(&b.1)) {
             None => format!("No workload can be compared between {variant} and {baseline}."),
-            Some(_) if rows.iter().all(|row| row.subject.artefact) => format!(
+            Some(_) if rows.iter().all(|row| row.key.artefact) => format!(
                 "No verdict on {variant}: the lab has no estimate of cycles for these workloads."
             ),
             Some((workload, slowdown)) => format!(

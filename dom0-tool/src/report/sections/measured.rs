@@ -3,8 +3,8 @@
 use itertools::Itertools;
 
 use super::{boot_name, cpu_time, folded, is_secondary_percentile, listed};
-use crate::analysis::{Analysis, Series, Side, Subject};
-use crate::dataset::Run;
+use crate::analysis::{Analysis, MetricKey, MetricSeries, Side};
+use crate::dataset::MeasuredRun;
 use crate::report::document::Align::{Left, Right};
 use crate::report::document::{Block, or_unknown, table};
 use crate::report::numbers::{self, percent};
@@ -28,19 +28,22 @@ pub fn with_unit(value: f64, unit: &str) -> String {
 }
 
 /// The metric's name, where the unit does not already tell it.
-fn name(subject: &Subject) -> String {
-    match subject.primary
-        && (subject.cost_metric().is_some()
-            || matches!(subject.metric, "time" | "throughput" | "latency" | ""))
+fn name(key: &MetricKey) -> String {
+    match key.primary
+        && (key.cost_metric().is_some()
+            || matches!(key.metric, "time" | "throughput" | "latency" | ""))
     {
-        true => subject.workload.into(),
-        false => format!("{} {}", subject.workload, subject.metric),
+        true => key.workload.into(),
+        false => format!("{} {}", key.workload, key.metric),
     }
 }
 
 /// The first two cells of a row for each variant, with the series named only once.
-fn leading<'a>(analysis: &'a Analysis, series: &'a Series) -> impl Iterator<Item = [String; 2]> {
-    let names = [name(&series.subject)]
+fn leading<'a>(
+    analysis: &'a Analysis,
+    series: &'a MetricSeries,
+) -> impl Iterator<Item = [String; 2]> {
+    let names = [name(&series.key)]
         .into_iter()
         .chain(std::iter::repeat(String::new()));
     names
@@ -52,9 +55,9 @@ fn values(analysis: &Analysis) -> Vec<Block> {
     let measured = analysis
         .series
         .iter()
-        .filter(|it| !it.subject.metric.is_empty());
+        .filter(|it| !it.key.metric.is_empty());
     let (percentiles, others): (Vec<_>, Vec<_>) =
-        measured.partition(|it| is_secondary_percentile(&it.subject));
+        measured.partition(|it| is_secondary_percentile(&it.key));
     let Some(Block::Table(table)) = value_table(analysis, &others) else {
         return Vec::new();
     };
@@ -72,18 +75,15 @@ fn values(analysis: &Analysis) -> Vec<Block> {
         .collect()
 }
 
-fn value_table(analysis: &Analysis, series: &[&Series]) -> Option<Block> {
+fn value_table(analysis: &Analysis, series: &[&MetricSeries]) -> Option<Block> {
     let rows = series.iter().flat_map(|series| {
         let rows = leading(analysis, series).zip(&series.cells);
         rows.map(|([name, variant], cell)| {
-            let side = Side::of(cell, &series.subject);
+            let side = Side::of(cell, &series.key);
             [
                 name,
                 variant,
-                or_unknown(
-                    side.value
-                        .map(|value| with_unit(value, series.subject.unit)),
-                ),
+                or_unknown(side.value.map(|value| with_unit(value, series.key.unit))),
                 side.boots.to_string(),
                 or_unknown(side.boot_sd.map(percent)),
                 or_unknown(side.repeat_sd.map(percent)),
@@ -111,7 +111,7 @@ fn unjudged(analysis: &Analysis) -> Option<Block> {
         rows.map(|([name, variant], cell)| {
             let mean = cell
                 .plain_mean()
-                .map(|mean| with_unit(mean, series.subject.unit));
+                .map(|mean| with_unit(mean, series.key.unit));
             [name, variant, or_unknown(mean)]
         })
     });
@@ -126,10 +126,10 @@ fn unjudged(analysis: &Analysis) -> Option<Block> {
 }
 
 pub fn built_in(analysis: &Analysis) -> Option<String> {
-    let subjects = analysis.series.iter().map(|series| &series.subject);
+    let subjects = analysis.series.iter().map(|series| &series.key);
     let names = subjects
-        .filter(|subject| subject.built_in)
-        .map(Subject::family)
+        .filter(|key| key.built_in)
+        .map(MetricKey::family)
         .unique()
         .collect_vec();
     (!names.is_empty()).then(|| {
@@ -141,7 +141,7 @@ pub fn built_in(analysis: &Analysis) -> Option<String> {
 }
 
 fn incidents(analysis: &Analysis) -> Vec<Block> {
-    let place = |run: &Run| {
+    let place = |run: &MeasuredRun| {
         format!(
             "{} under {}, {}",
             run.workload,

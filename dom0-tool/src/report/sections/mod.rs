@@ -18,7 +18,7 @@ pub mod verdicts;
 pub use gate::{gate, gate_findings};
 
 use super::document::Block;
-use crate::analysis::{Analysis, Gate, Subject};
+use crate::analysis::{Analysis, Gate, MetricKey};
 use crate::dataset::{BootId, Clock};
 
 /// The longest list that a report for people prints. JSON has them whole.
@@ -29,12 +29,12 @@ pub fn body(analysis: &Analysis, gate: &Gate) -> Vec<Block> {
     let mut blocks = cautions(analysis);
     blocks.extend(ranking::section(analysis));
     blocks.extend(overview::section(analysis));
-    for contrast in &analysis.contrasts {
-        blocks.extend(verdicts::section(analysis, contrast));
-        blocks.extend(verdicts::details(analysis, contrast));
-        blocks.extend(profile::section(analysis, contrast));
-        blocks.extend(costs::section(analysis, contrast));
-        blocks.extend(switching::section(analysis, contrast));
+    for comparison in &analysis.variant_comparisons {
+        blocks.extend(verdicts::section(analysis, comparison));
+        blocks.extend(verdicts::details(analysis, comparison));
+        blocks.extend(profile::section(analysis, comparison));
+        blocks.extend(costs::section(analysis, comparison));
+        blocks.extend(switching::section(analysis, comparison));
     }
     blocks.extend(measured::section(analysis));
     blocks.extend(origins::sentences(analysis).map(Block::Paragraph));
@@ -89,7 +89,7 @@ pub fn caution_texts(analysis: &Analysis) -> Vec<String> {
     );
     if analysis.dataset.samples().next().is_none() {
         texts.push("There are no samples, so there is nothing to compare.".into());
-    } else if analysis.contrasts.is_empty() {
+    } else if analysis.variant_comparisons.is_empty() {
         let only = analysis.baseline;
         texts.push(format!(
             "{only} is the only variant, so there is nothing to compare."
@@ -106,16 +106,16 @@ pub fn cautions(analysis: &Analysis) -> Vec<Block> {
 }
 
 /// A row's name: the workload, and the metric unless it is the primary one.
-pub fn label(subject: &Subject) -> String {
-    match subject.primary {
-        true => subject.workload.into(),
-        false => format!("{} {}", subject.workload, subject.metric),
+pub fn label(key: &MetricKey) -> String {
+    match key.primary {
+        true => key.workload.into(),
+        false => format!("{} {}", key.workload, key.metric),
     }
 }
 
 /// A distribution has many of these, and its primary metric speaks for them.
-fn is_secondary_percentile(subject: &Subject) -> bool {
-    !subject.primary && subject.percentile.is_some()
+fn is_secondary_percentile(key: &MetricKey) -> bool {
+    !key.primary && key.percentile.is_some()
 }
 
 /// Nothing, for no table.

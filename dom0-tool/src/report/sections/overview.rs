@@ -6,7 +6,7 @@ use super::headline::{largest, other_metrics, small_but_real, verdict_of};
 use super::verdicts::{GEOMEAN, in_percent, judged};
 use super::{label, ranking, verdicts};
 use crate::analysis::{
-    Analysis, Comparison, Contrast, Effect, Estimate, Judgement, Verdict, group_by,
+    Analysis, Comparison, Effect, Estimate, Judgement, VariantComparison, Verdict, group_by,
 };
 use crate::report::document::Align::{Left, Right};
 use crate::report::document::{Block, Heat, HeatMap, UNKNOWN, or_unknown, table};
@@ -14,7 +14,7 @@ use crate::report::numbers::{change, count};
 
 /// A variant, and the one figure that it is ranked by.
 struct Ranked<'c, 'a> {
-    contrast: &'c Contrast<'a>,
+    comparison: &'c VariantComparison<'a>,
     estimate: Option<Estimate>,
     judgement: Option<Judgement>,
 }
@@ -22,16 +22,15 @@ struct Ranked<'c, 'a> {
 /// The row that stands for all where there is no geometric mean: the first workload's, or else the
 /// first probe's.
 fn stand_in(analysis: &Analysis) -> Option<usize> {
-    let has_means = analysis.contrasts.iter().any(|it| it.geomean.is_some());
-    let rows = analysis
-        .series
+    let has_means = analysis
+        .variant_comparisons
         .iter()
-        .map(|series| &series.subject)
-        .enumerate();
-    let primaries = rows.filter(|(_, subject)| subject.primary && !has_means);
+        .any(|it| it.geomean.is_some());
+    let rows = analysis.series.iter().map(|series| &series.key).enumerate();
+    let primaries = rows.filter(|(_, key)| key.primary && !has_means);
     Some(
         primaries
-            .min_by_key(|(_, subject)| (subject.artefact, !subject.summarised()))?
+            .min_by_key(|(_, key)| (key.artefact, !key.summarised()))?
             .0,
     )
 }
@@ -39,11 +38,11 @@ fn stand_in(analysis: &Analysis) -> Option<usize> {
 /// The slowest first.
 fn ranked<'c, 'a>(analysis: &'c Analysis<'a>) -> Vec<Ranked<'c, 'a>> {
     let stand_in = stand_in(analysis);
-    let each = analysis.contrasts.iter().map(|contrast| {
-        let row = stand_in.map(|row| &contrast.comparisons[row]);
-        let mean = contrast.geomean.as_ref();
+    let each = analysis.variant_comparisons.iter().map(|comparison| {
+        let row = stand_in.map(|row| &comparison.comparisons[row]);
+        let mean = comparison.geomean.as_ref();
         Ranked {
-            contrast,
+            comparison,
             estimate: mean
                 .map(|it| it.estimate)
                 .or(row.and_then(|it| it.estimate)),
@@ -58,32 +57,32 @@ fn ranked<'c, 'a>(analysis: &'c Analysis<'a>) -> Vec<Ranked<'c, 'a>> {
 
 fn measure(analysis: &Analysis) -> String {
     match stand_in(analysis) {
-        Some(row) => analysis.series[row].subject.workload.into(),
+        Some(row) => analysis.series[row].key.workload.into(),
         None => format!("the {GEOMEAN}"),
     }
 }
 
 fn proven<'c, 'a>(
-    contrast: &'c Contrast<'a>,
+    comparison: &'c VariantComparison<'a>,
     verdict: Verdict,
 ) -> impl Iterator<Item = &'c Comparison<'a>> {
-    contrast
+    comparison
         .primaries()
         .filter(move |row| verdict_of(row) == Some(verdict))
 }
 
 /// The variant with the largest proven change, in which to look for where a cost went.
-pub fn most_changed<'c, 'a>(analysis: &'c Analysis<'a>) -> Option<&'c Contrast<'a>> {
+pub fn most_changed<'c, 'a>(analysis: &'c Analysis<'a>) -> Option<&'c VariantComparison<'a>> {
     let rows = analysis
-        .contrasts
+        .variant_comparisons
         .iter()
         .flat_map(|it| proven(it, Verdict::Slower).chain(proven(it, Verdict::Faster)));
     let variant = largest(rows).map(|(row, _)| row.variant);
     let found = analysis
-        .contrasts
+        .variant_comparisons
         .iter()
         .find(|it| Some(it.variant) == variant);
-    found.or(analysis.contrasts.first())
+    found.or(analysis.variant_comparisons.first())
 }
 
 /// For all the variants together. It leaves out no kind of change that is proven.
@@ -96,7 +95,7 @@ pub fn answer(analysis: &Analysis) -> String {
             .join(" "),
         None => of_workloads(analysis),
     };
-    let all = analysis.contrasts.iter();
+    let all = analysis.variant_comparisons.iter();
     let lesser = [
         (
             "Proven too",
@@ -115,19 +114,22 @@ pub fn answer(analysis: &Analysis) -> String {
             "{what}: {}, at most {} ({} under {}).",
             count(rows.len(), noun),
             change(slowdown - 1.0),
-            label(&row.subject),
+            label(&row.key),
             row.variant
         ))
     });
-    let idle = analysis.contrasts.iter().filter(|it| it.is_not_exercised());
-    let idle = idle.map(|contrast| contrast.variant).join(", ");
+    let idle = analysis
+        .variant_comparisons
+        .iter()
+        .filter(|it| it.is_not_exercised());
+    let idle = idle.map(|comparison| comparison.variant).join(", ");
     let idle = (!idle.is_empty())
         .then(|| format!("Not exercised, since none of the changed code ran: {idle}."));
     [first].into_iter().chain(lesser).chain(idle).join(" ")
 }
 
 fn moved(analysis: &Analysis, verdict: Verdict, word: &str) -> Option<String> {
-    let (all, baseline) = (&analysis.contrasts, analysis.baseline);
+    let (all, baseline) = (&analysis.variant_comparisons, analysis.baseline);
     let (row, slowdown) = largest(all.iter().flat_map(|it| proven(it, verdict)))?;
     let variants = all
         .iter()
@@ -138,17 +140,21 @@ fn moved(analysis: &Analysis, verdict: Verdict, word: &str) -> Option<String> {
         all.len(),
         if variants == 1 { "is" } else { "are" },
         change(slowdown - 1.0),
-        row.subject.workload,
+        row.key.workload,
         row.variant
     ))
 }
 
 fn of_workloads(analysis: &Analysis) -> String {
-    let (all, baseline) = (&analysis.contrasts, analysis.baseline);
+    let (all, baseline) = (&analysis.variant_comparisons, analysis.baseline);
     let moved = [(Verdict::Slower, "slower"), (Verdict::Faster, "faster")]
         .map(|(verdict, word)| moved(analysis, verdict, word));
     let lost_runs = analysis.dataset.failures().count() + analysis.dataset.saturations().count();
-    let verdicts = || all.iter().flat_map(Contrast::primaries).map(verdict_of);
+    let verdicts = || {
+        all.iter()
+            .flat_map(VariantComparison::primaries)
+            .map(verdict_of)
+    };
     let has_moved = |it: &Ranked| {
         it.judgement
             .is_some_and(|it| matches!(it.verdict, Verdict::Slower | Verdict::Faster))
@@ -163,8 +169,8 @@ fn of_workloads(analysis: &Analysis) -> String {
         }
         _ if all
             .iter()
-            .flat_map(Contrast::primaries)
-            .all(|row| row.subject.artefact) =>
+            .flat_map(VariantComparison::primaries)
+            .all(|row| row.key.artefact) =>
         {
             "No verdicts: the lab has no estimate of cycles for these workloads.".into()
         }
@@ -178,7 +184,7 @@ fn of_workloads(analysis: &Analysis) -> String {
         _ => match ranked(analysis)
             .into_iter()
             .filter(has_moved)
-            .map(|it| it.contrast.variant)
+            .map(|it| it.comparison.variant)
             .join(", ")
         {
             none if none.is_empty() => format!(
@@ -194,7 +200,7 @@ fn of_workloads(analysis: &Analysis) -> String {
 /// The ranked table and the heat map.
 pub fn tables(analysis: &Analysis) -> Vec<Block> {
     let ranked = ranked(analysis);
-    let covered = |it: &Ranked| Some(it.contrast.geomean.as_ref()?.workloads);
+    let covered = |it: &Ranked| Some(it.comparison.geomean.as_ref()?.workloads);
     let most = ranked.iter().filter_map(covered).max().unwrap_or(0);
     let rows = (1..).zip(&ranked).map(|(rank, it): (usize, _)| {
         let [slowdown, interval] = in_percent(it.estimate);
@@ -202,13 +208,13 @@ pub fn tables(analysis: &Analysis) -> Vec<Block> {
         let fewer = fewer
             .map(|some| format!(", on {some} of {most} workloads"))
             .unwrap_or_default();
-        let verdict = match stand_in(analysis).map(|row| &it.contrast.comparisons[row]) {
-            Some(row) if row.subject.artefact => Some(verdicts::verdict(row, analysis.margin)),
+        let verdict = match stand_in(analysis).map(|row| &it.comparison.comparisons[row]) {
+            Some(row) if row.key.artefact => Some(verdicts::verdict(row, analysis.margin)),
             _ => (it.estimate).map(|_| judged(it.judgement, analysis.margin) + &fewer),
         };
         [
             format!("#{rank}"),
-            it.contrast.variant.into(),
+            it.comparison.variant.into(),
             slowdown,
             interval,
             or_unknown(verdict),
@@ -227,13 +233,18 @@ pub fn tables(analysis: &Analysis) -> Vec<Block> {
         .series
         .iter()
         .enumerate()
-        .filter(|(_, it)| it.subject.primary);
+        .filter(|(_, it)| it.key.primary);
     let rows = primaries.map(|(row, series)| {
-        let cells = ranked.iter().map(|it| heat(&it.contrast.comparisons[row]));
-        (label(&series.subject), cells.collect())
+        let cells = ranked
+            .iter()
+            .map(|it| heat(&it.comparison.comparisons[row]));
+        (label(&series.key), cells.collect())
     });
     blocks.push(Block::HeatMap(HeatMap {
-        variants: ranked.iter().map(|it| it.contrast.variant.into()).collect(),
+        variants: ranked
+            .iter()
+            .map(|it| it.comparison.variant.into())
+            .collect(),
         rows: rows.collect(),
     }));
     blocks.push(Block::Paragraph(format!(
@@ -332,7 +343,7 @@ pub fn effects(analysis: &Analysis, brief: bool) -> Vec<Block> {
 
 /// What opens a report of several variants.
 pub fn section(analysis: &Analysis) -> Vec<Block> {
-    if analysis.contrasts.len() < 2 {
+    if analysis.variant_comparisons.len() < 2 {
         return Vec::new();
     }
     let mut blocks = vec![Block::Heading("Variants ranked".into())];

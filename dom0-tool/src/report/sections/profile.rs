@@ -5,9 +5,9 @@ use strum::VariantArray;
 
 use super::causes;
 use crate::analysis::{
-    Analysis, Change, Contrast, FunctionChange, ProfileChange, Undecided, Verdict,
+    Analysis, Change, FunctionChange, ProfileChange, Undecided, VariantComparison, Verdict,
 };
-use crate::profile::{Activity, CostMetric, Event, Layer};
+use crate::profile::{Activity, CostMetric, CountedEvent, Layer};
 use crate::report::document::Align::{Left, Right};
 use crate::report::document::{Block, Table, UNKNOWN, or_unknown, table};
 use crate::report::numbers::{digits, signed};
@@ -21,34 +21,38 @@ const LEAST_EVENT_CHANGE: f64 = 0.1;
 /// More columns than these do not fit a mail.
 const EVENTS_IN_A_TABLE: usize = 4;
 
-pub fn section(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
-    if contrast.profiles.is_empty() {
+pub fn section(analysis: &Analysis, comparison: &VariantComparison) -> Vec<Block> {
+    if comparison.profiles.is_empty() {
         return Vec::new();
     }
     let mut blocks = vec![Block::Heading(format!(
         "Where it went: {}",
-        contrast.variant
+        comparison.variant
     ))];
-    blocks.extend(answer(contrast).map(Block::Paragraph));
-    blocks.extend(causes::table_of_causes(contrast));
-    blocks.extend(functions(contrast));
-    blocks.push(side_by_side(analysis, contrast, layer_columns(contrast)));
-    let events = changed_events(contrast);
+    blocks.extend(answer(comparison).map(Block::Paragraph));
+    blocks.extend(causes::table_of_causes(comparison));
+    blocks.extend(functions(comparison));
+    blocks.push(side_by_side(
+        analysis,
+        comparison,
+        layer_columns(comparison),
+    ));
+    let events = changed_events(comparison);
     for some in events.chunks(EVENTS_IN_A_TABLE) {
-        let columns = [Event::SystemCalls]
+        let columns = [CountedEvent::SystemCalls]
             .iter()
             .chain(some)
             .unique()
             .map(|&event| {
-                let changes = contrast
+                let changes = comparison
                     .profiles
                     .iter()
                     .filter_map(|profile| profile.event(event));
                 (capitalised(event.label()), changes.collect())
             });
-        blocks.push(side_by_side(analysis, contrast, columns.collect()));
+        blocks.push(side_by_side(analysis, comparison, columns.collect()));
     }
-    let metric = contrast.profiles[0].metric;
+    let metric = comparison.profiles[0].metric;
     let mut key = format!(
         "Costs are {} for each unit of work, and events are counted for each. Spinning is a vCPU \
          waiting for another that shares its pCPU, and is not judged.",
@@ -76,11 +80,13 @@ pub fn metric_name(metric: CostMetric) -> &'static str {
 
 /// The workloads with a verdict of slower or faster, with a small but real change, or with one
 /// that depends on the CPU.
-pub fn moved<'c, 'a>(contrast: &'c Contrast<'a>) -> impl Iterator<Item = &'c ProfileChange<'a>> {
-    contrast.profiles.iter().filter(|profile| {
-        let mut rows = contrast
+pub fn moved<'c, 'a>(
+    comparison: &'c VariantComparison<'a>,
+) -> impl Iterator<Item = &'c ProfileChange<'a>> {
+    comparison.profiles.iter().filter(|profile| {
+        let mut rows = comparison
             .primaries()
-            .filter(|row| row.subject.workload == profile.workload);
+            .filter(|row| row.key.workload == profile.workload);
         profile.total.is_real()
             && rows.any(|row| {
                 row.judgement.is_some_and(|found| {
@@ -105,26 +111,26 @@ pub fn movers<'p, 'a>(
 }
 
 /// The workload that moved most, in a sentence or three.
-pub fn answer(contrast: &Contrast) -> Option<String> {
-    let text = brief_answer(contrast)?;
-    Some(match costly_operations(moved_most(contrast)?) {
+pub fn answer(comparison: &VariantComparison) -> Option<String> {
+    let text = brief_answer(comparison)?;
+    Some(match costly_operations(moved_most(comparison)?) {
         Some(operations) => format!("{text} {operations}"),
         None => text,
     })
 }
 
-fn moved_most<'c, 'a>(contrast: &'c Contrast<'a>) -> Option<&'c ProfileChange<'a>> {
+fn moved_most<'c, 'a>(comparison: &'c VariantComparison<'a>) -> Option<&'c ProfileChange<'a>> {
     let size = |profile: &ProfileChange| {
         (profile.total.value.variant / profile.total.value.baseline)
             .ln()
             .abs()
     };
-    moved(contrast).max_by(|a, b| size(a).total_cmp(&size(b)))
+    moved(comparison).max_by(|a, b| size(a).total_cmp(&size(b)))
 }
 
 /// What that workload added, from which causes, and in which function.
-pub fn brief_answer(contrast: &Contrast) -> Option<String> {
-    let most = moved_most(contrast)?;
+pub fn brief_answer(comparison: &VariantComparison) -> Option<String> {
+    let most = moved_most(comparison)?;
     let added = most.total.added.value;
     let mut text = format!(
         "{} takes {} {} {} for each {}",
@@ -158,15 +164,16 @@ fn placed(function: &FunctionChange) -> String {
 
 /// "For each system call, CR3 writes go from 2.0 to 6.0."
 fn costly_operations(profile: &ProfileChange) -> Option<String> {
-    let calls = profile.event(Event::SystemCalls)?.value;
+    let calls = profile.event(CountedEvent::SystemCalls)?.value;
     // A workload that hardly makes system calls has its operations from elsewhere.
     let by_call = calls.baseline.min(calls.variant) * 1e5 >= profile.total.value.baseline;
     let (unit, divisors) = match by_call {
         true => ("system call", [calls.baseline, calls.variant]),
         false => (profile.unit_of_work, [1.0; 2]),
     };
-    let costly = |event: &Event| {
-        *event == Event::TlbMisses || (event.is_costly_operation() && *event != Event::Hypercalls)
+    let costly = |event: &CountedEvent| {
+        *event == CountedEvent::TlbMisses
+            || (event.is_costly_operation() && *event != CountedEvent::Hypercalls)
     };
     let changed = profile
         .events
@@ -198,26 +205,26 @@ fn has_moved(change: &Change) -> bool {
     change.is_real() && change.added.value.abs() > LEAST_EVENT_CHANGE * change.value.baseline
 }
 
-fn changed_events(contrast: &Contrast) -> Vec<Event> {
-    let has_changed = |event: &Event| {
-        contrast
+fn changed_events(comparison: &VariantComparison) -> Vec<CountedEvent> {
+    let has_changed = |event: &CountedEvent| {
+        comparison
             .profiles
             .iter()
             .any(|profile| profile.event(*event).is_some_and(has_moved))
     };
     // Estimated cycles do not depend on the number of steps.
-    let is_in_cycles = contrast
+    let is_in_cycles = comparison
         .profiles
         .iter()
         .any(|it| it.metric == CostMetric::Cycles);
-    let events = Event::VARIANTS.iter().copied().filter(has_changed);
+    let events = CountedEvent::VARIANTS.iter().copied().filter(has_changed);
     events
-        .filter(|event| !(is_in_cycles && *event == Event::StringSteps))
+        .filter(|event| !(is_in_cycles && *event == CountedEvent::StringSteps))
         .collect()
 }
 
-fn functions(contrast: &Contrast) -> Option<Block> {
-    let rows = moved(contrast).flat_map(|profile| {
+fn functions(comparison: &VariantComparison) -> Option<Block> {
+    let rows = moved(comparison).flat_map(|profile| {
         let names = [profile.workload].into_iter().chain(std::iter::repeat(""));
         movers(profile)
             .take(MOST_FUNCTIONS)
@@ -290,8 +297,8 @@ fn capitalised(label: &str) -> String {
 /// A heading, and a figure for each profiled workload.
 type Column<'c> = (String, Vec<&'c Change>);
 
-fn layer_columns<'c>(contrast: &'c Contrast) -> Vec<Column<'c>> {
-    let all = || contrast.profiles.iter();
+fn layer_columns<'c>(comparison: &'c VariantComparison) -> Vec<Column<'c>> {
+    let all = || comparison.profiles.iter();
     let layers = (0..).zip(Layer::ALL).map(|(index, layer): (usize, _)| {
         (
             layer_name(layer).to_owned(),
@@ -313,8 +320,12 @@ fn layer_columns<'c>(contrast: &'c Contrast) -> Vec<Column<'c>> {
 }
 
 /// Two rows for each workload: the baseline's and the variant's.
-fn side_by_side(analysis: &Analysis, contrast: &Contrast, columns: Vec<Column>) -> Block {
-    let rows = contrast
+fn side_by_side(
+    analysis: &Analysis,
+    comparison: &VariantComparison,
+    columns: Vec<Column>,
+) -> Block {
+    let rows = comparison
         .profiles
         .iter()
         .enumerate()
@@ -323,7 +334,7 @@ fn side_by_side(analysis: &Analysis, contrast: &Contrast, columns: Vec<Column>) 
                 &columns,
                 [
                     [profile.workload, analysis.baseline],
-                    ["", contrast.variant],
+                    ["", comparison.variant],
                 ],
             );
             (0..).zip(names).map(move |(side, names): (usize, _)| {

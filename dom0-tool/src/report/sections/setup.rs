@@ -60,10 +60,7 @@ fn shared_facts(boots: &[&VerifiedBoot]) -> Vec<(String, String)> {
 }
 
 fn workloads(analysis: &Analysis) -> Vec<Block> {
-    let primaries = analysis
-        .series
-        .iter()
-        .filter(|series| series.subject.primary);
+    let primaries = analysis.series.iter().filter(|series| series.key.primary);
     let firsts = primaries
         .flat_map(|series| &series.cells)
         .filter_map(|cell| Some(cell.samples.first()?.run));

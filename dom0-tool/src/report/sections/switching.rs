@@ -1,6 +1,6 @@
 //! Switch rates, and whether the workloads that switch more slow down more.
 
-use crate::analysis::{Analysis, Contrast, Correlation, Finding, SwitchKind};
+use crate::analysis::{Analysis, Correlation, CorrelationFinding, SwitchKind, VariantComparison};
 use crate::report::document::Align::{Left, Right};
 use crate::report::document::{Block, or_unknown, table};
 use crate::report::numbers::{count, digits, p_value, percent, ratio};
@@ -16,26 +16,26 @@ pub fn noun(kind: SwitchKind) -> &'static str {
     }
 }
 
-pub fn section(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
-    let Some(kind) = kind(analysis, contrast) else {
+pub fn section(analysis: &Analysis, comparison: &VariantComparison) -> Vec<Block> {
+    let Some(kind) = kind(analysis, comparison) else {
         return Vec::new();
     };
     let mut blocks = vec![Block::Heading(format!(
         "Switch rates: {}",
-        contrast.variant
+        comparison.variant
     ))];
-    let rows = contrast.primaries().filter_map(|row| {
+    let rows = comparison.primaries().filter_map(|row| {
         let [baseline, variant] = row.sides.both().map(|side| side.switches(kind));
         baseline.per_second.or(variant.per_second)?;
         let figure = |figure: Option<f64>| or_unknown(figure.map(|figure| digits(figure, 3)));
         Some([
-            row.subject.workload.into(),
+            row.key.workload.into(),
             or_unknown(row.slowdown().map(ratio)),
             figure(baseline.per_second),
             figure(variant.per_second),
             figure(baseline.per_work),
             figure(variant.per_work),
-            or_unknown(row.subject.unit_of_work().map(String::from)),
+            or_unknown(row.key.unit_of_work().map(String::from)),
         ])
     });
     let columns = [
@@ -53,7 +53,7 @@ pub fn section(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
          compare the switches for each unit of work.",
         noun(kind)
     );
-    let dom0_shares = contrast
+    let dom0_shares = comparison
         .primaries()
         .filter_map(|row| row.sides.baseline.dom0_share);
     if let Some(most) = dom0_shares.reduce(f64::max) {
@@ -63,9 +63,9 @@ pub fn section(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
         );
     }
     blocks.push(Block::Paragraph(key));
-    blocks.extend(super::cpu_time::neighbours(contrast));
+    blocks.extend(super::cpu_time::neighbours(comparison));
     blocks.extend(
-        contrast
+        comparison
             .correlation
             .as_ref()
             .map(finding)
@@ -75,13 +75,13 @@ pub fn section(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
 }
 
 /// The switches of the correlation; with probes alone, the best one known.
-fn kind(analysis: &Analysis, contrast: &Contrast) -> Option<SwitchKind> {
-    let candidates: &[SwitchKind] = match &contrast.correlation {
+fn kind(analysis: &Analysis, comparison: &VariantComparison) -> Option<SwitchKind> {
+    let candidates: &[SwitchKind] = match &comparison.correlation {
         Some(correlation) => return Some(correlation.against),
         None if analysis.dataset.no_hypervisor => &[SwitchKind::Task],
         None => &[SwitchKind::Guest, SwitchKind::Host],
     };
-    let sides = contrast.primaries().flat_map(|row| row.sides.both());
+    let sides = comparison.primaries().flat_map(|row| row.sides.both());
     let known = |&kind: &SwitchKind| {
         sides
             .clone()
@@ -108,15 +108,17 @@ pub fn finding(correlation: &Correlation) -> String {
     }
     let between = "between switch rate and slowdown";
     text + &match correlation.finding() {
-        Finding::TooFew => {
+        CorrelationFinding::TooFew => {
             format!("With {points}, nothing can be said of a link {between}; that takes six.")
         }
-        Finding::NotEstablished => format!("These {points} do not establish a link {between}."),
-        Finding::Positive => format!(
+        CorrelationFinding::NotEstablished => {
+            format!("These {points} do not establish a link {between}.")
+        }
+        CorrelationFinding::Positive => format!(
             "Over these {points}, a higher switch rate is associated with a greater slowdown. \
              That does not show that the switches cause it."
         ),
-        Finding::Negative => format!(
+        CorrelationFinding::Negative => format!(
             "Over these {points}, a higher switch rate is associated with a smaller slowdown."
         ),
     }

@@ -4,8 +4,8 @@ use itertools::Itertools;
 
 use super::{causes, folded, headline, host_name, is_secondary_percentile, label};
 use crate::analysis::{
-    Analysis, BootsNeeded, Comparison, Contrast, Estimate, Geomean, Judgement, Margin, PriceRange,
-    Undecided, Verdict, group_by,
+    Analysis, BootsNeeded, Comparison, Estimate, Geomean, Judgement, Margin, PriceRange, Undecided,
+    VariantComparison, Verdict, group_by,
 };
 use crate::dataset::Method;
 use crate::profile::CostMetric;
@@ -40,35 +40,35 @@ pub fn without_unused_estimates(mut block: Block) -> Block {
     block
 }
 
-pub fn title(analysis: &Analysis, contrast: &Contrast) -> String {
-    format!("{} against {}", contrast.variant, analysis.baseline)
+pub fn title(analysis: &Analysis, comparison: &VariantComparison) -> String {
+    format!("{} against {}", comparison.variant, analysis.baseline)
 }
 
-pub fn section(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
+pub fn section(analysis: &Analysis, comparison: &VariantComparison) -> Vec<Block> {
     let mut blocks = vec![
-        Block::Heading(title(analysis, contrast)),
-        Block::Paragraph(headline::answer(analysis, contrast)),
+        Block::Heading(title(analysis, comparison)),
+        Block::Paragraph(headline::answer(analysis, comparison)),
     ];
-    blocks.extend(primary_table(analysis, contrast));
+    blocks.extend(primary_table(analysis, comparison));
     blocks
 }
 
 /// Each workload and their mean, in percent.
-pub fn brief_table(analysis: &Analysis, contrast: &Contrast) -> Option<Block> {
+pub fn brief_table(analysis: &Analysis, comparison: &VariantComparison) -> Option<Block> {
     let row = |name: String, estimate, with_pcid, verdict| {
         let ([slowdown, interval], [with_pcid, _]) = (in_percent(estimate), in_percent(with_pcid));
         [name, slowdown, interval, with_pcid, verdict]
     };
     let margin = analysis.margin;
-    let rows = (contrast.primaries()).map(|it| {
+    let rows = (comparison.primaries()).map(|it| {
         row(
-            label(&it.subject),
+            label(&it.key),
             it.estimate,
             it.with_pcid,
             verdict(it, margin),
         )
     });
-    let mean = (contrast.geomean.iter()).map(|it| {
+    let mean = (comparison.geomean.iter()).map(|it| {
         row(
             GEOMEAN.into(),
             Some(it.estimate),
@@ -106,28 +106,28 @@ fn of_mean(mean: &Geomean, margin: Margin) -> String {
 }
 
 /// The primary metrics and their geometric mean, with how to read them.
-pub fn primary_table(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
+pub fn primary_table(analysis: &Analysis, comparison: &VariantComparison) -> Vec<Block> {
     let margin = analysis.margin;
-    let mean = (contrast.geomean.iter())
+    let mean = (comparison.geomean.iter())
         .map(|mean| cells(GEOMEAN.into(), Some(mean.estimate), of_mean(mean, margin)));
-    let rows = contrast.primaries().map(|row| row_cells(row, margin));
+    let rows = comparison.primaries().map(|row| row_cells(row, margin));
     let mut blocks = Vec::from_iter(verdict_table("Workload", rows.chain(mean)));
-    blocks.extend(estimates_table(contrast));
-    if contrast.primaries().any(|row| row.estimate.is_some()) {
-        blocks.push(Block::Paragraph(key(analysis.method, contrast)));
+    blocks.extend(estimates_table(comparison));
+    if comparison.primaries().any(|row| row.estimate.is_some()) {
+        blocks.push(Block::Paragraph(key(analysis.method, comparison)));
     }
     blocks.extend(
-        contrast
+        comparison
             .primaries()
             .filter_map(causes::dependence_on_cpu)
             .map(Block::Paragraph),
     );
-    blocks.extend(unseen_boots(contrast).map(Block::Paragraph));
+    blocks.extend(unseen_boots(comparison).map(Block::Paragraph));
     blocks
 }
 
 /// How each estimated slowdown would differ on other CPUs.
-fn estimates_table(contrast: &Contrast) -> Option<Block> {
+fn estimates_table(comparison: &VariantComparison) -> Option<Block> {
     let row = |name: String,
                estimate: Option<Estimate>,
                prices: Option<PriceRange>,
@@ -141,15 +141,9 @@ fn estimates_table(contrast: &Contrast) -> Option<Block> {
             range,
         ])
     };
-    let rows = (contrast.primaries()).filter_map(|it| {
-        row(
-            label(&it.subject),
-            it.estimate,
-            it.price_range,
-            it.with_pcid,
-        )
-    });
-    let mean = (contrast.geomean.iter()).filter_map(|it| {
+    let rows = (comparison.primaries())
+        .filter_map(|it| row(label(&it.key), it.estimate, it.price_range, it.with_pcid));
+    let mean = (comparison.geomean.iter()).filter_map(|it| {
         row(
             GEOMEAN.into(),
             Some(it.estimate),
@@ -167,32 +161,32 @@ fn estimates_table(contrast: &Contrast) -> Option<Block> {
 }
 
 /// The percentage of slow boots that the weakest "within" could have missed, if it rests on few.
-pub fn unseen_share(contrast: &Contrast) -> Option<f64> {
+pub fn unseen_share(comparison: &VariantComparison) -> Option<f64> {
     const WORTH_SAYING: f64 = 0.1;
-    let rows = contrast.primaries().map(|row| row.judgement);
-    let judgements = rows.chain(contrast.geomean.iter().map(|mean| mean.judgement));
+    let rows = comparison.primaries().map(|row| row.judgement);
+    let judgements = rows.chain(comparison.geomean.iter().map(|mean| mean.judgement));
     let shares = judgements.filter_map(|judgement| judgement?.unseen_slow_share);
     let share = shares.reduce(f64::max)?;
     (share > WORTH_SAYING).then(|| (share * 100.0).ceil())
 }
 
-fn unseen_boots(contrast: &Contrast) -> Option<String> {
+fn unseen_boots(comparison: &VariantComparison) -> Option<String> {
     Some(format!(
         "\"Within\" speaks for boots like those measured. With so few, up to {:.0}% of boots \
          could be slow without one having been seen (95% confidence).",
-        unseen_share(contrast)?
+        unseen_share(comparison)?
     ))
 }
 
-fn key(method: Method, contrast: &Contrast) -> String {
-    let rows = contrast.comparisons.iter();
+fn key(method: Method, comparison: &VariantComparison) -> String {
+    let rows = comparison.comparisons.iter();
     let mut intervals = rows.clone().filter_map(Comparison::interval);
     let mut needs = rows.filter_map(|row| row.judgement?.boots_needed);
     let mut key = String::from("A slowdown of 1.25 is 25% slower.");
-    let (counted, timed): (Vec<_>, Vec<_>) = contrast
+    let (counted, timed): (Vec<_>, Vec<_>) = comparison
         .primaries()
-        .partition(|row| row.subject.cost_metric().is_some());
-    if let Some(metric) = counted.first().and_then(|row| row.subject.cost_metric()) {
+        .partition(|row| row.key.cost_metric().is_some());
+    if let Some(metric) = counted.first().and_then(|row| row.key.cost_metric()) {
         key += match metric {
             CostMetric::Cycles => {
                 " It is in estimated cycles for each unit of work, without spinning"
@@ -202,11 +196,7 @@ fn key(method: Method, contrast: &Contrast) -> String {
             }
         };
         if !timed.is_empty() {
-            let timed = timed
-                .iter()
-                .map(|row| row.subject.family())
-                .unique()
-                .join(", ");
+            let timed = timed.iter().map(|row| row.key.family()).unique().join(", ");
             key += &format!(", except that the benchmark's own figure stands for {timed}");
         }
         key += ".";
@@ -238,8 +228,8 @@ fn key(method: Method, contrast: &Contrast) -> String {
     if intervals.any(|interval| interval.spread.from_rounding) {
         key += " Where every boot gave the same value, the interval is that of its last digit.";
     }
-    if let Some(mean) = &contrast.geomean {
-        if mean.workloads != contrast.primaries().count() {
+    if let Some(mean) = &comparison.geomean {
+        if mean.workloads != comparison.primaries().count() {
             key += &format!(
                 " The geometric mean covers {}: probes do not count, and a sweep counts once.",
                 count(mean.workloads, "workload")
@@ -254,14 +244,14 @@ fn key(method: Method, contrast: &Contrast) -> String {
 }
 
 /// The secondary metrics, and each host by itself.
-pub fn details(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
-    let others = contrast
+pub fn details(analysis: &Analysis, comparison: &VariantComparison) -> Vec<Block> {
+    let others = comparison
         .comparisons
         .iter()
-        .filter(|row| !row.subject.primary && !row.subject.artefact);
+        .filter(|row| !row.key.primary && !row.key.artefact);
     // A percentile that is shown to have moved by more than the margin stays in sight.
     let (percentiles, others): (Vec<_>, Vec<_>) = others.partition(|row| {
-        is_secondary_percentile(&row.subject) && !row.judgement.is_some_and(|it| it.beyond_margin)
+        is_secondary_percentile(&row.key) && !row.judgement.is_some_and(|it| it.beyond_margin)
     });
     let table_of = |first, rows: Vec<&Comparison>| {
         verdict_table(
@@ -276,7 +266,7 @@ pub fn details(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
     let others = table_of("Other metrics", others)
         .into_iter()
         .chain(percentiles);
-    let hosts = contrast.primaries().flat_map(|row| {
+    let hosts = comparison.primaries().flat_map(|row| {
         row.hosts.iter().map(|host| {
             let note = if host.counted {
                 UNKNOWN
@@ -284,7 +274,7 @@ pub fn details(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
                 "left out: too few boots"
             };
             let [workload, slowdown, interval, _, note] =
-                cells(label(&row.subject), host.estimate, note.into());
+                cells(label(&row.key), host.estimate, note.into());
             [
                 workload,
                 host_name(host.host).into(),
@@ -302,23 +292,23 @@ pub fn details(analysis: &Analysis, contrast: &Contrast) -> Vec<Block> {
         ("Note", Left),
     ];
     (others
-        .chain(artefacts(analysis, contrast))
+        .chain(artefacts(analysis, comparison))
         .chain(table(columns, hosts)))
     .collect()
 }
 
-fn artefacts(analysis: &Analysis, contrast: &Contrast) -> Option<Block> {
+fn artefacts(analysis: &Analysis, comparison: &VariantComparison) -> Option<Block> {
     if analysis.estimates_cycles() {
         let why = "Instruction counts and the benchmarks' own figures get no verdict. They follow the \
                    emulator's clock, which ignores TLB misses and overstates copies.";
         return Some(Block::Paragraph(why.into()));
     }
-    let subjects = contrast
+    let subjects = comparison
         .comparisons
         .iter()
-        .map(|row| &row.subject)
-        .filter(|subject| subject.artefact);
-    let families = group_by(subjects, |subject| subject.family()).into_iter();
+        .map(|row| &row.key)
+        .filter(|key| key.artefact);
+    let families = group_by(subjects, |key| key.family()).into_iter();
     let list = families
         .map(|(family, subjects)| {
             format!(
@@ -346,7 +336,7 @@ fn verdict_table(first: &str, rows: impl Iterator<Item = [String; 5]>) -> Option
 }
 
 fn row_cells(row: &Comparison, margin: Margin) -> [String; 5] {
-    cells(label(&row.subject), row.estimate, verdict(row, margin))
+    cells(label(&row.key), row.estimate, verdict(row, margin))
 }
 
 fn cells(name: String, estimate: Option<Estimate>, verdict: String) -> [String; 5] {
@@ -364,7 +354,7 @@ fn cells(name: String, estimate: Option<Estimate>, verdict: String) -> [String; 
 pub fn verdict(row: &Comparison, margin: Margin) -> String {
     let sides = row.sides.both();
     match (row.estimate, row.saturated_at()) {
-        _ if row.subject.artefact => "none: an artefact of the lab".into(),
+        _ if row.key.artefact => "none: an artefact of the lab".into(),
         (Some(_), _) => judged(row.judgement, margin),
         (None, Some(rate)) => {
             format!(

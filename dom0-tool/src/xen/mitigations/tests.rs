@@ -60,7 +60,7 @@ fn older_spellings_are_read_and_written() {
 fn each_word_is_held_to_the_log() {
     let belied = |text| {
         loaded()
-            .belie(&options(text))
+            .contradiction(&options(text))
             .map(|(setting, demand)| format!("{} {setting}", demand.word))
     };
     for borne_out in [
@@ -112,7 +112,12 @@ fn a_word_that_changes_nothing_is_named() {
     let typos = options("spec-ctrl=no,no-vrew,gds-mit=0,rsb=pv spec-ctrl=rsb=pvh");
     assert!(Mitigations::unknown_words(&typos).eq(["no-vrew", "rsb=pvh"]));
     let impossible = options("spec-ctrl=psfd");
-    assert!(loaded().with(&impossible).belie(&impossible).is_some());
+    assert!(
+        loaded()
+            .with(&impossible)
+            .contradiction(&impossible)
+            .is_some()
+    );
 }
 
 #[test]
@@ -135,7 +140,7 @@ fn no_other_mitigation_stands_in_for_those_left_out() {
         Mitigations::idle_words(&all, &[host.with(&all), host.clone()]),
         [""; 0]
     );
-    assert_eq!(host.belie(&options("spec-ctrl=msr-sc")), None);
+    assert_eq!(host.contradiction(&options("spec-ctrl=msr-sc")), None);
 }
 
 /// Composed from the format strings of Xen 4.20, for a Coffee Lake without enhanced IBRS.
@@ -223,11 +228,11 @@ proptest! {
         kept.retain(|name| !names.contains(name));
         let off = options(&loaded().off(&names));
         prop_assert_eq!(loaded().with(&off).names(), kept);
-        prop_assert_eq!(loaded().with(&off).belie(&off), None);
+        prop_assert_eq!(loaded().with(&off).contradiction(&off), None);
     }
 
     #[test]
     fn any_words_hold_in_the_state_that_they_make(text in "spec-ctrl=((no-|xen|pv|hvm|rsb|bti-thunk|=|0|1){0,4},){0,4}") {
-        prop_assert!(loaded().with(&options(&text)).belie(&options(&text)).is_none());
+        prop_assert!(loaded().with(&options(&text)).contradiction(&options(&text)).is_none());
     }
 }

@@ -12,7 +12,7 @@ use super::menu::{self, Entry};
 use crate::image::kernel;
 use crate::measure::linux_facts;
 use crate::sys::process;
-use crate::xen::{Build, Info};
+use crate::xen::{Build, XlInfo};
 
 const LIMIT: Duration = Duration::from_secs(300);
 
@@ -91,7 +91,7 @@ impl Loader {
     }
 
     /// The menu entry that loads what is running now. `xen` is `None` on plain Linux.
-    pub fn running_entry(&self, xen: Option<&Info>) -> Result<Entry> {
+    pub fn running_entry(&self, xen: Option<&XlInfo>) -> Result<Entry> {
         let linux = linux_facts();
         let boots_this_xen = |entry: &Entry| {
             let id = entry

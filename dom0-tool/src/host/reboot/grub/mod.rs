@@ -15,7 +15,7 @@ use crate::plan::{Plan, Variant};
 use crate::store::{AttemptId, Folder, MARK};
 use crate::sys::files::replace_file;
 use crate::xen::options::name_of;
-use crate::xen::{Build, Info, Options};
+use crate::xen::{Build, Options, XlInfo};
 use loader::{Loader, on_host};
 use menu::Changes;
 pub use menu::Entry;
@@ -27,7 +27,7 @@ const LINUX_OPTIONS: &str = "panic=10 rd.emergency=reboot rd.shell=0 systemd.cra
 const STRANDING: [&str; 5] = ["panic", "init", "rdinit", "break", "rd.break"];
 
 /// The host's usual entry, if unattended reboots are safe here.
-pub fn inspect(xen: Option<&Info>) -> Result<String> {
+pub fn inspect(xen: Option<&XlInfo>) -> Result<String> {
     super::unit::check_systemd()?;
     let loader = Loader::find()?;
     loader.check_one_time()?;

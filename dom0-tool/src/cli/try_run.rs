@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Context, anyhow};
 
 use super::{Exit, Failure, OrExit, matrix, output};
-use crate::experiment::{Proposal, Request, Trial};
-use crate::host::checks::Level;
-use crate::image::{self, Source};
+use crate::experiment::{Preflight, Request, TryRun};
+use crate::host::checks::Severity;
+use crate::image::{self, PackageSource};
 use crate::report;
 use crate::sys::say;
 
@@ -28,11 +28,11 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     #[command(flatten)]
-    source: Source,
+    source: PackageSource,
 }
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
-    let draft = matrix::load_with(&args.matrix, args.lab, |it| it.for_trial(&args.workload));
+    let resolved = matrix::load_with(&args.matrix, args.lab, |it| it.for_try_run(&args.workload));
     let request = Request {
         lab: args.lab,
         no_reboot: !args.lab,
@@ -42,9 +42,9 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         source: args.source.clone(),
         ..Request::default()
     };
-    let proposal = Proposal::new(draft.or_exit(Exit::BadInput)?, request)?;
-    let findings = proposal.survey.findings.iter();
-    (findings.filter(|it| it.level > Level::Warning)).for_each(|it| say!("{it}"));
+    let preflight = Preflight::new(resolved.or_exit(Exit::BadInput)?, request)?;
+    let findings = preflight.host_check.findings.iter();
+    (findings.filter(|it| it.level > Severity::Warning)).for_each(|it| say!("{it}"));
 
     let temporary;
     let root = match &args.out {
@@ -56,12 +56,12 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
             temporary.path().join("run")
         }
     };
-    let trial = Trial::make(&proposal, &root)?;
-    let plan = &proposal.preview;
-    output::print(&report::trial::streams(&trial.result))?;
+    let trial = TryRun::make(&preflight, &root)?;
+    let plan = &preflight.preview;
+    output::print(&report::try_run::streams(&trial.result))?;
     let name = &plan.workloads[0].name;
     let metrics = (trial.metrics.map_err(|why| anyhow!("{name}: {why}"))).or_exit(Exit::Failed)?;
-    output::print(&report::trial::figures(plan, &metrics, trial.operations))?;
+    output::print(&report::try_run::figures(plan, &metrics, trial.operations))?;
     Ok(Exit::Done)
 }
 

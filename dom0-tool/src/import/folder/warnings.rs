@@ -55,8 +55,8 @@ pub fn after_running(
     analysed: &[&Attempt],
     of_runs: OfRuns,
 ) -> Vec<String> {
-    let mut doubts = super::damage::of_folder(plan, state);
-    doubts.extend(before_running(plan));
+    let mut warnings = super::damage::of_folder(plan, state);
+    warnings.extend(before_running(plan));
     let boots_of = |index: usize| {
         analysed
             .iter()
@@ -70,15 +70,15 @@ pub fn after_running(
         };
         let setting = circumstances(plan, first);
         if boots_of(index).any(|boot| circumstances(plan, boot) != setting) {
-            doubts.push(format!("The boots of {} differ in build, kernel or state: the host changed during the run.", variant.name));
+            warnings.push(format!("The boots of {} differ in build, kernel or state: the host changed during the run.", variant.name));
         }
         if let Some((twin, _)) = seen
             .iter()
             .find(|(_, boot)| circumstances(plan, boot) == setting)
         {
-            doubts.push(format!("{} and {} ended up with the same build and state, so any difference between them is noise.", twin.name, variant.name));
+            warnings.push(format!("{} and {} ended up with the same build and state, so any difference between them is noise.", twin.name, variant.name));
         }
-        doubts.extend(ignored_options(variant, first));
+        warnings.extend(ignored_options(variant, first));
         seen.push((variant, first));
     }
     if let Some(&base) = seen
@@ -86,21 +86,21 @@ pub fn after_running(
         .find(|(variant, _)| variant.name == plan.baseline)
     {
         seen.iter()
-            .for_each(|&other| against_baseline(plan, base, other, &mut doubts));
+            .for_each(|&other| against_baseline(plan, base, other, &mut warnings));
     }
-    doubts.extend(of_runs.sentences);
+    warnings.extend(of_runs.sentences);
     if let runs @ 1.. = of_runs.second_tries {
-        doubts.push(format!(
+        warnings.push(format!(
             "Runs that stalled at their start and were made again: {runs}."
         ));
     }
     let left_out = (state.attempts.iter()).filter(|a| !a.is_complete() && !a.is_open());
     if let runs @ 1.. = left_out.map(|attempt| attempt.journal.finished_runs).sum() {
-        doubts.push(format!(
+        warnings.push(format!(
             "Runs of boots that did not finish are kept but left out of the analysis: {runs}."
         ));
     }
-    doubts.into_iter().unique().collect()
+    warnings.into_iter().unique().collect()
 }
 
 /// All that can make one boot differ from another: what was seen of it, and what was asked of it
@@ -167,7 +167,7 @@ fn circumstances<'a>(plan: &'a Plan, boot: &'a Attempt) -> Circumstances<'a> {
 fn ignored_options(variant: &Variant, boot: &Attempt) -> Vec<String> {
     let xen = boot.host().and_then(|host| host.xen.as_ref());
     let rejected = xen.into_iter().flat_map(|xen| &xen.rejected);
-    let mut doubts: Vec<String> = rejected
+    let mut warnings: Vec<String> = rejected
         .map(|line| format!("Xen did not take one of the host's own options: {line}"))
         .collect();
     let line = boot
@@ -178,17 +178,17 @@ fn ignored_options(variant: &Variant, boot: &Attempt) -> Vec<String> {
         !SHOWN_IN_LINUX.contains(&name_of(word))
             && line.split([' ', '"']).any(|listed| listed == *word)
     };
-    doubts.extend(variant.guest.linux.words().filter(unknown).map(|word| {
+    warnings.extend(variant.guest.linux.words().filter(unknown).map(|word| {
         format!("Linux lists `{word}` of {} among the options that it does not know; check the spelling.", variant.name)
     }));
-    doubts
+    warnings
 }
 
 fn against_baseline(
     plan: &Plan,
     (base, base_boot): (&Variant, &Attempt),
     (variant, boot): (&Variant, &Attempt),
-    doubts: &mut Vec<String>,
+    warnings: &mut Vec<String>,
 ) {
     let pair = format!("{} and {}", base.name, variant.name);
     let pti = |boot: &Attempt| boot.guest().and_then(|guest| guest.pti);
@@ -196,7 +196,7 @@ fn against_baseline(
         && plan.clock() == Clock::Instructions
         && !plan.estimates_cycles()
     {
-        doubts.push(format!("{pair} differ in Linux's KPTI. The instruction clock cannot see most of its cost, which is in CR3 writes and TLB refills."));
+        warnings.push(format!("{pair} differ in Linux's KPTI. The instruction clock cannot see most of its cost, which is in CR3 writes and TLB refills."));
     }
     let xen = |boot: &Attempt| boot.host().and_then(|host| host.xen.clone());
     let (Some(ours), Some(theirs)) = (xen(base_boot), xen(boot)) else {
@@ -210,10 +210,10 @@ fn against_baseline(
         words.map(str::to_owned).collect::<Vec<_>>()
     };
     if controls(base) != controls(variant) && ours.mitigations == theirs.mitigations {
-        doubts.push(format!("{pair} differ in their speculation controls, yet Xen logs the same mitigations for both: the CPU may lack the feature, or the host's own options may override it."));
+        warnings.push(format!("{pair} differ in their speculation controls, yet Xen logs the same mitigations for both: the CPU may lack the feature, or the host's own options may override it."));
     }
     if ours.debug != theirs.debug {
-        doubts.push(format!("Only one of {pair} is a debug build, and its checks are part of any difference between them."));
+        warnings.push(format!("Only one of {pair} is a debug build, and its checks are part of any difference between them."));
     }
     let (Some(ours), Some(theirs)) = (ours.xpti, theirs.xpti) else {
         return;
@@ -225,24 +225,24 @@ fn against_baseline(
     let domu_reaches = ours.domu != theirs.domu && has_pv;
     if ours.domu != theirs.domu && plan.members(variant).is_empty() {
         // `xpti=true` sets both, and dom0's is then what is measured.
-        doubts.extend(
+        warnings.extend(
             (ours.dom0 == theirs.dom0).then(|| {
                 format!("{pair} differ in domU XPTI, which cannot reach workloads in dom0.")
             }),
         );
     } else if ours.domu != theirs.domu && !has_pv {
-        doubts.push(format!("{pair} differ in domU XPTI, which applies to PV guests only and cannot reach a {} guest.", variant.guest.shape.kind));
+        warnings.push(format!("{pair} differ in domU XPTI, which applies to PV guests only and cannot reach a {} guest.", variant.guest.shape.kind));
     }
     let dom0_type = boot.host().and_then(|host| host.dom0_type.as_deref());
     if let Some(kind) = dom0_type.filter(|&kind| kind != "PV" && ours.dom0 != theirs.dom0) {
-        doubts.push(format!(
+        warnings.push(format!(
             "{pair} differ in dom0 XPTI, which does nothing in this host's {kind} dom0."
         ));
     } else if ours.dom0 != theirs.dom0
         && !domu_reaches
         && !plan.jobs().any(|job| job.does_io() || job.is_in_dom0())
     {
-        doubts.push(format!("{pair} differ in dom0 XPTI, which cannot reach these workloads: none does I/O through dom0."));
+        warnings.push(format!("{pair} differ in dom0 XPTI, which cannot reach these workloads: none does I/O through dom0."));
     }
 }
 

@@ -8,11 +8,11 @@ use xptibench_workloads::Size;
 
 use super::attachment::{Attachment, Kind, attach};
 use super::{
-    Counters, FORMAT, Guest, Hypervisor, Neighbour, Plan, Platform, Site, Variant, Versions,
-    Workload, schedule,
+    Counters, FORMAT, Guest, Hypervisor, Neighbour, Plan, PlannedWorkload, Platform, Site, Variant,
+    Versions, schedule,
 };
 use crate::dataset::{Clock, Method};
-use crate::image::{Source, kernel};
+use crate::image::{PackageSource, kernel};
 use crate::matrix::{GuestKeys, Matrix, MatrixError, NamedPath, VariantKeys, WorkloadKeys};
 use crate::profile::CostMetric;
 use crate::units::Mebibytes;
@@ -20,7 +20,7 @@ use crate::xen::toolset::Toolset;
 use crate::xen::{Build, GuestType, Mitigations, Options, Shape, config};
 
 /// All of a plan that does not depend on the machine.
-pub struct Draft {
+pub struct ResolvedMatrix {
     pub matrix: Matrix,
     pub attachments: Vec<Attachment>,
     /// Sentences to show before the run.
@@ -33,7 +33,7 @@ pub struct Draft {
 
 /// What the machine and the command line add to a draft.
 #[derive(Clone, Debug)]
-pub struct Setting {
+pub struct PlanContext {
     pub site: Site,
     pub host: String,
     pub emulated: bool,
@@ -43,10 +43,10 @@ pub struct Setting {
     pub usual_options: String,
     pub keep_traces: bool,
     pub allow_domains: bool,
-    pub source: Source,
+    pub source: PackageSource,
 }
 
-impl Setting {
+impl PlanContext {
     pub fn at(site: Site, host: &str) -> Self {
         Self {
             emulated: site.is_lab(),
@@ -57,12 +57,12 @@ impl Setting {
             usual_options: String::new(),
             keep_traces: false,
             allow_domains: false,
-            source: Source::default(),
+            source: PackageSource::default(),
         }
     }
 }
 
-impl Draft {
+impl ResolvedMatrix {
     pub fn resolve(matrix: Matrix) -> Result<Self, MatrixError> {
         let mut resolver = Resolver {
             matrix: &matrix,
@@ -190,9 +190,9 @@ impl Draft {
     }
 
     /// Gives the same boots in the same order each time.
-    pub fn plan(&self, setting: &Setting, versions: &Versions) -> Plan {
+    pub fn plan(&self, setting: &PlanContext, versions: &Versions) -> Plan {
         let (matrix, setting) = (&self.matrix, setting.clone());
-        let workload = |keys: &WorkloadKeys| Workload {
+        let workload = |keys: &WorkloadKeys| PlannedWorkload {
             name: keys.name.clone(),
             job: keys.job.clone(),
             point: keys.point.clone(),

@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{Error, Experiment};
 use crate::host::checks::variants::{self, TOOLS_FIX};
-use crate::host::checks::{Description, Level, Survey};
+use crate::host::checks::{Description, HostCheck, Severity};
 use crate::host::reboot::grub;
 use crate::host::{self, lab};
-use crate::image::{self, Image, Source};
-use crate::plan::{Draft, Plan, Setting, Site, Variant, Versions};
-use crate::store::{Folder, Held};
+use crate::image::{self, Image, PackageSource};
+use crate::plan::{Plan, PlanContext, ResolvedMatrix, Site, Variant, Versions};
+use crate::store::{Folder, LockedFolder};
 use crate::sys::{interrupt, say};
 use crate::xen::{Build, GuestType, Mitigations, Release};
 
@@ -34,22 +34,22 @@ pub struct Request {
     pub host: Option<String>,
     /// An image to use as it is.
     pub image: Option<PathBuf>,
-    pub source: Source,
+    pub source: PackageSource,
 }
 
-pub struct Proposal {
-    pub draft: Draft,
-    pub survey: Survey,
+pub struct Preflight {
+    pub resolved: ResolvedMatrix,
+    pub host_check: HostCheck,
     /// The plan, but for the versions of its packages.
     pub preview: Plan,
-    setting: Setting,
+    setting: PlanContext,
     image: Option<PathBuf>,
 }
 
-impl Proposal {
-    pub fn new(mut draft: Draft, request: Request) -> Result<Self, Error> {
+impl Preflight {
+    pub fn new(mut resolved: ResolvedMatrix, request: Request) -> Result<Self, Error> {
         let site = match request {
-            Request { lab: true, .. } => Site::Lab(draft.matrix.lab),
+            Request { lab: true, .. } => Site::Lab(resolved.matrix.lab),
             Request {
                 no_reboot: true, ..
             } => Site::ByHand,
@@ -66,113 +66,113 @@ impl Proposal {
                 .to_string_lossy()
                 .into_owned(),
         };
-        let asked = Setting {
+        let asked = PlanContext {
             keep_traces: request.keep_traces,
             allow_domains: request.allow_domains,
             source: request.source,
-            ..Setting::at(site, &host)
+            ..PlanContext::at(site, &host)
         };
-        let first = draft.plan(&asked, &Versions::default());
-        let survey = match &request.saved {
-            Some(host) => Survey::of_saved(&first, host),
-            None => Survey::of(&first, request.disks_unlock),
+        let first = resolved.plan(&asked, &Versions::default());
+        let host_check = match &request.saved {
+            Some(host) => HostCheck::of_saved(&first, host),
+            None => HostCheck::of(&first, request.disks_unlock),
         };
-        if survey.needs_idt {
-            draft.add_xen_options("fred=0").map_err(Error::Input)?;
-            draft.notes.push(
+        if host_check.needs_idt {
+            resolved.add_xen_options("fred=0").map_err(Error::Input)?;
+            resolved.notes.push(
                 "Every variant gets `fred=0`, because FRED's entry code does nothing for XPTI."
                     .into(),
             );
         }
-        let setting = Setting {
-            site: survey
+        let setting = PlanContext {
+            site: host_check
                 .entry
                 .clone()
                 .map_or(asked.site, |entry| Site::Grub { entry }),
-            emulated: survey.emulated,
-            pcpus: survey.pcpus,
-            usual_build: survey.build.clone(),
-            usual_options: survey.usual_options.clone(),
+            emulated: host_check.emulated,
+            pcpus: host_check.pcpus,
+            usual_build: host_check.build.clone(),
+            usual_options: host_check.usual_options.clone(),
             ..asked
         };
-        let mut proposal = Self {
-            preview: draft.plan(&setting, &Versions::default()),
-            draft,
-            survey,
+        let mut preflight = Self {
+            preview: resolved.plan(&setting, &Versions::default()),
+            resolved,
+            host_check,
             setting,
             image: request.image,
         };
-        if request.saved.is_none() && !request.lab && proposal.survey.pcpus.is_some() {
-            let guests = proposal.preview.variants.iter().map(|it| &it.guest);
-            let guests = guests.chain(proposal.preview.neighbour.iter().map(|it| &it.guest));
+        if request.saved.is_none() && !request.lab && preflight.host_check.pcpus.is_some() {
+            let guests = preflight.preview.variants.iter().map(|it| &it.guest);
+            let guests = guests.chain(preflight.preview.neighbour.iter().map(|it| &it.guest));
             for copy in guests.filter_map(|it| it.config.as_ref()).unique() {
-                proposal
-                    .survey
-                    .users_guest(proposal.draft.original(copy).unwrap_or(copy));
+                preflight
+                    .host_check
+                    .users_guest(preflight.resolved.original(copy).unwrap_or(copy));
             }
         }
-        if proposal.draft.matrix.mitigations.is_some() {
-            proposal.leave_out_each()?;
+        if preflight.resolved.matrix.mitigations.is_some() {
+            preflight.leave_out_each()?;
         }
-        Ok(proposal)
+        Ok(preflight)
     }
 
     /// Turns `[mitigations]` into variants. In the lab that takes the image, to ask its Xen.
     fn leave_out_each(&mut self) -> Result<(), Error> {
-        if self.survey.worst() > Level::Warning {
-            self.draft.notes.push("The mitigations can be found only where the matrix can run, so this is the baseline alone.".into());
+        if self.host_check.worst() > Severity::Warning {
+            self.resolved.notes.push("The mitigations can be found only where the matrix can run, so this is the baseline alone.".into());
             return Ok(());
         }
         if self.preview.site.is_lab() {
-            self.survey.mitigations = self.with_image(|image| self.scout(image))?;
+            self.host_check.mitigations = self.with_image(|image| self.probe_boot(image))?;
         }
-        let Some(usual) = self.survey.mitigations.clone() else {
-            self.survey.problem(
+        let Some(usual) = self.host_check.mitigations.clone() else {
+            self.host_check.problem(
                 "Xen's log does not show its mitigations, so there are none to leave out",
                 "boot Xen with conring_size=1M, or give the whole of `xl dmesg`",
             );
             return Ok(());
         };
         if let Err(why) = self
-            .draft
-            .leave_out_each(&usual, self.survey.dom0_type.unwrap_or(GuestType::Pv))
+            .resolved
+            .leave_out_each(&usual, self.host_check.dom0_type.unwrap_or(GuestType::Pv))
         {
-            self.survey.problem(why.to_string(), "take `spec-ctrl=no` off the host's command line, or change `xen` or `only` in the matrix");
+            self.host_check.problem(why.to_string(), "take `spec-ctrl=no` off the host's command line, or change `xen` or `only` in the matrix");
         }
-        self.preview = self.draft.plan(&self.setting, &Versions::default());
+        self.preview = self.resolved.plan(&self.setting, &Versions::default());
         Ok(())
     }
 
     /// The mitigations that the lab's baseline hypervisor has by default. `None` outside the lab.
-    fn scout(&self, image: Option<&Image>) -> Result<Option<Mitigations>, Error> {
+    fn probe_boot(&self, image: Option<&Image>) -> Result<Option<Mitigations>, Error> {
         let (Site::Lab(machine), Some(image)) = (&self.preview.site, image) else {
             return Ok(None);
         };
         let named = self.preview.baseline_variant().hypervisor.as_ref();
         let usual = image.folder.join(image::XEN);
         let hypervisor = named
-            .and_then(|named| self.draft.original(&named.file))
+            .and_then(|named| self.resolved.original(&named.file))
             .unwrap_or(&usual);
-        lab::scout::mitigations(&self.preview, *machine, hypervisor, &image.folder)
+        lab::probe_boot::mitigations(&self.preview, *machine, hypervisor, &image.folder)
             .map(Some)
             .map_err(Error::Host)
     }
 
-    /// What [`Survey::controls`] finds in the lab, where there is no running Xen to ask.
-    fn lab_controls(&self, image: Option<&Image>) -> Result<Survey, Error> {
+    /// What [`HostCheck::controls`] finds in the lab, where there is no running Xen to ask.
+    fn lab_controls(&self, image: Option<&Image>) -> Result<HostCheck, Error> {
         let controls = |variant: &Variant| {
             ["spec-ctrl", "pv-l1tf"]
                 .iter()
                 .any(|name| variant.xen.values(name).next().is_some())
         };
-        let mut survey = Survey::default();
-        if self.draft.matrix.mitigations.is_none()
+        let mut host_check = HostCheck::default();
+        if self.resolved.matrix.mitigations.is_none()
             && self.preview.variants.iter().any(controls)
-            && let Some(usual) = self.scout(image)?
+            && let Some(usual) = self.probe_boot(image)?
         {
-            survey.controls(&self.preview, &usual);
+            host_check.controls(&self.preview, &usual);
         }
-        Ok(survey)
+        Ok(host_check)
     }
 
     /// Gives `then` the plan's image, which is built if need be.
@@ -185,22 +185,23 @@ impl Proposal {
         } else if let Some(image) = self.given_image()? {
             then(Some(&image))
         } else {
-            let (wants, source) = (self.preview.wants(), &self.setting.source);
-            image::obtain(&wants, source, |image| Ok(then(Some(image)))).map_err(Error::Host)?
+            let (requirements, source) = (self.preview.image_requirements(), &self.setting.source);
+            image::obtain(&requirements, source, |image| Ok(then(Some(image))))
+                .map_err(Error::Host)?
         }
     }
 
     fn check_with(&mut self, image: &Image) -> Result<(), Error> {
         self.plan_with(Some(image))?;
         let found = self.lab_controls(Some(image))?;
-        self.survey.findings.extend(found.findings);
+        self.host_check.findings.extend(found.findings);
         Ok(())
     }
 
     /// Refuses what needs no image to be found out. `tolerated` is the worst finding that passes.
-    pub fn check(&self, tolerated: Level) -> Result<(), Error> {
+    pub fn check(&self, tolerated: Severity) -> Result<(), Error> {
         let plan = &self.preview;
-        if self.survey.worst() > tolerated {
+        if self.host_check.worst() > tolerated {
             return Err(Error::Host(anyhow!(
                 "this machine cannot run the matrix as it is"
             )));
@@ -210,7 +211,7 @@ impl Proposal {
         }
         variants::check_kernels(plan).map_err(|why| Error::Input(why.into()))?;
         variants::check_counters(plan).map_err(|why| Error::Host(why.into()))?;
-        match &self.survey.entry {
+        match &self.host_check.entry {
             Some(entry) => grub::rehearse(plan, entry).map_err(Error::Input),
             None => Ok(()),
         }
@@ -224,14 +225,17 @@ impl Proposal {
         if let Some(image) = self.given_image()? {
             return self.check_with(&image);
         }
-        match image::foresee(&self.preview.wants(), &self.setting.source) {
+        match image::resolve_without_building(
+            &self.preview.image_requirements(),
+            &self.setting.source,
+        ) {
             Ok(forecast) => match &forecast.cached {
                 Some(image) => self.check_with(image),
                 None => check_lab_tools(&self.preview, forecast.xen),
             },
             Err(error) if !error.is::<image::NoPackageLists>() => Err(Error::Host(error)),
             Err(error) => {
-                self.survey.warn(
+                self.host_check.warn(
                     format!("no image can be built here, so its packages were not checked: {error:#}"),
                     "build one elsewhere with `xptibench image build --out`, and give `run` --image",
                 );
@@ -243,8 +247,8 @@ impl Proposal {
     fn given_image(&self) -> Result<Option<Image>, Error> {
         let open = |folder: &Path| {
             let image = Image::open(folder)?;
-            image.check_serves(&self.preview.wants())?;
-            image.check_has_files_of(&self.preview.wants())?;
+            image.check_serves(&self.preview.image_requirements())?;
+            image.check_has_files_of(&self.preview.image_requirements())?;
             Ok(image)
         };
         self.image
@@ -266,7 +270,7 @@ impl Proposal {
             }
         }
         let versions = image.map_or_else(Versions::installed, |image| (&image.manifest).into());
-        let plan = self.draft.plan(&setting, &versions);
+        let plan = self.resolved.plan(&setting, &versions);
         variants::check_counters(&plan).map_err(|why| Error::Host(why.into()))?;
         Ok(plan)
     }
@@ -287,11 +291,11 @@ fn with_tools_fix(why: variants::Unfit) -> Error {
 
 impl Experiment {
     /// Gets the image, settles the plan, and makes its folder at `root`.
-    pub fn create(proposal: &Proposal, root: &Path) -> Result<Self, Error> {
-        proposal.check(Level::Warning)?;
+    pub fn create(preflight: &Preflight, root: &Path) -> Result<Self, Error> {
+        preflight.check(Severity::Warning)?;
         let create = |image: Option<&Image>| {
-            let plan = proposal.plan_with(image)?;
-            for finding in proposal.lab_controls(image)?.findings {
+            let plan = preflight.plan_with(image)?;
+            for finding in preflight.lab_controls(image)?.findings {
                 say!("{finding}");
             }
             let fill = |folder: &Folder| {
@@ -302,8 +306,8 @@ impl Experiment {
             };
             // A signal now waits for a folder that can be resumed.
             interrupt::catch().map_err(|error| Error::Host(error.into()))?;
-            Held::create(root, &proposal.draft, plan, fill).map_err(Error::Host)
+            LockedFolder::create(root, &preflight.resolved, plan, fill).map_err(Error::Host)
         };
-        proposal.with_image(create).map(Self::holding)
+        preflight.with_image(create).map(Self::holding)
     }
 }

@@ -16,7 +16,7 @@ const BRISK: Credit2 = Credit2 {
 };
 
 /// After a failure of `boot` the boot is given up, and the scheduler with it.
-pub fn briskly<T>(tools: &Tools, boot: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn with_fast_boot<T>(tools: &Tools, boot: impl FnOnce() -> Result<T>) -> Result<T> {
     let usual = tools.credit2()?;
     tools.set_credit2(BRISK)?;
     let booted = boot()?;

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::charter::{Charter, Entry, Layout, Question};
 use crate::analysis::analyse;
-use crate::analysis::bisection::{Figures, Need, Purpose, Search, Trial};
+use crate::analysis::bisection::{BisectionRound, Figures, Need, Purpose, Search};
 use crate::dataset::Dataset;
 use crate::experiment::roughly;
 use crate::plan::Plan;
@@ -39,7 +39,7 @@ pub enum Task {
 pub struct Order {
     pub commits: Vec<usize>,
     /// What a bisection wants of them. A series wants the whole matrix.
-    pub trial: Option<Trial>,
+    pub trial: Option<BisectionRound>,
 }
 
 impl Course {
@@ -173,25 +173,25 @@ impl Course {
             let analysis = analyse(&dataset, self.charter.margin)?;
             let mut figures = Figures::new();
             let judged = analysis.series.iter();
-            for series in judged.filter(|it| it.subject.primary && !it.subject.artefact) {
+            for series in judged.filter(|it| it.key.primary && !it.key.artefact) {
                 let earlier = self
                     .steps
                     .iter()
-                    .filter_map(|step| step.primary_of(series.subject.workload));
+                    .filter_map(|step| step.primary_of(series.key.workload));
                 if let Some(other) = earlier
                     .into_iter()
-                    .find(|it| !series.subject.metric.is_empty() && *it != series.subject.metric)
+                    .find(|it| !series.key.metric.is_empty() && *it != series.key.metric)
                 {
                     bail!(
                         "{} is judged by {} in {}, and was by {other}; see `xptibench report` of that folder",
-                        series.subject.workload,
-                        series.subject.metric,
+                        series.key.workload,
+                        series.key.metric,
                         self.layout.step(self.steps.len()).display()
                     );
                 }
                 let costs = (0..order.commits.len()).map(|column| series.log_costs(column));
                 let by_commit = order.commits.iter().copied().zip(costs);
-                figures.insert(series.subject.workload.into(), by_commit.collect());
+                figures.insert(series.key.workload.into(), by_commit.collect());
             }
             ensure!(
                 !figures.is_empty(),
@@ -219,7 +219,7 @@ impl Course {
         let slots = (0..plan.slots.len()).collect_vec();
         let (boots, time) = (
             slots.len(),
-            roughly(plan.time_for(&slots, host::lanes(plan))),
+            roughly(plan.time_for(&slots, host::parallel_jobs(plan))),
         );
         let Some((search, trial)) = self.search.as_ref().zip(order.trial.as_ref()) else {
             let builds = order.commits.len();

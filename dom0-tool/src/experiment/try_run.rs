@@ -5,21 +5,21 @@ use std::path::Path;
 use anyhow::{Context, anyhow};
 use xptibench_workloads::Metric;
 
-use super::{Error, Experiment, Outcome, Proposal};
+use super::{Error, Experiment, Outcome, Preflight};
 use crate::import::folder::reading;
 use crate::store::{Folder, RunResult};
 
-pub struct Trial {
+pub struct TryRun {
     pub result: RunResult,
     /// What was read from it, or why it gives no number.
     pub metrics: Result<Vec<Metric>, String>,
     pub operations: Option<u64>,
 }
 
-impl Trial {
+impl TryRun {
     /// The proposal has one boot and one run. Its results folder is made at `root`.
-    pub fn make(proposal: &Proposal, root: &Path) -> Result<Self, Error> {
-        let mut experiment = Experiment::create(proposal, root)?;
+    pub fn make(preflight: &Preflight, root: &Path) -> Result<Self, Error> {
+        let mut experiment = Experiment::create(preflight, root)?;
         experiment.tells_of_runs = false;
         let read = match experiment.run(|outcome| outcome)? {
             Outcome::Finished(_) => Self::read(root),

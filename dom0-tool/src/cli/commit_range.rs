@@ -7,9 +7,9 @@ use anyhow::anyhow;
 use super::{Exit, Failure, OrExit, matrix, output, resume, run};
 use crate::analysis::Margin;
 use crate::experiment::Request;
-use crate::experiment::inquiry::{Ending, Inquiry, Prospect, Question, Template};
-use crate::host::checks::Level;
-use crate::image::Source;
+use crate::experiment::commit_range::{Ending, Question, RangePreflight, RangeRun, Template};
+use crate::host::checks::Severity;
+use crate::image::PackageSource;
 use crate::source::{Range, Repository};
 use crate::store;
 use crate::sys::files::as_argument;
@@ -57,7 +57,7 @@ pub struct Options {
     #[arg(long)]
     disks_unlock: bool,
     #[command(flatten)]
-    source: Source,
+    source: PackageSource,
 }
 
 fn xen_options(text: &str) -> anyhow::Result<xen::Options> {
@@ -88,7 +88,7 @@ pub fn begin(
     });
     store::check_unused(&out).or_exit(Exit::BadInput)?;
     let (text, base) =
-        matrix::find_or_ready(options.matrix.as_deref(), "commits").or_exit(Exit::BadInput)?;
+        matrix::find_or_preset(options.matrix.as_deref(), "commits").or_exit(Exit::BadInput)?;
     let template = Template {
         name: options.matrix.clone(),
         text,
@@ -107,20 +107,24 @@ pub fn begin(
         source: options.source.clone(),
         ..Request::default()
     };
-    let prospect = Prospect::new(
+    let range_preflight = RangePreflight::new(
         question,
         repository,
         range,
         (template, options.margin),
         request,
     )?;
-    let proposal = &prospect.proposal;
-    proposal.draft.notes.iter().for_each(|note| say!("{note}"));
-    run::warn(&proposal.survey.findings);
-    proposal.check(Level::Warning)?;
-    say!("Commits in the range: {}.", prospect.commits());
+    let preflight = &range_preflight.preflight;
+    preflight
+        .resolved
+        .notes
+        .iter()
+        .for_each(|note| say!("{note}"));
+    run::warn(&preflight.host_check.findings);
+    preflight.check(Severity::Warning)?;
+    say!("Commits in the range: {}.", range_preflight.commits());
     confirm(!options.lab && !extras.no_reboot, options.yes)?;
-    let inquiry = prospect.create(&out)?;
+    let inquiry = range_preflight.create(&out)?;
     run::announce(&out);
     Ok(carry_on(inquiry, &out))
 }
@@ -133,7 +137,7 @@ pub(super) fn confirm(reboots: bool, yes: bool) -> Result<(), Failure> {
 }
 
 /// `root` is the folder as the user knows it.
-pub(super) fn carry_on(inquiry: Inquiry, root: &Path) -> Exit {
+pub(super) fn carry_on(inquiry: RangeRun, root: &Path) -> Exit {
     let as_json = matches!(inquiry.question(), Question::Bisect { json: true });
     let present = |ending| match ending {
         Ending::Paused(outcome) => resume::present(outcome, root),

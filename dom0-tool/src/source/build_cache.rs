@@ -83,13 +83,13 @@ pub struct Built {
 }
 
 /// The right to build from one repository. Only one process has a cache's workshop at a time.
-pub struct Workshop<'a> {
+pub struct BuildCache<'a> {
     objects: &'a Objects,
     cache: &'a Path,
     lock: fs::File,
 }
 
-impl<'a> Workshop<'a> {
+impl<'a> BuildCache<'a> {
     pub fn open(objects: &'a Objects, cache: &'a Path) -> Result<Self> {
         fs::create_dir_all(cache.join("source/builds"))
             .context("cannot make the cache; set XPTIBENCH_CACHE")?;

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::Inquiry;
+use super::RangeRun;
 use super::charter::{Entry, Layout};
 use super::course::{Course, Task};
 use crate::experiment::abort::{abort_plan, stop_holder, take_over};
@@ -87,7 +87,7 @@ pub fn abort(root: &Path, departure: Departure, tell: impl FnOnce(Aborted)) -> R
     .and_then(|()| layout.release_unit())
     .map_err(Error::Host)?;
     let record = || {
-        let mut inquiry = Inquiry::open(root, None)?;
+        let mut inquiry = RangeRun::open(root, None)?;
         if inquiry.course.last == Some(Entry::Finished) {
             return Ok(Aborted::HadFinished);
         }

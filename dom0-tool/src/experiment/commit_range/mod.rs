@@ -1,6 +1,6 @@
 //! A question about a range of commits: `series` or `bisect`.
 //!
-//! An [`Inquiry`] builds commits and measures them in *steps*, each an ordinary [`Experiment`] in a
+//! An [`RangeRun`] builds commits and measures them in *steps*, each an ordinary [`Experiment`] in a
 //! folder of its own. Its journal holds only what was built. What comes next is worked out again
 //! from that and from the finished steps, so here too a reboot, a crash and Ctrl-C are one event.
 //!
@@ -18,18 +18,18 @@ use fs_err as fs;
 use itertools::Itertools;
 
 use super::revisions::{check_idle, equip};
-use super::{Error, Experiment, Outcome, Proposal, Request};
-use crate::host::checks::Level;
+use super::{Error, Experiment, Outcome, Preflight, Request};
+use crate::host::checks::Severity;
 use crate::host::reboot::unit;
 use crate::host::{self, Departure, marked_boot};
-use crate::plan::Draft;
+use crate::plan::ResolvedMatrix;
 use crate::report::commits::Conclusion;
-use crate::source::{BuildError, Built, Workshop};
+use crate::source::{BuildCache, BuildError, Built};
 use crate::store::journal::Journal;
 use crate::store::{self, Folder};
 use crate::sys::files::replace_file;
 use crate::sys::{interrupt, say};
-pub use begin::Prospect;
+pub use begin::RangePreflight;
 use charter::{Charter, Entry, Layout};
 pub use charter::{Question, Template};
 use course::{Course, Order, Task};
@@ -37,21 +37,21 @@ pub use oversight::Standing;
 pub(super) use oversight::{abort, status};
 
 /// An inquiry's folder, which this process has to itself.
-pub struct Inquiry {
+pub struct RangeRun {
     course: Course,
     journal: Journal<Entry>,
     spare_image: Option<PathBuf>,
     _lock: fs::File,
 }
 
-/// Where [`Inquiry::run`] left it.
+/// Where [`RangeRun::run`] left it.
 pub enum Ending {
     Concluded(Conclusion),
     /// Anything but [`Outcome::Finished`].
     Paused(Outcome),
 }
 
-impl Inquiry {
+impl RangeRun {
     /// The inquiry's folder, if `path` is that or one of its steps.
     pub fn around(path: &Path) -> Option<PathBuf> {
         Layout::around(path)
@@ -149,7 +149,7 @@ impl Inquiry {
     fn obtain(&self, commit: usize) -> Result<Built, BuildError> {
         let charter = &self.course.charter;
         check_idle()?;
-        Workshop::open(&charter.objects, &charter.cache)?.build(
+        BuildCache::open(&charter.objects, &charter.cache)?.build(
             &charter.commits[commit],
             charter.config.as_deref(),
             charter.own_tools,
@@ -215,14 +215,17 @@ impl Inquiry {
             ..charter.request.clone()
         };
         self.course.layout.release_unit()?;
-        let proposal = Proposal::new(Draft::resolve(matrix.with_boots(boots)?)?, request)?;
-        let findings = proposal.survey.findings.iter();
-        let problems = findings.filter(|it| it.level > Level::Warning).join("\n");
+        let preflight =
+            Preflight::new(ResolvedMatrix::resolve(matrix.with_boots(boots)?)?, request)?;
+        let findings = preflight.host_check.findings.iter();
+        let problems = findings
+            .filter(|it| it.level > Severity::Warning)
+            .join("\n");
         if !problems.is_empty() {
             bail!("this machine cannot go on as it is\n{problems}");
         }
-        say!("{}", self.course.describe(order, &proposal.preview));
-        Ok(Experiment::create(&proposal, folder)?)
+        say!("{}", self.course.describe(order, &preflight.preview));
+        Ok(Experiment::create(&preflight, folder)?)
     }
 
     fn measure<T>(&mut self, order: &Order, tell: &impl Fn(Ending) -> T) -> Result<Option<T>> {

@@ -13,7 +13,7 @@ const MEMORY: Mebibytes = Mebibytes(2048);
 
 impl Matrix {
     /// A sweep's name stands for its first point. The lab boots the baseline; a host stays as it is.
-    pub fn for_trial(self, workload: &str) -> Result<Self> {
+    pub fn for_try_run(self, workload: &str) -> Result<Self> {
         let mut matrix = self.with_only(workload)?;
         matrix.workloads.truncate(1);
         matrix.variants.retain(|it| it.name == matrix.baseline);

@@ -6,28 +6,28 @@ use anyhow::{Context, anyhow};
 use fs_err as fs;
 use itertools::Itertools;
 
-use super::Inquiry;
+use super::RangeRun;
 use super::charter::{Charter, FORMAT, Layout, Question, Template};
 use crate::analysis::Margin;
 use crate::experiment::revisions::{check_firmware, config_of, tools_at_hand};
-use crate::experiment::{Error, Proposal, Request};
-use crate::host::checks::Level;
+use crate::experiment::{Error, Preflight, Request};
+use crate::host::checks::Severity;
 use crate::host::reboot::unit;
 use crate::image::{self, Image};
 use crate::matrix::Matrix;
-use crate::plan::{Draft, Site};
-use crate::source::{self, Range, Repository, Workshop};
+use crate::plan::{ResolvedMatrix, Site};
+use crate::source::{self, BuildCache, Range, Repository};
 use crate::store::{self, INQUIRY};
 use crate::sys::files::replace_file;
 use crate::sys::interrupt;
 
-pub struct Prospect {
+pub struct RangePreflight {
     /// For one variant, on the host's or the lab's own Xen.
-    pub proposal: Proposal,
+    pub preflight: Preflight,
     charter: Charter,
 }
 
-impl Prospect {
+impl RangePreflight {
     /// `range` picks the commits.
     pub fn new(
         question: Question,
@@ -48,9 +48,9 @@ impl Prospect {
         }
         let matrix = template.matrix(request.lab).map_err(Error::Input)?;
         let config = config_of(&matrix)?;
-        let draft = Draft::resolve(matrix).with_context(|| template.label());
+        let resolved = ResolvedMatrix::resolve(matrix).with_context(|| template.label());
         Ok(Self {
-            proposal: Proposal::new(draft.map_err(Error::Input)?, request.clone())?,
+            preflight: Preflight::new(resolved.map_err(Error::Input)?, request.clone())?,
             charter: Charter {
                 format: FORMAT,
                 question,
@@ -73,10 +73,10 @@ impl Prospect {
     }
 
     /// Settles whose tools will run, gets the image, and makes the folder at `root`.
-    pub fn create(mut self, root: &Path) -> Result<Inquiry, Error> {
-        self.proposal.check(Level::Warning)?;
+    pub fn create(mut self, root: &Path) -> Result<RangeRun, Error> {
+        self.preflight.check(Severity::Warning)?;
         self.charter.own_tools = self.needs_tools().map_err(Error::Host)?;
-        let (preview, request) = (&self.proposal.preview, &self.charter.request);
+        let (preview, request) = (&self.preflight.preview, &self.charter.request);
         check_firmware(preview, self.charter.own_tools).map_err(Error::Input)?;
         let write = |image: Option<&Image>| {
             (self.write(root, image))
@@ -86,29 +86,31 @@ impl Prospect {
             _ if !preview.needs_image() => write(None),
             Some(given) => {
                 let image = Image::open(given).map_err(Error::Input)?;
-                image.check_serves(&preview.wants()).map_err(Error::Input)?;
+                image
+                    .check_serves(&preview.image_requirements())
+                    .map_err(Error::Input)?;
                 write(Some(&image))
             }
-            None => image::obtain(&preview.wants(), &request.source, |image| {
+            None => image::obtain(&preview.image_requirements(), &request.source, |image| {
                 write(Some(image))
             }),
         }
         .map_err(Error::Host)?;
-        Inquiry::open(root, None)
+        RangeRun::open(root, None)
     }
 
     fn needs_tools(&self) -> anyhow::Result<bool> {
         let charter = &self.charter;
-        if self.proposal.draft.matrix.variants[0].tools.is_some() {
+        if self.preflight.resolved.matrix.variants[0].tools.is_some() {
             return source::check_hypervisor_packages().map(|()| false);
         }
-        let at_hand = tools_at_hand(&self.proposal.preview, &charter.request)?;
+        let at_hand = tools_at_hand(&self.preflight.preview, &charter.request)?;
         let ends = [0, self.commits()].map(|end| &charter.commits[end]);
         let commits = match charter.question {
             Question::Series => charter.commits.iter().collect_vec(),
             Question::Bisect { .. } => ends.into(),
         };
-        Workshop::open(&charter.objects, &charter.cache)?.needs_tools(&commits, at_hand)
+        BuildCache::open(&charter.objects, &charter.cache)?.needs_tools(&commits, at_hand)
     }
 
     /// The charter goes in last: without it the folder is no inquiry.
@@ -131,7 +133,7 @@ impl Prospect {
             image
                 .map(|image| image.copy_to(&layout.image()))
                 .transpose()?;
-            if let Site::Grub { .. } = self.proposal.preview.site {
+            if let Site::Grub { .. } = self.preflight.preview.site {
                 unit::provide_program(&layout.root, &layout.work())?;
             }
             nix::unistd::syncfs(fs::File::open(root)?)?;
