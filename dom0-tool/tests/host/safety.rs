@@ -31,6 +31,7 @@ fn ctrl_c_and_kill_9_each_end_on_the_usual_entry() {
 fn a_users_guest_is_refused_while_it_runs_and_keeps_its_disks() {
     let mut host = Machine::new("users-guest", Firmware::Bios, 1);
     host.copy_in_program();
+    host.copy_in_image(&IMAGE);
     host.copy_in(&DIST.join("xptibench-agent"), "/root/xptibench-agent");
     let service = format!("{PROJECT}/packaging/xptibench-agent.service");
     host.copy_in(service.as_ref(), "/root/xptibench-agent.service");
