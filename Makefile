@@ -1,11 +1,11 @@
-# Each target installs what it lacks, through scripts/setup.
+# Each target first installs the packages that it needs, with scripts/setup.
 
 MATRIX ?= quick
 SCRIPTS = .ci/run fuzz/run $(shell grep -rl '^#!/bin/\(ba\)\?sh' scripts dom0-tool/tests $(wildcard packaging))
 
 .PHONY: run test lint test-slow bench dist
 
-# The XPTI comparison on real Xen under QEMU.
+# Compares XPTI off with XPTI on, on real Xen under QEMU. MATRIX=NAME runs another preset or matrix file.
 run:
 	@scripts/setup build lab
 	@cargo build --locked --release --bin xptibench
@@ -24,7 +24,7 @@ lint:
 	pyflakes3 dom0-tool/tests
 	ansible-lint --offline -q xen-configs/hosts.yml
 
-# Hours of real Xen. ONLY=name picks tests by name.
+# Runs the slow tests, which boot real Xen for hours. ONLY=name selects tests by name.
 test-slow:
 	@scripts/setup build lab xen-source test-host
 	cargo test --locked --release --workspace --no-fail-fast -- --ignored --test-threads 1 --nocapture $(ONLY)
@@ -33,7 +33,7 @@ bench:
 	@scripts/setup build
 	cargo bench --locked --workspace --bench '*'
 
-# Static binaries and a .deb, in dist/.
+# Builds static binaries and a .deb in dist/.
 dist:
 	@scripts/setup build
 	packaging/build dist

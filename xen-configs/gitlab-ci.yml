@@ -1,7 +1,7 @@
 # Fails a merge request to Xen that adds over 2% to the estimated cycles of a hot path.
-# The lab needs no KVM and no privileged runner. Only the script has been run, and not in GitLab.
+# The lab needs no KVM and no privileged runner. The script has been tested, but never in GitLab.
 #
-# Include it in Xen's .gitlab-ci.yml, and set XPTIBENCH_DEB to the address of a package from `make dist`.
+# Include this file in Xen's .gitlab-ci.yml, and set XPTIBENCH_DEB to the URL of a package from `make dist`.
 
 xptibench:
   stage: test

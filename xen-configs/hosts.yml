@@ -3,9 +3,9 @@
 #
 #   ansible-playbook -i INVENTORY xen-configs/hosts.yml -e matrix=xpti.toml -e image=IMAGE
 #
-# Each host boots every variant in each of its rounds, so no difference between hosts can pass for
-# a difference between variants. It asks before it reboots; -e reboot=true answers for it. Running
-# this again resumes.
+# Every host boots every variant, so a difference between hosts cannot be mistaken for a difference
+# between variants. The playbook asks before it reboots, unless you give -e reboot=true. Running it
+# again resumes a run that stopped.
 
 - name: Start the matrix on each host
   hosts: all
@@ -48,7 +48,7 @@
       register: inputs
       changed_when: false
 
-    # `raw` costs a host that is measuring far less than a module would.
+    # `raw` disturbs a host that is measuring far less than a Python module would.
     - name: Look for an earlier run
       ansible.builtin.raw: >-
         cd {{ place | quote }} 2>/dev/null && test -e run/plan.json &&
@@ -102,7 +102,7 @@
         - { from: "{{ (image ~ '/') if image is defined else '' }}", to: image/ }
       when: state == 'new' and item.from | length > 0
 
-    # The reboot can cut the connection, and ssh then tries again: this is safe to repeat.
+    # The reboot can cut the connection, and ssh then retries, so this command must be safe to repeat.
     - name: Start or resume
       ansible.builtin.raw: >-
         cd {{ place | quote }} &&
