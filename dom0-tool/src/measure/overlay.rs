@@ -68,9 +68,7 @@ impl Overlay {
 impl Drop for Overlay {
     fn drop(&mut self) {
         let removed = match self {
-            Self::Snapshot(name) => dmsetup()
-                .and_then(|mut it| process::run(it.args(["remove", "--retry", name]), TIMEOUT))
-                .map(drop),
+            Self::Snapshot(name) => change_device(name, &["remove", "--retry"]),
             Self::Qcow2(file) => fs::remove_file(file).map_err(Into::into),
         };
         if let Err(error) = removed {
@@ -102,8 +100,15 @@ fn snapshot(origin: &Path, name: &str, file: &Path) -> Result<()> {
     let _ = process::installed("modprobe", "kmod")
         .and_then(|mut it| process::run(it.arg("dm-snapshot"), TIMEOUT));
     // udev's rules would activate any volume group of the guest's that they find on the device.
-    let create = ["create", name, "--noudevrules", "--table", &table];
-    process::run(dmsetup()?.args(create), TIMEOUT).map(drop)
+    change_device(name, &["create", "--noudevrules", "--table", &table])
+}
+
+/// Runs dmsetup on a device, and then makes or removes its node, which udev is not asked to do.
+fn change_device(name: &str, arguments: &[&str]) -> Result<()> {
+    let changed = process::run(dmsetup()?.args(arguments).arg(name), TIMEOUT);
+    changed
+        .and(process::run(dmsetup()?.args(["mknodes", name]), TIMEOUT))
+        .map(drop)
 }
 
 fn qcow2(origin: &Path, format: &str, file: &Path) -> Result<()> {
