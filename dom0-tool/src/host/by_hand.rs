@@ -33,7 +33,7 @@ impl Host for ByHand {
             say!("This boot has been measured; each boot counts once.");
             return Ok(needs_boot);
         }
-        let slot = in_force(plan, waiting, |variant| prove(folder, variant))?;
+        let slot = in_force(plan, waiting, |variant| verify_in_force(folder, variant))?;
         Ok(slot.map_or(needs_boot, Choice::Slot))
     }
 
@@ -59,16 +59,16 @@ impl Host for ByHand {
     }
 }
 
-/// The first waiting slot whose variant is in force. It is an error if the user has booted one that
-/// can never be.
+/// Returns the first waiting slot whose variant is in force. It is an error if the user booted a
+/// variant and its options had no effect.
 fn in_force(
     plan: &Plan,
     waiting: &[usize],
-    prove: impl Fn(&Variant) -> Result<(), NotInForce>,
+    verify_in_force: impl Fn(&Variant) -> Result<(), NotInForce>,
 ) -> Result<Option<usize>> {
     let mut refusals = Vec::new();
     for &slot in waiting.iter().unique_by(|&&slot| plan.slots[slot].variant) {
-        match prove(plan.variant_of(slot)) {
+        match verify_in_force(plan.variant_of(slot)) {
             Ok(()) => return Ok(Some(slot)),
             Err(why) => refusals.push((plan.variant_of(slot), why)),
         }
@@ -86,14 +86,15 @@ fn in_force(
     Ok(None)
 }
 
-/// The variant must be in force, with nothing of another variant left over.
-fn prove(folder: &Folder, variant: &Variant) -> Result<(), NotInForce> {
+/// Checks that the variant is in force, and that no option, kernel or hypervisor of another variant
+/// is left over.
+fn verify_in_force(folder: &Folder, variant: &Variant) -> Result<(), NotInForce> {
     let (plan, linux) = (&folder.plan, measure::linux_facts());
     let line = &linux.kernel_command_line;
-    let (proof, foreign) = if plan.is_plain_linux() {
+    let (proof, leftover) = if plan.is_plain_linux() {
         let is_running = |other: &Variant| other.guest.release.as_ref() == Some(&linux.kernel);
         let kernel = (variant.guest.release.is_none() && plan.variants.iter().any(is_running))
-            .then(|| anothers("kernel"));
+            .then(|| belongs_to_other_variant("kernel"));
         (
             verify::linux(&variant.guest, &xptibench_agent::facts::gather()),
             kernel.or_else(|| left_over(plan, variant, |v| &v.guest.linux, line)),
@@ -108,31 +109,33 @@ fn prove(folder: &Folder, variant: &Variant) -> Result<(), NotInForce> {
             .filter_map(|other| other.hypervisor.as_ref());
         let build = (variant.hypervisor.is_none()
             && named.any(|named| named.build.id == info.build_id))
-        .then(|| anothers("hypervisor"));
+        .then(|| belongs_to_other_variant("hypervisor"));
         (
             verify::xen(variant, &info, &BootLog(&log), line),
             build
                 .or_else(|| left_over(plan, variant, |v| &v.xen, &info.command_line))
                 .or_else(|| left_over(plan, variant, |v| &v.dom0, line))
-                .or_else(|| unsized_dom0(plan, &info.command_line)),
+                .or_else(|| missing_dom0_mem(plan, &info.command_line)),
         )
     };
-    match (proof, foreign) {
-        // What is left over may be the very thing that keeps an option from working.
+    match (proof, leftover) {
+        // A left-over option may be the reason that this variant's options had no effect, so it is
+        // reported first.
         (Ok(()) | Err(NotInForce::NoEffect(_)), Some(why)) => Err(NotInForce::NotBooted(why)),
         (proof, _) => proof,
     }
 }
 
-/// The boot that the host happens to be in would have a ballooned dom0, and the later ones not.
-fn unsized_dom0(plan: &Plan, command_line: &str) -> Option<String> {
-    // A plan of format 1 never asked for a size.
+/// Rejects a boot without `dom0_mem`. Its dom0 would be ballooned down, unlike that of the later
+/// boots.
+fn missing_dom0_mem(plan: &Plan, command_line: &str) -> Option<String> {
+    // Plans of format 1 did not set dom0's memory.
     let is_asked = plan.format > 1 && !xen_options::sizes_dom0(plan, &plan.usual_options);
     (is_asked && plan.slots.len() > 1 && !command_line.contains("dom0_mem="))
         .then(|| "Xen was booted without `dom0_mem`, which every boot needs alike".into())
 }
 
-fn anothers(key: &str) -> String {
+fn belongs_to_other_variant(key: &str) -> String {
     format!(
         "the running {key} is another variant's; if it is the host's usual one too, start again with `{key}` in both variants"
     )
@@ -156,7 +159,8 @@ fn left_over(
     ))
 }
 
-/// Whether nothing of `earlier` is left in effect after `later`. Options that take a list add up.
+/// Whether the option `later` cancels `earlier` entirely. An option that takes a list only adds to
+/// an earlier one.
 fn overrides(later: &str, earlier: &str) -> bool {
     let name = name_of(later);
     let is_plain = later
@@ -214,10 +218,10 @@ mod tests {
     #[test]
     fn a_dom0_of_no_set_size_is_booted_again_first() {
         let mut plan = crate::plan::tests::plan("");
-        assert!(unsized_dom0(&plan, "placeholder").is_some());
-        assert!(unsized_dom0(&plan, "dom0_mem=-1G").is_none());
+        assert!(missing_dom0_mem(&plan, "placeholder").is_some());
+        assert!(missing_dom0_mem(&plan, "dom0_mem=-1G").is_none());
         plan.slots.truncate(1);
-        assert!(unsized_dom0(&plan, "placeholder").is_none());
+        assert!(missing_dom0_mem(&plan, "placeholder").is_none());
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Measuring on this very machine, and clearing up after it.
+//! Measures on the machine that runs this process, and cleans up afterwards.
 
 use std::path::PathBuf;
 
@@ -14,7 +14,7 @@ use crate::store::{AttemptId, BootEnding, BootNumber, Folder, MARK, RunResult};
 use crate::xen::xentrace::Buffer;
 use crate::xen::{self, Tools, XenRole};
 
-/// Which of the plan's boots this machine is in, if any.
+/// Reads from the kernel's command line which of the plan's boots this machine is in, if any.
 pub fn marked_boot(plan: &Plan) -> Option<BootNumber> {
     let line = fs::read_to_string("/proc/cmdline").ok()?;
     let label = line
@@ -58,7 +58,8 @@ pub(super) fn measure(
 pub(super) fn clean_up(folder: &Folder) -> Result<()> {
     let (plan, tools) = (&folder.plan, working_tools(folder));
     let guests = (tools.as_ref()).map_or(Ok(()), |tools| measure::remove_leftovers(plan, tools));
-    // That file is there only if a run was killed while it was tracing.
+    // The trace file exists only if a run was killed while it was tracing. A short trace turns
+    // tracing off again.
     let tracing = match tools.filter(|_| scratch(folder).join("trace").exists()) {
         Some(tools) => tools
             .info()
@@ -80,7 +81,8 @@ fn scratch(folder: &Folder) -> PathBuf {
     folder.work().join("scratch")
 }
 
-/// Tools that match the running hypervisor and can reach xenstore: the host's, or a variant's.
+/// Finds a toolstack that matches the running hypervisor and can reach xenstore, among the host's
+/// and the variants'.
 fn working_tools(folder: &Folder) -> Option<Tools> {
     let variants = folder.plan.variants.iter();
     let attached = variants.map(|variant| measure::tools_of(variant, &folder.root));

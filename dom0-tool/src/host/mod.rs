@@ -1,7 +1,7 @@
-//! How an attempt's boot is reached: in the lab, through a one-time GRUB entry, or by hand.
+//! Boots each attempt: in the lab, through a one-time GRUB entry, or by asking the user to reboot.
 //!
-//! A [`Host`] starts boots and says how they ended. Which slot is next, and what follows from an
-//! ending, is `experiment`'s business.
+//! A [`Host`] starts boots and reports how they ended. The `experiment` module decides which slot
+//! is next, and what to do after a failure.
 
 mod by_hand;
 pub mod checks;
@@ -21,17 +21,18 @@ use crate::store::{Attempt, AttemptId, BootEnding, BootEvent, Folder, State};
 pub use here::{is_in_use, marked_boot};
 
 pub trait Host {
-    /// Linux's id of the boot in progress on the machine that decides on attempts.
+    /// Linux's boot id on the machine that runs this process.
     fn boot_id(&self) -> Result<String> {
         measure::boot_id()
     }
 
-    /// Puts into the work folder what this host needs there, beside the image.
+    /// Adds the files that this kind of host needs to the work folder, beside the image.
     fn equip(&self, _folder: &Folder) -> Result<()> {
         Ok(())
     }
 
-    /// Comes first in each process, with the attempts that the last one left open.
+    /// Finds out how the attempts that the previous process left open have ended. Each process
+    /// calls this first.
     fn recover(
         &mut self,
         _folder: &Folder,
@@ -44,12 +45,12 @@ pub trait Host {
             .collect())
     }
 
-    /// Which of the waiting slots to attempt now. There is at least one.
+    /// Chooses the slot to attempt now. `waiting` is never empty.
     fn choose(&mut self, _folder: &Folder, _state: &State, waiting: &[usize]) -> Result<Choice> {
         Ok(Choice::Slot(waiting[0]))
     }
 
-    /// The attempt has been recorded.
+    /// Starts an attempt, which is already in the journal.
     fn start(
         &mut self,
         folder: &Folder,
@@ -57,15 +58,15 @@ pub trait Host {
         watcher: &mut dyn Watcher,
     ) -> Result<()>;
 
-    /// The next of the started attempts to end, or `None` if this machine is rebooting into it.
+    /// Waits for a started attempt to end. Returns `None` if this machine is rebooting into it.
     fn wait(
         &mut self,
         folder: &Folder,
         watcher: &mut dyn Watcher,
     ) -> Result<Option<(AttemptId, AttemptEnd)>>;
 
-    /// Removes all that the plan has put on the machine. Each part is tried whatever became of
-    /// the others.
+    /// Removes everything that the plan has put on the machine. If one part fails, the others are
+    /// still removed.
     fn clean_up(&mut self, folder: &Folder) -> Result<()>;
 
     /// After `clean_up`, gets the machine out of a variant's boot, or says why it is still in one.
@@ -92,22 +93,22 @@ pub enum Choice {
 /// How an attempt ended.
 pub enum AttemptEnd {
     Of(BootEnding),
-    /// The process that was in charge of it went.
+    /// The process that supervised it was stopped or died.
     Interrupted,
     /// Something outside killed the lab's QEMU.
     Killed(ExitStatus),
 }
 
-/// Is told how attempts get on.
+/// Receives the progress of attempts, in order to display it.
 pub trait Watcher {
     /// The slot's boot is about to begin.
     fn booting(&mut self, slot: usize);
     fn step(&mut self, slot: usize, step: &BootEvent);
-    /// Time has passed with no step.
+    /// Called regularly while nothing happens.
     fn tick(&mut self);
 }
 
-/// The host that a plan is for. Making it changes nothing.
+/// Returns the host that runs a plan. This changes nothing on the machine.
 pub fn of(plan: &Plan, departure: Departure) -> Box<dyn Host> {
     match &plan.site {
         Site::Lab(lab) => Box::new(lab::Emulator::new(*lab)),
@@ -116,10 +117,10 @@ pub fn of(plan: &Plan, departure: Departure) -> Box<dyn Host> {
     }
 }
 
-/// How many of a plan's boots go on at once.
+/// Returns how many of a plan's boots run in parallel.
 pub fn parallel_jobs(plan: &Plan) -> usize {
     match plan.clock() {
-        // That clock does not see the load on the machine outside.
+        // The instruction clock is not affected by the load on the real machine.
         Clock::Instructions => std::thread::available_parallelism().map_or(1, usize::from),
         Clock::Wall => 1,
     }

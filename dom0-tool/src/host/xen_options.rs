@@ -1,5 +1,5 @@
-//! What goes on Xen's command line on a real host, between the host's own options and a variant's.
-//! It is the same for every variant, since it must not be what they differ in.
+//! The options that xptibench adds to Xen's command line on a real host, between the host's options
+//! and the variant's. Every variant gets the same ones, so that they cannot cause a difference.
 
 use itertools::Itertools;
 
@@ -8,10 +8,10 @@ use crate::plan::{Plan, Variant};
 use crate::xen::xentrace::Buffer;
 use crate::xen::{Build, Release};
 
-/// What Xen keeps for itself where dom0 gets the rest.
+/// The memory that is left for Xen itself when dom0 gets all the rest.
 const XEN_MIB: u64 = 128;
 
-/// `usual` is text that holds the host's own options.
+/// Returns the options that a measurement needs. `usual` is the host's usual command line.
 pub fn for_measuring(plan: &Plan, usual: &str) -> String {
     let oldest = builds(plan)
         .filter_map(|build| build.release)
@@ -43,7 +43,8 @@ pub fn has_dom0_mem(build: &Build) -> bool {
     !value("DOM0_MEM").is_empty() || value("CMDLINE").contains("dom0_mem=")
 }
 
-/// Around a variant's options, so that a Xen that hangs or panics resets by itself.
+/// Returns the variant's options, with those for measuring and those that make Xen reset after a
+/// hang or a panic.
 pub fn unattended(plan: &Plan, variant: &Variant, usual: &str) -> String {
     // Xen has one performance counter interrupt, and gives it to the watchdog.
     let watchdog = match sets(plan, "vpmu") {
@@ -51,7 +52,7 @@ pub fn unattended(plan: &Plan, variant: &Variant, usual: &str) -> String {
         false if usual.contains("vpmu") => "",
         false => "watchdog",
     };
-    // That undoes `noreboot`, `reboot=no` and `no-reboot` alike, wherever they were given.
+    // `noreboot=0` cancels `noreboot`, `reboot=no` and `no-reboot`, wherever they were given.
     format!(
         "{watchdog} {} {} noreboot=0",
         for_measuring(plan, usual),
@@ -65,7 +66,8 @@ fn sets(plan: &Plan, option: &str) -> bool {
         .any(|variant| variant.xen.values(option).next().is_some())
 }
 
-/// In MiB. The trace buffers may take half of what the guests leave.
+/// Returns the MiB to keep from dom0. The trace buffers may take only half of what the guests
+/// leave, so twice their size is kept.
 fn kept_free(plan: &Plan) -> u64 {
     let guests = plan
         .variants
@@ -80,9 +82,9 @@ fn kept_free(plan: &Plan) -> u64 {
 mod tests {
     use super::*;
 
-    fn line(variants_own: &str, usual: &str) -> String {
+    fn line(variant_options: &str, usual: &str) -> String {
         let mut plan = crate::plan::tests::plan("");
-        plan.variants[1].xen = variants_own.to_owned().try_into().unwrap();
+        plan.variants[1].xen = variant_options.to_owned().try_into().unwrap();
         unattended(&plan, &plan.variants[0], usual)
     }
 

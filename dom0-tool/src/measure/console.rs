@@ -1,4 +1,4 @@
-//! Keeps what a guest writes to its console, within bounds.
+//! Saves the start of a guest's console output in a file, and keeps its end in memory.
 
 use std::io::{self, Read, Write};
 use std::path::Path;
@@ -8,8 +8,8 @@ use std::thread;
 use fs_err::os::unix::fs::OpenOptionsExt;
 use fs_err::{File, OpenOptions};
 
-const MOST_SAVED: usize = 1 << 20;
-const TAIL: usize = 8 << 10;
+const MAX_SAVED_BYTES: usize = 1 << 20;
+const TAIL_BYTES: usize = 8 << 10;
 
 #[derive(Default)]
 pub struct Console {
@@ -17,7 +17,7 @@ pub struct Console {
 }
 
 impl Console {
-    /// Reads the terminal that xenconsoled made, until it goes with the domain.
+    /// Reads the terminal that xenconsoled made, in a thread, until the domain is destroyed.
     pub fn follow(&self, terminal: &Path, save_to: &Path) -> io::Result<()> {
         let mut input = OpenOptions::new()
             .read(true)
@@ -30,12 +30,12 @@ impl Console {
             while let Ok(length @ 1..) = input.read(&mut buffer) {
                 if let Ok(mut tail) = tail.lock() {
                     tail.extend(&buffer[..length]);
-                    let excess = tail.len().saturating_sub(TAIL);
+                    let excess = tail.len().saturating_sub(TAIL_BYTES);
                     tail.drain(..excess);
                 }
                 total += length;
-                if total <= MOST_SAVED {
-                    // A full disk shows in the journal.
+                if total <= MAX_SAVED_BYTES {
+                    // If the disk is full, writing the journal fails too, and that is reported.
                     let _ = saved.write_all(&buffer[..length]);
                 }
             }

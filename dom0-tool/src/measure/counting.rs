@@ -37,7 +37,7 @@ pub struct Recorder {
 }
 
 /// A run that is being traced or counted.
-pub struct Recording<'a> {
+pub struct ActiveCount<'a> {
     recorder: &'a Recorder,
     pass: Pass,
     tracer: Option<Tracer>,
@@ -45,8 +45,9 @@ pub struct Recording<'a> {
 }
 
 impl Recorder {
-    /// A run that is not `is_watched` gets only the counts that its guests give.
-    pub fn begin(&self, pass: Pass, is_watched: bool) -> Result<Recording<'_>> {
+    /// Starts counting. Unless `is_watched` is set, the run gets only the counts that its guests
+    /// report.
+    pub fn begin(&self, pass: Pass, is_watched: bool) -> Result<ActiveCount<'_>> {
         let events = if pass == Pass::Entries {
             Events::Entries
         } else {
@@ -54,7 +55,7 @@ impl Recorder {
         };
         let trace = || self.tools.trace_to(&self.trace_file, events, self.buffer);
         let is_traced = is_watched && self.source.needs_xentrace();
-        Ok(Recording {
+        Ok(ActiveCount {
             recorder: self,
             pass,
             tracer: is_traced.then(trace).transpose()?,
@@ -66,7 +67,7 @@ impl Recorder {
         in_dom0.wrapping_add(self.dom0_offset.unwrap_or(0))
     }
 
-    /// A moment of the domain that answered `ping`.
+    /// Converts a reading of the clock of the domain that answered `ping` to the host's clock.
     pub fn place(&self, moment: Moment, ping: Ping) -> Cycles {
         let [before, after] = [ping.before, ping.after].map(|tsc| self.on_host(tsc));
         on_host_clock(
@@ -80,7 +81,7 @@ impl Recorder {
         )
     }
 
-    /// From the first start to the last end.
+    /// Returns the host's time from the earliest start of these runs to their latest end.
     pub fn window(&self, runs: &[(Ping, &Outcome)]) -> Option<Range<Cycles>> {
         let each = runs.iter().map(|&(ping, outcome)| {
             let window = outcome.window();
@@ -124,8 +125,9 @@ impl Recorder {
     }
 }
 
-impl Recording<'_> {
-    /// `runs` are the measured domains'; `guests` are those domains, and a client guest.
+impl ActiveCount<'_> {
+    /// Stops counting, and returns the counts. `runs` are the outcomes in the measured domains.
+    /// `guests` has those domains and any client guest.
     pub fn end(
         mut self,
         runs: &[(Ping, &Outcome)],
@@ -139,7 +141,8 @@ impl Recording<'_> {
         };
         let tracer = self.tracer.take();
         let traced = match tracer.map(|mut tracer| tracer.stop()).transpose() {
-            // That pass is untimed and its trace is huge, so a full disk is no reason to lose the boot.
+            // The pass that counts entries is untimed and its trace is huge, so a full disk voids
+            // only its counts and not the boot.
             Err(error) if self.pass == Pass::Entries => {
                 return Ok(CheckedCounts {
                     void: Some(format!("{error:#}")),
@@ -210,15 +213,15 @@ impl Recording<'_> {
     }
 }
 
-impl Drop for Recording<'_> {
+impl Drop for ActiveCount<'_> {
     fn drop(&mut self) {
         self.tracer = None;
-        // There is none when nothing was traced, or when it was kept.
+        // The file does not exist if nothing was traced, or if the trace was moved to be kept.
         let _ = fs::remove_file(&self.recorder.trace_file);
     }
 }
 
-/// What is known of a window without Xen.
+/// Returns the counts that need no help from Xen.
 pub fn guest_counts(seconds: f64, task_switches: Option<u64>) -> Counts {
     let task_switches = task_switches.map(|switches| (count::TASK_SWITCHES, switches as f64));
     [(count::SECONDS, seconds)]
@@ -227,8 +230,9 @@ pub fn guest_counts(seconds: f64, task_switches: Option<u64>) -> Counts {
         .collect()
 }
 
-/// A PV guest reads the host's TSC, and the ping shows that. Any other guest's has an
-/// offset, so its time is placed by the ping, to within half of the ping's length.
+/// Converts a reading of a guest's clock. A PV guest reads the host's TSC, which the ping confirms.
+/// Any other guest's TSC has an offset, so its time is derived from the ping, to within half of the
+/// ping's length.
 fn on_host_clock(moment: Moment, ping: Ping, cpu_mhz: Mhz) -> Cycles {
     if (ping.before..=ping.after).contains(&ping.guest.tsc) {
         return Cycles(moment.tsc);

@@ -1,4 +1,5 @@
-//! The scratch disks and the private bridge that some workloads need. Each goes when dropped.
+//! The scratch disks and the private bridge that some workloads need. Each is removed when it is
+//! dropped.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};

@@ -1,8 +1,8 @@
-//! How far dom0's time-stamp counter is behind the host's, which the trace is stamped with.
+//! Measures how far dom0's time-stamp counter is behind the host's, which stamps the trace.
 //!
 //! Xen starts every HVM and PVH domain's counter at zero, a PVH dom0's too, and tells no domain its
-//! offset. So dom0 takes naps of unequal lengths while Xen is traced, and reads its counter after
-//! each. Only one offset puts a switch into dom0 just before every one of those readings.
+//! offset. So dom0 sleeps for unequal times while Xen is traced, and reads its counter after each
+//! sleep. Only one offset puts a switch into dom0 just before every one of those readings.
 
 use std::path::Path;
 use std::thread;
@@ -15,20 +15,20 @@ use crate::trace::{Cycles, DomId, Mhz, switches_into};
 use crate::xen::Tools;
 use crate::xen::xentrace::Buffer;
 
-/// No sum of neighbours is like another, nor a multiple of a timer tick.
-const NAP_MICROS: [u64; 12] = [
+/// No two runs of consecutive sleeps have a similar total, and none is a multiple of a timer tick.
+const SLEEP_MICROS: [u64; 12] = [
     23_300, 11_700, 47_100, 17_900, 61_300, 13_100, 37_700, 29_500, 53_900, 19_300, 41_500, 31_100,
 ];
-/// From the switch into dom0 to its reading, in three naps of four. That is tens of microseconds on
-/// hardware; this leaves room for an emulator.
+/// The longest delay from a switch into dom0 to its reading that three sleeps in four may have. It
+/// is tens of microseconds on hardware; this leaves room for an emulator.
 const LATEST_SECONDS: f64 = 0.002;
-/// Where wake-ups are slower or more uneven than that, longer naps set them apart.
+/// If wake-ups are slower or more uneven than that, the sleeps are lengthened by these factors.
 const SCALES: [u64; 3] = [1, 4, 16];
 /// Any other offset must fit this many times worse.
 const CLEARLY_BEST: u64 = 3;
 
-/// What to add to dom0's counter. `None` if the trace does not show it; the last try is then left in
-/// `evidence`, as `dom0-clock.trace` and `dom0-clock.txt`.
+/// Returns what to add to dom0's counter, or `None` if the trace does not show it. The last try is
+/// then saved in `evidence`, as `dom0-clock.trace` and `dom0-clock.txt`.
 pub fn measure(
     tools: &Tools,
     buffer: Buffer,
@@ -37,11 +37,11 @@ pub fn measure(
 ) -> Result<Option<u64>> {
     let mut last = Default::default();
     for scale in SCALES {
-        let nap = |micros| {
+        let sleep = |micros| {
             thread::sleep(Duration::from_micros(micros * scale));
             Moment::now().tsc
         };
-        last = tools.trace_during(buffer, || NAP_MICROS.map(nap))?;
+        last = tools.trace_during(buffer, || SLEEP_MICROS.map(sleep))?;
         let switches = switches_into(&last.0[..], DomId::DOM0)?;
         let latest = (LATEST_SECONDS / cpu_mhz.seconds(1.0)) as u64 * scale;
         if let Some(offset) = offset(&switches, &last.1, latest) {
@@ -53,7 +53,8 @@ pub fn measure(
     Ok(None)
 }
 
-/// `switches` are in order of time. The offset is short by the quickest of the wake-ups.
+/// Finds the offset that fits best. `switches` are in order of time. The result is too small by the
+/// delay of the quickest wake-up.
 fn offset(switches: &[Cycles], readings: &[u64], latest: u64) -> Option<u64> {
     let misfit = |offset: u64| {
         let delay = |reading: &u64| {
@@ -98,22 +99,22 @@ mod tests {
         let recorded = switches_into(&trace[..], DomId::DOM0).unwrap();
         let latest = 2_000_000;
         let mut now = recorded[0].0;
-        let wake_ups = NAP_MICROS.map(|micros| {
+        let wake_ups = SLEEP_MICROS.map(|micros| {
             now += micros * 1000;
             now
         });
         let mut switches = [&recorded[..], &wake_ups.map(Cycles)].concat();
         switches.sort();
         // Each reading is 20 to 60 us late, and two of them far later.
-        let late = |nap: usize| {
-            if nap % 6 == 5 {
+        let late = |sleep: usize| {
+            if sleep % 6 == 5 {
                 5_000_000
             } else {
-                20_000 + 10_000 * (nap as u64 % 6)
+                20_000 + 10_000 * (sleep as u64 % 6)
             }
         };
         let readings: Vec<u64> = (wake_ups.iter().zip(0..))
-            .map(|(at, nap)| (at + late(nap)).wrapping_sub(BEHIND))
+            .map(|(at, sleep)| (at + late(sleep)).wrapping_sub(BEHIND))
             .collect();
         assert_eq!(offset(&switches, &readings, latest), Some(BEHIND - 20_000));
 

@@ -1,4 +1,4 @@
-//! Short time slices while the lab's guests boot.
+//! Shortens credit2's time slices while the lab's guests boot.
 //!
 //! A booting Linux often has one CPU spin until all the others have answered. On a shared pCPU
 //! each such wait lasts a time slice, and nothing is slower to emulate than `pause`: with 16 vCPUs
@@ -8,17 +8,19 @@ use anyhow::Result;
 
 use crate::xen::{Credit2, Tools};
 
-/// Beside so heavy a dom0, a guest's credit lasts only for credit2's shortest slice. With no rate
-/// limit at all, a woken vCPU would preempt its waker while that still holds a lock.
-const BRISK: Credit2 = Credit2 {
+/// With dom0's weight at 65535, credit2 gives guests its minimum time slice. The rate limit stays
+/// above zero, because a woken vCPU would otherwise preempt its waker while that still holds a
+/// lock.
+const SHORT_SLICES: Credit2 = Credit2 {
     rate_limit_us: 100,
     dom0_weight: 65_535,
 };
 
-/// After a failure of `boot` the boot is given up, and the scheduler with it.
+/// Calls `boot` with short time slices. If it fails, the whole lab boot is abandoned, so the
+/// scheduler is not restored.
 pub fn with_fast_boot<T>(tools: &Tools, boot: impl FnOnce() -> Result<T>) -> Result<T> {
     let usual = tools.credit2()?;
-    tools.set_credit2(BRISK)?;
+    tools.set_credit2(SHORT_SLICES)?;
     let booted = boot()?;
     tools.set_credit2(usual)?;
     Ok(booted)

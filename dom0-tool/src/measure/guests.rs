@@ -1,4 +1,4 @@
-//! Our guests: made through xl, spoken to over xenstore, and removed when dropped.
+//! Creates guests through xl, talks to their agents over xenstore, and removes them when dropped.
 
 use fs_err as fs;
 use std::ops::Range;
@@ -24,14 +24,15 @@ use crate::units::DomId;
 use crate::xen::config::{Config, Source};
 use crate::xen::{Domain, GuestType, Options, Tools};
 
-/// A user's own guest may check its disks first.
-const BOOT_LIMIT: Duration = Duration::from_secs(600);
-/// For an answer that takes no work, or for passing on the longest output.
-const TALK_LIMIT: Duration = Duration::from_secs(60);
+/// The time allowed for a guest's boot. A user's guest may check its disks first.
+const BOOT_TIMEOUT: Duration = Duration::from_secs(600);
+/// The time allowed for a reply that needs no work, or for transferring the longest output.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 
 const OPTIONS: &str = "console=hvc0 quiet oops=panic";
 
-/// Of the measured guest on the private bridge; the client's is the next. RFC 2544's range.
+/// The measured guest's address on the private bridge, from RFC 2544's benchmarking range. The
+/// client guest has the next one.
 pub const SERVER: &str = "198.18.0.1";
 
 /// Ends the name of a domain that writes to the user's real disks, so that any process knows to shut
@@ -66,12 +67,12 @@ fn remove_domains(plan: &Plan, tools: &Tools) -> Result<()> {
     Ok(())
 }
 
-struct Guest {
+struct RunningGuest {
     id: DomId,
     channel: Channel,
 }
 
-/// One moment as a guest saw it, and dom0's time-stamp counter just before and after.
+/// One reading of a guest's clock, with dom0's time-stamp counter just before and after it.
 #[derive(Clone, Copy)]
 pub struct Ping {
     pub before: u64,
@@ -86,7 +87,7 @@ pub struct Guests<'a> {
     released: Watch,
     members: Vec<Member<'a>>,
     /// One for each member, once they are started.
-    up: Vec<Guest>,
+    up: Vec<RunningGuest>,
     consoles: Vec<Console>,
     disks: Vec<Option<Disk>>,
     overlays: Vec<Overlay>,
@@ -142,7 +143,7 @@ impl<'a> Guests<'a> {
         wanted.map(|(guest, _)| guest.id).collect()
     }
 
-    /// They come last.
+    /// Returns the indexes of the neighbours, which are the last members.
     fn neighbours(&self) -> Range<usize> {
         (self.members).partition_point(|it| it.part != GuestRole::Neighbour)..self.members.len()
     }
@@ -157,19 +158,20 @@ impl<'a> Guests<'a> {
             .to_owned()
     }
 
-    /// Makes each guest and waits for its agent. Kernels that boot at once on few pCPUs mostly spin.
+    /// Creates the guests one at a time, and waits for each one's agent. Kernels that boot at once
+    /// on few pCPUs mostly spin.
     pub async fn start(&mut self) -> Result<Vec<(Member<'a>, DomId, GuestFacts)>> {
         self.consoles.clear();
         let mut all_facts = Vec::new();
         for index in 0..self.members.len() {
             interrupt::check()?;
             self.create(index).await?;
-            for reply in self.talk(index, vec![None], BOOT_LIMIT).await? {
+            for reply in self.exchange(index, vec![None], BOOT_TIMEOUT).await? {
                 all_facts.push((self.members[index], self.up[index].id, greeting(reply)?));
             }
         }
         if self.bridge.is_some() {
-            self.raise_network().await?;
+            self.bring_up_network().await?;
         }
         Ok(all_facts)
     }
@@ -217,10 +219,11 @@ impl<'a> Guests<'a> {
         fs::write(&file, config)?;
         let id = self.tools.create(&file, &name)?;
         let channel = Channel::to_guest(self.store.clone(), id.0).await?;
-        self.up.push(Guest { id, channel });
+        self.up.push(RunningGuest { id, channel });
 
         let console = Console::default();
-        // Without xenconsoled there is no terminal, and only the record of a failure is poorer.
+        // Without xenconsoled there is no terminal. The run still works, but a failure's record
+        // lacks the console.
         if let Ok(terminal) = tokio::time::timeout(Duration::from_secs(10), self.terminal(id)).await
         {
             console.follow(Path::new(&*terminal?), &file.with_extension("console"))?;
@@ -240,19 +243,19 @@ impl<'a> Guests<'a> {
         }
     }
 
-    async fn raise_network(&mut self) -> Result<()> {
+    async fn bring_up_network(&mut self) -> Result<()> {
         let task = |host: usize| {
             let script = format!(
                 "until ip link set eth0 up; do sleep 1; done; ip addr add 198.18.0.{host}/24 dev eth0"
             );
             Task::new(
                 Program::Installed(vec!["sh".into(), "-c".into(), script]),
-                TALK_LIMIT,
+                REPLY_TIMEOUT,
             )
         };
         let count = self.neighbours().start;
         self.prepare((1..=count).map(task).collect()).await?;
-        for outcome in self.go(count, TALK_LIMIT).await? {
+        for outcome in self.go(count, REPLY_TIMEOUT).await? {
             ensure!(
                 outcome.output.status == Some(0),
                 "the guest has no network: {}",
@@ -262,7 +265,7 @@ impl<'a> Guests<'a> {
         Ok(())
     }
 
-    /// Hands the first guests a task each, one after another so that each ping is short.
+    /// Sends a task to each of the first guests, one after another so that each ping is short.
     pub async fn prepare(&mut self, tasks: Vec<Task>) -> Result<Vec<Ping>> {
         self.ping_each(0, tasks).await
     }
@@ -274,7 +277,7 @@ impl<'a> Guests<'a> {
             .ping_each(start, vec![task.clone(); end - start])
             .await?;
         let requests = vec![Some(Request::KeepBusy(task)); pings.len()];
-        for reply in self.talk(start, requests, 2 * TALK_LIMIT).await? {
+        for reply in self.exchange(start, requests, 2 * REPLY_TIMEOUT).await? {
             ensure!(matches!(reply, Reply::Ready(_)), unexpected(reply));
         }
         Ok(pings)
@@ -283,7 +286,9 @@ impl<'a> Guests<'a> {
     pub async fn rest_neighbours(&mut self) -> Result<Vec<Load>> {
         let neighbours = self.neighbours();
         let requests = vec![Some(Request::Rest); neighbours.len()];
-        let replies = self.talk(neighbours.start, requests, TALK_LIMIT).await?;
+        let replies = self
+            .exchange(neighbours.start, requests, REPLY_TIMEOUT)
+            .await?;
         let rested = |reply| match reply {
             Reply::Rested(load) => Ok(load),
             other => Err(unexpected(other)),
@@ -296,7 +301,7 @@ impl<'a> Guests<'a> {
         for (index, task) in (first..).zip(tasks) {
             let before = Moment::now().tsc;
             match self
-                .talk(index, vec![Some(Request::Prepare(task))], TALK_LIMIT)
+                .exchange(index, vec![Some(Request::Prepare(task))], REPLY_TIMEOUT)
                 .await?
                 .pop()
             {
@@ -316,7 +321,7 @@ impl<'a> Guests<'a> {
     /// Starts the first `count` guests' tasks together, and waits for all of them.
     pub async fn go(&mut self, count: usize, deadline: Duration) -> Result<Vec<Outcome>> {
         let replies = self
-            .talk(0, vec![Some(Request::Go); count], deadline + TALK_LIMIT)
+            .exchange(0, vec![Some(Request::Go); count], deadline + REPLY_TIMEOUT)
             .await?;
         let finished = |reply| match reply {
             Reply::Finished(outcome) => Ok(outcome),
@@ -325,8 +330,9 @@ impl<'a> Guests<'a> {
         replies.into_iter().map(finished).collect()
     }
 
-    /// Sends each guest from `first` on its request, if any, and takes one reply from each.
-    async fn talk(
+    /// Sends one request, or none, to each guest from index `first` on, and waits for one reply
+    /// from each.
+    async fn exchange(
         &mut self,
         first: usize,
         requests: Vec<Option<Request>>,
@@ -345,7 +351,7 @@ impl<'a> Guests<'a> {
                     }
                     guest.channel.receive::<Reply>().await
                 });
-        let an_end = async {
+        let a_guest_ends = async {
             loop {
                 self.released.fired().await;
                 let domains = self.tools.domains()?;
@@ -363,7 +369,7 @@ impl<'a> Guests<'a> {
         };
         tokio::select! {
             replies = try_join_all(exchanges) => Ok(replies?),
-            error = an_end => error,
+            error = a_guest_ends => error,
             () = tokio::time::sleep(limit) => bail!("the guest did not answer within {} s", limit.as_secs()),
             signal = interrupt::arrival() => Err(signal.into()),
         }
@@ -389,11 +395,11 @@ impl Drop for Guests<'_> {
     }
 }
 
-fn command_line(work: &BootMeasurement<'_>, own: &Options) -> String {
+fn command_line(work: &BootMeasurement<'_>, from_matrix: &Options) -> String {
     let words: Vec<&str> = [OPTIONS, image::LINUX_OPTIONS]
         .into_iter()
         .chain(work.guest_options.iter().copied())
-        .chain(own.words())
+        .chain(from_matrix.words())
         .collect();
     words.join(" ")
 }

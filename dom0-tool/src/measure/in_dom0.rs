@@ -28,30 +28,32 @@ use super::BootMeasurement;
 use crate::image;
 use crate::sys::{interrupt, process};
 
-/// In the root: the folder that stands for a scratch disk.
+/// The folder in the unpacked image that takes the place of a scratch disk.
 const DISK: &str = "scratch";
-/// Beyond the task's own deadline.
+/// The time that the supervisor gets beyond the task's deadline.
 const GRACE: Duration = Duration::from_secs(60);
-/// Each look for a signal wakes dom0 while it is measured.
-const LOOK_AGAIN: Duration = Duration::from_secs(1);
+/// The interval between checks for Ctrl-C. It is long because each check wakes dom0 while dom0 is
+/// measured.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A socket of this name shows such a run to other processes, as a guest does for any other. It is
-/// abstract, so it leaves no file.
-const SIGN: &str = "xptibench-measures-dom0";
+/// While a workload runs in dom0, a socket of this name exists, so that other processes can tell.
+/// It is an abstract socket, which leaves no file.
+const MARKER_SOCKET: &str = "xptibench-measures-dom0";
 
 pub fn is_measuring_dom0() -> bool {
-    let reach = || UnixDatagram::unbound()?.connect_addr(&SocketAddr::from_abstract_name(SIGN)?);
+    let reach =
+        || UnixDatagram::unbound()?.connect_addr(&SocketAddr::from_abstract_name(MARKER_SOCKET)?);
     reach().is_ok()
 }
 
 pub struct Dom0Root {
     root: PathBuf,
-    _sign: UnixDatagram,
+    _marker: UnixDatagram,
 }
 
 impl Dom0Root {
     pub fn unpack(work: &BootMeasurement<'_>) -> Result<Self> {
-        let _sign = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(SIGN)?)
+        let _marker = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(MARKER_SOCKET)?)
             .context("another run is measuring dom0; wait for it, or abort it")?;
         let root = std::path::absolute(work.scratch.join("dom0"))?;
         if root.exists() {
@@ -62,7 +64,7 @@ impl Dom0Root {
         make_open_folder(&root.join(DISK))?;
         // Writeback would otherwise fall in the first runs.
         nix::unistd::syncfs(fs::File::open(&root)?)?;
-        Ok(Self { root, _sign })
+        Ok(Self { root, _marker })
     }
 
     pub fn run(&self, job: &Job, deadline: Duration) -> Result<Outcome> {
@@ -73,7 +75,7 @@ impl Dom0Root {
         input.write_all(&serde_json::to_vec(&task)?)?;
         input.rewind()?;
         let mut init = Command::new("/init");
-        // Under its own name it would be a guest's PID 1.
+        // Under the name `/init`, the program would act as a guest's PID 1.
         init.arg0("xptibench")
             .arg("confined")
             .env_clear()
@@ -82,22 +84,23 @@ impl Dom0Root {
             .stdin(input)
             .stdout(output.try_clone()?)
             .stderr(output.try_clone()?);
-        // Namespaces are a thread's, and only the children of this one are to have new ones.
+        // Namespaces belong to a thread, so a new thread enters them and the rest of this process
+        // stays outside.
         let ran = std::thread::scope(|scope| {
             let confine = || wait(self.spawn(init)?, deadline + GRACE);
             scope.spawn(confine).join()
         });
         ran.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-        // What a killed workload left would be found by the next.
+        // The next run must not find the files that a killed workload left.
         fs::remove_dir_all(self.root.join(DISK))?;
         make_open_folder(&self.root.join(DISK))?;
-        let said = process::contents(output)?;
-        match serde_json::from_slice(&said) {
+        let reply = process::contents(output)?;
+        match serde_json::from_slice(&reply) {
             Ok(Reply::Finished(outcome)) => Ok(outcome),
             Ok(Reply::Unable(why)) => bail!("in dom0: {why}"),
             _ => bail!(
                 "the workload's supervisor in dom0 died: {}",
-                process::last_lines(&String::from_utf8_lossy(&said), 2)
+                process::last_lines(&String::from_utf8_lossy(&reply), 2)
             ),
         }
     }
@@ -133,11 +136,12 @@ fn make_open_folder(path: &Path) -> std::io::Result<()> {
     fs::set_permissions(path, std::fs::Permissions::from_mode(0o755))
 }
 
-/// The end of PID 1 is that of every process in its namespace.
+/// Waits for the namespace's PID 1. When that ends, the kernel kills every other process in the
+/// namespace.
 fn wait(mut init: Child, limit: Duration) -> Result<()> {
     let began = Instant::now();
     let mut watch = || {
-        while init.wait_timeout(LOOK_AGAIN)?.is_none() {
+        while init.wait_timeout(POLL_INTERVAL)?.is_none() {
             interrupt::check()?;
             ensure!(began.elapsed() < limit, "the workload in dom0 did not end");
         }

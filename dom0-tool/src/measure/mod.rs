@@ -1,7 +1,8 @@
-//! One attempt's work: verify that the variant is in force, start guests, run, count.
+//! Does one attempt's work: verifies that the variant is in force, starts the guests, runs the
+//! workloads and counts switches.
 //!
-//! The same code runs in a real dom0 and in the lab's. It writes raw output and never reads it:
-//! where the next step depends on what a run printed, it asks its caller for a [`Review`].
+//! The same code runs in a real dom0 and in the lab's. It stores raw output and never parses it.
+//! Where the next step depends on a run's output, it asks its caller for a [`Review`].
 
 mod console;
 mod counting;
@@ -35,40 +36,40 @@ pub use in_dom0::is_measuring_dom0;
 pub use on_xen::check_alone;
 pub use users_guest::UsersGuest;
 
-/// An attempt in progress on this machine, and where its things are.
+/// An attempt in progress on this machine, and the folders that it uses.
 pub struct BootMeasurement<'a> {
     pub folder: &'a Folder,
     pub attempt: AttemptId,
     /// Holds the guest's kernel and initramfs.
     pub image: PathBuf,
-    /// Where the paths of the plan's attachments start.
+    /// The folder that the paths of the plan's attachments are relative to.
     pub files: PathBuf,
-    /// For traces and scratch disks.
+    /// The folder for traces, overlays and scratch disks.
     pub scratch: PathBuf,
     /// What this host adds to the command line of each guest that boots our image.
     pub guest_options: Vec<&'a str>,
     pub review: fn(&Job, &RunResult) -> Review,
 }
 
-/// What the caller makes of a run's output.
+/// The caller's judgement of a run's output.
 #[derive(Debug, PartialEq)]
 pub enum Review {
     Valid,
-    /// The guests' consoles are worth keeping.
+    /// The run failed, so the guests' console output is stored with it.
     Failed,
     /// It failed by chance, for this reason, and is worth one more try.
     Stalled(String),
 }
 
-struct Log<'a> {
+struct BootJournal<'a> {
     journal: Journal<BootEvent>,
-    tell: &'a mut dyn FnMut(&BootEvent),
+    on_event: &'a mut dyn FnMut(&BootEvent),
 }
 
-impl Log<'_> {
+impl BootJournal<'_> {
     fn write(&mut self, step: BootEvent) -> Result<()> {
         self.journal.append(&step)?;
-        (self.tell)(&step);
+        (self.on_event)(&step);
         Ok(())
     }
 }
@@ -87,8 +88,8 @@ impl BootMeasurement<'_> {
         self.plan().variant_of(self.attempt.slot)
     }
 
-    /// Whether the machine was made for this one attempt and goes with it. Then no domain is anyone
-    /// else's, and nothing needs clearing up; each `xl` that is spared is emulation saved.
+    /// Whether the machine exists only for this attempt, as in the lab. It then has no other
+    /// domains and needs no cleaning up, which saves slow calls of `xl`.
     fn is_disposable(&self) -> bool {
         self.plan().profiled
     }
@@ -97,11 +98,12 @@ impl BootMeasurement<'_> {
         self.folder.boot_folder(self.attempt.boot)
     }
 
-    /// An error means that the boot was interrupted, or that its journal cannot be written.
-    pub fn measure(&self, tell: &mut dyn FnMut(&BootEvent)) -> Result<BootEnding> {
+    /// Measures the boot. An error means that it was interrupted, or that its journal cannot be
+    /// written.
+    pub fn measure(&self, on_event: &mut dyn FnMut(&BootEvent)) -> Result<BootEnding> {
         let AttemptId { boot, slot } = self.attempt;
         let journal = Journal::open(&self.folder.boot_journal(boot))?;
-        let mut log = Log { journal, tell };
+        let mut log = BootJournal { journal, on_event };
         log.write(BootEvent::Started {
             slot,
             plan: Some(self.plan().id.clone()),
@@ -121,7 +123,7 @@ impl BootMeasurement<'_> {
         Ok(ending)
     }
 
-    fn work(&self, log: &mut Log<'_>) -> Result<()> {
+    fn work(&self, log: &mut BootJournal<'_>) -> Result<()> {
         fs::create_dir_all(&self.scratch)?;
         let mut runner: Box<dyn Runner> = if self.plan().is_plain_linux() {
             Box::new(on_linux::OnLinux::start(self, log)?)
@@ -143,16 +145,16 @@ impl BootMeasurement<'_> {
     }
 }
 
-/// A run that stalls gets one more try, and both are journaled.
+/// Makes one run. If it stalls, it is tried once more, and both tries are written to the journal.
 fn make_run(
-    log: &mut Log<'_>,
+    log: &mut BootJournal<'_>,
     run: usize,
     review: impl Fn(&RunResult) -> Review,
     mut make: impl FnMut() -> Result<RunResult>,
 ) -> Result<()> {
     let mut make = || {
         let result = make();
-        // What a signal cut short is neither a result nor a failure.
+        // A run that a signal cut short is neither a result nor a failure.
         interrupt::check()?;
         result.map(Box::new)
     };
@@ -212,7 +214,7 @@ mod tests {
         for tries in [&["fine"][..], &["stalled", "fine"], &["stalled", "stalled"]] {
             let folder = tempfile::tempdir().unwrap();
             let mut kept = Vec::new();
-            let mut tell = |step: &BootEvent| {
+            let mut on_event = |step: &BootEvent| {
                 if let BootEvent::RunStalled { result, .. }
                 | BootEvent::RunFinished { result, .. } = step
                 {
@@ -220,9 +222,9 @@ mod tests {
                 }
             };
             let journal = Journal::open(&folder.path().join("journal.jsonl")).unwrap();
-            let mut log = Log {
+            let mut log = BootJournal {
                 journal,
-                tell: &mut tell,
+                on_event: &mut on_event,
             };
             let review = |result: &RunResult| match result.console.as_deref() {
                 Some("stalled") => Review::Stalled("why".into()),

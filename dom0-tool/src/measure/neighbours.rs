@@ -1,4 +1,4 @@
-//! Sets what a neighbour tells of its load against the window that was measured.
+//! Works out what share of the measured window a neighbour was busy for.
 
 use std::ops::Range;
 
@@ -8,8 +8,8 @@ use xptibench_workloads::Moment;
 use crate::store::NeighbourRun;
 use crate::trace::Cycles;
 
-/// `place` puts a moment of the neighbour's on the host's clock.
-pub fn beside(
+/// `place` converts a reading of the neighbour's clock to the host's clock.
+pub fn during(
     window: &Range<Cycles>,
     load: Load,
     place: impl Fn(Moment) -> Cycles,
@@ -38,7 +38,7 @@ mod tests {
                 idle: idle.iter().copied().map(between).collect(),
                 last: None,
             };
-            beside(&(Cycles(100)..Cycles(200)), load, |it| Cycles(it.tsc)).busy
+            during(&(Cycles(100)..Cycles(200)), load, |it| Cycles(it.tsc)).busy
         };
         assert_eq!(busy([0, 300], &[[0, 90], [250, 300]]), 1.0);
         assert_eq!(busy([0, 300], &[[50, 110], [150, 160]]), 0.8);

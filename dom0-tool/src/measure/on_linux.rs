@@ -8,7 +8,7 @@ use xptibench_agent::protocol::Task;
 use xptibench_workloads::host_protection::PROTECT_HOST_VARIABLE;
 use xptibench_workloads::{DISK_VARIABLE, Job, SCRATCH_VARIABLE};
 
-use super::{BootMeasurement, Log, Runner, counting, verify};
+use super::{BootJournal, BootMeasurement, Runner, counting, verify};
 use crate::plan::{Pass, Site};
 use crate::store::{BootEvent, CheckedCounts, RunResult};
 use crate::sys::interrupt;
@@ -20,7 +20,7 @@ pub struct OnLinux<'a> {
 }
 
 impl<'a> OnLinux<'a> {
-    pub(super) fn start(work: &'a BootMeasurement<'a>, log: &mut Log<'_>) -> Result<Self> {
+    pub(super) fn start(work: &'a BootMeasurement<'a>, log: &mut BootJournal<'_>) -> Result<Self> {
         let (variant, host, guest) = (work.variant(), super::linux_facts(), facts::gather());
         verify::linux(&variant.guest, &guest).map_err(|why| verify::refusal(variant, &why))?;
         let cpus = host.pcpus;

@@ -14,7 +14,7 @@ use super::counting::Recorder;
 use super::fast_boot::with_fast_boot;
 use super::guests::{Guests, Ping, SERVER, is_ours};
 use super::in_dom0::Dom0Root;
-use super::{BootMeasurement, Log, Review, Runner, dom0_clock, neighbours, tuning, verify};
+use super::{BootJournal, BootMeasurement, Review, Runner, dom0_clock, neighbours, tuning, verify};
 use crate::plan::{Counters, Guest, GuestRole, Pass, Plan};
 use crate::store::{BootEnding, BootEvent, HostFacts, RunResult};
 use crate::sys::interrupt::Interrupted;
@@ -25,12 +25,12 @@ use crate::xen::xentrace::Buffer;
 use crate::xen::{Affinity, BootLog, Power, Tools};
 use itertools::Itertools;
 
-/// Lets a new guest finish what its kernel put off.
+/// The wait in which a new guest finishes its kernel's deferred work.
 const SETTLE: Duration = Duration::from_secs(1);
 
 pub struct OnXen<'a> {
     work: &'a BootMeasurement<'a>,
-    // Before the runtime, which its watches need until they are dropped.
+    // This must be dropped before the runtime, which its xenstore watches use.
     guests: Guests<'a>,
     runtime: Runtime,
     dom0: Option<Dom0Root>,
@@ -41,7 +41,7 @@ pub struct OnXen<'a> {
 }
 
 impl<'a> OnXen<'a> {
-    pub(super) fn start(work: &'a BootMeasurement<'a>, log: &mut Log<'_>) -> Result<Self> {
+    pub(super) fn start(work: &'a BootMeasurement<'a>, log: &mut BootJournal<'_>) -> Result<Self> {
         let (plan, variant) = (work.plan(), work.variant());
         let tools = super::tools_of(variant, &work.files);
         let failed = |error: anyhow::Error| BootEnding::Failed(format!("{error:#}"));
@@ -60,7 +60,8 @@ impl<'a> OnXen<'a> {
         let guests = plan.overall_memory(variant);
         let mut buffer = Buffer::beside(guests, &info, plan.widest_events());
         let mut dom0_offset = Some(0);
-        // Xen makes its trace buffers when they are first asked for, and the guests may leave it nothing.
+        // Xen allocates its trace buffers on first use. That must happen before the guests take the
+        // free memory.
         if source.needs_xentrace() && linux.dom0_type.as_deref() == Some("PVH") {
             dom0_offset = dom0_clock::measure(&tools, buffer, cpu_mhz, &work.boot_folder())?;
         } else if source.needs_xentrace() && !work.is_disposable() {
@@ -153,7 +154,8 @@ impl<'a> OnXen<'a> {
         Ok(facts)
     }
 
-    /// One for each of those guests, and then their client's.
+    /// Returns a task for each copy of `guest`, followed by the client guest's task if the job has
+    /// one.
     fn tasks(&self, job: &Job, guest: &Guest) -> Vec<Task> {
         // Pinned guests may all be on one pCPU.
         let pcpus = if guest.cpus.is_some() { 1 } else { self.pcpus };
@@ -168,7 +170,8 @@ impl<'a> OnXen<'a> {
                 format!("/dev/{}", scratch_device(guest.config.is_some())),
             )
         }));
-        // A neighbour is killed wherever it has got to, and `mke2fs` writes the label last.
+        // A killed run can leave a half-made file system, so the guest may erase the scratch disk.
+        // A user's guest may not, as a precaution.
         let is_ours = job.scratch_disk().is_some() && guest.config.is_none();
         environment.extend(is_ours.then(|| (ERASE_VARIABLE.to_owned(), "yes".to_owned())));
         environment.extend(
@@ -267,7 +270,7 @@ impl<'a> OnXen<'a> {
         let window = self.counter.window(&runs);
         let neighbours = loads.filter_map(|(ping, load)| {
             let place = |moment| self.counter.place(moment, ping);
-            Some(neighbours::beside(window.as_ref()?, load, place))
+            Some(neighbours::during(window.as_ref()?, load, place))
         });
         Ok(RunResult {
             neighbours: neighbours.collect(),
@@ -279,7 +282,8 @@ impl<'a> OnXen<'a> {
     }
 }
 
-/// The lab's plugin reads them too, to tell XPTI's writes of CR3 from others.
+/// Stores Xen's symbol map. The lab's plugin reads it too, to tell XPTI's writes of CR3 from
+/// others.
 fn save_xen_symbols(work: &BootMeasurement<'_>) -> Result<()> {
     let (symbols, boot) = (crate::xen::symbols(), work.attempt.boot);
     let is_absent = |name: &&str| memchr::memmem::find(&symbols, name.as_bytes()).is_none();
@@ -295,7 +299,7 @@ fn save_xen_symbols(work: &BootMeasurement<'_>) -> Result<()> {
     Ok(())
 }
 
-/// dom0 answers its own ping.
+/// Runs the job in dom0. No clock offset needs measuring there, so the ping has no length.
 fn in_dom0(root: &Dom0Root, job: &Job, deadline: Duration) -> Result<(Vec<Ping>, Vec<Outcome>)> {
     let now = Moment::now();
     let ping = Ping {
@@ -322,7 +326,7 @@ impl Runner for OnXen<'_> {
         };
         let mut result = self.measure(job, pass, index)?;
         if (self.work.review)(job, &result) != Review::Valid {
-            // The last words may still be on their way.
+            // The guest's last console output may still be in transit.
             thread::sleep(SETTLE);
             result.console = Some(self.guests.consoles());
         }
@@ -337,7 +341,8 @@ impl Runner for OnXen<'_> {
     }
 }
 
-/// Other domains spoil the measurement, and would run with a mitigation off.
+/// Fails if other domains are running. They would disturb the measurement, and run with a
+/// mitigation off.
 pub fn check_alone(plan: &Plan, tools: &Tools) -> Result<()> {
     if plan.allow_domains {
         return Ok(());

@@ -1,4 +1,4 @@
-//! Reads the host's [`Tuning`]: from Xen where there is one, and else from sysfs.
+//! Reads the host's [`Tuning`] from Xen, or from sysfs on plain Linux.
 
 use std::fs;
 

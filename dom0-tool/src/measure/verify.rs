@@ -1,4 +1,4 @@
-//! Whether a variant is in force. Xen and Linux both ignore a bad option and boot anyway.
+//! Verifies that a variant is in force. Xen and Linux both ignore a bad option and boot anyway.
 //!
 //! An error is a sentence that quotes the evidence.
 
@@ -27,18 +27,24 @@ pub enum NotInForce {
     /// This is not the variant's build, kernel or command line. Another boot can mend that.
     #[error("{0}")]
     NotBooted(String),
-    /// The variant was booted and its options were not taken. No boot of it will pass.
+    /// The variant was booted, but its options had no effect. Every boot of it would fail in the
+    /// same way.
     #[error("{0}")]
     NoEffect(String),
 }
 
-type Proof = Result<(), NotInForce>;
+type Verified = Result<(), NotInForce>;
 
 pub fn refusal(variant: &Variant, why: &NotInForce) -> BootEnding {
     BootEnding::Refused(format!("variant {} is not in force: {why}", variant.name))
 }
 
-pub fn xen(variant: &Variant, info: &XlInfo, log: &BootLog<'_>, dom0_command_line: &str) -> Proof {
+pub fn xen(
+    variant: &Variant,
+    info: &XlInfo,
+    log: &BootLog<'_>,
+    dom0_command_line: &str,
+) -> Verified {
     let options = &variant.xen;
     if let Some(named) = variant
         .hypervisor
@@ -116,8 +122,9 @@ fn had_no_effect(options: &Options, name: &str, line: Option<&str>) -> NotInForc
     })
 }
 
-/// Each word must be there, and no later word from elsewhere may set the same option.
-fn on_command_line(options: &Options, command_line: &str, whose: &str) -> Proof {
+/// Checks that each option is on the command line, and that no later word from elsewhere overrides
+/// it.
+fn on_command_line(options: &Options, command_line: &str, whose: &str) -> Verified {
     for word in options.words() {
         let mut settings = command_line
             .split_whitespace()
@@ -133,7 +140,7 @@ fn on_command_line(options: &Options, command_line: &str, whose: &str) -> Proof 
     Ok(())
 }
 
-fn mitigations(options: &Options, log: &BootLog<'_>) -> Proof {
+fn mitigations(options: &Options, log: &BootLog<'_>) -> Verified {
     let asks = |name| options.values(name).any(|value| value != "default");
     let found = Mitigations::read(log).map(|it| it.booted_with(&options.to_string()));
     if asks("xpti") && log.xpti_line().is_none() {
@@ -168,12 +175,12 @@ fn pcid_policy(value: &str) -> (bool, bool) {
     boolean(value).map_or((for_xpti, !for_xpti), |all| (all, all))
 }
 
-fn pcid(options: &Options, info: &XlInfo, log: &BootLog<'_>) -> Proof {
+fn pcid(options: &Options, info: &XlInfo, log: &BootLog<'_>) -> Verified {
     let Some((with_xpti, without)) = options.values("pcid").last().map(pcid_policy) else {
         return Ok(());
     };
     let line = log.xpti_line();
-    // That line speaks of XPTI domains only.
+    // That line shows PCID only for domains with XPTI.
     let shown = line.map(|line| line.contains("(with PCID)"));
     match (with_xpti || without) && !info.has_pcid {
         true => Err(NoEffect(format!(
@@ -218,7 +225,7 @@ pub fn xen_facts(info: &XlInfo, log: &BootLog<'_>) -> XenFacts {
     }
 }
 
-pub fn guest(guest: &Guest, facts: &GuestFacts) -> Proof {
+pub fn guest(guest: &Guest, facts: &GuestFacts) -> Verified {
     linux(guest, facts)?;
     let vcpus = guest.shape.vcpus;
     match facts
@@ -232,8 +239,8 @@ pub fn guest(guest: &Guest, facts: &GuestFacts) -> Proof {
     }
 }
 
-/// For a guest's kernel, or for plain Linux.
-pub fn linux(guest: &Guest, facts: &GuestFacts) -> Proof {
+/// Verifies the kernel and the options of a guest, or of plain Linux.
+pub fn linux(guest: &Guest, facts: &GuestFacts) -> Verified {
     let options = &guest.linux;
     on_command_line(
         options,
@@ -260,7 +267,7 @@ pub fn linux(guest: &Guest, facts: &GuestFacts) -> Proof {
     Ok(())
 }
 
-fn pti(word: &str, facts: &GuestFacts) -> Proof {
+fn pti(word: &str, facts: &GuestFacts) -> Verified {
     let wanted = match word {
         "pti=on" => true,
         "pti=off" | "nopti" => false,
@@ -279,7 +286,7 @@ fn pti(word: &str, facts: &GuestFacts) -> Proof {
     })
 }
 
-fn security_modules(word: &str, facts: &GuestFacts) -> Proof {
+fn security_modules(word: &str, facts: &GuestFacts) -> Verified {
     let (modules, wanted) = match word.split_once('=') {
         Some(("lsm" | "security", "none" | "")) => return Ok(()),
         Some(("lsm" | "security", list)) => (list, true),
@@ -287,7 +294,7 @@ fn security_modules(word: &str, facts: &GuestFacts) -> Proof {
         _ => return Ok(()),
     };
     let active = facts.lsms.as_deref().unwrap_or("none");
-    // Linux before 6.4 runs this one without listing it.
+    // Linux before 6.4 runs `integrity` without listing it.
     let wrong = |module: &&str| {
         *module != "integrity" && active.split(',').any(|name| name == *module) != wanted
     };

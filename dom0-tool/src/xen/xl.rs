@@ -14,12 +14,12 @@ use crate::units::DomId;
 use crate::units::Mebibytes;
 
 /// Building or scrubbing a domain of hundreds of GiB takes minutes.
-const LIMIT: Duration = Duration::from_secs(900);
+const DOMAIN_TIMEOUT: Duration = Duration::from_secs(900);
 /// Without xenstored, some questions wait for ever.
-const QUESTION_LIMIT: Duration = Duration::from_secs(120);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A guest that has not shut down by then is destroyed.
-const SHUTDOWN_LIMIT: Duration = Duration::from_secs(300);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Domain {
@@ -40,9 +40,10 @@ impl Domain {
 /// A vCPU's pCPUs, as `xl vcpu-pin` takes them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Affinity {
-    /// Where it may run.
+    /// The pCPUs that it may run on.
     pub hard: String,
-    /// Where it prefers to. libxl's NUMA placement sets this, and memory follows it.
+    /// The pCPUs that it prefers. libxl's NUMA placement sets these, and takes the domain's memory
+    /// from their nodes.
     pub soft: String,
 }
 
@@ -55,24 +56,25 @@ pub struct Credit2 {
 
 impl Tools {
     fn xl(&self, args: &[&(impl AsRef<OsStr> + ?Sized)], limit: Duration) -> Result<String> {
-        // In a group of its own, so that Ctrl-C cannot leave a domain half made.
+        // xl gets a process group of its own, so that Ctrl-C cannot leave a domain half made.
         process::run(self.command("xl").args(args).process_group(0), limit)
     }
 
     pub fn info(&self) -> Result<XlInfo> {
-        XlInfo::parse(&self.xl(&["info"], QUESTION_LIMIT)?)
+        XlInfo::parse(&self.xl(&["info"], QUERY_TIMEOUT)?)
     }
 
     pub fn boot_log(&self) -> Result<String> {
-        self.xl(&["dmesg"], QUESTION_LIMIT)
+        self.xl(&["dmesg"], QUERY_TIMEOUT)
     }
 
-    /// dom0 is the first.
+    /// Lists the domains, starting with dom0.
     pub fn domains(&self) -> Result<Vec<Domain>> {
-        parse_list(&self.xl(&["list"], QUESTION_LIMIT)?)
+        parse_list(&self.xl(&["list"], QUERY_TIMEOUT)?)
     }
 
-    /// Leaves no monitor behind, so the domain stays when it ends, and is never restarted.
+    /// Creates a domain. No xl process stays to monitor it, so it is neither destroyed nor
+    /// restarted when it shuts down.
     pub fn create(&self, config: &Path, name: &str) -> Result<DomId> {
         let args = [
             "create".as_ref(),
@@ -80,7 +82,7 @@ impl Tools {
             "-e".as_ref(),
             config.as_os_str(),
         ];
-        self.xl(&args, LIMIT).map_err(|error| {
+        self.xl(&args, DOMAIN_TIMEOUT).map_err(|error| {
             // xl only says that an HVM guest's device model has gone. The cause is in its log.
             match std::fs::read_to_string(format!("/var/log/xen/qemu-dm-{name}.log")) {
                 Ok(log) => error.context(process::last_lines(&log, 2)),
@@ -96,31 +98,32 @@ impl Tools {
             .id)
     }
 
-    /// What `xl create` would make of an xl.cfg.
+    /// Has xl parse an xl.cfg, without creating a domain.
     pub fn parse_config(&self, file: &Path) -> Result<DomainConfig> {
         let args = ["create".as_ref(), "-qn".as_ref(), file.as_os_str()];
-        let json = self.xl(&args, QUESTION_LIMIT)?;
+        let json = self.xl(&args, QUERY_TIMEOUT)?;
         serde_json::from_str(&json)
             .context("`xl create -n` printed no JSON; set output_format = \"json\" in xl.conf")
     }
 
-    /// Of every domain that libxl made, with the disks that were attached later.
+    /// Returns the configuration of every domain that libxl made, including disks that were
+    /// attached later.
     pub fn running_configs(&self) -> Result<Vec<DomainConfig>> {
         #[derive(Deserialize)]
         struct Listed {
             config: DomainConfig,
         }
-        let listed: Vec<Listed> = serde_json::from_str(&self.xl(&["list", "-l"], QUESTION_LIMIT)?)
+        let listed: Vec<Listed> = serde_json::from_str(&self.xl(&["list", "-l"], QUERY_TIMEOUT)?)
             .context("cannot read `xl list -l`")?;
         Ok(listed.into_iter().map(|it| it.config).collect())
     }
 
     /// Asks a guest to shut down, and says whether it did so in time.
     pub fn shut_down(&self, domain: DomId) -> Result<bool> {
-        self.xl(&["shutdown", "-F", &domain.to_string()], QUESTION_LIMIT)?;
+        self.xl(&["shutdown", "-F", &domain.to_string()], QUERY_TIMEOUT)?;
         let began = Instant::now();
         while (self.domains()?.iter()).any(|it| it.id == domain && !it.ended) {
-            if began.elapsed() > SHUTDOWN_LIMIT {
+            if began.elapsed() > SHUTDOWN_TIMEOUT {
                 return Ok(false);
             }
             std::thread::sleep(Duration::from_secs(1));
@@ -129,23 +132,24 @@ impl Tools {
     }
 
     pub fn destroy(&self, domain: DomId) -> Result<()> {
-        self.xl(&["destroy", &domain.to_string()], LIMIT).map(drop)
+        self.xl(&["destroy", &domain.to_string()], DOMAIN_TIMEOUT)
+            .map(drop)
     }
 
     pub fn pin(&self, domain: DomId, vcpu: u32, pcpus: &str) -> Result<()> {
         let args = ["vcpu-pin", &domain.to_string(), &vcpu.to_string(), pcpus];
-        self.xl(&args, QUESTION_LIMIT).map(drop)
+        self.xl(&args, QUERY_TIMEOUT).map(drop)
     }
 
-    /// One for each of the domain's vCPUs.
+    /// Returns the affinity of each of the domain's vCPUs.
     pub fn affinities(&self, domain: DomId) -> Result<Vec<Affinity>> {
-        let list = self.xl(&["vcpu-list", &domain.to_string()], QUESTION_LIMIT)?;
+        let list = self.xl(&["vcpu-list", &domain.to_string()], QUERY_TIMEOUT)?;
         Ok(parse_affinities(&list))
     }
 
-    /// Of the first cpupool.
+    /// Returns the settings of the first cpupool.
     pub fn credit2(&self) -> Result<Credit2> {
-        let text = self.xl(&["sched-credit2"], QUESTION_LIMIT)?;
+        let text = self.xl(&["sched-credit2"], QUERY_TIMEOUT)?;
         parse_credit2(&text).with_context(|| format!("cannot read `xl sched-credit2`: {text}"))
     }
 
@@ -154,8 +158,8 @@ impl Tools {
             settings.rate_limit_us.to_string(),
             settings.dom0_weight.to_string(),
         );
-        self.xl(&["sched-credit2", "-s", "-r", &limit], QUESTION_LIMIT)?;
-        self.xl(&["sched-credit2", "-d", "0", "-w", &weight], QUESTION_LIMIT)
+        self.xl(&["sched-credit2", "-s", "-r", &limit], QUERY_TIMEOUT)?;
+        self.xl(&["sched-credit2", "-d", "0", "-w", &weight], QUERY_TIMEOUT)
             .map(drop)
     }
 }

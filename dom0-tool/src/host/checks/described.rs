@@ -14,7 +14,7 @@ const OLDEST: Release = Release(4, 13);
 /// Before it, the words of `hw_caps` had another order.
 const FIRST_WITH_KNOWN_CAPS: Release = Release(4, 7);
 
-/// A host's own account of itself, or as much of it as the user has.
+/// The output of a host's Xen tools and its GRUB configuration, as far as they are available.
 #[derive(Clone, Default)]
 pub struct Description {
     /// `xl info`.
@@ -41,25 +41,26 @@ impl Description {
 }
 
 impl HostCheck {
-    /// Nothing is asked of this machine.
+    /// Checks another host from its saved output, without querying this machine.
     pub fn of_saved(plan: &Plan, host: &Description) -> Self {
         let mut host_check = Self::default();
         host_check.described(plan, host, "");
         if let Some(info) = &host.info {
             let needed = plan.variants.iter().map(|it| plan.overall_memory(it)).max();
-            // Our boot entry gives a dom0 of no set size all but what the guests need.
-            let at_hand = match host.options().contains("dom0_mem=") {
+            // Without `dom0_mem`, our boot entry gives dom0 only the memory that the guests do not
+            // need.
+            let available = match host.options().contains("dom0_mem=") {
                 true => Some(info.free_memory),
                 false => {
                     (info.total_memory).map(|all| Mebibytes(all.0.saturating_sub(LEAST_DOM0_MIB)))
                 }
             };
-            if let Some((needed, at_hand)) = needed
-                .zip(at_hand)
-                .filter(|(needed, at_hand)| needed > at_hand)
+            if let Some((needed, available)) = needed
+                .zip(available)
+                .filter(|(needed, available)| needed > available)
             {
                 host_check.warn(
-                    format!("guests need {needed}, and {at_hand} were free"),
+                    format!("guests need {needed}, and {available} were free"),
                     "shut other domains down, or lower `memory` in [guest]",
                 );
             }
@@ -89,7 +90,8 @@ impl HostCheck {
         }
     }
 
-    /// `cpuinfo` is dom0's, where there is one at hand.
+    /// Makes the checks that need only Xen's output. `cpuinfo` is dom0's /proc/cpuinfo, or empty if
+    /// that is not available.
     pub(super) fn described(&mut self, plan: &Plan, host: &Description, cpuinfo: &str) {
         let log = host.log();
         self.xen_version = host
@@ -122,7 +124,7 @@ impl HostCheck {
             self.whole_log = log.has_its_start();
             self.log(plan, &log, cpuinfo);
         }
-        self.own_options(plan, &log);
+        self.usual_controls(plan, &log);
         if let Some(usual) = self.mitigations.clone() {
             self.controls(plan, &usual);
         }
@@ -233,11 +235,11 @@ impl HostCheck {
         let knows_the_cpu =
             log.xpti().is_some() && (!cpuinfo.is_empty() || log.line("CPU Vendor:").is_some());
         // Unless told otherwise, Xen decides by the CPU.
-        let is_told = self
+        let is_overridden = self
             .usual_options
             .split(' ')
             .any(|word| ["xpti", "spec-ctrl"].contains(&name_of(word)));
-        let by_default = log.xpti().filter(|_| !is_told).map(|xpti| xpti.domu);
+        let by_default = log.xpti().filter(|_| !is_overridden).map(|xpti| xpti.domu);
         match knows_the_cpu
             .then(|| log.cpu_needs_xpti(cpuinfo))
             .or(by_default)
@@ -254,7 +256,7 @@ impl HostCheck {
         self.needs_idt = about_xpti && log.uses_fred() && !plan.variants.iter().any(chooses);
     }
 
-    fn own_options(&mut self, plan: &Plan, log: &BootLog<'_>) {
+    fn usual_controls(&mut self, plan: &Plan, log: &BootLog<'_>) {
         let (options, built_in) = (
             self.usual_options.clone(),
             log.built_in_command_line().unwrap_or_default(),
@@ -278,7 +280,8 @@ impl HostCheck {
         }
     }
 
-    /// Names what a variant asks of `spec-ctrl=` in vain, given the mitigations that the host boots with.
+    /// Warns of words of `spec-ctrl=` that would be refused or have no effect, given the host's
+    /// usual mitigations.
     pub fn controls(&mut self, plan: &Plan, usual: &Mitigations) {
         let states = plan
             .variants

@@ -1,4 +1,5 @@
-//! The checks that ask Xen: its tools, room for guests, other domains, tracing and frequency.
+//! The checks that query the running Xen: its tools, memory for guests, other domains, tracing and
+//! CPU frequency.
 
 use std::fs;
 use std::path::Path;
@@ -13,9 +14,9 @@ use crate::units::Mebibytes;
 use crate::xen::xentrace::{Buffer, Events};
 use crate::xen::{BootLog, Domain, GuestType, Release, Tools, XlInfo, config, toolset};
 
-/// About a tenth of a second of the crossing probe.
+/// A trace buffer of this size holds about a tenth of a second of probe-pipe-cross.
 const SMALL_BUFFER_KIB: u64 = 512;
-/// That of hackbench at full size.
+/// The size of a trace of entries to Xen during a full-size run of hackbench.
 const ENTRIES_TRACE: Mebibytes = Mebibytes(6 * 1024);
 pub(super) const LEAST_DOM0_MIB: u64 = 1024;
 
@@ -58,7 +59,8 @@ impl HostCheck {
             &host,
             &fs::read_to_string("/proc/cpuinfo").unwrap_or_default(),
         );
-        // This finds the build, which may size dom0.
+        // This comes first, because it finds the hypervisor's build, whose Kconfig may set dom0's
+        // memory.
         self.reboots(plan, Some(&info));
         self.domains(plan, &tools, &info);
         let is_traced = |variant| plan.counters_of(variant).needs_xentrace();
@@ -69,7 +71,7 @@ impl HostCheck {
         self.tuning(&tuning::of_xen(&info, &log, tools.power()), true);
     }
 
-    /// `file` is the xl.cfg of a guest of the user's.
+    /// Checks that the user's guest whose xl.cfg is `file` can be started safely.
     pub fn users_guest(&mut self, file: &Path) {
         // xl cannot read every encoding that we can, so it gets the text that it will get in the run.
         let check = || {
@@ -84,7 +86,7 @@ impl HostCheck {
                 format!("the guest of {file} has {storage}, so it will run on its real disks and be shut down after each boot"),
                 "give it only files and block devices of dom0, to have it run on throw-away overlays",
             ),
-            Err(why) => self.problem(format!("{why:#}"), format!("or name another guest than {file}")),
+            Err(why) => self.problem(format!("{why:#}"), format!("do that, or set `config` to another file than {file}")),
         }
     }
 
@@ -154,7 +156,8 @@ impl HostCheck {
             || self.build.as_ref().is_some_and(xen_options::has_dom0_mem);
         let settings = fs::read_to_string("/etc/xen/xl.conf").unwrap_or_default();
         let balloons = config::autoballoon(&settings, &info.command_line);
-        // Our boot entry gives a dom0 of no set size all but what the guests need.
+        // Without `dom0_mem`, our boot entry gives dom0 only the memory that the guests do not
+        // need.
         let shrinks = balloons || !is_sized && plan.site != Site::ByHand;
         let of_dom0 = domains
             .first()
@@ -176,18 +179,19 @@ impl HostCheck {
         // Xen keeps some for page tables and trace buffers.
         if needed.0 + needed.0 / 64 + 16 <= free.0 {
             self.fine(format!(
-                "guests need {needed} of the {free} that can be had"
+                "guests need {needed} of the {free} that are available"
             ));
         } else {
             self.problem(
-                format!("guests need {needed}, and only {free} can be had"),
+                format!("guests need {needed}, and only {free} are available"),
                 "lower `memory` in [guest], or dom0_mem",
             );
         }
     }
 }
 
-/// Whether some run has a guest up, or measures dom0. Tracing now would take the buffer from under it.
+/// Whether any run has a guest up or is measuring dom0. Starting another trace would then corrupt
+/// that run's counts.
 pub fn is_measuring(tools: &Tools) -> bool {
     let ours = |domain: &Domain| domain.is_a_guest() && domain.name.starts_with(TAG);
     is_measuring_dom0() || tools.domains().is_ok_and(|all| all.iter().any(ours))

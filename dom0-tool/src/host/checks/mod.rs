@@ -1,4 +1,4 @@
-//! What `doctor` reports, and what `run` checks before it changes anything.
+//! The checks of the host, which `doctor` prints and `run` makes before it changes anything.
 
 mod described;
 mod dom0;
@@ -21,7 +21,7 @@ pub use dom0::is_measuring;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
     Fine,
-    /// It spoils or limits a measurement.
+    /// The run can start, but this disturbs or limits its measurement.
     Warning,
     /// The plan cannot run here, though it may on the machine that it is meant for.
     WrongMachine,
@@ -52,7 +52,7 @@ pub struct HostCheck {
     pub findings: Vec<Finding>,
     pub pcpus: Option<u32>,
     pub emulated: bool,
-    /// The host's usual GRUB entry, where we may reboot.
+    /// The host's usual GRUB entry, if unattended reboots are possible.
     pub entry: Option<String>,
     /// The hypervisor that this entry boots.
     pub build: Option<Build>,
@@ -61,12 +61,12 @@ pub struct HostCheck {
     pub usual_options: String,
     /// Whether Xen's log was read, and has its start.
     pub whole_log: bool,
-    /// Those that the host boots with, where its log shows them.
+    /// The mitigations that the host usually boots with, if its log shows them.
     pub mitigations: Option<Mitigations>,
     pub dom0_type: Option<GuestType>,
     /// The host uses FRED, and the plan compares XPTI without choosing between FRED and the IDT.
     pub needs_idt: bool,
-    /// The user vouches that encrypted disks open with no one there.
+    /// The user has said that encrypted disks are unlocked without a passphrase being typed.
     disks_unlock: bool,
 }
 
@@ -95,7 +95,7 @@ impl HostCheck {
     fn note(&mut self, level: Severity, text: impl Into<String>, fix: impl Into<String>) {
         self.findings.push(Finding {
             level,
-            // It may quote another host's files.
+            // The text may quote another host's files, which can contain control characters.
             text: text
                 .into()
                 .replace(|c: char| c.is_control() && c != '\n', " "),
@@ -103,7 +103,8 @@ impl HostCheck {
         });
     }
 
-    /// `plan` lacks what the survey finds out: the pCPUs, and the host's usual entry and build.
+    /// Checks this machine. `plan` does not yet have the pCPU count or the host's usual entry and
+    /// build, which this check finds.
     pub fn of(plan: &Plan, disks_unlock: bool) -> Self {
         let mut host_check = Self {
             disks_unlock,
@@ -223,7 +224,7 @@ impl HostCheck {
     fn reboots(&mut self, plan: &Plan, xen: Option<&XlInfo>) {
         if let Some(other) = unit::owner() {
             return self.problem(
-                format!("the run in {other} has this host"),
+                format!("the run in {other} is using this host"),
                 format!(
                     "wait for it, or end it with `xptibench abort {}`",
                     as_argument(Path::new(&other))
@@ -309,8 +310,9 @@ fn asks_for_passphrase(crypttab: &str) -> bool {
     })
 }
 
-/// QEMU names itself in the firmware's tables. Other hypervisors set a bit in CPUID, and figures from
-/// under one are not hardware's either. In dom0 that bit is Xen's own, so `xl info` must tell.
+/// Whether this machine is emulated or virtual. QEMU names itself in the firmware's tables, and
+/// other hypervisors set a bit in CPUID. In dom0 Xen sets that bit, so the answer there comes from
+/// `xl info`.
 fn is_emulated() -> bool {
     let says_qemu = |file| fs::read_to_string(file).is_ok_and(|text| text.contains("QEMU"));
     let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Variants that no boot could measure, found before any boot is spent on them.
+//! Finds variants that cannot be measured, before any time is spent on booting them.
 
 use itertools::Itertools;
 
@@ -23,7 +23,8 @@ pub enum Unfit {
     KernelsAlike(String, String),
 }
 
-/// `usual` is the release of the hypervisor that a variant gets unless it names one.
+/// Checks that the variant's toolstack matches its hypervisor. `usual` is the release of the
+/// hypervisor that a variant gets unless it names one.
 pub fn check_tools(
     variant: &Variant,
     usual: Option<Release>,
@@ -41,7 +42,8 @@ pub fn check_tools(
     }
 }
 
-/// A build that leaves its Kconfig out can only be asked once it runs.
+/// Checks that each hypervisor has the perf counters that the plan needs. A build that does not
+/// embed its Kconfig is checked once it runs.
 pub fn check_counters(plan: &Plan) -> Result<(), Unfit> {
     let lacks_them = |variant: &&Variant| {
         let config = plan.build_of(variant).map(|build| &build.config);
@@ -55,7 +57,8 @@ pub fn check_counters(plan: &Plan) -> Result<(), Unfit> {
     }
 }
 
-/// Where the user boots the machine's kernel, only its release can show which one it is.
+/// Checks that the kernels have different releases. When the user boots them by hand, nothing else
+/// shows which one is running.
 pub fn check_kernels(plan: &Plan) -> Result<(), Unfit> {
     let by_release = plan.site == Site::ByHand && plan.is_plain_linux();
     let alike = |[a, b]: &[&Variant; 2]| {

@@ -17,7 +17,7 @@ use crate::sys::say;
 /// The 9p tag of the results folder.
 pub(super) const SHARE: &str = "results";
 pub(super) const SLOT: &str = "xptibench.slot=";
-pub(super) const COMPLAINT: &str = "xptibench in the lab:";
+pub(super) const ERROR_PREFIX: &str = "xptibench in the lab:";
 
 pub fn is_here() -> bool {
     Path::new(IN_LAB).exists()
@@ -25,7 +25,7 @@ pub fn is_here() -> bool {
 
 pub fn be_init() -> ! {
     if let Err(error) = measure() {
-        say!("{COMPLAINT} {error:#}");
+        say!("{ERROR_PREFIX} {error:#}");
     }
     // A reset ends QEMU, and unlike a power-off it needs no ACPI.
     let _ = reboot(RebootMode::RB_AUTOBOOT);
@@ -49,7 +49,8 @@ fn measure() -> Result<()> {
     let (slot, boot) = slot
         .zip(marked_boot(&folder.plan))
         .context("the command line names no boot")?;
-    // Time runs on while dom0 waits for 9p, so nothing under a deadline may read from there.
+    // The clock keeps running while dom0 waits for 9p, so files that are needed under a deadline
+    // are copied into memory first.
     let variant = folder.plan.variant_of(slot);
     let kernel = variant
         .guest

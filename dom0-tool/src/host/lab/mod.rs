@@ -25,24 +25,24 @@ use crate::sys::{interrupt, process, say};
 pub use qemu::{check_guest_memory, version as qemu_version};
 
 const POLL: Duration = Duration::from_millis(200);
-/// Real time for each step of starting up, on a machine that may be very busy.
-const START_LIMIT: Duration = Duration::from_secs(1800);
+/// The real time allowed for each step of a boot's start-up, on a machine that may be very busy.
+const STEP_TIMEOUT: Duration = Duration::from_secs(1800);
 /// Real seconds allowed for each second of a run's deadline, which the lab's dom0 enforces.
 const SLOWEST_EMULATION: u32 = 50;
 
 pub struct Emulator {
     lab: Lab,
-    machines: Vec<Machine>,
+    machines: Vec<LabMachine>,
 }
 
-struct Machine {
+struct LabMachine {
     attempt: AttemptId,
     qemu: Child,
     journal: Reader<BootEvent>,
     began: Instant,
     serial_length: u64,
-    /// When it counts as hung, unless it has written more by then.
-    overdue: Instant,
+    /// The time at which the machine counts as hung, unless its journal has grown by then.
+    deadline: Instant,
 }
 
 impl Emulator {
@@ -62,13 +62,13 @@ impl Host for Emulator {
         watcher: &mut dyn Watcher,
     ) -> Result<()> {
         watcher.booting(attempt.slot);
-        self.machines.push(Machine {
+        self.machines.push(LabMachine {
             attempt,
             qemu: qemu::start(folder, self.lab, attempt)?,
             journal: Reader::new(&folder.boot_journal(attempt.boot)),
             began: Instant::now(),
             serial_length: 0,
-            overdue: Instant::now() + START_LIMIT,
+            deadline: Instant::now() + STEP_TIMEOUT,
         });
         Ok(())
     }
@@ -82,7 +82,7 @@ impl Host for Emulator {
             interrupt::check()?;
             for index in 0..self.machines.len() {
                 if let Some(end) = self.machines[index].poll(folder, watcher)? {
-                    let Machine { attempt, began, .. } = self.machines[index];
+                    let LabMachine { attempt, began, .. } = self.machines[index];
                     self.machines.remove(index);
                     if matches!(end, AttemptEnd::Of(BootEnding::Complete)) {
                         speed::remember(&folder.plan, attempt.slot, began.elapsed());
@@ -104,14 +104,15 @@ impl Host for Emulator {
     }
 }
 
-impl Machine {
+impl LabMachine {
     fn poll(&mut self, folder: &Folder, watcher: &mut dyn Watcher) -> Result<Option<AttemptEnd>> {
-        // Asked first, so that all it wrote before it went is read below.
+        // QEMU's status is read before the journal, so that no record written just before its exit
+        // is missed.
         let exit = self.qemu.try_wait()?;
         for step in &mut self.journal {
             let step = step?;
             watcher.step(self.attempt.slot, &step);
-            self.overdue = Instant::now() + START_LIMIT;
+            self.deadline = Instant::now() + STEP_TIMEOUT;
             match step {
                 BootEvent::Ended { ending } => return Ok(Some(AttemptEnd::Of(ending))),
                 BootEvent::RunStarted { run } => {
@@ -123,7 +124,7 @@ impl Machine {
                         .runs
                         .get(run)
                         .map(|run| &plan.workloads[run.workload].job);
-                    self.overdue += job.map_or(Duration::ZERO, |job| {
+                    self.deadline += job.map_or(Duration::ZERO, |job| {
                         job.deadline(1) * guests * plan.crowding() * SLOWEST_EMULATION
                     });
                 }
@@ -135,21 +136,25 @@ impl Machine {
                 fs::read(folder.boot_folder(self.attempt.boot).join(name)).unwrap_or_default();
             String::from_utf8_lossy(&bytes).into_owned()
         };
-        // QEMU exits with 0 after a panic as after a power-off. It also does on SIGTERM, but says so.
+        // QEMU exits with 0 after a panic, a power-off and SIGTERM alike. Only the last is shown in
+        // its log.
         let went_down = |serial: &str| {
-            BootEnding::Failed(format!("the lab machine went down\n{}", last_words(serial)))
+            BootEnding::Failed(format!(
+                "the lab machine went down\n{}",
+                failure_lines(serial)
+            ))
         };
         let serial = folder.boot_folder(self.attempt.boot).join(qemu::SERIAL_LOG);
         let length = fs::metadata(serial).map_or(0, |it| it.len());
-        let has_said_more = std::mem::replace(&mut self.serial_length, length) != length;
+        let has_serial_log_grown = std::mem::replace(&mut self.serial_length, length) != length;
         let ending = match exit {
-            None if has_said_more && is_dying(&log(qemu::SERIAL_LOG)) => {
+            None if has_serial_log_grown && has_crashed(&log(qemu::SERIAL_LOG)) => {
                 went_down(&log(qemu::SERIAL_LOG))
             }
-            None if Instant::now() < self.overdue => return Ok(None),
+            None if Instant::now() < self.deadline => return Ok(None),
             None => BootEnding::Failed(format!(
                 "the lab machine hung\n{}",
-                last_words(&log(qemu::SERIAL_LOG))
+                failure_lines(&log(qemu::SERIAL_LOG))
             )),
             Some(status)
                 if status.signal().is_some()
@@ -167,9 +172,9 @@ impl Machine {
     }
 }
 
-/// After a panic or a crash of dom0, Xen spins for five seconds, which on the instruction clock is
-/// many minutes; with `noreboot`, for ever.
-fn is_dying(serial: &str) -> bool {
+/// Whether Xen has announced a reboot or a halt. It then spins for five seconds, which on the
+/// instruction clock takes many minutes.
+fn has_crashed(serial: &str) -> bool {
     let signs = [
         "Reboot in five seconds",
         "Manual reset required",
@@ -180,9 +185,10 @@ fn is_dying(serial: &str) -> bool {
     from_xen.any(|line| signs.iter().any(|sign| line.contains(sign)))
 }
 
-/// From the first sign of trouble, since a register dump may follow it.
-fn last_words(serial: &str) -> String {
-    let signs = ["Panic on CPU", "Kernel panic", inside::COMPLAINT];
+/// Returns the lines of the serial log that explain a failure. They start at the first panic, since
+/// a register dump may follow it.
+fn failure_lines(serial: &str) -> String {
+    let signs = ["Panic on CPU", "Kernel panic", inside::ERROR_PREFIX];
     match signs.iter().filter_map(|sign| serial.find(sign)).min() {
         Some(at) => {
             let lines = serial[at..]
@@ -196,9 +202,9 @@ fn last_words(serial: &str) -> String {
     }
 }
 
-impl Drop for Machine {
+impl Drop for LabMachine {
     fn drop(&mut self) {
-        // Errors mean that it has gone already.
+        // An error means that QEMU has already exited.
         let _ = self.qemu.kill();
         let _ = self.qemu.wait();
     }
@@ -211,11 +217,13 @@ mod tests {
     #[test]
     fn a_panic_ends_the_boot_once_xen_has_said_why() {
         let panic = "(XEN) ****\r\n(XEN) Panic on CPU 0:\r\n(XEN) on purpose\r\n(XEN) ****\r\n";
-        assert!(!is_dying(panic));
-        assert!(is_dying(&format!("{panic}(XEN) Reboot in five seconds...")));
-        assert!(is_dying(
+        assert!(!has_crashed(panic));
+        assert!(has_crashed(&format!(
+            "{panic}(XEN) Reboot in five seconds..."
+        )));
+        assert!(has_crashed(
             "(XEN) Hardware Dom0 crashed: rebooting machine in 5 seconds."
         ));
-        assert_eq!(last_words(panic), "Panic on CPU 0:\non purpose");
+        assert_eq!(failure_lines(panic), "Panic on CPU 0:\non purpose");
     }
 }

@@ -16,12 +16,12 @@ use crate::sys::{process, say};
 use crate::xen::options::boolean;
 
 const SHARED_OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/lab-plugin.so"));
-const TRIAL_LIMIT: Duration = Duration::from_secs(120);
+const LOAD_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub const FIX: &str = "put a QEMU that was built with plugins on PATH, as Debian's is; \
                        or set clock = \"wall\" in [lab], which only tests that the matrix runs";
 
-/// Has `qemu`, which starts in the results folder, profile the attempt.
+/// Adds the plugin to a QEMU command, whose working directory is the results folder.
 pub fn add(qemu: &mut Command, folder: &Folder, attempt: AttemptId) -> Result<()> {
     let version = match accepted_version(qemu.get_program().as_ref()) {
         Ok(version) => version,
@@ -56,12 +56,13 @@ pub fn add(qemu: &mut Command, folder: &Folder, attempt: AttemptId) -> Result<()
     Ok(load(qemu, version, &arguments)?)
 }
 
-/// A kernel in a packing that we do not know may still boot, but shows no symbols.
+/// Returns the kernel's ELF file. A kernel with an unknown compression is returned as it is, and
+/// then shows no symbols.
 fn unpacked(linux: &Path) -> io::Result<Vec<u8>> {
     kernel::unpack(linux).or_else(|_| fs::read(linux))
 }
 
-/// From memory, since a results folder may be mounted `noexec`.
+/// Passes the plugin to QEMU as a file in memory, since a results folder may be mounted `noexec`.
 fn load(qemu: &mut Command, version: i32, arguments: &str) -> io::Result<()> {
     let mut file = process::memory_file().map_err(io::Error::other)?;
     file.write_all(SHARED_OBJECT)?;
@@ -75,11 +76,11 @@ fn load(qemu: &mut Command, version: i32, arguments: &str) -> io::Result<()> {
 pub fn accepted_version(qemu: &Path) -> Result<i32> {
     let mut complaint = String::new();
     for version in API_VERSIONS {
-        let mut trial = Command::new(qemu);
-        trial.args(["-nodefaults", "-no-user-config", "-display", "none"]);
-        trial.args(["-machine", "none", "-accel", "tcg"]);
-        load(&mut trial, version, "trial=on")?;
-        let finished = process::finish(&mut trial, TRIAL_LIMIT)?;
+        let mut command = Command::new(qemu);
+        command.args(["-nodefaults", "-no-user-config", "-display", "none"]);
+        command.args(["-machine", "none", "-accel", "tcg"]);
+        load(&mut command, version, "trial=on")?;
+        let finished = process::finish(&mut command, LOAD_TIMEOUT)?;
         if finished.status.success() {
             return Ok(version);
         }

@@ -15,9 +15,9 @@ use crate::plan::{Lab, Plan};
 use crate::sys::{interrupt, process};
 use crate::xen::{BootLog, Build, Mitigations};
 
-const LIMIT: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
-/// Those that `hypervisor` has on the plan's machine when it is given no options.
+/// Returns the mitigations that `hypervisor` chooses on the plan's CPU when it is given no options.
 pub fn mitigations(plan: &Plan, lab: Lab, hypervisor: &Path, image: &Path) -> Result<Mitigations> {
     let folder = tempfile::tempdir()?;
     fs::write(folder.path().join("xen"), Build::unpack(hypervisor)?)?;
@@ -41,7 +41,7 @@ pub fn mitigations(plan: &Plan, lab: Lab, hypervisor: &Path, image: &Path) -> Re
     let began = Instant::now();
     let mut watch = || loop {
         interrupt::check()?;
-        let has_ended = child.try_wait()?.is_some() || began.elapsed() > LIMIT;
+        let has_ended = child.try_wait()?.is_some() || began.elapsed() > TIMEOUT;
         let log = String::from_utf8_lossy(&fs::read(folder.path().join("log")).unwrap_or_default())
             .into_owned();
         // The scheduler is started just after the mitigations are settled.
@@ -56,7 +56,7 @@ pub fn mitigations(plan: &Plan, lab: Lab, hypervisor: &Path, image: &Path) -> Re
         thread::sleep(Duration::from_millis(50));
     };
     let found = watch();
-    // Errors mean that it has gone already.
+    // An error means that QEMU has already exited.
     let _ = child.kill();
     let _ = child.wait();
     found

@@ -22,8 +22,8 @@ use crate::xen::xentrace::Events;
 pub const SERIAL_LOG: &str = "serial.log";
 pub const QEMU_LOG: &str = "qemu.log";
 
-/// For every kernel in the lab. They leave out a check of all page tables at start-up, and keep one
-/// vCPU from spinning on another that is busy unpacking the image.
+/// Options for every kernel in the lab. They skip a check of all page tables at start-up, and keep
+/// one vCPU from spinning on another that is busy unpacking the image.
 const LINUX_OPTIONS: &str = "rodata=off initramfs_async=0";
 /// Linux's own tracing is set up by long jobs that never yield, while every other vCPU spins in
 /// `stop_machine` for them.
@@ -40,11 +40,12 @@ const NO_ERMS: &str = "clearcpuid=297 GLIBC_TUNABLES=glibc.cpu.hwcaps=-ERMS";
 /// they would be charged to the workload, so callbacks go to threads and the period is polled seldom.
 pub const QUIET_RCU: &str = "rcu_nocbs=all rcutree.jiffies_till_next_fqs=25";
 
-/// Set-up of what the lab's dom0 never uses. It checks the ACPI timer through trapped port reads.
+/// Skips the set-up of features that the lab's dom0 never uses. One of them checks the ACPI timer
+/// through trapped port reads, which is slow.
 const LEAN_DOM0: &str =
     "swiotlb=8192 initcall_blacklist=init_acpi_pm_clocksource,slab_sysfs_init,blake2s_mod_init";
 
-/// For dom0 and the guests alike.
+/// Returns the kernel options that both dom0 and the guests get.
 pub fn linux_options(plan: &Plan) -> Vec<&'static str> {
     // Only a bzImage moves itself away from the addresses in its symbols.
     let names_a_kernel = plan.variants.iter().any(|it| it.guest.kernel.is_some());
@@ -57,10 +58,11 @@ pub fn linux_options(plan: &Plan) -> Vec<&'static str> {
     options
 }
 
-/// What Linux and the workloads need beside the image, which is in memory twice while it is unpacked.
-const LINUX_ITSELF: u64 = 160;
-/// For workloads that run in dom0, with their files.
-const DOM0_WORKLOADS: u64 = 512;
+/// The MiB that Linux and the workloads need beside the image, which is in memory twice while it is
+/// unpacked.
+const LINUX_MIB: u64 = 160;
+/// The MiB for workloads that run in dom0, and for their files.
+const DOM0_WORKLOADS_MIB: u64 = 512;
 
 fn mebibytes(file: &Path) -> u64 {
     let files = walkdir::WalkDir::new(file).into_iter().flatten();
@@ -71,7 +73,7 @@ fn mebibytes(file: &Path) -> u64 {
 }
 
 pub fn check_guest_memory(plan: &Plan, image: &Path) -> Result<()> {
-    let needed = Mebibytes(LINUX_ITSELF + 2 * mebibytes(&image.join(image::GUEST)));
+    let needed = Mebibytes(LINUX_MIB + 2 * mebibytes(&image.join(image::GUEST)));
     let members = plan.variants.iter().flat_map(|it| plan.members(it));
     let least = members.map(|it| it.guest.shape.memory).min();
     ensure!(
@@ -105,7 +107,7 @@ fn cpu(plan: &Plan, lab: Lab) -> String {
     }
 }
 
-/// As `7.2.22 (Debian 1:7.2+dfsg-7+deb12u18)`.
+/// Returns QEMU's version, such as `7.2.22 (Debian 1:7.2+dfsg-7+deb12u18)`.
 pub fn version(qemu: &Path) -> Result<String> {
     let banner = process::run(
         Command::new(qemu).arg("--version"),
@@ -115,7 +117,7 @@ pub fn version(qemu: &Path) -> Result<String> {
     Ok(first.trim_start_matches("QEMU emulator version ").into())
 }
 
-/// The plan's CPUs and clock, with nothing to boot yet.
+/// Returns a QEMU command with the plan's CPUs and clock, but nothing to boot.
 pub fn machine(plan: &Plan, lab: Lab) -> Result<Command> {
     let mut qemu = Command::new(
         image::qemu().context("QEMU is not installed; on Debian it is qemu-system-x86")?,
@@ -154,7 +156,8 @@ pub fn machine(plan: &Plan, lab: Lab) -> Result<Command> {
     Ok(qemu)
 }
 
-/// Paths are relative to the results folder, whose own name could hold QEMU's separators.
+/// Starts QEMU for an attempt. All paths are relative to the results folder, whose own path could
+/// contain QEMU's separators.
 pub fn start(folder: &Folder, lab: Lab, attempt: AttemptId) -> Result<Child> {
     let AttemptId { boot, slot } = attempt;
     let (plan, guest) = (&folder.plan, &folder.plan.variant_of(slot).guest);
@@ -218,10 +221,10 @@ fn add_xen(qemu: &mut Command, folder: &Folder, lab: Lab, slot: usize, linux: &s
     };
     let device_models = total(|it| 128 * u64::from(it.guest.shape.kind == GuestType::Hvm));
     let as_a_guest = match plan.runs_in_dom0() {
-        true => mebibytes(&folder.work().join(image::GUEST)) + DOM0_WORKLOADS,
+        true => mebibytes(&folder.work().join(image::GUEST)) + DOM0_WORKLOADS_MIB,
         false => 0,
     };
-    let dom0 = LINUX_ITSELF
+    let dom0 = LINUX_MIB
         + 2 * mebibytes(&folder.work().join(image::LAB))
         + mebibytes(&folder.root.join("files"))
         + disks
@@ -239,7 +242,8 @@ fn add_xen(qemu: &mut Command, folder: &Folder, lab: Lab, slot: usize, linux: &s
     let named = variant.hypervisor.as_ref().map(|named| named.file.clone());
     qemu.arg("-kernel")
         .arg(named.unwrap_or(Path::new("work").join(image::XEN)));
-    // Unless told, Xen warns of sibling threads and spins for 3 s, which is minutes of real time.
+    // Without an `smt` option, Xen warns of sibling threads and spins for 3 s, which is minutes of
+    // real time.
     let smt = if lab.threads > 1 { " smt=1" } else { "" };
     // Xen polls its platform timer to calibrate others, and QEMU is slowest to read the HPET.
     let timer = if plan.profiled {
@@ -271,7 +275,7 @@ fn add_xen(qemu: &mut Command, folder: &Folder, lab: Lab, slot: usize, linux: &s
     ]);
 }
 
-/// A file with no name, which goes when QEMU does.
+/// Adds a scratch disk. It is an anonymous file in memory, which is freed when QEMU exits.
 fn add_disk(qemu: &mut Command, size: Mebibytes) -> Result<()> {
     let disk = process::memory_file()?;
     disk.set_len(size.0 << 20)?;

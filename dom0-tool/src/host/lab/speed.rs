@@ -10,12 +10,13 @@ use crate::image::Cache;
 use crate::plan::Plan;
 use crate::sys::files::replace_file;
 
-/// Outside this, the boot was suspended or its workload hung.
+/// A ratio outside this range is ignored, since the boot was probably suspended or hung.
 const LIKELY: RangeInclusive<f64> = 0.2..=8.0;
-/// Of the latest boot, against all before it.
+/// The weight of the latest boot in the moving average.
 const WEIGHT: f64 = 0.3;
 
-/// 1 until a boot has been seen, and outside the instruction clock.
+/// Returns the factor to apply to the plan's time estimate. It is 1 before the first boot, and for
+/// any other clock than the instruction clock.
 pub fn slowness(plan: &Plan) -> f64 {
     let cache = Cache::find().ok().filter(|_| plan.profiled);
     cache
@@ -40,7 +41,7 @@ fn read(file: &Path) -> Option<f64> {
 fn update(file: &Path, latest: f64) {
     if LIKELY.contains(&latest) {
         let blend = read(file).map_or(latest, |before| before + WEIGHT * (latest - before));
-        // Without it the next estimate is only rougher.
+        // A failure only makes the next estimate less accurate.
         let _ = replace_file(file, format!("{blend:.3}\n").as_bytes());
     }
 }
@@ -50,7 +51,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_latest_boots_count_most_and_a_freak_not_at_all() {
+    fn the_latest_boots_count_most_and_an_outlier_not_at_all() {
         let folder = tempfile::tempdir().unwrap();
         let file = folder.path().join("speed");
         fs::write(&file, "NaN").unwrap();

@@ -1,8 +1,8 @@
-//! Unattended reboots: each attempt is one boot that the boot loader is armed to make once.
+//! Unattended reboots. For each attempt, the boot loader is armed to boot one entry once.
 //!
-//! The loader forgets its one-time entry before it boots it, so whatever goes wrong, the next reset
-//! brings the default entry, and a systemd unit resumes the plan from there. [`Rebooter`] is the
-//! state machine, and [`Mechanism`] is all that it asks of a machine.
+//! The loader clears its one-time entry before it boots that entry. Whatever goes wrong, the next
+//! reset therefore boots the default entry, where a systemd unit resumes the plan. [`Rebooter`] is
+//! the state machine, and [`Mechanism`] is its interface to the machine.
 
 pub mod grub;
 pub mod unit;
@@ -21,15 +21,17 @@ pub trait Mechanism {
     /// The attempt that the kernel's command line names.
     fn marked_boot(&self, folder: &Folder) -> Option<BootNumber>;
     fn is_armed(&self, folder: &Folder) -> Result<bool>;
-    /// Makes the next boot, and only that one, the attempt's; and has every boot resume the plan.
+    /// Arms the attempt's entry for the next boot only, and installs the unit that resumes the plan
+    /// in every boot.
     fn arm(&mut self, folder: &Folder, attempt: AttemptId) -> Result<()>;
-    /// Undoes `arm`, and what `measure` left.
+    /// Undoes `arm`, and removes any guests and tracing that `measure` left behind.
     fn disarm(&mut self, folder: &Folder) -> Result<()>;
     /// Fails if a reboot would take down something that is not ours.
     fn check_may_reboot(&self, folder: &Folder) -> Result<()>;
-    /// Whether this process is to reboot the machine out of a variant's boot. No other will after this.
+    /// Returns whether this process should reboot out of a variant's boot, and keeps other
+    /// processes from doing so.
     fn decide_departure(&mut self) -> Result<Departure>;
-    /// Returns while the machine is going down.
+    /// Starts a reboot, and returns without waiting for it.
     fn reboot(&mut self) -> Result<()>;
     fn measure(
         &mut self,
@@ -44,29 +46,30 @@ pub trait Mechanism {
 pub struct Rebooter<M>(pub M);
 
 impl<M: Mechanism> Rebooter<M> {
-    /// Deals with a boot that was armed: this is it, or it has come and gone, or it never came.
-    fn arrive(
+    /// Handles an attempt that an earlier process armed. If the machine is in that boot, it is
+    /// measured. Otherwise the boot has either ended or never began.
+    fn continue_attempt(
         &mut self,
         folder: &Folder,
         attempt: &Attempt,
         watcher: &mut dyn Watcher,
     ) -> Result<AttemptEnd> {
-        let is_this = self.0.marked_boot(folder) == Some(attempt.boot);
+        let is_current_boot = self.0.marked_boot(folder) == Some(attempt.boot);
         let rebooted = attempt.from != self.0.boot_id()?;
-        // Otherwise a variant that crashes would be booted again and again.
+        // If the entry stayed armed, a variant that crashes would be booted again and again.
         if rebooted && self.0.is_armed(folder)? {
             bail!(
                 "the host has rebooted, and our entry is still armed: GRUB cannot write its grubenv, or is not what boots this host; start again with --no-reboot"
             );
         }
-        if is_this && !attempt.journal.started {
+        if is_current_boot && !attempt.journal.started {
             return self
                 .0
                 .measure(folder, attempt.id(), watcher)
                 .map(AttemptEnd::Of);
         }
         // The reboot never happened, or only this program died.
-        if is_this || !rebooted {
+        if is_current_boot || !rebooted {
             return Ok(AttemptEnd::Interrupted);
         }
         Ok(AttemptEnd::Of(
@@ -97,9 +100,12 @@ impl<M: Mechanism> Host for Rebooter<M> {
         open: &[&Attempt],
         watcher: &mut dyn Watcher,
     ) -> Result<Vec<(AttemptId, AttemptEnd)>> {
-        let ends = open
-            .iter()
-            .map(|attempt| Ok((attempt.id(), self.arrive(folder, attempt, watcher)?)));
+        let ends = open.iter().map(|attempt| {
+            Ok((
+                attempt.id(),
+                self.continue_attempt(folder, attempt, watcher)?,
+            ))
+        });
         ends.collect()
     }
 

@@ -1,5 +1,5 @@
-//! The systemd units: one resumes a plan after each reboot, and one resets a boot of ours that
-//! never gets that far.
+//! The two systemd units. One resumes the plan after each reboot. The other resets the host if a
+//! variant's boot never gets that far.
 
 use fs_err as fs;
 use std::path::Path;
@@ -18,7 +18,7 @@ use crate::sys::process;
 const FILE: &str = "/etc/systemd/system/xptibench-resume.service";
 const LINK: &str = "/etc/systemd/system/multi-user.target.wants/xptibench-resume.service";
 const DEADLINE_FILE: &str = "/etc/systemd/system/xptibench-deadline.service";
-/// Exists in a boot that the deadline is to leave alone.
+/// If this file exists, the deadline unit does not reset the host.
 const ARRIVED: &str = "/run/xptibench-arrived";
 /// Exists once it has been decided whether this boot is to end, so that the unit's stop actions have
 /// nothing left to do.
@@ -26,10 +26,11 @@ const DECIDED: &str = "/run/xptibench-decided";
 const SYSTEMCTL_TIMEOUT: Duration = Duration::from_secs(300);
 const FOLDER_KEY: &str = "WorkingDirectory=";
 
-/// In the work folder: the copy of this program that the unit runs.
+/// The name, in the work folder, of the copy of this program that the unit runs.
 const PROGRAM: &str = "xptibench";
 
-/// It runs before xendomains, so that between two of our boots the usual one starts no guests.
+/// Returns the unit that resumes the run. It runs before xendomains, so that a boot of the usual
+/// entry between two variants starts no guests.
 ///
 /// Its stop actions are for a process that crashed or was killed. The first ends the run. The second
 /// needs no file of ours, for the case that the first fails too.
@@ -66,8 +67,8 @@ fn text(root: &Path, departure: Departure) -> String {
     )
 }
 
-/// A variant can cost the host a disk, and systemd then waits for a person. Only our entry's
-/// command line starts this unit.
+/// Returns the deadline unit, which only our GRUB entry starts. A variant can make a disk
+/// disappear, and systemd would then wait at its emergency prompt for ever.
 fn deadline_text() -> String {
     format!(
         "[Unit]\n\
@@ -80,7 +81,7 @@ fn deadline_text() -> String {
     )
 }
 
-/// From here on this program sees to the next reboot itself.
+/// Cancels the deadline. From now on this program is responsible for the next reboot.
 pub fn lift_deadline() -> Result<()> {
     Ok(fs::write(ARRIVED, "")?)
 }
@@ -143,7 +144,7 @@ pub fn provide_program(root: &Path, work: &Path) -> Result<()> {
 pub fn install(root: &Path, departure: Departure) -> Result<()> {
     if let Some(other) = owner().filter(|other| Path::new(other) != root) {
         anyhow::bail!(
-            "the run in {other} has this host; wait for it, or end it with `xptibench abort {}`",
+            "the run in {other} is using this host; wait for it, or end it with `xptibench abort {}`",
             as_argument(Path::new(&other))
         );
     }

@@ -1,4 +1,4 @@
-//! This machine as a [`Mechanism`]: GRUB's `next_entry` picks the boot, and systemd resumes.
+//! The real [`Mechanism`]: GRUB's `next_entry` selects the boot, and systemd resumes the run.
 
 use std::thread;
 use std::time::Duration;
@@ -10,19 +10,19 @@ use crate::host::{Departure, Watcher, here};
 use crate::measure;
 use crate::store::{AttemptId, BootEnding, BootNumber, Folder};
 
-/// For the rest of the host's start-up to pass.
+/// The wait before measuring, during which the host finishes its start-up.
 const SETTLE: Duration = Duration::from_secs(10);
 
 pub struct WithGrub {
     /// The host's usual menu entry, which ours are made from.
-    usual: grub::Entry,
+    usual: grub::MenuEntry,
     departure: Departure,
 }
 
 impl WithGrub {
     pub fn new(usual: &str, departure: Departure) -> Self {
         Self {
-            usual: grub::Entry(usual.to_owned()),
+            usual: grub::MenuEntry(usual.to_owned()),
             departure,
         }
     }
@@ -54,7 +54,8 @@ impl Mechanism for WithGrub {
             let deadline = self
                 .marked_boot(folder)
                 .map_or(Ok(()), |_| unit::lift_deadline());
-            // The entry goes first: booted with no unit, it would stay up with a mitigation off.
+            // The GRUB entry is removed first. Booted without the unit, it would stay up with a
+            // mitigation off.
             grub::disarm(&folder.plan, &self.usual)
                 .and(unit::remove())
                 .and(deadline)

@@ -1,6 +1,6 @@
-//! Our block in GRUB's custom.cfg. Taking it out leaves the user's bytes as they were.
+//! Adds our block to GRUB's custom.cfg and removes it again, leaving the user's bytes as they were.
 
-/// `None` is a file that does not exist.
+/// The bytes of custom.cfg, or `None` if the file does not exist.
 pub type Contents = Option<Vec<u8>>;
 
 const NEW_FILE: &str = " (there was no file)";

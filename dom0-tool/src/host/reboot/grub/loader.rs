@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::menu::{self, Entry};
+use super::menu::{self, MenuEntry};
 use crate::image::kernel;
 use crate::measure::linux_facts;
 use crate::sys::process;
 use crate::xen::{Build, XlInfo};
 
-const LIMIT: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Loader {
     /// `grub`, or `grub2` where the distribution names it so.
@@ -41,7 +41,8 @@ impl Loader {
         String::from_utf8_lossy(&fs::read(self.file(name)).unwrap_or_default()).into_owned()
     }
 
-    /// GRUB forgets a one-time entry by writing to grubenv, which it cannot do everywhere.
+    /// Checks that a one-time entry is safe here. GRUB clears it by writing to grubenv, which it
+    /// cannot do on every kind of storage.
     pub fn check_one_time(&self) -> Result<()> {
         let (config, env) = (self.config("grub.cfg"), self.file("grubenv"));
         let obstacles = obstacles(&config);
@@ -56,7 +57,7 @@ impl Loader {
                 self.tool("probe")?
                     .arg(format!("--target={target}"))
                     .arg(&env),
-                LIMIT,
+                TIMEOUT,
             )
         };
         if let Some(kind) = unwritable(&probe("abstraction")?, &probe("fs")?) {
@@ -68,7 +69,8 @@ impl Loader {
         Ok(())
     }
 
-    /// The entry armed for the next boot. After use the key stays, empty.
+    /// Returns the entry that is armed for the next boot. GRUB leaves an empty value after it has
+    /// booted one.
     pub fn armed(&self) -> Result<Option<String>> {
         let list = self.edit_env(&["list"])?;
         let entry = list
@@ -80,26 +82,26 @@ impl Loader {
     pub fn edit_env(&self, args: &[&str]) -> Result<String> {
         process::run(
             self.tool("editenv")?.arg(self.file("grubenv")).args(args),
-            LIMIT,
+            TIMEOUT,
         )
     }
 
     pub fn check_script(&self, script: &[u8]) -> Result<()> {
         let file = tempfile::NamedTempFile::new_in("/run")?;
         fs::write(&file, script)?;
-        process::run(self.tool("script-check")?.arg(file.path()), LIMIT).map(drop)
+        process::run(self.tool("script-check")?.arg(file.path()), TIMEOUT).map(drop)
     }
 
     /// The menu entry that loads what is running now. `xen` is `None` on plain Linux.
-    pub fn running_entry(&self, xen: Option<&XlInfo>) -> Result<Entry> {
+    pub fn running_entry(&self, xen: Option<&XlInfo>) -> Result<MenuEntry> {
         let linux = linux_facts();
-        let boots_this_xen = |entry: &Entry| {
+        let boots_this_xen = |entry: &MenuEntry| {
             let id = entry
                 .hypervisor()
                 .map(|file| Some(Build::read(&on_host(file)?).ok()?.id));
             id == xen.map(|xen| Some(xen.build_id.clone()))
         };
-        let boots_this_linux = |entry: &Entry| {
+        let boots_this_linux = |entry: &MenuEntry| {
             let release = || kernel::release(&fs::read(on_host(entry.kernel()?)?).ok()?);
             release().as_ref() == Some(&linux.kernel)
         };
@@ -121,7 +123,7 @@ impl Loader {
     }
 }
 
-/// What a grub.cfg has against a one-time entry of ours.
+/// Returns the reasons why our one-time entry would not work with this grub.cfg.
 pub fn obstacles(config: &str) -> Vec<&'static str> {
     let all = [
         (
@@ -142,8 +144,9 @@ pub fn obstacles(config: &str) -> Vec<&'static str> {
         .collect()
 }
 
-/// The last setting is the usual one; an earlier one may be for after a failed boot. One that comes
-/// from a variable is for a single boot, as Fedora's `menu_show_once_timeout` is.
+/// Whether the menu has no timeout. Only the last constant `set timeout=` counts: an earlier one
+/// may apply after a failed boot, and one from a variable applies to a single boot, as Fedora's
+/// `menu_show_once_timeout` does.
 fn waits_for_a_key(config: &str) -> bool {
     let settings = config
         .lines()
@@ -152,13 +155,14 @@ fn waits_for_a_key(config: &str) -> bool {
     timeout.is_none_or(|seconds| seconds.trim_matches(['"', '\'']).starts_with('-'))
 }
 
-/// An indented line is inside an entry or a condition.
+/// Whether the file sets the default entry unconditionally. An indented line is inside an entry or
+/// a condition.
 fn sets_default(config: &str) -> bool {
     let mut lines = config.lines();
     lines.any(|line| line.starts_with("set default=") || line.starts_with("default="))
 }
 
-/// From what grub-probe says of a file.
+/// Names the storage that GRUB cannot write to, given grub-probe's output for a file.
 fn unwritable(abstraction: &str, file_system: &str) -> Option<&'static str> {
     let kinds = [
         ("lvm", "LVM"),
@@ -174,8 +178,8 @@ fn unwritable(abstraction: &str, file_system: &str) -> Option<&'static str> {
     found.map(|(_, kind)| kind)
 }
 
-/// Where one of GRUB's paths is in this system, if it exists. They start at the top of /boot's
-/// file system.
+/// Translates one of GRUB's paths, which start at the root of /boot's file system, into an existing
+/// file of this system.
 pub fn on_host(path: &str) -> Option<PathBuf> {
     use std::os::unix::fs::MetadataExt;
 

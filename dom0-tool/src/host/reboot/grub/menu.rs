@@ -1,4 +1,4 @@
-//! GRUB's menu entries: finding the host's, and making ours from it.
+//! Parses GRUB's menu entries, and derives our entry from the host's.
 
 use crate::xen::Options;
 
@@ -9,7 +9,7 @@ const INITRD: [&str; 3] = ["initrd", "initrdefi", "initrd16"];
 
 /// The commands between an entry's braces.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Entry(pub String);
+pub struct MenuEntry(pub String);
 
 /// What our entry does differently from the host's. Paths are GRUB's.
 #[derive(Default)]
@@ -21,15 +21,15 @@ pub struct Changes {
     pub linux: Options,
 }
 
-/// A command that loads something.
-struct Load<'a> {
+/// A GRUB command that loads a hypervisor, a kernel or an initramfs.
+struct LoadCommand<'a> {
     /// The command and its own flags.
     command: Vec<&'a str>,
     file: &'a str,
     options: Vec<&'a str>,
 }
 
-impl<'a> Load<'a> {
+impl<'a> LoadCommand<'a> {
     fn parse(line: &'a str, commands: &[&str]) -> Option<Self> {
         let words: Vec<&str> = line.split_whitespace().collect();
         commands.contains(words.first()?).then_some(())?;
@@ -41,7 +41,8 @@ impl<'a> Load<'a> {
         })
     }
 
-    /// Single quotes keep `$`, `;` and the rest as text, and `Options` hold no quote.
+    /// Returns the command with another file and more options. Single quotes keep `$`, `;` and the
+    /// like as text, and `Options` cannot contain a quote.
     fn with(&self, file: Option<&str>, more: &Options) -> String {
         let given = self
             .options
@@ -61,7 +62,7 @@ impl<'a> Load<'a> {
     }
 }
 
-pub fn entries(config: &str) -> Vec<Entry> {
+pub fn entries(config: &str) -> Vec<MenuEntry> {
     let (mut found, mut lines) = (Vec::new(), config.lines());
     while lines
         .any(|line| line.trim_start().starts_with("menuentry ") && line.trim_end().ends_with('{'))
@@ -70,14 +71,16 @@ pub fn entries(config: &str) -> Vec<Entry> {
             .by_ref()
             .take_while(|line| line.trim() != "}")
             .collect();
-        found.push(Entry(body.join("\n")));
+        found.push(MenuEntry(body.join("\n")));
     }
     found
 }
 
-impl Entry {
-    fn load(&self, commands: &[&str]) -> Option<Load<'_>> {
-        self.0.lines().find_map(|line| Load::parse(line, commands))
+impl MenuEntry {
+    fn load(&self, commands: &[&str]) -> Option<LoadCommand<'_>> {
+        self.0
+            .lines()
+            .find_map(|line| LoadCommand::parse(line, commands))
     }
 
     pub fn hypervisor(&self) -> Option<&str> {
@@ -88,7 +91,7 @@ impl Entry {
         self.load(&XEN).map(|load| load.options).unwrap_or_default()
     }
 
-    /// dom0's is Xen's first module.
+    /// Returns the Linux kernel's file. Under Xen that is the first module.
     pub fn kernel(&self) -> Option<&str> {
         Some(
             self.load(if self.hypervisor().is_some() {
@@ -100,7 +103,7 @@ impl Entry {
         )
     }
 
-    /// How many options it and those command lines do not have in common.
+    /// Counts the options that are in only one of this entry and the `running` command lines.
     pub fn distance(&self, running: &str) -> usize {
         let loads = [self.load(&XEN), self.load(&MODULE), self.load(&LINUX)];
         let given: Vec<&str> = loads
@@ -116,9 +119,9 @@ impl Entry {
     }
 
     pub fn files(&self) -> Vec<&str> {
-        let files_of = |line| match Load::parse(line, &INITRD) {
+        let files_of = |line| match LoadCommand::parse(line, &INITRD) {
             Some(load) => [vec![load.file], load.options].concat(),
-            None => Load::parse(line, &[&XEN[..], &MODULE, &LINUX].concat())
+            None => LoadCommand::parse(line, &[&XEN[..], &MODULE, &LINUX].concat())
                 .map(|load| load.file)
                 .into_iter()
                 .collect(),
@@ -134,15 +137,16 @@ impl Entry {
             // `savedefault` would make our entry the default; `recordfail` holds the menu after a failure.
             .filter(|line| !matches!(line.trim(), "savedefault" | "recordfail"))
             .map(|line| {
-                if let Some(xen) = Load::parse(line, &XEN) {
+                if let Some(xen) = LoadCommand::parse(line, &XEN) {
                     xen.with(changes.hypervisor.as_deref(), &changes.xen)
                 } else if let Some(linux) =
-                    Load::parse(line, &[&MODULE[..], &LINUX].concat()).filter(|_| !kernel_seen)
+                    LoadCommand::parse(line, &[&MODULE[..], &LINUX].concat())
+                        .filter(|_| !kernel_seen)
                 {
                     kernel_seen = true;
                     linux.with(changes.kernel.as_deref(), &changes.linux)
                 } else if let Some((load, file)) =
-                    Load::parse(line, &INITRD).zip(changes.initrd.as_ref())
+                    LoadCommand::parse(line, &INITRD).zip(changes.initrd.as_ref())
                 {
                     format!("\t{} {file}", load.command.join(" "))
                 } else {
@@ -152,8 +156,8 @@ impl Entry {
         Self(lines.collect::<Vec<_>>().join("\n"))
     }
 
-    /// Where nothing could be loaded, GRUB would wait at its menu for ever; this entry resets.
-    /// Nor may it wait for a menu's password.
+    /// Returns the whole `menuentry`. It resets the host if nothing could be loaded, where GRUB
+    /// would wait at its menu for ever, and it needs no menu password.
     pub fn text(&self, id: &str) -> String {
         format!(
             "menuentry 'xptibench (one boot only)' --unrestricted --id {id} {{\n{}\n\tboot\n\tsleep 5\n\treboot\n}}\n",
@@ -166,7 +170,7 @@ impl Entry {
 mod tests {
     use super::*;
 
-    fn xen_entry() -> Entry {
+    fn xen_entry() -> MenuEntry {
         let all = entries(include_str!("../../../../tests/samples/grub.cfg"));
         all.into_iter()
             .find(|entry| entry.hypervisor().is_some())
@@ -190,7 +194,7 @@ mod tests {
 
     #[test]
     fn our_entry_quotes_its_options_and_drops_what_would_strand_the_host() {
-        let host = Entry(
+        let host = MenuEntry(
             xen_entry().0.replace(" com1=", " noreboot com1=") + "\n\tsavedefault\n\trecordfail",
         );
         let changes = Changes {
@@ -214,13 +218,13 @@ mod tests {
             linux: options("panic=5"),
             ..Changes::default()
         };
-        let ours = Entry("linux /vmlinuz ro -- verbose # why".into()).changed(&changes);
+        let ours = MenuEntry("linux /vmlinuz ro -- verbose # why".into()).changed(&changes);
         assert_eq!(ours.0, "\tlinux /vmlinuz ro 'panic=5' -- verbose");
     }
 
     #[test]
     fn the_entry_that_was_booted_is_nearer_than_its_recovery_twin() {
-        let recovery = Entry(xen_entry().0.replace("quiet", "single"));
+        let recovery = MenuEntry(xen_entry().0.replace("quiet", "single"));
         let running = "placeholder console=com1 com1=115200 placeholder ro console=hvc0 quiet";
         assert!(xen_entry().distance(running) < recovery.distance(running));
     }

@@ -1,4 +1,4 @@
-//! An entry of ours in GRUB's custom.cfg, armed for one boot through `next_entry` in grubenv.
+//! Adds our entry to GRUB's custom.cfg, and arms it for one boot through `next_entry` in grubenv.
 
 mod custom;
 mod loader;
@@ -18,15 +18,15 @@ use crate::xen::options::name_of;
 use crate::xen::{Build, Options, XlInfo};
 use loader::{Loader, on_host};
 use menu::Changes;
-pub use menu::Entry;
+pub use menu::MenuEntry;
 
 /// Guests must not start where a mitigation may be off, and a boot that is stuck must reset.
 const LINUX_OPTIONS: &str = "panic=10 rd.emergency=reboot rd.shell=0 systemd.crash_reboot \
     systemd.wants=xptibench-deadline systemd.mask=xendomains systemd.mask=libvirtd systemd.mask=virtxend";
 /// Linux options with which a host would never come back by itself.
-const STRANDING: [&str; 5] = ["panic", "init", "rdinit", "break", "rd.break"];
+const PREVENT_RESET: [&str; 5] = ["panic", "init", "rdinit", "break", "rd.break"];
 
-/// The host's usual entry, if unattended reboots are safe here.
+/// Returns the host's usual entry, or an error if unattended reboots are not safe here.
 pub fn inspect(xen: Option<&XlInfo>) -> Result<String> {
     super::unit::check_systemd()?;
     let loader = Loader::find()?;
@@ -36,7 +36,8 @@ pub fn inspect(xen: Option<&XlInfo>) -> Result<String> {
     Ok(entry.0)
 }
 
-/// How many entries of a grub.cfg load Xen, and why it cannot serve for unattended reboots.
+/// Returns how many entries of a grub.cfg load Xen, and anything that prevents unattended reboots
+/// with it.
 pub fn inspect_config(config: &str) -> (usize, Vec<&'static str>) {
     let entries = menu::entries(config);
     let of_xen = entries.iter().filter(|entry| entry.hypervisor().is_some());
@@ -44,29 +45,29 @@ pub fn inspect_config(config: &str) -> (usize, Vec<&'static str>) {
 }
 
 pub fn build_of(entry: &str) -> Option<Build> {
-    Build::read(&on_host(Entry(entry.to_owned()).hypervisor()?)?).ok()
+    Build::read(&on_host(MenuEntry(entry.to_owned()).hypervisor()?)?).ok()
 }
 
 pub(super) fn is_armed(plan: &Plan) -> Result<bool> {
     Ok(Loader::find()?.armed()? == Some(plan.tag()))
 }
 
-/// Shows before the first reboot that every variant's entry can be made.
+/// Checks, before the first reboot, that a valid entry can be made for every variant.
 pub fn rehearse(plan: &Plan, entry: &str) -> Result<()> {
     for variant in &plan.variants {
-        let entry = Entry(entry.to_owned());
+        let entry = MenuEntry(entry.to_owned());
         let ours = entry.changed(&changes(plan, variant, &entry, "0")?);
         Loader::find()?.check_script(ours.text(&plan.tag()).as_bytes())?;
     }
     Ok(())
 }
 
-fn changes(plan: &Plan, variant: &Variant, host: &Entry, label: &str) -> Result<Changes> {
+fn changes(plan: &Plan, variant: &Variant, host: &MenuEntry, label: &str) -> Result<Changes> {
     let options = |text: String| Options::try_from(text);
     let beside =
         |file: Option<&str>, name: &str| Some(format!("{}/{name}", file?.rsplit_once('/')?.0));
     let linux = plan.host_linux_options(variant);
-    if let Some(word) = stranding(&variant.xen, linux) {
+    if let Some(word) = option_that_prevents_reset(&variant.xen, linux) {
         bail!(
             "variant {}: with `{word}` the host might not come back; remove it, or use --no-reboot",
             variant.name
@@ -104,7 +105,7 @@ fn changes(plan: &Plan, variant: &Variant, host: &Entry, label: &str) -> Result<
     Ok(changes)
 }
 
-fn stranding<'a>(xen: &'a Options, linux: &'a Options) -> Option<&'a str> {
+fn option_that_prevents_reset<'a>(xen: &'a Options, linux: &'a Options) -> Option<&'a str> {
     let never_resets = |word: &&str| match name_of(word) {
         "reboot" => {
             word.starts_with("no-")
@@ -118,15 +119,16 @@ fn stranding<'a>(xen: &'a Options, linux: &'a Options) -> Option<&'a str> {
     let for_xen = xen.words().find(never_resets);
     for_xen.or(linux
         .words()
-        .find(|word| STRANDING.contains(&name_of(word))))
+        .find(|word| PREVENT_RESET.contains(&name_of(word))))
 }
 
-/// Where a variant's hypervisor or kernel is put: beside the host's, where GRUB can read it.
-fn boot_copy(plan: &Plan, host: &Entry) -> Option<PathBuf> {
+/// Returns the path for a variant's hypervisor or kernel. It is beside the host's, where GRUB can
+/// read it.
+fn boot_copy(plan: &Plan, host: &MenuEntry) -> Option<PathBuf> {
     Some(on_host(host.hypervisor().or(host.kernel())?)?.with_file_name(plan.tag()))
 }
 
-pub(super) fn arm(folder: &Folder, host: &Entry, attempt: AttemptId) -> Result<()> {
+pub(super) fn arm(folder: &Folder, host: &MenuEntry, attempt: AttemptId) -> Result<()> {
     let (plan, loader) = (&folder.plan, Loader::find()?);
     let (variant, id) = (plan.variant_of(attempt.slot), plan.tag());
     loader.check_one_time()?;
@@ -161,14 +163,14 @@ pub(super) fn arm(folder: &Folder, host: &Entry, attempt: AttemptId) -> Result<(
     loader
         .check_script(&script)
         .context("custom.cfg would not be valid")?;
-    // If it is a link, it stays one.
+    // If custom.cfg is a symbolic link, its target is replaced and the link is kept.
     let file = file.canonicalize().unwrap_or(file);
     replace_file(&file, &script)?;
     loader.edit_env(&["set", &format!("next_entry={id}")])?;
     Ok(())
 }
 
-fn check_files(entry: &Entry) -> Result<()> {
+fn check_files(entry: &MenuEntry) -> Result<()> {
     match entry
         .files()
         .into_iter()
@@ -186,8 +188,9 @@ fn read_if_there(file: &Path) -> Result<custom::Contents> {
     }
 }
 
-/// `next_entry` is unset first: if it named an entry that is gone, GRUB would boot the menu's first.
-pub(super) fn disarm(plan: &Plan, host: &Entry) -> Result<()> {
+/// Removes our entry. `next_entry` is unset first, because GRUB boots the menu's first entry if
+/// `next_entry` names one that is gone.
+pub(super) fn disarm(plan: &Plan, host: &MenuEntry) -> Result<()> {
     let (Ok(loader), id) = (Loader::find(), plan.tag()) else {
         return Ok(());
     };
@@ -227,7 +230,7 @@ mod tests {
     fn options_that_strand_a_host_are_found() {
         let found = |xen: &str, linux: &str| {
             let options = |text: &str| Options::try_from(text.to_owned()).unwrap();
-            stranding(&options(xen), &options(linux)).map(str::to_owned)
+            option_that_prevents_reset(&options(xen), &options(linux)).map(str::to_owned)
         };
         assert_eq!(found("xpti=1", "pti=on init_on_free=1"), None);
         assert_eq!(found("smt=0 noreboot", "").unwrap(), "noreboot");
