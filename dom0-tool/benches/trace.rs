@@ -1,8 +1,8 @@
-//! `xptibench trace` side by side with xenalyze and with a plain read, on 1 GiB from 16 pCPUs.
+//! Times `xptibench trace` against xenalyze and a plain read, on a 1 GiB trace of 16 pCPUs.
 //!
-//! The trace is a real one, of hackbench on two pCPUs, laid eight times side by side and repeated
-//! in time. This program makes it in a child process, because a child's peak memory is reported
-//! as no less than its parent's.
+//! The input is a real trace of hackbench on two pCPUs, copied onto eight pairs of pCPUs and
+//! repeated in time. It is generated in a child process to keep this process small, because Linux
+//! reports a child's peak memory as at least its parent's.
 #![expect(clippy::unwrap_used, clippy::expect_used, reason = "test code")]
 
 #[path = "../tests/trace/peer.rs"]
@@ -43,7 +43,8 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-/// Keeps the longest stretch that ends with every vCPU as it began, so that it can follow itself.
+/// Trims the trace to the longest interval after which every vCPU is back in its initial state, so
+/// that the interval can be repeated without contradictions.
 fn trim_to_a_loop(windows: &mut [Window]) {
     let mut changes = Vec::new();
     for window in windows.iter() {
@@ -71,10 +72,10 @@ fn trim_to_a_loop(windows: &mut [Window]) {
 }
 
 fn write_trace(mask: u32, gib: u64) {
-    let mut sample = records::take_apart(&samples::unpack("hackbench-16vcpu.trace.xz"));
+    let mut sample = records::parse(&samples::unpack("hackbench-16vcpu.trace.xz"));
     trim_to_a_loop(&mut sample);
     let windows = records::side_by_side(&records::masked(&sample, mask), 8, 1_234_567);
-    let mut bytes = records::lay_out(&windows);
+    let mut bytes = records::encode(&windows);
     let (mut offset, mut stamps) = (0, Vec::new());
     for window in &windows {
         offset += 12;
@@ -100,14 +101,14 @@ fn read_plainly(path: &str) {
     while file.read(&mut buffer).unwrap() > 0 {}
 }
 
-struct Run {
+struct Timing {
     seconds: f64,
     peak_mb: f64,
     stdout: Vec<u8>,
 }
 
 #[expect(clippy::zombie_processes, reason = "wait4 reaps it")]
-fn run(command: &mut Command) -> Run {
+fn run(command: &mut Command) -> Timing {
     let start = Instant::now();
     let mut child = command
         .stdout(Stdio::piped())
@@ -126,7 +127,7 @@ fn run(command: &mut Command) -> Run {
     // SAFETY: both pointers are to live locals, and nothing else waits for this child.
     let reaped = unsafe { libc::wait4(child.id() as i32, &mut status, 0, &mut usage) };
     assert!(reaped > 0 && status == 0, "{command:?} failed");
-    Run {
+    Timing {
         seconds: start.elapsed().as_secs_f64(),
         peak_mb: usage.ru_maxrss as f64 * 1024.0 / 1e6,
         stdout,
@@ -173,7 +174,7 @@ fn compare(mask: u32) -> bool {
             trace(path, &["--detail", "--threads", "1"]),
         ),
     ];
-    let mut rounds: [Vec<Run>; 6] = Default::default();
+    let mut rounds: [Vec<Timing>; 6] = Default::default();
     for _ in 0..ROUNDS {
         for ((_, command), runs) in contenders.iter_mut().zip(&mut rounds) {
             runs.push(run(command));
@@ -182,7 +183,7 @@ fn compare(mask: u32) -> bool {
     let best = rounds.map(|mut runs| {
         runs.sort_by(|one, other| other.seconds.total_cmp(&one.seconds));
         let peak_mb = runs.iter().map(|run| run.peak_mb).fold(0.0, f64::max);
-        Run {
+        Timing {
             peak_mb,
             ..runs.pop().unwrap()
         }

@@ -1,9 +1,9 @@
-//! Whose code or data an address is.
+//! Classifies a virtual address as belonging to Xen, Linux or user space.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Layer {
     Xen,
-    /// The guests' kernel, and dom0's, which has the same addresses.
+    /// The kernel of any domain. dom0's and the guests' kernels use the same addresses.
     Linux,
     User,
 }
@@ -11,7 +11,8 @@ pub enum Layer {
 impl Layer {
     pub const ALL: [Self; 3] = [Self::Xen, Self::Linux, Self::User];
 
-    /// Linux leaves the first 16 slots of the upper half to a hypervisor, whether it has one or not.
+    /// Linux always reserves the first 16 top-level page-table slots of the upper half for a
+    /// hypervisor.
     pub fn of(address: u64) -> Self {
         match address {
             ..0xffff_8000_0000_0000 => Self::User,
@@ -20,7 +21,7 @@ impl Layer {
         }
     }
 
-    /// Its name in JSON.
+    /// Returns the layer's key in JSON.
     pub fn key(self) -> &'static str {
         match self {
             Self::Xen => "xen",

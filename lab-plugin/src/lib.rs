@@ -1,15 +1,18 @@
-//! The QEMU plugin that counts what the lab machine executes, and what xptibench shares with it.
+//! The QEMU plugin that counts what the lab machine executes, and the types it shares with
+//! xptibench.
 //!
-//! QEMU translates guest code a block at a time. While the machine boots, the plugin only looks
-//! for [`Mark`]s. At the first one it has QEMU translate everything again, with a callback on each
-//! block and each memory access. The callbacks count executions and drive a model of each CPU's
-//! TLB. Marks say where a run's measured window lies, and when the run is over its counts are
-//! written out as a [`Recording`]. The plugin only counts; prices are applied by the report.
+//! QEMU translates guest code one block at a time. While the machine boots, the plugin only watches
+//! for [`Mark`]s, which are special NOPs. At the start of the first run, it makes QEMU translate
+//! all code again, with a callback on each block and each memory access. The callbacks count
+//! executions and drive a model of each CPU's TLB. Further marks delimit the run's measured window.
+//! When the run ends, its counts are written out as a [`Recording`]. The plugin only counts events;
+//! the report converts them to cycles.
 //!
-//! Cargo builds this crate as a plain library. With `--cfg qemu` it is the shared object, which
-//! xptibench carries inside itself. QEMU's functions are then looked up as it loads, so that one
-//! file serves every version of the plugin API.
+//! Cargo builds this crate as a plain library. dom0-tool's `build.rs` builds it again with
+//! `--cfg qemu`, as the shared object that is embedded in xptibench. The shared object looks up
+//! QEMU's functions when it is loaded, so one file works with every version of the plugin API.
 
+mod enum_with_all;
 mod layer;
 mod mark;
 #[cfg(any(qemu, clippy, test))]
@@ -24,10 +27,10 @@ pub use layer::Layer;
 pub use mark::Mark;
 pub use operation::Operation;
 pub use recording::{Damage, Recording, Site};
-pub use window::Window;
+pub use window::MeasuredWindow;
 
-/// The environment variable with the version of the plugin API that the plugin is to declare.
-/// QEMU checks that version before it calls the plugin, and no one version suits every QEMU.
+/// The environment variable that tells the plugin which API version to declare. QEMU checks the
+/// version before it calls the plugin, and no single version is accepted by every QEMU.
 pub const API_VERSION_VARIABLE: &str = "XPTIBENCH_PLUGIN_API";
 /// The versions that the plugin can declare: for QEMU 8 and older, for 9.0 to 11.0, and for 11.1.
 pub const API_VERSIONS: [i32; 3] = [1, 2, 7];

@@ -1,47 +1,41 @@
-//! How code inside the lab machine speaks to the plugin.
+//! Marks are special NOPs with which code in the lab machine sends signals to the plugin.
 
 use std::arch::asm;
 
-/// `nopl disp32(%rax)`. Compilers pad with it too, but only with a displacement of zero.
+use crate::enum_with_all::enum_with_all;
+
+/// The opcode of `nopl disp32(%rax)`. Compilers use it as padding, but only with a zero
+/// displacement.
 const LONG_NOP: [u8; 3] = [0x0f, 0x1f, 0x80];
-/// The displacement's upper three bytes. Its lowest is the mark.
+/// The upper three bytes of a mark's displacement. The lowest byte says which mark it is.
 const SIGNATURE: [u8; 3] = *b"pti";
 
-/// A NOP that the plugin knows. On hardware it does nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
-pub enum Mark {
-    /// A run is about to start. Its index is the number of [`Self::Tally`] marks that follow, since
-    /// the older plugin API cannot read a register.
-    Open,
-    Tally,
-    /// The agent is about to make the workload's process.
-    Spawned,
-    /// The agent has reaped it.
-    Reaped,
-    /// The part that a workload itself calls measured starts.
-    SpanStart,
-    SpanEnd,
-    /// The run is over in every guest.
-    Close,
+enum_with_all! {
+    /// A NOP that the plugin recognises. It has no effect on real hardware.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[repr(u8)]
+    pub enum Mark {
+        /// A run is about to start. The run's index is sent as that many [`Self::IncrementIndex`]
+        /// marks, because older plugin APIs cannot read a register.
+        Open,
+        IncrementIndex,
+        /// The guest agent is about to spawn the workload's process.
+        Spawned,
+        /// The guest agent has reaped the workload's process.
+        Reaped,
+        /// The workload is starting its measured part, which lasts until [`Self::SpanEnd`].
+        SpanStart,
+        SpanEnd,
+        /// The run is over in every guest.
+        Close,
+    }
 }
 
 impl Mark {
-    /// In the order of their codes.
-    pub(crate) const ALL: [Self; 7] = [
-        Self::Open,
-        Self::Tally,
-        Self::Spawned,
-        Self::Reaped,
-        Self::SpanStart,
-        Self::SpanEnd,
-        Self::Close,
-    ];
-
-    /// The mark that one instruction's bytes spell.
+    /// Returns the mark that an instruction encodes, if it is one.
     pub fn decode(instruction: &[u8]) -> Option<Self> {
         let (&code, signature) = instruction.strip_prefix(&LONG_NOP)?.split_first()?;
-        let mark = Self::ALL.into_iter().find(|&mark| mark as u8 == code)?;
+        let mark = *Self::ALL.get(usize::from(code))?;
         (signature == SIGNATURE).then_some(mark)
     }
 
@@ -49,7 +43,7 @@ impl Mark {
     pub fn execute(self) {
         match self {
             Self::Open => nop::<{ Self::Open as u8 }>(),
-            Self::Tally => nop::<{ Self::Tally as u8 }>(),
+            Self::IncrementIndex => nop::<{ Self::IncrementIndex as u8 }>(),
             Self::Spawned => nop::<{ Self::Spawned as u8 }>(),
             Self::Reaped => nop::<{ Self::Reaped as u8 }>(),
             Self::SpanStart => nop::<{ Self::SpanStart as u8 }>(),
@@ -58,10 +52,11 @@ impl Mark {
         }
     }
 
-    /// Has the plugin, if there is one, record `run` under this index.
+    /// Calls `run` between the marks that make the plugin, if it is loaded, record it as run
+    /// `index`.
     pub fn around_run<T>(index: usize, run: impl FnOnce() -> T) -> T {
         Self::Open.execute();
-        (0..index).for_each(|_| Self::Tally.execute());
+        (0..index).for_each(|_| Self::IncrementIndex.execute());
         let result = run();
         Self::Close.execute();
         result
@@ -87,8 +82,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn this_program_holds_every_mark_and_runs_through_them() {
-        for mark in Mark::ALL {
+    fn every_mark_can_be_executed_and_is_found_in_the_binary() {
+        for &mark in Mark::ALL {
             std::hint::black_box(mark).execute();
         }
         let program = std::fs::read(std::env::current_exe().unwrap()).unwrap();
@@ -97,7 +92,7 @@ mod tests {
     }
 
     #[test]
-    fn a_compilers_padding_is_no_mark() {
+    fn compiler_padding_is_not_a_mark() {
         assert_eq!(Mark::decode(&[0x0f, 0x1f, 0x80, 0, 0, 0, 0]), None);
     }
 }

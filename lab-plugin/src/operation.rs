@@ -1,63 +1,68 @@
-//! What is counted at an address: a kind of instruction, or something that the CPU model saw there.
+//! Defines the operations that the plugin counts, and decodes x86 instructions into them.
 
-/// The numbers are stored in recordings.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[repr(u8)]
-pub enum Operation {
-    Ordinary = 0,
-    Cr3Write = 1,
-    Cr4Write = 2,
-    /// INVLPG, INVLPGA or INVPCID.
-    Invlpg = 3,
-    /// A write of an MSR that has no operation of its own.
-    MsrWrite = 4,
-    Verw = 5,
-    /// LFENCE or SFENCE. In recordings of format 1 it is also MFENCE.
-    Fence = 6,
-    /// SYSCALL, SYSENTER or `int $0x80`. From a PV guest's kernel, that is a hypercall.
-    Syscall = 7,
-    /// VMCALL or VMMCALL.
-    Vmcall = 8,
-    /// One step of a string instruction with REP, on elements of one byte. QEMU takes one step
-    /// for each element and one more to finish. In format 1 the elements may have any size.
-    StringStep1 = 9,
-    StringStep2 = 10,
-    StringStep4 = 11,
-    StringStep8 = 12,
-    SpecCtrlWrite = 13,
-    /// A write of the PRED_CMD MSR.
-    Ibpb = 14,
-    MsrRead = 15,
-    Mfence = 16,
-    /// An instruction with the LOCK prefix, or an XCHG with memory.
-    Locked = 17,
-    /// The store with which a retpoline replaces its return address.
-    Retpoline = 18,
-    Sysret = 19,
-    Iret = 20,
-    Swapgs = 21,
-    /// WRFSBASE or WRGSBASE.
-    SegmentBaseWrite = 22,
-    /// Any form of XSAVE, XRSTOR, FXSAVE or FXRSTOR.
-    Xsave = 23,
-    Vmrun = 24,
-    /// HLT or MWAIT.
-    Halt = 25,
+use crate::enum_with_all::enum_with_all;
 
-    /// A string instruction began. This and the later operations are no instructions.
-    StringStart = 64,
-    /// An exception or an interrupt was delivered to this address.
-    Exception = 65,
-    /// Fetching the instruction, or one of its memory accesses, took a page walk.
-    TlbMiss = 66,
-    /// One of those walks that was made under nested paging.
-    NestedTlbMiss = 67,
-    /// A page walk that a CPU with PCID would have taken.
-    TlbMissWithPcid = 68,
-    NestedTlbMissWithPcid = 69,
-    /// A TLB flush under XPTI or KPTI, for which a CPU with PCID would execute INVPCID.
-    FlushOfOneAddress = 70,
-    FlushOfAllAddresses = 71,
+enum_with_all! {
+    /// A kind of instruction, or an event that the CPU model observed at an instruction. The
+    /// numbers are stored in recordings, so they must not change.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+    #[repr(u8)]
+    pub enum Operation {
+        Ordinary = 0,
+        Cr3Write = 1,
+        Cr4Write = 2,
+        /// INVLPG, INVLPGA or INVPCID.
+        Invlpg = 3,
+        /// A write to any MSR other than SPEC_CTRL and PRED_CMD.
+        MsrWrite = 4,
+        Verw = 5,
+        /// LFENCE or SFENCE. In recordings of format 1 it is also MFENCE.
+        Fence = 6,
+        /// SYSCALL, SYSENTER or `int $0x80`. From a PV guest's kernel, that is a hypercall.
+        Syscall = 7,
+        /// VMCALL or VMMCALL.
+        Vmcall = 8,
+        /// One step of a string instruction with REP, on elements of one byte. QEMU takes one step
+        /// for each element and one more to finish. In format 1 the elements may have any size.
+        StringStep1 = 9,
+        StringStep2 = 10,
+        StringStep4 = 11,
+        StringStep8 = 12,
+        SpecCtrlWrite = 13,
+        /// A write of the PRED_CMD MSR.
+        Ibpb = 14,
+        MsrRead = 15,
+        Mfence = 16,
+        /// An instruction with the LOCK prefix, or an XCHG with memory.
+        Locked = 17,
+        /// The store with which a retpoline replaces its return address.
+        Retpoline = 18,
+        Sysret = 19,
+        Iret = 20,
+        Swapgs = 21,
+        /// WRFSBASE or WRGSBASE.
+        SegmentBaseWrite = 22,
+        /// Any form of XSAVE, XRSTOR, FXSAVE or FXRSTOR.
+        Xsave = 23,
+        Vmrun = 24,
+        /// HLT or MWAIT.
+        Halt = 25,
+
+        /// A string instruction started. This and all later variants are events, not instructions.
+        StringStart = 64,
+        /// An exception or an interrupt was delivered to this address.
+        Exception = 65,
+        /// Fetching the instruction, or one of its memory accesses, took a page walk.
+        TlbMiss = 66,
+        /// A `TlbMiss` that occurred under nested paging. It is counted as both.
+        NestedTlbMiss = 67,
+        /// A page walk that a CPU with PCID would have taken.
+        TlbMissWithPcid = 68,
+        NestedTlbMissWithPcid = 69,
+        /// A TLB flush under XPTI or KPTI, for which a CPU with PCID would execute INVPCID.
+        FlushOfOneAddress = 70,
+        FlushOfAllAddresses = 71,
+    }
 }
 
 const REX_W: u8 = 8;
@@ -68,49 +73,12 @@ const MSR_SPEC_CTRL: u32 = 0x48;
 const MSR_PRED_CMD: u32 = 0x49;
 
 impl Operation {
-    pub const ALL: [Self; 34] = [
-        Self::Ordinary,
-        Self::Cr3Write,
-        Self::Cr4Write,
-        Self::Invlpg,
-        Self::MsrWrite,
-        Self::Verw,
-        Self::Fence,
-        Self::Syscall,
-        Self::Vmcall,
-        Self::StringStep1,
-        Self::StringStep2,
-        Self::StringStep4,
-        Self::StringStep8,
-        Self::SpecCtrlWrite,
-        Self::Ibpb,
-        Self::MsrRead,
-        Self::Mfence,
-        Self::Locked,
-        Self::Retpoline,
-        Self::Sysret,
-        Self::Iret,
-        Self::Swapgs,
-        Self::SegmentBaseWrite,
-        Self::Xsave,
-        Self::Vmrun,
-        Self::Halt,
-        Self::StringStart,
-        Self::Exception,
-        Self::TlbMiss,
-        Self::NestedTlbMiss,
-        Self::TlbMissWithPcid,
-        Self::NestedTlbMissWithPcid,
-        Self::FlushOfOneAddress,
-        Self::FlushOfAllAddresses,
-    ];
-
-    /// Whether it advances the instruction clock.
+    /// Whether this is an instruction, as opposed to an event that the CPU model observed.
     pub fn is_instruction(self) -> bool {
         self < Self::StringStart
     }
 
-    /// The bytes in an element, if this is a step of a string instruction.
+    /// Returns the element size in bytes, if this is a step of a string instruction.
     pub fn element_size(self) -> Option<u8> {
         match self {
             Self::StringStep1 => Some(1),
@@ -121,7 +89,7 @@ impl Operation {
         }
     }
 
-    /// The operation of each instruction in a straight run of code.
+    /// Returns the operation of each instruction in a translation block.
     ///
     /// The oldest plugin API cannot read a register, so the MSR that a WRMSR writes is taken from
     /// the last `mov $imm32, %ecx` before it.
@@ -148,7 +116,7 @@ impl Operation {
         operations
     }
 
-    /// `instruction` is one whole instruction.
+    /// Decodes the bytes of exactly one instruction.
     fn decode(instruction: &[u8]) -> Self {
         let is_prefix = |byte: &&u8| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3);
         let (prefixes, rest) =

@@ -1,9 +1,10 @@
-//! One run's counts, as a file.
+//! The file format in which the plugin stores one run's counts.
 //!
-//! After a line that names the format and one that names the boot, all is LEB128: the run's index,
-//! the number of sites, and for each site its distance from the last, its operation, and how its
-//! count differs from the last (zigzag). The sum of all counts ends the file. Neighbours mostly share
-//! a count, so the file packs well.
+//! The file starts with a line that names the format and a line that names the boot. The rest is
+//! LEB128 numbers: the run's index, the number of sites, three numbers for each site, and the sum
+//! of all counts as a checksum. A site's numbers are the increase in address, the operation, and
+//! the change in count (zigzag-encoded). Adjacent instructions usually have the same count, so the
+//! file compresses well.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,13 +12,13 @@ use std::fmt;
 use crate::{Layer, Operation};
 
 const FORMAT: &[u8] = b"xptibench profile 2\n";
-/// It is laid out in the same way, and has only the first ten operations.
+/// Format 1 has the same layout, but uses only the first ten operations.
 const FORMAT_1: &[u8] = b"xptibench profile 1\n";
 
 /// One operation at one address of the lab machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Site {
-    /// Virtual. All of user space is 0, since an address there names no one program.
+    /// The virtual address. All user addresses are recorded as 0, because many programs share them.
     pub address: u64,
     pub operation: Operation,
 }
@@ -34,13 +35,14 @@ impl Site {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Recording {
-    /// The label that the plugin was given.
+    /// The boot's label, from the plugin's `boot=` argument.
     pub boot: String,
     pub run: usize,
-    /// How often each operation happened there. In a decoded recording, the sum fits in 64 bits.
+    /// The count at each site. `decode` guarantees that the sum of the counts fits in 64 bits.
     pub counts: BTreeMap<Site, u64>,
 }
 
+/// A reason why a recording cannot be decoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Damage {
     OtherFormat,
@@ -51,7 +53,7 @@ pub enum Damage {
 impl fmt::Display for Damage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::OtherFormat => "it is no profile that this xptibench knows",
+            Self::OtherFormat => "it is not in a profile format that this xptibench can read",
             Self::CutShort => "it is cut short",
             Self::Inconsistent => "its counts do not add up",
         })
@@ -116,7 +118,7 @@ impl Recording {
         for _ in 0..sites {
             address = address.checked_add(take()?).ok_or(Damage::Inconsistent)?;
             let code = take()?;
-            let operation = Operation::ALL.into_iter().find(|&it| it as u64 == code);
+            let operation = Operation::ALL.iter().copied().find(|&it| it as u64 == code);
             let operation = operation.ok_or(Damage::Inconsistent)?;
             let zigzag = take()?;
             count = count.wrapping_add((zigzag >> 1) ^ (zigzag & 1).wrapping_neg());
@@ -145,7 +147,7 @@ mod tests {
     use super::*;
 
     fn recordings() -> impl Strategy<Value = Recording> {
-        let site = (any::<u64>(), select(&Operation::ALL))
+        let site = (any::<u64>(), select(Operation::ALL))
             .prop_map(|(address, operation)| Site { address, operation });
         (any::<usize>(), btree_map(site, 0..1_u64 << 56, 0..40)).prop_map(|(run, counts)| {
             Recording {

@@ -1,16 +1,16 @@
-//! Cuts counters that only ever rise to one run's measured window.
+//! Works out how much each of the plugin's counters increased during a run's measured window.
 
 use crate::Mark;
 
-/// The counters as they stood at the first start and at the last end, of however many guests.
+/// The counters at the earliest start mark and at the latest end mark, over all guests.
 #[derive(Default)]
-struct Ends {
+struct Snapshots {
     start: Option<Vec<u64>>,
     end: Option<Vec<u64>>,
 }
 
-impl Ends {
-    /// A counter that is missing at the start is for a block translated since.
+impl Snapshots {
+    /// Returns each counter's increase. A block that was translated after the start began at zero.
     fn difference(self) -> Option<Vec<u64>> {
         let (start, mut end) = (self.start?, self.end?);
         for (after, before) in end.iter_mut().zip(start) {
@@ -20,18 +20,19 @@ impl Ends {
     }
 }
 
-/// Follows the marks of one run after another.
+/// Tracks the marks of the current run.
 #[derive(Default)]
-pub struct Window {
+pub struct MeasuredWindow {
     run: Option<usize>,
-    process: Ends,
-    span: Ends,
+    process: Snapshots,
+    span: Snapshots,
 }
 
-impl Window {
-    /// At [`Mark::Close`], gives the run's index and how far each counter rose in its window: the
-    /// span that the workload marked, or else the life of its process. A run that had neither has
-    /// no counts.
+impl MeasuredWindow {
+    /// Handles one mark, calling `read` if it needs a snapshot of the counters. At [`Mark::Close`],
+    /// returns the run's index and each counter's increase in the measured window. The window is
+    /// the span that the workload marked, or else the lifetime of its process. A run with neither
+    /// has no counts.
     pub fn mark(
         &mut self,
         mark: Mark,
@@ -46,7 +47,7 @@ impl Window {
         let run = self.run.as_mut()?;
         match mark {
             Mark::Open => {}
-            Mark::Tally => *run += 1,
+            Mark::IncrementIndex => *run += 1,
             Mark::Spawned => drop(self.process.start.get_or_insert_with(read)),
             Mark::Reaped => self.process.end = Some(read()),
             Mark::SpanStart => drop(self.span.start.get_or_insert_with(read)),
@@ -66,9 +67,9 @@ mod tests {
     use super::*;
     use Mark::*;
 
-    /// One counter stands at the square of each mark's place.
+    /// Plays the marks with a single counter, whose value is the square of the mark's position.
     fn runs(marks: &[Mark]) -> Vec<(usize, Vec<u64>)> {
-        let mut window = Window::default();
+        let mut window = MeasuredWindow::default();
         let each = marks.iter().zip(0..);
         each.filter_map(|(&mark, at)| window.mark(mark, || vec![at * at]))
             .collect()
@@ -76,7 +77,7 @@ mod tests {
 
     #[test]
     fn a_span_takes_the_place_of_the_process() {
-        let whole = [Open, Tally, Tally, Spawned, Reaped, Close];
+        let whole = [Open, IncrementIndex, IncrementIndex, Spawned, Reaped, Close];
         assert_eq!(runs(&whole), [(2, vec![16 - 9])]);
         let part = [Open, Spawned, SpanStart, SpanEnd, Reaped, Close];
         assert_eq!(runs(&part), [(0, vec![9 - 4])]);

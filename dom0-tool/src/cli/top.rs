@@ -1,4 +1,4 @@
-//! `xptibench top`: live switch rates by domain.
+//! `xptibench top`: shows the rate of vCPU switches into each domain, live.
 
 use std::io::{self, IsTerminal};
 
@@ -9,7 +9,8 @@ use crate::host::checks;
 use crate::report::Align::{Left, Right};
 use crate::report::{Table, plain_table};
 use crate::sys::interrupt;
-use crate::trace::{DomId, Follower, Mhz, Progress};
+use crate::trace::{Follower, LiveCounts};
+use crate::units::{DomId, Mhz};
 use crate::xen::xentrace::{Buffer, Events};
 use crate::xen::{self, Domain, Tools, XenRole};
 
@@ -31,7 +32,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
 fn watch(args: &Args) -> Result<()> {
     ensure!(
         xen::role() == XenRole::Dom0,
-        "this is no Xen dom0; `xptibench trace FILE` reads a trace made on one"
+        "this machine is not a Xen dom0; `xptibench trace FILE` reads a trace recorded elsewhere"
     );
     let tools = Tools::default();
     ensure!(
@@ -42,14 +43,15 @@ fn watch(args: &Args) -> Result<()> {
     let cpu_mhz = Mhz::new(info.cpu_mhz)?;
     ensure!(
         !checks::is_measuring(&tools),
-        "a run is measuring, and needs Xen's one trace buffer; follow it with `xptibench status`"
+        "a run is measuring, and Xen allows only one trace reader; follow it with `xptibench status`"
     );
     interrupt::catch()?;
     let (mut tracer, pipe) = tools.trace_live(Buffer::for_host(&info, Events::Switches))?;
-    // Declared after the tracer and so dropped first, which keeps xentrace from blocking on a full pipe.
+    // `follower` is declared after `tracer`, so it is dropped first. That closes the pipe, so that
+    // xentrace cannot block on it while it is being stopped.
     let mut follower = Follower::new(pipe);
-    let (mut shown, mut earlier) = (0, Progress::default());
-    while interrupt::check().is_ok() && Some(shown) != args.iterations {
+    let (mut updates, mut earlier) = (0, LiveCounts::default());
+    while interrupt::check().is_ok() && Some(updates) != args.iterations {
         let Some(now) = follower.advance()? else {
             break;
         };
@@ -69,31 +71,33 @@ fn watch(args: &Args) -> Result<()> {
                 if output::try_print(&format!("{clear}{text}")).is_err() {
                     break;
                 }
-                shown += 1;
+                updates += 1;
             }
             None => {}
         }
         earlier = now.clone();
     }
-    // xentrace turns tracing off only if it can write its last records.
+    // Keep draining the pipe: xentrace turns tracing off only after it has written its last
+    // records.
     tracer.ask_to_stop()?;
     while follower.advance()?.is_some() {}
     tracer.stop()
 }
 
-fn screen(earlier: &Progress, now: &Progress, seconds: f64, domains: &[Domain]) -> String {
+/// Formats one update: the rates in the interval between two readings, `seconds` apart.
+fn screen(earlier: &LiveCounts, now: &LiveCounts, seconds: f64, domains: &[Domain]) -> String {
     if now.lost_records > earlier.lost_records {
         return "The trace lost records, so this interval has no rates.\n\n".into();
     }
-    let grown =
+    let switches_into =
         |id: DomId| now.switches.get(&id).unwrap_or(&0) - earlier.switches.get(&id).unwrap_or(&0);
     let mut rows: Vec<(u64, DomId, &str)> = domains
         .iter()
-        .map(|domain| (grown(domain.id), domain.id, &*domain.name))
+        .map(|domain| (switches_into(domain.id), domain.id, &*domain.name))
         .collect();
-    rows.push((grown(DomId::IDLE), DomId::IDLE, "(idle)"));
+    rows.push((switches_into(DomId::IDLE), DomId::IDLE, "(idle)"));
     rows.sort_by_key(|&(count, id, _)| (std::cmp::Reverse(count), id));
-    let all: u64 = now.switches.keys().map(|&id| grown(id)).sum();
+    let all: u64 = now.switches.keys().map(|&id| switches_into(id)).sum();
     let row = |(count, id, name): (u64, DomId, &str)| {
         [
             format!("{:.0}", count as f64 / seconds),
@@ -119,10 +123,10 @@ mod tests {
     use crate::units::Mebibytes;
 
     #[test]
-    fn rates_are_of_the_interval_alone() {
-        let at = |guest, idle| Progress {
+    fn rates_cover_only_the_latest_interval() {
+        let at = |guest, idle| LiveCounts {
             switches: [(DomId(3), guest), (DomId::IDLE, idle)].into(),
-            ..Progress::default()
+            ..LiveCounts::default()
         };
         let domains = [Domain {
             name: "web".into(),
@@ -135,7 +139,7 @@ mod tests {
             text.starts_with("400 host switches/s") && text.contains("300    75%      3  web"),
             "{text}"
         );
-        let lossy = Progress {
+        let lossy = LiveCounts {
             lost_records: 1,
             ..at(700, 250)
         };

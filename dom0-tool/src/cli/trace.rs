@@ -1,4 +1,4 @@
-//! `xptibench trace`: the counts in any xentrace file.
+//! `xptibench trace`: counts the scheduler's events in any xentrace file.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, IsTerminal};
@@ -13,17 +13,18 @@ use tempfile::TempPath;
 use super::{Exit, Failure, OrExit, output};
 use crate::report::trace_table;
 use crate::sys::say;
-use crate::trace::{Mhz, Options, TraceError, summarize};
+use crate::trace::{ScanOptions, TraceError, summarize};
+use crate::units::Mhz;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// What xentrace wrote; - reads standard input
+    /// The file that xentrace wrote, or - for standard input
     file: PathBuf,
     /// The traced host's cpu_mhz, from `xl info` [default: this host's, in a dom0; elsewhere no
     /// times are shown]
     #[arg(long, value_name = "N")]
     cpu_mhz: Option<Mhz>,
-    /// Add migrations, time in each state and waits to run
+    /// Also show migrations, the time in each runstate and scheduling latency
     #[arg(long)]
     detail: bool,
     /// How to print the counts
@@ -32,7 +33,7 @@ pub struct Args {
     /// Also write a timeline that Perfetto opens; implies --detail
     #[arg(long, value_name = "FILE")]
     perfetto: Option<PathBuf>,
-    /// Decode on this many threads [default: one a CPU, up to 4]
+    /// Decode on this many threads [default: one per CPU, up to 4]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=64))]
     threads: Option<u8>,
 }
@@ -50,14 +51,14 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     };
     let input = open(&args.file).with_context(|| format!("cannot read {name}"));
     let input = input.or_exit(Exit::BadInput)?;
-    let cpu_mhz = args.cpu_mhz.or_else(this_hosts_mhz);
+    let cpu_mhz = args.cpu_mhz.or_else(local_cpu_mhz);
     let export = args.perfetto.as_deref().map(|path| {
-        Export::create(path, &input, cpu_mhz)
+        PerfettoFile::create(path, &input, cpu_mhz)
             .with_context(|| format!("cannot write {}", path.display()))
     });
     let mut export = export.transpose().or_exit(Exit::BadInput)?;
 
-    let options = Options {
+    let options = ScanOptions {
         cpu_mhz,
         detail: args.detail || export.is_some(),
         threads: args.threads.and_then(|n| NonZeroUsize::new(n.into())),
@@ -79,13 +80,13 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
             "this trace gives no Perfetto timeline; see the warning"
         ))
         .or_exit(Exit::BadInput),
-        Some(export) => export.keep().or_exit(Exit::Failed),
+        Some(export) => export.persist().or_exit(Exit::Failed),
         None => Ok(()),
     }?;
     Ok(Exit::Done)
 }
 
-fn this_hosts_mhz() -> Option<Mhz> {
+fn local_cpu_mhz() -> Option<Mhz> {
     let mhz = Mhz::new(crate::xen::cpu_mhz()?).ok()?;
     say!("note: times use this host's {mhz}; for another host's trace, give --cpu-mhz");
     Some(mhz)
@@ -116,14 +117,15 @@ fn exit_for(error: &TraceError) -> Exit {
     }
 }
 
-/// The Perfetto file. It takes its name only once it is whole, so a failure loses nothing.
-struct Export {
+/// The output of `--perfetto`. It is written under a temporary name and renamed when complete, so a
+/// failure leaves an existing file untouched.
+struct PerfettoFile {
     out: BufWriter<File>,
-    /// `None` for a pipe or device, which is written directly.
+    /// The temporary and final paths. It is `None` for a pipe or device, which is written directly.
     rename: Option<(TempPath, PathBuf)>,
 }
 
-impl Export {
+impl PerfettoFile {
     fn create(path: &Path, trace: &File, cpu_mhz: Option<Mhz>) -> anyhow::Result<Self> {
         ensure!(
             cpu_mhz.is_some(),
@@ -155,7 +157,7 @@ impl Export {
         })
     }
 
-    fn keep(self) -> anyhow::Result<()> {
+    fn persist(self) -> anyhow::Result<()> {
         let Some((temporary, path)) = self.rename else {
             return Ok(());
         };

@@ -1,4 +1,4 @@
-//! Whether an instruction did any work.
+//! Separates useful work from time spent spinning on another CPU.
 
 use super::Layer;
 use super::symbols::source_name;
@@ -10,8 +10,8 @@ pub enum Activity {
     Spinning,
 }
 
-/// Linux's functions that run only while another CPU has a lock, or has yet to answer.
-const LINUX_WAITS: [&str; 15] = [
+/// The Linux functions that run only while waiting for another CPU to release a lock or to respond.
+const LINUX_SPIN_FUNCTIONS: [&str; 15] = [
     "__pv_queued_spin_lock_slowpath",
     "native_queued_spin_lock_slowpath",
     "queued_read_lock_slowpath",
@@ -32,7 +32,7 @@ const LINUX_WAITS: [&str; 15] = [
 impl Activity {
     pub(super) fn of(layer: Layer, function: &str) -> Self {
         match layer {
-            Layer::Linux if LINUX_WAITS.contains(&source_name(function)) => Self::Spinning,
+            Layer::Linux if LINUX_SPIN_FUNCTIONS.contains(&source_name(function)) => Self::Spinning,
             _ => Self::Work,
         }
     }

@@ -1,7 +1,7 @@
-//! The machine code of Xen's functions, in a form that can be compared between builds.
+//! Fingerprints the machine code of Xen's functions, so that two builds can be compared.
 //!
-//! Each instruction is reduced to a checksum that leaves out addresses, which move whenever any
-//! other code grows.
+//! Each instruction is reduced to a checksum. The checksum excludes addresses, because they change
+//! whenever any other code changes size.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -15,19 +15,21 @@ use similar::{Algorithm, DiffTag, capture_diff_slices};
 use super::symbols::{Map, MapError, parse_lines, source_name};
 use crate::sys::elf;
 
-/// Xen's image is mapped at the start of a GiB, and its file gives addresses within that.
+/// Xen's image is mapped on a 1 GiB boundary, and the addresses in its file are offsets from there.
 const IMAGE_OFFSET: u64 = (1 << 30) - 1;
-/// An alternative that is empty by default is a run of these, which boot may patch.
+/// An `ALTERNATIVE` that is empty by default is a run of one-byte NOPs, which Xen may patch at
+/// boot.
 const NOP: u8 = 0x90;
 
-/// Some of one build's functions. Read and written as `ADDRESS NAME OFFSET:LENGTH:CHECKSUM,...`.
+/// The fingerprints of some functions of one build. Each function is stored as a line of the form
+/// `ADDRESS NAME OFFSET:LENGTH:CHECKSUM,...`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Code(pub Vec<FunctionCode>);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct FunctionCode {
     pub start: u64,
-    /// Without the suffix of a clone, so several functions may share it.
+    /// The name without GCC's suffix for a clone, so several functions may share it.
     pub name: String,
     instructions: Vec<Fingerprint>,
 }
@@ -40,8 +42,8 @@ struct Fingerprint {
 }
 
 impl Code {
-    /// The functions that hold any of `addresses`. `hypervisor` is the file that was booted, and
-    /// `map` has all its symbols.
+    /// Fingerprints the functions that contain any of `addresses`. `hypervisor` is the file that
+    /// was booted, and `map` must have all its symbols.
     pub fn of(hypervisor: &[u8], map: &Map, addresses: &BTreeSet<u64>) -> Self {
         let functions = map.extents().filter_map(|(extent, name)| {
             addresses.range(extent.clone()).next()?;
@@ -63,7 +65,7 @@ impl FunctionCode {
             let instruction = decoder.decode();
             let nops = bytes[offset..].iter().take_while(|&&it| it == NOP).count();
             if nops > 1 {
-                // The position is within the bytes, or at their end.
+                // Treat the run of NOPs as one instruction. The new position is always in range.
                 let _ = decoder.set_position(offset + nops);
                 decoder.set_ip(start + (offset + nops) as u64);
             }
@@ -71,7 +73,7 @@ impl FunctionCode {
             let mut checksum = flate2::Crc::new();
             checksum.update(&match instruction.mnemonic() {
                 Mnemonic::Nop if nops > 1 => encoded.to_vec(),
-                // The compiler's padding moves with the code before it.
+                // Skip alignment padding, which depends on the size of the preceding code.
                 Mnemonic::Nop | Mnemonic::Int3 => continue,
                 _ => {
                     let constants = decoder.get_constant_offsets(&instruction);
@@ -91,7 +93,7 @@ impl FunctionCode {
         }
     }
 
-    /// The addresses of the instructions that `other` does not have in the same order.
+    /// Diffs the two functions, and returns the addresses of the instructions that only `self` has.
     pub fn differences_from(&self, other: &Self) -> Vec<Range<u64>> {
         let [ours, theirs] = [self, other].map(|function| {
             let each = function.instructions.iter();
@@ -108,7 +110,9 @@ impl FunctionCode {
     }
 }
 
-/// A branch out of `function` keeps the name of its target. Xen's symbols do not name its data.
+/// Returns the bytes to checksum for one instruction. A branch is reduced to its mnemonic and, if
+/// it leaves `function`, its target's name. A RIP-relative displacement is zeroed, because Xen's
+/// symbol table has no names for data.
 fn without_addresses(
     instruction: &Instruction,
     encoded: &[u8],

@@ -1,24 +1,25 @@
-//! The events whose counts a report shows.
+//! The hardware events whose counts appear in reports.
 
-use strum::VariantArray;
+use strum::{IntoStaticStr, VariantArray};
 use xptibench_lab_plugin::Operation;
 
 use super::Layer;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum CountedEvent {
-    /// From user code.
+    /// System calls made by user code.
     SystemCalls,
     Hypercalls,
     Cr3Writes,
     Cr4Writes,
     Invlpg,
-    /// Of any MSR, so SPEC_CTRL writes and IBPBs are among them.
+    /// Writes to any MSR, including SPEC_CTRL writes and IBPBs.
     MsrWrites,
     Verw,
     Fences,
     StringSteps,
-    // A profile in instructions has none of the events from here on.
+    // The remaining events are counted only in profiles that were recorded with the CPU model.
     TlbMisses,
     TlbMissesWithPcid,
     SpecCtrlWrites,
@@ -32,7 +33,7 @@ pub enum CountedEvent {
 }
 
 impl CountedEvent {
-    /// Those that an operation counts towards.
+    /// Returns the events that an operation counts towards.
     pub(super) fn of(operation: Operation, layer: Layer) -> &'static [Self] {
         match operation {
             Operation::Syscall if layer == Layer::User => &[Self::SystemCalls],
@@ -62,7 +63,8 @@ impl CountedEvent {
         self >= Self::TlbMisses
     }
 
-    /// Whether it is an instruction or an exception that costs hardware tens of cycles or more.
+    /// Whether the event is an instruction or exception that takes tens of cycles or more on
+    /// hardware.
     pub fn is_costly_operation(self) -> bool {
         !matches!(
             self,
@@ -70,37 +72,33 @@ impl CountedEvent {
         )
     }
 
-    /// Its name in JSON.
+    /// Returns the event's key in JSON.
     pub fn key(self) -> &'static str {
-        self.names().0
+        self.into()
     }
 
-    /// A plural for people, to follow a number.
+    /// Returns the event's name in reports, as a plural that can follow a number.
     pub fn label(self) -> &'static str {
-        self.names().1
-    }
-
-    fn names(self) -> (&'static str, &'static str) {
         match self {
-            Self::SystemCalls => ("system_calls", "system calls"),
-            Self::Hypercalls => ("hypercalls", "hypercalls"),
-            Self::Cr3Writes => ("cr3_writes", "CR3 writes"),
-            Self::Cr4Writes => ("cr4_writes", "CR4 writes"),
-            Self::Invlpg => ("invlpg", "INVLPGs"),
-            Self::MsrWrites => ("msr_writes", "MSR writes"),
-            Self::Verw => ("verw", "VERWs"),
-            Self::Fences => ("fences", "fences"),
-            Self::StringSteps => ("string_steps", "string steps"),
-            Self::TlbMisses => ("tlb_misses", "TLB misses"),
-            Self::TlbMissesWithPcid => ("tlb_misses_with_pcid", "TLB misses with PCID"),
-            Self::SpecCtrlWrites => ("spec_ctrl_writes", "SPEC_CTRL writes"),
-            Self::Ibpb => ("ibpb", "IBPBs"),
-            Self::StringInstructions => ("string_instructions", "string instructions"),
-            Self::LockedOperations => ("locked_operations", "locked operations"),
-            Self::Retpolines => ("retpolines", "retpolines"),
-            Self::Exceptions => ("exceptions", "exceptions"),
-            Self::Xsave => ("xsave", "XSAVEs and XRSTORs"),
-            Self::VmExits => ("vm_exits", "VM exits"),
+            Self::SystemCalls => "system calls",
+            Self::Hypercalls => "hypercalls",
+            Self::Cr3Writes => "CR3 writes",
+            Self::Cr4Writes => "CR4 writes",
+            Self::Invlpg => "INVLPGs",
+            Self::MsrWrites => "MSR writes",
+            Self::Verw => "VERWs",
+            Self::Fences => "fences",
+            Self::StringSteps => "string steps",
+            Self::TlbMisses => "TLB misses",
+            Self::TlbMissesWithPcid => "TLB misses with PCID",
+            Self::SpecCtrlWrites => "SPEC_CTRL writes",
+            Self::Ibpb => "IBPBs",
+            Self::StringInstructions => "string instructions",
+            Self::LockedOperations => "locked operations",
+            Self::Retpolines => "retpolines",
+            Self::Exceptions => "exceptions",
+            Self::Xsave => "XSAVEs and XRSTORs",
+            Self::VmExits => "VM exits",
         }
     }
 }

@@ -1,8 +1,8 @@
-//! Reads the tables behind `/proc/kallsyms` out of a kernel image, which need have no symbol table.
+//! Extracts the tables behind `/proc/kallsyms` from a kernel image, which may be stripped.
 //!
-//! Asking the running kernel would cost seconds of emulation in every boot. Nothing points to the
-//! tables, so they are found by their shape. `scripts/kallsyms.c` writes them in this order, each
-//! aligned to 8 bytes, or to 4 in later releases of Linux 7:
+//! Reading `/proc/kallsyms` would cost seconds of emulation in every boot. Nothing in the image
+//! points to the tables, so they are located by their structure. `scripts/kallsyms.c` writes them
+//! in the order below, each aligned to 8 bytes, or to 4 in later releases of Linux 7:
 //!
 //! ```text
 //! before Linux 6.4:  offsets, base, count, names, markers, [order], tokens, token index
@@ -10,9 +10,10 @@
 //! since 7.0:         count, names, markers, tokens, token index, offsets, order
 //! ```
 //!
-//! A name is a length and that many tokens, and starts with its `nm` type. A marker is the place of
-//! every 256th name, which proves that a guess at `count` is right. Where there is no base, each
-//! offset counts from its own address.
+//! Each name is a length followed by that many token numbers, and its first character is the
+//! symbol's `nm` type. The markers give the offset of every 256th name, so they confirm that a
+//! candidate for `count` is right. In the layout without a base, each offset is relative to its own
+//! address.
 
 use std::ops::Range;
 
@@ -21,12 +22,12 @@ use itertools::Itertools;
 use super::Map;
 use crate::sys::elf;
 
-/// Each digit is its own token.
+/// Every digit is a one-character token, so the token table always contains this sequence.
 const DIGITS: &[u8] = b"0\x001\x002\x003\x004\x005\x006\x007\x008\x009\x00";
 const ALIGNMENTS: [usize; 2] = [8, 4];
 const KERNEL_TEXT: u64 = 0xffff_ffff_8000_0000;
-/// More than any kernel's names take.
-const FURTHEST: usize = 16 << 20;
+/// How far before the token table to search for `count`. No kernel's names are this large.
+const MAX_NAMES_BYTES: usize = 16 << 20;
 
 #[derive(Debug, PartialEq)]
 pub struct KernelSymbols {
@@ -35,7 +36,7 @@ pub struct KernelSymbols {
     pub entry_text: Range<u64>,
 }
 
-/// `image` is an unpacked x86-64 kernel. `None` if it was built without `CONFIG_KALLSYMS`.
+/// Reads the symbols of a decompressed x86-64 kernel. Returns `None` if it lacks `CONFIG_KALLSYMS`.
 pub fn read(image: &[u8]) -> Option<KernelSymbols> {
     let symbols = symbols(image, |offset| elf::address_of_offset(image, offset))?;
     let [start, end] = ["__entry_text_start", "__entry_text_end"].map(|bound| {
@@ -48,16 +49,17 @@ pub fn read(image: &[u8]) -> Option<KernelSymbols> {
     })
 }
 
-/// Each symbol's address, type and name. `address_of` gives the address of an offset in the image.
+/// Returns each symbol's address, type and name. `address_of` converts an offset in the image to a
+/// virtual address.
 fn symbols(
     image: &[u8],
     address_of: impl Fn(usize) -> Option<u64>,
 ) -> Option<Vec<(u64, (char, String))>> {
     let mut guesses = memchr::memmem::find_iter(image, DIGITS).cartesian_product(ALIGNMENTS);
     guesses.find_map(|(digits, align)| {
-        let tokens = Tokens::around(image, digits, align)?;
-        let places = (tokens.start.saturating_sub(FURTHEST)..=tokens.start).rev();
-        let (count_at, names) = (places.step_by(align))
+        let tokens = Tokens::find(image, digits, align)?;
+        let positions = (tokens.start.saturating_sub(MAX_NAMES_BYTES)..=tokens.start).rev();
+        let (count_at, names) = (positions.step_by(align))
             .find_map(|at| Some((at, names(image.get(at..tokens.start)?, align)?)))?;
         let count = names.len();
         let addresses = [
@@ -83,15 +85,17 @@ fn word<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
 }
 
 struct Tokens<'a> {
-    /// All 256.
+    /// The text of each of the 256 tokens.
     text: Vec<&'a [u8]>,
     start: usize,
-    /// Of the index that follows them.
+    /// The offset of the end of the token index, which follows the tokens.
     end: usize,
 }
 
 impl<'a> Tokens<'a> {
-    fn around(image: &'a [u8], digits: usize, align: usize) -> Option<Self> {
+    /// Parses the token table around the `DIGITS` at offset `digits`, if the token index confirms
+    /// it.
+    fn find(image: &'a [u8], digits: usize, align: usize) -> Option<Self> {
         let rest = image[digits..].split_inclusive(|&byte| byte == 0);
         let rest: usize = rest.take(256 - usize::from(b'0')).map(<[u8]>::len).sum();
         let index = (digits + rest).next_multiple_of(align);
@@ -112,7 +116,8 @@ impl<'a> Tokens<'a> {
     }
 }
 
-/// Each name's tokens, if `tables` starts with the count.
+/// Returns each name's token numbers, or `None` unless `tables` starts with count, names and
+/// markers.
 fn names(tables: &[u8], align: usize) -> Option<Vec<&[u8]>> {
     let count = usize::try_from(u32::from_le_bytes(word(tables, 0)?)).ok()?;
     (257..tables.len() / 2).contains(&count).then_some(())?;
@@ -138,7 +143,7 @@ fn names(tables: &[u8], align: usize) -> Option<Vec<&[u8]>> {
     after.starts_with(&markers).then_some(names)
 }
 
-/// With the padding before the base.
+/// Returns the size of the table of offsets, including the padding before the base.
 fn size_of_offsets(count: usize) -> usize {
     (4 * count).next_multiple_of(8)
 }
@@ -148,19 +153,22 @@ fn offsets(tables: &[u8], count: usize) -> Option<Vec<i64>> {
     Some(words.map(|&it| i32::from_le_bytes(it).into()).collect())
 }
 
-/// If `tables` starts with offsets that each count from their own place, the first being at `start`.
+/// Decodes self-relative offsets from the start of `tables`, whose virtual address is `start`.
+/// Returns `None` if the result is implausible.
 fn relative_addresses(tables: &[u8], count: usize, start: u64) -> Option<Vec<u64>> {
-    let places = (0..).map(|index| start.checked_add(4 * index));
-    let each = offsets(tables, count)?.into_iter().zip(places);
-    let addresses = each.map(|(offset, place)| place?.checked_add_signed(offset));
+    let positions = (0..).map(|index| start.checked_add(4 * index));
+    let each = offsets(tables, count)?.into_iter().zip(positions);
+    let addresses = each.map(|(offset, position)| position?.checked_add_signed(offset));
     let addresses: Vec<u64> = addresses.collect::<Option<_>>()?;
-    // The code comes before the tables. Offsets from a base would put it at or after them.
+    // The kernel's code precedes the tables. Base-relative offsets, misread as self-relative, would
+    // place it at or after them.
     let is_plausible =
         (KERNEL_TEXT..start.saturating_sub(4 * count as u64)).contains(addresses.first()?);
     (is_plausible && addresses.is_sorted()).then_some(addresses)
 }
 
-/// If `tables` starts with the offsets, and their base follows.
+/// Decodes offsets that are followed by their base address, from the start of `tables`. Returns
+/// `None` if the result is implausible.
 fn addresses_from_base(tables: &[u8], count: usize) -> Option<Vec<u64>> {
     let base = u64::from_le_bytes(word(tables, size_of_offsets(count))?);
     let offsets = offsets(tables, count)?;
@@ -189,17 +197,17 @@ mod tests {
     const IMAGE: u64 = 0xffff_ffff_8200_0000;
 
     #[derive(Clone, Copy, Debug, PartialEq)]
-    enum Layout {
+    enum TableOrder {
         Before6_4 { absolute_percpu: bool },
         Since6_4 { absolute_percpu: bool },
         Since7 { align: usize },
     }
 
-    fn layouts() -> impl Strategy<Value = Layout> {
+    fn layouts() -> impl Strategy<Value = TableOrder> {
         prop_oneof![
-            any::<bool>().prop_map(|absolute_percpu| Layout::Before6_4 { absolute_percpu }),
-            any::<bool>().prop_map(|absolute_percpu| Layout::Since6_4 { absolute_percpu }),
-            select(&ALIGNMENTS).prop_map(|align| Layout::Since7 { align }),
+            any::<bool>().prop_map(|absolute_percpu| TableOrder::Before6_4 { absolute_percpu }),
+            any::<bool>().prop_map(|absolute_percpu| TableOrder::Since6_4 { absolute_percpu }),
+            select(&ALIGNMENTS).prop_map(|align| TableOrder::Since7 { align }),
         ]
     }
 
@@ -207,8 +215,8 @@ mod tests {
         symbols(image, |offset| Some(IMAGE + offset as u64)).map(Map::of)
     }
 
-    /// The tables of `count` functions, and the map that they stand for.
-    fn kernel(count: i32, layout: Layout) -> (Vec<u8>, Map) {
+    /// Builds an image with the tables for `count` functions, and the map that it should yield.
+    fn kernel(count: i32, layout: TableOrder) -> (Vec<u8>, Map) {
         let name = |index| format!("f{index}{}", "x".repeat(if index == 7 { 200 } else { 0 }));
         let (mut names, mut markers) = (Vec::new(), Vec::new());
         for index in 0..count {
@@ -238,16 +246,16 @@ mod tests {
             vec![offsets(&offset), BASE.to_le_bytes().into()]
         };
         let (tables, align) = match layout {
-            Layout::Before6_4 { absolute_percpu } => ([from_base(absolute_percpu), naming], 8),
-            Layout::Since6_4 { absolute_percpu } => ([naming, from_base(absolute_percpu)], 8),
-            Layout::Since7 { align } => ([naming, Vec::new()], align),
+            TableOrder::Before6_4 { absolute_percpu } => ([from_base(absolute_percpu), naming], 8),
+            TableOrder::Since6_4 { absolute_percpu } => ([naming, from_base(absolute_percpu)], 8),
+            TableOrder::Since7 { align } => ([naming, Vec::new()], align),
         };
         let mut image = DIGITS.to_vec();
         for table in tables.concat() {
             image.resize(image.len().next_multiple_of(align), 0);
             image.extend(table);
         }
-        if let Layout::Since7 { .. } = layout {
+        if let TableOrder::Since7 { .. } = layout {
             let first = BASE.wrapping_sub(IMAGE + image.len() as u64) as i32;
             image.extend(offsets(&|index| first + 16 * index - 4 * index));
         }
@@ -265,7 +273,7 @@ mod tests {
         }
 
         #[test]
-        fn a_cut_kernel_has_no_symbols_and_damage_is_survived(layout in layouts(), at: Index, byte: u8) {
+        fn a_truncated_kernel_has_no_symbols_and_corruption_causes_no_panic(layout in layouts(), at: Index, byte: u8) {
             let (mut image, _) = kernel(300, layout);
             prop_assert_eq!(map_in(&image[..at.index(image.len())]), None);
             *at.get_mut(&mut image) = byte;

@@ -1,14 +1,16 @@
-//! What a run cost in the emulated lab, and in which functions.
+//! Computes what a run cost in the emulated lab, function by function.
 //!
-//! The lab's QEMU plugin leaves a [`Recording`] of each run: how often each address was executed
-//! in the run's measured window, and the TLB misses and exceptions there. That is the window that
-//! xentrace's records are cut to, and the one in which a workload counts its operations. It holds
-//! all that the machine did then, dom0's few instructions included, and no idle time. A boot's
-//! [`Symbols`] turn a recording into a [`Profile`], and the price table turns its counts into cycles.
+//! The lab's QEMU plugin writes a [`Recording`] of each run. It says how often each address was
+//! executed during the run's measured window, and how many TLB misses and exceptions occurred
+//! there. The same window limits the xentrace counts and the workload's count of operations. A
+//! recording covers everything that the machine executed in the window, including dom0, but no idle
+//! time. The boot's [`Symbols`] turn a recording into a [`Profile`], and the price table converts
+//! its counts to cycles.
 //!
-//! An address gives the [`Layer`], and a function's name its [`Activity`]. vCPUs that share a
-//! pCPU spin for one another in a way that they would not on hardware, and for a time that is a
-//! matter of luck. So spinning is set apart, and a variant is judged on the rest.
+//! An address determines the [`Layer`], and a function's name determines its [`Activity`]. vCPUs
+//! that share an emulated pCPU spin on each other's locks far more than they would on hardware, and
+//! for a random time. Spinning is therefore counted separately, and excluded when variants are
+//! compared.
 
 mod activity;
 mod code;
@@ -24,7 +26,7 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use strum::VariantArray;
+use strum::{IntoStaticStr, VariantArray};
 use xptibench_lab_plugin::Operation;
 pub use xptibench_lab_plugin::{Damage, Layer, Recording};
 
@@ -35,25 +37,23 @@ pub use prices::{CycleCause, PerEvent, PricedEvent};
 pub use pricing::{PricedCounts, Pricing};
 pub use symbols::{Line, Lines, Map, MapError, Symbols};
 
-/// What a profile's costs are counted in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The unit in which a profile's costs are expressed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum CostMetric {
-    /// As QEMU counts them, with one for each element of a string instruction.
+    /// Instructions as QEMU counts them: each element of a string instruction counts as one.
     Instructions,
-    /// Estimated from the counts of priced events.
+    /// Cycles, estimated from the counts of priced events.
     Cycles,
 }
 
 impl CostMetric {
     pub const ALL: [Self; 2] = [Self::Instructions, Self::Cycles];
 
-    /// The name of a run's metric, and the first part of its unit.
+    /// Returns the metric's name, which also starts the name of its unit.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Instructions => "instructions",
-            Self::Cycles => "cycles",
-        }
+        self.into()
     }
 }
 
@@ -78,11 +78,12 @@ impl IndexMut<CostMetric> for PerMetric {
 /// The counts of one run.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
-    /// In order of address. Static functions may share a name.
+    /// Sorted by address. Static functions may share a name.
     pub functions: Vec<Function>,
-    /// Has every [`CountedEvent`] that the recording could have counted.
+    /// Has an entry, possibly zero, for every [`CountedEvent`] that the recording could count.
     pub events: BTreeMap<CountedEvent, u64>,
-    /// Without spinning. A recording that was made without the CPU model has none.
+    /// The counts of priced events, excluding spinning. It is `None` for a recording that was made
+    /// without the CPU model.
     pub priced: Option<PricedCounts>,
 }
 
@@ -94,13 +95,14 @@ pub struct Function {
     pub activity: Activity,
     pub start: u64,
     pub cost: PerMetric,
-    /// Those of its instructions that were steps of a string instruction.
+    /// How many of the function's instructions were steps of a string instruction.
     pub string_steps: u64,
     pub tlb_misses: u64,
-    /// Those that were executed, in order. All of `[user]` is at 0.
+    /// The addresses that were executed, in ascending order. All user code is counted at address 0.
     pub addresses: Vec<Address>,
 }
 
+/// The cost of one instruction address.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Address {
     pub address: u64,
@@ -110,12 +112,13 @@ pub struct Address {
 }
 
 impl Function {
-    /// Its name without the suffix that GCC gives a clone, which differs between builds.
+    /// Returns the name without GCC's suffix for a clone, which differs between builds.
     pub fn source_name(&self) -> &str {
         symbols::source_name(&self.name)
     }
 
-    fn charge(&mut self, address: u64, cost: PerMetric, lines: &Lines) {
+    /// Adds `cost` to the function and to `address`. Addresses must be added in ascending order.
+    fn add_cost(&mut self, address: u64, cost: PerMetric, lines: &Lines) {
         if self
             .addresses
             .last()
@@ -135,7 +138,7 @@ impl Function {
 }
 
 impl Profile {
-    /// Without `pricing`, it has instructions only.
+    /// Attributes a recording's counts to functions. Without `pricing`, no cycles are estimated.
     pub fn new(recording: &Recording, symbols: &Symbols, pricing: Option<Pricing>) -> Self {
         let known = |event: &&CountedEvent| pricing.is_some() || !event.needs_the_cpu_model();
         let events = CountedEvent::VARIANTS.iter().filter(known);
@@ -170,7 +173,7 @@ impl Profile {
                     priced.with_pcid += counts.with_pcid;
                 }
             }
-            function.charge(site.address, cost, &symbols.lines);
+            function.add_cost(site.address, cost, &symbols.lines);
             match operation {
                 Operation::TlbMiss => function.tlb_misses += count,
                 step if step.element_size().is_some() => function.string_steps += count,
@@ -198,7 +201,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn counts_fall_to_their_function_layer_and_event() {
+    fn counts_are_attributed_to_their_function_layer_and_event() {
         let xen = "ffff82d040201000 t x86_64/entry.S#restore_all_guest\nffff82d040201100 T next\n";
         let linux = "ffffffff81000000 T xen_hypercall_pv\n\
                      ffffffff81000100 T __pv_queued_spin_lock_slowpath\n";

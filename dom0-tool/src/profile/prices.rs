@@ -1,14 +1,14 @@
-//! What each counted event costs hardware, in cycles. `docs/lab.md` lists the sources in full.
+//! The price table: what each event costs on hardware, in cycles. The manual cites the sources.
 //!
-//! The low and high prices are the least and the most that the sources give for different CPUs.
-//! Where there is one figure they lie 30% to either side of it, and where there is none, a factor
-//! of three.
+//! The low and high prices are the extremes that the sources report for different CPUs. Where the
+//! sources give only one figure, the range is 30% to either side of it. Where they give none, the
+//! range is a factor of three to either side of a guess.
 
 use std::ops::{AddAssign, Index, IndexMut};
 
 use strum::{EnumCount, IntoStaticStr, VariantArray};
 
-/// Something that has a price. An instruction is counted under one of these only.
+/// An event that has a price in cycles. Each instruction counts as exactly one of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum PricedEvent {
@@ -42,7 +42,7 @@ pub enum PricedEvent {
     Xsave,
 }
 
-/// A group of priced events, by which a change in cycles is explained.
+/// A group of priced events. Reports break a change in cycles down by these groups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr)]
 pub enum CycleCause {
     #[strum(serialize = "instructions")]
@@ -88,11 +88,11 @@ impl CycleCause {
 }
 
 pub struct Price {
-    /// A plural for people.
+    /// The event's name in reports, as a plural.
     pub label: &'static str,
     pub cause: CycleCause,
     pub low: f64,
-    /// What the estimate uses.
+    /// The price that is used for the estimate of cycles.
     pub typical: f64,
     pub high: f64,
     pub source: &'static str,
@@ -103,7 +103,7 @@ const MEASURED: &str = "Timed in user mode on Zen 3";
 const GUESS: &str = "A guess";
 
 impl PricedEvent {
-    /// Its name in JSON and CSV.
+    /// Returns the event's key in JSON and CSV.
     pub fn key(self) -> &'static str {
         self.into()
     }
@@ -162,7 +162,7 @@ impl PerEvent {
         PricedEvent::VARIANTS.iter().copied().zip(self.0)
     }
 
-    /// What these counts cost at those prices.
+    /// Treats `self` as counts, and returns their total cost in cycles at `prices`.
     pub fn cycles_at(&self, prices: &Self) -> f64 {
         let each = self.0.iter().zip(prices.0);
         each.map(|(count, price)| count * price).sum()
@@ -194,7 +194,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_price_lies_in_its_range_and_stands_in_the_manual() {
+    fn every_price_is_within_its_range_and_matches_the_manual() {
         let manual = include_str!("../../../docs/lab.md").to_lowercase();
         for event in PricedEvent::VARIANTS {
             let price = event.price();

@@ -1,4 +1,4 @@
-//! Turns what the plugin counted at an address into priced events.
+//! Converts the operations that the plugin counted into priced events.
 
 use xptibench_lab_plugin::Operation;
 
@@ -7,18 +7,18 @@ use super::{Layer, PerEvent, PricedEvent};
 /// Xen flushes an address under each of XPTI's four PCIDs.
 const XPTI_PCIDS: f64 = 4.0;
 
-/// What the cost of an operation depends on, beyond its kind.
+/// The properties of a boot that affect what an operation costs.
 #[derive(Clone, Copy, Debug)]
 pub struct Pricing {
-    /// Linux's privileged instructions then trap to Xen, which does the work in their place.
+    /// Whether Linux is a PV guest, whose privileged instructions trap and are emulated by Xen.
     pub linux_is_pv: bool,
-    /// The CPU has MD_CLEAR.
+    /// Whether the CPU has MD_CLEAR, which makes VERW flush its buffers.
     pub verw_clears_buffers: bool,
-    /// No boot option of the variant would keep a real host from using PCID.
+    /// Whether the variant's boot options would let a real host use PCID.
     pub allows_pcid: bool,
 }
 
-/// Counts of priced events as they happened, and as they would on a CPU with PCID.
+/// The counts of priced events as emulated, without PCID, and as they would be on a CPU with PCID.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct PricedCounts {
     pub as_run: PerEvent,
@@ -26,7 +26,8 @@ pub struct PricedCounts {
 }
 
 impl Pricing {
-    /// An instruction that traps is never executed. Its exception is counted where it is delivered.
+    /// Returns the operation that the CPU really executes. A privileged instruction that traps
+    /// counts as an ordinary one, and its exception is counted at the handler's address.
     pub(super) fn executed(self, operation: Operation, layer: Layer) -> Operation {
         use Operation::*;
         match operation {
@@ -39,27 +40,29 @@ impl Pricing {
         }
     }
 
+    /// Converts `count` occurrences of an operation into priced events.
     pub(super) fn count(self, operation: Operation, layer: Layer, count: u64) -> PricedCounts {
-        use PricedEvent as Event;
+        use PricedEvent as Priced;
         let count = count as f64;
         let mut counts = PricedCounts::default();
         let PricedCounts { as_run, with_pcid } = &mut counts;
-        // A nested miss is also counted as a miss, and has a price of its own in place of that one.
-        let nest = |counts: &mut PerEvent| {
-            (counts[Event::NestedTlbMisses], counts[Event::TlbMisses]) = (count, -count);
+        // The plugin counts a nested miss as a plain miss too. Subtract that, to price it only
+        // once.
+        let count_nested = |counts: &mut PerEvent| {
+            (counts[Priced::NestedTlbMisses], counts[Priced::TlbMisses]) = (count, -count);
         };
         match operation {
-            Operation::TlbMiss => as_run[Event::TlbMisses] = count,
-            Operation::NestedTlbMiss => nest(as_run),
-            Operation::TlbMissWithPcid => with_pcid[Event::TlbMisses] = count,
-            Operation::NestedTlbMissWithPcid => nest(with_pcid),
-            Operation::FlushOfAllAddresses => with_pcid[Event::InvpcidAllAddresses] = count,
+            Operation::TlbMiss => as_run[Priced::TlbMisses] = count,
+            Operation::NestedTlbMiss => count_nested(as_run),
+            Operation::TlbMissWithPcid => with_pcid[Priced::TlbMisses] = count,
+            Operation::NestedTlbMissWithPcid => count_nested(with_pcid),
+            Operation::FlushOfAllAddresses => with_pcid[Priced::InvpcidAllAddresses] = count,
             Operation::FlushOfOneAddress if layer == Layer::Xen => {
-                with_pcid[Event::InvpcidOneAddress] = XPTI_PCIDS * count;
-                with_pcid[Event::Invlpg] = -count;
+                with_pcid[Priced::InvpcidOneAddress] = XPTI_PCIDS * count;
+                with_pcid[Priced::Invlpg] = -count;
             }
-            // Linux keeps its INVLPG, and adds an INVPCID for the user's page tables.
-            Operation::FlushOfOneAddress => with_pcid[Event::InvpcidOneAddress] = count,
+            // Linux still executes its INVLPG, and adds an INVPCID for the user page tables.
+            Operation::FlushOfOneAddress => with_pcid[Priced::InvpcidOneAddress] = count,
             _ => {
                 let size = operation.element_size().map_or(1.0, f64::from);
                 as_run[self.event_of(operation)] = size * count;
@@ -72,35 +75,36 @@ impl Pricing {
         counts
     }
 
-    /// For an operation that PCID does not change.
+    /// Returns the priced event for an operation whose count does not depend on PCID.
     fn event_of(self, operation: Operation) -> PricedEvent {
-        use PricedEvent as Event;
+        use PricedEvent as Priced;
         match operation {
-            Operation::Cr3Write => Event::Cr3Writes,
-            Operation::Cr4Write => Event::Cr4Writes,
-            Operation::Invlpg => Event::Invlpg,
-            Operation::MsrWrite => Event::OtherMsrWrites,
-            Operation::SpecCtrlWrite => Event::SpecCtrlWrites,
-            Operation::Ibpb => Event::Ibpb,
-            Operation::MsrRead => Event::MsrReads,
-            Operation::Verw if self.verw_clears_buffers => Event::BufferClearingVerw,
-            Operation::Verw => Event::PlainVerw,
-            Operation::Fence => Event::Lfence,
-            Operation::Mfence => Event::Mfence,
-            Operation::Syscall => Event::Syscall,
-            Operation::Sysret => Event::Sysret,
-            Operation::Swapgs => Event::Swapgs,
-            Operation::Exception => Event::Exceptions,
-            Operation::Iret => Event::Iret,
-            Operation::Vmrun => Event::VmExits,
-            Operation::Locked => Event::LockedOperations,
-            Operation::Retpoline => Event::Retpolines,
-            Operation::SegmentBaseWrite => Event::SegmentBaseWrites,
-            Operation::Xsave => Event::Xsave,
-            Operation::StringStart => Event::StringStarts,
-            // The step that only finishes is taken for one more element, which is under a cycle.
-            step if step.element_size().is_some() => Event::StringBytes,
-            _ => Event::OrdinaryInstructions,
+            Operation::Cr3Write => Priced::Cr3Writes,
+            Operation::Cr4Write => Priced::Cr4Writes,
+            Operation::Invlpg => Priced::Invlpg,
+            Operation::MsrWrite => Priced::OtherMsrWrites,
+            Operation::SpecCtrlWrite => Priced::SpecCtrlWrites,
+            Operation::Ibpb => Priced::Ibpb,
+            Operation::MsrRead => Priced::MsrReads,
+            Operation::Verw if self.verw_clears_buffers => Priced::BufferClearingVerw,
+            Operation::Verw => Priced::PlainVerw,
+            Operation::Fence => Priced::Lfence,
+            Operation::Mfence => Priced::Mfence,
+            Operation::Syscall => Priced::Syscall,
+            Operation::Sysret => Priced::Sysret,
+            Operation::Swapgs => Priced::Swapgs,
+            Operation::Exception => Priced::Exceptions,
+            Operation::Iret => Priced::Iret,
+            Operation::Vmrun => Priced::VmExits,
+            Operation::Locked => Priced::LockedOperations,
+            Operation::Retpoline => Priced::Retpolines,
+            Operation::SegmentBaseWrite => Priced::SegmentBaseWrites,
+            Operation::Xsave => Priced::Xsave,
+            Operation::StringStart => Priced::StringStarts,
+            // QEMU's extra final step is counted as one more element, an error of less than a
+            // cycle.
+            step if step.element_size().is_some() => Priced::StringBytes,
+            _ => Priced::OrdinaryInstructions,
         }
     }
 }
@@ -115,7 +119,7 @@ mod tests {
         allows_pcid: true,
     };
 
-    /// As run, and with PCID.
+    /// Returns the cost in cycles without PCID and with it.
     fn cycles(pricing: Pricing, layer: Layer, counted: &[(Operation, u64)]) -> [f64; 2] {
         let prices = PerEvent::typical_prices();
         counted.iter().fold([0.0; 2], |sum, &(operation, count)| {

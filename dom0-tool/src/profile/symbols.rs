@@ -1,4 +1,5 @@
-//! Names for addresses, as a results folder keeps them: plain text that needs no build at hand.
+//! Maps addresses to function names and source lines. A results folder stores the maps as plain
+//! text, so that a report does not need the original build.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -10,19 +11,21 @@ use itertools::Itertools;
 
 use super::{Layer, Recording};
 
-/// The last 16 MiB of the GiB that holds Xen's image end in its per-CPU stubs.
+/// Xen's per-CPU stubs lie in the last 16 MiB of the 1 GiB region that holds its image.
 const XEN_STUBS: u64 = 0x3f00_0000;
-/// Without KASLR, Linux's own image ends below this. Modules and BPF programs come after it.
+/// Without KASLR, Linux's image ends below this address. Modules and BPF programs lie above it.
 const LINUX_MODULES: u64 = 0xffff_ffff_a000_0000;
-/// No function is this long. The longest are Xen's instruction emulator and Linux's BPF verifier.
-const LONGEST_IN_XEN: u64 = 512 << 10;
-const LONGEST_IN_LINUX: u64 = 64 << 10;
+/// Upper bounds on the size of a function. The largest are Xen's instruction emulator and Linux's
+/// BPF verifier.
+const MAX_XEN_FUNCTION: u64 = 512 << 10;
+const MAX_LINUX_FUNCTION: u64 = 64 << 10;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("its line {0} is damaged")]
 pub struct MapError(usize);
 
-/// Gives `entry` each line's address and the two fields after it. A line without its end is cut.
+/// Parses lines of the form `ADDRESS FIRST REST`, and passes the last two fields to `entry`. A last
+/// line without a newline is an error, because the file was truncated.
 pub(super) fn parse_lines<T>(
     text: &str,
     entry: impl Fn(&str, &str) -> Option<T>,
@@ -44,29 +47,32 @@ pub(super) fn parse_lines<T>(
         .collect()
 }
 
-/// A name without the `.cold`, `.part.0` or `.isra.0` that GCC adds, which differ between builds.
+/// Strips suffixes such as `.cold`, `.part.0` and `.isra.0`, which GCC adds differently in each
+/// build.
 pub(super) fn source_name(symbol: &str) -> &str {
     let stem = symbol.split('.').next().filter(|stem| !stem.is_empty());
     stem.unwrap_or(symbol)
 }
 
-/// The functions of one image by their starts, read and written as `nm` prints them.
+/// The function names of one image, keyed by start address. The text form is that of `nm`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Map(BTreeMap<u64, Arc<str>>);
 
 impl Map {
-    /// From each symbol's address, `nm` type and name. Only code is kept.
+    /// Builds a map from each symbol's address, `nm` type and name. Data symbols are dropped.
     pub(super) fn of(symbols: impl IntoIterator<Item = (u64, (char, String))>) -> Self {
         let mut map = BTreeMap::<u64, Arc<str>>::new();
         for (address, (kind, name)) in symbols {
-            // Xen puts a static function's file before its name.
+            // Xen names a static function `file#function`.
             let name = name.rsplit('#').next().unwrap_or(&name);
-            let is_bound = |name: &str| {
+            let is_section_bound = |name: &str| {
                 matches!(name, "_stext" | "_stextentry" | "_etextentry")
                     || name.ends_with("_text_start")
                     || name.ends_with("_text_end")
             };
-            let is_first = map.get(&address).is_none_or(|alias| is_bound(alias));
+            let is_first = map
+                .get(&address)
+                .is_none_or(|alias| is_section_bound(alias));
             if "tTwW".contains(kind) && is_first {
                 map.insert(address, name.into());
             }
@@ -78,12 +84,14 @@ impl Map {
         self.0.is_empty()
     }
 
+    /// Returns the start and name of the last function that starts at or before `address`.
     pub(super) fn at(&self, address: u64) -> Option<(u64, Arc<str>)> {
         let (&start, name) = self.0.range(..=address).next_back()?;
         Some((start, name.clone()))
     }
 
-    /// Each function, from its start to the next one's.
+    /// Yields each function's address range, which ends where the next function starts, and its
+    /// name.
     pub(super) fn extents(&self) -> impl Iterator<Item = (Range<u64>, &str)> {
         let neighbours = self.0.iter().tuple_windows();
         neighbours.map(|((&start, name), (&end, _))| (start..end, &**name))
@@ -94,7 +102,7 @@ impl Map {
         found.map(|(extent, _)| extent)
     }
 
-    /// The least map that names `addresses` as this one does.
+    /// Returns the smallest map that gives the same names to `addresses`.
     pub fn cut_to(&self, addresses: &BTreeSet<u64>) -> Self {
         Self(addresses.iter().filter_map(|&it| self.at(it)).collect())
     }
@@ -115,10 +123,10 @@ impl fmt::Display for Map {
     }
 }
 
-/// A source file, and a line of it.
+/// A source file and a line number.
 pub type Line = (Arc<str>, u32);
 
-/// Read and written as `ADDRESS LINE FILE`.
+/// The source line of each address. The text form is `ADDRESS LINE FILE`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Lines(pub BTreeMap<u64, Line>);
 
@@ -137,7 +145,7 @@ impl fmt::Display for Lines {
     }
 }
 
-/// What names the addresses of one boot.
+/// The symbol maps and source lines of one boot.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Symbols {
     pub xen: Map,
@@ -146,15 +154,17 @@ pub struct Symbols {
 }
 
 impl Symbols {
-    /// Whether the layer's map names what ran there, as a whole map of the right build does. A few
-    /// instructions run in trampolines, which no map has.
+    /// Whether the layer's map names at least 99% of what was counted in that layer, as a complete
+    /// map of the right build does. The margin allows for trampolines, which have no symbols.
     pub fn cover(&self, recording: &Recording, layer: Layer) -> bool {
         let (mut all, mut unnamed) = (0_u128, 0_u128);
         for (site, &count) in &recording.counts {
             let (map, longest) = match Layer::of(site.address) {
                 other if other != layer => continue,
-                Layer::Xen if site.address & XEN_STUBS != XEN_STUBS => (&self.xen, LONGEST_IN_XEN),
-                Layer::Linux if site.address < LINUX_MODULES => (&self.linux, LONGEST_IN_LINUX),
+                Layer::Xen if site.address & XEN_STUBS != XEN_STUBS => {
+                    (&self.xen, MAX_XEN_FUNCTION)
+                }
+                Layer::Linux if site.address < LINUX_MODULES => (&self.linux, MAX_LINUX_FUNCTION),
                 _ => continue,
             };
             let start = map.0.range(..=site.address).next_back();
@@ -166,7 +176,7 @@ impl Symbols {
         unnamed * 100 <= all
     }
 
-    /// The start and the name of the function that holds `address`.
+    /// Returns the start address and name of the function that contains `address`.
     pub(super) fn function_at(&self, address: u64) -> (u64, Arc<str>) {
         let unknown = |start| (start, "[unknown]".into());
         match Layer::of(address) {
@@ -192,7 +202,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_function_wins_over_data_and_over_the_bound_of_its_section() {
+    fn a_function_is_preferred_to_data_and_section_symbols() {
         let text = "10 T __entry_text_start\n10 T entry\n10 t alias\n20 D jiffies\n30 t a.c#f\n";
         let map: Map = text.parse().unwrap();
         assert_eq!(map.at(0x2f), Some((0x10, "entry".into())));
@@ -206,7 +216,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn a_cut_and_stored_map_names_its_addresses_as_before(
+        fn a_reduced_map_gives_the_same_names_after_a_round_trip(
             functions in btree_map(0..500_u64, "[a-z_.]{1,9}", 0..40),
             addresses in btree_set(0..600_u64, 0..20),
         ) {

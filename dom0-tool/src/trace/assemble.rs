@@ -1,163 +1,159 @@
-//! Turns the raw counts into a `Summary`, leaving out every figure that the trace cannot vouch for.
+//! Builds the `Summary` from the raw counts, omitting each figure that the trace cannot support.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::detail::{Life, Lives};
-use super::stitch::{Stitcher, hull};
-use super::tally::{Kind, Sums, Tally};
+use super::counting::{Direction, EventCounts, ThreadCounts};
+use super::detail::{MergedStats, VcpuStats};
+use super::stitch::Stitcher;
 use super::timeline::Timeline;
 use super::{
-    Activity, Bin, Cycles, DomId, DomainSummary, Mhz, Pcpu, PcpuSummary, Source, Summary,
-    SwitchKinds, Vcpu, VcpuSummary, Warning,
+    Activity, Bin, DomainSummary, Pcpu, PcpuSummary, RecordSource, Summary, SwitchKinds,
+    TraceWarning, Vcpu, VcpuSummary,
 };
+use crate::units::{Cycles, DomId, Mhz};
 
-pub(super) struct Scanned {
-    pub tally: Tally,
-    pub stitcher: Stitcher,
-    pub lives: Option<Lives>,
-    pub cut_at: Option<u64>,
-    pub cpu_mhz: Option<Mhz>,
-}
-
-/// What the trace's mask and the host's scheduling let us say.
+/// Which figures the trace can give. That depends on its event mask and on whether the host uses
+/// core scheduling.
 #[derive(Clone, Copy)]
-struct Evidence {
-    source: Option<Source>,
+struct Coverage {
+    source: Option<RecordSource>,
     core_scheduling: bool,
     runstates: bool,
     switch_records: bool,
     entries: bool,
 }
 
-pub(super) fn assemble(scanned: Scanned) -> Summary {
-    let Scanned {
-        tally,
-        mut stitcher,
-        lives,
-        cut_at,
-        cpu_mhz,
-    } = scanned;
-    let (mut host, mut lost_records) = (Sums::default(), 0_u64);
+/// `merged` is present with `--detail`. `cut_at` is the length of a truncated trace.
+pub(super) fn assemble(
+    counts: &ThreadCounts,
+    mut stitcher: Stitcher,
+    merged: Option<MergedStats>,
+    cut_at: Option<u64>,
+    cpu_mhz: Option<Mhz>,
+) -> Summary {
+    let (mut host, mut lost_records) = (EventCounts::default(), 0_u64);
     for pcpu in stitcher.pcpus.values() {
         host += &pcpu.sums;
         lost_records = lost_records.saturating_add(pcpu.lost_records);
     }
-    let mut warnings = Vec::from_iter(cut_at.map(|offset| Warning::CutShort { offset }));
+    let mut warnings = Vec::from_iter(cut_at.map(|offset| TraceWarning::CutShort { offset }));
     if lost_records > 0 {
-        warnings.push(Warning::LostRecords(lost_records));
+        warnings.push(TraceWarning::LostRecords(lost_records));
     }
-    let evidence = Evidence::weigh(
+    let coverage = Coverage::new(
         &host,
-        tally.seen_runstates,
+        counts.seen_runstates,
         &stitcher,
         cut_at.is_some(),
         &mut warnings,
     );
     let complete = warnings.is_empty();
-    let usable = evidence.source.is_some() && !warnings.contains(&Warning::MaskChanged);
-    let lives = lives.filter(|_| usable).and_then(|lives| {
-        warnings.extend(lives.warning());
-        (!lives.out_of_order).then_some(lives)
+    let usable = coverage.source.is_some() && !warnings.contains(&TraceWarning::MaskChanged);
+    let merged = merged.filter(|_| usable).and_then(|merged| {
+        warnings.extend(merged.warning());
+        (!merged.out_of_order).then_some(merged)
     });
 
-    let extent = stitcher.extents().reduce(|one, other| hull(&one, &other));
-    let extent = extent.unwrap_or_default();
+    let extent = stitcher.extent();
     let mut gaps = std::mem::take(&mut stitcher.gaps);
     if cut_at.is_some() {
         let silent = stitcher.extents().map(|extent| extent.end).min();
         gaps.extend(silent.map(|since| since..Cycles(u64::MAX)));
     }
     let cycles = Cycles(extent.end.0 - extent.start.0);
-    let switches = evidence.switches(&host);
-    let units = host.decisions[Source::Switches as usize].switches();
-    let domains = Domains {
-        evidence,
-        lives: lives.as_ref(),
-        is_whole: lost_records == 0 && cut_at.is_none(),
+    let switches = coverage.switches(&host);
+    let units = host.decisions[RecordSource::Switches as usize].switches();
+    let domains = DomainRows {
+        coverage,
+        merged: merged.as_ref(),
+        is_complete: lost_records == 0 && cut_at.is_none(),
         cpu_mhz,
     };
     Summary {
         format: 1,
         switches,
-        kinds: domains.kinds(&lives.as_ref().map(Lives::all).unwrap_or_default()),
-        counts: evidence.counts(&host),
-        unit_switches: (evidence.core_scheduling && evidence.switch_records).then_some(units),
+        kinds: domains.kinds(&merged.as_ref().map(MergedStats::all).unwrap_or_default()),
+        counts: coverage.counts(&host),
+        unit_switches: (coverage.core_scheduling && coverage.switch_records).then_some(units),
         lost_records,
         truncated: cut_at.is_some(),
-        source: evidence.source,
-        core_scheduling: evidence.core_scheduling,
+        source: coverage.source,
+        core_scheduling: coverage.core_scheduling,
         cpu_mhz,
         cycles,
         seconds: cpu_mhz.map(|mhz| mhz.seconds(cycles.0 as f64)),
         switch_rate: switches
             .filter(|_| complete)
             .and_then(|n| rate(n, cycles, cpu_mhz)),
-        detail: lives
+        detail: merged
             .as_ref()
-            .map(|lives| lives.guests().detail(lives.source, cpu_mhz)),
+            .map(|merged| merged.guests().detail(merged.source, cpu_mhz)),
         warnings,
-        pcpus: pcpus(&mut stitcher, evidence),
-        domains: domains.list(&tally),
-        timeline: evidence.source.map_or(Vec::new(), |source| {
-            bins(&tally.timelines[source as usize], &extent, &gaps, cpu_mhz)
+        pcpus: pcpus(&mut stitcher, coverage),
+        domains: domains.list(counts),
+        timeline: coverage.source.map_or(Vec::new(), |source| {
+            bins(&counts.timelines[source as usize], &extent, &gaps, cpu_mhz)
         }),
     }
 }
 
-impl Evidence {
-    fn weigh(
-        host: &Sums,
+impl Coverage {
+    /// Chooses the records to count switches from, and adds a warning if none are reliable.
+    fn new(
+        host: &EventCounts,
         runstates: bool,
         stitcher: &Stitcher,
         cut: bool,
-        warnings: &mut Vec<Warning>,
+        warnings: &mut Vec<TraceWarning>,
     ) -> Self {
         let [by_runstates, by_switches] = host.decisions;
         let switch_records = by_switches.switches() + by_switches.stays + host.wake_calls > 0;
-        let core_scheduling = stitcher.cores.seen();
-        // A pCPU's records can stop between the two accounts of a switch: at the end, or at a gap.
+        let core_scheduling = stitcher.siblings.any();
+        // Xen logs each switch under both masks, so the two counts should agree. They may differ by
+        // one wherever a pCPU's records stop: at the end of the trace, and at each gap.
         let lost = stitcher.pcpus.values().map(|pcpu| pcpu.lost_records);
         let slack = lost.fold(stitcher.pcpus.len() as u64, u64::saturating_add);
         let outnumbered = by_switches.switches() > by_runstates.switches().saturating_add(slack);
         if runstates && outnumbered {
-            warnings.push(Warning::MaskChanged);
+            warnings.push(TraceWarning::MaskChanged);
         }
         let source = if runstates && !outnumbered {
-            Some(Source::Runstates)
+            Some(RecordSource::Runstates)
         } else if core_scheduling {
-            warnings.push(Warning::OnlyUnits);
+            warnings.push(TraceWarning::OnlyUnits);
             None
         } else if switch_records {
-            Some(Source::Switches)
+            Some(RecordSource::Switches)
         } else if cut {
-            Some(Source::Runstates)
+            Some(RecordSource::Runstates)
         } else {
-            warnings.push(Warning::NoSchedulerRecords);
+            warnings.push(TraceWarning::NoSchedulerRecords);
             None
         };
         Self {
             source,
             core_scheduling,
-            runstates: source == Some(Source::Runstates),
+            runstates: source == Some(RecordSource::Runstates),
             switch_records,
             entries: host.entries.total() > 0,
         }
     }
 
-    fn switches(self, sums: &Sums) -> Option<u64> {
+    fn switches(self, sums: &EventCounts) -> Option<u64> {
         Some(sums.decisions[self.source? as usize].switches())
     }
 
-    fn counts(self, sums: &Sums) -> Activity {
+    fn counts(self, sums: &EventCounts) -> Activity {
         let decisions = self.source.map(|source| sums.decisions[source as usize]);
-        let kind = |kind: Kind| decisions.map(|decisions| decisions.switches[kind as usize]);
+        let count = |direction: Direction| Some(decisions?.switches[direction as usize]);
         Activity {
-            guest_to_guest: kind(Kind::GuestToGuest),
-            guest_to_idle: kind(Kind::GuestToIdle),
-            idle_to_guest: kind(Kind::IdleToGuest),
-            unknown_to_guest: kind(Kind::UnknownToGuest),
-            // Under core scheduling a sibling that only follows writes the same records.
+            guest_to_guest: count(Direction::GuestToGuest),
+            guest_to_idle: count(Direction::GuestToIdle),
+            idle_to_guest: count(Direction::IdleToGuest),
+            unknown_to_guest: count(Direction::UnknownToGuest),
+            // Under core scheduling, a sibling that did not run the scheduler writes the same
+            // records as the pCPU that did.
             scheduler_runs: decisions
                 .filter(|_| !self.core_scheduling)
                 .map(|decisions| decisions.switches() + decisions.stays),
@@ -168,50 +164,56 @@ impl Evidence {
     }
 }
 
-fn pcpus(stitcher: &mut Stitcher, evidence: Evidence) -> Vec<PcpuSummary> {
-    let mut cores = BTreeMap::<Pcpu, (Sums, u64, Vec<Pcpu>)>::new();
-    for (&pcpu, tally) in &stitcher.pcpus {
-        let (sums, lost, _) = cores.entry(stitcher.cores.leader(pcpu)).or_default();
-        *sums += &tally.sums;
-        *lost = lost.saturating_add(tally.lost_records);
+/// Returns one row per pCPU, or one per core under core scheduling.
+fn pcpus(stitcher: &mut Stitcher, coverage: Coverage) -> Vec<PcpuSummary> {
+    let mut cores = BTreeMap::<Pcpu, (EventCounts, u64, Vec<Pcpu>)>::new();
+    for (&pcpu, totals) in &stitcher.pcpus {
+        let (sums, lost, _) = cores.entry(stitcher.siblings.leader(pcpu)).or_default();
+        *sums += &totals.sums;
+        *lost = lost.saturating_add(totals.lost_records);
     }
-    for pcpu in stitcher.cores.followers() {
-        let (_, _, siblings) = cores.entry(stitcher.cores.leader(pcpu)).or_default();
+    for pcpu in stitcher.siblings.followers() {
+        let (_, _, siblings) = cores.entry(stitcher.siblings.leader(pcpu)).or_default();
         siblings.push(pcpu);
     }
     let row = |(pcpu, (sums, lost_records, siblings))| PcpuSummary {
         pcpu,
         siblings,
-        switches: evidence.switches(&sums),
-        counts: evidence.counts(&sums),
+        switches: coverage.switches(&sums),
+        counts: coverage.counts(&sums),
         lost_records,
     };
     cores.into_iter().map(row).collect()
 }
 
-struct Domains<'a> {
-    evidence: Evidence,
-    lives: Option<&'a Lives>,
-    /// No record is known to be missing.
-    is_whole: bool,
+/// Builds the summary's rows for domains and their vCPUs.
+struct DomainRows<'a> {
+    coverage: Coverage,
+    merged: Option<&'a MergedStats>,
+    /// The trace is not truncated, and Xen reported no lost records.
+    is_complete: bool,
     cpu_mhz: Option<Mhz>,
 }
 
-impl Domains<'_> {
-    fn kinds(&self, life: &Life) -> SwitchKinds {
-        (self.lives.filter(|_| self.is_whole))
-            .and_then(|lives| lives.loads(life))
+impl DomainRows<'_> {
+    fn kinds(&self, stats: &VcpuStats) -> SwitchKinds {
+        (self.merged.filter(|_| self.is_complete))
+            .and_then(|merged| merged.loads(stats))
             .into()
     }
 
-    fn list(mut self, tally: &Tally) -> Vec<DomainSummary> {
-        // An entry is known by the vCPU last switched in on its pCPU, which takes records that are
-        // the pCPU's own.
-        self.evidence.entries &= self.evidence.source.is_some() && !self.evidence.core_scheduling;
-        let mut domains = BTreeMap::<DomId, BTreeMap<Vcpu, Sums>>::new();
-        let lived = self.lives.into_iter().flat_map(|lives| lives.vcpus.keys());
-        let lived = lived.map(|vcpu| (*vcpu, Sums::default()));
-        for (vcpu, sums) in lived.chain(tally.vcpus.iter().copied()) {
+    fn list(mut self, counts: &ThreadCounts) -> Vec<DomainSummary> {
+        // An entry to Xen is attributed to the vCPU last switched in on the same pCPU. That needs
+        // switch records, and fails under core scheduling, where a pCPU logs its siblings'
+        // switches.
+        self.coverage.entries &= self.coverage.source.is_some() && !self.coverage.core_scheduling;
+        let mut domains = BTreeMap::<DomId, BTreeMap<Vcpu, EventCounts>>::new();
+        let tracked = self
+            .merged
+            .into_iter()
+            .flat_map(|merged| merged.vcpus.keys());
+        let tracked = tracked.map(|vcpu| (*vcpu, EventCounts::default()));
+        for (vcpu, sums) in tracked.chain(counts.vcpus.iter().copied()) {
             domains.entry(vcpu.domain()).or_default().insert(vcpu, sums);
         }
         domains
@@ -220,44 +222,45 @@ impl Domains<'_> {
             .collect()
     }
 
-    fn domain(&self, domid: DomId, vcpus: &BTreeMap<Vcpu, Sums>) -> DomainSummary {
-        let detail = |life: &Life| {
-            let detail = life.detail(self.lives?.source, self.cpu_mhz);
+    fn domain(&self, domid: DomId, vcpus: &BTreeMap<Vcpu, EventCounts>) -> DomainSummary {
+        let detail = |stats: &VcpuStats| {
+            let detail = stats.detail(self.merged?.source, self.cpu_mhz);
             Some(if domid == DomId::IDLE {
-                detail.of_idle()
+                detail.for_idle_vcpu()
             } else {
                 detail
             })
         };
-        let (mut all_sums, mut all_lives) = (Sums::default(), Life::default());
-        let unseen = Life::default();
+        let (mut domain_counts, mut domain_stats) = (EventCounts::default(), VcpuStats::default());
+        let unseen = VcpuStats::default();
         let mut rows = Vec::new();
         for (vcpu, sums) in vcpus {
-            let life = self
-                .lives
-                .and_then(|lives| lives.vcpus.get(vcpu))
+            let stats = self
+                .merged
+                .and_then(|merged| merged.vcpus.get(vcpu))
                 .unwrap_or(&unseen);
-            all_sums += sums;
-            all_lives += life;
+            domain_counts += sums;
+            domain_stats += stats;
             rows.push(VcpuSummary {
                 vcpu: vcpu.number(),
-                switches_in: self.evidence.switches(sums),
-                kinds: self.kinds(life),
-                counts: self.evidence.counts(sums),
-                detail: detail(life),
+                switches_in: self.coverage.switches(sums),
+                kinds: self.kinds(stats),
+                counts: self.coverage.counts(sums),
+                detail: detail(stats),
             });
         }
         DomainSummary {
             domid,
-            switches_in: self.evidence.switches(&all_sums),
-            kinds: self.kinds(&all_lives),
-            counts: self.evidence.counts(&all_sums),
-            detail: detail(&all_lives),
+            switches_in: self.coverage.switches(&domain_counts),
+            kinds: self.kinds(&domain_stats),
+            counts: self.coverage.counts(&domain_counts),
+            detail: detail(&domain_stats),
             vcpus: rows,
         }
     }
 }
 
+/// Converts the timeline to the summary's bins. A bin that overlaps a gap gets no rate.
 fn bins(
     switches: &Timeline,
     extent: &Range<Cycles>,

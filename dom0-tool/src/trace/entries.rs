@@ -1,4 +1,4 @@
-//! The ways in which a PV guest enters Xen, and counts of them.
+//! Counts the entries to Xen from PV guests, by reason.
 
 use std::ops::AddAssign;
 
@@ -15,23 +15,24 @@ pub(super) enum EntryKind {
     Fixup,
 }
 
-/// Entries to Xen by kind. A system call leaves no record on its way in; its return is an iret.
+/// The number of entries to Xen of each kind. Xen does not trace a system call itself, but it
+/// traces the `iret` hypercall that returns from it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Entries {
     /// `iret` hypercalls: returns from system calls, and also from events and faults.
     pub irets: u64,
-    /// Every other hypercall. A multicall is one.
+    /// All other hypercalls. A multicall counts as one.
     pub hypercalls: u64,
-    /// Page faults that Xen handed on to the guest.
+    /// Page faults that Xen forwarded to the guest.
     pub page_faults: u64,
-    /// Other exceptions that Xen handed on to the guest.
+    /// Other exceptions that Xen forwarded to the guest.
     pub traps: u64,
     /// Privileged instructions and forced CPUIDs that Xen emulated.
     pub emulated: u64,
     /// Writes to page tables that Xen emulated.
     pub page_table_writes: u64,
-    /// Faults that Xen settled itself: paging, GDT and LDT mappings, FPU state.
+    /// Faults that Xen handled itself: paging, GDT and LDT mappings, and FPU state.
     pub fixups: u64,
 }
 

@@ -1,4 +1,4 @@
-//! Why a trace could not be read.
+//! The errors that can occur while a trace is read.
 
 use std::io;
 
@@ -6,8 +6,8 @@ use std::io;
 pub enum TraceError {
     #[error("cannot read past byte offset {offset}")]
     Read { offset: u64, source: io::Error },
-    #[error("at byte offset {offset}: {fault}")]
-    Malformed { offset: u64, fault: Fault },
+    #[error("at byte offset {offset}: {error}")]
+    Malformed { offset: u64, error: FormatError },
     #[error("the trace names more than {0} vCPUs; it is damaged, or must be recorded in parts")]
     TooManyVcpus(usize),
     #[error("cannot start the decoding threads; try --threads 1")]
@@ -18,9 +18,9 @@ pub enum TraceError {
     Export(#[source] io::Error),
 }
 
-/// What is wrong with the bytes at some offset.
+/// The ways in which the bytes at some offset can be invalid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
+pub enum FormatError {
     #[error(
         "the trace is empty; check that xentrace ran, and that its -e mask lets events through"
     )]
@@ -31,27 +31,27 @@ pub enum Fault {
     Compressed(&'static str),
     #[error(
         "no window starts here: the file is damaged, or the length of the window at byte offset \
-         {previous} is false"
+         {previous} is wrong"
     )]
     NoWindow { previous: u64 },
-    #[error("this window's length of {0} bytes is false: no Xen trace buffer could hold it")]
+    #[error("this window's length of {0} bytes is wrong: no Xen trace buffer could hold it")]
     WindowLength(u32),
-    #[error("this window names pCPU {0}, a number that Xen never gives out; the file is damaged")]
+    #[error("this window names pCPU {0}, a number that Xen never assigns; the file is damaged")]
     PcpuNumber(u32),
     #[error(
         "the records do not end where the window at byte offset {window} says: its length is \
-         false, or the file is damaged"
+         wrong, or the file is damaged"
     )]
     WindowEnd { window: u64 },
     #[error("{0:#010x} is not the header of a Xen trace record; the file is damaged")]
     Record(u32),
 }
 
-impl Fault {
+impl FormatError {
     pub(super) fn at(self, offset: u64) -> TraceError {
         TraceError::Malformed {
             offset,
-            fault: self,
+            error: self,
         }
     }
 }

@@ -1,15 +1,16 @@
-//! Running totals from a trace that is still being written.
+//! Keeps running totals of a trace that is still being written, for `xptibench top`.
 
 use std::collections::BTreeMap;
 use std::io::Read;
 
-use super::record::{Event, Runstate, decode};
-use super::window::{Batch, Reader};
-use super::{Cycles, DomId, TraceError};
+use super::TraceError;
+use super::record::{TraceEvent, decode};
+use super::window::{Batch, BatchReader};
+use crate::units::{Cycles, DomId};
 
-/// What has been read so far. Rates come from the difference between two of these.
+/// The totals so far. A rate is computed from the difference between two readings.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Progress {
+pub struct LiveCounts {
     /// Switches into each domain, the idle domain included.
     pub switches: BTreeMap<DomId, u64>,
     pub lost_records: u64,
@@ -19,43 +20,37 @@ pub struct Progress {
 
 /// Follows xentrace's output as it arrives. The mask must include 0x21000.
 pub struct Follower<R> {
-    reader: Reader<R>,
+    reader: BatchReader<R>,
     batch: Batch,
-    progress: Progress,
+    counts: LiveCounts,
 }
 
 impl<R: Read> Follower<R> {
     pub fn new(input: R) -> Self {
         Self {
-            reader: Reader::new(input),
+            reader: BatchReader::new(input),
             batch: Batch::default(),
-            progress: Progress::default(),
+            counts: LiveCounts::default(),
         }
     }
 
-    /// Waits for one window and counts it, with any others that have arrived. `None` once the
-    /// writer has closed the pipe.
-    pub fn advance(&mut self) -> Result<Option<&Progress>, TraceError> {
+    /// Waits for the next window, and counts it and any others that have arrived. Returns `None`
+    /// once the writer has closed the pipe.
+    pub fn advance(&mut self) -> Result<Option<&LiveCounts>, TraceError> {
         if !self.reader.read(&mut self.batch)? {
             return Ok(None);
         }
-        let progress = &mut self.progress;
+        let counts = &mut self.counts;
         for piece in self.batch.pieces() {
             decode(&piece, |tsc, event| {
-                progress.latest = progress.latest.max(Some(tsc));
-                match event {
-                    Event::Runstate {
-                        vcpu,
-                        new: Runstate::Running,
-                        ..
-                    } => {
-                        *progress.switches.entry(vcpu.domain()).or_default() += 1;
-                    }
-                    Event::Lost { records, .. } => progress.lost_records += u64::from(records),
-                    _ => {}
+                counts.latest = counts.latest.max(Some(tsc));
+                if let Some(vcpu) = event.switched_in() {
+                    *counts.switches.entry(vcpu.domain()).or_default() += 1;
+                } else if let TraceEvent::Lost { records, .. } = event {
+                    counts.lost_records += u64::from(records);
                 }
             })?;
         }
-        Ok(Some(progress))
+        Ok(Some(counts))
     }
 }

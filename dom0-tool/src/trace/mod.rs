@@ -1,36 +1,40 @@
-//! From the bytes that xentrace writes to counts.
+//! Decodes xentrace's binary output and counts the scheduler's events in it.
 //!
-//! `window` cuts a stream into pieces and `record` decodes a piece. On those stand `span`, for one
-//! measured run; `live`, for a pipe that never ends; and `scan`, for all that a trace can tell.
+//! `window` splits the stream into *pieces*, each a run of records from one pCPU, and `record`
+//! decodes a piece into events. Three readers are built on those two: `span` counts one measured
+//! run, `live` follows a pipe for `xptibench top`, and `scan` summarises a whole trace.
 //!
-//! `scan` runs `tally` on every thread of a `pipeline`, joins the pieces in `stitch` and, if asked,
-//! merges the pCPUs in time in `detail`. `assemble` turns what they hold into a `Summary`.
+//! `scan` has four stages. `counting` counts each piece independently, on the threads of a
+//! `pipeline`. `stitch` joins the pieces' results in file order. With `--detail`, `detail` merges
+//! the events of all pCPUs by time stamp. Finally, `assemble` builds the `Summary`.
 
 mod assemble;
+mod counting;
+mod cpu_ids;
 mod detail;
 mod entries;
 mod error;
 mod live;
 mod pipeline;
 mod record;
-mod roster;
 mod scan;
 mod span;
 mod stitch;
 mod summary;
-mod tally;
 mod timeline;
-mod units;
+mod vcpu_map;
 mod window;
 
-pub use detail::Loads;
+pub use cpu_ids::{Pcpu, Vcpu};
+pub use detail::FullLazyCounts;
 pub use entries::Entries;
-pub use error::{Fault, TraceError};
-pub use live::{Follower, Progress};
-pub use scan::{Options, summarize};
+pub use error::{FormatError, TraceError};
+pub use live::{Follower, LiveCounts};
+pub use scan::{ScanOptions, summarize};
 pub use span::{SpanSummary, count, count_span, switches_into};
 pub use summary::{
-    Activity, Bin, Detail, DomainSummary, PcpuSummary, Source, Summary, SwitchKinds, VcpuSummary,
-    Waits, Warning,
+    Activity, Bin, Detail, DomainSummary, PcpuSummary, RecordSource, Summary, SwitchKinds,
+    TraceWarning, VcpuSummary, Waits,
 };
-pub use units::{BadMhz, Cycles, DomId, Mhz, Pcpu, Vcpu};
+
+pub use crate::units::{Cycles, DomId, Mhz};

@@ -1,7 +1,7 @@
-//! Decodes a stream's batches on several threads, and hands on the results in the stream's order.
+//! Decodes a stream's batches on several threads, and delivers the results in stream order.
 //!
-//! Each thread reads the batch that it then decodes, so the bytes stay in its core's cache, and a
-//! pipe is no different from a file.
+//! Each thread reads the batch that it then decodes. The bytes therefore stay in that core's cache,
+//! and the input can be a pipe as well as a file.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -9,50 +9,55 @@ use std::num::NonZeroUsize;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::TraceError;
-use super::window::{Batch, Reader};
+use super::window::{Batch, BatchReader};
 
-/// How many results may wait for their turn before the threads stop reading. Bounds the memory.
+/// The threads stop reading while this many results are waiting to be committed, to bound memory.
 const MAX_WAITING: usize = 16;
 
-pub(super) struct Outcome<W> {
-    /// Each thread's state. Which batches went to which thread differs from run to run.
+pub(super) struct PipelineOutput<W> {
+    /// The final state of each thread. The assignment of batches to threads is not deterministic.
     pub workers: Vec<W>,
+    /// The stream's length, if it ended inside a window.
     pub cut_at: Option<u64>,
 }
 
-struct Queue<T> {
+/// Holds decoded results until all earlier ones have been committed.
+struct ReorderQueue<T> {
     waiting: BTreeMap<u64, Result<T, TraceError>>,
+    /// The number of the next batch to commit.
     next: u64,
-    /// Results that have been committed, kept for their memory.
+    /// Committed results, whose allocations are reused.
     spare: Vec<T>,
     error: Option<TraceError>,
-    /// A result will never be committed, so none after it will be.
+    /// Set after an error or a panic. No further result is committed.
     stopped: bool,
 }
 
-struct Shared<R, T, C> {
-    /// With the number of the next batch.
-    reader: Mutex<(Reader<R>, u64)>,
-    queue: Mutex<Queue<T>>,
+struct Pipeline<R, T, C> {
+    /// The reader, and the number of the next batch that it will read.
+    reader: Mutex<(BatchReader<R>, u64)>,
+    queue: Mutex<ReorderQueue<T>>,
+    /// Signalled when `queue` shrinks or stops.
     room: Condvar,
     commit: Mutex<C>,
 }
 
-/// Runs `decode` on every batch, and `commit` on each result in order. `decode` is given a used
-/// result to overwrite. Of several errors, the one earliest in the stream is returned.
+/// Runs `decode` on every batch, and `commit` on each result in stream order. `decode` is passed a
+/// recycled result, which it must overwrite. If there are several errors, the earliest in the
+/// stream is returned.
 pub(super) fn run<W: Default + Send, T: Default + Send>(
     input: impl Read + Send,
     threads: NonZeroUsize,
     decode: impl Fn(&mut W, &Batch, &mut T) -> Result<(), TraceError> + Sync,
     commit: impl FnMut(&T) -> Result<(), TraceError> + Send,
-) -> Result<Outcome<W>, TraceError> {
+) -> Result<PipelineOutput<W>, TraceError> {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.get());
     let pool = pool
         .build()
         .map_err(|error| TraceError::Threads(io::Error::other(error)))?;
-    let shared = Shared {
-        reader: Mutex::new((Reader::new(input), 0)),
-        queue: Mutex::new(Queue {
+    let pipeline = Pipeline {
+        reader: Mutex::new((BatchReader::new(input), 0)),
+        queue: Mutex::new(ReorderQueue {
             waiting: BTreeMap::new(),
             next: 0,
             spare: Vec::new(),
@@ -63,26 +68,27 @@ pub(super) fn run<W: Default + Send, T: Default + Send>(
         commit: Mutex::new(commit),
     };
     let workers = pool.broadcast(|_| {
-        let _alarm = PanicAlarm(&shared.queue, &shared.room);
+        let _guard = StopOnPanic(&pipeline.queue, &pipeline.room);
         let (mut worker, mut batch) = (W::default(), Batch::default());
-        while let Some(mut result) = shared.wait_for_room() {
-            let Some((number, read)) = shared.read(&mut batch) else {
+        while let Some(mut result) = pipeline.wait_for_room() {
+            let Some((number, read)) = pipeline.read(&mut batch) else {
                 break;
             };
             let decoded = read.and_then(|()| decode(&mut worker, &batch, &mut result));
-            shared.hand_in(number, decoded.map(|()| result));
+            pipeline.submit(number, decoded.map(|()| result));
         }
         worker
     });
-    let cut_at = lock(&shared.reader).0.cut_at();
-    let error = lock(&shared.queue).error.take();
-    error.map_or(Ok(Outcome { workers, cut_at }), Err)
+    let cut_at = lock(&pipeline.reader).0.cut_at();
+    let error = lock(&pipeline.queue).error.take();
+    error.map_or(Ok(PipelineOutput { workers, cut_at }), Err)
 }
 
-impl<R: Read, T: Default, C: FnMut(&T) -> Result<(), TraceError>> Shared<R, T, C> {
-    /// Gives a result to fill, or `None` once the run has failed.
+impl<R: Read, T: Default, C: FnMut(&T) -> Result<(), TraceError>> Pipeline<R, T, C> {
+    /// Waits until the queue has room. Returns a result to fill in, or `None` after a failure.
     fn wait_for_room(&self) -> Option<T> {
-        let full = |queue: &mut Queue<T>| queue.waiting.len() >= MAX_WAITING && !queue.stopped;
+        let full =
+            |queue: &mut ReorderQueue<T>| queue.waiting.len() >= MAX_WAITING && !queue.stopped;
         let queue = self.room.wait_while(lock(&self.queue), full);
         let mut queue = queue.unwrap_or_else(PoisonError::into_inner);
         let result = queue.spare.pop().unwrap_or_default();
@@ -99,9 +105,9 @@ impl<R: Read, T: Default, C: FnMut(&T) -> Result<(), TraceError>> Shared<R, T, C
         Some((*next - 1, read))
     }
 
-    /// Queues a result, then commits all whose turn has come. `next` moves on only after a commit,
-    /// so a thread that arrives during one finds nothing to do and goes back to decoding.
-    fn hand_in(&self, number: u64, result: Result<T, TraceError>) {
+    /// Queues a result, then commits every result that is next in order. `next` advances only after
+    /// a commit, so a thread that arrives during one finds nothing to commit and resumes decoding.
+    fn submit(&self, number: u64, result: Result<T, TraceError>) {
         let mut guard = lock(&self.queue);
         guard.waiting.insert(number, result);
         loop {
@@ -124,17 +130,17 @@ impl<R: Read, T: Default, C: FnMut(&T) -> Result<(), TraceError>> Shared<R, T, C
     }
 }
 
-/// Stops the other threads if this one panics. They would wait for its result for ever.
-struct PanicAlarm<'a, T>(&'a Mutex<Queue<T>>, &'a Condvar);
+/// Stops the other threads if this one panics. They would otherwise wait for its result forever.
+struct StopOnPanic<'a, T>(&'a Mutex<ReorderQueue<T>>, &'a Condvar);
 
-impl<T> Drop for PanicAlarm<'_, T> {
+impl<T> Drop for StopOnPanic<'_, T> {
     fn drop(&mut self) {
         lock(self.0).stopped |= std::thread::panicking();
         self.1.notify_all();
     }
 }
 
-/// A thread's panic reaches the caller through rayon, so a poisoned lock needs no report.
+/// Ignores poisoning, because rayon passes a thread's panic on to the caller anyway.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

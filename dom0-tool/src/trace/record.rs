@@ -1,11 +1,12 @@
-//! Trace records, as laid down in Xen's `public/trace.h`, and the events that we take from them.
+//! Decodes trace records, whose format is defined in Xen's `public/trace.h`, into events.
 //!
 //! A record is a header word, a time stamp if the header's top bit is set, and up to seven words
 //! of payload. The ids and layouts used here are the same from Xen 4.10 to 4.22.
 
 use super::entries::EntryKind;
 use super::window::Piece;
-use super::{Cycles, DomId, Fault, TraceError, Vcpu};
+use super::{FormatError, TraceError, Vcpu};
+use crate::units::{Cycles, DomId};
 
 const HAS_TSC: u32 = 1 << 31;
 const ID_BITS: u32 = 0x0fff_ffff;
@@ -13,7 +14,7 @@ const ID_BITS: u32 = 0x0fff_ffff;
 const LOST_RECORDS: u32 = 0x1_f001;
 const CPU_CHANGE: u32 = 0x1_f003;
 const RUNSTATE_CHANGE: u32 = 0x2_1001;
-/// Where a runstate change keeps its two states, inside its id.
+/// The bits of a runstate change's id that hold the old and new states.
 const RUNSTATE_BITS: u32 = 0x330;
 const CONTINUE_RUNNING: u32 = 0x2_1002;
 const SLEEP: u32 = 0x2_8003;
@@ -24,7 +25,7 @@ const SWITCH_INFPREV: u32 = 0x2_800e;
 const SWITCH_INFNEXT: u32 = 0x2_800f;
 const SWITCH_INFCONT: u32 = 0x2_8011;
 const PV_ENTRY: u32 = 0x20_1000;
-/// A PV entry's number, and the flag for a 64-bit guest.
+/// The bits of a PV entry's id that hold its reason, and the flag for a 64-bit guest.
 const PV_ENTRY_BITS: u32 = 0x10f;
 const HYPERCALL_IRET: u32 = 23;
 
@@ -54,8 +55,9 @@ impl Runstate {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Event {
-    /// Mask 0x21000. A switch is a change from running, then a change to running.
+pub(super) enum TraceEvent {
+    /// Mask 0x21000: a vCPU changed its runstate. A switch is logged as one vCPU's change from
+    /// running, followed by another's change to running.
     Runstate {
         vcpu: Vcpu,
         old: Runstate,
@@ -63,18 +65,19 @@ pub(super) enum Event {
     },
     /// Mask 0x21000: the scheduler ran and kept this vCPU.
     Continue(Vcpu),
-    /// Mask 0x28000. Under core scheduling this and the next name units, not vCPUs.
+    /// Mask 0x28000: a context switch. Under core scheduling, `Switch` and `NoSwitch` name
+    /// scheduling units instead of vCPUs.
     Switch {
         prev: Vcpu,
         next: Vcpu,
     },
     /// Mask 0x28000: the scheduler ran and kept this vCPU.
     NoSwitch(Vcpu),
-    /// Mask 0x28000: this vCPU blocks or is paused, unless it is woken first.
+    /// Mask 0x28000: this vCPU is about to block or be paused, unless it is woken first.
     SleepCall(Vcpu),
     /// Mask 0x28000: something tried to wake this vCPU, which may not have been asleep.
     WakeCall(Vcpu),
-    /// Mask 0x201000. The record does not say whose entry it is.
+    /// Mask 0x201000: a PV guest entered Xen. The record does not name the vCPU.
     Entry(EntryKind),
     /// This pCPU's buffer was full from `since` until now.
     Lost {
@@ -84,13 +87,24 @@ pub(super) enum Event {
     Other,
 }
 
-/// The size in bytes of the record that opens with `header`.
+impl TraceEvent {
+    /// Returns the vCPU that starts to run, if this is a runstate change to running.
+    #[inline(always)]
+    pub fn switched_in(self) -> Option<Vcpu> {
+        match self {
+            Self::Runstate { vcpu, new, .. } if new == Runstate::Running => Some(vcpu),
+            _ => None,
+        }
+    }
+}
+
+/// Returns the size in bytes of the record that starts with `header`.
 #[inline(always)]
 pub(super) fn size(header: u32) -> usize {
     (4 + (header >> 31) * 8 + (header >> 28 & 7) * 4) as usize
 }
 
-/// The little-endian word at byte `at`.
+/// Reads the little-endian word at byte offset `at`.
 #[inline(always)]
 pub(super) fn word(bytes: &[u8], at: usize) -> Option<u32> {
     Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
@@ -100,44 +114,45 @@ pub(super) fn word(bytes: &[u8], at: usize) -> Option<u32> {
 #[inline(always)]
 pub(super) fn decode(
     piece: &Piece<'_>,
-    mut visit: impl FnMut(Cycles, Event),
+    mut visit: impl FnMut(Cycles, TraceEvent),
 ) -> Result<(), TraceError> {
-    const CHANGE: u32 = timed(RUNSTATE_CHANGE, 1);
-    const LEAVES: u32 = timed(SWITCH_INFPREV, 3);
-    const ARRIVES: u32 = timed(SWITCH_INFNEXT, 4);
-    const SWITCHES: u32 = timed(SWITCH, 4);
+    const CHANGE: u32 = header_with_tsc(RUNSTATE_CHANGE, 1);
+    const LEAVES: u32 = header_with_tsc(SWITCH_INFPREV, 3);
+    const ARRIVES: u32 = header_with_tsc(SWITCH_INFNEXT, 4);
+    const SWITCHES: u32 = header_with_tsc(SWITCH, 4);
     let mut rest = piece.records;
     while let Some(header) = word(rest, 0) {
-        // The arms do the same. Each is compiled for its own header, so the CPU can go on to the
-        // next record without waiting to work out this one's size.
+        // All arms are equivalent. The commonest headers are passed as constants, so that the
+        // record's size is a constant too, and the CPU can speculate ahead to the next record.
         let after = match header {
             _ if header & !RUNSTATE_BITS == CHANGE => {
-                take(CHANGE | header & RUNSTATE_BITS, rest, &mut visit)
+                decode_one(CHANGE | header & RUNSTATE_BITS, rest, &mut visit)
             }
-            LEAVES => take(LEAVES, rest, &mut visit),
-            ARRIVES => take(ARRIVES, rest, &mut visit),
-            SWITCHES => take(SWITCHES, rest, &mut visit),
-            _ => take(header, rest, &mut visit),
+            LEAVES => decode_one(LEAVES, rest, &mut visit),
+            ARRIVES => decode_one(ARRIVES, rest, &mut visit),
+            SWITCHES => decode_one(SWITCHES, rest, &mut visit),
+            _ => decode_one(header, rest, &mut visit),
         };
         match after {
             Some(after) => rest = after,
-            None => return stop(piece, header, rest.len()),
+            None => return explain_failure(piece, header, rest.len()),
         }
     }
     Ok(())
 }
 
-/// The header of a record with a time stamp and so many words of payload.
-const fn timed(id: u32, words: u32) -> u32 {
+/// Returns the header of a record that has a time stamp and `words` words of payload.
+const fn header_with_tsc(id: u32, words: u32) -> u32 {
     HAS_TSC | words << 28 | id
 }
 
-/// Visits the record that `bytes` opens with and gives what follows, unless it is bad or not whole.
+/// Decodes and visits the record at the start of `bytes`, and returns the bytes after it. Returns
+/// `None` if the record is invalid or incomplete.
 #[inline(always)]
-fn take<'a>(
+fn decode_one<'a>(
     header: u32,
     bytes: &'a [u8],
-    visit: &mut impl FnMut(Cycles, Event),
+    visit: &mut impl FnMut(Cycles, TraceEvent),
 ) -> Option<&'a [u8]> {
     let (record, after) = bytes.split_at_checked(size(header))?;
     match record[4..].split_first_chunk() {
@@ -147,28 +162,30 @@ fn take<'a>(
                 event(header & ID_BITS, payload)?,
             );
         }
-        // No event that we count comes without a time, so those fail for want of a payload.
+        // A record without a time stamp is only validated. Xen stamps every event that is counted,
+        // so passing an empty payload makes an unstamped one fail as invalid.
         _ => _ = event(header & ID_BITS, &[])?,
     }
     Some(after)
 }
 
-/// Why the record `left` bytes from the piece's end could not be taken.
+/// Returns the error for the undecodable record that starts `left` bytes before the piece's end. An
+/// incomplete record at the end of a truncated trace is not an error.
 #[cold]
-fn stop(piece: &Piece<'_>, header: u32, left: usize) -> Result<(), TraceError> {
-    let window = piece.window_offset;
-    let fault = match size(header) <= left {
-        _ if header & ID_BITS == CPU_CHANGE => Fault::WindowEnd { window },
-        true => Fault::Record(header),
+fn explain_failure(piece: &Piece<'_>, header: u32, left: usize) -> Result<(), TraceError> {
+    let window = piece.window.offset;
+    let error = match size(header) <= left {
+        _ if header & ID_BITS == CPU_CHANGE => FormatError::WindowEnd { window },
+        true => FormatError::Record(header),
         false if piece.cut_short => return Ok(()),
-        false => Fault::WindowEnd { window },
+        false => FormatError::WindowEnd { window },
     };
-    Err(fault.at(piece.offset + (piece.records.len() - left) as u64))
+    Err(error.at(piece.offset + (piece.records.len() - left) as u64))
 }
 
-/// `None` if Xen cannot have written this record.
+/// Interprets a record's id and payload. Returns `None` if Xen cannot have written them.
 #[inline(always)]
-fn event(id: u32, payload: &[u8]) -> Option<Event> {
+fn event(id: u32, payload: &[u8]) -> Option<TraceEvent> {
     let word = |index: usize| word(payload, index * 4);
     let vcpu = |index| {
         Some(Vcpu::new(
@@ -177,36 +194,36 @@ fn event(id: u32, payload: &[u8]) -> Option<Event> {
         ))
     };
     Some(match id {
-        _ if id & !RUNSTATE_BITS == RUNSTATE_CHANGE => Event::Runstate {
+        _ if id & !RUNSTATE_BITS == RUNSTATE_CHANGE => TraceEvent::Runstate {
             vcpu: Vcpu(word(0)?),
             old: Runstate::from_bits(id >> 8),
             new: Runstate::from_bits(id >> 4),
         },
         CPU_CHANGE => return None,
-        CONTINUE_RUNNING => Event::Continue(Vcpu(word(0)?)),
-        SWITCH => Event::Switch {
+        CONTINUE_RUNNING => TraceEvent::Continue(Vcpu(word(0)?)),
+        SWITCH => TraceEvent::Switch {
             prev: vcpu(0)?,
             next: vcpu(2)?,
         },
-        SWITCH_INFCONT => Event::NoSwitch(vcpu(0)?),
-        SLEEP | BLOCK => Event::SleepCall(vcpu(0)?),
-        WAKE => Event::WakeCall(vcpu(0)?),
-        LOST_RECORDS => Event::Lost {
+        SWITCH_INFCONT => TraceEvent::NoSwitch(vcpu(0)?),
+        SLEEP | BLOCK => TraceEvent::SleepCall(vcpu(0)?),
+        WAKE => TraceEvent::WakeCall(vcpu(0)?),
+        LOST_RECORDS => TraceEvent::Lost {
             records: word(0)?,
             since: Cycles(u64::from(word(2)?) | u64::from(word(3)?) << 32),
         },
         _ if id & !PV_ENTRY_BITS == PV_ENTRY => match id & 0xf {
-            0x3 => Event::Entry(EntryKind::Trap),
-            0x4 => Event::Entry(EntryKind::PageFault),
-            0x5 | 0x6 => Event::Entry(EntryKind::Emulated),
-            0x8..=0xa => Event::Entry(EntryKind::Fixup),
-            0xb | 0xc => Event::Entry(EntryKind::PageTableWrite),
-            0xd if word(0)? & 0xf_ffff == HYPERCALL_IRET => Event::Entry(EntryKind::Iret),
-            0xd => Event::Entry(EntryKind::Hypercall),
-            _ => Event::Other,
+            0x3 => TraceEvent::Entry(EntryKind::Trap),
+            0x4 => TraceEvent::Entry(EntryKind::PageFault),
+            0x5 | 0x6 => TraceEvent::Entry(EntryKind::Emulated),
+            0x8..=0xa => TraceEvent::Entry(EntryKind::Fixup),
+            0xb | 0xc => TraceEvent::Entry(EntryKind::PageTableWrite),
+            0xd if word(0)? & 0xf_ffff == HYPERCALL_IRET => TraceEvent::Entry(EntryKind::Iret),
+            0xd => TraceEvent::Entry(EntryKind::Hypercall),
+            _ => TraceEvent::Other,
         },
-        // Each class of events is one bit, which stray bytes seldom get right.
-        _ if (id >> 16).is_power_of_two() => Event::Other,
+        // A valid id has exactly one class bit set, which corrupt data seldom does.
+        _ if (id >> 16).is_power_of_two() => TraceEvent::Other,
         _ => return None,
     })
 }

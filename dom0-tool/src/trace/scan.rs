@@ -1,109 +1,107 @@
-//! One pass over a whole trace, on several threads.
+//! Summarises a whole trace in one pass, on several threads.
 
 use std::io::{Read, Write};
 use std::num::NonZeroUsize;
 use std::thread;
 
-use super::assemble::{Scanned, assemble};
-use super::detail::{Export, Merger, Steps};
+use super::assemble::assemble;
+use super::counting::{BatchResult, ThreadCounts};
+use super::detail::{Merger, PerfettoWriter, StateEvents};
 use super::stitch::Stitcher;
-use super::tally::{Seams, Tally};
 use super::window::Batch;
-use super::{Cycles, Mhz, Summary, TraceError, pipeline};
+use super::{Summary, TraceError, pipeline};
+use crate::units::{Cycles, Mhz};
 
-/// One thread reads at a time, and a few keep up with it.
+/// Only one thread can read at a time, and four decoding threads keep up with it.
 const DEFAULT_THREADS: NonZeroUsize = NonZeroUsize::MIN.saturating_add(3);
 
 #[derive(Default)]
-pub struct Options<'a> {
-    /// Without it the summary has no times.
+pub struct ScanOptions<'a> {
+    /// The traced host's TSC frequency. Without it, the summary has no times or rates.
     pub cpu_mhz: Option<Mhz>,
+    /// Whether to merge the pCPUs by time stamp, which gives the summary's `detail`.
     pub detail: bool,
-    /// The summary is the same for any number.
+    /// The number of decoding threads. It does not affect the result.
     pub threads: Option<NonZeroUsize>,
     /// Where to write a timeline for Perfetto. Takes effect only with `cpu_mhz` and `detail`.
     pub perfetto: Option<&'a mut (dyn Write + Send)>,
 }
 
+/// The output of decoding one batch.
 #[derive(Default)]
 struct Decoded {
-    seams: Seams,
-    steps: Steps,
+    results: BatchResult,
+    events: StateEvents,
 }
 
 /// Reads a trace to its end, in memory that does not grow with its length.
-pub fn summarize(input: impl Read + Send, options: Options<'_>) -> Result<Summary, TraceError> {
-    let Options {
-        cpu_mhz,
-        detail,
-        threads,
-        perfetto,
-    } = options;
-    let threads = threads.unwrap_or_else(|| {
+pub fn summarize(input: impl Read + Send, options: ScanOptions<'_>) -> Result<Summary, TraceError> {
+    let (cpu_mhz, detail) = (options.cpu_mhz, options.detail);
+    let threads = options.threads.unwrap_or_else(|| {
         thread::available_parallelism().map_or(NonZeroUsize::MIN, |n| n.min(DEFAULT_THREADS))
     });
-    let export = perfetto
+    let export = (options.perfetto)
         .zip(cpu_mhz)
-        .map(|(out, mhz)| Export::new(out, mhz));
+        .map(|(out, mhz)| PerfettoWriter::new(out, mhz));
     let mut merger = detail.then(|| Merger::new(export, Cycles(0)..Cycles(u64::MAX)));
     let mut stitcher = Stitcher::default();
-    let decode = if detail { count_and_list } else { count };
+    let decode = if detail {
+        count_with_state_events
+    } else {
+        count
+    };
     let outcome = pipeline::run(input, threads, decode, |decoded| {
-        stitcher.add(&decoded.seams)?;
+        stitcher.add(&decoded.results)?;
         merger
             .as_mut()
-            .map_or(Ok(()), |merger| merger.add(&decoded.steps))
+            .map_or(Ok(()), |merger| merger.add(&decoded.events))
     })?;
 
-    let mut tally = Tally {
+    let mut counts = ThreadCounts {
         vcpus: std::mem::take(&mut stitcher.vcpus),
-        ..Tally::default()
+        ..ThreadCounts::default()
     };
     for worker in outcome.workers {
-        tally.merge(&worker)?;
+        counts.merge(&worker)?;
     }
-    let start = stitcher.extents().map(|extent| extent.start).min();
-    let end = stitcher.extents().map(|extent| extent.end).max();
-    let (lives, export) = match merger {
+    let extent = stitcher.extent();
+    let (merged, export) = match merger {
         Some(merger) => {
-            let (lives, export) =
-                merger.finish(end.unwrap_or_default(), outcome.cut_at.is_some())?;
-            (Some(lives), export)
+            let (merged, export) = merger.finish(extent.end, outcome.cut_at.is_some())?;
+            (Some(merged), export)
         }
         None => (None, None),
     };
-    let summary = assemble(Scanned {
-        tally,
-        stitcher,
-        lives,
-        cut_at: outcome.cut_at,
-        cpu_mhz,
-    });
+    let summary = assemble(&counts, stitcher, merged, outcome.cut_at, cpu_mhz);
     if let Some(export) = export {
-        export.finish(&summary, start.unwrap_or_default())?;
+        export.finish(&summary, extent.start)?;
     }
     Ok(summary)
 }
 
-fn count(tally: &mut Tally, batch: &Batch, out: &mut Decoded) -> Result<(), TraceError> {
-    out.seams.clear();
+fn count(counts: &mut ThreadCounts, batch: &Batch, out: &mut Decoded) -> Result<(), TraceError> {
+    out.results.clear();
     for piece in batch.pieces() {
-        tally.count(&piece, &mut out.seams, |_, _, _| {})?;
+        counts.count(&piece, &mut out.results, |_, _, _| {})?;
     }
     Ok(())
 }
 
-fn count_and_list(tally: &mut Tally, batch: &Batch, out: &mut Decoded) -> Result<(), TraceError> {
-    out.seams.clear();
-    out.steps.clear();
+fn count_with_state_events(
+    counts: &mut ThreadCounts,
+    batch: &Batch,
+    out: &mut Decoded,
+) -> Result<(), TraceError> {
+    out.results.clear();
+    out.events.clear();
     for piece in batch.pieces() {
-        tally.count(
+        counts.count(
             &piece,
-            &mut out.seams,
+            &mut out.results,
             #[inline(always)]
-            |tsc, event, seen_runstates| out.steps.push(tsc, event, seen_runstates),
+            |tsc, event, seen_runstates| out.events.push(tsc, event, seen_runstates),
         )?;
-        out.steps.end_piece(&piece);
+        out.events.end_piece(&piece);
     }
     Ok(())
 }

@@ -1,25 +1,26 @@
-//! Counts for one measured run: the part of a trace between two time stamps.
+//! Counts the events of one measured run, which is the *span* between two time stamps of a trace.
 
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::ops::Range;
 
-use super::detail::{Merger, Steps};
-use super::record::{Event, Runstate, decode};
-use super::window::{Batch, Reader};
-use super::{Cycles, DomId, Entries, Loads, Mhz, Pcpu, TraceError};
+use super::detail::{Merger, StateEvents};
+use super::record::{Runstate, TraceEvent, decode};
+use super::window::{Batch, BatchReader};
+use super::{Entries, FullLazyCounts, Pcpu, TraceError, Vcpu};
+use crate::units::{Cycles, DomId, Mhz};
 
-/// The names under which a run's record keeps what [`SpanSummary::named`] gives.
+/// The keys under which the values of [`SpanSummary::named`] are stored with a run.
 pub mod count {
     pub const HOST_SWITCHES: &str = "host_switches";
     pub const GUEST_SWITCHES: &str = "guest_switches";
     pub const NEIGHBOUR_SWITCHES: &str = "neighbour_switches";
     pub const DOM0_SWITCHES: &str = "dom0_switches";
-    /// Host switches that load a vCPU's state, and those that do not.
+    /// A full switch loads a vCPU's state, and a lazy switch does not.
     pub const FULL_SWITCHES: &str = "full_switches";
     pub const LAZY_SWITCHES: &str = "lazy_switches";
     pub const SCHEDULER_RUNS: &str = "scheduler_runs";
-    /// The CPU time of our guests.
+    /// The CPU time of the measured guests.
     pub const GUEST_SECONDS: &str = "guest_seconds";
     /// The CPU time of dom0.
     pub const DOM0_SECONDS: &str = "dom0_seconds";
@@ -31,16 +32,16 @@ pub struct SpanSummary {
     pub host_switches: u64,
     pub guest_switches: u64,
     pub dom0_switches: u64,
-    /// Switches into each domain but the guests.
+    /// Switches into each domain that is not a measured guest.
     pub other_switches: BTreeMap<DomId, u64>,
-    /// Of the host switches, where the trace can tell.
-    pub loads: Option<Loads>,
-    /// The time that they ran. Not to be trusted under `core_scheduling`.
+    /// The host switches split into full and lazy, if the trace allows that.
+    pub loads: Option<FullLazyCounts>,
+    /// The CPU time of the measured guests, and of dom0. Both are wrong under `core_scheduling`.
     pub guest_time: Cycles,
     pub dom0_time: Cycles,
-    /// Only a rough figure under `core_scheduling`.
+    /// This count is only approximate under `core_scheduling`.
     pub scheduler_runs: u64,
-    /// Guest switches in each of the span's equal parts.
+    /// Guest switches over time: the span is divided into bins of equal length.
     pub timeline: Vec<u64>,
     /// Records lost in gaps that overlap the span.
     pub lost_records: u64,
@@ -48,21 +49,22 @@ pub struct SpanSummary {
     pub truncated: bool,
     /// The first and last time stamps of the whole trace.
     pub extent: Option<Range<Cycles>>,
-    /// The bytes in the largest of the pCPUs' last windows. Loss at the very end of a trace leaves
-    /// no mark, so a last window that fills its buffer is the only sign of it.
+    /// The size in bytes of the largest of the pCPUs' last windows. Xen writes no lost-records
+    /// record for a loss at the very end of a trace, so a full last window is the only sign of one.
     pub fullest_last_window: usize,
-    /// The guests' entries to Xen. Left empty under `core_scheduling`, where a pCPU's own records
-    /// do not say what it is running.
+    /// The guests' entries to Xen. They are all zero under `core_scheduling`, where a pCPU's
+    /// records do not show which vCPU it is running.
     pub entries: Entries,
-    /// Some pCPU was seen to schedule for its sibling.
+    /// Whether any pCPU scheduled for a sibling, as with `sched-gran=core`.
     pub core_scheduling: bool,
 }
 
 #[derive(Default)]
 struct PcpuState {
     runs_guest: bool,
-    /// What it runs and since when, once a record has said.
+    /// The domain that the pCPU is running and when it started, if a record has shown that.
     running: Option<(DomId, Cycles)>,
+    /// The size in bytes of the pCPU's latest window.
     last_window: usize,
 }
 
@@ -80,52 +82,46 @@ pub fn count_span(
     };
     let mut pcpus = BTreeMap::<Pcpu, PcpuState>::new();
     let (mut first, mut last) = (Cycles(u64::MAX), Cycles(0));
-    let (mut reader, mut batch) = (Reader::new(input), Batch::default());
-    let (mut merger, mut steps) = (Merger::new(None, span.clone()), Steps::default());
+    let (mut reader, mut batch) = (BatchReader::new(input), Batch::default());
+    let (mut merger, mut events) = (Merger::new(None, span.clone()), StateEvents::default());
     while reader.read(&mut batch)? {
-        steps.clear();
+        events.clear();
         for piece in batch.pieces() {
-            let pcpu = pcpus.entry(piece.pcpu).or_default();
-            pcpu.last_window = piece.window_bytes;
+            let pcpu = pcpus.entry(piece.window.pcpu).or_default();
+            pcpu.last_window = piece.window.bytes;
             decode(&piece, |tsc, event| {
                 (first, last) = (first.min(tsc), last.max(tsc));
                 let inside = span.contains(&tsc);
-                steps.push(tsc, event, true);
+                events.push(tsc, event, true);
                 match event {
-                    Event::Runstate {
-                        vcpu,
-                        new: Runstate::Running,
-                        ..
-                    } => {
+                    TraceEvent::Runstate { vcpu, new, .. } if new == Runstate::Running => {
                         pcpu.runs_guest = guests.contains(&vcpu.domain());
                         pcpu.running = Some((vcpu.domain(), tsc));
-                        counts.core_scheduling |= vcpu.is_idle_of_another(piece.pcpu);
+                        counts.core_scheduling |= vcpu.is_other_pcpus_idle(piece.window.pcpu);
                         if inside {
                             counts.host_switches += 1;
                             counts.scheduler_runs += 1;
                             counts.dom0_switches += u64::from(vcpu.domain() == DomId::DOM0);
                             if pcpu.runs_guest {
-                                counts.guest_switch(tsc, &span);
+                                counts.add_guest_switch(tsc, &span);
                             } else {
                                 *counts.other_switches.entry(vcpu.domain()).or_default() += 1;
                             }
                         }
                     }
-                    Event::Runstate {
-                        vcpu,
-                        old: Runstate::Running,
-                        ..
-                    } => {
+                    TraceEvent::Runstate { vcpu, old, .. } if old == Runstate::Running => {
                         let since = pcpu.running.take().map_or(span.start, |(_, since)| since);
-                        counts.ran(vcpu.domain(), since..tsc, &span, guests);
+                        counts.add_running_time(vcpu.domain(), since..tsc, &span, guests);
                     }
-                    Event::Continue(vcpu) => {
+                    TraceEvent::Continue(vcpu) => {
                         pcpu.running.get_or_insert((vcpu.domain(), span.start));
                         pcpu.runs_guest = guests.contains(&vcpu.domain());
                         counts.scheduler_runs += u64::from(inside);
                     }
-                    Event::Entry(kind) if inside && pcpu.runs_guest => counts.entries.count(kind),
-                    Event::Lost { records, since } => {
+                    TraceEvent::Entry(kind) if inside && pcpu.runs_guest => {
+                        counts.entries.count(kind)
+                    }
+                    TraceEvent::Lost { records, since } => {
                         pcpu.runs_guest = false;
                         if since < span.end && tsc >= span.start {
                             counts.lost_records += u64::from(records);
@@ -134,14 +130,14 @@ pub fn count_span(
                     _ => {}
                 }
             })?;
-            steps.end_piece(&piece);
+            events.end_piece(&piece);
         }
-        merger.add(&steps)?;
+        merger.add(&events)?;
     }
-    let (lives, _) = merger.finish(last, false)?;
-    counts.loads = lives.loads(&lives.all());
+    let (merged, _) = merger.finish(last, false)?;
+    counts.loads = merged.loads(&merged.all());
     for (domain, since) in pcpus.values().filter_map(|pcpu| pcpu.running) {
-        counts.ran(domain, since..span.end, &span, guests);
+        counts.add_running_time(domain, since..span.end, &span, guests);
     }
     counts.truncated = reader.cut_at().is_some();
     counts.extent = (first <= last).then_some(first..last);
@@ -156,14 +152,15 @@ pub fn count_span(
     Ok(counts)
 }
 
-/// When the vCPUs of one domain were switched in, in order. For a short trace only.
+/// Returns the sorted times of all switches into `domain`. Memory grows with the trace, so use this
+/// only on short ones.
 pub fn switches_into(input: impl Read, domain: DomId) -> Result<Vec<Cycles>, TraceError> {
-    let (mut reader, mut batch, mut times) = (Reader::new(input), Batch::default(), Vec::new());
+    let (mut reader, mut batch, mut times) =
+        (BatchReader::new(input), Batch::default(), Vec::new());
     while reader.read(&mut batch)? {
         for piece in batch.pieces() {
             decode(&piece, |tsc, event| {
-                if matches!(event, Event::Runstate { vcpu, new: Runstate::Running, .. } if vcpu.domain() == domain)
-                {
+                if event.switched_in().map(Vcpu::domain) == Some(domain) {
                     times.push(tsc);
                 }
             })?;
@@ -174,8 +171,8 @@ pub fn switches_into(input: impl Read, domain: DomId) -> Result<Vec<Cycles>, Tra
 }
 
 impl SpanSummary {
-    /// The counts that can be trusted. With `sched-gran=core` or `socket`, one pCPU logs for its
-    /// siblings, and only the switches can.
+    /// Returns the reliable counts, with their keys. With `sched-gran=core` or `socket`, one pCPU
+    /// logs for its siblings, and only the switch counts are reliable.
     pub fn named(&self, cpu_mhz: Mhz) -> Vec<(&'static str, f64)> {
         let seconds = |time: Cycles| cpu_mhz.seconds(time.0 as f64);
         let mut named = vec![
@@ -189,29 +186,33 @@ impl SpanSummary {
                 (count::GUEST_SECONDS, seconds(self.guest_time)),
                 (count::DOM0_SECONDS, seconds(self.dom0_time)),
             ]);
-            named.extend(self.loads.iter().flat_map(|loads| {
-                [
-                    (count::FULL_SWITCHES, loads.full as f64),
-                    (count::LAZY_SWITCHES, loads.lazy as f64),
-                ]
-            }));
+            if let Some(loads) = self.loads {
+                named.push((count::FULL_SWITCHES, loads.full as f64));
+                named.push((count::LAZY_SWITCHES, loads.lazy as f64));
+            }
         }
         named
     }
 
-    fn ran(&mut self, domain: DomId, time: Range<Cycles>, span: &Range<Cycles>, guests: &[DomId]) {
+    /// Adds the part of `time` that lies in `span` to the domain's CPU time.
+    fn add_running_time(
+        &mut self,
+        domain: DomId,
+        time: Range<Cycles>,
+        span: &Range<Cycles>,
+        guests: &[DomId],
+    ) {
         let inside = (time.end.min(span.end).0).saturating_sub(time.start.max(span.start).0);
-        // dom0 is both where it is what is measured.
-        let totals = [
-            (domain == DomId::DOM0, &mut self.dom0_time),
-            (guests.contains(&domain), &mut self.guest_time),
-        ];
-        for (_, total) in totals.into_iter().filter(|(is_its, _)| *is_its) {
-            total.0 = total.0.saturating_add(inside);
+        if domain == DomId::DOM0 {
+            self.dom0_time.0 = self.dom0_time.0.saturating_add(inside);
+        }
+        // When the workload runs in dom0, `guests` includes dom0.
+        if guests.contains(&domain) {
+            self.guest_time.0 = self.guest_time.0.saturating_add(inside);
         }
     }
 
-    fn guest_switch(&mut self, tsc: Cycles, span: &Range<Cycles>) {
+    fn add_guest_switch(&mut self, tsc: Cycles, span: &Range<Cycles>) {
         self.guest_switches += 1;
         let elapsed = u128::from(tsc.0 - span.start.0);
         let bin = elapsed * self.timeline.len() as u128 / u128::from(span.end.0 - span.start.0);

@@ -1,101 +1,115 @@
-//! Joins each pCPU's pieces end to end, in the file's order.
+//! Joins the results of each pCPU's pieces, in file order.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::roster::Roster;
-use super::tally::{Kind, Occupant, Seam, Seams, Sums};
-use super::{Cycles, Entries, Pcpu, Source, TraceError, Vcpu};
+use super::counting::{BatchResult, CurrentVcpu, Direction, EventCounts, PieceResult};
+use super::vcpu_map::VcpuMap;
+use super::{Entries, Pcpu, RecordSource, TraceError, Vcpu};
+use crate::units::Cycles;
 
-/// Gaps past this many are joined to the last one, which errs towards giving no rate.
+/// Any further gaps are merged into the last one. That can only withhold a rate, never falsify one.
 const MAX_GAPS: usize = 4096;
 
 #[derive(Default)]
-pub(super) struct PcpuTally {
-    pub sums: Sums,
+pub(super) struct PcpuTotals {
+    pub sums: EventCounts,
     pub lost_records: u64,
     /// The first and last time stamps.
     pub extent: Option<Range<Cycles>>,
-    occupant: Option<Vcpu>,
-    next_kind: Option<Kind>,
+    /// The running vCPU and the direction of the next switch, as the latest piece left them.
+    current: Option<Vcpu>,
+    next_direction: Option<Direction>,
 }
 
 #[derive(Default)]
 pub(super) struct Stitcher {
-    pub pcpus: BTreeMap<Pcpu, PcpuTally>,
-    /// What the pieces could not assign to a vCPU by themselves.
-    pub vcpus: Roster<Sums>,
+    pub pcpus: BTreeMap<Pcpu, PcpuTotals>,
+    /// Counts that could be attributed to a vCPU only by looking at an earlier piece.
+    pub vcpus: VcpuMap<EventCounts>,
     pub gaps: Vec<Range<Cycles>>,
-    pub cores: Cores,
+    pub siblings: SiblingSets,
 }
 
 impl Stitcher {
-    pub fn add(&mut self, batch: &Seams) -> Result<(), TraceError> {
-        for seam in &batch.seams {
-            self.join(seam);
+    pub fn add(&mut self, batch: &BatchResult) -> Result<(), TraceError> {
+        for result in &batch.pieces {
+            self.join(result);
         }
         for gap in &batch.gaps {
             match self.gaps.get_mut(MAX_GAPS - 1) {
-                Some(last) => *last = hull(last, gap),
+                Some(last) => *last = enclosing(last, gap),
                 None => self.gaps.push(gap.clone()),
             }
         }
         for &(one, other) in &batch.siblings {
-            self.cores.unite(one, other);
+            self.siblings.unite(one, other);
         }
         self.vcpus.check()
     }
 
-    fn join(&mut self, seam: &Seam) {
-        let pcpu = self.pcpus.entry(seam.pcpu).or_default();
-        pcpu.sums += &seam.sums;
-        pcpu.lost_records = pcpu.lost_records.saturating_add(seam.lost_records);
-        if seam.first <= seam.last {
-            let times = seam.first..seam.last;
-            pcpu.extent = Some(hull(pcpu.extent.as_ref().unwrap_or(&times), &times));
+    fn join(&mut self, result: &PieceResult) {
+        let pcpu = self.pcpus.entry(result.pcpu).or_default();
+        pcpu.sums += &result.sums;
+        pcpu.lost_records = pcpu.lost_records.saturating_add(result.lost_records);
+        if result.first <= result.last {
+            let times = result.first..result.last;
+            pcpu.extent = Some(enclosing(pcpu.extent.as_ref().unwrap_or(&times), &times));
         }
-        if let Some(vcpu) = seam.early_switch {
-            let kind = pcpu.next_kind.unwrap_or(Kind::UnknownToGuest).to(vcpu);
-            pcpu.sums.switch(Source::Runstates, kind);
-            self.vcpus.of(vcpu).switch(Source::Runstates, kind);
+        if let Some(vcpu) = result.early_switch {
+            let direction = pcpu
+                .next_direction
+                .unwrap_or(Direction::UnknownToGuest)
+                .to(vcpu);
+            pcpu.sums.switch(RecordSource::Runstates, direction);
+            self.vcpus
+                .entry(vcpu)
+                .switch(RecordSource::Runstates, direction);
         }
-        if let Some(vcpu) = pcpu.occupant
-            && seam.early_entries != Entries::default()
+        if let Some(vcpu) = pcpu.current
+            && result.early_entries != Entries::default()
         {
-            self.vcpus.of(vcpu).entries += seam.early_entries;
+            self.vcpus.entry(vcpu).entries += result.early_entries;
         }
-        pcpu.next_kind = seam.next_kind.or(pcpu.next_kind);
-        match seam.occupant {
-            Occupant::Inherited => {}
-            Occupant::Unknown => pcpu.occupant = None,
-            Occupant::Known(vcpu) => pcpu.occupant = Some(vcpu),
+        pcpu.next_direction = result.next_direction.or(pcpu.next_direction);
+        match result.current {
+            CurrentVcpu::Inherited => {}
+            CurrentVcpu::Unknown => pcpu.current = None,
+            CurrentVcpu::Known(vcpu) => pcpu.current = Some(vcpu),
         }
     }
 
-    /// Each pCPU's first and last time stamps.
+    /// Yields the first and last time stamps of each pCPU.
     pub fn extents(&self) -> impl Iterator<Item = Range<Cycles>> {
         self.pcpus.values().filter_map(|pcpu| pcpu.extent.clone())
     }
+
+    /// Returns the first and last time stamps of the whole trace.
+    pub fn extent(&self) -> Range<Cycles> {
+        let extent = self.extents().reduce(|one, other| enclosing(&one, &other));
+        extent.unwrap_or_default()
+    }
 }
 
-pub(super) fn hull(one: &Range<Cycles>, other: &Range<Cycles>) -> Range<Cycles> {
+/// Returns the smallest interval that contains both.
+fn enclosing(one: &Range<Cycles>, other: &Range<Cycles>) -> Range<Cycles> {
     one.start.min(other.start)..one.end.max(other.end)
 }
 
 /// The sets of pCPUs that are scheduled together, as a union-find forest.
 #[derive(Default)]
-pub(super) struct Cores {
-    /// Roots have no entry.
+pub(super) struct SiblingSets {
+    /// Each pCPU's parent in the forest. A root has no entry.
     parents: BTreeMap<Pcpu, Pcpu>,
 }
 
-impl Cores {
+impl SiblingSets {
     /// Whether any pCPU was seen to schedule for another.
-    pub fn seen(&self) -> bool {
+    pub fn any(&self) -> bool {
         !self.parents.is_empty()
     }
 
-    /// The lowest pCPU of this one's set.
+    /// Returns the lowest-numbered pCPU in the same set as `pcpu`.
     pub fn leader(&mut self, mut pcpu: Pcpu) -> Pcpu {
         while let Some(&parent) = self.parents.get(&pcpu) {
             let above = self.parents.get(&parent).copied().unwrap_or(parent);
@@ -105,7 +119,7 @@ impl Cores {
         pcpu
     }
 
-    /// Every pCPU that does not lead its set, in order.
+    /// Returns, in order, every pCPU that is not the leader of its set.
     pub fn followers(&self) -> Vec<Pcpu> {
         self.parents.keys().copied().collect()
     }

@@ -1,61 +1,63 @@
-//! All that a trace tells. These types are the keys of `trace --format json`.
+//! The summary of a whole trace. The field names are the keys of `trace --format json`.
 //!
-//! `None` always means that this trace cannot say.
-
-use std::fmt;
+//! A field is `None` when the trace lacks the information to compute it.
 
 use serde::{Serialize, Serializer};
 
-use super::{Cycles, DomId, Entries, Loads, Mhz, Pcpu};
+use super::{Entries, FullLazyCounts, Pcpu};
+use crate::units::{Cycles, DomId, Mhz};
 
-/// Xen describes each of the scheduler's decisions twice, under two masks.
+/// The records from which switches are counted. Xen logs each scheduling decision twice, under two
+/// event masks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Source {
-    /// Mask 0x21000, which is right under core scheduling too.
+pub enum RecordSource {
+    /// Runstate changes (mask 0x21000). They are accurate under core scheduling too.
     Runstates,
-    /// Mask 0x28000.
+    /// The scheduler's context-switch records (mask 0x28000).
     Switches,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Summary {
+    /// The version of the JSON format.
     pub format: u32,
-    /// Host switches: into any vCPU, dom0's and the idle domain's included.
+    /// The number of switches into any vCPU, including those of dom0 and the idle domain.
     pub switches: Option<u64>,
     #[serde(flatten)]
     pub kinds: SwitchKinds,
     #[serde(flatten)]
     pub counts: Activity,
-    /// Under core scheduling, the times that a whole core went from one unit to another.
+    /// Under core scheduling, the number of times that a core switched between scheduling units.
     pub unit_switches: Option<u64>,
     pub lost_records: u64,
     pub truncated: bool,
-    pub source: Option<Source>,
+    pub source: Option<RecordSource>,
     pub core_scheduling: bool,
     pub cpu_mhz: Option<Mhz>,
-    /// From the first record to the last.
+    /// The time from the first record to the last.
     pub cycles: Cycles,
     pub seconds: Option<f64>,
-    /// Host switches a second.
+    /// Host switches per second.
     pub switch_rate: Option<f64>,
-    /// Of every domain but the idle one.
+    /// The totals over all domains except the idle domain.
     pub detail: Option<Detail>,
-    pub warnings: Vec<Warning>,
+    pub warnings: Vec<TraceWarning>,
     pub pcpus: Vec<PcpuSummary>,
     pub domains: Vec<DomainSummary>,
     pub timeline: Vec<Bin>,
 }
 
-/// A full switch loads a vCPU's state. A lazy one is to idle, or back to the vCPU whose state is still loaded.
+/// A full switch loads a vCPU's state. A lazy switch does not: it goes to the idle vCPU, or back to
+/// the vCPU whose state is still loaded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct SwitchKinds {
     pub full_switches: Option<u64>,
     pub lazy_switches: Option<u64>,
 }
 
-impl From<Option<Loads>> for SwitchKinds {
-    fn from(loads: Option<Loads>) -> Self {
+impl From<Option<FullLazyCounts>> for SwitchKinds {
+    fn from(loads: Option<FullLazyCounts>) -> Self {
         Self {
             full_switches: loads.map(|loads| loads.full),
             lazy_switches: loads.map(|loads| loads.lazy),
@@ -63,13 +65,14 @@ impl From<Option<Loads>> for SwitchKinds {
     }
 }
 
-/// What every level reports. Here a guest is any domain but the idle one, so dom0 is one too.
+/// The counts that are reported alike for the host, each pCPU, each domain and each vCPU. Here
+/// "guest" means any domain except the idle domain, so it includes dom0.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Activity {
     pub guest_to_guest: Option<u64>,
     pub guest_to_idle: Option<u64>,
     pub idle_to_guest: Option<u64>,
-    /// The record of the vCPU that left was lost, or came before the trace.
+    /// Switches where the descheduled vCPU's record was lost, or preceded the start of the trace.
     pub unknown_to_guest: Option<u64>,
     pub scheduler_runs: Option<u64>,
     /// Changes from blocked or offline to runnable or running.
@@ -82,8 +85,8 @@ pub struct Activity {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct PcpuSummary {
     pub pcpu: Pcpu,
-    /// The other pCPUs that these counts cover. Under core scheduling any pCPU of a core writes
-    /// the records of all, so only their sum is right.
+    /// The other pCPUs that these counts include. Under core scheduling, any pCPU of a core may
+    /// write the records for all of them, so only the core's total is meaningful.
     pub siblings: Vec<Pcpu>,
     pub switches: Option<u64>,
     #[serde(flatten)]
@@ -114,10 +117,12 @@ pub struct VcpuSummary {
     pub detail: Option<Detail>,
 }
 
-/// What needs the pCPUs merged in time. An idle vCPU has only `running_seconds`.
+/// The figures of `--detail`, which need the events of all pCPUs merged by time stamp. An idle vCPU
+/// has only `running_seconds`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Detail {
-    /// Times that a vCPU began to run on another pCPU than it last ran on.
+    /// The number of times that a vCPU started on a different pCPU from the one that it last ran
+    /// on.
     pub migrations: u64,
     pub running_seconds: Option<f64>,
     pub runnable_seconds: Option<f64>,
@@ -126,7 +131,7 @@ pub struct Detail {
     pub wait_us: Option<Waits>,
 }
 
-/// Waits from becoming runnable to running, in microseconds.
+/// Scheduling latency: the time from becoming runnable to running, in microseconds.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Waits {
     pub count: u64,
@@ -137,67 +142,53 @@ pub struct Waits {
     pub max: f64,
 }
 
-/// A stretch of the timeline. Its start is counted from the trace's first record.
+/// One interval of the timeline. Its start is relative to the trace's first record.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Bin {
     pub start_cycles: Cycles,
     pub cycles: Cycles,
     pub start_seconds: Option<f64>,
     pub switches: u64,
-    /// No records are known to be missing from this stretch.
+    /// Whether this interval is free of lost records and of truncation.
     pub complete: bool,
     pub switch_rate: Option<f64>,
 }
 
-/// Why figures are missing or too low.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Warning {
+/// A reason why some figures are missing or too low.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TraceWarning {
+    #[error("the trace is cut short at byte offset {offset}; the counts go up to the cut")]
     CutShort { offset: u64 },
+    #[error(
+        "Xen lost {0} records, so the counts are too low and there is no overall rate; record \
+         with a larger xentrace -S, which takes a reboot, or a narrower -e"
+    )]
     LostRecords(u64),
+    #[error("the trace holds no scheduler records; record with 0x21000 in xentrace's -e mask")]
     NoSchedulerRecords,
+    #[error(
+        "under core scheduling, mask 0x28000 shows switches of whole cores and not of vCPUs; \
+         record with 0x21000 in xentrace's -e mask"
+    )]
     OnlyUnits,
+    #[error(
+        "the event mask changed part way, so the counts may be too low and --detail is left out; \
+         record with xentrace -D, which drops older records"
+    )]
     MaskChanged,
+    #[error(
+        "time runs backwards in this trace, so --detail is left out; was it joined from several, \
+         or were its windows reordered?"
+    )]
     OutOfOrder,
+    #[error(
+        "{0} records do not follow from their vCPU's last state, so the time before each is left \
+         out of --detail; were all pCPUs traced (xentrace -c all)?"
+    )]
     Contradictions(u64),
 }
 
-impl fmt::Display for Warning {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::CutShort { offset } => write!(
-                f,
-                "the trace is cut short at byte offset {offset}; the counts go up to the cut"
-            ),
-            Self::LostRecords(records) => write!(
-                f,
-                "Xen lost {records} records, so the counts are too low and there is no overall \
-                 rate; record with a larger xentrace -S, which takes a reboot, or a narrower -e"
-            ),
-            Self::NoSchedulerRecords => f.write_str(
-                "the trace holds no scheduler records; record with 0x21000 in xentrace's -e mask",
-            ),
-            Self::OnlyUnits => f.write_str(
-                "under core scheduling, mask 0x28000 shows switches of whole cores and not of \
-                 vCPUs; record with 0x21000 in xentrace's -e mask",
-            ),
-            Self::MaskChanged => f.write_str(
-                "the event mask changed part way, so the counts may be too low and --detail is \
-                 left out; record with xentrace -D, which drops older records",
-            ),
-            Self::OutOfOrder => f.write_str(
-                "time runs backwards in this trace, so --detail is left out; was it joined from \
-                 several, or were its windows reordered?",
-            ),
-            Self::Contradictions(records) => write!(
-                f,
-                "{records} records do not follow from their vCPU's last state, so the time before \
-                 each is left out of --detail; were all pCPUs traced (xentrace -c all)?"
-            ),
-        }
-    }
-}
-
-impl Serialize for Warning {
+impl Serialize for TraceWarning {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
     }

@@ -1,11 +1,12 @@
-//! Counts over time, in bounded memory and with no knowledge of how long the trace is.
+//! Counts events over time in a fixed number of bins, which widen as the trace gets longer.
 //!
-//! A bin is a power of two of cycles wide and starts at a multiple of its width. So the bins
-//! depend only on the times seen, not on their order or on how threads shared them.
+//! A bin's width is a power of two of cycles, and its start is a multiple of its width. The bins
+//! therefore depend only on the set of time stamps, and not on their order or on which thread saw
+//! them.
 
 use std::ops::Range;
 
-use super::Cycles;
+use crate::units::Cycles;
 
 const MAX_BINS: usize = 128;
 
@@ -13,9 +14,10 @@ const MAX_BINS: usize = 128;
 pub(super) struct Timeline {
     /// The bins are `1 << shift` cycles wide.
     shift: u32,
-    /// The bins in use, numbered from time zero.
+    /// The number of the first bin in use, counted from time zero, and how many bins are in use.
     first: u64,
     used: u64,
+    /// A ring, indexed by a bin's number modulo `MAX_BINS`.
     counts: [u64; MAX_BINS],
 }
 
@@ -39,6 +41,7 @@ impl Timeline {
         self.counts[(at.0 >> self.shift) as usize % MAX_BINS] += count;
     }
 
+    /// Extends the bins in use to include `at`, and widens them if there would be too many.
     #[cold]
     fn cover(&mut self, at: Cycles) {
         loop {

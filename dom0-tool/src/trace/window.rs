@@ -1,21 +1,22 @@
-//! Cuts a stream into batches of whole records, each record with its pCPU.
+//! Splits xentrace's output into batches of whole records, and tracks which pCPU wrote each.
 //!
-//! xentrace writes a series of windows: a header naming a pCPU and a length, then what that pCPU's
-//! buffer held. A window can be as large as the buffer, so large ones are handed on in pieces.
+//! xentrace writes a series of *windows*. Each has a header that gives a pCPU and a length,
+//! followed by the contents of that pCPU's trace buffer. A window can be as large as the buffer, so
+//! a large one is split into several *pieces*.
 
 use std::io::{self, Read};
 use std::ops::Range;
 
 use super::record::{self, word};
-use super::{Fault, Pcpu, TraceError};
+use super::{FormatError, Pcpu, TraceError};
 
 const HEADER_BYTES: usize = 12;
 const MAGIC: [u8; 4] = 0x2001_f003_u32.to_le_bytes();
-/// Xen keeps a buffer's size in pages in 16 bits.
+/// Xen stores a trace buffer's page count in 16 bits.
 const MAX_WINDOW_BYTES: u32 = 4096 << 16;
-/// The most that Xen's `NR_CPUS` can be configured to, rounded up.
+/// The largest value of Xen's `CONFIG_NR_CPUS`, rounded up.
 pub(super) const MAX_PCPUS: u32 = 1 << 14;
-/// Small enough to be still in the CPU's cache when it is decoded.
+/// A read of this size is still in the CPU's cache when it is decoded.
 const READ_BYTES: usize = 128 << 10;
 const MAX_PIECE_BYTES: usize = 256 << 10;
 
@@ -28,57 +29,56 @@ const COMPRESSORS: [(&[u8], &str); 4] = [
 
 /// Consecutive records of one pCPU: a window, or part of one.
 pub(super) struct Piece<'a> {
-    pub pcpu: Pcpu,
+    pub window: WindowHeader,
     pub records: &'a [u8],
     /// Where `records` starts in the stream.
     pub offset: u64,
-    pub window_offset: u64,
-    pub window_bytes: usize,
     /// The stream ended here, perhaps inside a record.
     pub cut_short: bool,
 }
 
 #[derive(Clone, Copy)]
-struct Window {
-    pcpu: Pcpu,
-    offset: u64,
-    bytes: usize,
+pub(super) struct WindowHeader {
+    pub pcpu: Pcpu,
+    /// The offset of the header in the stream.
+    pub offset: u64,
+    /// The total size of the window's records.
+    pub bytes: usize,
 }
 
-/// A stretch of the stream. It keeps its memory from one use to the next.
+/// A contiguous part of the stream, read and decoded as a unit. Its buffers are reused.
 #[derive(Default)]
 pub(super) struct Batch {
     buffer: Vec<u8>,
     filled: usize,
     offset: u64,
-    pieces: Vec<(Window, Range<usize>)>,
+    pieces: Vec<(WindowHeader, Range<usize>)>,
     cut_short: bool,
 }
 
 impl Batch {
     pub fn pieces(&self) -> impl Iterator<Item = Piece<'_>> {
         self.pieces.iter().map(|(window, range)| Piece {
-            pcpu: window.pcpu,
+            window: *window,
             records: &self.buffer[range.clone()],
             offset: self.offset + range.start as u64,
-            window_offset: window.offset,
-            window_bytes: window.bytes,
             cut_short: self.cut_short && range.end == self.filled,
         })
     }
 
-    /// Reads until `least` bytes are held, taking up to `most`. False if the stream ends first.
+    /// Reads until the buffer holds at least `min_bytes` and at most `max_bytes`. Returns false if
+    /// the stream ends first.
     fn fill(
         &mut self,
         input: &mut impl Read,
-        least: usize,
-        most: usize,
+        min_bytes: usize,
+        max_bytes: usize,
     ) -> Result<bool, TraceError> {
-        if self.buffer.len() < most {
-            self.buffer.resize(most, 0);
+        if self.buffer.len() < max_bytes {
+            self.buffer.resize(max_bytes, 0);
         }
-        while self.filled < least {
-            match input.read(&mut self.buffer[self.filled..most]) {
+        while self.filled < min_bytes {
+            match input.read(&mut self.buffer[self.filled..max_bytes]) {
                 Ok(0) => return Ok(false),
                 Ok(bytes) => self.filled += bytes,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -92,18 +92,19 @@ impl Batch {
     }
 }
 
-pub(super) struct Reader<R> {
+pub(super) struct BatchReader<R> {
     input: R,
     offset: u64,
     /// The latest window, and how many of its bytes are still to come.
-    window: Option<(Window, usize)>,
+    window: Option<(WindowHeader, usize)>,
     ended: bool,
-    /// Held back until the pieces before it have been decoded, as they may hold an earlier fault.
+    /// An error is returned only after the pieces before it, because they may contain an earlier
+    /// one.
     error: Option<TraceError>,
     cut_at: Option<u64>,
 }
 
-impl<R: Read> Reader<R> {
+impl<R: Read> BatchReader<R> {
     pub fn new(input: R) -> Self {
         Self {
             input,
@@ -120,8 +121,8 @@ impl<R: Read> Reader<R> {
         self.cut_at
     }
 
-    /// Puts the next stretch in `batch`, or gives false at the end. On a pipe it waits for no more
-    /// than the rest of the window that is arriving.
+    /// Fills `batch` with the next part of the stream, or returns false at the end. On a pipe, it
+    /// blocks only until the current window is complete.
     pub fn read(&mut self, batch: &mut Batch) -> Result<bool, TraceError> {
         batch.pieces.clear();
         (batch.filled, batch.offset, batch.cut_short) = (0, self.offset, false);
@@ -139,7 +140,7 @@ impl<R: Read> Reader<R> {
 
     fn split(&mut self, batch: &mut Batch) -> Result<(), TraceError> {
         if !batch.fill(&mut self.input, 1, READ_BYTES)? {
-            let (_, left) = self.window.ok_or(Fault::Empty.at(0))?;
+            let (_, left) = self.window.ok_or(FormatError::Empty.at(0))?;
             batch.cut_short = left > 0;
         }
         let mut start = 0;
@@ -165,26 +166,23 @@ impl<R: Read> Reader<R> {
         Ok(())
     }
 
-    /// `None` if the stream ends inside the header.
+    /// Reads and validates the window header at `start`. Returns `None` if the stream ends inside
+    /// it.
     fn open_window(
         &mut self,
         batch: &mut Batch,
         start: usize,
-    ) -> Result<Option<Window>, TraceError> {
+    ) -> Result<Option<WindowHeader>, TraceError> {
         let end = start + HEADER_BYTES;
         let whole = batch.fill(&mut self.input, end, end)?;
         let header = &batch.buffer[start..end.min(batch.filled)];
         let offset = batch.offset + start as u64;
         let has_magic = MAGIC.starts_with(&header[..header.len().min(MAGIC.len())]);
         match self.window {
-            None if !(has_magic && whole) => return Err(foreign_format(header).at(0)),
-            Some((
-                Window {
-                    offset: previous, ..
-                },
-                _,
-            )) if !has_magic => {
-                return Err(Fault::NoWindow { previous }.at(offset));
+            None if !(has_magic && whole) => return Err(not_a_trace(header).at(0)),
+            Some((last, _)) if !has_magic => {
+                let previous = last.offset;
+                return Err(FormatError::NoWindow { previous }.at(offset));
             }
             _ => {}
         }
@@ -192,19 +190,20 @@ impl<R: Read> Reader<R> {
             return Ok(None);
         };
         if pcpu >= MAX_PCPUS {
-            return Err(Fault::PcpuNumber(pcpu).at(offset));
+            return Err(FormatError::PcpuNumber(pcpu).at(offset));
         }
         if bytes > MAX_WINDOW_BYTES || bytes % 4 != 0 {
-            return Err(Fault::WindowLength(bytes).at(offset));
+            return Err(FormatError::WindowLength(bytes).at(offset));
         }
-        Ok(Some(Window {
+        Ok(Some(WindowHeader {
             pcpu: Pcpu(pcpu as u16),
             offset,
             bytes: bytes as usize,
         }))
     }
 
-    /// Reads on to the end of the window, or of a record if that is too far. Gives the piece's end.
+    /// Reads to the end of the window or, if that is too far, to the end of a record. Returns the
+    /// piece's end as an offset in the batch.
     fn finish_piece(
         &mut self,
         batch: &mut Batch,
@@ -213,22 +212,25 @@ impl<R: Read> Reader<R> {
     ) -> Result<usize, TraceError> {
         let mut end = start + left;
         if left > MAX_PIECE_BYTES {
-            let held = batch.filled.next_multiple_of(4);
-            batch.fill(&mut self.input, held, held)?;
+            let aligned = batch.filled.next_multiple_of(4);
+            batch.fill(&mut self.input, aligned, aligned)?;
             end = start;
             while let Some(header) = word(&batch.buffer[..batch.filled], end) {
                 end += record::size(header);
             }
-            end = end.max(held);
+            end = end.max(aligned);
         }
         batch.cut_short = !batch.fill(&mut self.input, end, end)?;
         Ok(end.min(batch.filled))
     }
 }
 
-fn foreign_format(opening: &[u8]) -> Fault {
+/// Chooses the error for a file that does not start with a window header.
+fn not_a_trace(opening: &[u8]) -> FormatError {
     COMPRESSORS
         .iter()
         .find(|(magic, _)| opening.starts_with(magic))
-        .map_or(Fault::NotATrace, |(_, program)| Fault::Compressed(program))
+        .map_or(FormatError::NotATrace, |(_, program)| {
+            FormatError::Compressed(program)
+        })
 }

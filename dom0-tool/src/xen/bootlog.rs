@@ -1,4 +1,4 @@
-//! Xen's boot log: the only place where it says which options took effect.
+//! Parses Xen's boot log (`xl dmesg`), the only place where Xen reports which options took effect.
 
 use std::fmt;
 
@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::GuestType;
 
-/// `20_linux_xen` writes these, and Xen up to 4.15 complains of the last two on UEFI.
-const GRUBS_WORDS: [&str; 3] = ["placeholder", "no-real-mode", "edd"];
+/// GRUB's `20_linux_xen` adds these options. On UEFI, Xen up to 4.15 warns about the last two.
+const GRUB_OPTIONS: [&str; 3] = ["placeholder", "no-real-mode", "edd"];
 
 pub struct BootLog<'a>(pub &'a str);
 
@@ -25,7 +25,7 @@ impl fmt::Display for Xpti {
 }
 
 impl<'a> BootLog<'a> {
-    /// Xen's own lines, without the prefix and time stamp. A guest's lines start otherwise.
+    /// Yields Xen's lines without the `(XEN)` prefix and time stamp. Lines from guests are skipped.
     fn lines(&self) -> impl Iterator<Item = &'a str> {
         self.0.lines().filter_map(|line| {
             let line = line.strip_prefix("(XEN) ")?;
@@ -40,15 +40,18 @@ impl<'a> BootLog<'a> {
         self.lines().find(|line| line.starts_with(start))
     }
 
+    /// Counts the boots that the text covers.
     pub fn boots(&self) -> usize {
         self.lines()
             .filter(|line| line.starts_with("Xen version "))
             .count()
     }
 
-    /// Complaints about options come before the banner, so with the banner they may still be gone.
+    /// Whether the start of the log is intact, and not overwritten in the console ring. Finding the
+    /// version line is not enough, because Xen reports bad options before it.
     pub fn has_its_start(&self) -> bool {
-        // figlet draws the banner. Without it, the banner is the release, indented until Xen 4.20.
+        // The banner is ASCII art if the build had figlet. Otherwise it is the release number,
+        // which is indented until Xen 4.20.
         let first = self.0.trim_start();
         let is_plain_banner = (first.strip_prefix("Xen "))
             .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
@@ -57,7 +60,7 @@ impl<'a> BootLog<'a> {
         self.line("Xen version").is_some() && first_is_whole
     }
 
-    /// Each option that Xen did not take, with the line that says so.
+    /// Yields the name of each option that Xen rejected, with the log line that reports it.
     pub fn rejections(&self) -> impl Iterator<Item = (&'a str, &'a str)> {
         self.lines().filter_map(|line| {
             let option = if let Some(rest) = line.strip_prefix("parameter \"") {
@@ -75,12 +78,13 @@ impl<'a> BootLog<'a> {
         })
     }
 
-    /// Those lines, but for the ones on words that GRUB adds by itself.
+    /// Yields the lines of [`Self::rejections`], except those about options that GRUB adds itself.
     pub fn complaints(&self) -> impl Iterator<Item = &'a str> {
         let rejections = self.rejections();
-        rejections.filter_map(|(name, line)| (!GRUBS_WORDS.contains(&name)).then_some(line))
+        rejections.filter_map(|(name, line)| (!GRUB_OPTIONS.contains(&name)).then_some(line))
     }
 
+    /// Returns the rest of the first line that begins with `start`.
     fn after(&self, start: &str) -> Option<&'a str> {
         Some(self.line(start)?[start.len()..].trim())
     }
@@ -93,7 +97,8 @@ impl<'a> BootLog<'a> {
         self.after("Command line:")
     }
 
-    /// `CONFIG_CMDLINE`, which Xen parses before the boot loader's and `xl info` does not show.
+    /// Returns `CONFIG_CMDLINE`. Xen parses it before the boot loader's options, and `xl info`
+    /// omits it.
     pub fn built_in_command_line(&self) -> Option<&'a str> {
         self.after("Built-in command line:")
     }
@@ -102,7 +107,7 @@ impl<'a> BootLog<'a> {
         self.after("BSP microcode revision:")
     }
 
-    /// As `sched=` names it.
+    /// Returns the scheduler's name, as `sched=` spells it.
     pub fn scheduler(&self) -> Option<&'a str> {
         self.after("Using scheduler:")?
             .rsplit_once('(')?
@@ -122,18 +127,12 @@ impl<'a> BootLog<'a> {
         self.line("Using FRED event delivery").is_some()
     }
 
-    /// The pages of each pCPU's trace buffer, once Xen has made them.
+    /// Returns the size in pages of each pCPU's trace buffer, if Xen has allocated the buffers.
     pub fn trace_pages(&self) -> Option<u64> {
-        let last = self
-            .lines()
-            .filter(|line| line.starts_with("xentrace: requesting "))
-            .last()?;
-        last.split_once(" pages for ")?
-            .1
-            .split(' ')
-            .next()?
-            .parse()
-            .ok()
+        let is_request = |line: &&str| line.starts_with("xentrace: requesting ");
+        let last = self.lines().filter(is_request).last()?;
+        let (_, pages) = last.split_once(" pages for ")?;
+        pages.split(' ').next()?.parse().ok()
     }
 
     pub fn xpti_line(&self) -> Option<&'a str> {
@@ -149,7 +148,7 @@ impl<'a> BootLog<'a> {
         })
     }
 
-    /// `cpu`, `core` or `socket`.
+    /// Returns the scheduling granularity: `cpu`, `core` or `socket`.
     pub fn granularity(&self) -> Option<&'a str> {
         let line = self.line("Scheduling granularity: ")?;
         line.split([':', ',']).nth(1).map(str::trim)
@@ -159,7 +158,7 @@ impl<'a> BootLog<'a> {
         Some(self.line("Xen version")?.contains(" debug=y"))
     }
 
-    /// The lines that show what `spec-ctrl=` and `pv-l1tf=` came to.
+    /// Returns the lines that show the outcome of `spec-ctrl=` and `pv-l1tf=`.
     pub fn mitigations(&self) -> Vec<String> {
         let starts = [
             "Xen settings:",
@@ -168,7 +167,7 @@ impl<'a> BootLog<'a> {
             "PV L1TF shadowing:",
         ];
         let lines = starts.into_iter().filter_map(|start| self.line(start));
-        // Up to Xen 4.11, both kinds of guest share a line.
+        // Up to Xen 4.11, PV and HVM share one line. Split it into the modern form.
         let shared = self
             .after("Support for VMs: PV:")
             .and_then(|rest| rest.split_once(", HVM:"));
@@ -181,14 +180,14 @@ impl<'a> BootLog<'a> {
         lines.map(str::to_owned).chain(shared).collect()
     }
 
-    /// The lines from which the mitigations in microcode are inferred.
+    /// Returns the lines from which the state of microcode mitigations is inferred.
     pub fn microcode_lines(&self) -> Vec<&'a str> {
         let starts = ["Hardware features:", "Mitigating GDS", "GDS_MIT locked"];
         starts.into_iter().filter_map(|it| self.line(it)).collect()
     }
 
-    /// Whether Xen would turn XPTI on by itself.
-    /// Xen's usual log level leaves the vendor out, so /proc/cpuinfo can give it.
+    /// Whether Xen enables XPTI by default on this CPU. At its default log level Xen does not print
+    /// the CPU's vendor, so `cpuinfo`, the text of /proc/cpuinfo, is searched for it too.
     pub fn cpu_needs_xpti(&self, cpuinfo: &str) -> bool {
         let says = |start, word| self.line(start).is_some_and(|line| line.contains(word));
         let immune = ["AuthenticAMD", "HygonGenuine"].iter().any(|vendor| cpuinfo.contains(vendor))
@@ -235,7 +234,7 @@ mod tests {
     }
 
     #[test]
-    fn every_form_of_the_banner_is_a_start() {
+    fn every_form_of_the_banner_counts_as_the_start_of_the_log() {
         let log = |first: &str| format!("{first}\n(XEN) Xen version 4.21.1 (a@b) debug=n\n");
         for banner in [
             "Xen 4.21.1",
@@ -260,7 +259,7 @@ mod tests {
     }
 
     #[test]
-    fn a_guest_cannot_speak_for_xen() {
+    fn lines_from_guests_are_ignored() {
         assert_eq!(BootLog("(d1) XPTI: enabled\n").xpti(), None);
     }
 }

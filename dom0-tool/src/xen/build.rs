@@ -1,4 +1,4 @@
-//! What a hypervisor file says about itself.
+//! Reads the build id, release and Kconfig settings from a hypervisor binary.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,23 +8,24 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use flate2::read::GzDecoder;
+use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
 use crate::sys::elf;
 
-/// Xen with all its debug symbols is about 40 MB.
-const LARGEST: u64 = 512 << 20;
+/// The size limit for a hypervisor. Xen with all its debug symbols is about 40 MB.
+const MAX_BYTES: u64 = 512 << 20;
 const GZIP: &[u8] = b"\x1f\x8b\x08";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Build {
     pub id: String,
     pub release: Option<Release>,
-    /// Its Kconfig settings, without `CONFIG_`. Empty where the build leaves them out.
+    /// The Kconfig settings, without the `CONFIG_` prefix. It is empty if the build embeds none.
     pub config: BTreeMap<String, String>,
 }
 
-/// What xptibench knows of a hypervisor that it built itself.
+/// The origin of a hypervisor that xptibench built from source.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BuiltFrom {
     pub repository: String,
@@ -32,7 +33,7 @@ pub struct BuiltFrom {
     pub compiler: String,
 }
 
-/// Tools work with the hypervisor of their own release only.
+/// A Xen release, such as 4.17. A toolstack works only with a hypervisor of the same release.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Release(pub u32, pub u32);
 
@@ -43,7 +44,7 @@ impl fmt::Display for Release {
 }
 
 impl Release {
-    /// From text that starts with `4.17`.
+    /// Parses text that starts with a release number, such as `4.17.5-pre`.
     pub fn parse(text: &str) -> Option<Self> {
         let (major, rest) = text.split_once('.')?;
         let minor = rest.split(|c: char| !c.is_ascii_digit()).next()?;
@@ -65,7 +66,7 @@ impl Build {
         let bytes = Self::unpack(file)?;
         let id = elf::build_id(&bytes).with_context(|| {
             format!(
-                "{} has no build id, so nothing could show that it was the one booted; \
+                "{} has no build id, so there is no way to verify that it is the one that boots; \
                  link Xen with an ld that has --build-id",
                 file.display()
             )
@@ -87,11 +88,14 @@ impl Build {
         })
     }
 
-    /// The file's bytes, without gzip.
+    /// Reads and, if necessary, decompresses a hypervisor. It must be a multiboot ELF file.
     pub fn unpack(file: &Path) -> Result<Vec<u8>> {
         let limited = |reader: &mut dyn Read| {
             let mut bytes = Vec::new();
-            reader.take(LARGEST).read_to_end(&mut bytes).map(|_| bytes)
+            reader
+                .take(MAX_BYTES)
+                .read_to_end(&mut bytes)
+                .map(|_| bytes)
         };
         let bytes = File::open(file)
             .and_then(|mut file| limited(&mut file))
@@ -101,9 +105,11 @@ impl Build {
             })
             .with_context(|| format!("cannot read {}", file.display()))?;
         let multiboot = 0x1bad_b002_u32.to_le_bytes();
-        let boots = bytes.chunks(4).take(2048).any(|word| word == multiboot);
+        let has_multiboot_header = bytes.chunks(4).take(2048).any(|word| word == multiboot);
         ensure!(
-            bytes.starts_with(elf::MAGIC) && boots && (bytes.len() as u64) < LARGEST,
+            bytes.starts_with(elf::MAGIC)
+                && has_multiboot_header
+                && (bytes.len() as u64) < MAX_BYTES,
             "{} is no hypervisor that can be booted; use the build's xen.gz or xen, \
              not xen.efi or xen-syms",
             file.display()
@@ -112,9 +118,9 @@ impl Build {
     }
 }
 
+/// Finds the gzipped `.config` that Xen embeds for hypfs.
 fn embedded_config(bytes: &[u8]) -> Option<String> {
-    let starts =
-        (0..bytes.len()).filter(|&at| bytes[at] == GZIP[0] && bytes[at..].starts_with(GZIP));
+    let starts = memmem::find_iter(bytes, GZIP);
     starts.take(1000).find_map(|at| {
         let mut text = String::new();
         let mut reader = GzDecoder::new(&bytes[at..]).take(1 << 20);
@@ -123,16 +129,11 @@ fn embedded_config(bytes: &[u8]) -> Option<String> {
     })
 }
 
-/// The EFI entry point greets with "Xen 4.17.7", in UTF-16.
+/// Reads the release from the EFI entry point's banner, such as "Xen 4.17.7" in UTF-16.
 fn efi_banner(bytes: &[u8]) -> Option<Release> {
     bytes.windows(32).find_map(|window| {
         let rest = window.strip_prefix(b"X\0e\0n\0 \0")?;
-        Release::parse(
-            &rest
-                .iter()
-                .step_by(2)
-                .map(|&byte| char::from(byte))
-                .collect::<String>(),
-        )
+        let ascii = rest.iter().step_by(2).map(|&byte| char::from(byte));
+        Release::parse(&String::from_iter(ascii))
     })
 }

@@ -1,17 +1,17 @@
-//! xl.cfg files: ours are written here, and users' are read for their guest's shape.
+//! Writes the xl.cfg of each measured guest, and reads settings from a user's xl.cfg and xl.conf.
 
-use std::fmt::{self, Write};
+use std::fmt::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-
 use serde::{Deserialize, Serialize};
 
 use super::VirtualDisk;
 use crate::units::Mebibytes;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum GuestType {
     Pv,
     Pvh,
@@ -20,12 +20,6 @@ pub enum GuestType {
 
 impl GuestType {
     pub const NAMES: [(&str, Self); 3] = [("pv", Self::Pv), ("pvh", Self::Pvh), ("hvm", Self::Hvm)];
-}
-
-impl fmt::Display for GuestType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(Self::NAMES[*self as usize].0)
-    }
 }
 
 /// An xl.cfg's `type`, `vcpus` and `memory`.
@@ -37,22 +31,23 @@ pub struct Shape {
     pub memory: Mebibytes,
 }
 
-/// Linux binds seven for each PV vCPU, and some for devices.
-const EVENT_CHANNELS_A_VCPU: u32 = 8;
-/// What libxl's default of 1,023 event channels serves.
-const VCPUS_BY_DEFAULT: u32 = 1023 / EVENT_CHANNELS_A_VCPU;
+/// Linux binds seven event channels for each PV vCPU, and a few more for devices.
+const EVENT_CHANNELS_PER_VCPU: u32 = 8;
+/// The number of vCPUs for which libxl's default of 1,023 event channels is enough.
+const MAX_VCPUS_WITH_DEFAULT_CHANNELS: u32 = 1023 / EVENT_CHANNELS_PER_VCPU;
 
-/// One domain of ours.
+/// The configuration of a domain that xptibench creates.
 pub struct Config<'a> {
     pub name: &'a str,
     pub shape: Shape,
-    /// Hard affinity.
+    /// The hard affinity, as a `cpus` list.
     pub cpus: Option<&'a str>,
     pub source: Source<'a>,
     pub disk: Option<&'a Path>,
     pub bridge: Option<&'a str>,
 }
 
+/// What the guest boots: xptibench's image, or a guest that the user supplies.
 pub enum Source<'a> {
     Image {
         kernel: &'a Path,
@@ -60,27 +55,32 @@ pub enum Source<'a> {
         command_line: &'a str,
     },
     User {
-        /// The user's own xl.cfg.
+        /// The text of the user's xl.cfg.
         text: &'a str,
-        /// What the guest gets in place of that file's disks.
+        /// The disks that replace those named in the user's xl.cfg.
         disks: &'a [VirtualDisk],
     },
 }
 
-/// The name of the scratch disk in a guest. A user's guest has disks of its own from `xvda` on.
+/// Returns the scratch disk's device name in the guest. A user's guest already has disks from
+/// `xvda`.
 pub fn scratch_device(is_users_guest: bool) -> &'static str {
     if is_users_guest { "xvdp" } else { "xvda" }
 }
 
 impl Config<'_> {
-    /// The last setting of a key wins, so ours can follow the user's.
+    /// Returns the text of the xl.cfg. xl uses the last setting of each key, so appending settings
+    /// to the user's file overrides it.
     pub fn text(&self) -> Result<String> {
         let guest = self.shape;
         let mut text = String::new();
         match self.source {
-            // A copy of a guest on the network would take its address, and do its work a second time.
-            Source::User { text: theirs, .. } => {
-                writeln!(text, "{theirs}\n\n# Set by xptibench:\nvif = []")?;
+            // Remove the network interfaces. Otherwise this copy of the user's guest would take the
+            // original's IP address and repeat its work.
+            Source::User {
+                text: users_text, ..
+            } => {
+                writeln!(text, "{users_text}\n\n# Set by xptibench:\nvif = []")?;
             }
             Source::Image {
                 kernel,
@@ -90,7 +90,7 @@ impl Config<'_> {
                 writeln!(text, "kernel = {}", quote(utf8(kernel)?)?)?;
                 writeln!(text, "ramdisk = {}", quote(utf8(ramdisk)?)?)?;
                 writeln!(text, "cmdline = {}", quote(command_line)?)?;
-                // Xen would otherwise trap RDTSC wherever it distrusts the host's counter.
+                // By default, Xen traps RDTSC if it considers the host's TSC unreliable.
                 writeln!(text, "tsc_mode = \"native\"")?;
                 if guest.kind == GuestType::Hvm {
                     writeln!(text, "vnc = 0\nvga = \"none\"\nserial = \"pty\"")?;
@@ -100,24 +100,25 @@ impl Config<'_> {
         writeln!(text, "name = {}", quote(self.name)?)?;
         writeln!(text, "type = \"{}\"", guest.kind)?;
         writeln!(text, "vcpus = {}\nmemory = {}", guest.vcpus, guest.memory.0)?;
-        // Only `cpus_soft`, or a list in `cpus`, keeps libxl from choosing NUMA nodes by whatever memory
-        // is free in this boot. Memory is then striped over the nodes of those pCPUs.
+        // Set `cpus_soft` to disable libxl's automatic NUMA placement, which depends on the memory
+        // that is free in this boot. Only a list in `cpus` would also do that. Memory is then
+        // striped over the nodes of the given pCPUs.
         match (self.cpus, &self.source) {
-            (None, Source::User { text: theirs, .. }) if setting(theirs, "cpus_soft").is_some() => {
-            }
+            (
+                None,
+                Source::User {
+                    text: users_text, ..
+                },
+            ) if setting(users_text, "cpus_soft").is_some() => {}
             (None, Source::User { .. }) => writeln!(text, "cpus_soft = \"all\"")?,
-            (cpus, _) => writeln!(
-                text,
-                "cpus = {0}\ncpus_soft = {0}",
-                quote(cpus.unwrap_or("all"))?
-            )?,
+            (cpus, _) => {
+                let cpus = quote(cpus.unwrap_or("all"))?;
+                writeln!(text, "cpus = {cpus}\ncpus_soft = {cpus}")?;
+            }
         }
-        if guest.vcpus > VCPUS_BY_DEFAULT {
-            writeln!(
-                text,
-                "max_event_channels = {}",
-                EVENT_CHANNELS_A_VCPU * guest.vcpus
-            )?;
+        if guest.vcpus > MAX_VCPUS_WITH_DEFAULT_CHANNELS {
+            let channels = EVENT_CHANNELS_PER_VCPU * guest.vcpus;
+            writeln!(text, "max_event_channels = {channels}")?;
         }
         let mut disks = match self.source {
             Source::User { disks, .. } => disks.iter().map(VirtualDisk::specification).collect(),
@@ -134,11 +135,8 @@ impl Config<'_> {
         let disks: Vec<String> = disks.iter().map(|it| quote(it)).collect::<Result<_>>()?;
         writeln!(text, "disk = [{}]", disks.join(", "))?;
         if let Some(bridge) = self.bridge {
-            writeln!(
-                text,
-                "vif = [{}]",
-                quote(&format!("type=vif,bridge={bridge}"))?
-            )?;
+            let vif = quote(&format!("type=vif,bridge={bridge}"))?;
+            writeln!(text, "vif = [{vif}]")?;
         }
         Ok(text)
     }
@@ -149,22 +147,21 @@ fn utf8(path: &Path) -> Result<&str> {
         .with_context(|| format!("{} is not UTF-8; rename it", path.display()))
 }
 
-/// xl's hex and octal escapes do not work, so what would need one is refused.
+/// Quotes a string for xl.cfg. Control characters are refused, as xl's numeric escapes do not work.
 fn quote(text: &str) -> Result<String> {
     ensure!(
         !text.contains(char::is_control),
         "xl.cfg cannot hold {text:?}; rename it"
     );
-    Ok(format!(
-        "\"{}\"",
-        text.replace('\\', "\\\\").replace('"', "\\\"")
-    ))
+    let escaped = text.replace('\\', "\\\\").replace('"', "\\\"");
+    Ok(format!("\"{escaped}\""))
 }
 
 pub fn read_shape(file: &Path) -> Result<Shape> {
     shape(&crate::sys::text::read_settings(file)?).with_context(|| format!("in {}", file.display()))
 }
 
+/// Returns the last value that is assigned to the key `wanted`, without its quotes.
 fn setting<'a>(text: &'a str, wanted: &str) -> Option<&'a str> {
     let code = text.lines().filter_map(|line| line.split('#').next());
     let mut settings = code
@@ -174,7 +171,8 @@ fn setting<'a>(text: &'a str, wanted: &str) -> Option<&'a str> {
     last.map(|(_, value)| value.trim().trim_matches(['"', '\'']))
 }
 
-/// Whether xl takes a new guest's memory from dom0, by the text of xl.conf.
+/// Whether xl balloons dom0 down to make room for a new guest, given the text of xl.conf and Xen's
+/// command line.
 pub fn autoballoon(xl_conf: &str, command_line: &str) -> bool {
     match setting(xl_conf, "autoballoon") {
         Some("off" | "0") => false,
@@ -183,7 +181,7 @@ pub fn autoballoon(xl_conf: &str, command_line: &str) -> bool {
     }
 }
 
-/// How many of a host's pCPUs a `cpus` list allows. Nodes are taken to be alike.
+/// Counts the pCPUs that a `cpus` list allows. All NUMA nodes are assumed to be the same size.
 pub fn count_cpus(list: &str, info: &super::XlInfo) -> u32 {
     let (ids, mut allowed) = (info.cpu_ids, std::collections::BTreeSet::new());
     for part in list.split(',') {
@@ -205,7 +203,7 @@ pub fn count_cpus(list: &str, info: &super::XlInfo) -> u32 {
             false => allowed.extend(range.take_while(|&cpu| cpu < ids)),
         }
     }
-    // Parked siblings keep their numbers.
+    // Parked SMT siblings keep their ids, so scale by the share of ids that are online.
     (allowed.len() as u32 * info.pcpus).div_ceil(ids)
 }
 

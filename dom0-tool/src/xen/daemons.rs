@@ -1,26 +1,27 @@
-//! Starts what dom0 needs before it can make a domain, where nothing else has.
+//! Starts the daemons that dom0 needs to create domains, if they are not already running.
 //!
-//! That is so in the lab, and on a host whose installed toolstack does not match the hypervisor booted.
+//! They are missing in the lab, and on a host whose installed toolstack does not match the booted
+//! hypervisor.
 
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
 use fs_err as fs;
 
-use super::Tools;
+use super::{TOOL_TIMEOUT, Tools};
 use crate::sys::process;
 
-const LIMIT: Duration = Duration::from_secs(120);
-const STUB_LIMIT: Duration = Duration::from_secs(10);
+const STUBDOM_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Tools {
-    /// Without xenstore, most of xl waits for ever.
+    /// Whether xenstored is running. Without it, most xl commands hang.
     pub fn has_store(&self) -> bool {
-        // In a stub domain it has no socket, and xl reaches it through the kernel.
+        // A xenstore stub domain has no socket in dom0. xl reaches it through the kernel.
         let in_stub = || {
-            let list = || process::run(self.command("xl").arg("list"), STUB_LIMIT);
+            let list = || process::run(self.command("xl").arg("list"), STUBDOM_TIMEOUT);
             Path::new("/proc/xen/capabilities").exists()
                 && list().is_ok_and(|list| list.contains("Xenstore"))
         };
@@ -39,13 +40,9 @@ impl Tools {
                 "xen-gntalloc",
                 "xenfs",
             ];
-            // They may be built in. One that is really missing shows below.
-            process::finish(
-                std::process::Command::new(modprobe)
-                    .arg("-qa")
-                    .args(modules),
-                LIMIT,
-            )?;
+            // Ignore failure: the modules may be built in, and a missing one causes an error below.
+            let mut modprobe = Command::new(modprobe);
+            process::finish(modprobe.arg("-qa").args(modules), TOOL_TIMEOUT)?;
         }
         if !fs::exists("/proc/xen/capabilities")? {
             xptibench_agent::init::mount_at("xenfs", "xenfs", "/proc/xen", "")?;
@@ -59,13 +56,11 @@ impl Tools {
         ] {
             fs::create_dir_all(folder)?;
         }
-        process::run(
-            self.command("xenstored")
-                .args(["--pid-file", "/run/xenstored.pid"]),
-            LIMIT,
-        )?;
-        process::run(&mut self.command("xen-init-dom0"), LIMIT)?;
-        process::run(&mut self.command("xenconsoled"), LIMIT)?;
+        let start =
+            |program, args: &[&str]| process::run(self.command(program).args(args), TOOL_TIMEOUT);
+        start("xenstored", &["--pid-file", "/run/xenstored.pid"])?;
+        start("xen-init-dom0", &[])?;
+        start("xenconsoled", &[])?;
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! What `xl info` prints.
+//! Parses the output of `xl info`.
 
 use std::str::FromStr;
 
@@ -9,14 +9,14 @@ use crate::units::Mebibytes;
 #[derive(Clone, Debug, PartialEq)]
 pub struct XlInfo {
     pub pcpus: u32,
-    /// Above `pcpus` where CPUs are parked.
+    /// The highest CPU id plus one. It exceeds `pcpus` if some CPUs are parked.
     pub cpu_ids: u32,
     pub threads_per_core: u32,
     pub numa_nodes: u32,
     pub cpu_mhz: f64,
-    /// CPUID has the hypervisor bit: this Xen is itself in a virtual machine.
+    /// Whether CPUID has the hypervisor bit, which means that Xen itself runs in a virtual machine.
     pub is_nested: bool,
-    /// PCID and INVPCID: Xen uses neither without the other.
+    /// Whether the CPU has both PCID and INVPCID. Xen uses PCID only if it has both.
     pub has_pcid: bool,
     pub is_x86: bool,
     pub runs_pv: bool,
@@ -27,7 +27,7 @@ pub struct XlInfo {
     pub scheduler: String,
     pub command_line: String,
     pub build_id: String,
-    /// With `-dirty` where Xen says so. A packaged build seldom has one.
+    /// The git commit of the build, with any `-dirty` suffix. Packaged builds seldom report one.
     pub commit: Option<String>,
     pub compiler: Option<String>,
 }
@@ -71,7 +71,8 @@ impl XlInfo {
     }
 }
 
-fn field<T: FromStr>(text: &str, key: &str) -> Result<T> {
+/// Parses the value of the first `key : value` line that has this key.
+pub(super) fn field<T: FromStr>(text: &str, key: &str) -> Result<T> {
     let value = text.lines().find_map(|line| {
         let (name, value) = line.split_once(':')?;
         (name.trim() == key).then(|| value.trim().parse().ok())?
@@ -96,7 +97,7 @@ mod tests {
     }
 
     #[test]
-    fn pcid_takes_both_features() {
+    fn pcid_needs_invpcid_too() {
         let with = |caps| {
             let text = SAMPLE.replace("80002001:20100800:00000007:00000000:00000000", caps);
             XlInfo::parse(&text).unwrap().has_pcid

@@ -1,4 +1,4 @@
-//! The only code that runs Xen's tools or reads what they print.
+//! Runs Xen's tools and parses their output. No other module does either.
 
 mod bootlog;
 mod build;
@@ -18,6 +18,7 @@ mod xl;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 pub use bootlog::{BootLog, Xpti};
 pub use build::{Build, BuiltFrom, Release};
@@ -31,25 +32,28 @@ pub use xl::{Affinity, Credit2, Domain};
 
 use crate::sys::process;
 
-/// Xen's programs: the host's, or a variant's own.
+/// How long a tool such as xenpm or xenperf may take.
+const TOOL_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Runs Xen's toolstack programs: either the host's, or those supplied with a variant.
 #[derive(Clone, Debug, Default)]
 pub struct Tools {
-    /// Laid out by `Toolset::copy_to`.
-    own: Option<PathBuf>,
+    /// The folder that `Toolset::copy_to` filled with a variant's tools. `None` selects the host's.
+    folder: Option<PathBuf>,
 }
 
 impl Tools {
-    pub fn new(own: Option<PathBuf>) -> Self {
-        Self { own }
+    pub fn new(folder: Option<PathBuf>) -> Self {
+        Self { folder }
     }
 
     fn command(&self, program: &str) -> Command {
-        if let Some(folder) = &self.own {
+        if let Some(folder) = &self.folder {
             let mut command = Command::new(folder.join("bin").join(program));
             command.env("LD_LIBRARY_PATH", folder.join("lib"));
             return command;
         }
-        // Debian keeps each release's tools apart, with shell wrappers for some of them.
+        // Debian installs each release's tools in a separate folder, and wraps only some of them.
         let versioned = Release::running().map(|release| release.debian_folder().join(program));
         let found = (versioned.and_then(process::which))
             .or_else(|| process::which(program))
@@ -67,7 +71,7 @@ impl Tools {
     }
 }
 
-/// What this kernel runs on.
+/// Whether the running kernel is on Xen, and in which kind of domain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum XenRole {
     NoXen,
@@ -82,10 +86,10 @@ pub fn role() -> XenRole {
     let first_word = features
         .trim()
         .get(features.trim().len().saturating_sub(8)..);
-    let flagged = first_word.and_then(|word| u32::from_str_radix(word, 16).ok());
+    let feature_bits = first_word.and_then(|word| u32::from_str_radix(word, 16).ok());
     if read("/sys/hypervisor/type").trim() != "xen" {
         XenRole::NoXen
-    } else if flagged.is_some_and(|word| word & 1 << 11 != 0)
+    } else if feature_bits.is_some_and(|word| word & 1 << 11 != 0)
         || read("/proc/xen/capabilities").contains("control_d")
     {
         XenRole::Dom0
@@ -94,13 +98,13 @@ pub fn role() -> XenRole {
     }
 }
 
-/// The frequency of the time-stamp counter, where Xen can be asked.
+/// Returns the TSC frequency that `xl info` reports, or `None` outside dom0.
 pub fn cpu_mhz() -> Option<f64> {
     (role() == XenRole::Dom0).then(|| Some(Tools::default().info().ok()?.cpu_mhz))?
 }
 
-/// The running hypervisor's own symbols, as `nm` would print them. Empty where dom0's kernel lacks
-/// `CONFIG_XEN_SYMS`.
+/// Returns the running hypervisor's symbols in `nm` format. The result is empty if dom0's kernel
+/// lacks `CONFIG_XEN_SYMS`.
 pub fn symbols() -> Vec<u8> {
     fs::read("/proc/xen/xensyms").unwrap_or_default()
 }

@@ -1,13 +1,13 @@
-//! Boot options, for Xen or Linux.
+//! A validated list of boot options, for Xen or Linux.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 /// Xen keeps 1,023 bytes of its command line, and the host's own options need room too.
-const LONGEST: usize = 600;
-/// Xen cuts each option at `MAX_PARAM_SIZE`, and says nothing.
-pub const LONGEST_FOR_XEN: usize = 127;
+const MAX_BYTES: usize = 600;
+/// Xen silently truncates each option to `MAX_PARAM_SIZE`.
+pub const MAX_XEN_OPTION_BYTES: usize = 127;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum OptionsError {
@@ -18,10 +18,10 @@ pub enum OptionsError {
     Character(char),
     #[error("`--` would end the kernel's options; remove it")]
     Terminator,
-    #[error("the options are over {LONGEST} bytes long; shorten them")]
+    #[error("the options are over {MAX_BYTES} bytes long; shorten them")]
     TooLong,
     #[error(
-        "Xen would cut `{0}=` at {LONGEST_FOR_XEN} bytes; give the option twice, with a part of its list in each"
+        "Xen would truncate `{0}=` at {MAX_XEN_OPTION_BYTES} bytes; give the option twice, with a part of its list in each"
     )]
     CutByXen(String),
 }
@@ -45,7 +45,7 @@ impl TryFrom<String> for Options {
             return Err(OptionsError::Terminator);
         }
         let text = words.join(" ");
-        if text.len() > LONGEST {
+        if text.len() > MAX_BYTES {
             return Err(OptionsError::TooLong);
         }
         Ok(Self(text))
@@ -69,8 +69,9 @@ impl Options {
         format!("{self} {later}").try_into()
     }
 
+    /// Fails if any one option is so long that Xen would truncate it.
     pub fn check_for_xen(&self) -> Result<(), OptionsError> {
-        match self.words().find(|word| word.len() > LONGEST_FOR_XEN) {
+        match self.words().find(|word| word.len() > MAX_XEN_OPTION_BYTES) {
             Some(word) => Err(OptionsError::CutByXen(name_of(word).into())),
             None => Ok(()),
         }
@@ -84,7 +85,8 @@ impl Options {
         self.0.split_whitespace()
     }
 
-    /// Each setting of the option `name`, in order. A bare name is "true", and `no-name` "false".
+    /// Yields each value given to the option `name`. A bare `name` is "true", and `no-name` is
+    /// "false".
     pub fn values<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
         let ours = self.words().filter(move |word| name_of(word) == name);
         ours.map(|word| match word.split_once('=') {
@@ -95,13 +97,13 @@ impl Options {
     }
 }
 
-/// The option that a word sets: `xpti` for `xpti=true` and for `no-xpti`.
+/// Returns the name of the option that a word sets: `xpti` for both `xpti=true` and `no-xpti`.
 pub fn name_of(word: &str) -> &str {
     let key = word.split_once('=').map_or(word, |(key, _)| key);
     key.strip_prefix("no-").unwrap_or(key)
 }
 
-/// Xen's spellings of a boolean.
+/// Parses a boolean in any of the spellings that Xen accepts.
 pub fn boolean(value: &str) -> Option<bool> {
     match value {
         "1" | "yes" | "on" | "true" | "enable" => Some(true),
@@ -119,7 +121,7 @@ mod tests {
     }
 
     #[test]
-    fn refuses_what_no_quoting_would_carry() {
+    fn refuses_text_that_a_boot_loader_would_alter() {
         for bad in ['"', '\'', '\\', '\n', '\t', '\0', '–'] {
             let text = format!("a={bad}b");
             assert_eq!(options(&text), Err(OptionsError::Character(bad)));

@@ -1,4 +1,5 @@
-//! `xl info` and `xl dmesg` as people pass them on: quoted, indented, stamped by a logger or wrapped.
+//! Recovers the output of `xl info` and `xl dmesg` from text that was pasted into a mail or a log,
+//! where it may be quoted, indented, time-stamped or wrapped.
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
@@ -7,24 +8,28 @@ use super::{BootLog, XlInfo};
 
 const PREFIX: &str = "(XEN) ";
 /// Mail programs and terminals wrap at a width between these.
-const NARROWEST: usize = 64;
-const WIDEST: usize = 100;
+const MIN_WRAP_WIDTH: usize = 64;
+const MAX_WRAP_WIDTH: usize = 100;
 
-/// Joins each record that was wrapped. `record` gives the part of a line at which one starts.
-fn records<'a>(text: &'a str, record: impl Fn(&'a str) -> Option<&'a str>) -> String {
+/// Rejoins wrapped lines, and drops unrelated ones. If a line starts a record, `record_start`
+/// returns the line without any prefix.
+fn unwrap_records<'a>(text: &'a str, record_start: impl Fn(&'a str) -> Option<&'a str>) -> String {
     let unquoted = |line: &'a str| line.trim_start_matches(['>', ' ', '\t']);
     let lines = text.lines().collect_vec();
-    let of_records = lines.iter().filter(|line| record(unquoted(line)).is_some());
-    let widest = of_records.map(|line| line.len()).max().unwrap_or(0);
-    // Each line that is kept, and the width of the line that it continues.
+    let first_lines = lines
+        .iter()
+        .filter(|line| record_start(unquoted(line)).is_some());
+    let widest = first_lines.map(|line| line.len()).max().unwrap_or(0);
+    // Each kept line is paired with the width of the line that it continues, if any.
     let (mut kept, mut last_width) = (Vec::new(), None);
     for line in lines {
         let rest = unquoted(line);
-        // A guest's lines, and those of dom0's Linux, stand between Xen's.
+        // Lines from guests and from dom0's Linux may be interleaved with Xen's.
         let is_other = rest.is_empty() || rest.starts_with('[') || rest.starts_with("(d");
         let word = rest.split(' ').next().unwrap_or_default();
-        let did_not_fit = |width: &usize| widest <= WIDEST && width + 1 + word.len() > NARROWEST;
-        let entry = match (record(rest), last_width.filter(did_not_fit)) {
+        let did_not_fit =
+            |width: &usize| widest <= MAX_WRAP_WIDTH && width + 1 + word.len() > MIN_WRAP_WIDTH;
+        let entry = match (record_start(rest), last_width.filter(did_not_fit)) {
             (Some(start), _) => Some((start, None)),
             (None, Some(width)) if !is_other => Some((line.trim_start_matches('>'), Some(width))),
             (None, _) => None,
@@ -32,7 +37,8 @@ fn records<'a>(text: &'a str, record: impl Fn(&'a str) -> Option<&'a str>) -> St
         last_width = entry.map(|_| line.len());
         kept.extend(entry);
     }
-    // A terminal breaks every line at one column, even within a word.
+    // A terminal wraps at a fixed column, even within a word, so its lines are joined with no
+    // space.
     let widths = kept.iter().filter_map(|(_, width)| *width).collect_vec();
     let is_by_column = widths.len() > 1 && widths.iter().all_equal();
     let parts = kept.into_iter().flat_map(|(part, width)| match width {
@@ -47,37 +53,42 @@ fn records<'a>(text: &'a str, record: impl Fn(&'a str) -> Option<&'a str>) -> St
         .to_owned()
 }
 
-/// Xen's own lines of one boot.
+/// Extracts Xen's lines from pasted `xl dmesg` output, which must cover exactly one boot.
 pub fn log(text: &str) -> Result<String> {
-    let log = records(text, |line| Some(&line[line.find(PREFIX)?..]));
+    let log = unwrap_records(text, |line| Some(&line[line.find(PREFIX)?..]));
     ensure!(
         !log.is_empty(),
         "it has no line that starts with `(XEN)`; save what `xl dmesg` prints"
     );
     let boots = BootLog(&log).boots();
-    ensure!(boots <= 1, "it holds {boots} boots; keep the lines of one");
+    ensure!(
+        boots <= 1,
+        "the log covers {boots} boots; keep only the lines of one boot"
+    );
     Ok(log)
 }
 
+/// Parses pasted `xl info` output.
 pub fn info(text: &str) -> Result<XlInfo> {
     let is_key = |key: &str| key.bytes().all(|it| it.is_ascii_lowercase() || it == b'_');
     let is_field = |line: &&str| {
         line.split_once(':')
             .is_some_and(|it| is_key(it.0.trim_end()) && (it.1.is_empty() || it.1.starts_with(' ')))
     };
-    XlInfo::parse(&records(text, |line| Some(line).filter(is_field)))
+    XlInfo::parse(&unwrap_records(text, |line| Some(line).filter(is_field)))
 }
 
+/// Fails if the two outputs disagree on Xen's version or command line.
 pub fn check_one_boot(info: &XlInfo, log: &BootLog<'_>) -> Result<()> {
-    for (what, of_info, of_log) in [
+    for (what, in_info, in_log) in [
         ("version", &info.version, log.version()),
         ("command line", &info.command_line, log.command_line()),
     ] {
-        let of_log = of_log.unwrap_or(of_info);
+        let in_log = in_log.unwrap_or(in_info);
         ensure!(
-            of_info.replace(' ', "") == of_log.replace(' ', ""),
-            "`xl info` and `xl dmesg` are not of one boot: Xen's {what} is `{of_info}` in one and \
-             `{of_log}` in the other; save both again"
+            in_info.replace(' ', "") == in_log.replace(' ', ""),
+            "`xl info` and `xl dmesg` come from different boots: Xen's {what} is `{in_info}` in one and \
+             `{in_log}` in the other; save both again"
         );
     }
     Ok(())
@@ -136,7 +147,7 @@ mod tests {
     }
 
     #[test]
-    fn so_does_a_listing() {
+    fn xl_info_reads_the_same_however_it_was_passed_on() {
         for form in [prefixed(INFO, "> "), wrapped(INFO, 72)] {
             assert_eq!(info(&form).unwrap(), XlInfo::parse(INFO).unwrap());
         }

@@ -1,24 +1,21 @@
-//! What `xenpm` says of the first pCPU's frequency and idle states.
+//! Reads pCPU 0's frequency scaling and idle states with `xenpm`.
 
-use std::time::Duration;
-
-use super::Tools;
+use super::info::field;
+use super::{TOOL_TIMEOUT, Tools};
 use crate::sys::process;
 
-const LIMIT: Duration = Duration::from_secs(120);
-
-/// `None` is something that Xen does not drive, or will not say.
+/// The host's power management. A field is `None` if Xen does not control or report it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Power {
     pub governor: Option<String>,
     pub turbo: Option<bool>,
-    /// The deepest C-state that an idle pCPU may enter, in Xen's own numbering.
+    /// The deepest C-state that an idle pCPU may enter, as Xen numbers them.
     pub deepest_c_state: Option<u32>,
 }
 
 impl Tools {
     pub fn power(&self) -> Power {
-        let ask = |what| process::run(self.command("xenpm").args([what, "0"]), LIMIT);
+        let ask = |what| process::run(self.command("xenpm").args([what, "0"]), TOOL_TIMEOUT);
         let answers =
             ["get-cpufreq-para", "get-cpuidle-states"].map(|what| ask(what).unwrap_or_default());
         Power::parse(&answers.concat())
@@ -27,17 +24,12 @@ impl Tools {
 
 impl Power {
     fn parse(text: &str) -> Self {
-        let value = |key: &str| {
-            let mut pairs = text.lines().filter_map(|line| line.split_once(':'));
-            pairs
-                .find(|(name, _)| name.trim() == key)
-                .map(|(_, value)| value.trim())
-        };
+        let value = |key| field::<String>(text, key).ok();
         let number = |key| value(key)?.trim_start_matches('C').parse::<u32>().ok();
-        // That total counts C0.
+        // The total includes C0.
         let deepest = number("total C-states").and_then(|total| total.checked_sub(1));
         Self {
-            governor: value("current_governor").map(str::to_owned),
+            governor: value("current_governor"),
             turbo: value("turbo mode").map(|mode| mode == "enabled"),
             deepest_c_state: deepest
                 .map(|deepest| deepest.min(number("Max possible C-state").unwrap_or(deepest))),

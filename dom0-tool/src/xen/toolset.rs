@@ -1,4 +1,4 @@
-//! A variant's toolstack: found in a build's folder, and copied with their libraries.
+//! Finds the toolstack programs in a Xen build's folder, and copies them with their libraries.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ pub const REQUIRED: [&str; 5] = [
 ];
 pub const OPTIONAL: [&str; 1] = ["xenperf"];
 
-/// These belong with the dynamic linker, so they come from wherever the tools run.
+/// These libraries must match the dynamic linker, so they are never copied with the tools.
 pub const GLIBC: [&str; 7] = [
     "ld-linux-x86-64.so.2",
     "libc.so.6",
@@ -36,8 +36,8 @@ const SYSTEM_LIBRARIES: [&str; 4] = [
     "/usr/lib",
 ];
 
-/// A whole Xen source tree, built, has about 15,000.
-const MOST_FILES: usize = 200_000;
+/// The limit on files to search. A fully built Xen source tree has about 15,000.
+const MAX_FILES: usize = 200_000;
 
 pub struct Toolset {
     /// Programs and libraries by file name.
@@ -48,20 +48,15 @@ impl Toolset {
     pub fn find(folder: &Path) -> Result<Self> {
         let shown = folder.display();
         let mut files = BTreeMap::new();
-        for (seen, entry) in walkdir::WalkDir::new(folder)
-            .sort_by_file_name()
-            .into_iter()
-            .enumerate()
-        {
+        let entries = walkdir::WalkDir::new(folder).sort_by_file_name();
+        for (seen, entry) in entries.into_iter().enumerate() {
             ensure!(
-                seen < MOST_FILES,
-                "{shown} holds over {MOST_FILES} files; name the build's dist/install folder"
+                seen < MAX_FILES,
+                "{shown} holds over {MAX_FILES} files; name the build's dist/install folder"
             );
             let entry = entry.with_context(|| format!("cannot read the tools folder {shown}"))?;
             let name = entry.file_name().to_string_lossy();
-            let wanted =
-                name.contains(".so") || REQUIRED.iter().chain(&OPTIONAL).any(|n| *n == name);
-            if wanted && elf::is_elf(entry.path()) {
+            if (name.contains(".so") || is_program(&name)) && elf::is_elf(entry.path()) {
                 files.entry(name.into_owned()).or_insert(entry.into_path());
             }
         }
@@ -81,9 +76,9 @@ impl Toolset {
         release_of(self.files.get("xl")?)
     }
 
-    /// Fills `bin` and `lib` in `folder`. A library that the build lacks comes from this machine.
+    /// Copies the programs to `folder/bin` and their libraries to `folder/lib`. A library that the
+    /// build lacks is taken from this machine.
     pub fn copy_to(&self, folder: &Path) -> Result<()> {
-        let is_program = |name: &str| REQUIRED.contains(&name) || OPTIONAL.contains(&name);
         let find = |name: &str| {
             let copied = !GLIBC.contains(&name) && !name.contains('/');
             let on_machine = || elf::find_in(SYSTEM_LIBRARIES, name);
@@ -91,24 +86,28 @@ impl Toolset {
         };
         let programs = REQUIRED.into_iter().chain(OPTIONAL).map(String::from);
         for (name, source) in elf::needed_closure(programs.collect(), find)? {
-            let place = folder.join(if is_program(&name) { "bin" } else { "lib" });
-            if let Some(source) = source.filter(|_| !place.join(&name).exists()) {
-                fs::create_dir_all(&place)?;
-                fs::copy(source, place.join(name))?;
+            let target = folder.join(if is_program(&name) { "bin" } else { "lib" });
+            if let Some(source) = source.filter(|_| !target.join(&name).exists()) {
+                fs::create_dir_all(&target)?;
+                fs::copy(source, target.join(name))?;
             }
         }
         Ok(())
     }
 }
 
-/// libxenlight's file name carries the release.
+fn is_program(name: &str) -> bool {
+    REQUIRED.contains(&name) || OPTIONAL.contains(&name)
+}
+
+/// Reads the release of an `xl` binary from the name of the libxenlight that it links to.
 fn release_of(xl: &Path) -> Option<Release> {
     let libraries = elf::links(&fs::read(xl).ok()?).libraries;
     let version = |name: &String| Release::parse(name.strip_prefix("libxenlight.so.")?);
     libraries.iter().find_map(version)
 }
 
-/// Whether this machine's toolstack would work under that release.
+/// Whether this machine has a toolstack for the given Xen release.
 pub fn host_has(release: Release) -> bool {
     let xl = Tools::default().command("xl");
     let current = release_of(Path::new(xl.get_program())).or_else(Release::running);

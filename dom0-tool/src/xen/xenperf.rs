@@ -1,19 +1,19 @@
-//! Xen's own scheduler counters, in builds that have them.
-
-use std::time::Duration;
+//! Reads Xen's scheduler counters with `xenperf`. Only builds with `CONFIG_PERF_COUNTERS` have
+//! them.
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::Tools;
+use super::{TOOL_TIMEOUT, Tools};
 use crate::sys::process;
 
-/// Each pCPU's counters. They are 32 bits wide and wrap.
+/// One reading of each pCPU's counters, which are 32 bits wide and wrap around.
 pub struct Reading {
     switches: Vec<u32>,
     scheduler_runs: Vec<u32>,
 }
 
+/// The increase between two readings, summed over all pCPUs.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Totals {
     pub switches: u64,
@@ -22,8 +22,8 @@ pub struct Totals {
 
 impl Tools {
     pub fn perf_counters(&self) -> Result<Reading> {
-        let limit = Duration::from_secs(120);
-        Reading::parse(&process::run(self.command("xenperf").arg("-f"), limit)?)
+        let text = process::run(self.command("xenperf").arg("-f"), TOOL_TIMEOUT)?;
+        Reading::parse(&text)
     }
 }
 
@@ -47,16 +47,16 @@ impl Reading {
     }
 
     pub fn since(&self, earlier: &Self) -> Totals {
-        // A counter that is zero everywhere is printed without its pCPUs.
-        let grown = |now: &[u32], then: &[u32]| {
+        // xenperf prints no per-pCPU values for a counter that is zero on every pCPU.
+        let increase = |now: &[u32], then: &[u32]| {
             let then = then.iter().chain(std::iter::repeat(&0));
             (now.iter().zip(then))
                 .map(|(now, then)| u64::from(now.wrapping_sub(*then)))
                 .sum()
         };
         Totals {
-            switches: grown(&self.switches, &earlier.switches),
-            scheduler_runs: grown(&self.scheduler_runs, &earlier.scheduler_runs),
+            switches: increase(&self.switches, &earlier.switches),
+            scheduler_runs: increase(&self.scheduler_runs, &earlier.scheduler_runs),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Starts and stops xentrace.
+//! Starts and stops xentrace, and chooses the size of Xen's trace buffers.
 
 use std::fs::File;
 use std::path::Path;
@@ -10,52 +10,52 @@ use anyhow::{Context, Result, bail, ensure};
 use fs_err as fs;
 use nix::sys::signal::{Signal, kill};
 
-use super::{BootLog, Tools, XlInfo};
+use super::{BootLog, TOOL_TIMEOUT, Tools, XlInfo};
 use crate::sys::process;
 use crate::units::Mebibytes;
 
-const LIMIT: Duration = Duration::from_secs(120);
-/// xentrace stops rather than leave the file system with less.
+/// xentrace stops when the file system has less than this much space left.
 const RESERVE_MB: &str = "64";
+const PAGES_PER_MIB: u64 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Events {
-    /// Runstate changes: the least that gives switches and runs through the scheduler.
+    /// Runstate changes only, the smallest mask that gives switches and scheduler runs.
     Switches,
-    /// Those, and every entry to Xen from a PV guest.
+    /// Runstate changes, and every entry to Xen from a PV guest.
     Entries,
 }
 
-/// Pages for each pCPU. Xen keeps the first size that it is given until it reboots.
+/// The size of each pCPU's trace buffer, in pages. Xen keeps the first size requested until reboot.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Buffer(u64);
 
 impl Buffer {
-    /// Where Xen needs none of its free memory for anything else.
+    /// Chooses a size for a host on which no guests are about to be created.
     pub fn for_host(info: &XlInfo, events: Events) -> Self {
         Self::beside(Mebibytes(0), info, events)
     }
 
-    /// It takes at most half of what `guests` leave free. Guests that do not fit come out of dom0.
+    /// Chooses a size that uses at most half of the memory that will be free once `guests` exist.
+    /// If the guests do not fit in the free memory, dom0 is ballooned for them, so it all counts as
+    /// spare.
     pub fn beside(guests: Mebibytes, info: &XlInfo, events: Events) -> Self {
         let (ids, free) = (u64::from(info.cpu_ids), info.free_memory.0);
         let spare = free.checked_sub(guests.0).unwrap_or(free);
-        Self(
-            Self::wanted(ids, events)
-                .0
-                .min(spare * 256 / 2 / ids)
-                .max(8),
-        )
+        let affordable = spare * PAGES_PER_MIB / 2 / ids;
+        Self(Self::wanted(ids, events).0.min(affordable).max(8))
     }
 
-    /// 2 MiB is half a second of 100,000 switches a second on each pCPU; entries come faster.
-    /// Xen indexes all buffers' pages in 16 bits.
+    /// Returns the ideal size. 2 MiB holds half a second of records at 100,000 switches per second
+    /// on a pCPU, and entries to Xen need more. Xen limits the total number of pages to a 16-bit
+    /// index.
     pub fn wanted(cpu_ids: u64, events: Events) -> Self {
         let pages = if events == Events::Entries { 4096 } else { 512 };
         Self(pages.min(60_000 / cpu_ids.max(1)))
     }
 
-    /// The size that Xen has made them, if it has. It ignores any other from then on.
+    /// Returns the size of the buffers that Xen has already allocated, if any. It can no longer
+    /// change.
     pub fn made(log: &BootLog<'_>) -> Option<Self> {
         log.trace_pages().map(Self)
     }
@@ -64,7 +64,7 @@ impl Buffer {
         self.0 * 4
     }
 
-    /// A window this long may have filled the buffer.
+    /// Whether a window of this many bytes may have filled the buffer, so that records were lost.
     pub fn is_filled_by(self, bytes: usize) -> bool {
         bytes as u64 + 4096 >= self.0 * 4096
     }
@@ -77,7 +77,7 @@ pub struct Tracer {
 }
 
 impl Tools {
-    /// [`Buffer::made`], by the log as it is now.
+    /// Reads Xen's log, and returns the size of the trace buffers if they are already allocated.
     pub fn trace_buffer(&self) -> Result<Option<Buffer>> {
         Ok(Buffer::made(&BootLog(&self.boot_log()?)))
     }
@@ -87,24 +87,16 @@ impl Tools {
             Events::Switches => "0x21000",
             Events::Entries => "0x221000",
         };
-        // Both masks outlive a run in Xen, so both are always given. Xen wakes xentrace when a
-        // buffer is half full, so it can poll seldom and itself cause few switches.
+        // Xen keeps the CPU mask (-c) and the event mask (-e) after xentrace exits, so always set
+        // both. Xen wakes xentrace when a buffer is half full, so a long poll interval (-s) is
+        // safe, and it keeps xentrace from causing many switches itself.
         let mut command = self.command("xentrace");
-        command.args([
-            "-D",
-            "-c",
-            "all",
-            "-s",
-            "500",
-            "-e",
-            mask,
-            "-S",
-            &buffer.0.to_string(),
-        ]);
+        command.args(["-D", "-c", "all", "-s", "500", "-e", mask]);
+        command.args(["-S", &buffer.0.to_string()]);
         command
     }
 
-    /// Returns once records are arriving.
+    /// Starts tracing to `file`, and returns once the first records have been written.
     pub fn trace_to(&self, file: &Path, events: Events, buffer: Buffer) -> Result<Tracer> {
         Self::start(self.xentrace(events, buffer).args(["-r", RESERVE_MB]), file)
     }
@@ -115,7 +107,7 @@ impl Tools {
         let mut tracer = Tracer::spawn(xentrace.arg(file).stdout(Stdio::null()))?;
         let began = Instant::now();
         while fs::metadata(file)?.len() == 0 {
-            if tracer.has_ended() || began.elapsed() > LIMIT {
+            if tracer.has_ended() || began.elapsed() > TOOL_TIMEOUT {
                 tracer.stop()?;
                 bail!("xentrace wrote nothing");
             }
@@ -124,6 +116,7 @@ impl Tools {
         Ok(tracer)
     }
 
+    /// Starts tracing to a pipe, and returns the pipe's read end with the tracer.
     pub fn trace_live(&self, buffer: Buffer) -> Result<(Tracer, ChildStdout)> {
         refuse_second_reader()?;
         let mut command = self.xentrace(Events::Switches, buffer);
@@ -132,30 +125,36 @@ impl Tools {
         Ok((tracer, pipe.context("xentrace has no output")?))
     }
 
-    /// A moment's normal run: shows that tracing works, and turns off what a killed one left on.
+    /// Starts and stops xentrace. This checks that tracing works, and disables tracing if a killed
+    /// xentrace left it enabled.
     pub fn trace_briefly(&self, buffer: Buffer) -> Result<()> {
         self.trace_during(buffer, || ()).map(drop)
     }
 
-    /// The trace of a moment, and what `act` gave in it.
-    pub fn trace_during<T>(&self, buffer: Buffer, act: impl FnOnce() -> T) -> Result<(Vec<u8>, T)> {
+    /// Traces while `action` runs, and returns the trace and the action's result.
+    pub fn trace_during<T>(
+        &self,
+        buffer: Buffer,
+        action: impl FnOnce() -> T,
+    ) -> Result<(Vec<u8>, T)> {
         let file = tempfile::NamedTempFile::new_in("/run")?;
-        // No reserve: a small dom0's whole /run is less than that.
+        // Do not pass `RESERVE_MB`: a small dom0's /run is smaller than that.
         let mut tracer = Self::start(&mut self.xentrace(Events::Switches, buffer), file.path())?;
-        let given = act();
+        let result = action();
         tracer.stop()?;
-        Ok((fs::read(file.path())?, given))
+        Ok((fs::read(file.path())?, result))
     }
 }
 
-/// A second xentrace would change the first one's masks before it failed.
+/// Fails if xentrace is already running. A second instance would change the first one's masks
+/// before failing itself.
 fn refuse_second_reader() -> Result<()> {
-    for entry in fs::read_dir("/proc")?.flatten() {
-        let status = fs::read_to_string(entry.path().join("stat")).unwrap_or_default();
+    let processes = procfs::process::all_processes()?;
+    for stat in processes.filter_map(|process| process.ok()?.stat().ok()) {
         ensure!(
-            !status.contains(" (xentrace) ") || status.contains(") Z "),
-            "xentrace is already running as process {}, and Xen has room for one reader; stop it",
-            entry.file_name().display()
+            stat.comm != "xentrace" || stat.state == 'Z',
+            "xentrace is already running as process {}, and Xen allows only one trace reader; stop it",
+            stat.pid
         );
     }
     Ok(())
@@ -164,7 +163,7 @@ fn refuse_second_reader() -> Result<()> {
 impl Tracer {
     fn spawn(command: &mut Command) -> Result<Self> {
         let stderr = process::memory_file()?;
-        // On SIGTERM it turns tracing off, so even our sudden death leaves none on.
+        // xentrace disables tracing on SIGTERM, so tracing stops even if xptibench is killed.
         let child = process::tie_to_us(command, Signal::SIGTERM)
             .stdin(Stdio::null())
             .stderr(stderr.try_clone()?)
@@ -188,27 +187,27 @@ impl Tracer {
         Ok(())
     }
 
-    /// Waits until the last records are written.
+    /// Stops xentrace, and waits until it has written its last records.
     pub fn stop(&mut self) -> Result<()> {
         self.ask_to_stop()?;
         let Some(child) = self.child.take() else {
             return Ok(());
         };
-        let status = process::wait(child, LIMIT)?.context("xentrace would not stop")?;
-        let said = process::contents(self.stderr.try_clone()?)?;
-        let said = process::last_lines(&String::from_utf8_lossy(&said), 2);
+        let status = process::wait(child, TOOL_TIMEOUT)?.context("xentrace would not stop")?;
+        let stderr = process::contents(self.stderr.try_clone()?)?;
+        let stderr = process::last_lines(&String::from_utf8_lossy(&stderr), 2);
         ensure!(
-            !said.contains("Disk space limit"),
+            !stderr.contains("Disk space limit"),
             "the disk that holds the trace is full; free some space"
         );
-        ensure!(status.success(), "xentrace failed ({status}): {said}");
+        ensure!(status.success(), "xentrace failed ({status}): {stderr}");
         Ok(())
     }
 }
 
 impl Drop for Tracer {
     fn drop(&mut self) {
-        // Whatever is dropping it early has the error that matters.
+        // An early drop means that the caller already has a more relevant error to report.
         let _ = self.stop();
     }
 }

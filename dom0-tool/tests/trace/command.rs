@@ -1,4 +1,4 @@
-//! `xptibench trace`, as a user runs it.
+//! Tests `xptibench trace` from the command line.
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -1,15 +1,16 @@
-//! Counts under other masks, pCPU numbers and window sizes, and from traces that are cut short.
+//! Tests the counts with different masks, pCPU numbers and window sizes, and on truncated traces.
 
 use std::num::NonZeroUsize;
 
 use xptibench::trace::{
-    Activity, Entries, Mhz, Options, Pcpu, Source, Summary, Warning, summarize,
+    Activity, Entries, Pcpu, RecordSource, ScanOptions, Summary, TraceWarning, summarize,
 };
+use xptibench::units::Mhz;
 
-use crate::records::{IDLE, RUNNING, Record, Window, lay_out, masked, side_by_side};
+use crate::records::{IDLE, RUNNING, Record, Window, encode, masked, side_by_side};
 use crate::{sample, summary};
 
-/// Every row's switches, by kind, and scheduler runs.
+/// Returns the switches by direction, and the scheduler runs, of every row of the summary.
 fn decisions(summary: &Summary) -> Vec<[Option<u64>; 5]> {
     let pcpus = summary.pcpus.iter().map(|pcpu| &pcpu.counts);
     let vcpus = summary.domains.iter().flat_map(|domain| &domain.vcpus);
@@ -36,7 +37,7 @@ fn either_mask_gives_the_same_counts() {
         let windows = sample(name);
         let both = summary(&windows);
         let [runstates, switches] = [0x21000, 0x28000].map(|mask| summary(&masked(&windows, mask)));
-        assert_eq!(switches.source, Some(Source::Switches));
+        assert_eq!(switches.source, Some(RecordSource::Switches));
         assert_eq!(decisions(&runstates), decisions(&both), "{name}");
         assert_eq!(decisions(&switches), decisions(&both), "{name}");
         assert_eq!(
@@ -73,7 +74,7 @@ fn core_scheduling_is_counted_by_core() {
     assert_eq!((units.switches, units.unit_switches), (None, Some(2896)));
     assert_eq!(
         (units.warnings, units.detail),
-        (vec![Warning::OnlyUnits], None)
+        (vec![TraceWarning::OnlyUnits], None)
     );
 }
 
@@ -114,9 +115,9 @@ fn where_windows_end_changes_nothing() {
 
 #[test]
 fn one_thread_and_many_agree() {
-    let bytes = lay_out(&side_by_side(&sample("hackbench-16vcpu"), 8, 1_234_567));
+    let bytes = encode(&side_by_side(&sample("hackbench-16vcpu"), 8, 1_234_567));
     let [one, many] = [1, 7].map(|threads| {
-        let options = Options {
+        let options = ScanOptions {
             cpu_mhz: Mhz::new(2445.406).ok(),
             detail: true,
             threads: NonZeroUsize::new(threads),
@@ -135,7 +136,7 @@ fn one_thread_and_many_agree() {
 #[test]
 fn a_cut_at_any_byte_gives_the_counts_up_to_it() {
     let windows = &sample("runstate-only")[1..4];
-    let bytes = lay_out(windows);
+    let bytes = encode(windows);
     let (mut offset, mut window_ends, mut switch_ends) = (0, Vec::new(), Vec::new());
     for window in windows {
         offset += 12;
@@ -148,7 +149,7 @@ fn a_cut_at_any_byte_gives_the_counts_up_to_it() {
         window_ends.push(offset);
     }
     for cut in 12..=bytes.len() {
-        let found = summarize(&bytes[..cut], Options::default()).unwrap();
+        let found = summarize(&bytes[..cut], ScanOptions::default()).unwrap();
         let before = switch_ends.iter().filter(|end| **end <= cut).count();
         assert_eq!(found.switches, Some(before as u64), "cut at {cut}");
         assert_eq!(found.truncated, !window_ends.contains(&cut), "cut at {cut}");
@@ -200,7 +201,7 @@ fn entries_go_to_the_vcpu_that_was_running() {
     let pv_only = summary(&masked(&windows[..3], 0x202000));
     assert_eq!(
         (pv_only.switches, pv_only.warnings),
-        (None, vec![Warning::NoSchedulerRecords])
+        (None, vec![TraceWarning::NoSchedulerRecords])
     );
 }
 
@@ -211,17 +212,17 @@ fn records_left_from_a_wider_mask_do_not_hide_the_rest() {
     assert_eq!(found.switches, Some(4087));
     assert_eq!(
         (found.warnings, found.detail),
-        (vec![Warning::MaskChanged], None)
+        (vec![TraceWarning::MaskChanged], None)
     );
 }
 
 #[test]
 fn without_a_frequency_there_are_no_times() {
-    let options = Options {
+    let options = ScanOptions {
         detail: true,
-        ..Options::default()
+        ..ScanOptions::default()
     };
-    let found = summarize(&lay_out(&sample("pipe-probe"))[..], options).unwrap();
+    let found = summarize(&encode(&sample("pipe-probe"))[..], options).unwrap();
     let json = serde_json::to_string_pretty(&found).unwrap();
     let timed = |line: &&str| {
         ["seconds\"", "rate\"", "_us\"", "mhz\""]

@@ -1,11 +1,11 @@
-//! Damaged and made-up traces: an answer or an error, the same however the bytes arrive.
+//! Checks that corrupt and random traces give a result or an error, however the bytes arrive.
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use xptibench::trace::{TraceError, summarize};
 
 use crate::invariants::check;
-use crate::records::{IDLE, Record, Window, lay_out};
+use crate::records::{IDLE, Record, Window, encode};
 use crate::{detailed, sample};
 
 fn record() -> impl Strategy<Value = Record> {
@@ -32,13 +32,13 @@ proptest! {
 
     #[test]
     fn any_well_formed_records_are_read(windows in prop::collection::vec(window(), 1..8)) {
-        prop_assert!(check(&lay_out(&windows)).is_some());
+        prop_assert!(check(&encode(&windows)).is_some());
     }
 }
 
 #[test]
 fn any_one_damaged_word_is_survived() {
-    let good = lay_out(&sample("runstate-only")[1..3]);
+    let good = encode(&sample("runstate-only")[1..3]);
     let mut refused = 0;
     for (offset, bits) in (0..good.len())
         .step_by(4)
@@ -51,11 +51,11 @@ fn any_one_damaged_word_is_survived() {
     assert!(refused > 20);
 }
 
-/// Part way through its first switch, a trace has one mask's account of it and half of the other's.
+/// A trace that is cut during its first switch has that switch under one mask but not the other.
 #[test]
-fn the_counts_and_the_detail_believe_the_same_mask_at_any_cut() {
+fn the_counts_and_the_detail_use_the_same_mask_at_any_cut() {
     for name in ["lost-records", "pipe-probe"] {
-        let bytes = lay_out(&sample(name)[..1]);
+        let bytes = encode(&sample(name)[..1]);
         for cut in (12..400).step_by(4) {
             assert!(check(&bytes[..cut]).is_some());
         }
@@ -63,13 +63,13 @@ fn the_counts_and_the_detail_believe_the_same_mask_at_any_cut() {
 }
 
 #[test]
-fn a_flood_of_vcpus_is_refused() {
+fn too_many_vcpus_are_refused() {
     let records = (0..40_000).map(|vcpu| Record {
         id: 0x21101,
         tsc: Some(1),
         words: vec![vcpu],
     });
-    let bytes = lay_out(&[Window {
+    let bytes = encode(&[Window {
         pcpu: 0,
         records: records.collect(),
     }]);

@@ -1,14 +1,15 @@
-//! `--detail`, against the plain way: hold the whole trace, sort it by time and walk through it.
+//! Tests `--detail` against a simple reference, which sorts the whole trace in memory.
 
 use std::collections::BTreeMap;
 
-use xptibench::trace::{Cycles, Detail, Loads, Summary, Warning, count_span, summarize};
+use xptibench::trace::{Detail, FullLazyCounts, Summary, TraceWarning, count_span, summarize};
+use xptibench::units::Cycles;
 
-use crate::records::{IDLE, RUNNING, Record, Window, lay_out, masked, side_by_side};
+use crate::records::{IDLE, RUNNING, Record, Window, encode, masked, side_by_side};
 use crate::{CPU_MHZ, detailed, sample, summary};
 
 #[derive(Default)]
-struct Life {
+struct ExpectedVcpu {
     last: Option<(u32, u64)>,
     pcpu: Option<u32>,
     migrations: u64,
@@ -16,8 +17,8 @@ struct Life {
     waits: Vec<u64>,
 }
 
-/// For traces that lost nothing.
-fn walk(windows: &[Window]) -> BTreeMap<u32, Life> {
+/// Computes each vCPU's expected statistics. The trace must have no lost records.
+fn reference_stats(windows: &[Window]) -> BTreeMap<u32, ExpectedVcpu> {
     let mut records: Vec<_> = windows
         .iter()
         .flat_map(|window| {
@@ -28,29 +29,31 @@ fn walk(windows: &[Window]) -> BTreeMap<u32, Life> {
         })
         .collect();
     records.sort_by_key(|(tsc, ..)| *tsc);
-    let mut lives = BTreeMap::<u32, Life>::new();
+    let mut by_vcpu = BTreeMap::<u32, ExpectedVcpu>::new();
     for &(tsc, pcpu, record) in &records {
         let stayed = (record.id == 0x21002).then_some((RUNNING, RUNNING));
         let Some((old, new)) = record.states().or(stayed) else {
             continue;
         };
-        let life = lives.entry(record.words[0]).or_default();
-        if let Some((state, since)) = life.last.replace((new, tsc)) {
+        let expected = by_vcpu.entry(record.words[0]).or_default();
+        if let Some((state, since)) = expected.last.replace((new, tsc)) {
             assert_eq!(state, old);
-            life.cycles[old as usize] += tsc - since;
-            life.waits
+            expected.cycles[old as usize] += tsc - since;
+            expected
+                .waits
                 .extend(((old, new) == (1, RUNNING)).then_some(tsc - since));
         }
         if old == RUNNING || new == RUNNING {
-            life.migrations += u64::from(life.pcpu.replace(pcpu).is_some_and(|last| last != pcpu));
+            expected.migrations +=
+                u64::from(expected.pcpu.replace(pcpu).is_some_and(|last| last != pcpu));
         }
     }
-    for life in lives.values_mut() {
-        let (state, since) = life.last.unwrap();
-        life.cycles[state as usize] += records.last().unwrap().0 - since;
-        life.waits.sort_unstable();
+    for expected in by_vcpu.values_mut() {
+        let (state, since) = expected.last.unwrap();
+        expected.cycles[state as usize] += records.last().unwrap().0 - since;
+        expected.waits.sort_unstable();
     }
-    lives
+    by_vcpu
 }
 
 fn guests(summary: &Summary) -> BTreeMap<u32, &Detail> {
@@ -78,41 +81,41 @@ fn assert_near(found: f64, expected: f64, share: f64) {
     );
 }
 
-fn assert_matches_the_walk(windows: &[Window]) {
-    let (found, lives) = (summary(windows), walk(windows));
+fn assert_matches_reference(windows: &[Window]) {
+    let (found, by_vcpu) = (summary(windows), reference_stats(windows));
     assert_eq!(found.warnings, []);
     assert!(
         guests(&found)
             .keys()
-            .eq(lives.keys().filter(|vcpu| *vcpu >> 16 != IDLE))
+            .eq(by_vcpu.keys().filter(|vcpu| *vcpu >> 16 != IDLE))
     );
     for (vcpu, detail) in guests(&found) {
-        let life = &lives[&vcpu];
-        assert!(found.core_scheduling || detail.migrations == life.migrations);
+        let expected = &by_vcpu[&vcpu];
+        assert!(found.core_scheduling || detail.migrations == expected.migrations);
         let times = [
             detail.running_seconds,
             detail.runnable_seconds,
             detail.blocked_seconds,
         ];
-        for (seconds, cycles) in times.into_iter().zip(life.cycles) {
+        for (seconds, cycles) in times.into_iter().zip(expected.cycles) {
             assert_near(seconds.unwrap() * CPU_MHZ * 1e6, cycles as f64, 1e-12);
         }
         let waits = detail.wait_us.as_ref().unwrap();
-        assert_eq!(waits.count, life.waits.len() as u64);
+        assert_eq!(waits.count, expected.waits.len() as u64);
         for (wait, percent) in [
             (waits.p50, 50),
             (waits.p90, 90),
             (waits.p99, 99),
             (waits.max, 100),
         ] {
-            let exact = life.waits[(life.waits.len() * percent).div_ceil(100) - 1];
+            let exact = expected.waits[(expected.waits.len() * percent).div_ceil(100) - 1];
             assert_near(wait * CPU_MHZ, exact as f64, 0.016);
         }
     }
 }
 
-/// Full and lazy switches by Xen's own rule: `curr_vcpu` for each pCPU, and `dirty_cpu` for each vCPU.
-fn walk_as_xen_switches(windows: &[Window]) -> [u64; 2] {
+/// Counts full and lazy switches by Xen's rule, which uses `curr_vcpu` and `dirty_cpu`.
+fn reference_full_and_lazy(windows: &[Window]) -> [u64; 2] {
     let records = windows.iter().flat_map(|window| {
         window
             .records
@@ -135,7 +138,7 @@ fn walk_as_xen_switches(windows: &[Window]) -> [u64; 2] {
         let is_lazy = vcpu >> 16 == IDLE || loaded.get(&pcpu) == Some(&vcpu);
         kinds[usize::from(is_lazy)] += u64::from(old != new && new == RUNNING);
         if !is_lazy {
-            loaded.retain(|_, held| *held != vcpu);
+            loaded.retain(|_, loaded_vcpu| *loaded_vcpu != vcpu);
             loaded.insert(pcpu, vcpu);
         }
     }
@@ -146,7 +149,7 @@ fn walk_as_xen_switches(windows: &[Window]) -> [u64; 2] {
 fn full_and_lazy_switches_are_told_apart_in_a_trace_and_in_a_run() {
     for name in ["hackbench-16vcpu", "pipe-probe", "runstate-only"] {
         let windows = sample(name);
-        let (found, [full, lazy]) = (summary(&windows), walk_as_xen_switches(&windows));
+        let (found, [full, lazy]) = (summary(&windows), reference_full_and_lazy(&windows));
         assert!(
             full > 0 && lazy > 0 && Some(full + lazy) == found.switches,
             "{name}"
@@ -156,8 +159,8 @@ fn full_and_lazy_switches_are_told_apart_in_a_trace_and_in_a_run() {
             (Some(full), Some(lazy)),
             "{name}"
         );
-        let span = count_span(&lay_out(&windows)[..], Cycles(0)..Cycles(u64::MAX), &[], 0).unwrap();
-        assert_eq!(span.loads, Some(Loads { full, lazy }), "{name}");
+        let span = count_span(&encode(&windows)[..], Cycles(0)..Cycles(u64::MAX), &[], 0).unwrap();
+        assert_eq!(span.loads, Some(FullLazyCounts { full, lazy }), "{name}");
     }
     for name in ["core-scheduling", "lost-records"] {
         assert_eq!(summary(&sample(name)).kinds.full_switches, None, "{name}");
@@ -165,25 +168,26 @@ fn full_and_lazy_switches_are_told_apart_in_a_trace_and_in_a_run() {
 }
 
 #[test]
-fn the_samples_match_the_walk() {
+fn the_samples_match_the_reference() {
     for name in [
         "hackbench-16vcpu",
         "pipe-probe",
         "runstate-only",
         "core-scheduling",
     ] {
-        assert_matches_the_walk(&sample(name));
+        assert_matches_reference(&sample(name));
     }
 }
 
 #[test]
-fn a_trace_that_is_merged_as_it_streams_matches_the_walk() {
+fn a_trace_that_is_merged_as_it_streams_matches_the_reference() {
     let windows = masked(&sample("hackbench-16vcpu"), 0x21000);
-    assert_matches_the_walk(&side_by_side(&windows, 10, 1_234_567));
+    assert_matches_reference(&side_by_side(&windows, 10, 1_234_567));
 }
 
-/// d1v0 runs for 10 cycles and waits for 10, on each of `pcpus` in turn: a window for each.
-fn wanderer(pcpus: &[u32], turns: u64, start: u64) -> Vec<Window> {
+/// Builds a trace, with one window per pCPU, in which d1v0 visits each of `pcpus` in turn. Each
+/// time it runs for 10 cycles and then waits for 10.
+fn migrating_vcpu(pcpus: &[u32], turns: u64, start: u64) -> Vec<Window> {
     let window = |(index, pcpu): (usize, &u32)| {
         let records = (index as u64..turns).step_by(pcpus.len()).flat_map(|turn| {
             let record = |id, after| Record {
@@ -203,7 +207,7 @@ fn wanderer(pcpus: &[u32], turns: u64, start: u64) -> Vec<Window> {
 
 #[test]
 fn windows_too_large_for_memory_go_through_a_file() {
-    let found = summary(&wanderer(&[0, 1], 900_000, 0));
+    let found = summary(&migrating_vcpu(&[0, 1], 900_000, 0));
     let detail = found.detail.unwrap();
     assert_eq!((detail.migrations, found.warnings), (899_999, vec![]));
     assert_near(detail.running_seconds.unwrap() * CPU_MHZ * 1e6, 9e6, 1e-12);
@@ -217,9 +221,9 @@ fn a_silent_pcpu_neither_stalls_the_merge_nor_is_left_behind() {
         } else {
             &[0, 2]
         };
-        wanderer(pcpus, 12_000, round * 240_000)
+        migrating_vcpu(pcpus, 12_000, round * 240_000)
     });
-    assert_matches_the_walk(&rounds.collect::<Vec<_>>());
+    assert_matches_reference(&rounds.collect::<Vec<_>>());
 }
 
 #[test]
@@ -227,7 +231,7 @@ fn a_trace_whose_time_runs_backwards_gets_counts_but_no_detail() {
     let windows = sample("runstate-only");
     let found = summary(&[&windows[..], &windows].concat());
     assert_eq!((found.switches, found.detail), (Some(2 * 1381), None));
-    assert_eq!(found.warnings, [Warning::OutOfOrder]);
+    assert_eq!(found.warnings, [TraceWarning::OutOfOrder]);
 }
 
 #[test]
@@ -236,7 +240,7 @@ fn an_untraced_pcpu_is_noticed() {
     windows.retain(|window| window.pcpu == 0);
     assert!(matches!(
         summary(&windows).warnings[..],
-        [Warning::Contradictions(_)]
+        [TraceWarning::Contradictions(_)]
     ));
 }
 
@@ -305,7 +309,7 @@ fn time_in_which_records_are_missing_is_left_out() {
     // From the first of the sample's two lost-records records to the end of the second's gap.
     let gap = (76_582_756_282_u64 - 70_169_746_899) as f64 / (CPU_MHZ * 1e6);
     let lossy = summary(&sample("lost-records"));
-    assert_eq!(lossy.warnings, [Warning::LostRecords(22653)]);
+    assert_eq!(lossy.warnings, [TraceWarning::LostRecords(22653)]);
     assert_near(
         pcpu_seconds(&lossy),
         2.0 * (lossy.seconds.unwrap() - gap),
@@ -319,7 +323,7 @@ fn time_in_which_records_are_missing_is_left_out() {
     );
     assert!(lossy.timeline.iter().any(|bin| !bin.complete));
 
-    let bytes = lay_out(&sample("pipe-probe"));
+    let bytes = encode(&sample("pipe-probe"));
     let cut = summarize(&bytes[..300_001], detailed()).unwrap();
-    assert_eq!(cut.warnings, [Warning::CutShort { offset: 300_001 }]);
+    assert_eq!(cut.warnings, [TraceWarning::CutShort { offset: 300_001 }]);
 }

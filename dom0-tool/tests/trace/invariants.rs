@@ -1,11 +1,10 @@
-//! What must hold for any bytes at all. The property tests and the fuzzer share it.
+//! Checks the invariants that must hold for any input. The property tests and the fuzzer share it.
 
 use std::io::{self, Read};
 use std::num::NonZeroUsize;
 
-use xptibench::trace::{
-    Cycles, DomId, Follower, Mhz, Options, Source, Summary, count_span, summarize,
-};
+use xptibench::trace::{Follower, RecordSource, ScanOptions, Summary, count_span, summarize};
+use xptibench::units::{Cycles, DomId, Mhz};
 
 /// Gives a few bytes at a time, as a slow pipe does.
 struct Trickle<'a>(&'a [u8]);
@@ -19,7 +18,7 @@ impl Read for Trickle<'_> {
 
 fn read(input: impl Read + Send) -> (Result<Summary, String>, Vec<u8>) {
     let mut timeline = Vec::new();
-    let options = Options {
+    let options = ScanOptions {
         cpu_mhz: Mhz::new(1000.0).ok(),
         detail: true,
         threads: Some(NonZeroUsize::MIN),
@@ -31,7 +30,8 @@ fn read(input: impl Read + Send) -> (Result<Summary, String>, Vec<u8>) {
     )
 }
 
-/// Gives the summary, if the bytes are a trace.
+/// Runs every reader on `bytes` and checks the results. Returns the summary if the bytes are a
+/// trace.
 pub fn check(bytes: &[u8]) -> Option<Summary> {
     let (found, timeline) = read(bytes);
     assert_eq!(found, read(Trickle(bytes)).0);
@@ -46,7 +46,7 @@ pub fn check(bytes: &[u8]) -> Option<Summary> {
         Some(found.truncated)
     );
     if let Some(detail) = &found.detail
-        && found.source == Some(Source::Switches)
+        && found.source == Some(RecordSource::Switches)
     {
         assert_eq!(detail.offline_seconds, None, "only mask 0x21000 tells this");
     }
@@ -57,9 +57,9 @@ pub fn check(bytes: &[u8]) -> Option<Summary> {
         assert_eq!(by_domain.sum::<Option<u64>>(), Some(switches));
         let in_time: u64 = found.timeline.iter().map(|bin| bin.switches).sum();
         assert!(in_time == switches || found.cycles == Cycles(0));
-        // A span leaves out its end, the very last cycle.
+        // A span is half-open, so it omits switches at the largest possible time stamp.
         let in_span = span.map_or(0, |span| span.host_switches);
-        assert!(found.source != Some(Source::Runstates) || in_span <= switches);
+        assert!(found.source != Some(RecordSource::Runstates) || in_span <= switches);
     }
     Some(found)
 }

@@ -1,4 +1,4 @@
-//! The trace decoder, on traces from real Xen and on records laid out by hand.
+//! Tests the trace decoder on traces from real Xen and on constructed records.
 #![cfg(test)]
 
 mod command;
@@ -12,22 +12,23 @@ mod samples;
 mod span;
 mod xenalyze;
 
-use xptibench::trace::{Mhz, Options, Summary, summarize};
+use xptibench::trace::{ScanOptions, Summary, summarize};
+use xptibench::units::Mhz;
 
 const CPU_MHZ: f64 = 2445.406;
 
 fn sample(name: &str) -> Vec<records::Window> {
-    records::take_apart(&samples::unpack(&format!("{name}.trace.xz")))
+    records::parse(&samples::unpack(&format!("{name}.trace.xz")))
 }
 
-fn detailed() -> Options<'static> {
-    Options {
+fn detailed() -> ScanOptions<'static> {
+    ScanOptions {
         cpu_mhz: Mhz::new(CPU_MHZ).ok(),
         detail: true,
-        ..Options::default()
+        ..ScanOptions::default()
     }
 }
 
 fn summary(windows: &[records::Window]) -> Summary {
-    summarize(&records::lay_out(windows)[..], detailed()).unwrap()
+    summarize(&records::encode(windows)[..], detailed()).unwrap()
 }

@@ -1,10 +1,10 @@
-//! Debian's xenalyze, unpacked under `target/` and never installed.
+//! Provides Debian's xenalyze, which is unpacked under `target/` and never installed.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// `$XENALYZE` if that is set. Otherwise it is downloaded on first use.
+/// Returns `$XENALYZE` if that is set. Otherwise xenalyze is downloaded on first use.
 pub fn xenalyze() -> PathBuf {
     if let Some(program) = std::env::var_os("XENALYZE") {
         return program.into();

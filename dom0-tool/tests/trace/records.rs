@@ -1,4 +1,4 @@
-//! Takes traces apart and lays them out, with none of the product's code.
+//! Parses, transforms and encodes traces for tests, without using any of the product's code.
 
 pub const IDLE: u32 = 32767;
 pub const RUNNING: u32 = 0;
@@ -44,7 +44,7 @@ impl Record {
         }
     }
 
-    fn lay_out(&self) -> impl Iterator<Item = u32> {
+    fn encode(&self) -> impl Iterator<Item = u32> {
         let header =
             self.id | (self.words.len() as u32) << 28 | u32::from(self.tsc.is_some()) << 31;
         let tsc = self
@@ -58,10 +58,10 @@ impl Record {
     }
 }
 
-pub fn lay_out(windows: &[Window]) -> Vec<u8> {
+pub fn encode(windows: &[Window]) -> Vec<u8> {
     let mut bytes = Vec::new();
     for window in windows {
-        let body: Vec<_> = window.records.iter().flat_map(Record::lay_out).collect();
+        let body: Vec<_> = window.records.iter().flat_map(Record::encode).collect();
         for word in [0x2001_f003, window.pcpu, body.len() as u32 * 4]
             .iter()
             .chain(&body)
@@ -72,7 +72,7 @@ pub fn lay_out(windows: &[Window]) -> Vec<u8> {
     bytes
 }
 
-pub fn take_apart(bytes: &[u8]) -> Vec<Window> {
+pub fn parse(bytes: &[u8]) -> Vec<Window> {
     let words: Vec<_> = bytes
         .as_chunks()
         .0
@@ -105,7 +105,7 @@ pub fn take_apart(bytes: &[u8]) -> Vec<Window> {
     windows
 }
 
-/// The trace that a narrower mask would have given.
+/// Returns the trace that Xen would have written with a narrower mask.
 pub fn masked(windows: &[Window], mask: u32) -> Vec<Window> {
     let mut windows = windows.to_vec();
     for window in &mut windows {
@@ -115,8 +115,8 @@ pub fn masked(windows: &[Window], mask: u32) -> Vec<Window> {
     windows
 }
 
-/// Copies of a two-pCPU trace side by side, as one host: each on its own pCPUs, with its own guest,
-/// and `stagger` cycles after the one before.
+/// Combines copies of a two-pCPU trace into the trace of one larger host. Each copy gets separate
+/// pCPUs and a separate guest, and starts `stagger` cycles after the previous copy.
 pub fn side_by_side(windows: &[Window], copies: u32, stagger: u64) -> Vec<Window> {
     let mut wide = Vec::new();
     for round in windows.chunk_by(|one, next| one.pcpu < next.pcpu) {

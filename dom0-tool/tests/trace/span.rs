@@ -1,6 +1,7 @@
-//! What measurement and `top` use: counts over a span, and running totals.
+//! Tests the counts over a span, which measurement uses, and the running totals, which `top` uses.
 
-use xptibench::trace::{Cycles, DomId, Follower, count_span};
+use xptibench::trace::{Follower, count_span};
+use xptibench::units::{Cycles, DomId};
 
 use crate::samples;
 

@@ -1,19 +1,19 @@
-//! Our counts against the lines of `xenalyze --dump-all`.
+//! Compares the decoder's counts with the output of `xenalyze --dump-all`.
 
 use std::collections::BTreeMap;
 use std::process::Command;
 
 use xptibench::trace::{Activity, Summary, Vcpu};
 
-use crate::records::{Window, lay_out, masked, side_by_side};
+use crate::records::{Window, encode, masked, side_by_side};
 use crate::{peer, sample, summary};
 
-/// Counts by subject (a vCPU, a pCPU or the host) and by what is counted. Zeros are left out.
+/// Counts, keyed by their owner (a vCPU, a pCPU or the host) and their name. Zeros are omitted.
 type Table = BTreeMap<(String, &'static str), u64>;
 
 fn from_xenalyze(windows: &[Window], mask: u32) -> Table {
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, lay_out(windows)).unwrap();
+    std::fs::write(&file, encode(windows)).unwrap();
     let dump = Command::new(peer::xenalyze())
         .arg("--dump-all")
         .arg(file.path())
@@ -52,9 +52,9 @@ fn from_xenalyze(windows: &[Window], mask: u32) -> Table {
             }
             _ => continue,
         };
-        for subject in [vcpu.to_owned(), format!("pCPU {pcpu}"), "host".to_owned()] {
+        for owner in [vcpu.to_owned(), format!("pCPU {pcpu}"), "host".to_owned()] {
             for what in counted {
-                *table.entry((subject.clone(), what)).or_default() += 1;
+                *table.entry((owner.clone(), what)).or_default() += 1;
             }
         }
     }
@@ -63,7 +63,7 @@ fn from_xenalyze(windows: &[Window], mask: u32) -> Table {
 
 fn from_us(summary: &Summary) -> Table {
     let mut table = Table::from([(("host".into(), "lost"), summary.lost_records)]);
-    let mut add = |subject: String, switches: Option<u64>, counts: &Activity| {
+    let mut add = |owner: String, switches: Option<u64>, counts: &Activity| {
         let names = ["switches", "runs", "wakeups", "wake calls"];
         for (what, count) in names.into_iter().zip([
             switches,
@@ -71,7 +71,7 @@ fn from_us(summary: &Summary) -> Table {
             counts.wakeups,
             counts.wake_calls,
         ]) {
-            table.insert((subject.clone(), what), count.unwrap_or(0));
+            table.insert((owner.clone(), what), count.unwrap_or(0));
         }
     };
     add("host".into(), summary.switches, &summary.counts);

@@ -1,4 +1,4 @@
-//! The counters of translated code.
+//! Holds the counters for each block of translated code and for each instruction in it.
 
 use std::cell::{Cell, OnceCell};
 use std::collections::{BTreeMap, HashMap};
@@ -6,9 +6,10 @@ use std::collections::{BTreeMap, HashMap};
 use crate::{Layer, Operation, Site};
 
 pub const PAGE_SIZE: u64 = 4096;
-const BLOCKS_AT_A_TIME: usize = 1 << 16;
+const BLOCKS_PER_ALLOCATION: usize = 1 << 16;
 
-/// What the model can count at an instruction, in the order of their codes.
+/// The events that the CPU model counts per instruction. Their codes must be consecutive and in
+/// order.
 const OBSERVATIONS: [Operation; 8] = [
     Operation::StringStart,
     Operation::Exception,
@@ -27,17 +28,17 @@ pub struct Instruction {
 }
 
 impl Instruction {
-    /// `observation` is an operation that is no instruction.
+    /// Counts one event at this instruction. `observation` must be in `OBSERVATIONS`.
     pub(super) fn count(&self, observation: Operation) {
         let counter = &self.observations[observation as usize - OBSERVATIONS[0] as usize];
         counter.set(counter.get() + 1);
     }
 }
 
-/// A straight run of one or more instructions, which QEMU translates as one.
-pub struct Block {
+/// The counters of one QEMU translation block: a straight-line run of one or more instructions.
+pub struct CodeBlock {
     pub(super) executions: Cell<u64>,
-    // What every execution reads is copied here, so that it touches no `Instruction`.
+    // These fields are copies, so that the per-block callback need not load from `instructions`.
     pub(super) layer: Layer,
     pub(super) first_address: u64,
     pub(super) last_address: u64,
@@ -45,25 +46,30 @@ pub struct Block {
     pub instructions: Box<[Instruction]>,
 }
 
-/// Every block that has been translated. Translated code points to them, so they are never freed.
+/// All blocks translated so far. They are never freed, because translated code points to them.
 #[derive(Default)]
-pub struct Blocks {
-    in_order: Vec<&'static Block>,
-    /// Room for the next blocks. Keeping them side by side spares the host many cache misses.
-    unused: &'static [OnceCell<Block>],
-    /// A block that is translated again keeps its counters.
-    by_code: HashMap<Vec<(u64, Operation)>, &'static Block>,
-    /// What each WRMSR was found to write. QEMU may later begin a block just before one, where the
-    /// load of ECX cannot be seen.
+pub struct CodeBlocks {
+    in_order: Vec<&'static CodeBlock>,
+    /// Space for future blocks. Allocating blocks contiguously avoids many cache misses on the
+    /// host.
+    unused: &'static [OnceCell<CodeBlock>],
+    /// Finds an existing block by its code, so that a retranslated block keeps its counters.
+    by_code: HashMap<Vec<(u64, Operation)>, &'static CodeBlock>,
+    /// The MSR that each WRMSR is known to write, by address. QEMU may later start a block between
+    /// the load of ECX and the WRMSR, and the MSR could not be identified from that block alone.
     msr_writes: HashMap<u64, Operation>,
 }
 
-impl Blocks {
-    /// From each instruction's address and bytes. Nothing, for no instructions.
-    pub fn find_or_add(&mut self, addresses: &[u64], bytes: &[Vec<u8>]) -> Option<&'static Block> {
+impl CodeBlocks {
+    /// Returns the block with these instruction addresses and bytes, or `None` if there are none.
+    pub fn find_or_add(
+        &mut self,
+        addresses: &[u64],
+        bytes: &[Vec<u8>],
+    ) -> Option<&'static CodeBlock> {
         let code = addresses.iter().zip(Operation::decode_block(bytes));
         let code: Vec<_> = code
-            .map(|(&address, operation)| self.identify(address, operation))
+            .map(|(&address, operation)| self.counter_key(address, operation))
             .collect();
         if let Some(known) = self.by_code.get(&code) {
             return Some(known);
@@ -75,9 +81,10 @@ impl Blocks {
             observations: Default::default(),
         });
         if self.unused.is_empty() {
-            self.unused = Vec::from_iter((0..BLOCKS_AT_A_TIME).map(|_| OnceCell::new())).leak();
+            self.unused =
+                Vec::from_iter((0..BLOCKS_PER_ALLOCATION).map(|_| OnceCell::new())).leak();
         }
-        let block = self.unused.split_off_first()?.get_or_init(|| Block {
+        let block = self.unused.split_off_first()?.get_or_init(|| CodeBlock {
             executions: Cell::new(0),
             layer: Layer::of(first_address),
             first_address,
@@ -90,7 +97,8 @@ impl Blocks {
         Some(block)
     }
 
-    fn identify(&mut self, address: u64, operation: Operation) -> (u64, Operation) {
+    /// Returns the address and operation under which an instruction is counted.
+    fn counter_key(&mut self, address: u64, operation: Operation) -> (u64, Operation) {
         match operation {
             Operation::SpecCtrlWrite | Operation::Ibpb => {
                 self.msr_writes.insert(address, operation);
@@ -100,7 +108,7 @@ impl Blocks {
                 address,
                 *self.msr_writes.get(&address).unwrap_or(&operation),
             ),
-            // User code is counted as a whole, so blocks of one page and shape can share counters.
+            // User code is not profiled by address, so similar blocks in a page can share counters.
             _ if Layer::of(address) == Layer::User && operation.element_size().is_none() => {
                 (address & !(PAGE_SIZE - 1), operation)
             }
@@ -108,7 +116,7 @@ impl Blocks {
         }
     }
 
-    /// The value of every counter. Those of later blocks come later.
+    /// Returns the value of every counter. New blocks only append to this list.
     pub fn read(&self) -> Vec<u64> {
         let mut values = Vec::new();
         for block in &self.in_order {
@@ -120,7 +128,8 @@ impl Blocks {
         values
     }
 
-    /// Sums values that are laid out as [`Self::read`] gives them.
+    /// Sums counter values by address and operation. `values` must be in the order of
+    /// [`Self::read`].
     pub fn by_site(&self, values: &[u64]) -> BTreeMap<Site, u64> {
         let mut counts = BTreeMap::new();
         let mut values = values.iter().copied();

@@ -1,26 +1,27 @@
-//! One emulated CPU's TLB, twice: as it runs, without PCID, and as it would with PCID.
+//! Models one emulated CPU. It has two TLBs: one without PCID, as emulated, and one with PCID.
 //!
-//! QEMU gives a plugin each access's address, but no page size and no global bit. Those are taken
-//! from the address, and from whether XPTI or KPTI is seen to switch page tables:
+//! QEMU gives a plugin the address of each access, but not the page's size or global bit. The model
+//! infers both from the address, and from whether it has seen XPTI or KPTI switch page tables:
 //!
 //! | Running | Global pages | 2 MiB pages |
 //! |---|---|---|
 //! | A PV guest | Xen's and user space's | None |
 //! | A PV guest under XPTI | None | None |
 //! | Linux by itself, or as a PVH or HVM guest | Xen's and Linux's | Linux's image and direct map |
-//! | The same under KPTI | Xen's, and Linux's entry code and data | The same |
+//! | Such a Linux under KPTI | Xen's, and Linux's entry code and data | Linux's image and direct map |
 //!
-//! The address of an INVLPG is not known either, so it evicts nothing.
+//! The operand of an INVLPG is not known either, so in the model it evicts nothing.
 
 use std::ops::Range;
 
-use super::block::{Block, Instruction, PAGE_SIZE};
+use super::block::{CodeBlock, Instruction, PAGE_SIZE};
 use super::page_tables::{Cr3Write, PageTableCode};
-use super::tlb::{Page, Tlb};
+use super::tlb::{Tlb, TlbPage};
 use crate::{Layer, Operation};
 
 const LARGE_PAGE_SIZE: u64 = 2 << 20;
-/// Without KASLR: the direct map, the array of `struct page`, and the kernel's image.
+/// The ranges that Linux maps with large pages, without KASLR: the direct map, the `struct page`
+/// array and the kernel image.
 const LINUX_LARGE_PAGES: [Range<u64>; 3] = [
     0xffff_8880_0000_0000..0xffff_c880_0000_0000,
     0xffff_ea00_0000_0000..0xffff_eb00_0000_0000,
@@ -28,12 +29,12 @@ const LINUX_LARGE_PAGES: [Range<u64>; 3] = [
 ];
 const LINUX_CPU_ENTRY_AREA: Range<u64> = 0xffff_fe00_0000_0000..0xffff_fe80_0000_0000;
 
-/// The bits of a PCID. XPTI uses all four values, and KPTI the first two.
+/// The bits of a modelled PCID. XPTI uses both bits, and KPTI uses only `PCID_USER`.
 const PCID_USER: u8 = 1;
 const PCID_XPTI: u8 = 2;
 
-/// The size of a cache of the pages used since the last write of CR3, which spares most accesses a
-/// lookup in the TLBs.
+/// The number of entries in `Cpu::recent_pages`, a cache of the pages used since the last CR3
+/// write. It lets most accesses skip the TLB lookup.
 const RECENT_PAGES: usize = 64;
 const NO_PAGE: u64 = u64::MAX;
 
@@ -48,9 +49,9 @@ pub struct Cpu {
     code: &'static PageTableCode,
     /// Whether Xen gives global pages to PV guests that have no XPTI.
     pv_global_pages: bool,
-    /// Whether the Linux that ran last is a PV guest, and so does not own its page tables.
+    /// Whether the Linux that ran last is a PV guest, whose page tables Xen controls.
     linux_is_pv: bool,
-    /// Between VMRUN and the next VM exit.
+    /// True between a VMRUN and the next VM exit.
     in_hvm_guest: bool,
     has_xpti: bool,
     has_kpti: bool,
@@ -81,13 +82,13 @@ impl Cpu {
 
     /// Call this before the block's first instruction.
     #[inline]
-    pub fn enter(&mut self, block: &Block) {
+    pub fn enter(&mut self, block: &CodeBlock) {
         block.executions.set(block.executions.get() + 1);
         if block.layer != self.previous_layer || self.previous_operation == Operation::Halt {
             self.change_layer(block);
         }
         // QEMU ends a block at a string instruction, and jumps back to it for each element. One
-        // translation may serve several virtual addresses, so only the offsets are compared.
+        // translation may serve several virtual addresses, so only page offsets are compared.
         if block.last_operation.element_size().is_some() {
             let is_next_step = block.instructions.len() == 1
                 && self.previous_operation == block.last_operation
@@ -120,6 +121,7 @@ impl Cpu {
         matches!(operation, Cr3Write | Cr4Write | Invlpg | Vmrun)
     }
 
+    /// Applies the effect of an instruction that changes the TLB or enters an HVM guest.
     pub fn execute(&mut self, instruction: &Instruction) {
         let in_xen = Layer::of(instruction.address) == Layer::Xen;
         match instruction.operation {
@@ -158,16 +160,17 @@ impl Cpu {
         }
     }
 
-    /// Control has passed to another layer, or has resumed after a halt.
+    /// Called when control passes to another layer or resumes after a halt. Counts an exception if
+    /// one must have caused that, and updates the paging state.
     #[cold]
-    fn change_layer(&mut self, block: &Block) {
+    fn change_layer(&mut self, block: &CodeBlock) {
         let (from, to) = (self.previous_layer, block.layer);
         let is_vm_exit = to == Layer::Xen && std::mem::take(&mut self.in_hvm_guest);
         let gains_privilege = to <= from;
         if gains_privilege && !is_vm_exit && self.previous_operation != Operation::Syscall {
             block.instructions[0].count(Operation::Exception);
         }
-        // With isolation, the last CR3 write before a return is always the one that isolates.
+        // With XPTI or KPTI on, the last CR3 write before a return to a lower privilege is theirs.
         let user_bit = if to == Layer::User { PCID_USER } else { 0 };
         match (from, to) {
             (Layer::Xen, Layer::Linux | Layer::User) if !self.in_hvm_guest => {
@@ -195,9 +198,9 @@ impl Cpu {
         self.recent_pages[number as usize % RECENT_PAGES] = number;
         let page = self.page_of(address);
         let misses = self.tlb.misses(page);
-        // Xen uses PCID only for XPTI. Linux would also use it between processes, which is left out.
+        // Xen uses PCID only for XPTI. Linux also uses it between processes, which is not modelled.
         let misses_with_pcid = match self.has_xpti || self.has_kpti {
-            true => self.tlb_with_pcid.misses(Page {
+            true => self.tlb_with_pcid.misses(TlbPage {
                 pcid: self.pcid,
                 ..page
             }),
@@ -217,7 +220,7 @@ impl Cpu {
         }
     }
 
-    fn page_of(&self, address: u64) -> Page {
+    fn page_of(&self, address: u64) -> TlbPage {
         let layer = Layer::of(address);
         let is_global = match (self.linux_is_pv, layer) {
             (true, Layer::Xen | Layer::User) => self.pv_global_pages && !self.has_xpti,
@@ -233,8 +236,8 @@ impl Cpu {
             && LINUX_LARGE_PAGES
                 .iter()
                 .any(|range| range.contains(&address));
-        Page {
-            // No small page of the lab machine has the number of one of these large ones.
+        TlbPage {
+            // Large and small page numbers cannot collide, given the lab machine's address layout.
             number: address / if is_large { LARGE_PAGE_SIZE } else { PAGE_SIZE },
             is_global,
             pcid: 0,

@@ -1,5 +1,5 @@
-//! What QEMU does not emulate of a CPU: its TLB, and when it takes an exception or begins a string
-//! instruction. Nothing here calls QEMU, so it is tested without it.
+//! Models the parts of a CPU that QEMU does not expose: TLB misses, exception delivery and the
+//! start of a string instruction. This module never calls QEMU, so it can be tested without it.
 
 mod block;
 mod cpu;
@@ -10,6 +10,6 @@ mod tlb;
 
 #[cfg(any(qemu, clippy))]
 pub use block::Instruction;
-pub use block::{Block, Blocks};
+pub use block::{CodeBlock, CodeBlocks};
 pub use cpu::Cpu;
 pub use page_tables::PageTableCode;

@@ -1,5 +1,5 @@
-//! Tells what a write of CR3 is for from the function that makes it, since the oldest plugin API
-//! cannot read the value that is written.
+//! Classifies each CR3 write by the function that contains it, because the oldest plugin API cannot
+//! read the value being written.
 
 use std::ops::Range;
 
@@ -15,11 +15,11 @@ pub enum Cr3Write {
     GuestMode,
     /// Xen's switch to another address space.
     AddressSpace,
-    /// Any other, which is taken to be a flush even on a CPU with PCID.
+    /// Any other write. It is assumed to flush the TLB even on a CPU with PCID.
     Flush,
 }
 
-/// Where Xen and Linux switch page tables.
+/// The address ranges of the code in which Xen and Linux switch page tables.
 #[derive(Default)]
 pub struct PageTableCode {
     linux_entry: Range<u64>,
@@ -28,7 +28,7 @@ pub struct PageTableCode {
 }
 
 impl PageTableCode {
-    /// `xen_symbols` is as `nm` prints it, and empty where there is no Xen.
+    /// `xen_symbols` is in `nm` format. It is empty when Linux runs without Xen.
     pub fn new(xen_symbols: &str, linux_entry: Range<u64>) -> Self {
         let symbol = |line| {
             let mut fields = str::split(line, ' ');

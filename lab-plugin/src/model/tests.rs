@@ -3,7 +3,7 @@
 use super::*;
 use crate::Operation::{self, *};
 
-// These two lie in other sets of the TLB than Xen's pages, whose four tags nearly fill one.
+// USER and LINUX map to different TLB sets from Xen's pages, whose four PCIDs nearly fill a set.
 const USER: u64 = 0x40_2000;
 const LINUX: u64 = 0xffff_ffff_8100_3000;
 const LINUX_ENTRY: u64 = 0xffff_ffff_81c0_0000;
@@ -23,16 +23,16 @@ const VMRUN: &[u8] = b"\x0f\x01\xd8";
 const HLT: &[u8] = b"\xf4";
 const REP_MOVSQ: &[u8] = b"\xf3\x48\xa5";
 
-struct Machine(Blocks, Cpu);
+struct TestCpu(CodeBlocks, Cpu);
 
-impl Machine {
+impl TestCpu {
     fn new(pv_global_pages: bool) -> Self {
         let code = PageTableCode::new(XEN_SYMBOLS, LINUX_ENTRY..LINUX_ENTRY + 0x1000);
         let cpu = Cpu::new(Box::leak(code.into()), pv_global_pages);
-        Self(Blocks::default(), cpu)
+        Self(CodeBlocks::default(), cpu)
     }
 
-    fn run(&mut self, start: u64, code: &[&[u8]]) -> &'static Block {
+    fn run(&mut self, start: u64, code: &[&[u8]]) -> &'static CodeBlock {
         let addresses: Vec<u64> = (start..).step_by(8).take(code.len()).collect();
         let bytes: Vec<_> = code.iter().map(|bytes| bytes.to_vec()).collect();
         let block = self.0.find_or_add(&addresses, &bytes).unwrap();
@@ -50,19 +50,20 @@ impl Machine {
         chosen.map(|(_, count)| count).sum()
     }
 
-    /// What one more turn counts, once earlier turns have warmed the TLB.
-    fn steady<const N: usize>(
+    /// Returns the counts of one iteration, after three iterations have warmed the TLB.
+    fn steady_state<const N: usize>(
         mut self,
         operations: [Operation; N],
-        turn: impl Fn(&mut Self),
+        iteration: impl Fn(&mut Self),
     ) -> [u64; N] {
-        (0..3).for_each(|_| turn(&mut self));
+        (0..3).for_each(|_| iteration(&mut self));
         let before = operations.map(|operation| self.total(operation));
-        turn(&mut self);
+        iteration(&mut self);
         std::array::from_fn(|at| self.total(operations[at]) - before[at])
     }
 
-    /// Each layer runs on one page, and Xen on one more to change the guest's mode.
+    /// Simulates a PV system call and its return. Each layer uses one page, and Xen uses a second
+    /// page to toggle the guest's mode.
     fn pv_system_call(&mut self, xpti: bool) {
         let switch = if xpti { CR3 } else { NOP };
         for guest in [USER, LINUX] {
@@ -77,8 +78,8 @@ impl Machine {
 #[test]
 fn a_pv_system_call_reloads_only_linux_unless_global_pages_are_off() {
     let misses = |global_pages, xpti| {
-        let turn = |machine: &mut Machine| machine.pv_system_call(xpti);
-        Machine::new(global_pages).steady([TlbMiss, TlbMissWithPcid, Exception], turn)
+        let iteration = |machine: &mut TestCpu| machine.pv_system_call(xpti);
+        TestCpu::new(global_pages).steady_state([TlbMiss, TlbMissWithPcid, Exception], iteration)
     };
     assert_eq!(misses(true, false), [1, 1, 0]);
     // Each of the two CR3 writes is followed by Xen's entry page, a guest's page and the toggle's.
@@ -89,11 +90,12 @@ fn a_pv_system_call_reloads_only_linux_unless_global_pages_are_off() {
 
 #[test]
 fn a_write_of_cr4_drops_global_pages_too() {
-    let [misses] = Machine::new(true).steady([TlbMiss], |machine| {
+    let [misses] = TestCpu::new(true).steady_state([TlbMiss], |machine| {
         machine.pv_system_call(false);
         machine.run(SWITCH, &[CR4]);
     });
-    // User code, entry, toggle, Linux, and the function that writes CR4.
+    // One miss each for user code, Xen's entry code, the toggle, Linux and the code that writes
+    // CR4.
     assert_eq!(misses, 5);
 }
 
@@ -101,7 +103,7 @@ fn a_write_of_cr4_drops_global_pages_too() {
 fn under_xpti_a_switch_of_address_space_and_an_invlpg_would_take_invpcid() {
     let counts = |xpti| {
         let wanted = [FlushOfAllAddresses, FlushOfOneAddress, TlbMissWithPcid];
-        Machine::new(true).steady(wanted, |machine| {
+        TestCpu::new(true).steady_state(wanted, |machine| {
             machine.pv_system_call(xpti);
             machine.run(LINUX, &[SYSCALL]);
             machine.run(SWITCH, &[INVLPG, CR3]);
@@ -117,7 +119,7 @@ fn under_xpti_a_switch_of_address_space_and_an_invlpg_would_take_invpcid() {
 #[test]
 fn native_linux_keeps_its_large_global_pages_until_kpti_is_on() {
     let misses = |switch: &'static [u8]| {
-        Machine::new(true).steady([TlbMiss, TlbMissWithPcid], |machine| {
+        TestCpu::new(true).steady_state([TlbMiss, TlbMissWithPcid], |machine| {
             machine.run(USER, &[SYSCALL]);
             machine.run(LINUX_ENTRY, &[switch]);
             machine.run(LINUX, &[NOP]);
@@ -133,7 +135,7 @@ fn native_linux_keeps_its_large_global_pages_until_kpti_is_on() {
 #[test]
 fn a_working_set_misses_only_once_it_outgrows_the_tlb() {
     let misses = |pages: u64| {
-        Machine::new(true).steady([TlbMiss], |machine| {
+        TestCpu::new(true).steady_state([TlbMiss], |machine| {
             let block = machine.run(USER, &[NOP]);
             for page in 0..pages {
                 machine.1.access(USER + page * 4096, &block.instructions[0]);
@@ -145,8 +147,9 @@ fn a_working_set_misses_only_once_it_outgrows_the_tlb() {
 
 #[test]
 fn faults_and_wake_ups_are_exceptions_but_vm_exits_are_not() {
-    let counts =
-        |turn: fn(&mut Machine)| Machine::new(true).steady([Exception, NestedTlbMiss], turn);
+    let counts = |iteration: fn(&mut TestCpu)| {
+        TestCpu::new(true).steady_state([Exception, NestedTlbMiss], iteration)
+    };
     let fault_then_idle = counts(|machine| {
         machine.run(USER, &[NOP]);
         machine.run(XEN_ENTRY, &[HLT]);
@@ -163,12 +166,12 @@ fn faults_and_wake_ups_are_exceptions_but_vm_exits_are_not() {
 
 #[test]
 fn a_string_instruction_starts_once_however_many_steps_it_takes() {
-    let counts = Machine::new(true).steady([StringStart, StringStep8], |machine| {
+    let counts = TestCpu::new(true).steady_state([StringStart, StringStep8], |machine| {
         machine.run(XEN_ENTRY, &[NOP, REP_MOVSQ]);
         for _ in 0..16 {
             machine.run(XEN_ENTRY + 8, &[REP_MOVSQ]);
         }
-        // Another one follows at once, with no elements.
+        // A second string instruction follows immediately, with a count of zero.
         machine.run(XEN_ENTRY + 16, &[REP_MOVSQ]);
     });
     assert_eq!(counts, [2, 18]);
@@ -176,7 +179,7 @@ fn a_string_instruction_starts_once_however_many_steps_it_takes() {
 
 #[test]
 fn a_write_of_spec_ctrl_is_still_known_in_a_block_that_begins_with_it() {
-    let mut machine = Machine::new(true);
+    let mut machine = TestCpu::new(true);
     machine.run(XEN_ENTRY, &[b"\xb9\x48\0\0\0", b"\x0f\x30"]);
     machine.run(XEN_ENTRY + 8, &[b"\x0f\x30"]);
     assert_eq!(

@@ -1,9 +1,10 @@
-//! The few functions of QEMU's plugin API that are needed, with one interface for all its versions.
+//! Bindings to the parts of QEMU's plugin API that are needed, hiding the differences between
+//! versions.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::{mem, ptr, slice};
 
-/// QEMU's own structures, which a plugin only hands back.
+/// Opaque handles to QEMU's structures, which the plugin only passes back to QEMU.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct TranslationBlock(*mut c_void);
@@ -11,22 +12,22 @@ pub struct TranslationBlock(*mut c_void);
 #[repr(transparent)]
 pub struct Insn(*mut c_void);
 
-/// The start of `qemu_info_t`.
+/// The leading fields of `qemu_info_t`.
 #[repr(C)]
-pub struct Info {
+pub struct QemuInfo {
     target: *const c_char,
     oldest_version: c_int,
     pub version: c_int,
 }
 
-/// A callback gets the index of the CPU, and the argument that it was registered with.
+/// An execution callback receives the CPU's index and the argument that it was registered with.
 type OnExecution = extern "C" fn(c_uint, usize);
-/// This one also gets a description of the access and its virtual address.
+/// A memory callback also receives a description of the access, and its virtual address.
 type OnAccess = extern "C" fn(c_uint, u32, u64, usize);
 
 const CB_NO_REGS: c_uint = 0;
-const MEM_READ_AND_WRITE: c_uint = 3;
-const LONGEST_INSTRUCTION: usize = 15;
+const MEM_RW: c_uint = 3;
+const MAX_INSTRUCTION_BYTES: usize = 15;
 
 unsafe extern "C" {
     fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
@@ -40,24 +41,25 @@ unsafe fn function<F>(name: &CStr) -> Result<F, String> {
     if found.is_null() {
         return Err(format!("this QEMU has no {}", name.to_string_lossy()));
     }
-    // SAFETY: the caller vouches for the type.
+    // SAFETY: the caller guarantees that `F` is the function's type.
     Ok(unsafe { mem::transmute_copy(&found) })
 }
 
-/// The callbacks that belong to the plugin as a whole.
-pub trait Events {
+/// The callbacks that are registered once for the plugin, and not for a block or an instruction.
+pub trait PluginCallbacks {
     fn translated(block: TranslationBlock);
     /// QEMU has dropped all translated code and every callback.
     fn was_reset();
 }
 
-/// `qemu_plugin_insn_data`, which has copied since version 3.
-enum Data {
-    Lends(extern "C" fn(Insn) -> *const u8),
-    Copies(extern "C" fn(Insn, *mut u8, usize) -> usize),
+/// `qemu_plugin_insn_data` returned a pointer before API version 3, and now copies into a buffer.
+enum InsnData {
+    Borrowed(extern "C" fn(Insn) -> *const u8),
+    Copied(extern "C" fn(Insn, *mut u8, usize) -> usize),
 }
 
-/// Until version 7 these callbacks got the plugin's id. They now get an argument, which comes last.
+/// Before API version 7, these callbacks received the plugin's id first. They now receive a user
+/// argument last.
 enum Registration {
     WithId {
         on_translation: extern "C" fn(u64, extern "C" fn(u64, TranslationBlock)),
@@ -79,7 +81,7 @@ pub struct Api {
     instruction: extern "C" fn(TranslationBlock, usize) -> Insn,
     address: extern "C" fn(Insn) -> u64,
     size: extern "C" fn(Insn) -> usize,
-    data: Data,
+    data: InsnData,
 }
 
 impl Api {
@@ -108,18 +110,18 @@ impl Api {
                 address: function(c"qemu_plugin_insn_vaddr")?,
                 size: function(c"qemu_plugin_insn_size")?,
                 data: match version {
-                    ..3 => Data::Lends(function(c"qemu_plugin_insn_data")?),
-                    _ => Data::Copies(function(c"qemu_plugin_insn_data")?),
+                    ..3 => InsnData::Borrowed(function(c"qemu_plugin_insn_data")?),
+                    _ => InsnData::Copied(function(c"qemu_plugin_insn_data")?),
                 },
             })
         }
     }
 
-    pub fn watch_translation<E: Events>(&self) {
-        extern "C" fn with_id<E: Events>(_: u64, block: TranslationBlock) {
+    pub fn watch_translation<E: PluginCallbacks>(&self) {
+        extern "C" fn with_id<E: PluginCallbacks>(_: u64, block: TranslationBlock) {
             E::translated(block);
         }
-        extern "C" fn with_argument<E: Events>(block: TranslationBlock, _: usize) {
+        extern "C" fn with_argument<E: PluginCallbacks>(block: TranslationBlock, _: usize) {
             E::translated(block);
         }
         match self.registration {
@@ -131,11 +133,11 @@ impl Api {
     }
 
     /// QEMU resets the plugin once the running CPU has left its block.
-    pub fn request_reset<E: Events>(&self) {
-        extern "C" fn with_id<E: Events>(_: u64) {
+    pub fn request_reset<E: PluginCallbacks>(&self) {
+        extern "C" fn with_id<E: PluginCallbacks>(_: u64) {
             E::was_reset();
         }
-        extern "C" fn with_argument<E: Events>(_: usize) {
+        extern "C" fn with_argument<E: PluginCallbacks>(_: usize) {
             E::was_reset();
         }
         match self.registration {
@@ -153,12 +155,14 @@ impl Api {
     }
 
     pub fn with_bytes<T>(&self, instruction: Insn, read: impl FnOnce(&[u8]) -> T) -> T {
-        let size = (self.size)(instruction).min(LONGEST_INSTRUCTION);
+        let size = (self.size)(instruction).min(MAX_INSTRUCTION_BYTES);
         match self.data {
             // SAFETY: QEMU keeps that many bytes there until the translation is over.
-            Data::Lends(data) => read(unsafe { slice::from_raw_parts(data(instruction), size) }),
-            Data::Copies(data) => {
-                let mut bytes = [0; LONGEST_INSTRUCTION];
+            InsnData::Borrowed(data) => {
+                read(unsafe { slice::from_raw_parts(data(instruction), size) })
+            }
+            InsnData::Copied(data) => {
+                let mut bytes = [0; MAX_INSTRUCTION_BYTES];
                 let copied = data(instruction, bytes.as_mut_ptr(), size);
                 read(&bytes[..copied.min(size)])
             }
@@ -174,12 +178,6 @@ impl Api {
     }
 
     pub fn after_accesses(&self, instruction: Insn, callback: OnAccess, argument: usize) {
-        (self.on_access)(
-            instruction,
-            callback,
-            CB_NO_REGS,
-            MEM_READ_AND_WRITE,
-            argument,
-        );
+        (self.on_access)(instruction, callback, CB_NO_REGS, MEM_RW, argument);
     }
 }

@@ -1,13 +1,14 @@
-//! What QEMU calls. It must run every CPU on one thread, as it does with `-icount`.
+//! The plugin's entry point and callbacks. QEMU must run all CPUs on one thread, as it does with
+//! `-icount`. The plugin takes these arguments:
 //!
 //! | Argument | Meaning |
 //! |---|---|
 //! | `boot=LABEL` | Names the boot in its recordings |
-//! | `folder=PATH` | Where they go, and where Xen's symbols are |
+//! | `folder=PATH` | The folder for the recordings, which also holds Xen's symbols |
 //! | `cpus=N` | The number of emulated CPUs |
 //! | `global_pages=on` | Xen gives global pages to PV guests that have no XPTI |
 //! | `linux_entry=START-END` | The addresses of Linux's entry code, in hexadecimal |
-//! | `trial=on` | QEMU ends as soon as the plugin has found the functions that it needs |
+//! | `trial=on` | Checks compatibility: QEMU exits once the plugin has found the API's functions |
 
 mod api;
 
@@ -18,9 +19,9 @@ use std::path::PathBuf;
 use std::ptr;
 use std::sync::atomic::{AtomicI32, Ordering};
 
-use crate::model::{Block, Blocks, Cpu, Instruction, PageTableCode};
-use crate::{API_VERSION_VARIABLE, Mark, Recording, Window, XEN_MAP};
-use api::{Api, Events, Info, TranslationBlock};
+use crate::model::{CodeBlock, CodeBlocks, Cpu, Instruction, PageTableCode};
+use crate::{API_VERSION_VARIABLE, Mark, MeasuredWindow, Recording, XEN_MAP};
+use api::{Api, PluginCallbacks, QemuInfo, TranslationBlock};
 
 #[unsafe(export_name = "qemu_plugin_version")]
 static VERSION: AtomicI32 = AtomicI32::new(1);
@@ -40,7 +41,7 @@ unsafe extern "C" {
     fn _exit(status: c_int) -> !;
 }
 
-/// A lock would cost more than the rest of a memory callback.
+/// Holds global state without a lock, which would cost more than the rest of a memory callback.
 struct OneThread<T>(UnsafeCell<T>);
 
 // SAFETY: the plugin is installed before QEMU starts its one CPU thread, which makes every later call.
@@ -49,25 +50,25 @@ unsafe impl<T> Sync for OneThread<T> {}
 static PLUGIN: OneThread<Option<Plugin>> = OneThread(UnsafeCell::new(None));
 
 #[inline]
-fn with_plugin(act: impl FnOnce(&mut Plugin)) {
-    // SAFETY: only one thread calls this, and no function of QEMU's that `act` uses calls back.
+fn with_plugin(action: impl FnOnce(&mut Plugin)) {
+    // SAFETY: only one thread calls this, and no QEMU function that `action` uses re-enters it.
     if let Some(plugin) = unsafe { &mut *PLUGIN.0.get() } {
-        act(plugin);
+        action(plugin);
     }
 }
 
 struct Plugin {
     api: Api,
-    settings: Settings,
+    arguments: PluginArguments,
     /// Read when the first run opens. Until then no code is counted, which keeps the boot fast.
     page_table_code: Option<&'static PageTableCode>,
     /// Empty between runs, so that the callbacks then return at once.
     cpus: Vec<Cpu>,
-    blocks: Blocks,
-    window: Window,
+    blocks: CodeBlocks,
+    window: MeasuredWindow,
 }
 
-struct Settings {
+struct PluginArguments {
     boot: String,
     folder: PathBuf,
     cpus: usize,
@@ -75,7 +76,7 @@ struct Settings {
     linux_entry: Range<u64>,
 }
 
-impl Settings {
+impl PluginArguments {
     fn parse(arguments: &[String]) -> Option<Self> {
         let value = |key: &str| arguments.iter().find_map(|word| word.strip_prefix(key));
         let address = |text| u64::from_str_radix(text, 16).ok();
@@ -95,42 +96,48 @@ impl Settings {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn qemu_plugin_install(
     id: u64,
-    info: &Info,
+    info: &QemuInfo,
     count: c_int,
     arguments: *const *const c_char,
 ) -> c_int {
     let arguments: Vec<String> = (0..count as usize)
-        // SAFETY: the caller vouches for that many strings.
+        // SAFETY: the caller guarantees that `arguments` holds `count` strings.
         .map(|index| unsafe { CStr::from_ptr(*arguments.add(index)) })
         .map(|argument| argument.to_string_lossy().into())
         .collect();
     let install = || {
         let api = Api::find(id, info.version)?;
         if arguments.iter().any(|word| word == "trial=on") {
-            // SAFETY: it touches no memory. QEMU's exit handlers expect a machine, and are not run.
+            // SAFETY: `_exit` touches no memory. It skips QEMU's exit handlers, which need a
+            // machine.
             unsafe { _exit(0) }
         }
         api.watch_translation::<Plugin>();
         let plugin = Plugin {
             api,
-            settings: Settings::parse(&arguments).ok_or("an argument is missing or malformed")?,
+            arguments: PluginArguments::parse(&arguments)
+                .ok_or("an argument is missing or malformed")?,
             page_table_code: None,
             cpus: Vec::new(),
-            blocks: Blocks::default(),
-            window: Window::default(),
+            blocks: CodeBlocks::default(),
+            window: MeasuredWindow::default(),
         };
         // SAFETY: no CPU runs yet.
         unsafe { *PLUGIN.0.get() = Some(plugin) };
         Ok::<_, String>(())
     };
-    c_int::from(install().inspect_err(|why| complain(why)).is_err())
+    c_int::from(
+        install()
+            .inspect_err(|message| print_error(message))
+            .is_err(),
+    )
 }
 
-fn complain(why: &str) {
-    eprintln!("xptibench's plugin: {why}");
+fn print_error(message: &str) {
+    eprintln!("xptibench's plugin: {message}");
 }
 
-impl Events for Plugin {
+impl PluginCallbacks for Plugin {
     fn translated(block: TranslationBlock) {
         with_plugin(|plugin| {
             plugin.watch_marks(block);
@@ -140,8 +147,8 @@ impl Events for Plugin {
         });
     }
 
-    /// This happens once. QEMU 7.2 can abort if a plugin that has memory callbacks is reset, so
-    /// they are never taken off again.
+    /// The plugin is reset only once, at the first run. The callbacks are never removed afterwards,
+    /// because QEMU 7.2 can abort when it resets a plugin that has memory callbacks.
     fn was_reset() {
         with_plugin(|plugin| {
             plugin.page_table_code = Some(Box::leak(plugin.read_page_table_code().into()));
@@ -151,38 +158,38 @@ impl Events for Plugin {
     }
 }
 
-extern "C" fn marked(_: c_uint, mark: usize) {
+extern "C" fn on_mark(_: c_uint, mark: usize) {
     if let Some(&mark) = Mark::ALL.get(mark) {
         with_plugin(|plugin| plugin.mark(mark));
     }
 }
 
-/// Calls `act` with the CPU's model, during a run.
+/// Calls `action` with the CPU's model and the callback's argument. Does nothing between runs.
 ///
 /// # Safety
 /// `argument` must be the address of a `T` that is never freed.
 #[inline]
-unsafe fn with_cpu<T>(index: c_uint, argument: usize, act: impl FnOnce(&mut Cpu, &T)) {
+unsafe fn with_cpu<T>(index: c_uint, argument: usize, action: impl FnOnce(&mut Cpu, &T)) {
     with_plugin(|plugin| {
         if let Some(cpu) = plugin.cpus.get_mut(index as usize) {
-            // SAFETY: the caller vouches for it.
-            act(cpu, unsafe { &*(argument as *const T) });
+            // SAFETY: the caller guarantees that `argument` points to a live `T`.
+            action(cpu, unsafe { &*(argument as *const T) });
         }
     });
 }
 
-extern "C" fn entered(cpu: c_uint, block: usize) {
-    // SAFETY: `instrument` registers this callback with a block of `Blocks`.
-    unsafe { with_cpu::<Block>(cpu, block, Cpu::enter) }
+extern "C" fn on_block(cpu: c_uint, block: usize) {
+    // SAFETY: `instrument` registers this callback with a block of `CodeBlocks`.
+    unsafe { with_cpu::<CodeBlock>(cpu, block, Cpu::enter) }
 }
 
-extern "C" fn executing(cpu: c_uint, instruction: usize) {
-    // SAFETY: `instrument` registers this callback with an instruction of `Blocks`.
+extern "C" fn on_instruction(cpu: c_uint, instruction: usize) {
+    // SAFETY: `instrument` registers this callback with an instruction of `CodeBlocks`.
     unsafe { with_cpu::<Instruction>(cpu, instruction, Cpu::execute) }
 }
 
-extern "C" fn accessed(cpu: c_uint, _: u32, address: u64, instruction: usize) {
-    // SAFETY: `instrument` registers this callback with an instruction of `Blocks`.
+extern "C" fn on_access(cpu: c_uint, _: u32, address: u64, instruction: usize) {
+    // SAFETY: `instrument` registers this callback with an instruction of `CodeBlocks`.
     unsafe { with_cpu::<Instruction>(cpu, instruction, |cpu, it| cpu.access(address, it)) }
 }
 
@@ -191,7 +198,7 @@ impl Plugin {
         for instruction in self.api.instructions(block) {
             if let Some(mark) = self.api.with_bytes(instruction, Mark::decode) {
                 self.api
-                    .before_instruction(instruction, marked, mark as usize);
+                    .before_instruction(instruction, on_mark, mark as usize);
             }
         }
     }
@@ -204,12 +211,12 @@ impl Plugin {
         let Some(counters) = self.blocks.find_or_add(&addresses, &bytes) else {
             return;
         };
-        api.before_block(block, entered, ptr::from_ref(counters) as usize);
+        api.before_block(block, on_block, ptr::from_ref(counters) as usize);
         for (instruction, counted) in api.instructions(block).zip(&counters.instructions) {
             let argument = ptr::from_ref(counted) as usize;
-            api.after_accesses(instruction, accessed, argument);
+            api.after_accesses(instruction, on_access, argument);
             if Cpu::watches(counted.operation) {
-                api.before_instruction(instruction, executing, argument);
+                api.before_instruction(instruction, on_instruction, argument);
             }
         }
     }
@@ -221,34 +228,35 @@ impl Plugin {
             Mark::Close => self.cpus.clear(),
             _ => {}
         }
-        if let Some((run, rises)) = self.window.mark(mark, || self.blocks.read()) {
-            self.write(run, &rises);
+        if let Some((run, increases)) = self.window.mark(mark, || self.blocks.read()) {
+            self.write(run, &increases);
         }
     }
 
     fn start_cpus(&mut self) {
         if let Some(code) = self.page_table_code {
-            let cpu = |_| Cpu::new(code, self.settings.global_pages);
-            self.cpus = (0..self.settings.cpus).map(cpu).collect();
+            let cpu = |_| Cpu::new(code, self.arguments.global_pages);
+            self.cpus = (0..self.arguments.cpus).map(cpu).collect();
         }
     }
 
-    /// Plain Linux leaves no map of Xen. Where Xen's is missing, the report uses no recording.
+    /// A missing symbol map is normal without Xen. If it is missing under Xen, the report ignores
+    /// the boot's recordings.
     fn read_page_table_code(&self) -> PageTableCode {
-        let symbols = std::fs::read(self.settings.folder.join(XEN_MAP)).unwrap_or_default();
-        let linux_entry = self.settings.linux_entry.clone();
+        let symbols = std::fs::read(self.arguments.folder.join(XEN_MAP)).unwrap_or_default();
+        let linux_entry = self.arguments.linux_entry.clone();
         PageTableCode::new(&String::from_utf8_lossy(&symbols), linux_entry)
     }
 
-    fn write(&self, run: usize, rises: &[u64]) {
+    fn write(&self, run: usize, increases: &[u64]) {
         let recording = Recording {
-            boot: self.settings.boot.clone(),
+            boot: self.arguments.boot.clone(),
             run,
-            counts: self.blocks.by_site(rises),
+            counts: self.blocks.by_site(increases),
         };
-        let file = self.settings.folder.join(Recording::file_name(run));
+        let file = self.arguments.folder.join(Recording::file_name(run));
         if let Err(error) = std::fs::write(&file, recording.encode()) {
-            complain(&format!("cannot write {}: {error}", file.display()));
+            print_error(&format!("cannot write {}: {error}", file.display()));
         }
     }
 }

@@ -1,33 +1,33 @@
-//! Percentiles of durations, to within 1.6%.
+//! A log-linear histogram, which gives percentiles of durations to within 1.6%.
 //!
-//! Every vCPU has one of these, so it keeps only the buckets between its least and greatest values.
+//! Every vCPU has one, so it stores only the buckets between its smallest and largest values. The
+//! `hdrhistogram` crate stores all buckets from zero, and at this accuracy needs four times as many
+//! for each power of two. With thousands of vCPUs, that would exceed the reader's memory budget.
 
 /// Each power of two is split into `1 << PRECISION` buckets.
 const PRECISION: u32 = 5;
 
 #[derive(Default)]
-pub(super) struct Histogram {
+pub(super) struct WaitHistogram {
     /// The bucket that `counts[0]` stands for.
     first: usize,
     counts: Vec<u64>,
     max: u64,
 }
 
-impl Histogram {
+impl WaitHistogram {
     #[inline(always)]
     pub fn add(&mut self, value: u64) {
         self.max = self.max.max(value);
         let shift = (value | 1 << PRECISION).ilog2() - PRECISION;
-        self.add_to_bucket(
-            ((shift as usize) << PRECISION) + (value >> shift) as usize,
-            1,
-        );
+        let bucket = ((shift as usize) << PRECISION) + (value >> shift) as usize;
+        self.add_to_bucket(bucket, 1);
     }
 
     #[inline(always)]
     fn add_to_bucket(&mut self, bucket: usize, count: u64) {
         match self.counts.get_mut(bucket.wrapping_sub(self.first)) {
-            Some(held) => *held += count,
+            Some(total) => *total += count,
             None => self.add_bucket(bucket, count),
         }
     }
@@ -57,8 +57,8 @@ impl Histogram {
         self.counts.iter().sum()
     }
 
-    /// The least value that this many thousandths of the values do not exceed. The greatest value
-    /// is exact.
+    /// Returns the given quantile, in thousandths, by the nearest-rank method. The maximum is
+    /// exact.
     pub fn quantile(&self, permille: u64) -> Option<u64> {
         let count = self.count();
         let rank = (count * permille).div_ceil(1000);
@@ -69,8 +69,8 @@ impl Histogram {
         })?;
         let bucket = self.first + index;
         let shift = (bucket >> PRECISION).saturating_sub(1);
-        let least = ((bucket - (shift << PRECISION)) as u64) << shift;
-        let middle = least + (1 << shift >> 1);
+        let lower_bound = ((bucket - (shift << PRECISION)) as u64) << shift;
+        let middle = lower_bound + (1 << shift >> 1);
         Some(if rank == count {
             self.max
         } else {
@@ -84,7 +84,7 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
-    use super::Histogram;
+    use super::WaitHistogram;
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
@@ -95,7 +95,7 @@ mod tests {
             permille in 1..=1000_usize,
         ) {
             let mut values: Vec<_> = values.iter().map(|(bits, shift)| bits >> shift).collect();
-            let mut halves = [Histogram::default(), Histogram::default()];
+            let mut halves = [WaitHistogram::default(), WaitHistogram::default()];
             for (index, value) in values.iter().enumerate() {
                 halves[index % 2].add(*value);
             }

@@ -1,145 +1,149 @@
-//! Puts the pCPUs' steps in order of time, holding back only as many as it must.
+//! Merges the events of all pCPUs by time stamp, buffering as few as possible.
 //!
-//! xentrace empties the buffers in rounds, each in rising order of pCPU, so a window whose pCPU is
-//! no higher than the last one's opens a new round. Whatever happened before a round began has
-//! been written when it ends. So at the end of a round, all steps are in that are no later than
-//! the latest of the round before, even those of pCPUs that have been silent.
+//! xentrace drains the trace buffers in *rounds*, each in ascending order of pCPU. A window whose
+//! pCPU is not higher than the previous window's therefore starts a new round. Every event that
+//! happened before a round started has been written by the time it ends. So when a round ends, the
+//! trace is complete up to the latest time stamp of the previous round, even for pCPUs that wrote
+//! nothing.
 
 use std::io;
 use std::ops::Range;
 
-use super::lanes::Lanes;
-use super::machine::Machine;
-use super::step::{Step, Steps, Stretch};
+use super::queues::PcpuQueues;
+use super::state_event::{StateEvent, StateEvents};
 use super::tournament::Tournament;
-use super::{Export, Lives};
-use crate::trace::{Cycles, Pcpu, Source, TraceError};
+use super::tracker::RunstateTracker;
+use super::{MergedStats, PerfettoWriter};
+use crate::trace::window::WindowHeader;
+use crate::trace::{Pcpu, RecordSource, TraceError};
+use crate::units::Cycles;
 
-/// The first merge waits for this many steps, so in a short trace the windows' order is free.
-const FIRST_STEPS: usize = 1 << 18;
-/// A merge visits every lane, so later ones wait for this many.
-const FEW_STEPS: usize = 1 << 13;
-/// Up to this many, wait also for the pCPU that is furthest behind: it may have a gap to report.
-const MANY_STEPS: usize = 1 << 19;
+/// The first merge waits for this many events, so a short trace may have its windows in any order.
+const FIRST_MERGE_EVENTS: usize = 1 << 18;
+/// Each later merge waits for this many new events, because a merge has to visit every queue.
+const MERGE_INTERVAL: usize = 1 << 13;
+/// Until this many events are queued, the merge also waits for the pCPU that is furthest behind,
+/// because that pCPU may yet report lost records.
+const MAX_QUEUED: usize = 1 << 19;
 
 pub(in crate::trace) struct Merger<'a> {
-    machine: Machine<'a>,
-    lanes: Lanes,
-    held: usize,
-    /// The latest window's pCPU and offset.
-    window: Option<(Pcpu, u64)>,
+    tracker: RunstateTracker<'a>,
+    queues: PcpuQueues,
+    queued: usize,
+    last_window: Option<WindowHeader>,
     latest: Cycles,
-    /// `latest` as it stood when this round began.
+    /// The value of `latest` when the current round started.
     before_round: Cycles,
-    /// No earlier step is still to come.
-    settled: Cycles,
-    /// How many steps the next merge waits for.
-    wanted: usize,
+    /// All events up to this time have arrived.
+    complete_until: Cycles,
+    /// The number of events that must still arrive before the next merge.
+    until_next_merge: usize,
 }
 
 impl<'a> Merger<'a> {
-    /// Full and lazy switches are those at the `counted` times.
-    pub fn new(export: Option<Export<'a>>, counted: Range<Cycles>) -> Self {
+    /// Full and lazy switches are counted only in the interval `counted`.
+    pub fn new(export: Option<PerfettoWriter<'a>>, counted: Range<Cycles>) -> Self {
         Self {
-            machine: Machine::new(export, counted),
-            lanes: Lanes::default(),
-            held: 0,
-            window: None,
+            tracker: RunstateTracker::new(export, counted),
+            queues: PcpuQueues::default(),
+            queued: 0,
+            last_window: None,
             latest: Cycles(0),
             before_round: Cycles(0),
-            settled: Cycles(0),
-            wanted: FIRST_STEPS,
+            complete_until: Cycles(0),
+            until_next_merge: FIRST_MERGE_EVENTS,
         }
     }
 
-    pub fn add(&mut self, steps: &Steps) -> Result<(), TraceError> {
-        for stretch in steps.stretches() {
-            let window = (stretch.pcpu, stretch.window_offset);
-            let last = self.window.replace(window);
-            if last.is_some_and(|last| last != window && last.0 >= stretch.pcpu) {
+    pub fn add(&mut self, events: &StateEvents) -> Result<(), TraceError> {
+        for (window, events) in events.by_piece() {
+            let last = self.last_window.replace(window);
+            if last.is_some_and(|last| last.offset != window.offset && last.pcpu >= window.pcpu) {
                 self.end_round().map_err(TraceError::Spill)?;
             }
-            self.take_in(&stretch).map_err(TraceError::Spill)?;
+            self.add_piece(window.pcpu, events)
+                .map_err(TraceError::Spill)?;
         }
-        self.machine.check()
+        self.tracker.check()
     }
 
-    /// Merges the rest. The vCPUs are taken to stay in their last states until `end`, or in a
-    /// trace that was `cut` short, only as long as every pCPU is accounted for.
+    /// Merges the remaining events. Each vCPU is assumed to stay in its last state until `end`. If
+    /// the trace was `cut` short, the merge stops at the last time for which all pCPUs have
+    /// records.
     pub fn finish(
         mut self,
         end: Cycles,
         cut: bool,
-    ) -> Result<(Lives, Option<Export<'a>>), TraceError> {
+    ) -> Result<(MergedStats, Option<PerfettoWriter<'a>>), TraceError> {
         let end = if cut {
-            self.settled.max(self.furthest_behind())
+            self.complete_until.max(self.slowest_pcpu_time())
         } else {
             end
         };
         self.merge_until(end).map_err(TraceError::Spill)?;
-        self.machine.finish(end)
+        self.tracker.finish(end)
     }
 
-    /// Keeps the steps of mask 0x21000 if the trace has any, and those of 0x28000 until then.
-    fn take_in(&mut self, stretch: &Stretch<'_>) -> io::Result<()> {
-        let mut steps = stretch.steps;
-        if self.machine.source() == Source::Switches {
-            let Some(first) = steps.iter().position(|step| step.is_change()) else {
-                return self.hold(stretch.pcpu, steps);
+    /// Queues the events of one piece. Hints from mask 0x28000 are used only until the first
+    /// runstate change appears.
+    fn add_piece(&mut self, pcpu: Pcpu, mut events: &[StateEvent]) -> io::Result<()> {
+        if self.tracker.source() == RecordSource::Switches {
+            let Some(first) = events.iter().position(|event| event.is_change()) else {
+                return self.enqueue(pcpu, events);
             };
-            // Holding these too keeps the result the same wherever the piece began.
-            self.hold(stretch.pcpu, &steps[..first])?;
-            self.machine.turn_to_runstates();
-            steps = &steps[first..];
+            // Queue the earlier events too, so that the result does not depend on piece boundaries.
+            self.enqueue(pcpu, &events[..first])?;
+            self.tracker.restart_with_runstates();
+            events = &events[first..];
         }
-        let mut wanted = steps.split(|step| step.is_hint());
-        wanted.try_for_each(|steps| self.hold(stretch.pcpu, steps))
+        let mut without_hints = events.split(|event| event.is_hint());
+        without_hints.try_for_each(|events| self.enqueue(pcpu, events))
     }
 
-    fn hold(&mut self, pcpu: Pcpu, steps: &[Step]) -> io::Result<()> {
-        self.held += steps.len();
-        self.wanted = self.wanted.saturating_sub(steps.len());
-        self.latest = steps
+    fn enqueue(&mut self, pcpu: Pcpu, events: &[StateEvent]) -> io::Result<()> {
+        self.queued += events.len();
+        self.until_next_merge = self.until_next_merge.saturating_sub(events.len());
+        self.latest = events
             .iter()
-            .map(|step| step.at)
+            .map(|event| event.at)
             .fold(self.latest, Cycles::max);
-        self.lanes.push(pcpu, steps)
+        self.queues.push(pcpu, events)
     }
 
     fn end_round(&mut self) -> io::Result<()> {
-        self.settled = std::mem::replace(&mut self.before_round, self.latest);
-        if self.wanted > 0 {
+        self.complete_until = std::mem::replace(&mut self.before_round, self.latest);
+        if self.until_next_merge > 0 {
             return Ok(());
         }
-        self.wanted = FEW_STEPS;
-        self.merge_until(self.settled.min(self.furthest_behind()))?;
-        if self.held > MANY_STEPS {
-            self.merge_until(self.settled)?;
+        self.until_next_merge = MERGE_INTERVAL;
+        self.merge_until(self.complete_until.min(self.slowest_pcpu_time()))?;
+        if self.queued > MAX_QUEUED {
+            self.merge_until(self.complete_until)?;
         }
         Ok(())
     }
 
-    fn furthest_behind(&self) -> Cycles {
-        let latest = self.lanes.lanes.values().map(|lane| lane.latest);
+    fn slowest_pcpu_time(&self) -> Cycles {
+        let latest = self.queues.by_pcpu.values().map(|queue| queue.latest);
         latest.min().unwrap_or_default()
     }
 
     fn merge_until(&mut self, limit: Cycles) -> io::Result<()> {
-        let Lanes { lanes, store } = &mut self.lanes;
-        let mut lanes: Vec<_> = lanes.iter_mut().collect();
-        let mut heads = Tournament::new(lanes.len());
-        for (index, (_, lane)) in lanes.iter_mut().enumerate() {
-            lane.load(store)?;
-            heads.set(index, lane.peek().map(|step| step.at));
+        let PcpuQueues { by_pcpu, store } = &mut self.queues;
+        let mut queues: Vec<_> = by_pcpu.iter_mut().collect();
+        let mut heads = Tournament::new(queues.len());
+        for (index, (_, queue)) in queues.iter_mut().enumerate() {
+            queue.load(store)?;
+            heads.set(index, queue.peek().map(|event| event.at));
         }
-        while let Some((pcpu, lane)) = lanes.get_mut(heads.earliest())
-            && let Some(&step) = lane.peek().filter(|step| step.at <= limit)
+        while let Some((pcpu, queue)) = queues.get_mut(heads.earliest())
+            && let Some(&event) = queue.peek().filter(|event| event.at <= limit)
         {
-            lane.advance();
-            lane.load(store)?;
-            heads.set(heads.earliest(), lane.peek().map(|step| step.at));
-            self.machine.apply(**pcpu, step);
-            self.held -= 1;
+            queue.advance();
+            queue.load(store)?;
+            heads.set(heads.earliest(), queue.peek().map(|event| event.at));
+            self.tracker.apply(**pcpu, event);
+            self.queued -= 1;
         }
         Ok(())
     }

@@ -1,20 +1,22 @@
-//! What needs the pCPUs merged in time: migrations, full and lazy switches, time in each state and waits to run.
+//! Computes the figures that need the events of all pCPUs in time order: migrations, full and lazy
+//! switches, the time in each runstate, and scheduling latency.
 //!
-//! The decoding threads boil records down to `step`s. `merge` puts those in order of time, keeping
-//! them in `lanes` until it can, and `machine` follows each vCPU through them.
+//! The decoding threads reduce records to `StateEvent`s. `merge` sorts those by time stamp, and
+//! buffers them in `queues` until no earlier event can arrive. `tracker` then follows each vCPU's
+//! runstate through the sorted events.
 
 mod histogram;
-mod lanes;
-mod life;
-mod loads;
-mod machine;
+mod lazy_switch;
 mod merge;
 mod perfetto;
-mod step;
+mod queues;
+mod state_event;
+mod stats;
 mod tournament;
+mod tracker;
 
-pub(super) use life::{Life, Lives};
-pub use loads::Loads;
+pub use lazy_switch::FullLazyCounts;
 pub(super) use merge::Merger;
-pub(super) use perfetto::Export;
-pub(super) use step::Steps;
+pub(super) use perfetto::PerfettoWriter;
+pub(super) use state_event::StateEvents;
+pub(super) use stats::{MergedStats, VcpuStats};

@@ -1,33 +1,34 @@
 //! Writes a timeline in the JSON Trace Event Format, which Perfetto opens.
 //!
-//! The host is a process with a thread for each pCPU, whose slices are the vCPUs that it ran. Each
-//! domain is a process with a thread for each vCPU, whose slices are its states. Times are the
-//! time-stamp counter's, in microseconds.
+//! The host appears as a process with one thread per pCPU, and the thread's slices are the vCPUs
+//! that the pCPU ran. Each domain appears as a process with one thread per vCPU, and the slices are
+//! its runstates. Times are TSC readings, converted to microseconds.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Arguments;
 use std::io::{self, Write};
 
 use crate::trace::record::Runstate;
-use crate::trace::{Cycles, DomId, Mhz, Pcpu, Summary, TraceError, Vcpu};
+use crate::trace::{Pcpu, Summary, TraceError, Vcpu};
+use crate::units::{Cycles, DomId, Mhz};
 
-/// Perfetto takes thread 0 for Linux's idle task, and a thread that shares a process's number for
-/// its main thread. So no id is 0, and no two are the same.
+/// Perfetto treats thread 0 as Linux's idle task, and a thread with its process's id as the main
+/// thread. These bases therefore keep all ids distinct and non-zero.
 const HOST: u32 = 1;
 const FIRST_PCPU: u32 = 100_000;
 const FIRST_DOMAIN: u32 = 200_000;
 const FIRST_VCPU: u32 = 300_000;
 
-pub(in crate::trace) struct Export<'a> {
+pub(in crate::trace) struct PerfettoWriter<'a> {
     out: &'a mut (dyn Write + Send),
     mhz: Mhz,
     pcpus: BTreeSet<Pcpu>,
     vcpus: BTreeMap<Vcpu, u32>,
-    /// The first failure, kept for `check` so that the merge's loop has no error path.
+    /// The first write error. `check` reports it later, so that the merge loop needs no error path.
     written: io::Result<()>,
 }
 
-impl<'a> Export<'a> {
+impl<'a> PerfettoWriter<'a> {
     pub fn new(out: &'a mut (dyn Write + Send), mhz: Mhz) -> Self {
         let written = write!(
             out,
@@ -42,7 +43,7 @@ impl<'a> Export<'a> {
         }
     }
 
-    /// Blocked and idle time are left blank.
+    /// Writes one interval that a vCPU spent in `state`. Blocked, offline and idle time is omitted.
     #[inline(never)]
     pub(super) fn slice(
         &mut self,
@@ -58,21 +59,19 @@ impl<'a> Export<'a> {
             Runstate::Runnable => "runnable",
             Runstate::Blocked | Runstate::Offline => return,
         };
-        // Rounding the two ends, and not the length, keeps neighbours from overlapping.
+        // Round the start and the end, not the length, so that adjacent slices cannot overlap.
         let start = self.nanoseconds(since.0);
         let length = self.nanoseconds(since.0 + cycles) - start;
         let (ts, dur) = (Microseconds(start), Microseconds(length));
         let next = FIRST_VCPU + self.vcpus.len() as u32;
-        let (pid, tid) = (
-            process(vcpu.domain()),
-            *self.vcpus.entry(vcpu).or_insert(next),
-        );
+        let pid = process(vcpu.domain());
+        let tid = *self.vcpus.entry(vcpu).or_insert(next);
         self.event(format_args!(
             r#""ph":"X","pid":{pid},"tid":{tid},"ts":{ts},"dur":{dur},"name":"{name}""#
         ));
         if let (Runstate::Running, Some(pcpu)) = (state, pcpu) {
             self.pcpus.insert(pcpu);
-            let tid = FIRST_PCPU + u32::from(pcpu.0);
+            let tid = pcpu_thread(pcpu);
             self.event(format_args!(
                 r#""ph":"X","pid":{HOST},"tid":{tid},"ts":{ts},"dur":{dur},"name":"{vcpu}""#
             ));
@@ -86,11 +85,7 @@ impl<'a> Export<'a> {
     /// Names the tracks and adds the switch rate. `start` is the trace's first time stamp.
     pub fn finish(mut self, summary: &Summary, start: Cycles) -> Result<(), TraceError> {
         for pcpu in std::mem::take(&mut self.pcpus) {
-            self.name_thread(
-                HOST,
-                FIRST_PCPU + u32::from(pcpu.0),
-                format_args!("pCPU {pcpu}"),
-            );
+            self.name_thread(HOST, pcpu_thread(pcpu), format_args!("pCPU {pcpu}"));
         }
         let vcpus = std::mem::take(&mut self.vcpus);
         for (vcpu, &tid) in &vcpus {
@@ -135,11 +130,15 @@ impl<'a> Export<'a> {
     }
 }
 
+fn pcpu_thread(pcpu: Pcpu) -> u32 {
+    FIRST_PCPU + u32::from(pcpu.0)
+}
+
 fn process(domain: DomId) -> u32 {
     FIRST_DOMAIN + u32::from(domain.0)
 }
 
-/// Nanoseconds, shown as microseconds.
+/// Holds nanoseconds, and displays them as microseconds with three decimals.
 struct Microseconds(u64);
 
 impl std::fmt::Display for Microseconds {

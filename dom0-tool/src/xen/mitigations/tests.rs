@@ -1,3 +1,5 @@
+//! Tests the mitigation model against boot logs composed from Xen's format strings.
+
 use proptest::prelude::*;
 use proptest::sample::subsequence;
 use proptest::test_runner::RngSeed;
@@ -5,7 +7,7 @@ use proptest::test_runner::RngSeed;
 use super::*;
 
 /// Composed from the format strings of Xen 4.17, with nearly everything on.
-const LOADED: &str = "\
+const MOSTLY_ON: &str = "\
 (XEN)   Xen settings: BTI-Thunk: RETPOLINE, BHB-Seq: SHORT, SPEC_CTRL: IBRS- STIBP+ SSBD- TSX-, Other: SRB_LOCK+ IBPB-ctxt L1D_FLUSH VERW BRANCH_HARDEN
 (XEN)   Support for HVM VMs: MSR_SPEC_CTRL MSR_VIRT_SPEC_CTRL RSB EAGER_FPU BHB-entry
 (XEN)   Support for PV VMs: MSR_SPEC_CTRL EAGER_FPU VERW
@@ -13,8 +15,8 @@ const LOADED: &str = "\
 (XEN)   PV L1TF shadowing: Dom0 disabled, DomU enabled
 ";
 
-fn loaded() -> Mitigations {
-    Mitigations::read(&BootLog(LOADED)).unwrap()
+fn mostly_on() -> Mitigations {
+    Mitigations::read(&BootLog(MOSTLY_ON)).unwrap()
 }
 
 fn options(text: &str) -> Options {
@@ -24,10 +26,10 @@ fn options(text: &str) -> Options {
 #[test]
 fn every_word_of_the_log_names_its_option() {
     let names = "xpti bhb-entry branch-harden bti-thunk eager-fpu ibpb l1d-flush msr-sc pv-l1tf rsb srb-lock stibp tsx verw";
-    assert_eq!(loaded().names().join(" "), names);
+    assert_eq!(mostly_on().names().join(" "), names);
     assert_eq!(Mitigations::read(&BootLog("(XEN) Xen version 4\n")), None);
-    let reaches = |name| loaded().reaches(name, GuestType::Pv, GuestType::Pv);
-    assert!(!loaded().reaches("pv-l1tf", GuestType::Pv, GuestType::Pvh));
+    let reaches = |name| mostly_on().reaches(name, GuestType::Pv, GuestType::Pv);
+    assert!(!mostly_on().reaches("pv-l1tf", GuestType::Pv, GuestType::Pvh));
     assert_eq!(
         ["verw", "rsb", "l1d-flush"].map(reaches),
         [true, false, false]
@@ -37,7 +39,7 @@ fn every_word_of_the_log_names_its_option() {
 #[test]
 fn the_list_names_a_scope_only_where_one_kind_of_domain_has_it() {
     assert_eq!(
-        loaded().to_string(),
+        mostly_on().to_string(),
         "bhb-entry for HVM, bhb-seq=short, branch-harden, bti-thunk=retpoline, eager-fpu, ibpb, l1d-flush, msr-sc, \
          pv-l1tf for domU, rsb for HVM, srb-lock, stibp, tsx, verw for PV, xpti for domU"
     );
@@ -52,25 +54,31 @@ fn older_spellings_are_read_and_written() {
     };
     assert_eq!(old("IBPB VERW").names(), ["ibpb", "ibrs", "verw"]);
     assert_eq!(old("").names(), ["ibrs"]);
-    assert_eq!(old("VERW").off(&["verw"]), "spec-ctrl=no-md-clear");
-    assert_eq!(old("").off(&["ibrs"]), "spec-ctrl=bti-thunk=jmp,no-ibrs");
+    assert_eq!(
+        old("VERW").disabling_options(&["verw"]),
+        "spec-ctrl=no-md-clear"
+    );
+    assert_eq!(
+        old("").disabling_options(&["ibrs"]),
+        "spec-ctrl=bti-thunk=jmp,no-ibrs"
+    );
 }
 
 #[test]
-fn each_word_is_held_to_the_log() {
-    let belied = |text| {
-        loaded()
+fn each_option_is_checked_against_the_log() {
+    let contradicted = |text| {
+        mostly_on()
             .contradiction(&options(text))
-            .map(|(setting, demand)| format!("{} {setting}", demand.word))
+            .map(|(setting, request)| format!("{} {setting}", request.word))
     };
-    for borne_out in [
+    for confirmed in [
         "spec-ctrl=no-ibrs,stibp,ssbd=0,bti-thunk=retpoline,bhb-seq=short",
         "spec-ctrl=rsb=hvm,rsb=no-pv,verw=pv=1,md-clear=hvm=off",
         "spec-ctrl=no-stibp spec-ctrl=stibp",
         "spec-ctrl=verw",
         "spec-ctrl=pv,unpriv-mmio pv-l1tf=no-dom0,domu xpti=no,default",
     ] {
-        assert_eq!(belied(borne_out), None, "{borne_out}");
+        assert_eq!(contradicted(confirmed), None, "{confirmed}");
     }
     for (text, evidence) in [
         ("spec-ctrl=ibrs", "ibrs ibrs"),
@@ -81,13 +89,13 @@ fn each_word_is_held_to_the_log() {
         ("no-spec-ctrl", "false bhb-entry for HVM"),
         ("pv-l1tf=off", "off pv-l1tf for domU"),
     ] {
-        assert_eq!(belied(text).as_deref(), Some(evidence), "{text}");
+        assert_eq!(contradicted(text).as_deref(), Some(evidence), "{text}");
     }
 }
 
 #[test]
 fn no_xen_leaves_what_guests_need() {
-    let left = |text| loaded().with(&options(text)).names().join(" ");
+    let left = |text| mostly_on().with(&options(text)).names().join(" ");
     assert_eq!(
         left("spec-ctrl=no-xen"),
         "xpti eager-fpu msr-sc pv-l1tf stibp tsx"
@@ -98,8 +106,12 @@ fn no_xen_leaves_what_guests_need() {
 
 #[test]
 fn a_word_that_changes_nothing_is_named() {
-    let idle =
-        |text| Mitigations::idle_words(&options(text), &[loaded(), loaded().with(&options(text))]);
+    let idle = |text| {
+        Mitigations::idle_words(
+            &options(text),
+            &[mostly_on(), mostly_on().with(&options(text))],
+        )
+    };
     assert_eq!(
         idle("spec-ctrl=no-ssbd,no-verw,stibp"),
         ["spec-ctrl=no-ssbd", "spec-ctrl=stibp"]
@@ -113,7 +125,7 @@ fn a_word_that_changes_nothing_is_named() {
     assert!(Mitigations::unknown_words(&typos).eq(["no-vrew", "rsb=pvh"]));
     let impossible = options("spec-ctrl=psfd");
     assert!(
-        loaded()
+        mostly_on()
             .with(&impossible)
             .contradiction(&impossible)
             .is_some()
@@ -121,7 +133,7 @@ fn a_word_that_changes_nothing_is_named() {
 }
 
 #[test]
-fn no_other_mitigation_stands_in_for_those_left_out() {
+fn xen_does_not_replace_a_disabled_mitigation_with_another() {
     let lines = [
         "Xen settings: BTI-Thunk: JMP, BHB-Seq: None, SPEC_CTRL: BHI_DIS_S+",
         "Support for HVM VMs: MSR_SPEC_CTRL IBPB-entry",
@@ -208,7 +220,7 @@ fn mitigations_in_microcode_follow_the_cpus_features_and_the_command_line() {
 
 #[test]
 fn a_list_that_xen_would_cut_is_split() {
-    let all = options(&loaded().off(&Mitigations::known_names()));
+    let all = options(&mostly_on().disabling_options(&Mitigations::known_names()));
     assert_eq!(
         (all.values("spec-ctrl").count(), all.check_for_xen()),
         (2, Ok(()))
@@ -221,18 +233,18 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     #[test]
-    fn the_options_for_any_set_remove_it_and_nothing_else(mut names in subsequence(loaded().names(), 0..14)) {
-        // `tsx=` is a request that only some microcode grants.
+    fn the_options_for_any_set_remove_it_and_nothing_else(mut names in subsequence(mostly_on().names(), 0..14)) {
+        // Only some microcode honours `tsx=`, so the model does not predict its effect.
         names.retain(|name| *name != "tsx");
-        let mut kept = loaded().names();
+        let mut kept = mostly_on().names();
         kept.retain(|name| !names.contains(name));
-        let off = options(&loaded().off(&names));
-        prop_assert_eq!(loaded().with(&off).names(), kept);
-        prop_assert_eq!(loaded().with(&off).contradiction(&off), None);
+        let off = options(&mostly_on().disabling_options(&names));
+        prop_assert_eq!(mostly_on().with(&off).names(), kept);
+        prop_assert_eq!(mostly_on().with(&off).contradiction(&off), None);
     }
 
     #[test]
-    fn any_words_hold_in_the_state_that_they_make(text in "spec-ctrl=((no-|xen|pv|hvm|rsb|bti-thunk|=|0|1){0,4},){0,4}") {
-        prop_assert!(loaded().with(&options(&text)).contradiction(&options(&text)).is_none());
+    fn the_predicted_state_never_contradicts_its_options(text in "spec-ctrl=((no-|xen|pv|hvm|rsb|bti-thunk|=|0|1){0,4},){0,4}") {
+        prop_assert!(mostly_on().with(&options(&text)).contradiction(&options(&text)).is_none());
     }
 }

@@ -1,4 +1,4 @@
-//! Tells full vCPU switches from lazy ones, as `context_switch()` in `xen/arch/x86/domain.c` does.
+//! Classifies vCPU switches as full or lazy, as `context_switch()` in `xen/arch/x86/domain.c` does.
 //!
 //! A switch to the idle vCPU leaves the last guest's state loaded, and a switch back to that same
 //! vCPU finds it there. Both are *lazy*: they skip `__context_switch()`, and with it the CR3 write,
@@ -7,22 +7,23 @@
 use std::ops::Range;
 
 use crate::trace::window::MAX_PCPUS;
-use crate::trace::{Cycles, Pcpu, Vcpu};
+use crate::trace::{Pcpu, Vcpu};
+use crate::units::Cycles;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Loads {
+pub struct FullLazyCounts {
     pub full: u64,
     pub lazy: u64,
 }
 
-/// Whose state each pCPU holds.
-pub(super) struct Holders {
+/// Tracks which vCPU's state is loaded on each pCPU, like Xen's `curr_vcpu`.
+pub(super) struct LoadedVcpus {
     by_pcpu: Vec<Option<Vcpu>>,
-    /// Switches at other times only move state about.
+    /// Only switches in this interval are counted. The others still update `by_pcpu`.
     pub counted: Range<Cycles>,
 }
 
-impl Holders {
+impl LoadedVcpus {
     pub fn new(counted: Range<Cycles>) -> Self {
         Self {
             by_pcpu: vec![None; MAX_PCPUS as usize],
@@ -30,8 +31,9 @@ impl Holders {
         }
     }
 
-    /// `vcpu` is found running on `pcpu`, where it also ran last if `ran_here_last`. Tells whether
-    /// its state had to be loaded. Where the trace has not shown what the pCPU held, it had.
+    /// Records that `vcpu` is running on `pcpu`, and returns whether that needed a full switch.
+    /// `ran_here_last` says whether it last ran on the same pCPU. If the trace has not yet shown
+    /// whose state the pCPU holds, the switch is assumed to be full.
     #[inline(always)]
     pub fn load(&mut self, pcpu: Pcpu, vcpu: Vcpu, ran_here_last: bool) -> bool {
         !vcpu.is_idle()

@@ -1,17 +1,17 @@
-//! The names and quantities that a trace speaks of.
+//! Identifiers for the physical and virtual CPUs in a trace.
 
 use std::fmt;
 
 use serde::Serialize;
 
-pub use crate::units::{BadMhz, Cycles, DomId, Mhz};
+use crate::units::DomId;
 
-/// A physical CPU's number. A host's numbers can have gaps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+/// A physical CPU's number. A host's numbers need not be consecutive.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(transparent)]
 pub struct Pcpu(pub u16);
 
-/// One vCPU of one domain, packed as Xen's runstate records pack it.
+/// One vCPU of one domain, encoded as in Xen's runstate records: `domid << 16 | vcpu`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Vcpu(pub(super) u32);
 
@@ -32,10 +32,11 @@ impl Vcpu {
         self.domain() == DomId::IDLE
     }
 
-    /// Whether `logger` scheduling this vCPU proves core or socket scheduling. Only there does one
-    /// pCPU decide for another, and an idle vCPU shows which pCPU it decided for.
-    pub(super) fn is_idle_of_another(self, logger: Pcpu) -> bool {
-        self.is_idle() & (self.number() != logger.0)
+    /// Whether this is the idle vCPU of a pCPU other than `writer`, which wrote the record. If so,
+    /// the host uses core or socket scheduling, because only then does one pCPU schedule for
+    /// another.
+    pub(super) fn is_other_pcpus_idle(self, writer: Pcpu) -> bool {
+        self.is_idle() & (self.number() != writer.0)
     }
 }
 
