@@ -1,3 +1,6 @@
+//! The one xptibench program. As PID 1 it is the init of the lab machine or of a guest, and
+//! otherwise it is the command-line tool.
+
 use std::process::ExitCode;
 
 use xptibench::host::lab::inside as lab;

@@ -1,95 +1,65 @@
-//! `xptibench doctor`: can this host run a matrix, and what would spoil the measurement?
+//! `xptibench doctor`: checks whether a host can run a matrix, and what would disturb the measurement.
 
 use std::path::PathBuf;
 
-use super::saved_host::SavedHost;
-use super::{Exit, Failure, OrExit, matrix, output};
-use crate::experiment::{Preflight, Request};
-use crate::host::checks::{HostCheck, Severity};
-use crate::image::PackageSource;
-use crate::report::{Align, Table, plain_table};
 use serde_json::json;
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Table,
-    Json,
-}
+use super::options::{HostArgs, NoRebootArg, TableOrJson};
+use super::saved_host::SavedHost;
+use super::{Exit, Failure, OrExit, matrix, output};
+use crate::experiment::{ExperimentOptions, Preflight};
+use crate::host::checks::{HostCheck, Severity};
+use crate::report::{Align, Table, plain_table};
 
 #[derive(clap::Args)]
+#[command(after_help = "The host is checked for a `run` with the same flags. Nothing is changed.")]
 pub struct Args {
-    /// A matrix file, or the name of a ready one
+    /// A matrix file, or the name of a preset
     #[arg(default_value = "xpti")]
     matrix: PathBuf,
-    /// Check for `run --lab`
-    #[arg(long)]
-    lab: bool,
-    /// Check for `run --no-reboot`
-    #[arg(long, conflicts_with = "lab")]
-    no_reboot: bool,
-    /// Check for `run --allow-domains`
-    #[arg(long)]
-    allow_domains: bool,
-    /// Check for `run --disks-unlock`
-    #[arg(long)]
-    disks_unlock: bool,
+    #[command(flatten)]
+    host: HostArgs,
+    #[command(flatten)]
+    no_reboot: NoRebootArg,
     #[command(flatten)]
     saved: SavedHost,
-    #[arg(long, value_enum, default_value = "table")]
-    format: Format,
-    /// Check for `run --image`
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["suite", "mirror"])]
-    image: Option<PathBuf>,
-    #[command(flatten)]
-    source: PackageSource,
+    #[arg(long, value_enum, default_value_t)]
+    format: TableOrJson,
 }
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
-    let resolved = matrix::load(&args.matrix, args.lab, None).or_exit(Exit::BadInput)?;
-    let saved = args.saved.read().or_exit(Exit::BadInput)?;
-    let is_here = saved.is_none();
-    let request = Request {
-        lab: args.lab,
-        no_reboot: args.no_reboot,
-        allow_domains: args.allow_domains,
-        disks_unlock: args.disks_unlock,
-        saved,
-        image: args.image.clone(),
-        source: args.source.clone(),
-        ..Request::default()
+    let resolved =
+        matrix::load(&args.matrix, args.host.target.lab, None).or_exit(Exit::BadInput)?;
+    let options = ExperimentOptions {
+        saved: args.saved.read().or_exit(Exit::BadInput)?,
+        ..args.host.options(&args.no_reboot)
     };
-    let mut preflight = Preflight::new(resolved, request)?;
-    let checked = (preflight.check(Severity::Warning)).and_then(|()| {
-        if is_here {
-            preflight.check_image()
-        } else {
-            Ok(())
-        }
-    });
-    // As the baseline has them.
+    let mut preflight = Preflight::new(resolved, options)?;
+    let checked = preflight.check_without_building(Severity::Warning);
+    // With `[mitigations]`, the list shows what is in force under the baseline's Xen options.
     let baseline = &preflight.preview.baseline_variant().xen;
-    let found = preflight.host_check.mitigations.as_ref().map(|usual| {
+    let in_force = preflight.host_check.mitigations.as_ref().map(|of_host| {
         match preflight.resolved.matrix.mitigations {
-            Some(_) => usual.with(baseline),
-            None => usual.clone(),
+            Some(_) => of_host.with(baseline),
+            None => of_host.clone(),
         }
     });
-    let each = found.iter().flat_map(|found| {
-        found
-            .names()
-            .into_iter()
-            .map(|name| (name, found.leaving_out(&found.with_prerequisites(&[name]))))
-    });
-    let mitigations: Vec<_> = each.collect();
+    let mut mitigations = Vec::new();
+    if let Some(in_force) = &in_force {
+        for name in in_force.names() {
+            let turned_off = in_force.with_prerequisites(&[name]);
+            mitigations.push((name, in_force.leaving_out(&turned_off)));
+        }
+    }
     output::print(&match args.format {
-        Format::Table => table(&preflight.host_check, &mitigations),
-        Format::Json => json(&preflight.host_check, &mitigations),
+        TableOrJson::Table => table(&preflight.host_check, &mitigations),
+        TableOrJson::Json => json(&preflight.host_check, &mitigations),
     })?;
     checked?;
     Ok(Exit::Done)
 }
 
-/// Each mitigation in force comes with the options that leave it out.
+/// `mitigations` pairs each mitigation that is in force with the Xen options that turn it off.
 fn table(host_check: &HostCheck, mitigations: &[(&str, String)]) -> String {
     let findings = host_check
         .findings

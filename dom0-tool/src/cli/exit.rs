@@ -13,7 +13,7 @@ pub enum Exit {
     BadInput = 2,
     /// The host or a measurement failed.
     Failed = 3,
-    /// A gate could not show that a workload is within the margin.
+    /// A CI check could not show that a workload is within the margin.
     NotWithin = 4,
 }
 
@@ -23,7 +23,7 @@ impl From<Exit> for ExitCode {
     }
 }
 
-/// Why a command stopped early.
+/// The error that stopped a command, and the exit code that goes with it.
 #[derive(Debug)]
 pub struct Failure {
     pub exit: Exit,
@@ -31,7 +31,8 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub(super) fn announce(self) -> Exit {
+    /// Prints the error on stderr, and returns its exit code.
+    pub(super) fn print(self) -> Exit {
         say!("error: {:#}", self.error);
         self.exit
     }

@@ -20,7 +20,7 @@ enum Command {
 
 #[derive(clap::Args)]
 struct Build {
-    /// A matrix file, or the name of a ready one
+    /// A matrix file, or the name of a preset
     #[arg(default_value = "quick")]
     matrix: PathBuf,
     #[command(flatten)]
@@ -38,10 +38,9 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         .plan(&in_lab, &Versions::default())
         .image_requirements();
     let folder = image::obtain(&requirements, &args.source, |image| {
-        args.out
-            .as_deref()
-            .map(|out| image.copy_to(out))
-            .transpose()?;
+        if let Some(out) = &args.out {
+            image.copy_to(out)?;
+        }
         Ok(args.out.clone().unwrap_or(image.folder.clone()))
     });
     output::print(&format!("{}\n", folder.or_exit(Exit::Failed)?.display()))?;

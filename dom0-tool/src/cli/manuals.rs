@@ -1,16 +1,16 @@
-//! `xptibench manuals`: man pages and shell completions, from the definition that gives `--help`.
+//! `xptibench manuals`: writes man pages and shell completions from the command line's definition.
 
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use clap::CommandFactory;
+use clap::Command;
 use clap_complete::Shell;
 
-use super::{Cli, Exit, Failure, OrExit};
+use super::{Exit, Failure, OrExit};
 
-/// Where each shell looks, on Debian.
+/// Each shell, with the folder and file name under which Debian keeps its completions.
 const COMPLETIONS: [(Shell, &str, &str); 3] = [
     (Shell::Bash, "bash-completion/completions", "xptibench"),
     (Shell::Zsh, "zsh/vendor-completions", "_xptibench"),
@@ -24,20 +24,20 @@ pub struct Args {
     share: PathBuf,
 }
 
-pub fn run(args: &Args) -> Result<Exit, Failure> {
-    write(&args.share)
+pub fn run(args: &Args, command: Command) -> Result<Exit, Failure> {
+    write(&args.share, command)
         .with_context(|| format!("cannot write in {}", args.share.display()))
         .or_exit(Exit::BadInput)?;
     Ok(Exit::Done)
 }
 
-fn write(share: &Path) -> io::Result<()> {
+fn write(share: &Path, mut command: Command) -> io::Result<()> {
     let folder = |name| fs::create_dir_all(share.join(name)).map(|()| share.join(name));
-    clap_mangen::generate_to(Cli::command(), folder("man/man1")?)?;
-    for (shell, place, name) in COMPLETIONS {
+    clap_mangen::generate_to(command.clone(), folder("man/man1")?)?;
+    for (shell, subfolder, name) in COMPLETIONS {
         let mut script = Vec::new();
-        clap_complete::generate(shell, &mut Cli::command(), "xptibench", &mut script);
-        fs::write(folder(place)?.join(name), script)?;
+        clap_complete::generate(shell, &mut command, "xptibench", &mut script);
+        fs::write(folder(subfolder)?.join(name), script)?;
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Finds the matrix that a command names: a file, or one that is built in.
+//! Finds the matrix that a command names: a file, or a preset that is built into the program.
 
 use std::path::{Path, PathBuf};
 
@@ -8,7 +8,7 @@ use xptibench_workloads::Size;
 use crate::matrix::{Matrix, MatrixError, presets, suggest};
 use crate::plan::ResolvedMatrix;
 
-/// Its text, and the folder that its paths start at.
+/// Returns the matrix's text, and the folder to which its paths are relative.
 fn find(given: &Path) -> Result<(String, PathBuf)> {
     let (shown, name) = (given.display(), given.to_string_lossy());
     let text = match presets::find(&name) {
@@ -16,7 +16,7 @@ fn find(given: &Path) -> Result<(String, PathBuf)> {
         None if !given.exists() => {
             let names: Vec<&str> = presets::MATRICES.iter().map(|&(name, _)| name).collect();
             bail!(
-                "{shown} is neither a file nor a ready matrix; {}",
+                "{shown} is neither a file nor a preset; {}",
                 suggest(&name, &names)
             )
         }
@@ -25,18 +25,20 @@ fn find(given: &Path) -> Result<(String, PathBuf)> {
     Ok((text, std::path::absolute(given)?.with_file_name("")))
 }
 
-/// With nothing given it is that ready matrix, whatever files there are.
+/// Finds `given`, or else the preset `name`. A file called `name` does not override that default.
 pub fn find_or_preset(given: Option<&Path>, name: &str) -> Result<(String, PathBuf)> {
     match given {
         Some(given) => find(given),
         None => Ok((
-            presets::find(name).context("it is not built in")?.into(),
+            presets::find(name)
+                .context("there is no such preset")?
+                .into(),
             PathBuf::new(),
         )),
     }
 }
 
-/// `boots` takes the place of the matrix's own number. A variant's `rev` is not built.
+/// Reads and resolves a matrix, without building any `rev`. `boots` overrides the matrix's number.
 pub fn load(given: &Path, lab: bool, boots: Option<u32>) -> Result<ResolvedMatrix> {
     load_with(given, lab, |matrix| match boots {
         Some(boots) => matrix.with_boots(boots),
@@ -44,6 +46,7 @@ pub fn load(given: &Path, lab: bool, boots: Option<u32>) -> Result<ResolvedMatri
     })
 }
 
+/// Reads a matrix, applies `change` to it, and resolves it.
 pub fn load_with(
     given: &Path,
     lab: bool,

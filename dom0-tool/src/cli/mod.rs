@@ -1,17 +1,19 @@
-//! The command line: one file a command, each taking arguments and giving an exit code.
+//! The command line. Each command has one file, which takes its arguments and returns an exit code.
 
 mod abort;
 mod bisect;
 mod builtin;
 mod commit_range;
-mod departure;
+mod dialogue;
 mod doctor;
 mod exit;
+mod help;
 mod history;
 mod image;
 mod list;
 mod manuals;
 mod matrix;
+mod options;
 pub mod output;
 mod parse;
 mod profile;
@@ -27,7 +29,7 @@ mod try_run;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 pub use exit::{Exit, Failure, OrExit};
 
@@ -45,23 +47,23 @@ enum Command {
     Run(Box<run::Args>),
     /// Run one workload once, and show its output and what was read from it
     Try(Box<try_run::Args>),
-    /// Build each commit of a git range, compare it with its parent, and write a cover letter's paragraph
+    /// Compare each commit of a git range with its parent, for a cover letter
     Series(Box<series::Args>),
     /// Find the commit that made a workload slower or faster
     Bisect(Box<bisect::Args>),
-    /// Show each workload's trend over many runs, and mark its steps
+    /// Show each workload's trend over many runs, and mark where it changes
     History(history::Args),
-    /// Carry on with a run that was interrupted, or that waits for a reboot
+    /// Continue a run that was interrupted, or that is waiting for a reboot
     Resume(resume::Args),
     /// Show how far a run has come
     Status(status::Args),
     /// Stop a run, and remove its guests, tracing, boot entry and unit
     Abort(abort::Args),
-    /// Check that this host can run a matrix, and what would spoil the measurement
+    /// Check whether this host can run a matrix, and what would disturb the measurement
     Doctor(doctor::Args),
-    /// Show the workloads and ready matrices, or the parameters of one workload
+    /// Show the workloads and preset matrices, or the parameters of one workload
     List(list::Args),
-    /// Compare variants, from results folders, CSV tables or Phoronix files
+    /// Compare variants, from results folders, CSV tables, Phoronix files or saved output
     Report(report::Args),
     /// Show which functions a lab run's estimated cycles went to
     Profile(profile::Args),
@@ -83,8 +85,14 @@ enum Command {
     Manuals(manuals::Args),
 }
 
+/// Returns the definition of the whole command line, from which help and man pages also come.
+pub fn command() -> clap::Command {
+    help::lay_out(Cli::command())
+}
+
 pub fn main() -> ExitCode {
-    let outcome: Result<Exit, Failure> = match Cli::parse().command {
+    let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
+    let outcome: Result<Exit, Failure> = match cli.command {
         Command::Run(args) => run::run(&args),
         Command::Try(args) => try_run::run(&args),
         Command::Confined => xptibench_agent::confined::serve_one()
@@ -105,7 +113,7 @@ pub fn main() -> ExitCode {
         Command::Parse(args) => parse::run(&args),
         Command::Trace(args) => trace::run(&args),
         Command::Builtin(args) => builtin::run(&args),
-        Command::Manuals(args) => manuals::run(&args),
+        Command::Manuals(args) => manuals::run(&args, command()),
     };
-    outcome.unwrap_or_else(Failure::announce).into()
+    outcome.unwrap_or_else(Failure::print).into()
 }

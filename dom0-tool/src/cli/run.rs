@@ -1,169 +1,88 @@
-//! `xptibench run`: checks the host, plans, makes the results folder, and starts on it.
+//! `xptibench run`: checks the host, makes a plan and its results folder, and starts to run it.
 
-use std::fmt::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::departure::Stay;
+use itertools::Itertools;
+
+use super::options::{BootsArg, HostArgs, NoRebootArg, StartArgs, StayArg};
 use super::saved_host::SavedHost;
-use super::{Exit, Failure, OrExit, matrix, output, resume};
+use super::{Exit, Failure, OrExit, dialogue, matrix, output};
 use crate::dataset::Clock;
-use crate::experiment::{Experiment, Preflight, Request, Revisions, roughly};
-use crate::host::checks::{Finding, Severity};
-use crate::image::PackageSource;
-use crate::import::folder::warnings;
-use crate::matrix::Matrix;
-use crate::plan::{ResolvedMatrix, Site};
+use crate::experiment::{CommitsToBuild, ExperimentOptions, Preflight, Revisions, roughly};
+use crate::host::{self, checks::Severity};
+use crate::plan::{Site, Variant};
 use crate::report::{count, printable};
 use crate::sys::say;
-use crate::{host, store};
-
-/// Holds the results folders that the user does not name.
-const RUNS: &str = "xptibench-runs";
 
 #[derive(clap::Args)]
 #[command(mut_group("saved_host", |group| group.requires("dry_run")))]
 pub struct Args {
-    /// A matrix file, or the name of a ready one
+    /// A matrix file, or the name of a preset
     matrix: PathBuf,
-    /// The results folder to make [default: xptibench-runs/NAME-TIME]
-    #[arg(long, value_name = "DIR")]
-    out: Option<PathBuf>,
-    /// Boot Xen under QEMU here, with smaller guests and workloads
-    #[arg(long)]
-    lab: bool,
-    /// Use this image from `xptibench image build` rather than build one
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["suite", "mirror"])]
-    image: Option<PathBuf>,
     /// Print the plan and an estimate of its time, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Reboot without asking first
-    #[arg(long, short)]
-    yes: bool,
-    /// Measure the variant in force, then say what to boot next
-    #[arg(long, conflicts_with = "lab")]
-    no_reboot: bool,
-    /// Go on, and reboot, even while other domains are running
-    #[arg(long)]
-    allow_domains: bool,
-    /// Reboot although /etc/crypttab has a passphrase, since something gives it
-    #[arg(long)]
-    disks_unlock: bool,
     #[command(flatten)]
-    stay: Stay,
+    boots: BootsArg,
     #[command(flatten)]
-    saved: SavedHost,
+    start: StartArgs,
     /// Keep each run's whole trace
     #[arg(long)]
     keep_traces: bool,
-    /// Boot each variant this often, whatever the matrix says
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(Matrix::MOST_BOOTS)))]
-    boots: Option<u32>,
-    /// What reports call this machine [default: its host name, or "lab"]
-    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    host: Option<String>,
+    /// The name by which reports know this machine [default: its host name, or "lab"]
+    #[arg(long = "host", value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    host_name: Option<String>,
     #[command(flatten)]
-    source: PackageSource,
+    host: HostArgs,
+    #[command(flatten)]
+    no_reboot: NoRebootArg,
+    #[command(flatten)]
+    stay: StayArg,
+    #[command(flatten)]
+    saved: SavedHost,
 }
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
-    let resolved = matrix::load(&args.matrix, args.lab, args.boots).or_exit(Exit::BadInput)?;
+    let resolved = matrix::load(&args.matrix, args.host.target.lab, args.boots.boots);
+    let resolved = resolved.or_exit(Exit::BadInput)?;
     let name = args.matrix.file_stem().unwrap_or_default().display();
-    let out = args.out.clone().unwrap_or_else(|| default_out(name));
-    store::check_unused(&out).or_exit(Exit::BadInput)?;
-    let request = Request {
-        lab: args.lab,
-        no_reboot: args.no_reboot,
-        allow_domains: args.allow_domains,
-        disks_unlock: args.disks_unlock,
+    let out = dialogue::choose_out(&args.start, name)?;
+    let options = ExperimentOptions {
         saved: args.saved.read().or_exit(Exit::BadInput)?,
         keep_traces: args.keep_traces,
-        host: args.host.clone(),
-        image: args.image.clone(),
-        source: args.source.clone(),
+        host: args.host_name.clone(),
+        ..args.host.options(&args.no_reboot)
     };
     let revisions = Revisions::of(&resolved.matrix)?;
-    let mut preflight = Preflight::new(resolved, request.clone())?;
-    for line in revisions
-        .iter()
-        .flat_map(|it| it.describe(&preflight.resolved.matrix))
-    {
-        say!("{}", printable(&line));
+    let preflight = Preflight::new(resolved, options)?;
+    if let Some(revisions) = &revisions {
+        for line in revisions.describe(&preflight.resolved.matrix) {
+            say!("{}", printable(&line));
+        }
     }
-    preflight
-        .resolved
-        .notes
-        .iter()
-        .for_each(|note| say!("{note}"));
     if args.dry_run {
-        return dry_run(preflight, request.saved.is_none());
+        return dry_run(preflight);
     }
-    warn(&preflight.host_check.findings);
-    preflight.check(Severity::Warning)?;
-    say!("{}", summary(&preflight));
-    resume::confirm(&preflight.preview, preflight.preview.slots.len(), args.yes)?;
-
-    if let Some(revisions) = revisions {
-        let matrix = revisions.build(preflight.resolved.matrix, &preflight.preview, &request)?;
-        preflight = Preflight::new(
-            ResolvedMatrix::resolve(matrix).or_exit(Exit::Failed)?,
-            request,
-        )?;
-    }
-    let experiment = Experiment::create(&preflight, &out)?.with_departure(args.stay.departure());
-    announce(&out);
-    for doubt in warnings::before_running(experiment.plan()) {
-        say!("warning: {doubt}");
-    }
-    resume::carry_on(experiment, &out)
+    let commits = revisions.map_or(CommitsToBuild::None, CommitsToBuild::Revisions);
+    let (summary, departure) = (summary(&preflight), args.stay.departure());
+    dialogue::start(preflight, commits, &summary, &out, &args.start, departure)
 }
 
-pub(super) fn default_out(name: impl std::fmt::Display) -> PathBuf {
-    let time = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
-    format!("{RUNS}/{name}-{time}").into()
-}
-
-/// `out` has just been made. Our own folder may well be inside a clone, and is kept out of its status.
-pub(super) fn announce(out: &Path) {
-    let ignore = Path::new(RUNS).join(".gitignore");
-    if out.starts_with(RUNS) && !ignore.exists() {
-        // The run is worth more than this.
-        let _ = std::fs::write(ignore, "*\n");
-    }
-    say!("Results go to {}", out.display());
-}
-
-/// A plan is worth seeing on any machine, and whether or not it is refused.
-fn dry_run(mut preflight: Preflight, is_for_this_machine: bool) -> Result<Exit, Failure> {
-    let checked =
-        preflight
-            .check(Severity::WrongMachine)
-            .and_then(|()| match is_for_this_machine {
-                true => preflight.check_image(),
-                false => Ok(()),
-            });
-    warn(&preflight.host_check.findings);
-    output::print(&format!(
-        "{}\n{}",
-        summary(&preflight),
-        schedule(&preflight)
-    ))?;
+/// Prints the plan even if it is refused, or if it is meant for another machine.
+fn dry_run(mut preflight: Preflight) -> Result<Exit, Failure> {
+    let checked = preflight.check_without_building(Severity::WrongMachine);
+    dialogue::warn(&preflight);
+    output::print(&(summary(&preflight) + "\n" + &schedule(&preflight)))?;
     checked?;
     Ok(Exit::Done)
 }
 
-pub(super) fn warn(findings: &[Finding]) {
-    let worth_saying = findings
-        .iter()
-        .filter(|finding| finding.level != Severity::Fine);
-    worth_saying.for_each(|finding| say!("{finding}"));
-}
-
+/// Says how large the plan is, where it runs and how long it will take.
 fn summary(preflight: &Preflight) -> String {
     let plan = &preflight.preview;
     let all: Vec<usize> = (0..plan.slots.len()).collect();
     let runs: usize = plan.slots.iter().map(|slot| slot.runs.len()).sum();
-    let place = match plan.site {
+    let site = match plan.site {
         Site::Lab(lab) if lab.clock == Clock::Instructions => format!(
             "emulated, on the instruction clock, {} side by side",
             host::parallel_jobs(plan).min(all.len())
@@ -178,72 +97,58 @@ fn summary(preflight: &Preflight) -> String {
     match preflight.resolved.lacks_mitigations() {
         true => format!(
             "{size} for each variant, {}: about {time} each. A host has 5 to 15 variants; give its log with --xl-dmesg for the total.",
-            place.split(',').next().unwrap_or_default()
+            site.split(',').next().unwrap_or_default()
         ),
-        false => format!("{size}, {place}: about {time}."),
+        false => format!("{size}, {site}: about {time}."),
     }
 }
 
+/// Lists the plan's variants, its workloads and the order of its boots.
 fn schedule(preflight: &Preflight) -> String {
     let plan = &preflight.preview;
     let mut text = String::from("\nVariants\n");
-    for variant in &plan.variants {
-        let file = |file: Option<&PathBuf>| {
-            file.and_then(|copy| preflight.resolved.original(copy))
-                .map(|file| file.display().to_string())
-                .unwrap_or_default()
-        };
-        let parts = [
-            ("xen", variant.xen.to_string()),
-            (
-                "hypervisor",
-                file(variant.hypervisor.as_ref().map(|named| &named.file)),
-            ),
-            ("tools", file(variant.tools.as_ref())),
-            ("dom0", variant.dom0.to_string()),
-            ("guest", plan.describe_guests(variant)),
-            ("config", file(variant.guest.config.as_ref())),
-            ("kernel", file(variant.guest.kernel.as_ref())),
-            ("linux", variant.guest.linux.to_string()),
-        ];
-        let _ = writeln!(
-            text,
-            "  {}{}",
-            variant.name,
-            if variant.name == plan.baseline {
-                " (baseline)"
-            } else {
-                ""
-            }
-        );
-        for (label, value) in parts.iter().filter(|(_, value)| !value.is_empty()) {
-            let _ = writeln!(text, "    {label}: {value}");
-        }
-    }
-    let _ = writeln!(
-        text,
-        "\nWorkloads, each repeated {} in a boot",
-        if plan.repeats == 1 {
-            "once".into()
-        } else {
-            format!("{} times", plan.repeats)
-        }
-    );
+    text.extend((plan.variants.iter()).map(|variant| describe_variant(preflight, variant)));
+    let repeats = match plan.repeats {
+        1 => "once".into(),
+        repeats => format!("{repeats} times"),
+    };
+    text += &format!("\nWorkloads, each repeated {repeats} in a boot\n");
     for workload in &plan.workloads {
-        let _ = writeln!(
-            text,
-            "  {}: {}",
-            workload.name,
-            workload.job.describe_parameters()
-        );
+        let parameters = workload.job.describe_parameters();
+        text += &format!("  {}: {parameters}\n", workload.name);
     }
-    let _ = writeln!(text, "\nBoots, shuffled with seed = {}", plan.seed);
+    text += &format!("\nBoots, shuffled with seed = {}\n", plan.seed);
     for round in plan.slots.chunk_by(|a, b| a.round == b.round) {
-        let names: Vec<&str> = round
-            .iter()
-            .map(|slot| &*plan.variants[slot.variant].name)
-            .collect();
-        let _ = writeln!(text, "  round {}: {}", round[0].round, names.join(", "));
+        let mut names = round.iter().map(|slot| &plan.variants[slot.variant].name);
+        text += &format!("  round {}: {}\n", round[0].round, names.join(", "));
+    }
+    text
+}
+
+fn describe_variant(preflight: &Preflight, variant: &Variant) -> String {
+    let plan = &preflight.preview;
+    // The plan names its copy of each file, but the user knows the original's path.
+    let original = |copy: Option<&PathBuf>| {
+        let file = copy.and_then(|copy| preflight.resolved.original(copy));
+        file.map_or(String::new(), |file| file.display().to_string())
+    };
+    let hypervisor = variant.hypervisor.as_ref().map(|named| &named.file);
+    let settings = [
+        ("xen", variant.xen.to_string()),
+        ("hypervisor", original(hypervisor)),
+        ("tools", original(variant.tools.as_ref())),
+        ("dom0", variant.dom0.to_string()),
+        ("guest", plan.describe_guests(variant)),
+        ("config", original(variant.guest.config.as_ref())),
+        ("kernel", original(variant.guest.kernel.as_ref())),
+        ("linux", variant.guest.linux.to_string()),
+    ];
+    let mut text = match variant.name == plan.baseline {
+        true => format!("  {} (baseline)\n", variant.name),
+        false => format!("  {}\n", variant.name),
+    };
+    for (label, value) in settings.iter().filter(|(_, value)| !value.is_empty()) {
+        text += &format!("    {label}: {value}\n");
     }
     text
 }

@@ -23,7 +23,7 @@ pub struct SavedHost {
 }
 
 impl SavedHost {
-    /// Gives `None` if no file was named.
+    /// Returns `None` if no file was named.
     pub fn read(&self) -> Result<Option<Description>> {
         let info = |file: &Path| {
             let info = pasted::info(&text::read_output(file)?);
@@ -36,16 +36,12 @@ impl SavedHost {
         let host = Description {
             info: self.xl_info.as_deref().map(info).transpose()?,
             log: self.xl_dmesg.as_deref().map(log).transpose()?,
-            grub_config: self
-                .grub_cfg
-                .as_deref()
-                .map(text::read_output)
-                .transpose()?,
+            grub_config: (self.grub_cfg.as_deref().map(text::read_output)).transpose()?,
         };
         if let (Some(info), Some(log)) = (&host.info, &host.log) {
             pasted::check_one_boot(info, &BootLog(log))?;
         }
-        Ok(Some(host)
-            .filter(|host| host.info.is_some() || host.log.is_some() || host.grub_config.is_some()))
+        let is_given = host.info.is_some() || host.log.is_some() || host.grub_config.is_some();
+        Ok(is_given.then_some(host))
     }
 }

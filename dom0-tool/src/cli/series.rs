@@ -1,51 +1,39 @@
-//! `xptibench series`: each commit against its parent, as a paragraph for a cover letter.
-
-use std::path::PathBuf;
+//! `xptibench series`: compares each commit with its parent, and writes the result for a cover letter.
 
 use anyhow::Context;
 
-use super::commit_range::{Extras, Options, begin};
+use super::commit_range::RangeArgs;
+use super::options::{BootsArg, NoRebootArg};
 use super::{Exit, Failure};
-use crate::experiment::commit_range::Question;
-use crate::matrix::Matrix;
+use crate::experiment::RangeCommand;
 use crate::source::Repository;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A clone of Xen, which is only read
-    repo: PathBuf,
-    /// The commits, as git takes them. WORKTREE as the tip adds uncommitted work
+    #[command(flatten)]
+    shared: RangeArgs,
+    /// The commits, in git's range syntax. WORKTREE as the tip includes uncommitted changes
     #[arg(value_name = "BASE..TIP")]
     range: String,
-    /// Boot each build this often, whatever the matrix says
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(Matrix::MOST_BOOTS)))]
-    boots: Option<u32>,
-    /// Measure the build in force, then say what to boot next
-    #[arg(long, conflicts_with = "lab")]
-    no_reboot: bool,
     #[command(flatten)]
-    options: Options,
+    boots: BootsArg,
+    #[command(flatten)]
+    no_reboot: NoRebootArg,
 }
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
-    let range = |repository: &Repository| {
-        let [base, tip] = ends(&args.range).with_context(|| {
-            format!(
-                "{:?} is no range; write BASE..TIP, such as origin/staging..HEAD",
-                args.range
-            )
+    let (range, boots) = (&args.range, args.boots.boots);
+    let select_commits = |repo: &Repository| {
+        let [base, tip] = split_range(range).with_context(|| {
+            format!("{range:?} is no range; write BASE..TIP, such as origin/staging..HEAD")
         })?;
-        repository.series(&repository.commit(base)?, &repository.commit(tip)?)
+        repo.series(&repo.commit(base)?, &repo.commit(tip)?)
     };
-    let extras = Extras {
-        boots: args.boots,
-        no_reboot: args.no_reboot,
-    };
-    begin(Question::Series, &args.repo, range, &args.options, extras)
+    (args.shared).start(RangeCommand::Series, select_commits, boots, &args.no_reboot)
 }
 
-/// As in git, an end that is left out is HEAD.
-fn ends(range: &str) -> Option<[&str; 2]> {
+/// Splits `BASE..TIP`. As in git, an end that is left out means HEAD.
+fn split_range(range: &str) -> Option<[&str; 2]> {
     let (base, tip) = range
         .split_once("..")
         .filter(|(_, tip)| !tip.starts_with('.'))?;

@@ -1,10 +1,11 @@
-//! `xptibench status`: where a plan stands, boot by boot.
+//! `xptibench status`: shows how far a run, series or bisection has come, boot by boot.
 
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use super::options::TableOrJson;
 use super::{Exit, Failure, OrExit, output};
-use crate::experiment::{BootStatus, RunState, Status, roughly};
+use crate::experiment::{BootStatus, ExperimentState, ExperimentStatus, RealBackend, roughly};
 use crate::report::Align::{Left, Right};
 use crate::report::{Table, plain_table, printable};
 use crate::sys::files::as_argument;
@@ -14,79 +15,56 @@ pub struct Args {
     /// The results folder
     #[arg(value_name = "DIR")]
     folder: PathBuf,
-    #[arg(long, value_enum, default_value_t = Format::Table)]
-    format: Format,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Table,
-    Json,
+    #[arg(long, value_enum, default_value_t)]
+    format: TableOrJson,
 }
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
-    let status = Status::read(&args.folder)?;
+    let status = ExperimentStatus::read(&RealBackend, &args.folder)?;
     output::print(&match args.format {
-        Format::Json => serde_json::to_string_pretty(&status).or_exit(Exit::Failed)? + "\n",
-        Format::Table => table(&status, &args.folder),
+        TableOrJson::Json => serde_json::to_string_pretty(&status).or_exit(Exit::Failed)? + "\n",
+        TableOrJson::Table => table(&status, &args.folder),
     })?;
     Ok(Exit::Done)
 }
 
-fn table(status: &Status, folder: &Path) -> String {
-    let Status {
-        state,
-        planned,
-        complete,
-        given_up,
-        ..
-    } = status;
+fn table(status: &ExperimentStatus, folder: &Path) -> String {
+    let mut text = headline(status);
+    if let Some(range) = &status.range {
+        text += &format!(
+            "\nCommits: {}; builds: {}; broken: {}; steps finished: {}",
+            range.commits, range.built, range.broken, range.finished_steps
+        );
+        text.extend((range.commits_left).map(|left| format!("; commits left: {left}")));
+        text.extend((range.building.iter()).map(|commit| format!("; next build: {commit:.12}")));
+    }
+    text.extend(status.reason.iter().map(|why| format!("\n{why}")));
+    text += &format!("\n\n{}", boots(&status.boots));
+    text.extend(status.warnings.iter().map(|line| format!("\n{line}\n")));
+    let resume = format!("xptibench resume {}", as_argument(folder));
+    match status.state {
+        ExperimentState::Finished if status.given_up > 0 && status.range.is_none() => {
+            text + &format!("\nTo try the boots that were given up again: {resume} --retry\n")
+        }
+        ExperimentState::Finished | ExperimentState::Running => text,
+        _ => text + &format!("\nTo go on: {resume}\n"),
+    }
+}
+
+fn headline(status: &ExperimentStatus) -> String {
+    let (state, complete, planned) = (status.state, status.complete, status.planned);
     let mut text = format!("{state}: {complete} of {planned} boots complete");
-    if *given_up > 0 {
-        let _ = write!(text, ", {given_up} given up");
+    if status.given_up > 0 {
+        text += &format!(", {} given up", status.given_up);
     }
     if status.seconds_left > 0 {
-        let _ = write!(
-            text,
-            ", about {} left",
-            roughly(std::time::Duration::from_secs(status.seconds_left))
-        );
-    }
-    if let Some(it) = &status.inquiry {
-        let _ = write!(
-            text,
-            "\nCommits: {}; builds: {}; broken: {}; steps finished: {}",
-            it.commits, it.built, it.broken, it.finished_steps
-        );
-        text.extend(
-            it.commits_left
-                .map(|left| format!("; commits left: {left}")),
-        );
-        text.extend(
-            it.building
-                .iter()
-                .map(|commit| format!("; next build: {commit:.12}")),
-        );
-    }
-    let reason = status.reason.iter().map(|why| format!("\n{why}"));
-    let _ = writeln!(text, "{}\n", reason.collect::<String>());
-    text += &boots(&status.boots);
-    for warning in &status.warnings {
-        let _ = writeln!(text, "\n{warning}");
-    }
-    let folder = as_argument(folder);
-    if !matches!(state, RunState::Finished | RunState::Running) {
-        let _ = writeln!(text, "\nTo go on: xptibench resume {folder}");
-    } else if *state == RunState::Finished && *given_up > 0 && status.inquiry.is_none() {
-        let _ = writeln!(
-            text,
-            "\nTo try them again: xptibench resume {folder} --retry"
-        );
+        let left = roughly(Duration::from_secs(status.seconds_left));
+        text += &format!(", about {left} left");
     }
     text
 }
 
-/// A row for each, with what went wrong in it underneath.
+/// Returns a table with a row for each boot, and the boot's failures below its row.
 fn boots(boots: &[BootStatus]) -> String {
     let columns = [
         ("boot", Left),
@@ -95,29 +73,24 @@ fn boots(boots: &[BootStatus]) -> String {
         ("state", Left),
         ("variant", Left),
     ];
-    let cells = |it: &BootStatus| {
+    let cells = |boot: &BootStatus| {
         [
-            it.boot.clone(),
-            it.round.to_string(),
-            it.runs.to_string(),
-            it.state.to_string(),
-            it.variant.clone(),
+            boot.boot.clone(),
+            boot.round.to_string(),
+            boot.runs.to_string(),
+            boot.state.to_string(),
+            boot.variant.clone(),
         ]
     };
     let table = plain_table(&Table::new(columns, boots.iter().map(cells)));
-    let details = boots.iter().map(|it| {
-        let lines = it
-            .reason
-            .iter()
-            .chain(&it.failures)
-            .flat_map(|why| why.lines());
-        lines
-            .map(|line| format!("      {}\n", printable(line)))
-            .collect()
-    });
-    let rows = table
-        .lines()
-        .zip([String::new()].into_iter().chain(details));
-    rows.map(|(row, details)| format!("{row}\n{details}"))
-        .collect()
+    let mut rows = table.lines().map(|row| format!("{row}\n"));
+    let mut text = rows.next().unwrap_or_default();
+    for (row, boot) in rows.zip(boots) {
+        text += &row;
+        let failures = boot.reason.iter().chain(&boot.failures);
+        for line in failures.flat_map(|why| why.lines()) {
+            text += &format!("      {}\n", printable(line));
+        }
+    }
+    text
 }

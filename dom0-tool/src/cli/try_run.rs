@@ -1,50 +1,41 @@
-//! `xptibench try`: runs one workload once, and shows what it printed and what was read from that.
+//! `xptibench try`: runs one workload once, and shows its output and the metrics parsed from it.
 
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
 
+use super::options::TargetArgs;
 use super::{Exit, Failure, OrExit, matrix, output};
-use crate::experiment::{Preflight, Request, TryRun};
-use crate::host::checks::Severity;
-use crate::image::{self, PackageSource};
+use crate::experiment::{ExperimentOptions, Preflight, TryRun};
+use crate::image;
 use crate::report;
 use crate::sys::say;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A matrix file, or the name of a ready one
+    /// A matrix file, or the name of a preset
     matrix: PathBuf,
-    /// One of its workloads, or one point of a sweep
+    /// One of the matrix's workloads, or one point of a sweep
     #[arg(long, value_name = "NAME")]
     workload: String,
-    /// Boot Xen under QEMU here, and not a guest of this host's
-    #[arg(long)]
-    lab: bool,
-    /// Use this image from `xptibench image build` rather than build one
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["suite", "mirror"])]
-    image: Option<PathBuf>,
     /// Keep the run, with its logs, in this new folder
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     #[command(flatten)]
-    source: PackageSource,
+    target: TargetArgs,
 }
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
-    let resolved = matrix::load_with(&args.matrix, args.lab, |it| it.for_try_run(&args.workload));
-    let request = Request {
-        lab: args.lab,
-        no_reboot: !args.lab,
-        // No figure of it is compared, and nothing is rebooted.
+    let lab = args.target.lab;
+    let resolved = matrix::load_with(&args.matrix, lab, |it| it.for_try_run(&args.workload));
+    let options = ExperimentOptions {
+        no_reboot: !lab,
+        // Other domains do no harm, since nothing is compared and nothing is rebooted.
         allow_domains: true,
-        image: args.image.clone(),
-        source: args.source.clone(),
-        ..Request::default()
+        ..args.target.options()
     };
-    let preflight = Preflight::new(resolved.or_exit(Exit::BadInput)?, request)?;
-    let findings = preflight.host_check.findings.iter();
-    (findings.filter(|it| it.level > Severity::Warning)).for_each(|it| say!("{it}"));
+    let preflight = Preflight::new(resolved.or_exit(Exit::BadInput)?, options)?;
+    preflight.problems().for_each(|problem| say!("{problem}"));
 
     let temporary;
     let root = match &args.out {
@@ -56,16 +47,17 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
             temporary.path().join("run")
         }
     };
-    let trial = TryRun::make(&preflight, &root)?;
+    let run = TryRun::make(&preflight, &root)?;
     let plan = &preflight.preview;
-    output::print(&report::try_run::streams(&trial.result))?;
+    output::print(&report::try_run::streams(&run.result))?;
     let name = &plan.workloads[0].name;
-    let metrics = (trial.metrics.map_err(|why| anyhow!("{name}: {why}"))).or_exit(Exit::Failed)?;
-    output::print(&report::try_run::figures(plan, &metrics, trial.operations))?;
+    let metrics = (run.metrics.map_err(|why| anyhow!("{name}: {why}"))).or_exit(Exit::Failed)?;
+    output::print(&report::try_run::figures(plan, &metrics, run.operations))?;
     Ok(Exit::Done)
 }
 
-/// Beside the cached image, whose files can then be linked. /tmp may be in memory, or `noexec`.
+/// Makes the folder in the cache, so that the cached image's files can be hard-linked into it.
+/// /tmp is avoided because it may be in memory or mounted `noexec`.
 fn temporary_folder() -> anyhow::Result<tempfile::TempDir> {
     let cache = image::cache_folder()?;
     fs_err::create_dir_all(&cache)?;

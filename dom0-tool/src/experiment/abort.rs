@@ -1,124 +1,85 @@
-//! Stops a plan, wherever it stands, and puts the host back as it was.
+//! Stops a run, series or bisection at any point, and restores the host.
 
 use std::path::Path;
-use std::thread;
-use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
-use nix::errno::Errno;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
-
-use super::commit_range::{self, RangeRun};
-use super::{Error, close_open_attempts};
-use crate::host::reboot::unit;
-use crate::host::{self, Departure, marked_boot};
-use crate::store::{self, Folder, PlanEvent};
+use super::backend::Backend;
+use super::commit_range::{RangeFolder, RangeRunner};
+use super::outcome::{Aborted, Error};
+use super::plan_runner::record_abort;
+use super::takeover::{stop_lock_holder, take_over};
+use crate::host::Departure;
+use crate::store::Folder;
 use crate::sys::{interrupt, say};
 
-/// The process may be in the middle of making a large guest.
-const PATIENCE: Duration = Duration::from_secs(900);
-const SILENCE: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Copy)]
-pub enum Aborted {
-    Now,
-    HadFinished,
-}
-
-/// `tell` is called before any reboot.
-pub fn abort(root: &Path, departure: Departure, tell: impl FnOnce(Aborted)) -> Result<(), Error> {
-    // Once this has taken over from the run's process, only it can get the host out of a variant's boot.
+/// Aborts the experiment at `path`. `report` is called before any reboot.
+pub fn abort(
+    backend: &dyn Backend,
+    path: &Path,
+    departure: Departure,
+    report: impl FnOnce(Aborted),
+) -> Result<(), Error> {
+    // After the takeover, only this process can get the host out of a variant's boot, so Ctrl-C
+    // must not kill it.
     interrupt::catch().map_err(|error| Error::Host(error.into()))?;
-    match RangeRun::around(root) {
-        Some(root) => commit_range::abort(&root, departure, tell),
-        None => abort_plan(root, departure, tell),
-    }
+    let Some(root) = RangeFolder::find_root(path) else {
+        return abort_plan(backend, path, departure, report);
+    };
+    let folder = RangeFolder::open(&root).map_err(Error::Input)?;
+    let stop_process = || {
+        if let Some(step) = folder.steps().last() {
+            take_over(&Folder::open(&step)?)?;
+        }
+        stop_lock_holder(&root)?;
+        folder.remove_unit(backend)
+    };
+    stop_process().map_err(Error::Host)?;
+    let record = || {
+        let mut runner = RangeRunner::open(backend, &root, None).map_err(Error::Input)?;
+        runner.record_abort().map(report).map_err(Error::Host)
+    };
+    // The process may have begun another step before it stopped, so the steps are listed again.
+    let Some(step) = folder.steps().last() else {
+        return record();
+    };
+    // The host is restored even if the journal of the range is damaged.
+    let mut recorded = Ok(());
+    abort_plan(backend, &step, departure, |_| recorded = record())?;
+    recorded
 }
 
-/// The stop action of the systemd unit. It does nothing if the process had put the host back itself.
-pub fn abort_after_exit(root: &Path, departure: Departure) -> Result<(), Error> {
-    let real = fs_err::canonicalize(root).map_err(|error| Error::Input(error.into()))?;
-    let is_installed = unit::owner().is_some_and(|owner| Path::new(&owner).starts_with(&real));
-    let is_in_variant = Folder::open(root).is_ok_and(|it| marked_boot(&it.plan).is_some());
-    if !is_installed && !is_in_variant {
+/// Runs as the systemd unit's stop action. It does nothing if the process that exited had already
+/// restored the host.
+pub fn abort_after_exit(
+    backend: &dyn Backend,
+    path: &Path,
+    departure: Departure,
+) -> Result<(), Error> {
+    let root = fs_err::canonicalize(path).map_err(|error| Error::Input(error.into()))?;
+    let owns_unit = (backend.unit_owner()).is_some_and(|owner| owner.starts_with(&root));
+    let is_in_variant = Folder::open(path).is_ok_and(|folder| backend.is_in_variant(&folder.plan));
+    if !owns_unit && !is_in_variant {
         return Ok(());
     }
-    abort(root, departure, |_| {
+    abort(backend, path, departure, |_| {
         say!("The run's process died, so the run is aborted. What was measured is kept.");
     })
 }
 
-/// Tells the run's process, which is about to be stopped, not to reboot the host itself.
-pub(super) fn take_over(folder: &Folder) -> Result<()> {
-    marked_boot(&folder.plan).map_or(Ok(()), |_| unit::set_decided(true))
-}
-
-pub(super) fn has_taken_over(folder: &Folder) -> bool {
-    marked_boot(&folder.plan).is_some() && unit::is_decided()
-}
-
-pub(super) fn abort_plan(
+fn abort_plan(
+    backend: &dyn Backend,
     root: &Path,
     departure: Departure,
-    tell: impl FnOnce(Aborted),
+    report: impl FnOnce(Aborted),
 ) -> Result<(), Error> {
     let folder = Folder::open(root).map_err(Error::Input)?;
-    let mut host = host::of(&folder.plan, departure);
-    let end = || {
+    let mut host = backend.host(&folder.plan, departure);
+    let stop = || {
         take_over(&folder)?;
-        stop_holder(&folder.root)?;
-        // The host comes first: a journal that is damaged or cannot be written must not keep it waiting.
+        stop_lock_holder(&folder.root)?;
+        // The host is cleaned up first, so that a damaged or unwritable journal cannot prevent it.
         host.clean_up(&folder)?;
         let mut locked = Folder::open(root)?.lock()?;
-        if locked.state()?.is_finished() {
-            tell(Aborted::HadFinished);
-        } else {
-            close_open_attempts(&mut locked)?;
-            locked.record(&PlanEvent::Aborted)?;
-            tell(Aborted::Now);
-        }
-        Ok(())
+        record_abort(&mut locked).map(report)
     };
-    end().and(host.leave(&folder)).map_err(Error::Host)
-}
-
-pub(super) fn stop_holder(root: &Path) -> Result<()> {
-    let Some(pid) = store::holder(root) else {
-        return Ok(());
-    };
-    // The kernel gives 0 for a process that we cannot see, and to `kill` that means our own group.
-    ensure!(
-        pid.as_raw() > 0,
-        "the run is in another container or on another machine; abort it there"
-    );
-    match kill(pid, Signal::SIGTERM) {
-        Ok(()) | Err(Errno::ESRCH) => wake(pid),
-        Err(error) => bail!("cannot stop process {pid}: {error}; run this as root"),
-    }
-    let (began, mut said) = (Instant::now(), false);
-    while store::holder(root).is_some() {
-        ensure!(
-            began.elapsed() < PATIENCE,
-            "process {pid} will not stop; kill it, and run this again"
-        );
-        if began.elapsed() > SILENCE && !std::mem::replace(&mut said, true) {
-            say!("Waiting for process {pid} to finish its step and clear up");
-        }
-        thread::sleep(Duration::from_millis(100));
-    }
-    Ok(())
-}
-
-/// After Ctrl-Z, SIGTERM stays pending until the process and the child that it waits for get SIGCONT.
-fn wake(pid: Pid) {
-    let children =
-        fs_err::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
-    let children = children
-        .split_whitespace()
-        .filter_map(|child| child.parse().ok());
-    for process in children.map(Pid::from_raw).chain([pid]) {
-        // An error means that it has just ended.
-        let _ = kill(process, Signal::SIGCONT);
-    }
+    stop().and(host.leave(&folder)).map_err(Error::Host)
 }

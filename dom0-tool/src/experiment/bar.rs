@@ -1,4 +1,4 @@
-//! What a terminal shows of a run: one line for the whole, and one for each boot under way.
+//! Draws progress on a terminal: a bar for the whole plan, and a line for each boot in progress.
 
 use std::collections::BTreeMap;
 
@@ -7,28 +7,29 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use crate::report::printable;
 use crate::sys::say;
 
-const STEPS: f64 = 1000.0;
-/// More lines than these would scroll a small terminal.
-const MOST_BOOTS: usize = 8;
+/// The number of positions that the bar can take.
+const BAR_RESOLUTION: f64 = 1000.0;
+/// Showing more boots than this would scroll a small terminal.
+const MAX_BOOT_LINES: usize = 8;
 
-pub struct Bar {
+pub struct ProgressDisplay {
     lines: MultiProgress,
-    whole: ProgressBar,
-    /// By slot.
+    overall: ProgressBar,
+    /// The line of each boot in progress, by slot.
     boots: BTreeMap<usize, ProgressBar>,
 }
 
 fn line(template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).unwrap_or(ProgressStyle::default_bar());
     let style = style.progress_chars("=> ").tick_chars(r"|/-\ ");
-    ProgressBar::new(STEPS as u64).with_style(style)
+    ProgressBar::new(BAR_RESOLUTION as u64).with_style(style)
 }
 
-impl Bar {
+impl ProgressDisplay {
     pub fn new() -> Self {
         let lines = MultiProgress::new();
         Self {
-            whole: lines.add(line("[{bar:24}] {percent:>3}% {wide_msg}")),
+            overall: lines.add(line("[{bar:24}] {percent:>3}% {wide_msg}")),
             lines,
             boots: BTreeMap::new(),
         }
@@ -38,19 +39,20 @@ impl Bar {
         self.lines.is_hidden()
     }
 
-    /// A line that stays.
+    /// Prints a permanent line above the bar.
     pub fn say(&self, text: &str) {
         self.lines.suspend(|| say!("{text}"));
     }
 
-    pub fn show_whole(&self, share_done: f64, text: String) {
-        self.whole.set_position((share_done * STEPS) as u64);
-        self.whole.set_message(text);
+    pub fn show_overall(&self, share_done: f64, text: String) {
+        self.overall
+            .set_position((share_done * BAR_RESOLUTION) as u64);
+        self.overall.set_message(text);
         self.boots.values().for_each(ProgressBar::tick);
     }
 
     pub fn show_boot(&mut self, slot: usize, text: &str) {
-        if self.boots.len() < MOST_BOOTS && !self.boots.contains_key(&slot) {
+        if self.boots.len() < MAX_BOOT_LINES && !self.boots.contains_key(&slot) {
             (self.boots).insert(slot, self.lines.add(line("{spinner} {wide_msg}")));
         }
         if let Some(line) = self.boots.get(&slot) {
@@ -66,9 +68,9 @@ impl Bar {
     }
 }
 
-impl Drop for Bar {
+impl Drop for ProgressDisplay {
     fn drop(&mut self) {
-        for line in self.boots.values().chain([&self.whole]) {
+        for line in self.boots.values().chain([&self.overall]) {
             line.finish_and_clear();
         }
     }

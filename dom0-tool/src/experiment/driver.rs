@@ -1,50 +1,41 @@
-//! The one loop: asks what is next, has the host do it, and journals what came of it.
+//! The main loop of a plan: chooses the next action, has the host do it, and journals the result.
 
 use anyhow::{Result, bail, ensure};
 
-use super::next::{Next, next};
-use super::progress::Progress;
+use super::next::{PlanAction, next_action};
+use super::outcome::ExperimentOutcome;
+use super::progress::ProgressReporter;
 use crate::host::{self, AttemptEnd, Choice, Host};
 use crate::import::folder::damage;
 use crate::store::{Attempt, AttemptId, BootEnding, LockedFolder, PlanEvent, State};
 use crate::sys::files::check_space;
 use crate::sys::interrupt;
 
-/// Something that keeps killing QEMU, such as a lack of memory, will not stop by itself.
-const MOST_KILLS: u32 = 4;
-
-/// Why this process has no more to do.
-pub enum Pause {
-    Finished,
-    Rebooting,
-    NeedsBoot(String),
-}
+/// The run stops if QEMU is killed more often than this. The cause, such as the OOM killer, is
+/// unlikely to go away by itself.
+const MAX_QEMU_KILLS: u32 = 4;
 
 struct Driver<'a> {
     locked: &'a mut LockedFolder,
-    progress: Progress,
+    progress: ProgressReporter,
     kills: u32,
 }
 
-/// `found` is the state that the last process left.
+/// Runs the plan on from `initial`, the state that the previous process left.
+///
+/// Returns `None` once no slot is pending, or else the reboot that the plan is waiting for.
 pub fn drive(
     locked: &mut LockedFolder,
     host: &mut dyn Host,
-    found: &State,
-    tells_of_runs: bool,
-) -> Result<Pause> {
+    initial: &State,
+    shows_runs: bool,
+) -> Result<Option<ExperimentOutcome>> {
     let parallel_jobs = host::parallel_jobs(&locked.plan);
-    let mut progress = Progress::new(&locked.plan, found, parallel_jobs);
-    progress.tells_of_runs = tells_of_runs;
-    for attempt in found
-        .attempts
-        .iter()
-        .filter(|attempt| found.pending.contains(&attempt.slot))
-    {
-        if let Some(sentence) = damage::of_attempt(&locked.plan, attempt) {
-            progress.say(&format!(
-                "warning: {sentence} Its slot will be booted again."
-            ));
+    let progress = ProgressReporter::new(&locked.plan, initial, parallel_jobs, shows_runs);
+    let is_pending = |attempt: &&Attempt| initial.pending.contains(&attempt.slot);
+    for attempt in initial.attempts.iter().filter(is_pending) {
+        if let Some(damage) = damage::of_attempt(&locked.plan, attempt) {
+            progress.say(&format!("warning: {damage} Its slot will be booted again."));
         }
     }
     let mut driver = Driver {
@@ -52,55 +43,55 @@ pub fn drive(
         progress,
         kills: 0,
     };
-    let open: Vec<&Attempt> = found
-        .attempts
-        .iter()
-        .filter(|attempt| attempt.is_open())
-        .collect();
+    let open = Vec::from_iter(initial.attempts.iter().filter(|it| it.is_open()));
     for (attempt, end) in host.recover(driver.locked, &open, &mut driver.progress)? {
-        driver.settle(attempt, end)?;
+        driver.record_end(attempt, end)?;
     }
     let mut under_way = Vec::new();
     loop {
         let state = driver.locked.state()?;
-        driver.progress.between_steps(driver.locked, &state);
-        match next(&driver.locked.plan, &state, &under_way, parallel_jobs) {
-            Next::Finish => return Ok(Pause::Finished),
-            Next::GiveUp { slot, reason } => {
+        driver.progress.refresh(driver.locked, &state);
+        match next_action(&driver.locked.plan, &state, &under_way, parallel_jobs) {
+            PlanAction::Finish => return Ok(None),
+            PlanAction::GiveUp { slot, reason } => {
                 driver.locked.record(&PlanEvent::GaveUp { slot, reason })?;
                 driver.progress.gave_up(slot);
             }
-            Next::Attempt(waiting) => {
+            PlanAction::Attempt(waiting) => {
                 interrupt::check()?;
                 let slot = match host.choose(driver.locked, &state, &waiting)? {
                     Choice::Slot(slot) => slot,
-                    Choice::NeedsBoot(instructions) => return Ok(Pause::NeedsBoot(instructions)),
+                    Choice::NeedsBoot(instructions) => {
+                        return Ok(Some(ExperimentOutcome::NeedsBoot(instructions)));
+                    }
                 };
                 check_space(&driver.locked.root)?;
                 let attempt = driver.locked.begin_attempt(&state, slot, host.boot_id()?)?;
                 host.start(driver.locked, attempt, &mut driver.progress)?;
                 under_way.push(slot);
             }
-            Next::Wait => {
+            PlanAction::Wait => {
                 let Some((attempt, end)) = host.wait(driver.locked, &mut driver.progress)? else {
-                    return Ok(Pause::Rebooting);
+                    return Ok(Some(ExperimentOutcome::Rebooting));
                 };
                 under_way.retain(|slot| *slot != attempt.slot);
-                driver.settle(attempt, end)?;
+                driver.record_end(attempt, end)?;
             }
         }
     }
 }
 
 impl Driver<'_> {
-    /// Records what follows from an attempt's end. An error stops the run.
-    fn settle(&mut self, AttemptId { boot, slot }: AttemptId, end: AttemptEnd) -> Result<()> {
+    /// Journals how an attempt ended. An error stops the run.
+    fn record_end(&mut self, AttemptId { boot, slot }: AttemptId, end: AttemptEnd) -> Result<()> {
         match end {
-            AttemptEnd::Of(BootEnding::Complete) => self.accept(AttemptId { boot, slot }),
+            AttemptEnd::Of(BootEnding::Complete) => {
+                self.record_completion(AttemptId { boot, slot })
+            }
             AttemptEnd::Of(BootEnding::Failed(reason)) => {
-                // A full disk is not the variant's doing.
+                // A full disk stops the run, so that the failure does not count against the variant.
                 check_space(&self.locked.root)?;
-                self.progress.died(slot, &reason);
+                self.progress.boot_failed(slot, &reason);
                 self.locked.record(&PlanEvent::Died { boot, reason })
             }
             AttemptEnd::Of(BootEnding::Refused(reason) | BootEnding::Stopped(reason)) => {
@@ -112,10 +103,10 @@ impl Driver<'_> {
                 self.locked.record(&PlanEvent::Interrupted { boot })?;
                 self.kills += 1;
                 ensure!(
-                    self.kills <= MOST_KILLS,
+                    self.kills <= MAX_QEMU_KILLS,
                     "QEMU keeps being killed ({status}); is this machine short of memory?"
                 );
-                self.progress.died(
+                self.progress.boot_failed(
                     slot,
                     &format!("QEMU was killed ({status}); it will be run again"),
                 );
@@ -124,8 +115,9 @@ impl Driver<'_> {
         }
     }
 
-    /// A boot that says it is complete and cannot prove it would be made again without end.
-    fn accept(&mut self, attempt: AttemptId) -> Result<()> {
+    /// Stops the run if the journal of a boot that has just completed is damaged. Its slot would
+    /// otherwise be booted again for ever.
+    fn record_completion(&mut self, attempt: AttemptId) -> Result<()> {
         let boot = attempt.boot;
         if let Some(damage) = self.locked.damage_of(attempt)? {
             bail!(

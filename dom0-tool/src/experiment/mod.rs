@@ -1,220 +1,188 @@
-//! A plan's life, from its matrix to its results.
+//! The life cycle that `run`, `series` and `bisect` share.
 //!
-//! [`Preflight`] resolves a matrix and checks the machine, and changes nothing. [`Experiment::create`]
-//! makes its folder, and [`Experiment::run`] does whatever the journals say is next. A reboot, a crash
-//! and Ctrl-C are one event: the process ends, and another opens the folder and calls `run` again.
+//! [`Preflight`] checks the machine against a matrix and changes nothing. [`Experiment::create`]
+//! makes the results folder, and [`Experiment::run`] does whatever its journals say comes next.
+//! A reboot, a crash and Ctrl-C are all handled alike: the process ends, and a later process calls
+//! [`Experiment::open`] and `run` again. [`ExperimentStatus`] and [`abort`] work on the folder from
+//! another process.
+//!
+//! `run` carries out one plan. `series` and `bisect` carry out several, and `commit_range` chooses
+//! which commit to build or which plan to run next.
 
 mod abort;
+mod backend;
 mod bar;
-pub mod commit_range;
+mod builder;
+mod commit_range;
 mod driver;
+mod eta;
 mod next;
-mod pace;
+mod outcome;
+mod plan_runner;
 mod preflight;
 mod progress;
+mod restore_image;
 mod revisions;
 mod status;
-mod stock;
+mod takeover;
 #[cfg(test)]
 mod tests;
 mod try_run;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::anyhow;
 
-use crate::analysis::{Analysis, Margin, Refusal, analyse};
-use crate::dataset::Dataset;
-use crate::host::reboot::unit;
-use crate::host::{self, Departure, Host};
-use crate::import;
-use crate::plan::Plan;
-use crate::store::{Folder, LockedFolder, PlanEvent};
-use crate::sys::interrupt;
-pub use abort::{Aborted, abort, abort_after_exit};
-use driver::Pause;
-pub use preflight::{Preflight, Request};
-pub use progress::{interim_table, roughly};
+use crate::host::Departure;
+use crate::plan::{Plan, Site};
+pub use abort::{abort, abort_after_exit};
+pub use backend::{Backend, RealBackend};
+pub use commit_range::{MatrixTemplate, RangeCommand, RangeConfig};
+use commit_range::{RangeFolder, RangeRunner};
+pub use eta::roughly;
+pub use outcome::{Aborted, Error, ExperimentOutcome};
+use plan_runner::PlanRunner;
+pub use preflight::{ExperimentOptions, Preflight};
+pub use progress::interim_table;
 pub use revisions::Revisions;
-pub use status::{BootState, BootStatus, RunState, Status};
+pub use status::{BootState, BootStatus, ExperimentState, ExperimentStatus};
 pub use try_run::TryRun;
 
-/// Whose doing a failure is.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The matrix, a flag or a folder that the user named.
-    #[error(transparent)]
-    Input(anyhow::Error),
-    /// The machine, or a measurement.
-    #[error(transparent)]
-    Host(anyhow::Error),
+/// The Xen commits that a new experiment builds.
+pub enum CommitsToBuild {
+    None,
+    /// Variants of the matrix name commits with `rev`. These are built before the plan is made.
+    Revisions(Revisions),
+    /// A series or bisection builds the commits of its range as it needs them.
+    Range(Box<RangeConfig>),
 }
 
-/// A results folder that this process has to itself, and the host that its plan is for.
-pub struct Experiment {
-    locked: LockedFolder,
-    host: Box<dyn Host>,
-    /// To take the place of a lost or damaged image.
-    spare_image: Option<PathBuf>,
-    /// Whether each run's figure or failure is shown as it comes.
-    tells_of_runs: bool,
+/// The flags of `xptibench resume`.
+#[derive(Default)]
+pub struct ResumeOptions {
+    /// Attempt the slots that were given up again.
+    pub retry: bool,
+    /// Replaces the experiment's image if that is lost or damaged.
+    pub spare_image: Option<PathBuf>,
+    pub departure: Departure,
 }
 
-/// Where [`Experiment::run`] left the plan.
-pub enum Outcome {
-    Finished(Box<Results>),
-    /// This machine is going down, and will go on by itself.
-    Rebooting,
-    /// What the user must boot next.
-    NeedsBoot(String),
-    /// What was measured is kept, and the plan can be resumed.
-    Stopped(anyhow::Error),
+/// The reboots that an experiment will make, of which the user is warned beforehand.
+pub enum Reboots {
+    Counted {
+        host: String,
+        count: usize,
+    },
+    /// A series or bisection cannot know the number in advance.
+    ForEachCommit,
 }
 
-pub struct Results {
-    pub dataset: Dataset,
+/// A results folder that this process has locked, and can carry forward.
+pub enum Experiment<'b> {
+    Plan(Box<PlanRunner>),
+    Range(Box<RangeRunner<'b>>),
 }
 
-impl Results {
-    pub fn analysis(&self, margin: Margin) -> Result<Analysis<'_>, Refusal> {
-        analyse(&self.dataset, margin)
+/// Returns the folder of the series or bisection if `path` is one of its steps, and otherwise `path`.
+pub fn results_folder(path: &Path) -> PathBuf {
+    RangeFolder::find_root(path).unwrap_or_else(|| path.to_owned())
+}
+
+impl Reboots {
+    /// Returns the reboots of an experiment that is about to be created, if it makes any.
+    pub fn of_new(preflight: &Preflight, commits: &CommitsToBuild) -> Option<Self> {
+        let reboots = Self::of_plan(&preflight.preview, preflight.preview.slots.len());
+        match commits {
+            CommitsToBuild::Range(_) => reboots.and(Some(Self::ForEachCommit)),
+            _ => reboots,
+        }
+    }
+
+    /// The count includes the last reboot, which returns the host to its usual entry.
+    fn of_plan(plan: &Plan, boots: usize) -> Option<Self> {
+        (boots > 0 && matches!(plan.site, Site::Grub { .. })).then(|| Self::Counted {
+            host: plan.host.clone(),
+            count: boots + 1,
+        })
     }
 }
 
-impl Experiment {
-    pub fn open(root: &Path) -> Result<Self, Error> {
-        Folder::open(root)
-            .and_then(Folder::lock)
-            .map(Self::holding)
-            .map_err(Error::Input)
-    }
-
-    fn holding(locked: LockedFolder) -> Self {
-        Self {
-            host: host::of(&locked.plan, Departure::Reboot),
-            locked,
-            spare_image: None,
-            tells_of_runs: true,
-        }
-    }
-
-    pub fn folder(&self) -> &Folder {
-        &self.locked
-    }
-
-    pub fn plan(&self) -> &Plan {
-        &self.locked.plan
-    }
-
-    pub fn with_spare_image(self, spare_image: Option<PathBuf>) -> Self {
-        Self {
-            spare_image,
-            ..self
-        }
-    }
-
-    pub fn with_departure(self, departure: Departure) -> Self {
-        Self {
-            host: host::of(&self.locked.plan, departure),
-            ..self
-        }
-    }
-
-    /// systemd still starts a unit that `abort` removed while the host was coming up.
-    pub fn is_resumed_by_unit(&self) -> bool {
-        unit::resumes(&self.locked)
-    }
-
-    /// How many boots [`Self::reopen`] would leave to make.
-    pub fn boots_left(&self, retry: bool) -> Result<usize, Error> {
-        let state = self.locked.state().map_err(Error::Input)?;
-        Ok(state.pending.len() + if retry { state.gave_up.len() } else { 0 })
-    }
-
-    /// Records that the user wants the plan to go on; with `retry`, in the slots given up too.
-    pub fn reopen(&mut self, retry: bool) -> Result<(), Error> {
-        let state = self.locked.state().map_err(Error::Input)?;
-        if retry && !state.gave_up.is_empty() {
-            self.locked.record(&PlanEvent::Retry).map_err(Error::Host)?;
-        } else if state.is_finished() {
-            return Ok(());
-        }
-        self.locked.record(&PlanEvent::Resumed).map_err(Error::Host)
-    }
-
-    /// Takes the plan as far as this process can. `tell` gets the outcome before the host is sent
-    /// back to its usual entry, which may end the process. An error means that the host is not as
-    /// it was.
-    pub fn run<T>(mut self, tell: impl FnOnce(Outcome) -> T) -> Result<T, Error> {
-        if self.locked.state().is_ok_and(|state| state.is_finished()) {
-            return Ok(tell(self.results().unwrap_or_else(Outcome::Stopped)));
-        }
-        let pause = self.advance();
-        if let Ok(Pause::Rebooting) = pause {
-            return Ok(tell(Outcome::Rebooting));
-        }
-        let cleaned = self.host.clean_up(&self.locked);
-        let outcome = pause.and_then(|pause| match pause {
-            Pause::NeedsBoot(instructions) => Ok(Outcome::NeedsBoot(instructions)),
-            Pause::Rebooting | Pause::Finished => self.finish(cleaned.is_ok()),
-        });
-        let told = tell(outcome.unwrap_or_else(|error| self.stop(error)));
-        let left = match abort::has_taken_over(&self.locked) {
-            true => Ok(()),
-            false => self.host.leave(&self.locked),
+impl<'b> Experiment<'b> {
+    /// Makes the results folder at `root`. The caller has already passed [`Preflight::check`].
+    pub fn create(
+        backend: &'b dyn Backend,
+        preflight: Preflight,
+        commits: CommitsToBuild,
+        root: &Path,
+        departure: Departure,
+    ) -> Result<Self, Error> {
+        let preflight = match commits {
+            CommitsToBuild::None => preflight,
+            CommitsToBuild::Revisions(revisions) => revisions.build(preflight)?,
+            CommitsToBuild::Range(config) => {
+                RangeFolder::create(root, *config, &preflight)?;
+                return Self::open(backend, root, &ResumeOptions::default());
+            }
         };
-        cleaned
-            .context("the host is not as it was; see `xptibench abort`")
-            .and(left)
-            .map_err(Error::Host)?;
-        Ok(told)
+        let runner = PlanRunner::new(backend, preflight.create_folder(root)?, departure);
+        Ok(Self::Plan(Box::new(runner)))
     }
 
-    fn advance(&mut self) -> anyhow::Result<Pause> {
-        let state = self.locked.state()?;
-        if !state.pending.is_empty() {
-            stock::replenish(&self.locked, self.spare_image.as_deref())?;
-            self.host.equip(&self.locked)?;
+    /// Locks an existing results folder. A step's folder opens its whole series or bisection.
+    pub fn open(
+        backend: &'b dyn Backend,
+        path: &Path,
+        options: &ResumeOptions,
+    ) -> Result<Self, Error> {
+        let spare_image = options.spare_image.clone();
+        let runner = match RangeFolder::find_root(path) {
+            None => PlanRunner::open(backend, path, options.departure, spare_image)
+                .map(|runner| Self::Plan(Box::new(runner))),
+            Some(_) if options.retry => Err(anyhow!(
+                "--retry would change the results from which later steps were chosen; start the series or bisection again, which reuses its builds"
+            )),
+            Some(_) if options.departure == Departure::Stay => Err(anyhow!(
+                "a series or bisection builds in the host's usual boot, so it cannot stay in a variant's boot; `xptibench abort --stay` ends it there"
+            )),
+            Some(root) => RangeRunner::open(backend, &root, spare_image)
+                .map(|runner| Self::Range(Box::new(runner))),
+        };
+        runner.map_err(Error::Input)
+    }
+
+    /// Returns whether the installed systemd unit is the one that resumes this experiment. systemd
+    /// still starts a unit that `abort` removed while the host was booting.
+    pub fn owns_unit(&self, backend: &dyn Backend) -> bool {
+        match self {
+            Self::Plan(runner) => runner.owns_unit(backend),
+            Self::Range(runner) => runner.folder().owns_unit(backend),
         }
-        interrupt::catch()?;
-        driver::drive(
-            &mut self.locked,
-            &mut *self.host,
-            &state,
-            self.tells_of_runs,
-        )
     }
 
-    fn finish(&mut self, host_is_clean: bool) -> anyhow::Result<Outcome> {
-        // The report needs the room more than the image does.
-        if self.locked.work().exists() {
-            fs_err::remove_dir_all(self.locked.work())?;
+    /// Returns the reboots that resuming would make, if there are any.
+    pub fn reboots_left(&self, retry: bool) -> Result<Option<Reboots>, Error> {
+        Ok(match self {
+            Self::Plan(runner) => Reboots::of_plan(runner.plan(), runner.boots_left(retry)?),
+            Self::Range(runner) => runner.will_reboot().then_some(Reboots::ForEachCommit),
+        })
+    }
+
+    /// Records that the user has resumed the experiment, unless it is finished.
+    pub fn record_resume(&mut self, retry: bool) -> Result<(), Error> {
+        match self {
+            Self::Plan(runner) => runner.record_resume(retry),
+            Self::Range(runner) => runner.record_resume().map_err(Error::Host),
         }
-        let results = self.results()?;
-        if host_is_clean {
-            self.locked.record(&PlanEvent::Finished)?;
+    }
+
+    /// Takes the experiment as far as this process can.
+    ///
+    /// `report` is given the outcome before the host is sent back to its usual entry, because that
+    /// reboot may end the process. An error means that the host could not be restored.
+    pub fn run<T>(self, report: impl Fn(ExperimentOutcome) -> T) -> Result<T, Error> {
+        match self {
+            Self::Plan(runner) => runner.run(report),
+            Self::Range(runner) => Ok(runner.run(report)),
         }
-        Ok(results)
     }
-
-    fn results(&self) -> anyhow::Result<Outcome> {
-        let dataset = import::folder::dataset(&self.locked)?;
-        Ok(Outcome::Finished(Box::new(Results { dataset })))
-    }
-
-    fn stop(&mut self, error: anyhow::Error) -> Outcome {
-        // With the disk full not even this can be written, and the next process sees to it.
-        let _ = close_open_attempts(&mut self.locked);
-        let _ = self.locked.record(&PlanEvent::Stopped {
-            reason: format!("{error:#}"),
-        });
-        Outcome::Stopped(error)
-    }
-}
-
-/// For boots that were cut off through no fault of their variant.
-fn close_open_attempts(locked: &mut LockedFolder) -> anyhow::Result<()> {
-    let state = locked.state()?;
-    let mut open = state.attempts.iter().filter(|attempt| attempt.is_open());
-    open.try_for_each(|attempt| locked.record(&PlanEvent::Interrupted { boot: attempt.boot }))
 }

@@ -1,55 +1,60 @@
-//! "What next?", answered from the plan and its journals alone.
+//! Chooses what a plan does next, from the plan and its journals alone.
 
 use crate::plan::Plan;
 use crate::store::{Attempt, State};
 
-/// How often a slot's boot may die before the slot is given up.
-pub const TRIES: usize = 2;
+/// A slot is given up when this many of its boots have failed, which limits a host's reboots.
+pub const MAX_FAILED_BOOTS: usize = 2;
 
 #[derive(Debug, PartialEq)]
-pub enum Next {
+pub enum PlanAction {
     GiveUp {
         slot: usize,
         reason: String,
     },
-    /// Any of these slots, best the first.
+    /// Attempt any one of these slots. The first is preferred.
     Attempt(Vec<usize>),
-    /// For an attempt that is under way.
+    /// Wait for an attempt in progress to end.
     Wait,
     Finish,
 }
 
-/// `under_way` are the slots of the open attempts, of which there may be `lanes`.
-/// A slot gets no more than [`TRIES`] attempts that end by
-/// themselves, which is what bounds a host's reboots.
-pub fn next(plan: &Plan, state: &State, under_way: &[usize], parallel_jobs: usize) -> Next {
+/// `under_way` lists the slots whose attempts are in progress, at most `parallel_jobs` of them.
+pub fn next_action(
+    plan: &Plan,
+    state: &State,
+    under_way: &[usize],
+    parallel_jobs: usize,
+) -> PlanAction {
     let pending = state.pending.iter().copied();
     let waiting: Vec<usize> = pending.filter(|slot| !under_way.contains(slot)).collect();
     if let Some(give_up) = give_up(plan, state, &waiting) {
         give_up
     } else if !waiting.is_empty() && under_way.len() < parallel_jobs {
-        Next::Attempt(waiting)
+        PlanAction::Attempt(waiting)
     } else if under_way.is_empty() {
-        Next::Finish
+        PlanAction::Finish
     } else {
-        Next::Wait
+        PlanAction::Wait
     }
 }
 
-/// A variant that has died [`TRIES`] times without ever reaching a workload loses all its slots.
-fn give_up(plan: &Plan, state: &State, waiting: &[usize]) -> Option<Next> {
-    let mut deaths: Vec<Vec<&Attempt>> = vec![Vec::new(); plan.variants.len()];
-    let mut has_hope = vec![false; plan.variants.len()];
+/// Finds a waiting slot whose boots have failed too often. If a variant has never reached a
+/// workload, the failures in any of its slots count against all of them.
+fn give_up(plan: &Plan, state: &State, waiting: &[usize]) -> Option<PlanAction> {
+    let mut failures: Vec<Vec<&Attempt>> = vec![Vec::new(); plan.variants.len()];
+    let mut may_work = vec![false; plan.variants.len()];
     for attempt in &state.attempts {
         let variant = plan.slots[attempt.slot].variant;
-        deaths[variant].extend(attempt.counts_as_death().then_some(attempt));
-        has_hope[variant] |= attempt.journal.reached_a_workload || attempt.is_open();
+        failures[variant].extend(attempt.counts_as_death().then_some(attempt));
+        may_work[variant] |= attempt.journal.reached_a_workload || attempt.is_open();
     }
     waiting.iter().find_map(|&slot| {
         let variant = plan.slots[slot].variant;
-        let against = |death: &&&Attempt| death.slot == slot || !has_hope[variant];
-        let mut fatal = deaths[variant].iter().filter(against).skip(TRIES - 1);
-        let reason = fatal.next()?.died.clone()?;
-        Some(Next::GiveUp { slot, reason })
+        let last_allowed = (failures[variant].iter())
+            .filter(|failure| failure.slot == slot || !may_work[variant])
+            .nth(MAX_FAILED_BOOTS - 1)?;
+        let reason = last_allowed.died.clone()?;
+        Some(PlanAction::GiveUp { slot, reason })
     })
 }

@@ -1,37 +1,49 @@
-//! Where a plan stands, boot by boot. The keys and values of its JSON are public.
+//! Reads how far a run, series or bisection has come. The keys and values of its JSON are public.
 
-use std::fmt;
 use std::path::Path;
 
 use anyhow::Result;
 use serde::Serialize;
 
-use super::Error;
-use super::commit_range::{self, Standing};
-use super::pace::Pace;
-use crate::host::reboot::unit;
-use crate::host::{self, marked_boot};
+use super::backend::Backend;
+use super::commit_range::{RangeAction, RangeFolder, RangeState};
+use super::eta::Eta;
+use super::outcome::Error;
+use crate::host;
 use crate::import::folder::{damage, reading};
-use crate::plan::Pass;
-use crate::plan::Site;
-use crate::store::{Attempt, BootEnding, Folder, INQUIRY, PlanEvent};
+use crate::plan::{Pass, Site};
+use crate::store::{self, Attempt, BootEnding, Folder, PlanEvent};
 
+/// For a series or bisection, the counts and boots are those of all the steps created so far.
 #[derive(Default, Serialize)]
-pub struct Status {
-    pub state: RunState,
+pub struct ExperimentStatus {
+    pub state: ExperimentState,
+    /// The error that stopped the experiment.
     pub reason: Option<String>,
-    /// This machine is in one of the plan's boots.
+    /// Whether this machine is now running one of the experiment's boots.
     pub in_variant: bool,
     pub planned: usize,
     pub complete: usize,
     pub given_up: usize,
     pub seconds_left: u64,
     pub boots: Vec<BootStatus>,
-    /// What is wrong with the folder itself.
+    /// Damage to the results folder itself.
     pub warnings: Vec<String>,
-    /// Of a series or a bisection.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub inquiry: Option<Standing>,
+    #[serde(rename = "inquiry", skip_serializing_if = "Option::is_none")]
+    pub range: Option<RangeStatus>,
+}
+
+/// The part of the status that only a series or bisection has.
+#[derive(Serialize)]
+pub struct RangeStatus {
+    pub commits: usize,
+    pub built: usize,
+    pub broken: usize,
+    pub finished_steps: usize,
+    /// The number of commits that a bisection has not yet ruled out.
+    pub commits_left: Option<usize>,
+    /// The commit that is to be built next.
+    pub building: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -45,11 +57,12 @@ pub struct BootStatus {
     pub failures: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
-pub enum RunState {
+#[strum(serialize_all = "lowercase")]
+pub enum ExperimentState {
     Running,
-    /// For the user to boot the next variant.
+    /// The experiment is waiting for the user to boot the next variant.
     Waiting,
     #[default]
     Stopped,
@@ -57,8 +70,9 @@ pub enum RunState {
     Finished,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum BootState {
     Running,
     Complete,
@@ -68,93 +82,114 @@ pub enum BootState {
     Damaged,
 }
 
-impl fmt::Display for RunState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-impl fmt::Display for BootState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-impl Status {
-    /// Takes no lock, and holds one run's output in memory at a time.
-    pub fn read(root: &Path) -> Result<Self, Error> {
-        if root.join(INQUIRY).exists() {
-            return commit_range::status(root).map_err(Error::Input);
+impl ExperimentStatus {
+    /// Reads the folder without locking it, and keeps only one run's output in memory at a time.
+    pub fn read(backend: &dyn Backend, root: &Path) -> Result<Self, Error> {
+        let mut status = Self::default();
+        match RangeFolder::is_at(root) {
+            true => status.add_range(backend, root),
+            false => status.add_plan(backend, root, ""),
         }
-        Folder::open(root)
-            .and_then(|folder| Self::of(&folder))
-            .map_err(Error::Input)
+        .map_err(Error::Input)?;
+        Ok(status)
     }
 
-    pub(super) fn of(folder: &Folder) -> Result<Self> {
+    /// Adds a plan's boots, named with `prefix`, and sets the state to that of the plan.
+    fn add_plan(&mut self, backend: &dyn Backend, root: &Path, prefix: &str) -> Result<()> {
+        let folder = Folder::open(root)?;
         let (plan, state) = (&folder.plan, folder.state()?);
-        let running = folder.holder().is_some() || unit::resumes(folder);
-        let (word, reason) = match &state.last {
-            _ if state.is_finished() => (RunState::Finished, None),
-            _ if running => (RunState::Running, None),
-            Some(PlanEvent::Aborted) => (RunState::Aborted, None),
-            Some(PlanEvent::Stopped { reason }) => (RunState::Stopped, Some(reason.clone())),
-            _ if plan.site == Site::ByHand => (RunState::Waiting, None),
-            _ => (RunState::Stopped, None),
+        let is_running =
+            folder.holder().is_some() || backend.unit_owner().as_ref() == Some(&folder.root);
+        self.state = match plan.site {
+            Site::ByHand => ExperimentState::Waiting,
+            _ => ExperimentState::Stopped,
         };
-        let boots = state
-            .attempts
-            .iter()
-            .map(|attempt| boot(folder, attempt, running));
+        self.refine_state(state.is_finished(), is_running, state.last.as_ref());
+        self.in_variant |= backend.is_in_variant(plan);
+        self.planned += plan.slots.len();
+        self.complete += (0..plan.slots.len())
+            .filter_map(|slot| state.analysed(slot))
+            .count();
+        self.given_up += state.gave_up.len();
+        self.seconds_left += Eta::new(plan, &state, is_running)
+            .time_left(plan, host::parallel_jobs(plan), jiff::Timestamp::now())
+            .as_secs();
+        for attempt in &state.attempts {
+            (self.boots).push(BootStatus::read(&folder, attempt, prefix, is_running)?);
+        }
+        self.warnings.extend(damage::of_folder(plan, &state));
+        Ok(())
+    }
+
+    fn add_range(&mut self, backend: &dyn Backend, root: &Path) -> Result<()> {
+        let mut range = RangeState::read(root)?;
+        let action = range.next_action()?;
+        for (index, step) in range.folder.steps().enumerate() {
+            self.add_plan(backend, &step, &format!("{:03}/", index + 1))?;
+        }
+        let is_finished = range.is_finished() && matches!(action, RangeAction::Conclude);
+        let is_running = store::holder(root).is_some() || range.folder.owns_unit(backend);
+        self.refine_state(is_finished, is_running, range.last_event.as_ref());
+        let built = range.builds.values().flatten().count();
+        let bracket = range.search.as_ref().map(|search| search.bracket());
+        self.range = Some(RangeStatus {
+            commits: range.config.commit_count(),
+            built,
+            broken: range.builds.len() - built,
+            finished_steps: range.steps.len(),
+            commits_left: bracket.map(|[low, high]| high - low),
+            building: match action {
+                RangeAction::Build(commit) => Some(range.config.commits[commit].id.clone()),
+                _ => None,
+            },
+        });
+        Ok(())
+    }
+
+    /// Sets the state from a journal's last event. A state of `Waiting` is kept if nothing else
+    /// explains why no process is running.
+    fn refine_state(&mut self, is_finished: bool, is_running: bool, last: Option<&PlanEvent>) {
+        (self.state, self.reason) = match last {
+            _ if is_finished => (ExperimentState::Finished, None),
+            _ if is_running => (ExperimentState::Running, None),
+            Some(PlanEvent::Aborted) => (ExperimentState::Aborted, None),
+            Some(PlanEvent::Stopped { reason }) => (ExperimentState::Stopped, Some(reason.clone())),
+            _ if self.state == ExperimentState::Waiting => (ExperimentState::Waiting, None),
+            _ => (ExperimentState::Stopped, None),
+        };
+    }
+}
+
+impl BootStatus {
+    fn read(folder: &Folder, attempt: &Attempt, prefix: &str, is_running: bool) -> Result<Self> {
+        let (plan, slot) = (&folder.plan, &folder.plan.slots[attempt.slot]);
+        let (state, reason) = match (&attempt.damage, &attempt.journal.ending, &attempt.died) {
+            (Some(damage), ..) => (BootState::Damaged, Some(damage.to_string())),
+            (_, Some(BootEnding::Complete), _) => (BootState::Complete, None),
+            (_, Some(BootEnding::Refused(why)), _) => (BootState::Refused, Some(why.clone())),
+            (.., Some(why)) => (BootState::Failed, Some(why.clone())),
+            _ if attempt.is_open() && is_running => (BootState::Running, None),
+            _ => (BootState::Interrupted, None),
+        };
+        let mut failures = Vec::new();
+        for stored in folder.runs(attempt) {
+            let (index, result) = stored?;
+            let run = slot.runs[index];
+            let (workload, job) = (&plan.workloads[run.workload], plan.job_of(run));
+            let failure = match run.pass {
+                Pass::Counted => reading::undone(&result, &job),
+                Pass::Repeat(_) | Pass::Entries => reading::metrics(&result, &job).err(),
+            };
+            failures.extend(failure.map(|why| format!("{}: {why}", workload.name)));
+        }
         Ok(Self {
-            state: word,
+            boot: format!("{prefix}{}", attempt.boot),
+            round: slot.round,
+            variant: plan.variants[slot.variant].name.clone(),
+            state,
             reason,
-            in_variant: marked_boot(plan).is_some(),
-            planned: plan.slots.len(),
-            complete: (0..plan.slots.len())
-                .filter_map(|slot| state.analysed(slot))
-                .count(),
-            given_up: state.gave_up.len(),
-            seconds_left: (Pace::new(plan, &state, running))
-                .time_left(plan, host::parallel_jobs(plan), jiff::Timestamp::now())
-                .as_secs(),
-            inquiry: None,
-            boots: boots.collect::<Result<_>>()?,
-            warnings: damage::of_folder(plan, &state),
+            runs: attempt.journal.finished_runs,
+            failures,
         })
     }
-}
-
-fn boot(folder: &Folder, attempt: &Attempt, running: bool) -> Result<BootStatus> {
-    let (plan, slot) = (&folder.plan, &folder.plan.slots[attempt.slot]);
-    let (state, reason) = match (&attempt.damage, &attempt.journal.ending, &attempt.died) {
-        (Some(damage), ..) => (BootState::Damaged, Some(damage.to_string())),
-        (_, Some(BootEnding::Complete), _) => (BootState::Complete, None),
-        (_, Some(BootEnding::Refused(why)), _) => (BootState::Refused, Some(why.clone())),
-        (.., Some(why)) => (BootState::Failed, Some(why.clone())),
-        _ if attempt.is_open() && running => (BootState::Running, None),
-        _ => (BootState::Interrupted, None),
-    };
-    let mut failures = Vec::new();
-    for run in folder.runs(attempt) {
-        let (run, result) = run?;
-        let run = slot.runs[run];
-        let (workload, job) = (&plan.workloads[run.workload], plan.job_of(run));
-        let failure = match run.pass {
-            Pass::Counted => reading::undone(&result, &job),
-            Pass::Repeat(_) | Pass::Entries => reading::metrics(&result, &job).err(),
-        };
-        if let Some(why) = failure {
-            failures.push(format!("{}: {why}", workload.name));
-        }
-    }
-    Ok(BootStatus {
-        boot: attempt.boot.to_string(),
-        round: slot.round,
-        variant: plan.variants[slot.variant].name.clone(),
-        state,
-        reason,
-        runs: attempt.journal.finished_runs,
-        failures,
-    })
 }

@@ -1,30 +1,35 @@
-//! One run of one workload, for its output alone.
+//! Runs one workload once, for `xptibench try`, and reads its output back.
 
 use std::path::Path;
 
 use anyhow::{Context, anyhow};
 use xptibench_workloads::Metric;
 
-use super::{Error, Experiment, Outcome, Preflight};
+use super::backend::RealBackend;
+use super::outcome::{Error, ExperimentOutcome};
+use super::plan_runner::PlanRunner;
+use super::preflight::Preflight;
+use crate::host::Departure;
 use crate::import::folder::reading;
 use crate::store::{Folder, RunResult};
 
 pub struct TryRun {
     pub result: RunResult,
-    /// What was read from it, or why it gives no number.
+    /// The metrics that were parsed from the run's output, or the reason why there are none.
     pub metrics: Result<Vec<Metric>, String>,
     pub operations: Option<u64>,
 }
 
 impl TryRun {
-    /// The proposal has one boot and one run. Its results folder is made at `root`.
+    /// Carries out a plan of one boot and one run, in a new results folder at `root`.
     pub fn make(preflight: &Preflight, root: &Path) -> Result<Self, Error> {
-        let mut experiment = Experiment::create(preflight, root)?;
-        experiment.tells_of_runs = false;
-        let read = match experiment.run(|outcome| outcome)? {
-            Outcome::Finished(_) => Self::read(root),
-            Outcome::Stopped(error) => Err(error),
-            Outcome::Rebooting | Outcome::NeedsBoot(_) => Err(anyhow!(
+        let locked = preflight.create_folder(root)?;
+        let mut runner = PlanRunner::new(&RealBackend, locked, Departure::Reboot);
+        runner.shows_runs = false;
+        let read = match runner.run(|outcome| outcome)? {
+            ExperimentOutcome::Finished(_) => Self::read(root),
+            ExperimentOutcome::Stopped(error) => Err(error),
+            _ => Err(anyhow!(
                 "the workload cannot be tried on this host as it is booted"
             )),
         };

@@ -1,4 +1,4 @@
-//! A bisection across real reboots.
+//! Runs a bisection across real reboots of the emulated test host.
 //!
 //! Compiling Xen under emulation would take hours. So the commits are built here, and the test
 //! host's repository holds those builds, with a Makefile that puts them in place.
@@ -19,7 +19,7 @@ const MATRIX: &str = "repeats = 1\ncounters = 'none'\nworkloads = ['probe-syscal
 const MAKEFILE: &str = "XEN_VERSION = 4\nXEN_SUBVERSION = 17\nXEN_EXTRAVERSION = .5\n\
     olddefconfig:\nbuild:\n\tcp built/* .\n";
 
-/// A tar file of a repository, and its last commit.
+/// Returns a tar file of the repository, and the id of its last commit.
 fn repository() -> (PathBuf, String) {
     let source = Path::new(SCRATCH).join("xen-commits");
     kit::run(Command::new(format!("{PROJECT}/dom0-tool/tests/lab/make-commits")).arg(&source));
@@ -60,7 +60,7 @@ fn repository() -> (PathBuf, String) {
 #[ignore = "slow: make test-slow"]
 fn a_bisection_goes_on_by_itself_and_leaves_the_host_as_it_was() {
     let (tar, tip) = repository();
-    // Two steps of 6 boots and one back, or twice that where the wall clock is noisy.
+    // Each of two steps takes 6 boots and one to return. A noisy wall clock can double the steps.
     let mut host = Machine::new("bisection", Firmware::Bios, 1 + 4 * 7);
     host.copy_in_program();
     host.copy_in_image(&kit::image("bisection-image", MATRIX));

@@ -1,4 +1,5 @@
-//! Each way of installing runs the lab from outside the checkout, for a user who is not root.
+//! Checks that each way of installing xptibench lets a user who is not root run the lab from
+//! outside the checkout.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
@@ -12,18 +13,18 @@ use crate::kit::{self, DEB, PROJECT, SCRATCH, assert_has};
 
 const NOBODY: u32 = 65_534;
 
-/// Outside the checkout, which another user may be unable to enter.
+/// Makes a readable folder outside the checkout, since another user may be unable to enter that.
 fn prefix() -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755)).unwrap();
     folder
 }
 
-/// The home folder starts empty, so the image is made from nothing.
+/// Runs the `quick` preset with an empty home folder, so that the image is built without a cache.
 fn runs_quick(programs: &Path) {
     let home = prefix();
     let (qemu, qemu_copy) = (kit::qemu(), prefix());
-    // A QEMU that scripts/setup unpacked is in this user's cache, which another may not enter.
+    // A QEMU that scripts/setup unpacked is in this user's cache, which other users cannot enter.
     if which::which("qemu-system-x86_64").is_err() {
         let unpacked = qemu.parent().unwrap().join(".");
         kit::run(
@@ -57,7 +58,7 @@ fn runs_quick(programs: &Path) {
     assert_ne!(report.uid(), 0);
 }
 
-/// It installs the last commit, not the files as they are now.
+/// This test installs the last commit, so it does not see uncommitted changes.
 #[test]
 #[ignore = "slow: make test-slow"]
 fn cargo_install_runs_the_lab() {

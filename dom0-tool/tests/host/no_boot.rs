@@ -1,4 +1,4 @@
-//! What can be shown without booting anything. No command here is given `--yes`.
+//! Tests the behaviour on a host that needs no boot. No command here is given `--yes`.
 
 use std::fs;
 use std::path::Path;
@@ -15,7 +15,7 @@ fn xptibench(folder: &Path, args: &[&str]) -> (Option<i32>, String) {
 }
 
 #[test]
-fn without_xen_the_way_to_the_lab_is_shown() {
+fn without_xen_the_error_suggests_the_lab() {
     if xptibench::xen::role() == xptibench::xen::XenRole::Dom0 {
         return skip("a machine that is no dom0");
     }
@@ -35,7 +35,7 @@ fn without_xen_the_way_to_the_lab_is_shown() {
 }
 
 #[test]
-fn options_that_no_quoting_would_carry_are_refused() {
+fn boot_options_that_cannot_be_quoted_are_refused() {
     let folder = tempfile::tempdir().unwrap();
     for key in ["xen", "dom0", "linux"] {
         for option in [r#""a='b'""#, r#"'a="b"'"#, r#""a\n}\nhalt""#, r"'a\'"] {

@@ -1,4 +1,4 @@
-//! `doctor` on what another host printed.
+//! Tests `doctor` and `run --dry-run` on the saved output of another host.
 
 use std::fs;
 use std::path::Path;
@@ -11,7 +11,7 @@ use crate::skip::skip;
 
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples");
 
-/// The exit code, the JSON, and what went to stderr.
+/// Runs `doctor`, and returns its exit code, its JSON and its stderr.
 fn doctor(matrix: &Path, flag: &str, file: &Path) -> (i32, Value, String) {
     let mut doctor = Command::new(env!("CARGO_BIN_EXE_xptibench"));
     doctor.arg("doctor").arg(matrix).arg(flag).arg(file);
@@ -24,8 +24,8 @@ fn doctor(matrix: &Path, flag: &str, file: &Path) -> (i32, Value, String) {
     )
 }
 
-/// The findings and the rest, as one line of text.
-fn reading(found: &Value) -> String {
+/// Flattens `doctor`'s JSON into one line, in which tests can look for phrases.
+fn flatten(found: &Value) -> String {
     let list = |key: &str, field: &str| {
         let items = found[key].as_array().unwrap().iter();
         Vec::from_iter(items.map(|item| item[field].as_str().unwrap())).join(", ")
@@ -40,11 +40,11 @@ fn reading(found: &Value) -> String {
 }
 
 #[test]
-fn logs_of_real_hosts_are_read_rightly() {
+fn logs_of_real_hosts_are_read_correctly() {
     let Some(folder) = std::env::var_os("XPTIBENCH_REAL_HOSTS") else {
         return skip("XPTIBENCH_REAL_HOSTS");
     };
-    // For each row of expected.tsv: what its reading must have, and what it must not.
+    // For each row of expected.tsv: the phrases that the result must have, and must not have.
     let off = "Dom0 disabled, DomU disabled";
     let rows: [(&str, &[&str], &[&str]); 8] = [
         (
@@ -136,7 +136,7 @@ fn logs_of_real_hosts_are_read_rightly() {
             _ => ("--grub-cfg", 3),
         };
         let found = doctor(Path::new("xpti"), flag, &Path::new(&folder).join(file));
-        let text = reading(&found.1);
+        let text = flatten(&found.1);
         assert_eq!(found.0, code, "{file}: {text}");
         assert_has(&text, wanted);
         assert!(
@@ -155,7 +155,7 @@ fn a_saved_log_gives_the_mitigations_however_it_was_saved() {
     let (code, found, _) = doctor(Path::new("mitigations"), "--xl-dmesg", &log);
     assert_eq!(code, 0);
     assert_has(
-        &reading(&found),
+        &flatten(&found),
         &["whole=true in force=[xpti, branch-harden, bti-thunk, rsb]"],
     );
     assert_eq!(found["mitigations"][3]["off"], "spec-ctrl=no-rsb");
@@ -184,15 +184,15 @@ fn a_saved_log_gives_the_mitigations_however_it_was_saved() {
 }
 
 #[test]
-fn a_word_that_is_asked_in_vain_is_named_before_any_boot() {
-    let matrix = fresh_folder("vain").join("matrix.toml");
+fn an_option_that_has_no_effect_is_named_before_any_boot() {
+    let matrix = fresh_folder("no-effect").join("matrix.toml");
     let options = "['', 'spec-ctrl=no-rsb,no-verw', 'spec-ctrl=ssbd']";
     fs::write(
         &matrix,
         format!("workloads = ['hackbench']\nxen = 'spec-ctrl=no-ibpb'\ncross.xen = {options}"),
     )
     .unwrap();
-    let text = reading(
+    let text = flatten(
         &doctor(
             &matrix,
             "--xl-dmesg",
@@ -214,7 +214,7 @@ fn a_word_that_is_asked_in_vain_is_named_before_any_boot() {
 fn a_dom0_with_no_set_size_is_expected_to_make_room_for_the_guests() {
     let folder = fresh_folder("saved-memory");
     let sample = fs::read_to_string(Path::new(SAMPLES).join("xl-info.txt")).unwrap();
-    // Of 3071 MiB.
+    // This leaves 128 of the host's 3071 MiB free.
     let sample = sample.replace(": 2014", ": 128");
     for (dom0_mem, guest, warns) in [
         ("dom0_mem=2900M", "1G", true),
@@ -225,7 +225,7 @@ fn a_dom0_with_no_set_size_is_expected_to_make_room_for_the_guests() {
         fs::write(&info, sample.replace("dom0_mem=1024M", dom0_mem)).unwrap();
         let text = format!("workloads = ['hackbench']\nguest.memory = '{guest}'\n{XPTI}");
         fs::write(&matrix, text).unwrap();
-        let text = reading(&doctor(&matrix, "--xl-info", &info).1);
+        let text = flatten(&doctor(&matrix, "--xl-info", &info).1);
         assert_eq!(text.contains("guests need"), warns, "{text}");
     }
 }
@@ -248,7 +248,7 @@ fn a_xen_that_is_too_old_or_not_x86_is_named_as_such() {
     ] {
         fs::write(&file, usual.replace(from, to)).unwrap();
         let (exit, found, _) = doctor(Path::new("xpti"), "--xl-info", &file);
-        let found = reading(&found);
+        let found = flatten(&found);
         assert!(
             exit == code && found.contains(phrase) && !found.contains("PCID"),
             "{exit}: {found}"
@@ -256,7 +256,8 @@ fn a_xen_that_is_too_old_or_not_x86_is_named_as_such() {
     }
 }
 
-/// The exit code, and all that a dry run printed for a host whose log is the sample with one change.
+/// Makes a dry run against the sample log with `old` replaced by `new`, and returns its exit code
+/// and output.
 fn dry_run(name: &str, matrix: &str, [old, new]: [&str; 2]) -> (i32, String) {
     let log = fs::read_to_string(Path::new(SAMPLES).join("xl-dmesg-xpti-on.txt")).unwrap();
     let file = fresh_folder(name).join("log");

@@ -1,4 +1,4 @@
-//! `series`, `bisect` and `rev`, as far as they go without a boot.
+//! Tests the parts of `series`, `bisect` and `rev` that need no boot, with real git and builds.
 
 use std::fs;
 use std::path::Path;
@@ -27,7 +27,7 @@ fn command(tree: &Tree, args: &str) -> Command {
     command
 }
 
-/// Its stdout and then its stderr.
+/// Asserts the command's exit code, and returns its stdout and stderr.
 #[track_caller]
 fn exits(code: i32, command: &mut Command) -> [String; 2] {
     let output = command.output().unwrap();
@@ -36,7 +36,7 @@ fn exits(code: i32, command: &mut Command) -> [String; 2] {
     said
 }
 
-/// The lab's image for the default matrix, from the usual cache, and the options that use it.
+/// Builds the lab's image for the default matrix in the user's cache, and returns flags that use it.
 fn in_lab(tree: &Tree) -> &'static str {
     let mut build = command(tree, "image build commits --out image");
     match std::env::var_os("XPTIBENCH_CACHE") {
@@ -52,9 +52,9 @@ fn status(tree: &Tree) -> Value {
 }
 
 #[track_caller]
-fn wait_until(holds: impl Fn() -> bool) {
+fn wait_until(condition: impl Fn() -> bool) {
     let began = Instant::now();
-    while !holds() {
+    while !condition() {
         assert!(began.elapsed() < Duration::from_secs(300));
         std::thread::sleep(Duration::from_millis(20));
     }
@@ -122,7 +122,7 @@ fn missing_packages_are_named_together() {
 }
 
 #[test]
-fn the_json_library_that_is_asked_for_is_one_that_the_tree_takes() {
+fn the_suggested_json_library_is_one_that_the_tree_supports() {
     for (checks, wanted, unwanted) in [
         ("AC_CHECK_LIB([yajl])", "libyajl-dev", "libjson-c-dev"),
         (
@@ -140,7 +140,7 @@ fn the_json_library_that_is_asked_for_is_one_that_the_tree_takes() {
     }
 }
 
-/// The script that starts an unpacked QEMU needs `readlink` and `dirname`.
+/// Returns a PATH with git but no compiler. The script that starts an unpacked QEMU needs `readlink` and `dirname`.
 fn path_without_build_tools(tree: &Tree) -> std::path::PathBuf {
     let folder = tree.beside("bin");
     fs::create_dir(&folder).unwrap();
@@ -151,7 +151,7 @@ fn path_without_build_tools(tree: &Tree) -> std::path::PathBuf {
 }
 
 #[test]
-fn commits_of_one_code_take_no_boot_and_a_subject_stays_text() {
+fn commits_with_the_same_code_need_no_boot_and_a_commit_subject_is_never_executed() {
     let tree = Tree::new();
     let subject = "--all $(touch written) <b>\u{1b}[2J\u{e9}";
     let broken = tree.commit("xen/a.c", "int a(void) { return x; }\n", subject);

@@ -1,165 +1,153 @@
-//! A question about a range of commits: `series` or `bisect`.
+//! Runs a series or a bisection over a range of commits.
 //!
-//! An [`RangeRun`] builds commits and measures them in *steps*, each an ordinary [`Experiment`] in a
-//! folder of its own. Its journal holds only what was built. What comes next is worked out again
-//! from that and from the finished steps, so here too a reboot, a crash and Ctrl-C are one event.
+//! The commits are built, and then measured in *steps*. Each step is an ordinary plan, with its
+//! own results folder under `steps/`. The range's journal records only the builds, and [`RangeState`]
+//! works out the next action from those and from the finished steps.
 //!
-//! A real host goes back to its usual entry after each step, and builds there.
+//! A real host returns to its usual boot entry after each step, and builds there.
 
-mod begin;
-mod charter;
-mod course;
-mod oversight;
+mod config;
+mod folder;
+mod state;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use fs_err as fs;
-use itertools::Itertools;
 
-use super::revisions::{check_idle, equip};
-use super::{Error, Experiment, Outcome, Preflight, Request};
-use crate::host::checks::Severity;
-use crate::host::reboot::unit;
-use crate::host::{self, Departure, marked_boot};
-use crate::plan::ResolvedMatrix;
-use crate::report::commits::Conclusion;
-use crate::source::{BuildCache, BuildError, Built};
+use super::backend::Backend;
+use super::outcome::{Aborted, ExperimentOutcome};
+use super::plan_runner::PlanRunner;
+use super::preflight::ExperimentOptions;
+use crate::host::Departure;
+use crate::source::{BuildError, Built};
 use crate::store::journal::Journal;
-use crate::store::{self, Folder};
+use crate::store::{self, Folder, PlanEvent};
 use crate::sys::files::replace_file;
 use crate::sys::{interrupt, say};
-pub use begin::RangePreflight;
-use charter::{Charter, Entry, Layout};
-pub use charter::{Question, Template};
-use course::{Course, Order, Task};
-pub use oversight::Standing;
-pub(super) use oversight::{abort, status};
+pub use config::{MatrixTemplate, RangeCommand, RangeConfig};
+use folder::RangeEvent;
+pub use folder::RangeFolder;
+use state::StepSpec;
+pub use state::{RangeAction, RangeState};
 
-/// An inquiry's folder, which this process has to itself.
-pub struct RangeRun {
-    course: Course,
-    journal: Journal<Entry>,
+/// The locked results folder of a series or bisection.
+pub struct RangeRunner<'b> {
+    backend: &'b dyn Backend,
+    state: RangeState,
+    journal: Journal<RangeEvent>,
+    /// Replaces the folder's image in the steps that this process runs.
     spare_image: Option<PathBuf>,
     _lock: fs::File,
 }
 
-/// Where [`RangeRun::run`] left it.
-pub enum Ending {
-    Concluded(Conclusion),
-    /// Anything but [`Outcome::Finished`].
-    Paused(Outcome),
-}
-
-impl RangeRun {
-    /// The inquiry's folder, if `path` is that or one of its steps.
-    pub fn around(path: &Path) -> Option<PathBuf> {
-        Layout::around(path)
+impl<'b> RangeRunner<'b> {
+    pub fn open(
+        backend: &'b dyn Backend,
+        root: &Path,
+        spare_image: Option<PathBuf>,
+    ) -> Result<Self> {
+        let _lock = store::lock(root)?;
+        let state = RangeState::read(root)?;
+        Ok(Self {
+            backend,
+            journal: Journal::open(&state.folder.journal())?,
+            state,
+            spare_image,
+            _lock,
+        })
     }
 
-    pub fn open(root: &Path, spare_image: Option<PathBuf>) -> Result<Self, Error> {
-        let open = || {
-            let _lock = store::lock(root)?;
-            let course = Course::read(root)?;
-            Ok(Self {
-                journal: Journal::open(&course.layout.journal())?,
-                course,
-                spare_image,
-                _lock,
-            })
-        };
-        open().map_err(Error::Input)
+    pub fn folder(&self) -> &RangeFolder {
+        &self.state.folder
     }
 
-    pub fn question(&self) -> &Question {
-        &self.course.charter.question
-    }
-
-    /// Whether going on would reboot this machine.
+    /// Returns whether resuming would reboot this machine.
     pub fn will_reboot(&self) -> bool {
-        let request = &self.course.charter.request;
-        !request.lab && !request.no_reboot && self.course.last != Some(Entry::Finished)
+        let options = &self.state.config.options;
+        !options.lab && !options.no_reboot && !self.state.is_finished()
     }
 
-    pub fn is_resumed_by_unit(&self) -> bool {
-        self.course.layout.has_unit()
-    }
-
-    /// Records that the user wants it to go on.
-    pub fn reopen(&mut self) -> Result<(), Error> {
-        if self.course.last == Some(Entry::Finished) {
-            return Ok(());
+    pub fn record_resume(&mut self) -> Result<()> {
+        match self.state.is_finished() {
+            true => Ok(()),
+            false => self.record(RangeEvent::LifeCycle(PlanEvent::Resumed)),
         }
-        self.record(Entry::Resumed).map_err(Error::Host)
     }
 
-    /// Goes as far as this process can. `tell` is called before any reboot.
-    pub fn run<T>(mut self, tell: impl Fn(Ending) -> T) -> T {
+    pub fn record_abort(&mut self) -> Result<Aborted> {
+        if self.state.is_finished() {
+            return Ok(Aborted::HadFinished);
+        }
+        self.record(RangeEvent::LifeCycle(PlanEvent::Aborted))?;
+        Ok(Aborted::Now)
+    }
+
+    /// Builds and measures until this process can go no further. `report` is given the outcome
+    /// before any reboot.
+    pub fn run<T>(mut self, report: impl Fn(ExperimentOutcome) -> T) -> T {
         loop {
-            match self.advance(&tell) {
+            match self.do_next_action(&report) {
                 Ok(None) => {}
-                Ok(Some(told)) => return told,
-                Err(error) => return tell(self.stop(error)),
+                Ok(Some(reported)) => return reported,
+                Err(error) => return report(self.stop(error)),
             }
         }
     }
 
-    fn advance<T>(&mut self, tell: &impl Fn(Ending) -> T) -> Result<Option<T>> {
+    /// Returns `None` if this process can go on to another action.
+    fn do_next_action<T>(&mut self, report: &impl Fn(ExperimentOutcome) -> T) -> Result<Option<T>> {
         interrupt::catch()?;
-        let task = self.course.next()?;
-        // A process ended between a step's last run and the reboot that should follow it.
-        if let Some(folder) = self.course.last_step()?
-            && marked_boot(&folder.plan).is_some()
-        {
-            let told = tell(self.await_usual_boot()?);
-            host::of(&folder.plan, Departure::Reboot).leave(&folder)?;
-            return Ok(Some(told));
+        let action = self.state.next_action()?;
+        if let Some(finished) = self.state.steps.len().checked_sub(1) {
+            let step = Folder::open(&self.folder().step(finished))?;
+            // The host is still in a finished step's boot if a process died before it could reboot.
+            if self.backend.is_in_variant(&step.plan) {
+                let reported = report(self.resume_after_reboot()?);
+                let mut host = self.backend.host(&step.plan, Departure::Reboot);
+                return host.leave(&step).map(|()| Some(reported));
+            }
         }
         interrupt::check()?;
-        match task {
-            Task::Build(commit) => self.build(commit).map(|()| None),
-            Task::Measure(order) => self.measure(&order, tell),
-            Task::Conclude => Ok(Some(tell(Ending::Concluded(self.conclude()?)))),
+        match action {
+            RangeAction::Build(commit) => self.build_and_record(commit).map(|()| None),
+            RangeAction::Measure(spec) => self.measure(&spec, report),
+            RangeAction::Conclude => Ok(Some(report(self.conclude()?))),
         }
     }
 
-    fn record(&mut self, entry: Entry) -> Result<()> {
-        self.journal.append(&entry)?;
-        self.course.learn(entry);
+    fn record(&mut self, event: RangeEvent) -> Result<()> {
+        self.journal.append(&event)?;
+        self.state.apply(event);
         Ok(())
     }
 
-    fn stop(&mut self, error: anyhow::Error) -> Ending {
+    fn stop(&mut self, error: anyhow::Error) -> ExperimentOutcome {
         let reason = format!("{error:#}");
-        // With the disk full not even this can be written, and `status` says "stopped" anyway.
-        let _ = self.record(Entry::Stopped { reason });
-        Ending::Paused(Outcome::Stopped(match self.course.layout.release_unit() {
+        // This write fails if the disk is full, and `status` then says "stopped" with no reason.
+        let _ = self.record(RangeEvent::LifeCycle(PlanEvent::Stopped { reason }));
+        ExperimentOutcome::Stopped(match self.folder().remove_unit(self.backend) {
             Ok(()) => error,
-            Err(more) => anyhow!("{error:#}; and {more:#}"),
-        }))
+            Err(second) => anyhow!("{error:#}; and {second:#}"),
+        })
     }
 
-    fn await_usual_boot(&self) -> Result<Ending> {
-        let layout = &self.course.layout;
-        unit::provide_program(&layout.root, &layout.work())?;
-        unit::install(&layout.root, Departure::Reboot)?;
-        Ok(Ending::Paused(Outcome::Rebooting))
+    /// Installs the unit that resumes the range once the host is back in its usual entry.
+    fn resume_after_reboot(&self) -> Result<ExperimentOutcome> {
+        let folder = self.folder();
+        self.backend.install_unit(&folder.root, &folder.work())?;
+        Ok(ExperimentOutcome::Rebooting)
     }
 
-    fn obtain(&self, commit: usize) -> Result<Built, BuildError> {
-        let charter = &self.course.charter;
-        check_idle()?;
-        BuildCache::open(&charter.objects, &charter.cache)?.build(
-            &charter.commits[commit],
-            charter.config.as_deref(),
-            charter.own_tools,
-        )
+    fn build(&self, commit: usize) -> Result<Built, BuildError> {
+        let config = &self.state.config;
+        self.backend.build(&config.builder, &config.commits[commit])
     }
 
-    fn build(&mut self, commit: usize) -> Result<()> {
-        let entry = match self.obtain(commit) {
+    fn build_and_record(&mut self, commit: usize) -> Result<()> {
+        let event = match self.build(commit) {
             Ok(built) => {
-                if let Some(first) = self.course.builds.values().flatten().next() {
+                if let Some(first) = self.state.builds.values().flatten().next() {
                     ensure!(
                         first.compiler == built.compiler,
                         "the compiler was {} and is now {}; put it back, or start again",
@@ -167,105 +155,78 @@ impl RangeRun {
                         built.compiler
                     );
                 }
-                Entry::Built { commit, built }
+                RangeEvent::Built { commit, built }
             }
             Err(BuildError::Broken(error)) => {
-                let name = self.course.charter.commits[commit].short();
+                let name = self.state.config.commits[commit].short();
                 say!("warning: {name} does not build:\n{error}");
-                Entry::Broken { commit, error }
+                RangeEvent::Broken { commit, error }
             }
             Err(BuildError::Machine(error)) => return Err(error),
         };
-        self.record(entry)
+        self.record(event)
     }
 
-    fn image(&self) -> Option<PathBuf> {
-        let kept = Some(self.course.layout.image()).filter(|kept| kept.exists());
-        self.spare_image.clone().or(kept)
-    }
-
-    fn create_step(&self, order: &Order, folder: &Path) -> Result<Experiment> {
-        let charter: &Charter = &self.course.charter;
-        let mut matrix = charter.template.matrix(charter.request.lab)?;
-        let model = matrix.variants.remove(0);
-        for &at in &order.commits {
-            let (commit, mut variant) = (&charter.commits[at], model.clone());
-            // The cache may have been cleared since.
-            let built = self.obtain(at)?;
-            ensure!(
-                self.course.code_of(at) == Some(&built.code),
-                "{} no longer builds to the same code; put the compiler back, or start again",
-                commit.short()
-            );
-            variant.name = commit.short().into();
-            equip(&mut variant, &charter.repository, commit, &built);
-            matrix.variants.push(variant);
-        }
-        matrix.baseline = matrix.variants[0].name.clone();
-        let step = self.course.steps.len() as u32;
-        matrix.seed = matrix.seed.map(|seed| seed.wrapping_add(step));
-        let mut boots = matrix.boots;
-        if let Some(trial) = &order.trial {
-            let chosen = trial.workload.as_ref();
-            (matrix.workloads).retain(|workload| chosen.is_none_or(|name| *name == workload.name));
-            boots = trial.boots;
-        }
-        let request = Request {
-            image: self.image(),
-            ..charter.request.clone()
-        };
-        self.course.layout.release_unit()?;
-        let preflight =
-            Preflight::new(ResolvedMatrix::resolve(matrix.with_boots(boots)?)?, request)?;
-        let findings = preflight.host_check.findings.iter();
-        let problems = findings
-            .filter(|it| it.level > Severity::Warning)
-            .join("\n");
-        if !problems.is_empty() {
-            bail!("this machine cannot go on as it is\n{problems}");
-        }
-        say!("{}", self.course.describe(order, &preflight.preview));
-        Ok(Experiment::create(&preflight, folder)?)
-    }
-
-    fn measure<T>(&mut self, order: &Order, tell: &impl Fn(Ending) -> T) -> Result<Option<T>> {
-        let folder = self.course.layout.step(self.course.steps.len());
-        let experiment = if Folder::is_at(&folder) {
-            self.course.layout.release_unit()?;
-            let mut experiment = Experiment::open(&folder)?.with_spare_image(self.image());
-            if !experiment.is_resumed_by_unit() {
-                experiment.reopen(false)?;
+    /// Opens the current step's folder, or creates it if it does not exist yet.
+    fn open_step(&self, spec: &StepSpec) -> Result<PlanRunner> {
+        let (backend, root) = (self.backend, self.state.current_step());
+        let stored_image = Some(self.folder().image()).filter(|image| image.exists());
+        let image = self.spare_image.clone().or(stored_image);
+        if Folder::is_at(&root) {
+            self.folder().remove_unit(backend)?;
+            let mut runner = PlanRunner::open(backend, &root, Departure::Reboot, image)?;
+            if !runner.owns_unit(backend) {
+                runner.record_resume(false)?;
             }
-            experiment
-        } else {
-            self.create_step(order, &folder)?
+            return Ok(runner);
+        }
+        let matrix = (self.state).step_matrix(spec, |commit| Ok(self.build(commit)?))?;
+        let options = ExperimentOptions {
+            image,
+            ..self.state.config.options.clone()
         };
-        let is_in_variant = marked_boot(experiment.plan()).is_some();
-        let mut ended = |outcome| match outcome {
-            Outcome::Finished(_) if !is_in_variant => None,
-            Outcome::Finished(_) => {
-                Some(self.await_usual_boot().unwrap_or_else(|why| self.stop(why)))
-            }
-            Outcome::Stopped(error) => Some(self.stop(error)),
-            paused => Some(Ending::Paused(paused)),
-        };
-        Ok(experiment.run(|outcome| ended(outcome).map(tell))?)
+        self.folder().remove_unit(backend)?;
+        let locked = backend.create_step(matrix, options, &root)?;
+        say!("{}", self.state.describe_step(spec, &locked.plan));
+        Ok(PlanRunner::new(backend, locked, Departure::Reboot))
     }
 
-    fn conclude(&mut self) -> Result<Conclusion> {
-        let conclusion = self.course.conclusion()?;
-        let layout = &self.course.layout;
-        layout.release_unit()?;
-        if self.course.last != Some(Entry::Finished) {
-            if layout.work().exists() {
-                fs::remove_dir_all(layout.work())?;
+    /// Runs the current step. Returns `None` if it finished and the host needs no reboot.
+    fn measure<T>(
+        &mut self,
+        spec: &StepSpec,
+        report: &impl Fn(ExperimentOutcome) -> T,
+    ) -> Result<Option<T>> {
+        let runner = self.open_step(spec)?;
+        let is_in_variant = self.backend.is_in_variant(runner.plan());
+        let mut range_outcome = |step_outcome| match step_outcome {
+            ExperimentOutcome::Finished(_) if !is_in_variant => None,
+            ExperimentOutcome::Finished(_) => {
+                Some((self.resume_after_reboot()).unwrap_or_else(|error| self.stop(error)))
+            }
+            ExperimentOutcome::Stopped(error) => Some(self.stop(error)),
+            waiting_for_boot => Some(waiting_for_boot),
+        };
+        Ok(runner.run(|outcome| range_outcome(outcome).map(report))?)
+    }
+
+    fn conclude(&mut self) -> Result<ExperimentOutcome> {
+        let conclusion = self.state.conclusion()?;
+        let folder = self.folder();
+        folder.remove_unit(self.backend)?;
+        if !self.state.is_finished() {
+            if folder.work().exists() {
+                fs::remove_dir_all(folder.work())?;
             }
             for (name, text) in conclusion.files() {
-                replace_file(&layout.root.join(name), text.as_bytes())
+                replace_file(&folder.root.join(name), text.as_bytes())
                     .with_context(|| format!("cannot write {name}"))?;
             }
-            self.record(Entry::Finished)?;
+            self.record(RangeEvent::LifeCycle(PlanEvent::Finished))?;
         }
-        Ok(conclusion)
+        Ok(ExperimentOutcome::Concluded {
+            conclusion,
+            as_json: self.state.config.command == RangeCommand::Bisect { json: true },
+        })
     }
 }

@@ -1,8 +1,8 @@
-//! Whole plans through the reboot state machine, with real journals and a fake boot mechanism.
+//! Runs whole plans through the reboot state machine, with real journals and a fake machine.
 
+mod commit_range;
 mod machine;
 
-use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::rc::Rc;
@@ -13,12 +13,12 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use xptibench_workloads::Size;
 
-use super::next::TRIES;
+use super::next::MAX_FAILED_BOOTS;
 use super::*;
-use crate::host::reboot::Rebooter;
+use crate::import;
 use crate::matrix::Matrix;
 use crate::plan::{PlanContext, ResolvedMatrix, Site, Versions};
-use crate::store::BootNumber;
+use crate::store::{BootNumber, Folder, LockedFolder};
 use crate::sys::files::faults::HOOK;
 use machine::{Fault, Machine, World};
 
@@ -51,51 +51,55 @@ impl Rig {
             entry: String::new(),
         };
         let plan = resolved.plan(&PlanContext::at(site, "host"), &Versions::default());
-        // In memory, since each record is synced.
+        // The folder is in memory, because every journal record is synced.
         let scratch = tempfile::tempdir_in("/dev/shm").unwrap();
         drop(LockedFolder::create(scratch.path(), &resolved, plan, |_| Ok(())).unwrap());
         Self {
             folder: Folder::open(scratch.path()).unwrap(),
-            machine: Machine(Rc::new(RefCell::new(World::default()))),
+            machine: Machine::default(),
             starts: 0,
             _scratch: scratch,
         }
+    }
+
+    fn second_variant(&self) -> String {
+        self.folder.plan.variants[1].name.clone()
     }
 
     fn world(&self) -> std::cell::RefMut<'_, World> {
         self.machine.0.borrow_mut()
     }
 
-    /// One process. `retry` is given if the operator started it, and not if the unit did.
+    /// Simulates one process. `retry` is `Some` if the operator started it, and `None` if the unit did.
     fn process(&self, retry: Option<bool>) {
         let world = Rc::clone(&self.machine.0);
         HOOK.set(Some(Box::new(move |file| world.borrow_mut().write(file))));
-        let mut experiment = Experiment {
-            host: Box::new(Rebooter(self.machine.clone())),
-            ..Experiment::open(&self.folder.root).unwrap()
+        let options = ResumeOptions {
+            departure: self.world().departure,
+            ..ResumeOptions::default()
         };
-        if retry.is_none_or(|retry| experiment.reopen(retry).is_ok()) {
-            // Clearing up fails only when the power does.
+        let mut experiment = Experiment::open(&self.machine, &self.folder.root, &options).unwrap();
+        if retry.is_none_or(|retry| experiment.record_resume(retry).is_ok()) {
+            // The clean-up may fail only after a power cut.
             let ran = experiment.run(drop);
             assert!(ran.is_ok() || self.world().power_is_off, "{ran:?}");
         }
         HOOK.set(None);
     }
 
-    /// The operator starts it and walks away. The machine must come to rest as it was.
+    /// Starts the plan and lets the machine reboot by itself until it stops. It must then be restored.
     fn unattended(&mut self, retry: bool) {
         self.starts += 1;
         self.world().disk_is_full = false;
         self.process(Some(retry));
         while self.world().going_down {
             assert!(self.world().boots < 200, "it reboots for ever");
-            self.world().boot(&self.folder);
-            if !self.world().going_down && self.world().has_unit {
+            self.world().boot();
+            if !self.world().going_down && self.world().unit.is_some() {
                 self.process(None);
             }
         }
-        let world = self.world();
-        assert!(world.entry.is_none() && world.armed.is_none() && !world.has_unit);
+        assert!(self.world().is_restored());
     }
 
     fn finish(&mut self) {
@@ -108,7 +112,7 @@ impl Rig {
         }
     }
 
-    /// The boots that finished are the ones analysed, each once and under its own variant.
+    /// Asserts that exactly the boots that finished are analysed, each once and under its variant.
     fn assert_all_accounted_for(&self) {
         let (plan, state) = (&self.folder.plan, self.folder.state().unwrap());
         let finished = self.world().finished.clone();
@@ -165,7 +169,7 @@ fn no_fault_at_any_step_loses_a_boot_counts_one_twice_or_strands_the_host() {
             (step, *FAULTS.choose(&mut random).unwrap())
         });
         rig.world().faults = faults.collect();
-        rig.world().broken_variant = random.random_bool(0.1).then_some(1);
+        rig.world().broken_variant = random.random_bool(0.1).then(|| rig.second_variant());
         println!("schedule {schedule}: {:?}", rig.world().faults);
         rig.finish();
         rig.assert_all_accounted_for();
@@ -176,10 +180,11 @@ fn no_fault_at_any_step_loses_a_boot_counts_one_twice_or_strands_the_host() {
             .iter()
             .filter(|fault| **fault == Fault::PowerCut)
             .count();
-        // An attempt can take two boots; so can each time that the operator has to step in.
-        let cap = 2 * TRIES * rig.folder.plan.slots.len() + 1 + 2 * (rig.starts - 1) + cuts;
+        // Each attempt can take two boots, and so can each `resume` by the operator.
+        let cap =
+            2 * MAX_FAILED_BOOTS * rig.folder.plan.slots.len() + 1 + 2 * (rig.starts - 1) + cuts;
         assert!(world.boots <= cap, "{} boots", world.boots);
-        if world.struck.len() < TRIES && world.broken_variant.is_none() {
+        if world.struck.len() < MAX_FAILED_BOOTS && world.broken_variant.is_none() {
             assert_eq!(world.finished.len(), rig.folder.plan.slots.len());
         }
         with_a_fault += usize::from(!world.struck.is_empty());
@@ -194,10 +199,13 @@ fn no_fault_at_any_step_loses_a_boot_counts_one_twice_or_strands_the_host() {
 #[test]
 fn a_variant_that_never_boots_is_given_up_whole_and_tried_again_only_on_request() {
     let mut rig = Rig::new(3, 1);
-    rig.world().broken_variant = Some(1);
+    rig.world().broken_variant = Some(rig.second_variant());
     rig.finish();
     let state = rig.folder.state().unwrap();
-    assert_eq!((state.gave_up.len(), state.attempts.len()), (3, 3 + TRIES));
+    assert_eq!(
+        (state.gave_up.len(), state.attempts.len()),
+        (3, 3 + MAX_FAILED_BOOTS)
+    );
 
     rig.world().broken_variant = None;
     rig.unattended(false);
@@ -208,7 +216,7 @@ fn a_variant_that_never_boots_is_given_up_whole_and_tried_again_only_on_request(
 }
 
 #[test]
-fn a_number_is_never_given_twice_and_a_lost_boot_is_made_again() {
+fn a_boot_number_is_never_reused_and_a_lost_boot_is_made_again() {
     let mut rig = Rig::new(2, 1);
     rig.finish();
     for boot in [2, 4].map(BootNumber) {
@@ -251,12 +259,12 @@ fn after_ctrl_c_the_host_reboots_unless_it_is_to_stay_or_has_a_users_domain() {
         let rig = Rig::new(1, 0);
         rig.world().faults.insert(1, Fault::Interrupt);
         rig.process(Some(false));
-        rig.world().boot(&rig.folder);
+        rig.world().boot();
         rig.world().departure = departure;
         rig.world().has_users_domain = has_users_domain;
         rig.process(None);
         let world = rig.world();
-        assert!(world.entry.is_some() && world.armed.is_none() && !world.has_unit);
+        assert!(world.entry.is_some() && world.armed.is_none() && world.unit.is_none());
         assert_eq!(world.going_down, reboots, "{departure:?}");
     }
 }
