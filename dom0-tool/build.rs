@@ -1,4 +1,4 @@
-//! Compiles the lab's QEMU plugin, and says where an image keeps this program's libraries.
+//! Compiles the lab's QEMU plugin, and sets the library search path that xptibench uses in an image.
 
 use std::env;
 use std::error::Error;
@@ -11,8 +11,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     compile_plugin()
 }
 
-/// In an image this binary is `/init`, and its libraries, which may differ from the image's, are
-/// kept apart in one folder. `DT_RPATH`, unlike `DT_RUNPATH`, covers their dependencies too.
+/// In an image, this binary runs as `/init`. Its libraries may differ from the image's, so they are
+/// kept in a separate folder. `DT_RPATH` is used because, unlike `DT_RUNPATH`, it also applies to
+/// the libraries' dependencies.
 fn set_run_path() {
     const FOLDER: &str = "/.xptibench";
     println!("cargo::rustc-env=INIT_LIBRARIES={FOLDER}");
@@ -23,8 +24,9 @@ fn set_run_path() {
     }
 }
 
-/// Stable Cargo cannot hand one crate another's shared object. rustc alone also leaves out this
-/// build's flags, of which `+crt-static` would forbid a shared object.
+/// Compiles the plugin by calling rustc directly, because stable Cargo cannot give one crate the
+/// shared object of another. This also keeps out the build's flags: `+crt-static` would make a
+/// shared object impossible.
 fn compile_plugin() -> Result<(), Box<dyn Error>> {
     const SOURCE: &str = "../lab-plugin/src";
     println!("cargo::rerun-if-changed={SOURCE}");

@@ -1,4 +1,4 @@
-//! Quantities and numbers that every layer speaks of.
+//! Types for the units and identifiers that all modules use.
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// A reading of the host's time-stamp counter, or the distance between two.
+/// A value of the host's time-stamp counter, or the difference between two values.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -27,7 +27,7 @@ pub struct Mhz(f64);
 pub struct BadMhz;
 
 impl Mhz {
-    /// Narrow enough to catch a figure in GHz, kHz or Hz.
+    /// The range is narrow enough to reject a figure given in GHz, kHz or Hz.
     const PLAUSIBLE: RangeInclusive<f64> = 50.0..=50_000.0;
 
     pub fn new(mhz: f64) -> Result<Self, BadMhz> {
@@ -60,7 +60,7 @@ impl fmt::Display for Mhz {
     }
 }
 
-/// A domain's number.
+/// A Xen domain id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct DomId(pub u16);

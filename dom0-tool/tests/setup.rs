@@ -1,4 +1,4 @@
-//! scripts/setup, on a machine whose apt and dpkg-query are mocks.
+//! Tests scripts/setup on a machine whose apt and dpkg-query are mocks.
 #![cfg(test)]
 
 use std::fs;
@@ -8,10 +8,11 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-/// All else that the script gets on its `PATH`, so it can reach neither the real apt nor a QEMU.
+/// The only real programs on the script's `PATH`, so that it cannot reach the real apt or QEMU.
 const REAL: &str = "cat chmod cp cut dirname dpkg env flock grep mkdir mktemp mv readlink rm sed sort tail timeout";
 
-/// `plans/NAME` is what installing NAME would do. A line that starts with `E:` makes that fail.
+/// A mock apt-get. `plans/NAME` holds its simulated output for installing NAME. A line that starts
+/// with `E:` makes the simulation fail.
 const APT_GET: &str = r#"
 packages=
 for word; do case $word in -* | *=* | install | download | update) ;; *) packages="$packages $word" ;; esac; done
@@ -45,12 +46,12 @@ const MOCKS: [(&str, &str); 6] = [
 const INSTALLED: &str = "libc6\nseabios\nqemu-utils\ndebian-archive-keyring\n";
 const REMOVAL: &str = "Remv qemu-utils [1:10.0.2]";
 const DOWNGRADE: &str = "Inst qemu-utils [1:10.0.2] (1:7.2 Debian [amd64])";
-const HELD: &str = "E: Unable to correct problems, you have held broken packages.";
+const HELD_PACKAGES: &str = "E: Unable to correct problems, you have held broken packages.";
 
-struct Machine(TempDir);
+struct MockMachine(TempDir);
 
-impl Machine {
-    /// On which installing `package` would do what `plan` says.
+impl MockMachine {
+    /// Makes a machine on which apt's simulation of installing `package` prints `plan`.
     fn new(package: &str, plan: &str) -> Self {
         let machine = Self(tempfile::tempdir().unwrap());
         for folder in ["bin", "plans"] {
@@ -120,9 +121,9 @@ fn a_qemu_that_would_displace_a_package_is_unpacked_instead() {
             DOWNGRADE,
             "would downgrade qemu-utils from 1:10.0.2 to 1:7.2",
         ),
-        (HELD, "held broken packages"),
+        (HELD_PACKAGES, "held broken packages"),
     ] {
-        let machine = Machine::new("qemu-system-x86", plan);
+        let machine = MockMachine::new("qemu-system-x86", plan);
         machine.set_up(0, why);
         assert_eq!(machine.newly_installed(), "xz-utils\n");
         assert_eq!(
@@ -147,7 +148,7 @@ fn any_other_removal_or_downgrade_stops_set_up() {
         (REMOVAL, "remove qemu-utils"),
         (DOWNGRADE, "downgrade qemu-utils"),
     ] {
-        let machine = Machine::new("xz-utils", plan);
+        let machine = MockMachine::new("xz-utils", plan);
         machine.set_up(3, why);
         assert_eq!(machine.newly_installed(), "");
     }
@@ -155,7 +156,7 @@ fn any_other_removal_or_downgrade_stops_set_up() {
 
 #[test]
 fn without_a_conflict_apt_installs_and_an_upgrade_is_announced() {
-    let machine = Machine::new(
+    let machine = MockMachine::new(
         "qemu-system-x86",
         "Inst libc6 [2.36-9] (2.36-10 Debian [amd64])",
     );
@@ -166,7 +167,7 @@ fn without_a_conflict_apt_installs_and_an_upgrade_is_announced() {
 
 #[test]
 fn a_qemu_on_path_is_enough() {
-    let machine = Machine::new("qemu-system-x86", REMOVAL);
+    let machine = MockMachine::new("qemu-system-x86", REMOVAL);
     machine.program("bin/qemu-system-x86_64", "");
     machine.set_up(0, "Installing xz-utils\n");
     assert!(!machine.unpacked().exists());
@@ -174,7 +175,7 @@ fn a_qemu_on_path_is_enough() {
 
 #[test]
 fn an_unpacked_qemu_that_cannot_start_is_not_kept() {
-    let machine = Machine::new("qemu-system-x86", REMOVAL);
+    let machine = MockMachine::new("qemu-system-x86", REMOVAL);
     machine.program("qemu", "exit 127");
     machine.set_up(3, "does not start");
     assert!(!machine.unpacked().exists());

@@ -1,4 +1,5 @@
-//! Fetches and unpacks Debian packages as any user, with an apt state apart from the machine's.
+//! Downloads and unpacks Debian packages without root. apt runs with a private state folder, so the
+//! machine's own package state is not touched.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -9,28 +10,28 @@ use anyhow::{Context, Result, ensure};
 use fs_err as fs;
 use serde::{Deserialize, Serialize};
 
-use super::cache::{self, Cache, Locked};
+use super::cache::{self, Cache, LockedCache};
 use super::checksum::digest;
-use crate::sys::{process, say};
+use crate::sys::{files, process, say};
 
-const LIMIT: Duration = Duration::from_secs(1800);
-const LISTS_LAST: Duration = Duration::from_secs(24 * 3600);
+const TIMEOUT: Duration = Duration::from_secs(1800);
+const MAX_LIST_AGE: Duration = Duration::from_secs(24 * 3600);
 const LOCK: &str = "in-use";
 const PARTIAL: [&str; 2] = ["lists/partial", "archives/partial"];
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
-/// Where packages come from. With neither, the machine's apt sources.
+/// Where packages come from. If neither field is set, they come from the machine's apt sources.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
 pub struct PackageSource {
     /// Take packages from this Debian suite, such as trixie, not from this machine's apt sources
-    #[arg(long, value_name = "NAME", value_parser = word)]
+    #[arg(long, value_name = "NAME", value_parser = parse_word)]
     pub suite: Option<String>,
     /// Take packages from this Debian mirror
-    #[arg(long, value_name = "URL", value_parser = word)]
+    #[arg(long, value_name = "URL", value_parser = parse_word)]
     pub mirror: Option<String>,
 }
 
-fn word(text: &str) -> Result<String, &'static str> {
+fn parse_word(text: &str) -> Result<String, &'static str> {
     let plain = |c: char| c.is_ascii_graphic() && !"\"#[]".contains(c);
     let valid = !text.is_empty() && text.chars().all(plain);
     valid
@@ -38,7 +39,7 @@ fn word(text: &str) -> Result<String, &'static str> {
         .ok_or("it must be one word, without quotes, # or brackets")
 }
 
-/// The lists are there, and lack a package that the matrix names.
+/// The package lists were fetched, but do not have a package that the matrix names.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "Debian has no package `{name}`; correct the workload's `packages`, or give another --suite"
@@ -47,7 +48,8 @@ pub struct UnknownPackage {
     pub name: String,
 }
 
-/// This machine has no apt, no way to a mirror or no room for the lists. The cause follows it.
+/// The package lists could not be fetched: apt is missing, no mirror is reachable, or the disk is
+/// full. The next error in the chain gives the cause.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot get Debian's package lists")]
 pub struct NoPackageLists;
@@ -61,14 +63,14 @@ pub struct Package {
 pub struct Apt {
     state: PathBuf,
     unpacked: PathBuf,
-    /// Shared while the lists are read, and exclusive while they are fetched or swept.
+    /// This lock is shared while the lists are read, and exclusive while they are updated or
+    /// cleaned.
     lock: fs::File,
 }
 
-/// Removes what a killed apt left in each state folder that is not in use.
+/// Removes the partial files that a killed apt left behind. State folders in use are skipped.
 pub fn sweep(cache: &Cache) {
-    for state in fs::read_dir(cache.apt()).into_iter().flatten().flatten() {
-        let state = state.path();
+    for state in files::entries(&cache.apt()) {
         if let Ok(lock) = fs::File::create(state.join(LOCK))
             && lock.try_lock().is_ok()
         {
@@ -100,10 +102,7 @@ impl Apt {
             state,
             unpacked: cache.packages(),
         };
-        let state = apt
-            .state
-            .to_str()
-            .filter(|state| !state.contains(['"', '\n']));
+        let state = apt.state.to_str().filter(|it| !it.contains(['"', '\n']));
         let state = state.context("apt cannot use that cache folder; set XPTIBENCH_CACHE")?;
         // An empty status file makes apt list every dependency. The machine's hooks are not run.
         // Pattern-Only keeps a mistyped name from being tried as a regular expression.
@@ -124,7 +123,7 @@ impl Apt {
                  Dir::Etc::SourceParts \"{state}/none\";\n#clear APT::Default-Release;\n"
             );
         }
-        let files = [
+        let config_files = [
             ("apt.conf", config),
             ("sources.list", line.unwrap_or_default()),
         ];
@@ -132,9 +131,9 @@ impl Apt {
             fs::read_to_string(apt.state.join(name)).is_ok_and(|found| found == *text)
         };
         apt.lock.lock_shared()?;
-        if !(files.iter().all(is_current) && apt.has_fresh_lists()) {
+        if !(config_files.iter().all(is_current) && apt.has_fresh_lists()) {
             apt.lock.lock()?;
-            for (name, text) in files {
+            for (name, text) in config_files {
                 fs::write(apt.state.join(name), text)?;
             }
             if !apt.has_fresh_lists() {
@@ -151,7 +150,7 @@ impl Apt {
 
     fn has_fresh_lists(&self) -> bool {
         let updated = self.stamp().metadata().and_then(|meta| meta.modified());
-        updated.is_ok_and(|time| time.elapsed().is_ok_and(|age| age < LISTS_LAST))
+        updated.is_ok_and(|time| time.elapsed().is_ok_and(|age| age < MAX_LIST_AGE))
             && self.has_lists()
     }
 
@@ -168,10 +167,11 @@ impl Apt {
         Ok(command)
     }
 
-    /// A source that cannot be reached is no error while Debian's lists are there.
+    /// Updates the package lists. An unreachable source is not an error as long as Debian's lists
+    /// exist.
     fn update(&self) -> Result<()> {
         say!("Reading Debian's package lists");
-        let finished = process::finish(self.command("apt-get")?.arg("update"), LIMIT)?;
+        let finished = process::finish(self.command("apt-get")?.arg("update"), TIMEOUT)?;
         ensure!(
             self.has_lists(),
             "apt finds no Debian packages; check the network, or give --suite and --mirror\n{}",
@@ -182,13 +182,12 @@ impl Apt {
 
     fn field(&self, name: &str, field: &str) -> Result<String> {
         let mut show = self.command("apt-cache")?;
-        let text = process::run(show.args(["show", "--no-all-versions", name]), LIMIT)?;
+        let text = process::run(show.args(["show", "--no-all-versions", name]), TIMEOUT)?;
         let value = text
             .lines()
             .find_map(|line| line.strip_prefix(field)?.strip_prefix(": "));
-        Ok(value
-            .with_context(|| format!("the package {name} has no {field}"))?
-            .to_owned())
+        let value = value.with_context(|| format!("the package {name} has no {field}"))?;
+        Ok(value.to_owned())
     }
 
     pub fn candidate(&self, name: &str) -> Result<Package> {
@@ -198,25 +197,23 @@ impl Apt {
         })
     }
 
-    /// The package that a metapackage stands for today: its dependency whose name starts so.
-    pub fn behind(&self, meta: &str, start: &str) -> Result<Package> {
+    /// Returns the dependency of the metapackage `meta` whose name starts with `prefix`.
+    pub fn dependency_of(&self, meta: &str, prefix: &str) -> Result<Package> {
         let depends = self.field(meta, "Depends")?;
-        let name = depends
-            .split([' ', ','])
-            .find(|word| word.starts_with(start));
-        self.candidate(name.with_context(|| format!("{meta} depends on no {start}*"))?)
+        let name = depends.split([' ', ',']).find(|it| it.starts_with(prefix));
+        self.candidate(name.with_context(|| format!("{meta} depends on no {prefix}*"))?)
     }
 
-    /// These packages and all that they depend on.
+    /// Returns these packages and everything that they depend on, sorted.
     pub fn closure(&self, names: &[String]) -> Result<Vec<Package>> {
         if names.is_empty() {
             return Ok(Vec::new());
         }
         let simulate = |names: &[String]| {
             let mut install = self.command("apt-get")?;
-            process::run(install.args(["-s", "install", "--"]).args(names), LIMIT)
+            process::run(install.args(["-s", "install", "--"]).args(names), TIMEOUT)
         };
-        // A virtual package has no candidate, and yet apt may know what to install for it.
+        // A virtual package has no candidate, but apt may still be able to install a provider.
         let is_unknown = |name: &&String| {
             self.candidate(name).is_err() && simulate(std::slice::from_ref(name)).is_err()
         };
@@ -241,8 +238,8 @@ impl Apt {
             .join(format!("{}_{}", package.name, package.version))
     }
 
-    /// Fetches those that the cache lacks, or has in a damaged state.
-    pub fn unpack(&self, packages: &BTreeSet<&Package>, locked: &Locked<'_>) -> Result<()> {
+    /// Downloads and unpacks the packages that are missing from the cache or damaged.
+    pub fn unpack(&self, packages: &BTreeSet<&Package>, locked: &LockedCache<'_>) -> Result<()> {
         let missing: Vec<&Package> = (packages.iter().copied())
             .filter(|package| !cache::is_intact(&self.folder_of(package)))
             .collect();
@@ -257,8 +254,8 @@ impl Apt {
             .arg("download")
             .args(wanted)
             .current_dir(scratch.path());
-        if let Err(error) = process::run(&mut download, LIMIT) {
-            cache::remove(&self.stamp())?;
+        if let Err(error) = process::run(&mut download, TIMEOUT) {
+            files::remove(&self.stamp())?;
             return Err(error.context("the download failed; run this again, to read fresh lists"));
         }
         for entry in fs::read_dir(scratch.path())?.collect::<Result<Vec<_>, _>>()? {
@@ -267,11 +264,12 @@ impl Apt {
             let package = missing
                 .iter()
                 .find(|p| name.split('_').next() == Some(&p.name));
-            let package = package.with_context(|| format!("apt fetched {name} unasked"))?;
+            let package =
+                package.with_context(|| format!("apt fetched {name}, which was not requested"))?;
             let part = scratch.path().join("part");
             let mut extract = process::installed("dpkg-deb", "dpkg")?;
-            process::run(extract.arg("-x").arg(entry.path()).arg(&part), LIMIT)?;
-            locked.keep(&part, &self.folder_of(package))?;
+            process::run(extract.arg("-x").arg(entry.path()).arg(&part), TIMEOUT)?;
+            locked.insert(&part, &self.folder_of(package))?;
         }
         Ok(())
     }
@@ -284,12 +282,9 @@ fn source_line(source: &PackageSource) -> Result<Option<String>> {
     let release = fs::read_to_string("/etc/os-release").unwrap_or_default();
     let machine_suite = release
         .lines()
-        .find_map(|line| line.strip_prefix("VERSION_CODENAME="));
-    let suite = source
-        .suite
-        .as_deref()
-        .or(machine_suite)
-        .context("give --suite as well")?;
+        .find_map(|it| it.strip_prefix("VERSION_CODENAME="));
+    let suite = source.suite.as_deref().or(machine_suite);
+    let suite = suite.context("give --suite as well")?;
     ensure!(
         std::path::Path::new(KEYRING).exists(),
         "--suite and --mirror need Debian's keys, and there is no {KEYRING}; install debian-archive-keyring"
@@ -300,7 +295,7 @@ fn source_line(source: &PackageSource) -> Result<Option<String>> {
     )))
 }
 
-/// The first of this machine's sources that is Debian's main archive.
+/// Returns the first of this machine's apt sources that is Debian's main archive.
 fn machine_mirror() -> Result<String> {
     let mut targets = process::installed("apt-get", "apt")?;
     targets.args([
@@ -309,11 +304,8 @@ fn machine_mirror() -> Result<String> {
         "--format",
         "$(REPO_URI)",
     ]);
-    let text = process::run(&mut targets, LIMIT)?;
-    let found = text
-        .lines()
-        .find(|uri| uri.ends_with("/debian/") || uri.ends_with("/debian.list/"));
-    Ok(found
-        .context("this machine's apt has no Debian mirror; give --mirror")?
-        .to_owned())
+    let text = process::run(&mut targets, TIMEOUT)?;
+    let is_debian = |uri: &&str| uri.ends_with("/debian/") || uri.ends_with("/debian.list/");
+    let found = text.lines().find(is_debian).map(str::to_owned);
+    found.context("this machine's apt has no Debian mirror; give --mirror")
 }

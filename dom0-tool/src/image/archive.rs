@@ -1,4 +1,4 @@
-//! An initramfs: files by their absolute paths, packed as an uncompressed cpio archive.
+//! Writes and unpacks an initramfs, which is an uncompressed cpio archive.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::Permissions;
@@ -11,8 +11,8 @@ use cpio::newc::{Builder, Reader, trailer};
 use fs_err::{self as fs, File};
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Entry {
-    /// A file of this machine.
+pub enum ArchiveEntry {
+    /// A file to copy from this machine.
     File(PathBuf),
     Program(Vec<u8>),
     Text(String),
@@ -20,22 +20,22 @@ pub enum Entry {
     Folder,
 }
 
+/// The entries of an initramfs, by absolute path.
 #[derive(Clone, Default)]
-pub struct Archive(BTreeMap<PathBuf, Entry>);
+pub struct Archive(BTreeMap<PathBuf, ArchiveEntry>);
 
 impl Archive {
-    /// Adds the folders above it too. False if the path was taken.
-    pub fn add(&mut self, path: impl Into<PathBuf>, entry: Entry) -> bool {
+    /// Adds an entry and its parent folders. Returns false, and changes nothing, if the path
+    /// exists.
+    pub fn add(&mut self, path: impl Into<PathBuf>, entry: ArchiveEntry) -> bool {
         let path = path.into();
         if self.0.contains_key(&path) {
             return false;
         }
-        for folder in path
-            .ancestors()
-            .skip(1)
-            .filter(|folder| folder.parent().is_some())
-        {
-            self.0.entry(folder.to_owned()).or_insert(Entry::Folder);
+        for folder in path.ancestors().skip(1).filter(|it| it.parent().is_some()) {
+            self.0
+                .entry(folder.to_owned())
+                .or_insert(ArchiveEntry::Folder);
         }
         self.0.insert(path, entry);
         true
@@ -45,15 +45,17 @@ impl Archive {
         let mut out = BufWriter::new(File::create(file)?);
         for (inode, (path, entry)) in (1..).zip(&self.0) {
             let (mode, bytes) = match entry {
-                Entry::File(source) => {
+                ArchiveEntry::File(source) => {
                     let bytes = fs::read(source)?;
-                    let runs = fs::metadata(source)?.permissions().mode() & 0o100 != 0;
-                    (if runs { 0o100_755 } else { 0o100_644 }, bytes)
+                    let is_executable = fs::metadata(source)?.permissions().mode() & 0o100 != 0;
+                    (if is_executable { 0o100_755 } else { 0o100_644 }, bytes)
                 }
-                Entry::Program(bytes) => (0o100_755, bytes.clone()),
-                Entry::Text(text) => (0o100_644, text.clone().into_bytes()),
-                Entry::Link(target) => (0o120_777, target.as_os_str().as_encoded_bytes().to_vec()),
-                Entry::Folder => (0o040_755, Vec::new()),
+                ArchiveEntry::Program(bytes) => (0o100_755, bytes.clone()),
+                ArchiveEntry::Text(text) => (0o100_644, text.clone().into_bytes()),
+                ArchiveEntry::Link(target) => {
+                    (0o120_777, target.as_os_str().as_encoded_bytes().to_vec())
+                }
+                ArchiveEntry::Folder => (0o040_755, Vec::new()),
             };
             let name = path.strip_prefix("/")?.to_str();
             let name =
@@ -72,7 +74,7 @@ impl Archive {
     }
 }
 
-/// Makes `root`, and puts the archive's entries in it.
+/// Unpacks an archive into `root`, which is created if necessary.
 pub fn unpack(archive: &Path, root: &Path) -> Result<()> {
     fs::create_dir_all(root)?;
     let (mut input, mut folders) = (BufReader::new(File::open(archive)?), HashSet::new());
@@ -82,11 +84,12 @@ pub fn unpack(archive: &Path, root: &Path) -> Result<()> {
             return Ok(());
         }
         let (name, mode) = (PathBuf::from(reader.entry().name()), reader.entry().mode());
-        // Only folders that it made itself are entered, so nothing is written through a link.
+        // The parent must be a folder that this archive created, so nothing is written through a
+        // link.
         let is_inside = |above: &Path| above == "" || folders.contains(above);
         ensure!(
             name.file_name().is_some() && name.parent().is_some_and(is_inside),
-            "{} has {}, which lies in none of its folders",
+            "{} has {}, which is outside the archive's folders",
             archive.display(),
             name.display()
         );

@@ -1,18 +1,17 @@
-//! The cache folder: its lock, how things enter it whole, and sweeping what killed builds leave.
+//! Manages the cache folder: locks it, adds entries atomically, and removes what killed builds
+//! leave.
 //!
-//! | Below it | Holds |
+//! | Path in the cache | Contents |
 //! |---|---|
-//! | `apt/` | Package lists, one folder for each [`Source`](super::Source) |
+//! | `apt/` | Package lists, one folder for each [`PackageSource`](super::PackageSource) |
 //! | `packages/`, `crates/` | Unpacked packages and compiled crates, each with its digest beside it |
 //! | `images/` | Images, named by the digest of their inputs |
 //! | `qemu/` | The QEMU that scripts/setup unpacks where apt cannot install one |
 //! | `lab-speed` | How long the lab's last boots took here, for the next estimate |
-//! | `source/` | Builds of Xen, which the `source` module keeps |
-//! | `scratch/` | Work in progress, which belongs to whoever holds `lock` |
+//! | `source/` | Builds of Xen, managed by the `source` module |
+//! | `scratch/` | Temporary files of the process that holds `lock` |
 
-use std::io;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use fs_err as fs;
@@ -20,18 +19,19 @@ use tempfile::TempDir;
 
 use super::MANIFEST;
 use super::checksum::digest_of_tree;
-use crate::sys::say;
+use crate::sys::{files, say};
 
 const IMAGES_KEPT: usize = 8;
-/// The folder that `XPTIBENCH_CACHE` names may hold the user's files, so all of ours are in this one.
-const OWN_FOLDER: &str = "xptibench-cache";
-const DIGEST_END: &str = ".digest";
+/// `XPTIBENCH_CACHE` may name a folder with the user's files in it, so the cache uses this
+/// subfolder.
+const SUBFOLDER: &str = "xptibench-cache";
+const DIGEST_SUFFIX: &str = ".digest";
 
-pub struct Cache(PathBuf);
+pub struct Cache(pub(super) PathBuf);
 
 impl Cache {
     pub fn find() -> Result<Self> {
-        let chosen = variable("XPTIBENCH_CACHE").map(|place| Self(place.join(OWN_FOLDER)));
+        let chosen = path_from_env("XPTIBENCH_CACHE").map(|folder| Self(folder.join(SUBFOLDER)));
         let Self(folder) = (chosen.or_else(Self::usual))
             .context("there is no home folder; set XPTIBENCH_CACHE")?;
         let absolute = std::path::absolute(&folder)
@@ -39,15 +39,11 @@ impl Cache {
         Ok(Self(absolute))
     }
 
-    /// Where it is without `XPTIBENCH_CACHE`.
+    /// Returns the default cache, which is used if `XPTIBENCH_CACHE` is not set.
     pub fn usual() -> Option<Self> {
         let in_home = || Some(std::env::home_dir()?.join(".cache"));
-        let caches = variable("XDG_CACHE_HOME").or_else(in_home)?;
+        let caches = path_from_env("XDG_CACHE_HOME").or_else(in_home)?;
         Some(Self(caches.join("xptibench")))
-    }
-
-    pub fn into_folder(self) -> PathBuf {
-        self.0
     }
 
     pub fn apt(&self) -> PathBuf {
@@ -78,8 +74,9 @@ impl Cache {
         self.0.join("scratch")
     }
 
-    /// Waits for the right to build, and sweeps up after whoever had it last.
-    pub fn lock(&self) -> Result<Locked<'_>> {
+    /// Waits for the exclusive lock that a build needs, and removes what a killed build left
+    /// behind.
+    pub fn lock(&self) -> Result<LockedCache<'_>> {
         for folder in [
             self.packages(),
             self.crates(),
@@ -88,99 +85,77 @@ impl Cache {
         ] {
             fs::create_dir_all(folder).context("cannot make the cache; set XPTIBENCH_CACHE")?;
         }
-        let lock = fs::File::create(self.0.join("lock"))?;
-        if lock.try_lock().is_err() {
-            say!("Waiting for another xptibench to finish with the image cache");
-            lock.lock()?;
-        }
+        let notice = "Waiting for another xptibench to finish with the image cache";
+        let lock = files::lock_cache(&self.0.join("lock"), notice)?;
         sweep(&self.scratch(), |_| true);
         sweep(&self.images(), |image| {
             image.ends_with("part") || !image.join(MANIFEST).exists()
         });
         for folder in [self.packages(), self.crates()] {
             sweep(&folder, |path| {
-                match path.to_str().and_then(|path| path.strip_suffix(DIGEST_END)) {
+                match path
+                    .to_str()
+                    .and_then(|path| path.strip_suffix(DIGEST_SUFFIX))
+                {
                     Some(entry) => !Path::new(entry).exists(),
                     None => !digest_file(path).exists(),
                 }
             });
         }
-        Ok(Locked {
+        Ok(LockedCache {
             cache: self,
             _lock: lock,
         })
     }
 }
 
-fn variable(name: &str) -> Option<PathBuf> {
+fn path_from_env(name: &str) -> Option<PathBuf> {
     let value = std::env::var_os(name).filter(|value| !value.is_empty());
     value.map(PathBuf::from)
 }
 
-pub struct Locked<'a> {
+/// The cache while this process holds its lock.
+pub struct LockedCache<'a> {
     cache: &'a Cache,
     _lock: fs::File,
 }
 
-impl Locked<'_> {
-    /// Each has a new name, since a killed build's apt or cargo may still be writing to the last.
+impl LockedCache<'_> {
+    /// Makes a temporary folder. Each has a new name, because the apt or cargo of a killed build
+    /// may still be writing to an earlier one.
     pub fn scratch(&self) -> Result<TempDir> {
         Ok(tempfile::tempdir_in(self.cache.scratch())?)
     }
 
-    /// Moves the folder `made` to `entry`, with the digest that [`is_intact`] checks.
-    pub fn keep(&self, made: &Path, entry: &Path) -> Result<()> {
-        remove(entry)?;
+    /// Moves the folder `made` to `entry`, and records the digest that [`is_intact`] checks.
+    pub fn insert(&self, made: &Path, entry: &Path) -> Result<()> {
+        files::remove(entry)?;
         fs::write(digest_file(entry), digest_of_tree(made)?)?;
         Ok(fs::rename(made, entry)?)
     }
 
-    /// Marks `image` as just used, and removes those that have gone unused for longest.
-    pub fn prune_around(&self, image: &Path) -> Result<()> {
-        fs::File::open(image)?.set_modified(SystemTime::now())?;
-        let dated =
-            |entry: fs::DirEntry| Some((entry.metadata().ok()?.modified().ok()?, entry.path()));
-        let entries = fs::read_dir(self.cache.images())?.flatten();
-        let mut others: Vec<_> = entries.filter_map(dated).collect();
-        others.retain(|(_, folder)| folder != image);
-        others.sort();
-        for (_, folder) in others.iter().rev().skip(IMAGES_KEPT - 1) {
-            remove(folder)?;
-        }
-        Ok(())
+    /// Marks `image` as just used, and removes the least recently used images beyond the limit.
+    pub fn prune_images(&self, image: &Path) -> Result<()> {
+        Ok(files::prune_cache(image, IMAGES_KEPT)?)
     }
 }
 
 fn digest_file(entry: &Path) -> PathBuf {
-    let mut name = entry.as_os_str().to_owned();
-    name.push(DIGEST_END);
-    name.into()
+    files::with_suffix(entry, DIGEST_SUFFIX)
 }
 
-/// Whether a package or crate is there, and as it was when it was kept.
+/// Whether a cached package or crate exists and still matches its recorded digest.
 pub fn is_intact(entry: &Path) -> bool {
     fs::read_to_string(digest_file(entry))
         .is_ok_and(|kept| digest_of_tree(entry).is_ok_and(|found| found == kept))
 }
 
-/// A file or a whole folder, if it is there.
-pub fn remove(path: &Path) -> io::Result<()> {
-    match fs::symlink_metadata(path) {
-        Ok(found) if found.is_dir() => fs::remove_dir_all(path),
-        Ok(_) => fs::remove_file(path),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        Err(error) => Err(error),
-    }
-}
-
-/// What cannot be removed only wastes room, so it stops no build.
+/// Removes the entries of `folder` that `is_left_over` selects. A failure only wastes disk space,
+/// so it gives a warning and does not stop the build.
 pub fn sweep(folder: &Path, is_left_over: impl Fn(&Path) -> bool) {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    for path in entries.map(|entry| entry.path()) {
-        if is_left_over(&path)
-            && let Err(error) = remove(&path)
-        {
-            say!("warning: cannot sweep the cache: {error}");
+    for path in files::entries(folder).filter(|path| is_left_over(path)) {
+        if let Err(error) = files::remove(&path) {
+            say!("warning: cannot clean the cache: {error}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Sizes and digests, which show that a file or folder is as it was made.
+//! Checksums and digests, used to detect that a file or folder has changed.
 
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
@@ -7,8 +7,6 @@ use anyhow::Result;
 use fs_err as fs;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-
-use crate::sys::elf::hex;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checksum {
@@ -24,7 +22,7 @@ impl Checksum {
             let block = reader.fill_buf()?;
             let length = block.len();
             if length == 0 {
-                let sha256 = hex(&hash.finalize());
+                let sha256 = hex::encode(hash.finalize());
                 return Ok(Self { bytes, sha256 });
             }
             hash.update(block);
@@ -34,14 +32,14 @@ impl Checksum {
     }
 }
 
-/// Short enough to name a folder.
+/// Returns a digest that is short enough for a folder name.
 pub fn digest(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
     let mut hash = Sha256::new();
     parts.into_iter().for_each(|part| hash.update(part));
-    hex(&hash.finalize()[..8])
+    hex::encode(&hash.finalize()[..8])
 }
 
-/// Of every name, file and symbolic link below `folder`.
+/// Returns a digest of every name, file and symbolic link below `folder`.
 pub fn digest_of_tree(folder: &Path) -> Result<String> {
     let mut parts = Vec::new();
     for found in walkdir::WalkDir::new(folder).sort_by_file_name() {

@@ -1,4 +1,4 @@
-//! What goes into each image.
+//! Decides which packages and files go into an image, and writes the image's files.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -8,11 +8,12 @@ use fs_err as fs;
 use xptibench_workloads::FILES_FOLDER;
 
 use super::apt::{Apt, Package};
-use super::archive::Entry;
-use super::init::Init;
+use super::archive::{Archive, ArchiveEntry};
+use super::init::InitProgram;
 use super::modules::Modules;
-use super::tree::{Picker, Tree};
-use super::{GUEST, IN_LAB, ImageRequirements, KERNEL, LAB, PACKED_KERNEL, XEN, kernel};
+use super::tree::{ArchiveBuilder, PackageTree};
+use super::{GUEST, IN_LAB, ImageRequirements, KERNEL, LAB, PACKED_KERNEL, XEN, hotplug, kernel};
+use crate::sys::say;
 use crate::xen::{Build, Release, toolset};
 
 /// The lab machine reaches the results folder over 9p.
@@ -25,7 +26,7 @@ const DOM0_MODULES: [&str; 5] = [
     "xen-gntalloc",
 ];
 
-/// What Xen's hotplug scripts call, where busybox will not do.
+/// The packages behind Xen's hotplug scripts, which need more than busybox provides.
 const HOTPLUG_PACKAGES: [&str; 7] = [
     "bash",
     "busybox",
@@ -50,7 +51,7 @@ const HOTPLUG_PROGRAMS: [&str; 12] = [
     "readlink",
 ];
 
-const SETTINGS: [(&str, &str); 3] = [
+const ETC_FILES: [(&str, &str); 3] = [
     (
         "/etc/passwd",
         "root:x:0:0::/tmp:/bin/sh\nnobody:x:65534:65534::/tmp:/bin/false\n",
@@ -59,41 +60,29 @@ const SETTINGS: [(&str, &str); 3] = [
     ("/etc/hosts", "127.0.0.1 localhost guest\n"),
 ];
 
-/// Every input of an image but this program.
+/// All inputs of an image, apart from the xptibench binary.
 #[derive(Debug)]
 pub struct Recipe<'a> {
     pub requirements: &'a ImageRequirements,
     kernel: Package,
-    /// The same as `kernel`, up to Debian 13.
+    /// The package with the kernel's modules. Up to Debian 13, it is the same as `kernel`.
     modules: Package,
     /// The hypervisor, and the packages of the lab's dom0.
     xen: Option<(Package, Vec<Package>)>,
     guest: Vec<Package>,
-    /// Those of `guest` that go in whole.
+    /// The packages in `guest` that are included whole, not just selected files.
     whole: Vec<Package>,
 }
 
 impl<'a> Recipe<'a> {
     pub fn resolve(apt: &Apt, requirements: &'a ImageRequirements) -> Result<Self> {
-        let mut names = vec![
-            "libc6".to_owned(),
-            "libgcc-s1".to_owned(),
-            "busybox".to_owned(),
-        ];
-        names.extend(
-            requirements
-                .needs
-                .iter()
-                .flat_map(|needs| needs.packages.clone()),
-        );
-        let whole = requirements
-            .needs
-            .iter()
-            .filter(|needs| needs.whole_packages);
-        let whole: Vec<String> = whole.flat_map(|needs| needs.packages.clone()).collect();
+        let mut names = ["libc6", "libgcc-s1", "busybox"].map(String::from).to_vec();
+        names.extend(requirements.packages().cloned());
+        let whole = requirements.needs.iter().filter(|it| it.whole_packages);
+        let whole: Vec<String> = whole.flat_map(|it| it.packages.clone()).collect();
         let dom0 = || {
-            let hypervisor = apt.behind("xen-system-amd64", "xen-hypervisor-4")?;
-            let mut names = vec![apt.behind("xen-system-amd64", "xen-utils-4")?.name];
+            let hypervisor = apt.dependency_of("xen-system-amd64", "xen-hypervisor-4")?;
+            let mut names = vec![apt.dependency_of("xen-system-amd64", "xen-utils-4")?.name];
             if requirements.disk || requirements.network {
                 names.extend(HOTPLUG_PACKAGES.map(String::from));
             }
@@ -102,7 +91,8 @@ impl<'a> Recipe<'a> {
             }
             anyhow::Ok((hypervisor, apt.closure(&names)?))
         };
-        // Each call of apt takes up to a second, and a dry run waits for them all.
+        // Each apt call takes up to a second and a dry run waits for all of them, so run them in
+        // parallel.
         let (xen, guest) = rayon::join(
             || (requirements.lab && !requirements.plain_linux).then(dom0),
             || anyhow::Ok((kernel_packages(apt)?, apt.closure(&names)?)),
@@ -124,117 +114,94 @@ impl<'a> Recipe<'a> {
             .transpose()
     }
 
-    /// All that `build` expects to find unpacked.
+    /// Returns the packages that must be unpacked before [`Self::build`] is called.
     pub fn packages(&self) -> BTreeSet<&Package> {
         let xen = (self.xen.iter()).flat_map(|(hypervisor, dom0)| dom0.iter().chain([hypervisor]));
-        self.guest
-            .iter()
-            .chain(xen)
-            .chain([&self.kernel, &self.modules])
-            .collect()
+        let kernel = [&self.kernel, &self.modules];
+        self.guest.iter().chain(xen).chain(kernel).collect()
     }
 
-    /// Fills `out`, and returns the version of each package that gave a file or that a workload names.
+    /// Writes the image's files to `out`. Returns the version of each package that supplied a file
+    /// or that a workload names.
     pub fn build(
         &self,
         apt: &Apt,
-        init: &Init,
+        init: &InitProgram,
         crates: &[PathBuf],
         out: &Path,
     ) -> Result<BTreeMap<String, String>> {
         let kernel_folder = apt.folder_of(&self.kernel);
         let packed = boot_file(&kernel_folder, |name| name.starts_with("vmlinuz"))?;
         let mut unpacked = kernel::unpack(&packed)?;
-        if self.requirements.lab {
-            super::hotplug::lower_limit(&mut unpacked);
+        if self.requirements.lab && !hotplug::lower_limit(&mut unpacked) {
+            say!(
+                "warning: cannot lower the kernel's memory hotplug limit, so PV domains in the lab will boot more slowly"
+            );
         }
         fs::write(out.join(KERNEL), unpacked)?;
         fs::copy(packed, out.join(PACKED_KERNEL))?;
         let modules = Modules::index(&apt.folder_of(&self.modules))?;
 
-        let tree = Tree::index(apt, &self.guest)?;
+        let tree = PackageTree::index(apt, &self.guest)?;
         let guest = self.guest(&tree, init, crates)?;
-        let mut used: Vec<Package> = guest
-            .used
-            .iter()
-            .copied()
-            .chain([&self.kernel])
-            .cloned()
-            .collect();
-        // A workload's version is that of the packages it names, and some of those hold only links.
-        let named = || {
-            self.requirements
-                .needs
-                .iter()
-                .flat_map(|needs| &needs.packages)
-        };
-        used.extend(
-            self.guest
-                .iter()
-                .filter(|package| named().any(|name| *name == package.name))
-                .cloned(),
-        );
-        let workload_modules = self
-            .requirements
-            .needs
-            .iter()
-            .flat_map(|needs| &needs.modules);
-        let write = |mut archive: super::archive::Archive, drivers: Vec<&'static str>, name| {
-            let names: Vec<&str> = [
-                drivers,
-                workload_modules.clone().map(String::as_str).collect(),
-            ]
-            .concat();
+        let mut used: BTreeSet<&Package> = guest.used.clone();
+        used.insert(&self.kernel);
+        // A workload's version is that of the packages that it names, and some of those contain only links.
+        let is_named = |it: &&Package| self.requirements.packages().any(|name| *name == it.name);
+        used.extend(self.guest.iter().filter(is_named));
+        let mut versions = versions_of(used);
+
+        let ImageRequirements {
+            lab,
+            disk,
+            network,
+            needs,
+            ..
+        } = self.requirements;
+        let write_with_modules = |mut archive: Archive, drivers: &[&str], name| {
+            let mut names = drivers.to_vec();
+            names.extend(needs.iter().flat_map(|it| &it.modules).map(String::as_str));
             modules.add_to(&mut archive, &names)?;
             archive.write(&out.join(name))
         };
-        let drivers = [
-            (self.requirements.disk, "xen-blkfront"),
-            (self.requirements.network, "xen-netfront"),
-        ];
-        write(guest.archive.clone(), wanted(&drivers), GUEST)?;
+        let frontends = enabled(&[(*disk, "xen-blkfront"), (*network, "xen-netfront")]);
+        write_with_modules(guest.archive.clone(), &frontends, GUEST)?;
 
         if let Some((hypervisor, packages)) = &self.xen {
-            let file = boot_file(&apt.folder_of(hypervisor), |name| {
-                name.ends_with("-amd64.gz")
-            })?;
+            let file = boot_file(&apt.folder_of(hypervisor), |it| it.ends_with("-amd64.gz"))?;
             fs::write(out.join(XEN), Build::unpack(&file)?)?;
             let release = release_of(hypervisor)?;
-            let tree = Tree::index(apt, packages)?;
+            let tree = PackageTree::index(apt, packages)?;
             let dom0 = self.dom0(&tree, release, init, &modules, out)?;
             dom0.archive.write(&out.join(LAB))?;
-            used.extend(dom0.used.iter().copied().chain([hypervisor]).cloned());
-        } else if self.requirements.lab {
+            versions.extend(versions_of(dom0.used.into_iter().chain([hypervisor])));
+        } else if *lab {
             let mut archive = guest.archive;
-            archive.add(IN_LAB, Entry::Folder);
-            write(
-                archive,
-                [
-                    &SHARE_MODULES[..],
-                    &wanted(&[(self.requirements.disk, "virtio_blk")]),
-                ]
-                .concat(),
-                LAB,
-            )?;
+            archive.add(IN_LAB, ArchiveEntry::Folder);
+            let mut drivers = SHARE_MODULES.to_vec();
+            drivers.extend(disk.then_some("virtio_blk"));
+            write_with_modules(archive, &drivers, LAB)?;
         }
-        Ok(used
-            .into_iter()
-            .map(|package| (package.name, package.version))
-            .collect())
+        Ok(versions)
     }
 
-    fn guest<'t>(&self, tree: &'t Tree<'t>, init: &Init, crates: &[PathBuf]) -> Result<Picker<'t>> {
-        let mut guest = base(tree, init);
-        guest.take_whole(&self.whole)?;
+    fn guest<'t>(
+        &self,
+        tree: &'t PackageTree<'t>,
+        init: &InitProgram,
+        crates: &[PathBuf],
+    ) -> Result<ArchiveBuilder<'t>> {
+        let mut guest = base_archive(tree, init);
+        guest.add_whole_packages(&self.whole)?;
         for needs in &self.requirements.needs {
             for program in &needs.programs {
                 let built = crates.iter().any(|file| file.ends_with(program));
                 if !built {
-                    guest.take_program(program)?;
+                    guest.add_program(program)?;
                 }
             }
             for pattern in &needs.paths {
-                guest.take_below(pattern)?;
+                guest.add_matching(pattern)?;
             }
             for file in &needs.files {
                 add_local(&mut guest, file, Path::new(FILES_FOLDER))?;
@@ -245,46 +212,47 @@ impl<'a> Recipe<'a> {
         }
         if !self.requirements.needs.is_empty() {
             // No DT_NEEDED names libgcc_s: glibc dlopens it in pthread_exit and pthread_cancel.
-            guest.take_library("libgcc_s.so.1")?;
+            guest.add_library("libgcc_s.so.1")?;
         }
         if self.requirements.network || !self.whole.is_empty() {
-            guest.take_program("busybox")?;
+            guest.add_program("busybox")?;
         }
         Ok(guest)
     }
 
     fn dom0<'t>(
         &self,
-        tree: &'t Tree<'t>,
+        tree: &'t PackageTree<'t>,
         release: Release,
-        init: &Init,
+        init: &InitProgram,
         modules: &Modules,
         out: &Path,
-    ) -> Result<Picker<'t>> {
+    ) -> Result<ArchiveBuilder<'t>> {
         let ImageRequirements {
             disk, network, hvm, ..
         } = *self.requirements;
-        let mut dom0 = base(tree, init);
+        let mut dom0 = base_archive(tree, init);
         for program in toolset::REQUIRED.iter().chain(&toolset::OPTIONAL) {
-            dom0.take_program(&release.debian_folder().join(program).to_string_lossy())?;
+            dom0.add_program(&release.debian_folder().join(program).to_string_lossy())?;
         }
-        // A variant's toolstack brings every library but these.
+        // A variant's toolstack comes with all the libraries that it needs, except these.
         for library in toolset::GLIBC.into_iter().chain(["libgcc_s.so.1"]) {
-            dom0.take_library(library)?;
+            dom0.add_library(library)?;
         }
-        dom0.archive.add("/var/run", Entry::Link("/run".into()));
-        dom0.archive.add("/var/lock", Entry::Folder);
-        dom0.archive.add("/run", Entry::Folder);
         dom0.archive
-            .add("/etc/xen/xl.conf", Entry::Text(String::new()));
+            .add("/var/run", ArchiveEntry::Link("/run".into()));
+        dom0.archive.add("/var/lock", ArchiveEntry::Folder);
+        dom0.archive.add("/run", ArchiveEntry::Folder);
+        let empty = ArchiveEntry::Text(String::new());
+        dom0.archive.add("/etc/xen/xl.conf", empty);
         if disk || network {
-            dom0.take_below("/etc/xen/scripts")?;
+            dom0.add_matching("/etc/xen/scripts")?;
             for program in HOTPLUG_PROGRAMS {
-                dom0.take_program(program)?;
+                dom0.add_program(program)?;
             }
         }
         if hvm {
-            dom0.take_program("/usr/libexec/xen-qemu-system-i386")?;
+            dom0.add_program("/usr/libexec/xen-qemu-system-i386")?;
             for pattern in [
                 &format!("/usr/lib/xen-{release}/boot/hvmloader"),
                 "/usr/share/seabios",
@@ -293,15 +261,12 @@ impl<'a> Recipe<'a> {
                 "/usr/share/qemu/linuxboot_dma.bin",
                 "/usr/share/qemu/kvmvapic.bin",
             ] {
-                dom0.take_below(pattern)?;
+                dom0.add_matching(pattern)?;
             }
         }
-        for name in [KERNEL, GUEST]
-            .into_iter()
-            .chain(hvm.then_some(PACKED_KERNEL))
-        {
-            dom0.archive
-                .add(Path::new(IN_LAB).join(name), Entry::File(out.join(name)));
+        for name in enabled(&[(true, KERNEL), (true, GUEST), (hvm, PACKED_KERNEL)]) {
+            let file = ArchiveEntry::File(out.join(name));
+            dom0.archive.add(Path::new(IN_LAB).join(name), file);
         }
         let backends = [
             (disk, "loop"),
@@ -309,17 +274,18 @@ impl<'a> Recipe<'a> {
             (network, "bridge"),
             (network, "xen-netback"),
         ];
-        let names = [&SHARE_MODULES[..], &DOM0_MODULES, &wanted(&backends)].concat();
+        let names = [&SHARE_MODULES[..], &DOM0_MODULES, &enabled(&backends)].concat();
         modules.add_to(&mut dom0.archive, &names)?;
         Ok(dom0)
     }
 }
 
-/// The packages with the kernel and with its modules. Later suites split `linux-image` in these two.
+/// Returns the packages that contain the kernel and its modules. Suites after Debian 13 split
+/// `linux-image` into `linux-binary` and `linux-modules`.
 fn kernel_packages(apt: &Apt) -> Result<(Package, Package)> {
-    let image = apt.behind("linux-image-amd64", "linux-image-")?;
-    Ok(match apt.behind(&image.name, "linux-binary-") {
-        Ok(binary) => (binary, apt.behind(&image.name, "linux-modules-")?),
+    let image = apt.dependency_of("linux-image-amd64", "linux-image-")?;
+    Ok(match apt.dependency_of(&image.name, "linux-binary-") {
+        Ok(binary) => (binary, apt.dependency_of(&image.name, "linux-modules-")?),
         Err(_) => (image.clone(), image),
     })
 }
@@ -328,46 +294,55 @@ fn release_of(Package { name, version }: &Package) -> Result<Release> {
     Release::parse(version).with_context(|| format!("{name} {version} names no release of Xen"))
 }
 
-fn wanted<'a>(choices: &[(bool, &'a str)]) -> Vec<&'a str> {
+fn versions_of<'a>(packages: impl IntoIterator<Item = &'a Package>) -> BTreeMap<String, String> {
+    let entry = |it: &Package| (it.name.clone(), it.version.clone());
+    packages.into_iter().map(entry).collect()
+}
+
+/// Returns the names whose condition is true.
+fn enabled<'a>(choices: &[(bool, &'a str)]) -> Vec<&'a str> {
     choices
         .iter()
-        .filter_map(|&(wanted, name)| wanted.then_some(name))
+        .filter_map(|&(condition, name)| condition.then_some(name))
         .collect()
 }
 
-fn base<'t>(tree: &'t Tree<'t>, init: &Init) -> Picker<'t> {
-    let mut picker = tree.picker();
-    init.add_to(&mut picker.archive);
-    for (path, text) in SETTINGS {
-        picker.archive.add(path, Entry::Text(text.to_owned()));
+/// Starts an archive with what every image has: `/init` and a few files in `/etc`.
+fn base_archive<'t>(tree: &'t PackageTree<'t>, init: &InitProgram) -> ArchiveBuilder<'t> {
+    let mut builder = tree.builder();
+    init.add_to(&mut builder.archive);
+    for (path, text) in ETC_FILES {
+        builder
+            .archive
+            .add(path, ArchiveEntry::Text(text.to_owned()));
     }
-    picker
+    builder
 }
 
-/// Adds a file or folder of this machine to `folder`, with any libraries that the packages have for it.
-fn add_local(picker: &mut Picker<'_>, source: &Path, folder: &Path) -> Result<()> {
+/// Copies a file or folder from this machine into `folder`, with any libraries that it needs and
+/// that the packages provide.
+fn add_local(builder: &mut ArchiveBuilder<'_>, source: &Path, folder: &Path) -> Result<()> {
+    let parent = source.parent().unwrap_or(source);
     for found in walkdir::WalkDir::new(source).follow_links(true) {
         let found = found?;
-        let path = folder.join(
-            found
-                .path()
-                .strip_prefix(source.parent().unwrap_or(source))?,
-        );
+        let path = folder.join(found.path().strip_prefix(parent)?);
         if found.file_type().is_file() {
-            picker.take_needs_of(found.path(), &path)?;
-            picker.archive.add(path, Entry::File(found.into_path()));
+            builder.add_libraries_of(found.path(), &path)?;
+            builder
+                .archive
+                .add(path, ArchiveEntry::File(found.into_path()));
         } else if found.file_type().is_dir() {
-            picker.archive.add(path, Entry::Folder);
+            builder.archive.add(path, ArchiveEntry::Folder);
         }
     }
     Ok(())
 }
 
-fn boot_file(package: &Path, is_it: impl Fn(&str) -> bool) -> Result<PathBuf> {
+fn boot_file(package: &Path, matches_name: impl Fn(&str) -> bool) -> Result<PathBuf> {
     let mut files = walkdir::WalkDir::new(package).into_iter().flatten();
+    let found = files
+        .find(|it| it.file_type().is_file() && matches_name(&it.file_name().to_string_lossy()));
     let found =
-        files.find(|it| it.file_type().is_file() && is_it(&it.file_name().to_string_lossy()));
-    Ok(found
-        .with_context(|| format!("{} has nothing to boot", package.display()))?
-        .into_path())
+        found.with_context(|| format!("{} has no kernel or hypervisor", package.display()))?;
+    Ok(found.into_path())
 }

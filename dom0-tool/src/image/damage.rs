@@ -1,4 +1,4 @@
-//! Finds an image's file that was cut short or changed, before a boot panics on it.
+//! Detects a truncated or changed file in an image, which would otherwise make a boot panic.
 
 use std::path::{Path, PathBuf};
 
@@ -17,7 +17,7 @@ pub struct Damaged {
     pub why: String,
 }
 
-/// An error is a [`Damaged::why`].
+/// Compares a file with its recorded checksum. An error's text is used as [`Damaged::why`].
 pub fn check(file: &Path, recorded: Option<&Checksum>) -> Result<()> {
     ensure!(file.is_file(), "it is missing");
     let recorded = recorded.context("the image has no checksum of it")?;

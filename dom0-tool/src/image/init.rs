@@ -1,4 +1,5 @@
-//! Puts the running program into an image as `/init`, with the libraries that it runs on now.
+//! Copies the running xptibench binary into an image as `/init`, with the shared libraries that it
+//! uses.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -6,23 +7,21 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use fs_err as fs;
 
-use super::archive::{Archive, Entry};
+use super::archive::{Archive, ArchiveEntry};
 use crate::sys::elf;
 
-/// The build script makes this the program's DT_RPATH.
+/// The folder for `/init`'s libraries. The build script sets it as the binary's DT_RPATH.
 const FOLDER: &str = env!("INIT_LIBRARIES");
 
-/// Paths in the image, and their bytes.
-pub struct Init(Vec<(String, Vec<u8>)>);
+/// The files that make up `/init`, each with its path in the image.
+pub struct InitProgram(Vec<(String, Vec<u8>)>);
 
-impl Init {
+impl InitProgram {
     pub fn read() -> Result<Self> {
         let program = fs::read("/proc/self/exe")?;
         let interpreter = format!("{FOLDER}/ld.so");
-        let mut files = vec![(
-            "/init".to_owned(),
-            elf::trim_program(&program, &interpreter)?,
-        )];
+        let stripped = elf::trim_program(&program, &interpreter)?;
+        let mut files = vec![("/init".to_owned(), stripped)];
         let links = elf::links(&program);
         if let Some(linker) = links.interpreter {
             files.push((interpreter, fs::read(linker)?));
@@ -48,7 +47,7 @@ impl Init {
 
     pub fn add_to(&self, archive: &mut Archive) {
         for (path, bytes) in &self.0 {
-            archive.add(path, Entry::Program(bytes.clone()));
+            archive.add(path, ArchiveEntry::Program(bytes.clone()));
         }
     }
 }

@@ -1,20 +1,23 @@
-//! Gets the ELF kernel out of a bzImage. Under emulation, unpacking it takes longer than booting it.
+//! Extracts the ELF kernel and its release from a bzImage. Under emulation, a bzImage takes longer
+//! to decompress itself than to boot.
 
 use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use fs_err as fs;
 
 use crate::sys::{elf, process};
 
-const PACKERS: [(&[u8], &str, &str); 3] = [
+/// The magic number, program and Debian package of each supported compression format.
+const DECOMPRESSORS: [(&[u8], &str, &str); 3] = [
     (b"\xfd7zXZ", "xz", "xz-utils"),
     (b"\x28\xb5\x2f\xfd", "zstd", "zstd"),
     (b"\x1f\x8b", "gzip", "gzip"),
 ];
 
+/// Returns a bzImage or vmlinux as an ELF file, stripped to its loaded segments.
 pub fn unpack(file: &Path) -> Result<Vec<u8>> {
     let bytes = fs::read(file)?;
     let trim = |bytes: &[u8]| {
@@ -24,33 +27,30 @@ pub fn unpack(file: &Path) -> Result<Vec<u8>> {
         return trim(&bytes);
     }
     let payload =
-        payload(&bytes).with_context(|| format!("{} is no Linux kernel", file.display()))?;
-    let Some((_, program, package)) = PACKERS
+        payload(&bytes).with_context(|| format!("{} is not a Linux kernel", file.display()))?;
+    let format = DECOMPRESSORS
         .iter()
-        .find(|(magic, ..)| payload.starts_with(magic))
-    else {
-        bail!(
-            "{} is packed with neither xz, zstd nor gzip",
-            file.display()
-        );
-    };
-    // All but gzip have the unpacked size added after their end.
+        .find(|(magic, ..)| payload.starts_with(magic));
+    let (_, program, package) = format
+        .with_context(|| format!("{} is not compressed with xz, zstd or gzip", file.display()))?;
+    // Except with gzip, the kernel's build appends the 4-byte uncompressed size to the stream.
     let stream = if *program == "gzip" {
         payload
     } else {
         &payload[..payload.len() - 4]
     };
-    let mut packed = tempfile::NamedTempFile::new()?;
-    packed.write_all(stream)?;
-    let mut command = process::installed(program, package)?;
-    let limit = Duration::from_secs(600);
-    trim(&process::run_for_bytes(
-        command.arg("-dc").arg(packed.path()),
-        limit,
-    )?)
+    let mut compressed = tempfile::NamedTempFile::new()?;
+    compressed.write_all(stream)?;
+    trim(&decompress(program, package, compressed.path())?)
 }
 
-/// From the x86 boot protocol's setup header.
+/// Decompresses a file with `program`, which comes from the Debian package `package`.
+pub(super) fn decompress(program: &str, package: &str, file: &Path) -> Result<Vec<u8>> {
+    let mut command = process::installed(program, package)?;
+    process::run_for_bytes(command.arg("-dc").arg(file), Duration::from_secs(600))
+}
+
+/// Finds a bzImage's compressed payload through the x86 boot protocol's setup header.
 fn payload(bytes: &[u8]) -> Option<&[u8]> {
     let word = |at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?) as usize);
     (bytes.get(0x202..0x206)? == b"HdrS").then_some(())?;
@@ -58,7 +58,7 @@ fn payload(bytes: &[u8]) -> Option<&[u8]> {
     bytes.get(start..start + word(0x24c)?)
 }
 
-/// What `uname -r` will give, for a bzImage or an ELF kernel. `None` for any other file.
+/// Returns what `uname -r` prints under a bzImage or ELF kernel, or `None` for any other file.
 pub fn release(bytes: &[u8]) -> Option<String> {
     let text = if bytes.starts_with(elf::MAGIC) {
         let banner = b"Linux version ";

@@ -1,8 +1,8 @@
-//! Diskless images for guests and for the lab, made from Debian's packages.
+//! Builds diskless images for guests and for the lab from Debian's packages.
 //!
-//! `apt` fetches and unpacks packages, `tree` picks files out of them, `contents` says which, and
-//! `archive` packs them. `obtain` drives these and keeps the result in the `cache`. Nothing is
-//! installed on this machine.
+//! `apt` downloads and unpacks packages, `contents` decides which files an image needs, `tree`
+//! finds them in the packages, and `archive` writes the initramfs. `obtain` drives these steps and
+//! stores the result in the `cache`. Nothing is installed on this machine.
 
 mod apt;
 mod archive;
@@ -20,7 +20,7 @@ mod tree;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use fs_err as fs;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -31,7 +31,7 @@ pub use archive::unpack;
 pub(crate) use cache::Cache;
 pub use checksum::{Checksum, digest};
 pub use damage::Damaged;
-pub use obtain::{Forecast, obtain, resolve_without_building};
+pub use obtain::{ResolvedImage, obtain, resolve_without_building};
 
 /// The kernel as an ELF file, which boots without unpacking itself.
 pub const KERNEL: &str = "vmlinux";
@@ -39,37 +39,38 @@ pub const KERNEL: &str = "vmlinux";
 pub const PACKED_KERNEL: &str = "vmlinuz";
 pub const GUEST: &str = "guest.cpio";
 pub const XEN: &str = "xen";
-/// The lab machine's initramfs. Under Xen it holds the guest's files too.
+/// The lab machine's initramfs. Under Xen, it also contains the guest's kernel and initramfs.
 pub const LAB: &str = "lab.cpio";
 const MANIFEST: &str = "image.json";
 
-/// For every kernel that boots an image. The usual tmpfs root stops at half of the memory, and
-/// drops the files that do not fit. Self-tests of ciphers take much of an emulated boot.
+/// Kernel options for booting an image. The default tmpfs root is limited to half of the memory and
+/// silently drops files that do not fit, so ramfs is used. The cipher self-tests are skipped
+/// because they take much of an emulated boot.
 pub const LINUX_OPTIONS: &str = "rootfstype=ramfs cryptomgr.notests";
 
-/// In the lab machine: where the guest's files are. `/init` knows the lab by this folder.
+/// The lab machine's folder for the guest's files. `/init` detects the lab by its presence.
 pub const IN_LAB: &str = "/lab";
 
 /// The folder that holds all of xptibench's caches.
 pub fn cache_folder() -> Result<PathBuf> {
-    Ok(Cache::find()?.into_folder())
+    Ok(Cache::find()?.0)
 }
 
-/// The QEMU that boots the lab machine: the installed one, or else the one that scripts/setup unpacked.
+/// Finds the QEMU for the lab: the installed one, or else the one that scripts/setup unpacked.
 pub fn qemu() -> Option<PathBuf> {
     const PROGRAM: &str = "qemu-system-x86_64";
     let caches = [Cache::find().ok(), Cache::usual()].into_iter().flatten();
     let unpacked = caches.map(|cache| cache.qemu().join(PROGRAM));
-    let mut places = [PROGRAM.into()].into_iter().chain(unpacked);
-    places.find_map(crate::sys::process::which)
+    let mut candidates = [PROGRAM.into()].into_iter().chain(unpacked);
+    candidates.find_map(crate::sys::process::which)
 }
 
-/// Names one of a workload's `files` in [`Manifest::packages`].
+/// Returns the key under which [`Manifest::packages`] records one of a workload's `files`.
 pub fn files_key(file: &Path) -> String {
     format!("files/{}", file.file_name().unwrap_or_default().display())
 }
 
-/// What an image is for.
+/// What an image must contain for a plan to run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ImageRequirements {
     pub lab: bool,
@@ -81,19 +82,26 @@ pub struct ImageRequirements {
     pub needs: Vec<Needs>,
 }
 
+/// The description of an image, stored beside its files as `image.json`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
-    /// Of the xptibench that is its `/init`, and so of its built-in benchmarks.
+    /// The version of the xptibench that is the image's `/init` and runs its built-in benchmarks.
     pub tool_version: String,
-    /// The version of each package or crate that gave a file, and the digest of each of the user's `files`.
+    /// The version of each package or crate that supplied a file, and the digest of each of the
+    /// user's `files`.
     pub packages: BTreeMap<String, String>,
     pub made_for: ImageRequirements,
-    /// By file name.
+    /// The checksum of each of the image's files, by name.
     pub files: BTreeMap<String, Checksum>,
 }
 
 impl ImageRequirements {
-    /// Those of an image made for this, apart from its manifest.
+    /// Lists the Debian packages that the workloads name.
+    fn packages(&self) -> impl Iterator<Item = &String> {
+        self.needs.iter().flat_map(|needs| &needs.packages)
+    }
+
+    /// Lists the files of an image that meets these requirements, apart from its manifest.
     fn files(&self) -> impl Iterator<Item = &'static str> + use<> {
         let files = [
             (KERNEL, true),
@@ -102,7 +110,7 @@ impl ImageRequirements {
             (XEN, self.lab && !self.plain_linux),
             (LAB, self.lab),
         ];
-        (files.into_iter()).filter_map(|(name, there)| there.then_some(name))
+        (files.into_iter()).filter_map(|(name, is_needed)| is_needed.then_some(name))
     }
 }
 
@@ -112,8 +120,8 @@ pub struct Image {
 }
 
 impl Image {
-    /// Reads every file, and refuses an image in which one is missing, cut short or changed: that
-    /// error is a [`Damaged`].
+    /// Opens an image and verifies every file. If one is missing, truncated or changed, the error
+    /// is a [`Damaged`].
     pub fn open(folder: &Path) -> Result<Self> {
         let shown = folder.display();
         let manifest = fs::read(folder.join(MANIFEST)).with_context(|| {
@@ -125,9 +133,8 @@ impl Image {
         };
         let manifest: serde_json::Value =
             serde_json::from_slice(&manifest).map_err(|why| damaged(MANIFEST, why.into()))?;
-        let made_by = manifest["tool_version"]
-            .as_str()
-            .unwrap_or("of no known version");
+        let made_by = manifest["tool_version"].as_str();
+        let made_by = made_by.unwrap_or("of an unknown version");
         ensure!(
             made_by == env!("CARGO_PKG_VERSION"),
             "the image in {shown} was made by xptibench {made_by}; build it again with `xptibench image build MATRIX`"
@@ -148,62 +155,67 @@ impl Image {
         }
     }
 
+    /// Checks that this image meets a plan's requirements.
     pub fn check_serves(&self, requirements: &ImageRequirements) -> Result<()> {
         let made_for = &self.manifest.made_for;
-        let fix = format!(
-            "the image in {} must be built again, with `xptibench image build MATRIX`",
-            self.folder.display()
-        );
-        // The user's files are named by their paths on the machine that built the image.
+        // The manifest has the paths of the user's files on the machine that built the image, so
+        // only file names are compared.
         let portable = |needs: &Needs| Needs {
             files: needs
                 .files
                 .iter()
-                .filter_map(|file| file.file_name())
-                .map(PathBuf::from)
+                .filter_map(|it| Some(it.file_name()?.into()))
                 .collect(),
             ..needs.clone()
         };
-        let held: Vec<Needs> = made_for.needs.iter().map(portable).collect();
-        if let Some(needs) = requirements
-            .needs
-            .iter()
-            .find(|needs| !held.contains(&portable(needs)))
-        {
-            bail!("{fix}: it lacks what runs {}", needs.programs.join(", "));
+        let provided: Vec<Needs> = made_for.needs.iter().map(portable).collect();
+        for needs in &requirements.needs {
+            if !provided.contains(&portable(needs)) {
+                let programs = needs.programs.join(", ");
+                return Err(self.must_be_rebuilt(format!("it lacks what runs {programs}")));
+            }
         }
-        let lacks = [
-            (requirements.disk && !made_for.disk, "disks"),
-            (requirements.network && !made_for.network, "a network"),
-            (
-                requirements.lab && requirements.hvm && !made_for.hvm,
-                "HVM guests",
-            ),
-            (
-                requirements.lab
-                    && (!made_for.lab || requirements.plain_linux != made_for.plain_linux),
-                "this lab machine",
-            ),
-        ];
-        match lacks.into_iter().find(|(lacking, _)| *lacking) {
-            Some((_, what)) => bail!("{fix}: it was not made for {what}"),
-            None => Ok(()),
-        }
+        let ImageRequirements {
+            lab,
+            plain_linux,
+            hvm,
+            disk,
+            network,
+            ..
+        } = *requirements;
+        let missing = if disk && !made_for.disk {
+            "disks"
+        } else if network && !made_for.network {
+            "a network"
+        } else if lab && hvm && !made_for.hvm {
+            "HVM guests"
+        } else if lab && (!made_for.lab || plain_linux != made_for.plain_linux) {
+            "this lab machine"
+        } else {
+            return Ok(());
+        };
+        Err(self.must_be_rebuilt(format!("it was not made for {missing}")))
+    }
+
+    fn must_be_rebuilt(&self, why: String) -> anyhow::Error {
+        let folder = self.folder.display();
+        anyhow!(
+            "the image in {folder} must be built again, with `xptibench image build MATRIX`: {why}"
+        )
     }
 
     /// Refuses an image that was made before the user's files were last edited.
     pub fn check_has_files_of(&self, requirements: &ImageRequirements) -> Result<()> {
         for (key, digest) in obtain::user_files(requirements)? {
-            ensure!(
-                self.manifest.packages.get(&key) == Some(&digest),
-                "the image in {} must be built again, with `xptibench image build MATRIX`: its {key} is not the matrix's",
-                self.folder.display()
-            );
+            if self.manifest.packages.get(&key) != Some(&digest) {
+                return Err(self.must_be_rebuilt(format!("its {key} is not the matrix's")));
+            }
         }
         Ok(())
     }
 
-    /// Links the files where it can. The manifest goes last, so a copy cut short is no image.
+    /// Copies the image, using hard links where possible. The manifest is copied last, so an
+    /// interrupted copy is not mistaken for an image.
     pub fn copy_to(&self, folder: &Path) -> Result<()> {
         fs::create_dir_all(folder)?;
         for name in self.manifest.made_for.files().chain([MANIFEST]) {

@@ -11,45 +11,47 @@ use itertools::Itertools;
 use xptibench_workloads::Crate;
 
 use super::apt::{self, Apt, PackageSource};
-use super::cache::{self, Cache, Locked};
+use super::cache::{self, Cache, LockedCache};
 use super::checksum::{Checksum, digest};
 use super::contents::Recipe;
-use super::init::Init;
+use super::init::InitProgram;
 use super::{Damaged, Image, ImageRequirements, MANIFEST, Manifest, files_key};
-use crate::sys::{process, say};
+use crate::sys::{files, process, say};
 use crate::xen::Release;
 
-/// The user's files live in each guest's memory, and go into one archive.
-const MOST_USER_BYTES: u64 = 2 << 30;
-const MOST_USER_FILES: usize = 200_000;
+/// The user's files are limited because they go into the initramfs, which stays in each guest's
+/// memory.
+const MAX_USER_BYTES: u64 = 2 << 30;
+const MAX_USER_FILES: usize = 200_000;
 
-/// What [`obtain`] would give.
-pub struct Forecast {
-    /// Of the lab's hypervisor and toolstack. `None` if the image holds no Xen.
+/// What is known about an image before [`obtain`] builds it.
+pub struct ResolvedImage {
+    /// The release of the lab's hypervisor and toolstack, or `None` if the image has no Xen.
     pub xen: Option<Release>,
-    /// The image, if the cache has it undamaged. Nothing keeps it from being pruned.
+    /// The image, if it is cached and undamaged. Another process may prune it at any time.
     pub cached: Option<Image>,
 }
 
-/// Resolves the packages from apt's lists, which it fetches if they are a day old. It downloads no
-/// package, builds nothing and waits for no build.
+/// Resolves an image's packages for a dry run. This updates apt's lists if they are a day old, but
+/// does not download packages, build anything or wait for another build.
 ///
-/// The error may be an [`UnknownPackage`](super::UnknownPackage) or
-/// [`NoPackageLists`](super::NoPackageLists), as may that of [`obtain`].
+/// Like [`obtain`], it can fail with [`UnknownPackage`](super::UnknownPackage) or
+/// [`NoPackageLists`](super::NoPackageLists).
 pub fn resolve_without_building(
     requirements: &ImageRequirements,
     source: &PackageSource,
-) -> Result<Forecast> {
+) -> Result<ResolvedImage> {
     let cache = Cache::find()?;
     let recipe = Recipe::resolve(&Apt::open(&cache, source)?, requirements)?;
-    let folder = folder_for(&cache, &recipe, &Init::read()?)?;
-    Ok(Forecast {
+    let folder = folder_for(&cache, &recipe, &InitProgram::read()?)?;
+    Ok(ResolvedImage {
         xen: recipe.xen_release()?,
         cached: Image::open(&folder).ok(),
     })
 }
 
-/// `then` runs while nothing else can prune the image.
+/// Finds or builds an image, and passes it to `then`. The cache stays locked while `then` runs, so
+/// no other process can prune the image.
 pub fn obtain<T>(
     requirements: &ImageRequirements,
     source: &PackageSource,
@@ -60,16 +62,16 @@ pub fn obtain<T>(
     apt::sweep(&cache);
     let apt = Apt::open(&cache, source)?;
     let recipe = Recipe::resolve(&apt, requirements)?;
-    let init = Init::read()?;
+    let init = InitProgram::read()?;
     let folder = folder_for(&cache, &recipe, &init)?;
     let image = Image::open(&folder).or_else(|error| {
         if let Some(Damaged { file, why }) = error.downcast_ref() {
             say!("The cached {} is damaged: {why}", file.display());
         }
-        cache::remove(&folder)?;
+        files::remove(&folder)?;
         let crates = requirements.needs.iter().flat_map(|needs| &needs.crates);
         let programs: Vec<PathBuf> = crates
-            .map(|wanted| install(&cache, &locked, wanted))
+            .map(|wanted| install_crate(&cache, &locked, wanted))
             .collect::<Result<_>>()?;
         say!("Building the image");
         apt.unpack(&recipe.packages(), &locked)?;
@@ -82,11 +84,11 @@ pub fn obtain<T>(
         Image::open(&folder)
     })?;
     drop(apt);
-    locked.prune_around(&folder)?;
+    locked.prune_images(&folder)?;
     then(&image)
 }
 
-fn folder_for(cache: &Cache, recipe: &Recipe<'_>, init: &Init) -> Result<PathBuf> {
+fn folder_for(cache: &Cache, recipe: &Recipe<'_>, init: &InitProgram) -> Result<PathBuf> {
     let inputs = format!("{recipe:?} {:?}", user_files(recipe.requirements)?);
     let name = digest(init.contents().chain([inputs.as_bytes()]));
     Ok(cache.images().join(name))
@@ -112,30 +114,24 @@ fn write_manifest(
     Ok(fs::write(folder.join(MANIFEST), text)?)
 }
 
-/// A digest of each of the user's files and folders, under [`files_key`]. It is the same on any
-/// machine that has a copy.
+/// Returns a digest of each of the user's files and folders, keyed by [`files_key`]. The digest
+/// does not depend on the machine or on where the files are.
 pub(super) fn user_files(requirements: &ImageRequirements) -> Result<BTreeMap<String, String>> {
     let (mut digests, mut count, mut bytes) = (BTreeMap::new(), 0, 0);
-    for root in requirements
-        .needs
-        .iter()
-        .flat_map(|needs| &needs.files)
-        .unique()
-    {
-        let mut notes = Vec::new();
-        for found in walkdir::WalkDir::new(root)
-            .follow_links(true)
-            .sort_by_file_name()
-        {
+    let roots = requirements.needs.iter().flat_map(|needs| &needs.files);
+    for root in roots.unique() {
+        let mut descriptions = Vec::new();
+        let walk = walkdir::WalkDir::new(root).follow_links(true);
+        for found in walk.sort_by_file_name() {
             let found = found?;
             let meta = found.metadata()?;
             (count, bytes) = (count + 1, bytes + meta.len());
             ensure!(
-                bytes <= MOST_USER_BYTES && count <= MOST_USER_FILES,
-                "a matrix's `files` can hold 2 GiB in {MOST_USER_FILES} files; for more, use a guest with its own `config`"
+                bytes <= MAX_USER_BYTES && count <= MAX_USER_FILES,
+                "a matrix's `files` can hold 2 GiB in {MAX_USER_FILES} files; for more, use a guest with its own `config`"
             );
             let contents = meta.is_file().then(|| Checksum::of(found.path()));
-            notes.push(format!(
+            descriptions.push(format!(
                 "{:?} {:o} {:?}",
                 found.path().strip_prefix(root)?,
                 fs::metadata(found.path())?.permissions().mode() & 0o105,
@@ -143,12 +139,13 @@ pub(super) fn user_files(requirements: &ImageRequirements) -> Result<BTreeMap<St
             ));
         }
         let entry = digests.entry(files_key(root)).or_insert_with(String::new);
-        *entry += &digest(notes);
+        *entry += &digest(descriptions);
     }
     Ok(digests)
 }
 
-fn install(cache: &Cache, locked: &Locked<'_>, wanted: &Crate) -> Result<PathBuf> {
+/// Compiles a crate into the cache, unless it is there already, and returns its program.
+fn install_crate(cache: &Cache, locked: &LockedCache<'_>, wanted: &Crate) -> Result<PathBuf> {
     let Crate {
         name,
         version,
@@ -166,7 +163,7 @@ fn install(cache: &Cache, locked: &Locked<'_>, wanted: &Crate) -> Result<PathBuf
             .arg("--target-dir")
             .arg(scratch.path().join("target"));
         process::run(&mut cargo, Duration::from_secs(2 * 3600))?;
-        locked.keep(&made, &root)?;
+        locked.insert(&made, &root)?;
     }
     Ok(root.join("bin").join(program))
 }

@@ -1,71 +1,70 @@
-//! Unpacked packages seen as one root file system, and picking files out of it.
+//! Presents a set of unpacked packages as one root file system, and copies files from it into an
+//! archive together with the links and libraries that they need.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use fs_err as fs;
 
 use super::apt::{Apt, Package};
-use super::archive::{Archive, Entry};
+use super::archive::{Archive, ArchiveEntry};
 use crate::sys::elf;
 
-/// Links to their namesakes in /usr, whichever side a package puts its files on.
-const MERGED: [&str; 4] = ["bin", "sbin", "lib", "lib64"];
-const LIBRARIES: [&str; 2] = ["/usr/lib/x86_64-linux-gnu", "/usr/lib"];
-const PROGRAMS: [&str; 2] = ["/usr/sbin", "/usr/bin"];
-/// Nothing runs these.
-const UNUSED: [&str; 5] = [
+/// With merged /usr, these top-level folders are links into /usr. Packages use either spelling.
+const MERGED_USR: [&str; 4] = ["bin", "sbin", "lib", "lib64"];
+const LIBRARY_FOLDERS: [&str; 2] = ["/usr/lib/x86_64-linux-gnu", "/usr/lib"];
+const PROGRAM_FOLDERS: [&str; 2] = ["/usr/sbin", "/usr/bin"];
+/// Documentation and translations, which are left out even when a package is included whole.
+const SKIPPED_FOLDERS: [&str; 5] = [
     "/usr/share/doc",
     "/usr/share/man",
     "/usr/share/info",
     "/usr/share/locale",
     "/usr/share/lintian",
 ];
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
-pub struct Tree<'a> {
-    files: BTreeMap<PathBuf, (Entry, Option<&'a Package>)>,
+pub struct PackageTree<'a> {
+    files: BTreeMap<PathBuf, (ArchiveEntry, Option<&'a Package>)>,
 }
 
-/// An archive in the making, and the packages that it has drawn on.
+/// An archive that is being filled from a [`PackageTree`], and the packages that have supplied its files.
 #[derive(Clone)]
-pub struct Picker<'a> {
-    tree: &'a Tree<'a>,
+pub struct ArchiveBuilder<'a> {
+    tree: &'a PackageTree<'a>,
     pub archive: Archive,
     pub used: BTreeSet<&'a Package>,
 }
 
-impl<'a> Tree<'a> {
+impl<'a> PackageTree<'a> {
     pub fn index(apt: &Apt, packages: &'a [Package]) -> Result<Self> {
-        let merged = MERGED.map(|name| {
-            (
-                Path::new("/").join(name),
-                (Entry::Link(Path::new("usr").join(name)), None),
-            )
-        });
-        let mut files = BTreeMap::from(merged);
+        let mut files = BTreeMap::new();
+        for name in MERGED_USR {
+            let link = ArchiveEntry::Link(Path::new("usr").join(name));
+            files.insert(Path::new("/").join(name), (link, None));
+        }
         for package in packages {
             let root = apt.folder_of(package);
             for found in walkdir::WalkDir::new(&root).min_depth(1) {
                 let found = found?;
                 let inner = found.path().strip_prefix(&root)?;
-                let in_usr = MERGED.iter().any(|name| inner.starts_with(name));
+                let in_usr = MERGED_USR.iter().any(|name| inner.starts_with(name));
                 let path = Path::new(if in_usr { "/usr" } else { "/" }).join(inner);
                 let entry = match found.file_type() {
-                    // A /bin link that a package ships would land on /usr/bin.
-                    kind if kind.is_dir() || in_usr && found.depth() == 1 => Entry::Folder,
+                    // A package may ship /bin as a link, which must not replace the /usr/bin
+                    // folder.
+                    kind if kind.is_dir() || in_usr && found.depth() == 1 => ArchiveEntry::Folder,
                     kind if kind.is_symlink() => {
                         let target = fs::read_link(found.path())?;
-                        if Path::new("/usr").join(target.strip_prefix("/").unwrap_or(&target))
-                            == path
-                            || target == path
-                        {
+                        // With merged /usr, a link from /bin/x to /usr/bin/x would point to itself.
+                        let relative = target.strip_prefix("/").unwrap_or(&target);
+                        if Path::new("/usr").join(relative) == path || target == path {
                             continue;
                         }
-                        Entry::Link(target)
+                        ArchiveEntry::Link(target)
                     }
-                    _ => Entry::File(found.into_path()),
+                    _ => ArchiveEntry::File(found.into_path()),
                 };
                 files.entry(path).or_insert((entry, Some(package)));
             }
@@ -73,26 +72,25 @@ impl<'a> Tree<'a> {
         Ok(Self { files })
     }
 
-    pub fn picker(&self) -> Picker<'_> {
+    pub fn builder(&self) -> ArchiveBuilder<'_> {
         let mut archive = Archive::default();
-        for name in MERGED {
-            archive.add(Path::new("/usr").join(name), Entry::Folder);
-            archive.add(
-                Path::new("/").join(name),
-                Entry::Link(Path::new("usr").join(name)),
-            );
+        for name in MERGED_USR {
+            archive.add(Path::new("/usr").join(name), ArchiveEntry::Folder);
+            let link = ArchiveEntry::Link(Path::new("usr").join(name));
+            archive.add(Path::new("/").join(name), link);
         }
-        Picker {
+        ArchiveBuilder {
             tree: self,
             archive,
             used: BTreeSet::new(),
         }
     }
 
-    /// Every link on the way to `path`, and then the file or folder itself.
+    /// Resolves `path`. Returns every symbolic link that was followed, and then the final file or
+    /// folder.
     fn resolve(&self, path: &Path) -> Option<Vec<PathBuf>> {
         let (mut chain, mut path) = (Vec::new(), path.to_owned());
-        'links: while chain.len() < MOST_LINKS {
+        'links: while chain.len() < MAX_LINKS {
             let mut here = PathBuf::from("/");
             let mut parts = path.components();
             while let Some(part) = parts.next() {
@@ -102,7 +100,7 @@ impl<'a> Tree<'a> {
                     _ => {}
                 }
                 if here.parent().is_some()
-                    && let Entry::Link(target) = &self.files.get(&here)?.0
+                    && let ArchiveEntry::Link(target) = &self.files.get(&here)?.0
                 {
                     path = here.parent()?.join(target).join(parts.as_path());
                     chain.push(here);
@@ -115,7 +113,8 @@ impl<'a> Tree<'a> {
         None
     }
 
-    /// Paths that match `pattern`, in which a component `*` is any name, and all below them.
+    /// Lists the paths that match `pattern` and everything below them. A `*` component matches any
+    /// name.
     fn below(&self, pattern: &Path) -> impl Iterator<Item = &PathBuf> {
         self.files.keys().filter(move |path| {
             let mut parts = path.iter();
@@ -125,9 +124,10 @@ impl<'a> Tree<'a> {
     }
 }
 
-impl Picker<'_> {
-    /// Takes `path` with all that it needs in order to run. False if there is no such path.
-    pub fn take(&mut self, path: &Path) -> Result<bool> {
+impl ArchiveBuilder<'_> {
+    /// Adds `path` with the links and libraries that it needs. Returns false if no package has the
+    /// path.
+    pub fn add(&mut self, path: &Path) -> Result<bool> {
         let Some(chain) = self.tree.resolve(path) else {
             return Ok(false);
         };
@@ -136,82 +136,82 @@ impl Picker<'_> {
                 continue;
             };
             if self.archive.add(&step, entry.clone())
-                && let Entry::File(source) = entry
+                && let ArchiveEntry::File(source) = entry
             {
                 self.used.extend(package);
-                self.take_needs_of(source, &step)?;
+                self.add_libraries_of(source, &step)?;
             }
         }
         Ok(true)
     }
 
-    /// For the file `source` of this machine, which is `path` in the image.
-    pub fn take_needs_of(&mut self, source: &Path, path: &Path) -> Result<()> {
+    /// Adds the interpreter and libraries that an ELF file needs. The file is `source` on this
+    /// machine and `path` in the image.
+    pub fn add_libraries_of(&mut self, source: &Path, path: &Path) -> Result<()> {
         if !elf::is_elf(source) {
             return Ok(());
         }
         let links = elf::links(&fs::read(source)?);
         if let Some(interpreter) = &links.interpreter {
-            self.take(Path::new(interpreter))?;
+            self.add(Path::new(interpreter))?;
         }
         let origin = path.parent().unwrap_or(path).to_string_lossy();
-        let search: Vec<String> = (links.search.iter())
-            .map(|folder| {
-                folder
-                    .replace("${ORIGIN}", &origin)
-                    .replace("$ORIGIN", &origin)
-            })
-            .chain(LIBRARIES.map(String::from))
-            .collect();
-        // A library that is missing may be one that only an unused plug-in wants.
+        let expand = |it: &String| it.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin);
+        let mut search: Vec<String> = links.search.iter().map(expand).collect();
+        search.extend(LIBRARY_FOLDERS.map(String::from));
+        // A missing library is not an error, since it may be needed only by a plug-in that is never
+        // loaded.
         for library in &links.libraries {
-            self.take_first(&search, library)?;
+            self.add_first(&search, library)?;
         }
         Ok(())
     }
 
-    fn take_first(&mut self, folders: &[impl AsRef<Path>], name: &str) -> Result<bool> {
+    fn add_first(&mut self, folders: &[impl AsRef<Path>], name: &str) -> Result<bool> {
         for folder in folders {
-            if self.take(&folder.as_ref().join(name))? {
+            if self.add(&folder.as_ref().join(name))? {
                 return Ok(true);
             }
         }
         Ok(false)
     }
 
-    pub fn take_library(&mut self, name: &str) -> Result<()> {
-        let found = self.take_first(&LIBRARIES, name)?.then_some(());
-        found.with_context(|| format!("no package has {name}"))
+    pub fn add_library(&mut self, name: &str) -> Result<()> {
+        ensure!(
+            self.add_first(&LIBRARY_FOLDERS, name)?,
+            "no package has {name}"
+        );
+        Ok(())
     }
 
-    pub fn take_program(&mut self, name: &str) -> Result<()> {
-        let found = self.take_first(&PROGRAMS, name)?.then_some(());
-        found.with_context(|| format!("no package has the program {name}"))
+    pub fn add_program(&mut self, name: &str) -> Result<()> {
+        let found = self.add_first(&PROGRAM_FOLDERS, name)?;
+        ensure!(found, "no package has the program {name}");
+        Ok(())
     }
 
-    pub fn take_below(&mut self, pattern: &str) -> Result<()> {
-        let merged = MERGED
-            .iter()
-            .any(|name| Path::new(pattern).starts_with(Path::new("/").join(name)));
-        let pattern = PathBuf::from(if merged {
-            format!("/usr{pattern}")
+    pub fn add_matching(&mut self, pattern: &str) -> Result<()> {
+        let is_merged = |name| Path::new(pattern).starts_with(Path::new("/").join(name));
+        let prefix = if MERGED_USR.iter().any(is_merged) {
+            "/usr"
         } else {
-            pattern.to_owned()
-        });
-        let mut found = None;
-        for path in self.tree.below(&pattern) {
-            found = Some(self.take(path)?);
-        }
-        found
-            .map(drop)
-            .with_context(|| format!("no package has {}", pattern.display()))
+            ""
+        };
+        let pattern = PathBuf::from(format!("{prefix}{pattern}"));
+        let paths: Vec<_> = self.tree.below(&pattern).collect();
+        ensure!(!paths.is_empty(), "no package has {}", pattern.display());
+        paths.iter().try_for_each(|path| self.add(path).map(drop))
     }
 
-    pub fn take_whole(&mut self, packages: &[Package]) -> Result<()> {
+    pub fn add_whole_packages(&mut self, packages: &[Package]) -> Result<()> {
         for (path, (_, package)) in &self.tree.files {
             let wanted = package.is_some_and(|package| packages.binary_search(package).is_ok());
-            if wanted && !UNUSED.iter().any(|folder| path.starts_with(folder)) {
-                self.take(path)?;
+            if wanted
+                && !SKIPPED_FOLDERS
+                    .iter()
+                    .any(|folder| path.starts_with(folder))
+            {
+                self.add(path)?;
             }
         }
         Ok(())

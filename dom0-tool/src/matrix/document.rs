@@ -1,6 +1,6 @@
-//! Walks a TOML document so that every mistake is reported with its line.
+//! Reads values from a TOML document, and reports every mistake with its line number.
 //!
-//! Keys and keywords are matched whatever their letter case, and `_` stands for `-`.
+//! Keys and keywords are case-insensitive, and `_` is equivalent to `-`.
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
+
+use crate::xen::Options;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}{message}", .line.map(|line| format!("line {line}: ")).unwrap_or_default())]
@@ -18,12 +20,12 @@ pub struct MatrixError {
 
 pub type Result<T> = std::result::Result<T, MatrixError>;
 
-/// Where something stands in a matrix's text: a byte offset, or nothing for the whole file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place(Option<usize>);
+/// A position in a matrix's text: a byte offset, or `None` for the file as a whole.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position(Option<usize>);
 
-impl Place {
-    pub const WHOLE: Self = Self(None);
+impl Position {
+    pub const WHOLE_FILE: Self = Self(None);
 
     pub(super) fn error(self, text: &str, message: impl Display) -> MatrixError {
         MatrixError {
@@ -33,11 +35,11 @@ impl Place {
     }
 }
 
-/// A path that a matrix gives. Nothing has looked at it yet.
+/// A path that the matrix names, with its position. The path may not exist.
 #[derive(Clone, Debug)]
 pub struct NamedPath {
     pub path: PathBuf,
-    pub place: Place,
+    pub place: Position,
 }
 
 pub fn parse(text: &str) -> Result<Spanned<DeValue<'_>>> {
@@ -69,20 +71,22 @@ fn line_at(text: &str, offset: usize) -> usize {
     before.filter(|&byte| byte == b'\n').count() + 1
 }
 
-pub fn normal(word: &str) -> String {
+/// Returns the form in which keys, keywords and names are compared.
+pub fn normalize(word: &str) -> String {
     word.trim().to_lowercase().replace('_', "-")
 }
 
-/// The end of a message about an unknown word: the nearest known one, or all of them.
+/// Returns a hint for a message about an unknown word: the most similar known word, or else the
+/// list of all known words.
 pub fn suggest(word: &str, known: &[impl AsRef<str>]) -> String {
     let known: Vec<&str> = known.iter().map(AsRef::as_ref).collect();
-    let word: String = normal(word).chars().take(100).collect();
-    let likeness = |other: &str| strsim::normalized_damerau_levenshtein(&word, &normal(other));
+    let word: String = normalize(word).chars().take(100).collect();
+    let similarity = |other: &str| strsim::normalized_damerau_levenshtein(&word, &normalize(other));
     let nearest = known
         .iter()
         .rev()
-        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
-        .filter(|nearest| likeness(nearest) >= 0.5);
+        .max_by(|a, b| similarity(a).total_cmp(&similarity(b)))
+        .filter(|nearest| similarity(nearest) >= 0.5);
     match nearest {
         Some(nearest) => format!("did you mean `{nearest}`?"),
         None if known.is_empty() => "there are none to choose from".into(),
@@ -90,22 +94,22 @@ pub fn suggest(word: &str, known: &[impl AsRef<str>]) -> String {
     }
 }
 
-/// A value, with its key and its place.
+/// A TOML value, with its key and its position.
 #[derive(Clone, Copy)]
-pub struct Node<'a> {
+pub struct TomlNode<'a> {
     text: &'a str,
     pub key: &'a str,
     pub value: &'a DeValue<'a>,
-    pub place: Place,
+    pub place: Position,
 }
 
-impl<'a> Node<'a> {
+impl<'a> TomlNode<'a> {
     pub fn root(text: &'a str, document: &'a Spanned<DeValue<'a>>) -> Self {
         Self {
             text,
             key: "the matrix",
             value: document.get_ref(),
-            place: Place::WHOLE,
+            place: Position::WHOLE_FILE,
         }
     }
 
@@ -113,8 +117,8 @@ impl<'a> Node<'a> {
         self.place.error(self.text, message)
     }
 
-    /// For errors about another part of the same text.
-    pub fn at(mut self, place: Place) -> Self {
+    /// Moves the node to another position, to report an error about that part of the text.
+    pub fn at(mut self, place: Position) -> Self {
         self.place = place;
         self
     }
@@ -128,7 +132,7 @@ impl<'a> Node<'a> {
         text.ok_or_else(|| self.must_be("text in quotes"))
     }
 
-    /// A relative path starts at `base`.
+    /// Reads a path. A relative path is resolved against `base`.
     pub fn path(&self, base: &Path) -> Result<NamedPath> {
         Ok(NamedPath {
             path: base.join(self.string()?),
@@ -136,16 +140,16 @@ impl<'a> Node<'a> {
         })
     }
 
-    /// Text that reports will show as the name of something.
+    /// Reads a name that reports will show.
     pub fn name(&self) -> Result<&'a str> {
         self.check_name(self.string()?.trim())
     }
 
     pub fn check_name<'n>(&self, name: &'n str) -> Result<&'n str> {
-        const LONGEST: usize = 100;
-        if name.is_empty() || name.chars().count() > LONGEST || name.contains(char::is_control) {
+        const MAX_LENGTH: usize = 100;
+        if name.is_empty() || name.chars().count() > MAX_LENGTH || name.contains(char::is_control) {
             return Err(self.error(format!(
-                "a name must be 1 to {LONGEST} characters on one line"
+                "a name must be 1 to {MAX_LENGTH} characters on one line"
             )));
         }
         Ok(name)
@@ -175,7 +179,7 @@ impl<'a> Node<'a> {
 
     pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T> {
         let word = self.string()?;
-        let found = choices.iter().find(|(name, _)| *name == normal(word));
+        let found = choices.iter().find(|(name, _)| *name == normalize(word));
         found.map(|&(_, choice)| choice).ok_or_else(|| {
             let names: Vec<&str> = choices.iter().map(|&(name, _)| name).collect();
             let hint = suggest(word, &names);
@@ -183,14 +187,23 @@ impl<'a> Node<'a> {
         })
     }
 
-    /// The items of a list. A lone value is a list of one.
+    /// Reads command-line options from a string or a list of strings, and appends them to `earlier`.
+    pub fn options(&self, earlier: &Options) -> Result<Options> {
+        self.items().iter().try_fold(earlier.clone(), |all, item| {
+            Options::try_from(item.string()?.to_owned())
+                .and_then(|more| all.and(&more))
+                .map_err(|error| item.error(error))
+        })
+    }
+
+    /// Returns the items of a list. Any other value is treated as a list with one item.
     pub fn items(&self) -> Vec<Self> {
         match self.value {
             DeValue::Array(items) => items
                 .iter()
                 .map(|item| Self {
                     value: item.get_ref(),
-                    place: Place(Some(item.span().start)),
+                    place: Position(Some(item.span().start)),
                     ..*self
                 })
                 .collect(),
@@ -198,8 +211,8 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// A table whose keys are free, in the file's order.
-    pub fn open_table(&self) -> Result<Table<'a>> {
+    /// Reads a table that may have any keys. Its entries keep the order of the file.
+    pub fn any_keys_table(&self) -> Result<TomlTable<'a>> {
         let table = self.value.as_table();
         let table = table.ok_or_else(|| self.must_be(format!("a table: [{}]", self.key)))?;
         let mut entries: Vec<Self> = table
@@ -208,55 +221,76 @@ impl<'a> Node<'a> {
                 text: self.text,
                 key: key.get_ref(),
                 value: value.get_ref(),
-                place: Place(Some(key.span().start)),
+                place: Position(Some(key.span().start)),
             })
             .collect();
         entries.sort_by_key(|entry| entry.place);
         let mut seen = std::collections::HashSet::new();
-        match entries.iter().find(|entry| !seen.insert(normal(entry.key))) {
-            Some(twin) => Err(twin.error(format!("`{}` is given twice; keep one", twin.key))),
-            None => Ok(Table {
+        match entries
+            .iter()
+            .find(|entry| !seen.insert(normalize(entry.key)))
+        {
+            Some(duplicate) => {
+                Err(duplicate.error(format!("`{}` is given twice; keep one", duplicate.key)))
+            }
+            None => Ok(TomlTable {
                 node: *self,
                 entries,
             }),
         }
     }
 
-    /// A table that may hold only these keys.
-    pub fn table(&self, keys: &[&str]) -> Result<Table<'a>> {
-        let table = self.open_table()?;
-        let known = |entry: &&Self| keys.iter().any(|key| normal(key) == normal(entry.key));
+    /// Reads a table that may have only these keys.
+    pub fn table(&self, keys: &[&str]) -> Result<TomlTable<'a>> {
+        let table = self.any_keys_table()?;
+        let known = |entry: &&Self| {
+            keys.iter()
+                .any(|key| normalize(key) == normalize(entry.key))
+        };
         match table.entries.iter().find(|entry| !known(entry)) {
-            Some(stray) => {
-                let (key, hint) = (stray.key, suggest(stray.key, keys));
-                Err(stray.error(format!("unknown key `{key}` in {}; {hint}", self.key)))
+            Some(unknown) => {
+                let (key, hint) = (unknown.key, suggest(unknown.key, keys));
+                Err(unknown.error(format!("unknown key `{key}` in {}; {hint}", self.key)))
             }
             None => Ok(table),
         }
     }
 }
 
-pub struct Table<'a> {
-    pub node: Node<'a>,
-    pub entries: Vec<Node<'a>>,
+pub struct TomlTable<'a> {
+    pub node: TomlNode<'a>,
+    pub entries: Vec<TomlNode<'a>>,
 }
 
-impl<'a> Table<'a> {
-    pub fn get(&self, key: &str) -> Option<Node<'a>> {
-        let key = normal(key);
+impl<'a> TomlTable<'a> {
+    pub fn get(&self, key: &str) -> Option<TomlNode<'a>> {
+        let key = normalize(key);
         let mut entries = self.entries.iter().copied();
-        entries.find(|entry| normal(entry.key) == key)
+        entries.find(|entry| normalize(entry.key) == key)
     }
 
+    /// Reads the value of an optional key.
     pub fn read<T>(
         &self,
         key: &str,
-        read: impl FnOnce(Node<'a>) -> Result<T>,
+        read: impl FnOnce(TomlNode<'a>) -> Result<T>,
     ) -> Result<Option<T>> {
         self.get(key).map(read).transpose()
     }
 
-    pub fn require(&self, key: &str, example: &str) -> Result<Node<'a>> {
+    /// Returns the items of an optional list.
+    pub fn list(&self, key: &str) -> Vec<TomlNode<'a>> {
+        self.get(key).map_or_else(Vec::new, |list| list.items())
+    }
+
+    /// Returns the entries of an optional table that may have any keys.
+    pub fn entries_of(&self, key: &str) -> Result<Vec<TomlNode<'a>>> {
+        self.get(key)
+            .map_or(Ok(Vec::new()), |node| Ok(node.any_keys_table()?.entries))
+    }
+
+    /// Returns the value of a required key. The error message suggests `example` as a value.
+    pub fn require(&self, key: &str, example: &str) -> Result<TomlNode<'a>> {
         self.get(key).ok_or_else(|| {
             let owner = self.node.key;
             (self.node).error(format!("{owner} has no `{key}`; add {key} = {example}"))

@@ -1,10 +1,9 @@
-//! The `[guest]` table, and a variant's overrides of it.
+//! Reads the `[guest]` table, and the `guest` table with which a variant overrides it.
 
 use std::path::Path;
 
 use super::Platform;
-use super::document::{NamedPath, Node, Result, Table, normal};
-use super::variants::options;
+use super::document::{NamedPath, Result, TomlNode, TomlTable, normalize};
 use crate::units::Mebibytes;
 use crate::xen::{GuestType, Options};
 
@@ -19,10 +18,11 @@ const TYPES: [(&str, Option<GuestType>); 4] = [
 ];
 const MEMORY_MIB: std::ops::RangeInclusive<f64> = 256.0..=16.0 * 1024.0 * 1024.0;
 
-/// The keys in force for one variant. What is `None` comes from `config`, or else is the default.
+/// The guest keys that apply to one variant. A key that is `None` is taken from the `config` file
+/// if there is one, and otherwise has its default.
 #[derive(Clone, Debug, Default)]
 pub struct GuestKeys {
-    /// `type = "none"` is written here, though it holds for the whole matrix.
+    /// `type = "none"` selects plain Linux. It is a guest key, but applies to the whole matrix.
     pub(super) platform: Platform,
     pub kind: Option<GuestType>,
     pub vcpus: Option<u32>,
@@ -35,17 +35,17 @@ pub struct GuestKeys {
 }
 
 impl GuestKeys {
-    pub fn has_copies(&self) -> bool {
+    pub fn has_several(&self) -> bool {
         self.count > Some(1)
     }
 
-    /// These keys with the table's laid over them. Paths start at `base`.
-    pub(super) fn with(&self, node: Node<'_>, base: &Path) -> Result<Self> {
+    /// Returns these keys, overridden by those of the table `node`. Paths are relative to `base`.
+    pub(super) fn with(&self, node: TomlNode<'_>, base: &Path) -> Result<Self> {
         self.with_table(&node.table(KEYS)?, base)
     }
 
-    /// Passes over keys that are not a guest's.
-    pub(super) fn with_table(&self, table: &Table<'_>, base: &Path) -> Result<Self> {
+    /// Returns these keys, overridden by the guest keys in `table`. Its other keys are ignored.
+    pub(super) fn with_table(&self, table: &TomlTable<'_>, base: &Path) -> Result<Self> {
         let mut guest = self.clone();
         if let Some(config) = table.get("config") {
             guest.platform = Platform::Xen;
@@ -53,7 +53,7 @@ impl GuestKeys {
             guest.config = Some(config.path(base)?);
         }
         for entry in &table.entries {
-            match normal(entry.key).as_str() {
+            match normalize(entry.key).as_str() {
                 "type" => {
                     guest.kind = entry.choice(&TYPES)?;
                     guest.platform = guest.kind.map_or(Platform::PlainLinux, |_| Platform::Xen);
@@ -63,29 +63,28 @@ impl GuestKeys {
                 "count" => guest.count = Some(entry.number(1..=64)?),
                 "cpus" => guest.cpus = Some(cpu_list(*entry)?),
                 "kernel" => guest.kernel = Some(entry.path(base)?),
-                "linux" => guest.linux = options(*entry, &guest.linux)?,
+                "linux" => guest.linux = entry.options(&guest.linux)?,
                 _ => {}
             }
         }
-        if guest.config.is_some() && guest.has_copies() {
-            return Err(table
-                .node
-                .error("copies of one `config` would share its disks; set count = 1"));
+        if guest.config.is_some() && guest.has_several() {
+            let why = "copies of one `config` would share its disks; set count = 1";
+            return Err(table.node.error(why));
         }
         Ok(guest)
     }
 }
 
-/// A bare number is MiB, as in xl.cfg.
-pub(super) fn memory(node: Node<'_>) -> Result<Mebibytes> {
+/// Reads a size such as `"1.5G"`. A number without a unit is in MiB, as in xl.cfg.
+pub(super) fn memory(node: TomlNode<'_>) -> Result<Mebibytes> {
     let size = node.unsigned().map(|size| size as f64);
-    size.or_else(|| with_unit(node.value.as_str()?))
+    size.or_else(|| parse_mebibytes(node.value.as_str()?))
         .filter(|size| MEMORY_MIB.contains(size))
         .map(|size| Mebibytes(size as u64))
         .ok_or_else(|| node.must_be("a size from 256M to 16T, such as \"512M\" or \"1.5G\""))
 }
 
-fn with_unit(text: &str) -> Option<f64> {
+fn parse_mebibytes(text: &str) -> Option<f64> {
     let text = text.trim().to_lowercase();
     let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
     let scale = match unit {
@@ -97,12 +96,10 @@ fn with_unit(text: &str) -> Option<f64> {
     Some(number.trim().parse::<f64>().ok()? * scale)
 }
 
-fn cpu_list(node: Node<'_>) -> Result<String> {
+fn cpu_list(node: TomlNode<'_>) -> Result<String> {
     let parts = node.items().into_iter().map(|item| match item.unsigned() {
         Some(cpu) => Ok(cpu.to_string()),
-        None => item
-            .string()
-            .map(|text| text.replace(' ', "").to_lowercase()),
+        None => Ok(item.string()?.replace(' ', "").to_lowercase()),
     });
     let list = parts.collect::<Result<Vec<_>>>()?.join(",");
     let valid = |part: &str| {

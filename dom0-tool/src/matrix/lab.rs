@@ -1,16 +1,16 @@
-//! The `[lab]` table.
+//! Reads the `[lab]` table, which describes the emulated machine.
 
 use serde::{Deserialize, Serialize};
 
-use super::document::{Node, Result};
+use super::document::{Result, TomlNode};
 use super::guest;
 use crate::dataset::Clock;
 use crate::units::Mebibytes;
 
 pub(super) const LAB_KEYS: &[&str] = &["clock", "cpu", "pcpus", "threads", "memory", "xen"];
 
-/// What a guest gets in the lab, unless `[lab] memory` says otherwise.
-const MEMORY: Mebibytes = Mebibytes(512);
+/// The most memory that a guest gets in the lab, unless `[lab] memory` is set.
+const DEFAULT_MEMORY: Mebibytes = Mebibytes(512);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Lab {
@@ -18,7 +18,7 @@ pub struct Lab {
     #[serde(default)]
     pub cpu: CpuModel,
     pub pcpus: u32,
-    /// Of each core. Two make core scheduling and `smt=` possible.
+    /// Threads per core. Core scheduling and `smt=` need two.
     pub threads: u32,
 }
 
@@ -26,25 +26,25 @@ pub struct Lab {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum CpuModel {
-    /// It needs XPTI, and has no microcode for speculation controls.
+    /// An Intel model that needs XPTI and has no microcode for speculation controls.
     Haswell,
-    /// It also has IBRS, IBPB, STIBP, SSBD and MD_CLEAR.
+    /// An Intel model that needs XPTI and has IBRS, IBPB, STIBP, SSBD and MD_CLEAR.
     Skylake,
-    /// An AMD model. QEMU emulates SVM but not VMX, so only this one runs PVH and HVM guests.
-    /// Plans of formats 1 and 2 all had it.
+    /// An AMD model. QEMU emulates SVM but not VMX, so only this model runs PVH and HVM guests. It
+    /// is the default because all plans of formats 1 and 2 used it.
     #[default]
     Qemu64,
 }
 
-/// What the rest of the matrix asks of the CPU.
+/// The facts about the rest of the matrix that decide the default CPU model.
 pub(super) struct CpuNeeds {
     pub has_pvh_or_hvm_guests: bool,
     pub ranks_mitigations: bool,
 }
 
 impl Lab {
-    /// Also gives the most memory that a guest gets.
-    pub(super) fn read(node: Option<Node<'_>>, needs: &CpuNeeds) -> Result<(Self, Mebibytes)> {
+    /// Returns the lab's settings and the memory limit for a guest.
+    pub(super) fn read(node: Option<TomlNode<'_>>, needs: &CpuNeeds) -> Result<(Self, Mebibytes)> {
         let mut lab = Self {
             clock: Clock::Instructions,
             cpu: match (needs.has_pvh_or_hvm_guests, needs.ranks_mitigations) {
@@ -56,7 +56,7 @@ impl Lab {
             threads: 1,
         };
         let Some(node) = node else {
-            return Ok((lab, MEMORY));
+            return Ok((lab, DEFAULT_MEMORY));
         };
         let table = node.table(LAB_KEYS)?;
         let clocks = [("instructions", Clock::Instructions), ("wall", Clock::Wall)];
@@ -67,12 +67,17 @@ impl Lab {
         if !lab.pcpus.is_multiple_of(lab.threads) {
             return Err(node.error("with threads = 2, `pcpus` must be even"));
         }
-        Ok((lab, table.read("memory", guest::memory)?.unwrap_or(MEMORY)))
+        Ok((
+            lab,
+            table
+                .read("memory", guest::memory)?
+                .unwrap_or(DEFAULT_MEMORY),
+        ))
     }
 }
 
 impl CpuModel {
-    fn read(node: Node<'_>, needs: &CpuNeeds) -> Result<Self> {
+    fn read(node: TomlNode<'_>, needs: &CpuNeeds) -> Result<Self> {
         let names = [
             ("haswell", Self::Haswell),
             ("skylake", Self::Skylake),

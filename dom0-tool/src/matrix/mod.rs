@@ -1,16 +1,17 @@
-//! The matrix file: TOML in, a [`Matrix`] out. It touches no file.
+//! Parses the TOML text of a matrix into a [`Matrix`]. This module reads no files.
 //!
-//! What depends on a file that the matrix names is checked by `plan`, which reports its findings
-//! through [`Matrix::error`] so that they have a line too.
+//! The `plan` module checks the files that a matrix names. It reports mistakes through
+//! [`Matrix::error`], so that they also have a line number.
 
 mod document;
 mod guest;
 mod lab;
 mod neighbour;
-mod own;
 pub mod presets;
 mod source;
+mod sweep;
 mod try_run;
+mod user_defined;
 mod variants;
 mod workloads;
 
@@ -23,16 +24,16 @@ use xptibench_workloads::Size;
 
 use crate::units::Mebibytes;
 use crate::xen::GuestType;
-pub use document::{MatrixError, NamedPath, Place, suggest};
-use document::{Node, Result, Table, normal};
+pub use document::{MatrixError, NamedPath, Position, suggest};
+use document::{Result, TomlNode, TomlTable, normalize};
 pub use guest::GuestKeys;
+use lab::CpuNeeds;
 pub use lab::{CpuModel, Lab};
-use lab::{CpuNeeds, LAB_KEYS};
 pub use neighbour::NeighbourKeys;
 pub use source::{Revision, SourceKeys};
+pub use sweep::WorkloadKeys;
 pub use variants::{MitigationKeys, VariantKeys};
-use workloads::Definitions;
-pub use workloads::WorkloadKeys;
+use workloads::WorkloadTables;
 
 const KEYS: &[&str] = &[
     "baseline",
@@ -55,7 +56,7 @@ const KEYS: &[&str] = &[
 
 #[derive(Clone, Debug)]
 pub struct Matrix {
-    /// As it was given.
+    /// The TOML text, unchanged.
     pub text: String,
     pub size: Size,
     pub platform: Platform,
@@ -65,11 +66,11 @@ pub struct Matrix {
     pub counters: Counters,
     pub seed: Option<u32>,
     pub lab: Lab,
-    /// The most that a guest gets in the lab.
+    /// The most memory that a guest gets in the lab.
     pub lab_memory: Mebibytes,
     pub workloads: Vec<WorkloadKeys>,
     pub neighbour: Option<NeighbourKeys>,
-    /// One or more. With `mitigations`, only the baseline.
+    /// There is at least one variant. If `mitigations` is set, this holds only the baseline.
     pub variants: Vec<VariantKeys>,
     pub mitigations: Option<MitigationKeys>,
     pub source: SourceKeys,
@@ -80,20 +81,24 @@ pub struct Matrix {
 impl Matrix {
     pub const MOST_BOOTS: u32 = 100;
     pub const MOST_VARIANTS: usize = 64;
-    /// Over all boots. A year of runs of five minutes.
-    const MOST_RUNS: usize = 100_000;
+    /// The limit on runs over all boots. At five minutes a run, they would take a year.
+    const MAX_RUNS: usize = 100_000;
 
-    /// Paths in `text` start at `base`.
+    /// Parses a matrix. Relative paths in `text` are resolved against `base`.
     pub fn read(text: &str, base: &Path, size: Size) -> Result<Self> {
         Self::read_with(text, base, size, |table, guest, source| {
             let variants = variants::read(table, guest, base, size)?;
-            source.check_serves(&variants, table.node)?;
+            let rev = variants.iter().find_map(|variant| variant.rev.as_ref());
+            if let (Some(rev), None) = (rev, &source.git) {
+                let why = "`rev` needs a repository; add [source] with git = \"../xen\"";
+                return Err(rev.place.error(text, why));
+            }
             Ok((baseline(table.get("baseline"), &variants)?, variants))
         })
     }
 
-    /// For a range of commits: it has one variant, the only one or the one named, whose hypervisor
-    /// is yet to be built.
+    /// Parses a matrix for use with a range of commits. The result has one variant, whose
+    /// hypervisor has yet to be built. `name` selects that variant if the text has several.
     pub fn read_template(text: &str, base: &Path, size: Size, name: Option<&str>) -> Result<Self> {
         Self::read_with(text, base, size, |table, guest, _| {
             let variant = variants::template(table, guest, base, size, name)?;
@@ -101,24 +106,28 @@ impl Matrix {
         })
     }
 
-    /// `variants` also gives the baseline's name.
+    /// Parses a matrix. The `variants` callback returns the baseline's name and the variants.
     fn read_with(
         text: &str,
         base: &Path,
         size: Size,
-        variants: impl FnOnce(&Table<'_>, &GuestKeys, &SourceKeys) -> Result<(String, Vec<VariantKeys>)>,
+        variants: impl FnOnce(
+            &TomlTable<'_>,
+            &GuestKeys,
+            &SourceKeys,
+        ) -> Result<(String, Vec<VariantKeys>)>,
     ) -> Result<Self> {
         let document = document::parse(text)?;
-        let table = Node::root(text, &document).table(KEYS)?;
-        let mut definitions = Definitions::read(&table, base, size)?;
-        let workloads = definitions.listed(&table)?;
+        let table = TomlNode::root(text, &document).table(KEYS)?;
+        let mut workload_tables = WorkloadTables::read(&table, base, size)?;
+        let workloads = workload_tables.listed(&table)?;
         let guest = table.read("guest", |node| GuestKeys::default().with(node, base))?;
         let guest = guest.unwrap_or_default();
         let neighbour = table.read("neighbour", |node| {
-            NeighbourKeys::read(node, &guest, &mut definitions)
+            NeighbourKeys::read(node, &guest, &mut workload_tables)
         })?;
-        let mut notes = definitions.unused()?;
-        notes.extend(own::assumed_lengths(&table));
+        let mut notes = workload_tables.unused()?;
+        notes.extend(user_defined::missing_seconds_notes(&table)?);
         let source = SourceKeys::read(&table, base)?;
         let (baseline, variants) = variants(&table, &guest, &source)?;
         let guests = variants.iter().map(|variant| &variant.guest);
@@ -148,76 +157,69 @@ impl Matrix {
             source,
             notes,
         };
-        matrix.check_length().map_err(|why| table.node.error(why))?;
+        matrix
+            .check_run_count()
+            .map_err(|why| table.node.error(why))?;
         matrix.check_guests().map_err(|why| table.node.error(why))?;
         Ok(matrix)
     }
 
-    pub fn error(&self, place: Place, message: impl Display) -> MatrixError {
+    pub fn error(&self, place: Position, message: impl Display) -> MatrixError {
         place.error(&self.text, message)
     }
 
-    /// With this many boots of each variant, whatever the file says.
+    /// Overrides the number of boots of each variant.
     pub fn with_boots(self, boots: u32) -> Result<Self> {
         let matrix = Self { boots, ..self };
         matrix
-            .check_length()
-            .map_err(|why| matrix.error(Place::WHOLE, why))?;
+            .check_run_count()
+            .map_err(|why| matrix.error(Position::WHOLE_FILE, why))?;
         Ok(matrix)
     }
 
-    /// With no workload but this one, this sweep, or this point of one.
+    /// Keeps only the named workload. The name may be that of a whole sweep or of one point.
     pub fn with_only(mut self, workload: &str) -> Result<Self> {
         let names_of = |it: &WorkloadKeys| [it.job.workload().to_owned(), it.name.clone()];
-        let names = self
-            .workloads
-            .iter()
-            .flat_map(names_of)
-            .unique()
-            .collect_vec();
-        (self.workloads).retain(|it| {
-            names_of(it)
-                .iter()
-                .any(|name| normal(name) == normal(workload))
-        });
-        match self.workloads.is_empty() {
-            true => {
-                let hint = suggest(workload, &names);
-                Err(self.error(
-                    Place::WHOLE,
-                    format!("it has no workload `{workload}`; {hint}"),
-                ))
-            }
-            false => Ok(self),
+        let names = self.workloads.iter().flat_map(names_of);
+        let hint = suggest(workload, &names.unique().collect_vec());
+        let wanted = normalize(workload);
+        self.workloads
+            .retain(|it| names_of(it).iter().any(|name| normalize(name) == wanted));
+        if self.workloads.is_empty() {
+            let why = format!("it has no workload `{workload}`; {hint}");
+            return Err(self.error(Position::WHOLE_FILE, why));
         }
+        Ok(self)
     }
 
-    /// Whether every workload can run in every variant's guests.
+    /// Checks that every workload can run in every variant's guests.
     fn check_guests(&self) -> std::result::Result<(), String> {
-        let is_plain = self.platform == Platform::PlainLinux;
-        if is_plain && self.neighbour.is_some() {
+        let is_plain_linux = self.platform == Platform::PlainLinux;
+        if is_plain_linux && self.neighbour.is_some() {
             return Err("with type = \"none\" there are no guests; remove [neighbour]".into());
         }
         for WorkloadKeys { name, job, .. } in &self.workloads {
             for guest in self.variants.iter().map(|variant| &variant.guest) {
                 if job.is_in_dom0() {
                     let why = match self.size {
-                        _ if is_plain => "with type = \"none\" there is none; remove `where`",
-                        // A boot has one kernel's symbols.
+                        _ if is_plain_linux => {
+                            "with type = \"none\" there is no dom0; remove `where`"
+                        }
+                        // A boot stores the symbols of only one Linux kernel.
                         Size::Lab if guest.kernel.is_some() => {
-                            "the lab cannot profile that beside a guest's `kernel`; make two matrices"
+                            "the lab cannot profile dom0 when a guest has a different `kernel`; make two matrices"
                         }
                         _ => continue,
                     };
                     return Err(format!("{name} runs in dom0, and {why}"));
                 }
                 let has_config = guest.config.is_some();
-                if job.peer().is_some() && (has_config || guest.has_copies() || is_plain) {
+                if job.peer().is_some() && (has_config || guest.has_several() || is_plain_linux) {
                     return Err(format!(
                         "{name} has its client in a second guest, which needs count = 1, no `config`, and Xen"
                     ));
                 }
-                if job.role().is_probe() && guest.has_copies() {
+                if job.role().is_probe() && guest.has_several() {
                     return Err(format!(
                         "{name} times one operation on a quiet pCPU, so it needs count = 1"
                     ));
@@ -232,28 +234,30 @@ impl Matrix {
         Ok(())
     }
 
-    fn check_length(&self) -> std::result::Result<(), String> {
+    fn check_run_count(&self) -> std::result::Result<(), String> {
         let each = self.workloads.len() * self.repeats as usize;
         match each * self.variants.len() * self.boots as usize {
-            runs if runs > Self::MOST_RUNS => Err(format!(
+            runs if runs > Self::MAX_RUNS => Err(format!(
                 "the matrix makes {runs} runs, and the limit is {}; lower `boots` or `repeats`",
-                Self::MOST_RUNS
+                Self::MAX_RUNS
             )),
             _ => Ok(()),
         }
     }
 }
 
-fn baseline(node: Option<Node<'_>>, variants: &[VariantKeys]) -> Result<String> {
+fn baseline(node: Option<TomlNode<'_>>, variants: &[VariantKeys]) -> Result<String> {
     let names: Vec<&str> = variants.iter().map(|variant| &*variant.name).collect();
     let Some(node) = node else {
         return Ok(names[0].to_owned());
     };
     let wanted = node.string()?;
-    let found = names.iter().find(|name| normal(name) == normal(wanted));
+    let found = names
+        .iter()
+        .find(|name| normalize(name) == normalize(wanted));
     found.map(|&name| name.to_owned()).ok_or_else(|| {
         let hint = suggest(wanted, &names);
-        node.error(format!("the baseline `{wanted}` is no variant; {hint}"))
+        node.error(format!("the baseline `{wanted}` is not a variant; {hint}"))
     })
 }
 
@@ -261,10 +265,11 @@ fn baseline(node: Option<Node<'_>>, variants: &[VariantKeys]) -> Result<String> 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Counters {
-    /// xentrace, in a short pass of its own.
+    /// xentrace runs during a short, separate pass, so it does not slow the timed runs.
     Trace,
-    /// xentrace during the timed runs, which it slows.
+    /// xentrace runs during the timed runs, and slows them.
     TracedTiming,
+    /// Xen's perf counters are read with `xenperf`.
     Perf,
     None,
 }
@@ -288,6 +293,6 @@ impl Counters {
 pub enum Platform {
     #[default]
     Xen,
-    /// No hypervisor and no guest.
+    /// Linux runs on the machine itself, with no hypervisor and no guests.
     PlainLinux,
 }

@@ -1,11 +1,12 @@
-//! The `[neighbour]` table.
+//! Reads the `[neighbour]` table, which describes guests that put background load on the host.
 
 use std::path::Path;
 
 use xptibench_workloads::Pinning;
 
-use super::document::{Node, Result};
-use super::workloads::{Definitions, WorkloadKeys};
+use super::document::{Result, TomlNode};
+use super::sweep::WorkloadKeys;
+use super::workloads::WorkloadTables;
 use super::{GuestKeys, Platform};
 
 const KEYS: &[&str] = &["workload", "count", "type", "vcpus", "memory", "cpus"];
@@ -13,40 +14,40 @@ const KEYS: &[&str] = &["workload", "count", "type", "vcpus", "memory", "cpus"];
 #[derive(Clone, Debug)]
 pub struct NeighbourKeys {
     pub workload: WorkloadKeys,
-    /// They boot the image, and have the matrix's `[guest]` keys unless they are given their own.
+    /// Neighbours boot xptibench's image. Their type, vCPUs, memory and pCPUs default to `[guest]`.
     pub guest: GuestKeys,
 }
 
 impl NeighbourKeys {
     pub(super) fn read(
-        node: Node<'_>,
-        usual: &GuestKeys,
-        definitions: &mut Definitions<'_>,
+        node: TomlNode<'_>,
+        measured: &GuestKeys,
+        workload_tables: &mut WorkloadTables<'_>,
     ) -> Result<Self> {
         let table = node.table(KEYS)?;
-        let like_usual = GuestKeys {
-            kind: usual.kind,
-            vcpus: usual.vcpus,
-            memory: usual.memory,
-            cpus: usual.cpus.clone(),
+        let defaults = GuestKeys {
+            kind: measured.kind,
+            vcpus: measured.vcpus,
+            memory: measured.memory,
+            cpus: measured.cpus.clone(),
             ..GuestKeys::default()
         };
-        let guest = like_usual.with_table(&table, Path::new(""))?;
+        let guest = defaults.with_table(&table, Path::new(""))?;
         let named = table.require("workload", "\"stress-ng-cpu\"")?;
-        let Ok([mut workload]) = <[_; 1]>::try_from(definitions.points(named)?) else {
+        let Ok([mut workload]) = <[_; 1]>::try_from(workload_tables.points(named)?) else {
             return Err(named.error("a neighbour runs one workload, and this one is swept; give each of its parameters one value"));
         };
         workload.job = workload.job.sustained();
         let job = &workload.job;
-        let fault = match guest.platform {
+        let why = match guest.platform {
             Platform::PlainLinux => "a neighbour is a guest, so its type cannot be \"none\"",
             _ if job.is_in_dom0() => "a neighbour is a guest, and this workload runs in dom0",
             _ if job.peer().is_some() => "a neighbour has no second guest; set client = \"local\"",
             _ if job.pinning() != Pinning::AsGuest => {
-                "a neighbour's vCPUs are not pinned for it; choose another workload"
+                "this workload needs its vCPUs pinned, which is not done for a neighbour; choose another workload"
             }
             _ => return Ok(Self { workload, guest }),
         };
-        Err(named.error(fault))
+        Err(named.error(why))
     }
 }

@@ -1,4 +1,4 @@
-//! The matrices that are built into the binary.
+//! The presets: the matrices in `xen-configs/`, which are compiled into the binary.
 
 macro_rules! matrices {
     ($($name:literal),* $(,)?) => {
@@ -6,7 +6,8 @@ macro_rules! matrices {
     };
 }
 
-/// Name and text. The first line of each is a comment that says what it asks.
+/// The name and text of each preset. The first line of the text is a comment that states the
+/// question it answers.
 pub const MATRICES: &[(&str, &str)] = matrices![
     "quick",
     "xpti",
@@ -29,7 +30,7 @@ pub const MATRICES: &[(&str, &str)] = matrices![
 ];
 
 pub fn find(name: &str) -> Option<&'static str> {
-    let name = super::document::normal(name);
+    let name = super::document::normalize(name);
     let found = MATRICES.iter().find(|(known, _)| *known == name);
     found.map(|&(_, text)| text)
 }

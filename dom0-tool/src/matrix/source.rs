@@ -1,26 +1,25 @@
-//! The `[source]` table, and a variant's `rev`.
+//! Reads the `[source]` table and a variant's `rev`, which say how to build Xen from git.
 
 use std::path::Path;
 
-use super::VariantKeys;
-use super::document::{NamedPath, Node, Place, Result, Table};
+use super::document::{NamedPath, Position, Result, TomlNode, TomlTable};
 
 #[derive(Clone, Debug, Default)]
 pub struct SourceKeys {
     pub git: Option<NamedPath>,
-    /// In place of a release build's.
+    /// A Kconfig `.config` to use instead of the default release configuration.
     pub config: Option<NamedPath>,
 }
 
-/// Only git can tell what it names.
+/// A git revision as the matrix spells it. It is resolved later, by git.
 #[derive(Clone, Debug)]
 pub struct Revision {
     pub name: String,
-    pub place: Place,
+    pub place: Position,
 }
 
 impl SourceKeys {
-    pub(super) fn read(matrix: &Table<'_>, base: &Path) -> Result<Self> {
+    pub(super) fn read(matrix: &TomlTable<'_>, base: &Path) -> Result<Self> {
         let Some(table) = matrix.read("source", |node| node.table(&["git", "config"]))? else {
             return Ok(Self::default());
         };
@@ -29,18 +28,10 @@ impl SourceKeys {
             config: table.read("config", |node| node.path(base))?,
         })
     }
-
-    pub(super) fn check_serves(&self, variants: &[VariantKeys], matrix: Node<'_>) -> Result<()> {
-        match variants.iter().find_map(|variant| variant.rev.as_ref()) {
-            Some(rev) if self.git.is_none() => Err((matrix.at(rev.place))
-                .error("`rev` needs a repository; add [source] with git = \"../xen\"")),
-            _ => Ok(()),
-        }
-    }
 }
 
 impl Revision {
-    pub(super) fn read(node: Node<'_>) -> Result<Self> {
+    pub(super) fn read(node: TomlNode<'_>) -> Result<Self> {
         Ok(Self {
             name: node.string()?.to_owned(),
             place: node.place,

@@ -1,4 +1,4 @@
-//! The matrix of `try`: one run of one workload, in one small guest.
+//! Reduces a matrix for the `try` command, to one run of one workload in one small guest.
 
 use xptibench_workloads::Size;
 
@@ -7,12 +7,13 @@ use super::{Counters, GuestKeys, Matrix, Platform, VariantKeys};
 use crate::units::Mebibytes;
 use crate::xen::Options;
 
-/// The crossing probes need two.
+/// The probes that measure wake-ups between vCPUs need two vCPUs.
 const VCPUS: u32 = 2;
 const MEMORY: Mebibytes = Mebibytes(2048);
 
 impl Matrix {
-    /// A sweep's name stands for its first point. The lab boots the baseline; a host stays as it is.
+    /// Keeps one workload, or the first point of a sweep. The lab boots the baseline variant, while
+    /// a real host keeps running its current Xen.
     pub fn for_try_run(self, workload: &str) -> Result<Self> {
         let mut matrix = self.with_only(workload)?;
         matrix.workloads.truncate(1);
@@ -39,7 +40,7 @@ impl Matrix {
     }
 }
 
-/// A guest from the user's own xl.cfg is left as it is.
+/// Makes the guest small and single. The size of a guest from the user's xl.cfg is not changed.
 fn shrink(guest: &mut GuestKeys) {
     if guest.config.is_none() {
         guest.vcpus = Some(guest.vcpus.map_or(VCPUS, |vcpus| vcpus.min(VCPUS)));

@@ -1,5 +1,5 @@
-//! The user's files that a plan keeps a copy of, so that a rebuild cannot change a variant between
-//! two of its boots.
+//! Files that a matrix names and that are copied into the results folder. With a copy, rebuilding
+//! the original cannot change a variant between two of its boots.
 
 use std::path::{Path, PathBuf};
 
@@ -7,32 +7,38 @@ use anyhow::{Result, ensure};
 use fs_err as fs;
 
 use crate::image::kernel;
-use crate::sys::{elf, text};
+use crate::sys::{elf, files, say, text};
 use crate::xen::Build;
 use crate::xen::toolset::Toolset;
 
 #[derive(Clone, Debug)]
 pub struct Attachment {
-    /// As the matrix names it.
+    /// The user's file, as the matrix names it.
     pub original: PathBuf,
-    /// In the results folder.
+    /// The path of the copy, relative to the results folder.
     pub copy: PathBuf,
     canonical: PathBuf,
-    kind: Kind,
+    kind: AttachmentKind,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum AttachmentKind {
     Hypervisor(Build),
     Tools,
     Config,
     Kernel,
-    /// A bzImage takes longer to unpack itself under emulation than to boot.
+    /// A kernel that is stored as ELF. Under emulation, a bzImage takes longer to decompress itself
+    /// than to boot.
     UnpackedKernel,
 }
 
-/// Gives the path of the copy. Variants that name the same file share one.
-pub(super) fn attach(all: &mut Vec<Attachment>, original: &Path, kind: Kind) -> Result<PathBuf> {
+/// Adds `original` to the attachments and returns the path of its copy. Variants that name the same
+/// file share one copy.
+pub(super) fn attach(
+    all: &mut Vec<Attachment>,
+    original: &Path,
+    kind: AttachmentKind,
+) -> Result<PathBuf> {
     let canonical = fs::canonicalize(original)?;
     if let Some(known) = all
         .iter()
@@ -41,11 +47,11 @@ pub(super) fn attach(all: &mut Vec<Attachment>, original: &Path, kind: Kind) -> 
         return Ok(known.copy.clone());
     }
     let name = match kind {
-        Kind::Hypervisor(_) => "xen",
-        Kind::Tools => "tools",
-        Kind::Config => "guest.cfg",
-        Kind::Kernel => "kernel",
-        Kind::UnpackedKernel => "vmlinux",
+        AttachmentKind::Hypervisor(_) => "xen",
+        AttachmentKind::Tools => "tools",
+        AttachmentKind::Config => "guest.cfg",
+        AttachmentKind::Kernel => "kernel",
+        AttachmentKind::UnpackedKernel => "vmlinux",
     };
     let copy = PathBuf::from(format!("files/{}-{name}", all.len() + 1));
     all.push(Attachment {
@@ -58,23 +64,30 @@ pub(super) fn attach(all: &mut Vec<Attachment>, original: &Path, kind: Kind) -> 
 }
 
 impl Attachment {
-    /// Where [`Self::keep_dwarf`] puts the debug information for the attachment at `copy`.
+    /// Returns the file in which [`Self::keep_dwarf`] saves the debug information of `copy`.
     pub fn dwarf_in(work: &Path, copy: &Path) -> PathBuf {
         (work.join(copy.file_name().unwrap_or_default())).with_extension("debug")
     }
 
-    /// Keeps the build's DWARF, if it has any, for as long as the plan is unfinished.
+    /// Saves the build's DWARF, if it has any, in the work folder, which lasts until the plan
+    /// finishes.
     pub fn keep_dwarf(&self, work: &Path) -> Result<()> {
         let candidates = match &self.kind {
-            Kind::Hypervisor(_) => xen_syms_beside(&self.original),
-            Kind::Kernel | Kind::UnpackedKernel => vec![self.original.clone()],
-            Kind::Tools | Kind::Config => Vec::new(),
+            AttachmentKind::Hypervisor(_) => xen_syms_candidates(&self.original),
+            AttachmentKind::Kernel | AttachmentKind::UnpackedKernel => vec![self.original.clone()],
+            AttachmentKind::Tools | AttachmentKind::Config => Vec::new(),
         };
         let is_of_this_build = |bytes: &Vec<u8>| match &self.kind {
-            Kind::Hypervisor(build) => elf::build_id(bytes).is_some_and(|id| id == build.id),
+            AttachmentKind::Hypervisor(build) => {
+                elf::build_id(bytes).is_some_and(|id| id == build.id)
+            }
             _ => true,
         };
-        let mut contents = candidates.iter().filter_map(|file| fs::read(file).ok());
+        // Source lines are optional in a profile, so an unreadable file does not stop the run.
+        let warn = |error: &_| say!("warning: cannot look for debug information: {error}");
+        let mut contents = candidates
+            .iter()
+            .filter_map(|file| fs::read(file).inspect_err(warn).ok());
         if let Some(bytes) = contents.find(|it| elf::has_line_table(it) && is_of_this_build(it)) {
             fs::write(Self::dwarf_in(work, &self.copy), bytes)?;
         }
@@ -85,7 +98,7 @@ impl Attachment {
         let (from, to) = (&self.original, root.join(&self.copy));
         fs::create_dir_all(to.with_file_name(""))?;
         match &self.kind {
-            Kind::Hypervisor(build) => {
+            AttachmentKind::Hypervisor(build) => {
                 fs::write(&to, Build::unpack(from)?)?;
                 ensure!(
                     Build::read(&to)? == *build,
@@ -93,34 +106,39 @@ impl Attachment {
                     from.display()
                 );
             }
-            Kind::Tools => Toolset::find(from)?.copy_to(&to)?,
-            Kind::Config => fs::write(to, text::read_settings(from)?)?,
-            Kind::Kernel => fs::write(to, fs::read(from)?)?,
-            // Xen's loader knows more formats than we do, and is only slower.
-            Kind::UnpackedKernel => {
-                fs::write(to, kernel::unpack(from).or_else(|_| fs::read(from))?)?
+            AttachmentKind::Tools => Toolset::find(from)?.copy_to(&to)?,
+            AttachmentKind::Config => fs::write(to, text::read_settings(from)?)?,
+            AttachmentKind::Kernel => fs::write(to, fs::read(from)?)?,
+            AttachmentKind::UnpackedKernel => {
+                // Xen's loader supports more compression formats than we do, but is slower.
+                let bytes = kernel::unpack(from).or_else(|error| {
+                    say!(
+                        "warning: {error:#}; guests will boot the kernel as it is, which is slower"
+                    );
+                    fs::read(from)
+                })?;
+                fs::write(to, bytes)?
             }
         }
         Ok(())
     }
 }
 
-/// A build leaves `xen-syms` beside `xen`. `make install` puts `xen-syms-VERSION` in `/usr/lib/debug`,
-/// and Debian in `boot` below that.
-fn xen_syms_beside(hypervisor: &Path) -> Vec<PathBuf> {
+/// Lists the `xen-syms*` files that may belong to a hypervisor. A build leaves `xen-syms` beside
+/// `xen`, `make install` puts `xen-syms-VERSION` in `/usr/lib/debug`, and Debian uses
+/// `/usr/lib/debug/boot`. Folders that do not exist are skipped.
+fn xen_syms_candidates(hypervisor: &Path) -> Vec<PathBuf> {
     let beside = hypervisor.with_file_name(".");
-    let folders = [
+    [
         &*beside,
         "/usr/lib/debug".as_ref(),
         "/usr/lib/debug/boot".as_ref(),
-    ];
-    let entries = folders
-        .into_iter()
-        .flat_map(fs::read_dir)
-        .flatten()
-        .flatten();
-    entries
-        .filter(|entry| entry.file_name().to_string_lossy().starts_with("xen-syms"))
-        .map(|entry| entry.path())
-        .collect()
+    ]
+    .into_iter()
+    .flat_map(files::entries)
+    .filter(|file| {
+        file.file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"xen-syms"))
+    })
+    .collect()
 }

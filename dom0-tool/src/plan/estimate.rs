@@ -1,25 +1,27 @@
-//! How long a plan will take. Rough: it sets expectations, and never a deadline.
+//! Estimates how long a plan will take. The estimates are rough, so they are only shown to the user
+//! and never used as timeouts.
 
 use std::time::Duration;
 
 use super::{Plan, PlannedRun, Site};
 use crate::dataset::Clock;
 
-/// Real seconds that the emulator needs for one second of the instruction clock: for a workload that
-/// keeps entering the kernel, which in a PV guest flushes the TLB, and for one that does not.
-const EMULATION: u32 = 25;
-const EMULATION_OF_USER_MODE: u32 = 4;
+/// Real seconds that QEMU needs for one second of the instruction clock, if the workload often
+/// enters the kernel. In a PV guest, each such entry flushes the TLB.
+const EMULATION_SLOWDOWN: u32 = 25;
+/// Real seconds for one second of the instruction clock, if the workload stays in user mode.
+const USER_MODE_SLOWDOWN: u32 = 4;
 
 impl Plan {
-    /// From power-on until the guests are ready.
+    /// Estimates the time from power-on until the guests are ready.
     pub fn start_up_time(&self) -> Duration {
         Duration::from_secs(match self.site {
-            // Xen waits, by spinning, for each pCPU that it starts.
-            Site::Lab(lab) if self.profiled && !self.is_plain_linux() => {
+            // Xen busy-waits for each pCPU that it starts.
+            Site::Lab(lab) if self.uses_fast_boot() && !self.is_plain_linux() => {
                 let guests = self.members(self.baseline_variant()).len() as u32;
                 (14 + 3 * lab.pcpus + 16 * guests).into()
             }
-            Site::Lab(_) if self.profiled => 10,
+            Site::Lab(_) if self.uses_fast_boot() => 10,
             Site::Lab(_) => 70,
             Site::Grub { .. } | Site::ByHand => 240,
         })
@@ -29,13 +31,14 @@ impl Plan {
         let (job, guests) = (self.job_of(run), self.variant_of(slot).guest.count);
         let guests = guests * self.crowding();
         match self.clock() {
-            // All pCPUs add to that one clock.
+            // The instruction clock counts the instructions of all pCPUs, so more pCPUs save no
+            // time.
             Clock::Instructions => {
-                let slowness = match job.stays_in_user_mode() {
-                    true => EMULATION_OF_USER_MODE,
-                    false => EMULATION,
+                let slowdown = match job.stays_in_user_mode() {
+                    true => USER_MODE_SLOWDOWN,
+                    false => EMULATION_SLOWDOWN,
                 };
-                job.expected(1) * slowness * guests + Duration::from_secs(1)
+                job.expected(1) * slowdown * guests + Duration::from_secs(1)
             }
             Clock::Wall => job.expected(self.pcpus) + Duration::from_secs(2),
         }
@@ -46,7 +49,7 @@ impl Plan {
         self.start_up_time() + runs.map(|&run| self.run_time(slot, run)).sum::<Duration>()
     }
 
-    /// With `lanes` boots under way at once.
+    /// Estimates the time for these slots when `parallel_jobs` boots run at once.
     pub fn time_for(&self, slots: &[usize], parallel_jobs: usize) -> Duration {
         let total: Duration = slots.iter().map(|&slot| self.boot_time(slot)).sum();
         let waves = slots.len().div_ceil(parallel_jobs);

@@ -1,8 +1,9 @@
-//! Reads the `plan.json` of every released format. The file itself is never rewritten.
+//! Reads `plan.json` in every released format. Older formats are upgraded in memory only.
 
 use serde_json::{Value, json};
 
-use super::{Counters, FORMAT, Plan, Platform};
+use super::{FORMAT, Plan};
+use crate::matrix::{Counters, Platform};
 use crate::profile::CostMetric;
 
 #[derive(Debug, thiserror::Error)]
@@ -12,9 +13,9 @@ pub enum FormatError {
     #[error("it is damaged ({0}); restore it from a copy")]
     Syntax(serde_json::Error),
     #[error(
-        "it is damaged: a boot names a variant or workload that it lacks; restore it from a copy"
+        "it is damaged: a boot names a variant or workload that the plan does not have; restore it from a copy"
     )]
-    Dangling,
+    DanglingIndex,
 }
 
 impl Plan {
@@ -29,17 +30,19 @@ impl Plan {
             _ => {}
         }
         let plan: Self = serde_json::from_value(stored).map_err(FormatError::Syntax)?;
-        let is_whole = !plan.variants.is_empty()
+        let is_consistent = !plan.variants.is_empty()
             && plan.slots.iter().all(|slot| {
                 slot.variant < plan.variants.len()
                     && (slot.runs.iter()).all(|run| run.workload < plan.workloads.len())
             });
-        is_whole.then_some(plan).ok_or(FormatError::Dangling)
+        is_consistent
+            .then_some(plan)
+            .ok_or(FormatError::DanglingIndex)
     }
 }
 
-/// Format 1 has plain Linux as the guest type `none`, and a sweep's point only in its name. Where it
-/// traces, it traces the timed runs.
+/// Upgrades a plan of format 1. That format stores plain Linux as the guest type `none`, stores a
+/// sweep's point only in the workload's name, and means `traced-timing` when it says `trace`.
 fn upgrade_format_1(plan: &mut Value) {
     let trace_timed_runs = |owner: &mut Value| {
         if let Some(counters) = owner.get_mut("counters").filter(|it| **it == "trace") {

@@ -1,4 +1,4 @@
-//! A variant's guests, with every key settled.
+//! The configuration of a variant's guests, with all defaults filled in.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -8,25 +8,28 @@ use serde::{Deserialize, Serialize};
 use crate::units::Mebibytes;
 use crate::xen::{GuestType, Options, Shape};
 
-/// On plain Linux, `kernel`, `release` and `linux` are the host's, and `shape` only sizes the
-/// lab machine's memory.
+/// The configuration of one or more identical guests.
+///
+/// On plain Linux, `kernel`, `release` and `linux` describe the host, and `shape` only sets the lab
+/// machine's memory.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Guest {
     #[serde(flatten)]
     pub shape: Shape,
     pub count: u32,
-    /// The pCPUs that its vCPUs may use, as xl writes them.
+    /// The pCPUs that the vCPUs may run on, in xl's syntax.
     pub cpus: Option<String>,
     pub kernel: Option<PathBuf>,
-    /// What `uname -r` gives under `kernel`.
+    /// The output of `uname -r` under `kernel`.
     pub release: Option<String>,
+    /// Options for the guest kernel's command line.
     pub linux: Options,
     /// The user's xl.cfg.
     pub config: Option<PathBuf>,
 }
 
 impl Default for Guest {
-    /// The guest of the 2018 Xen report.
+    /// Returns the guest configuration of the 2018 Xen report.
     fn default() -> Self {
         Self {
             shape: Shape {
@@ -60,7 +63,7 @@ impl fmt::Display for Guest {
 }
 
 impl Guest {
-    /// Whether its options keep Linux from using all its vCPUs.
+    /// Whether the kernel options keep Linux from using all of the guest's vCPUs.
     pub fn limits_its_cpus(&self) -> bool {
         let names = ["maxcpus", "nr_cpus", "possible_cpus", "nosmp", "nosmt"];
         names

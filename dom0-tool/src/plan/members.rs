@@ -1,11 +1,11 @@
-//! The guests that a boot makes, and the memory and disks that they take.
+//! Lists the guests that a boot creates, and adds up the memory and disks that they need.
 
 use serde::{Deserialize, Serialize};
 
 use super::{Guest, Plan, PlannedWorkload, Variant};
 use crate::units::Mebibytes;
 
-/// Guests that run one workload throughout every run. They are the same in every variant.
+/// Guests that run a background workload during every run. They are the same in every variant.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Neighbour {
     pub workload: PlannedWorkload,
@@ -29,7 +29,8 @@ pub struct Member<'a> {
 }
 
 impl Plan {
-    /// In the order of their parts. Plain Linux counts as a measured guest.
+    /// Lists a variant's guests: the measured ones, then the client, then the neighbours. Plain
+    /// Linux counts as a measured guest.
     pub fn members<'a>(&'a self, variant: &'a Variant) -> Vec<Member<'a>> {
         let (guest, mut all) = (&variant.guest, Vec::new());
         let mut add = |count: u32, part, guest, disk| {
@@ -38,12 +39,9 @@ impl Plan {
         if self.runs_in_guests() {
             add(guest.count, GuestRole::Measured, guest, self.scratch_disk());
         }
-        add(
-            self.has_client_guest().into(),
-            GuestRole::Client,
-            guest,
-            None,
-        );
+        if self.has_client_guest() {
+            add(1, GuestRole::Client, guest, None);
+        }
         if let Some(Neighbour { workload, guest }) = &self.neighbour {
             let disk = workload.job.scratch_disk().map(Mebibytes);
             add(guest.count, GuestRole::Neighbour, guest, disk);
@@ -51,7 +49,12 @@ impl Plan {
         all
     }
 
-    pub fn runs_in_guests(&self) -> bool {
+    /// Lists the guests of every variant.
+    pub(super) fn all_members(&self) -> impl Iterator<Item = Member<'_>> {
+        self.variants.iter().flat_map(|it| self.members(it))
+    }
+
+    pub(super) fn runs_in_guests(&self) -> bool {
         !self.workloads.iter().all(|it| it.job.is_in_dom0())
     }
 
@@ -59,7 +62,7 @@ impl Plan {
         self.workloads.iter().any(|it| it.job.is_in_dom0())
     }
 
-    /// The size of disk that serves every measured workload that needs one.
+    /// Returns the largest scratch disk that a measured workload needs.
     pub fn scratch_disk(&self) -> Option<Mebibytes> {
         let sizes = self.workloads.iter().filter_map(|it| it.job.scratch_disk());
         sizes.max().map(Mebibytes)
@@ -73,13 +76,14 @@ impl Plan {
         self.workloads.iter().any(|it| it.job.peer().is_some())
     }
 
-    /// Of all guests of a boot.
+    /// Returns the total memory of a variant's guests.
     pub fn guest_memory(&self, variant: &Variant) -> Mebibytes {
         let each = self.members(variant).into_iter();
         Mebibytes(each.map(|it| it.guest.shape.memory.0).sum())
     }
 
-    /// [`Self::guest_memory`], and a generous share for Xen's page tables and vCPU state.
+    /// Returns [`Self::guest_memory`] plus a generous allowance for Xen's page tables and vCPU
+    /// state.
     pub fn overall_memory(&self, variant: &Variant) -> Mebibytes {
         let memory = self.guest_memory(variant).0;
         let guests = self.members(variant).into_iter().map(|it| it.guest);
@@ -87,7 +91,7 @@ impl Plan {
         Mebibytes(memory + memory / 64 + u64::from(state.sum::<u32>()))
     }
 
-    /// How many times as long a run may take, for what its neighbours take of the pCPUs.
+    /// Returns the factor by which a run may take longer because its neighbours share the pCPUs.
     pub fn crowding(&self) -> u32 {
         self.neighbour.as_ref().map_or(1, |it| 1 + it.guest.count)
     }

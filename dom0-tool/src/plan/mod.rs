@@ -1,8 +1,9 @@
-//! From a [`Matrix`](crate::matrix::Matrix) to a [`Plan`]: all that will be booted and run, in order.
+//! Turns a [`Matrix`](crate::matrix::Matrix) into a [`Plan`], which lists every boot and run in
+//! order.
 //!
-//! [`ResolvedMatrix::resolve`] reads the files that a matrix names, once. [`ResolvedMatrix::plan`] adds what the host
-//! and the image have to say. A `Plan` never changes after that, and nothing checks it again. It is
-//! stored as `plan.json`, so its types can only gain fields that have defaults.
+//! [`ResolvedMatrix::resolve`] reads the files that the matrix names. [`ResolvedMatrix::plan`] then
+//! adds facts about the host and the image. After that, a `Plan` is never changed or validated
+//! again. It is stored as `plan.json`, so any new field of its types needs a default.
 
 mod attachment;
 mod estimate;
@@ -24,7 +25,8 @@ use xptibench_workloads::{Job, Needs};
 pub use crate::dataset::Pass;
 use crate::dataset::{Clock, Method};
 use crate::image::{ImageRequirements, PackageSource};
-pub use crate::matrix::{Counters, CpuModel, Lab, Platform};
+use crate::matrix::Platform;
+pub use crate::matrix::{Counters, CpuModel, Lab};
 use crate::profile::{CostMetric, Pricing};
 use crate::xen::options::{boolean, name_of};
 use crate::xen::xentrace::Events;
@@ -39,41 +41,43 @@ pub use versions::Versions;
 /// The version of the results folder that this build writes.
 pub const FORMAT: u32 = 3;
 
-/// What every plan's [`Plan::tag`] starts with.
+/// The prefix of every [`Plan::tag`].
 pub const TAG: &str = "xptibench-";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub format: u32,
-    /// Random; names this plan's guests, boots and boot entry.
+    /// A random id, which is part of the names of this plan's guests, boots and boot entry.
     pub id: String,
     pub created: jiff::Timestamp,
     pub tool_version: String,
     pub seed: u32,
     pub site: Site,
     pub platform: Platform,
-    /// What reports call the machine.
+    /// The machine's name in reports.
     pub host: String,
     pub emulated: bool,
     pub pcpus: u32,
     pub baseline: String,
     pub repeats: u32,
     pub counters: Counters,
-    /// The QEMU plugin profiles timed runs. This also enables the lab's fast-boot options. All plans
-    /// on the instruction clock have it, except those of format 1.
+    /// True for lab plans on the instruction clock, except those of format 1. Code should ask
+    /// [`Self::uses_profiler`], [`Self::uses_fast_boot`] or [`Self::has_disposable_machine`].
     #[serde(default)]
     pub profiled: bool,
-    /// What a profiled workload is judged on. Without it, each is judged on its benchmark's figure.
+    /// The metric on which profiled workloads are compared. If it is `None`, each workload is
+    /// compared on the figure that its benchmark prints.
     #[serde(default)]
     pub primary_metric: Option<CostMetric>,
     #[serde(default)]
     pub method: Method,
     pub keep_traces: bool,
-    /// Whether to go on beside domains that are not ours.
+    /// Whether to run even if the host has domains that xptibench did not create.
     pub allow_domains: bool,
-    /// The hypervisor of variants that name none, where its file is known.
+    /// The host's default hypervisor, if its file is known. Variants that name no hypervisor use
+    /// it.
     pub usual_build: Option<Build>,
-    /// The command line that Xen had when the plan was made. Empty in the lab.
+    /// Xen's command line when the plan was made. It is empty in the lab.
     #[serde(default)]
     pub usual_options: String,
     /// Where the image's packages came from.
@@ -93,10 +97,11 @@ pub struct Plan {
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Site {
     Lab(Lab),
-    /// `entry` is the host's own menu entry, which ours are made from.
+    /// A real host that reboots through GRUB. Our menu entries are derived from the host's `entry`.
     Grub {
         entry: String,
     },
+    /// A real host that the user reboots into each variant.
     ByHand,
 }
 
@@ -108,34 +113,35 @@ impl Site {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PlannedWorkload {
-    /// Each point of a sweep has its own: `hackbench[groups=4]`.
+    /// The unique name. Each point of a sweep has a different one, such as `hackbench[groups=4]`.
     pub name: String,
     pub job: Job,
-    /// In a sweep, the swept parameters: `groups=4`.
+    /// The values of the swept parameters, such as `groups=4`, if this is a point of a sweep.
     pub point: Option<String>,
-    /// Its program and that program's version, where known.
+    /// The benchmark program and its version, if they are known.
     pub tool: Option<String>,
 }
 
-/// Paths start at the results folder.
+/// One configuration under comparison. Its paths are relative to the results folder.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Variant {
     pub name: String,
+    /// Options for Xen's command line.
     pub xen: Options,
-    /// For dom0's kernel.
+    /// Options for the command line of dom0's kernel.
     pub dom0: Options,
     pub hypervisor: Option<Hypervisor>,
     pub built_from: Option<BuiltFrom>,
     pub tools: Option<PathBuf>,
-    /// The Xen release that `tools` are for, where they show it.
+    /// The Xen release that `tools` were built for, if it can be determined.
     pub tools_release: Option<Release>,
     pub guest: Guest,
-    /// In place of the plan's.
+    /// Overrides the plan's `counters`.
     pub counters: Option<Counters>,
-    /// Under `[mitigations]`: those of the baseline's that `xen` turns off.
+    /// For a variant made by `[mitigations]`: the baseline's mitigations that `xen` turns off.
     #[serde(default)]
     pub leaves_out: Vec<String>,
-    /// Under `[cross]`: its choice from each list.
+    /// For a variant made by `[cross]`: the item that it takes from each list.
     #[serde(default)]
     pub choices: Vec<String>,
 }
@@ -149,7 +155,7 @@ pub struct Hypervisor {
 /// One boot that the plan needs. It may take several attempts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Slot {
-    /// From 1.
+    /// The round, counted from 1.
     pub round: u32,
     /// An index into the plan's variants.
     pub variant: usize,
@@ -164,20 +170,30 @@ pub struct PlannedRun {
 }
 
 impl Plan {
+    /// Whether QEMU is given the lab's plugin. See also [`Self::records_profiles`].
+    pub fn uses_profiler(&self) -> bool {
+        self.profiled
+    }
+
+    /// Whether the lab boots Xen and Linux with the options that shorten an emulated boot.
+    pub fn uses_fast_boot(&self) -> bool {
+        self.profiled
+    }
+
+    /// Whether the machine is created for one boot and discarded afterwards. Such a machine has no
+    /// other user's domains and needs no clean-up, so slow `xl` calls can be skipped.
+    pub fn has_disposable_machine(&self) -> bool {
+        self.profiled
+    }
+
     pub fn baseline_variant(&self) -> &Variant {
-        let named = self
-            .variants
-            .iter()
-            .find(|variant| variant.name == self.baseline);
+        let named = self.variants.iter().find(|it| it.name == self.baseline);
         named.unwrap_or(&self.variants[0])
     }
 
     pub fn build_of<'a>(&'a self, variant: &'a Variant) -> Option<&'a Build> {
-        variant
-            .hypervisor
-            .as_ref()
-            .map(|hypervisor| &hypervisor.build)
-            .or(self.usual_build.as_ref())
+        let named = variant.hypervisor.as_ref().map(|it| &it.build);
+        named.or(self.usual_build.as_ref())
     }
 
     pub fn is_plain_linux(&self) -> bool {
@@ -185,11 +201,11 @@ impl Plan {
     }
 
     pub fn has_guests(&self, kind: GuestType) -> bool {
-        let mut members = self.variants.iter().flat_map(|it| self.members(it));
-        !self.is_plain_linux() && members.any(|it| it.guest.shape.kind == kind)
+        !self.is_plain_linux() && self.all_members().any(|it| it.guest.shape.kind == kind)
     }
 
-    /// `1 x pv, 16 vCPUs, 512 MiB`, or what runs the workloads in their place, and any neighbours.
+    /// Describes where a variant's workloads run, such as `1 x pv, 16 vCPUs, 512 MiB`, `dom0` or
+    /// `plain Linux`, followed by any neighbours.
     pub fn describe_guests(&self, variant: &Variant) -> String {
         self.describe_domains(variant, !self.runs_in_guests())
     }
@@ -210,22 +226,23 @@ impl Plan {
         }
     }
 
-    /// The neighbours' too.
+    /// Lists the jobs of all workloads, including the neighbours' workload.
     pub fn jobs(&self) -> impl Iterator<Item = &Job> {
-        let beside = self.neighbour.iter().map(|it| &it.workload);
-        self.workloads.iter().chain(beside).map(|it| &it.job)
+        let neighbour = self.neighbour.iter().map(|it| &it.workload);
+        self.workloads.iter().chain(neighbour).map(|it| &it.job)
     }
 
-    /// Whether the lab's plugin counts its timed runs. It cannot tell one guest from another.
+    /// Whether the lab's plugin records a profile of each timed run. The plugin cannot tell one
+    /// guest from another, so a plan with neighbours has no profiles.
     pub fn records_profiles(&self) -> bool {
-        self.profiled && self.neighbour.is_none()
+        self.uses_profiler() && self.neighbour.is_none()
     }
 
     pub fn estimates_cycles(&self) -> bool {
         self.primary_metric == Some(CostMetric::Cycles)
     }
 
-    /// How the recording of a slot's run is priced, if the plan estimates cycles.
+    /// Returns the facts needed to convert a run's counts to cycles, if the plan estimates cycles.
     pub fn pricing(&self, slot: usize, run: usize) -> Option<Pricing> {
         let (variant, run) = (self.variant_of(slot), self.slots[slot].runs.get(run)?);
         let in_dom0 = self.workloads[run.workload].job.is_in_dom0();
@@ -243,7 +260,7 @@ impl Plan {
         })
     }
 
-    /// For the kernel that the machine itself boots: dom0's, or plain Linux's.
+    /// Returns the options for the kernel that the machine itself boots: dom0, or plain Linux.
     pub fn host_linux_options<'a>(&self, variant: &'a Variant) -> &'a Options {
         match self.platform {
             Platform::Xen => &variant.dom0,
@@ -251,30 +268,25 @@ impl Plan {
         }
     }
 
-    /// The words of the host's own command line that set mitigations, and that not every variant
-    /// overrides. Only `xpti` with a boolean overrides; the rest add up.
+    /// Returns the mitigation options on the host's command line, `usual`, that stay in force in at
+    /// least one variant. A variant can override `xpti` with a boolean; the other options
+    /// accumulate.
     pub fn lasting_controls<'a>(&self, usual: &'a str) -> Vec<&'a str> {
-        let sets_xpti = |variant: &Variant| {
-            variant
-                .xen
-                .values("xpti")
-                .any(|value| boolean(value).is_some())
-        };
-        let lasts = |word: &&str| match name_of(word) {
+        let sets_xpti =
+            |variant: &Variant| variant.xen.values("xpti").any(|it| boolean(it).is_some());
+        let stays_in_force = |word: &&str| match name_of(word) {
             "xpti" => !self.variants.iter().all(sets_xpti),
             name => ["spec-ctrl", "pv-l1tf"].contains(&name),
         };
-        // By hand, the plan may have been made in a variant's boot.
-        let is_a_variants = |word: &&str| {
-            self.site == Site::ByHand
-                && self
-                    .variants
-                    .iter()
-                    .any(|variant| variant.xen.words().any(|own| own == *word))
+        // With manual reboots, the plan may have been made while a variant was booted. That
+        // variant's options are then on the command line, but are not the host's defaults.
+        let is_from_a_variant = |word: &&str| {
+            let mut options = self.variants.iter().flat_map(|it| it.xen.words());
+            self.site == Site::ByHand && options.any(|option| option == *word)
         };
         usual
             .split(' ')
-            .filter(|word| lasts(word) && !is_a_variants(word))
+            .filter(|word| stays_in_force(word) && !is_from_a_variant(word))
             .collect()
     }
 
@@ -282,7 +294,8 @@ impl Plan {
         variant.counters.unwrap_or(self.counters)
     }
 
-    /// Whether Xen's switches are counted during this very run.
+    /// Whether Xen's context switches are counted during this run. A timed run is not traced if its
+    /// workload has a separate counted pass.
     pub fn watches(&self, slot: usize, run: PlannedRun) -> bool {
         let pass = Pass::Counted;
         !matches!(run.pass, Pass::Repeat(_))
@@ -297,18 +310,15 @@ impl Plan {
         }
     }
 
-    /// How the names of this plan's domains, boot entry and file in /boot start.
+    /// Returns the prefix of the names of this plan's domains, boot entry and file in /boot.
     pub fn tag(&self) -> String {
         format!("{TAG}{}", self.id)
     }
 
-    /// What the trace buffer must be sized for.
+    /// Returns the largest set of events that any run traces. The trace buffer is sized for it.
     pub fn widest_events(&self) -> Events {
-        let mut runs = self
-            .slots
-            .iter()
-            .take(self.variants.len())
-            .flat_map(|slot| &slot.runs);
+        let first_round = self.slots.iter().take(self.variants.len());
+        let mut runs = first_round.flat_map(|slot| &slot.runs);
         if runs.any(|run| run.pass == Pass::Entries) {
             Events::Entries
         } else {
@@ -331,18 +341,17 @@ impl Plan {
         }
     }
 
-    /// Whether guests or the lab machine boot an image of ours.
+    /// Whether any guest, dom0's workloads or the lab machine needs an image built by xptibench.
     pub fn needs_image(&self) -> bool {
         match self.platform {
             Platform::PlainLinux => self.site.is_lab(),
             Platform::Xen => {
-                let mut members = self.variants.iter().flat_map(|it| self.members(it));
-                self.runs_in_dom0() || members.any(|it| it.guest.config.is_none())
+                self.runs_in_dom0() || self.all_members().any(|it| it.guest.config.is_none())
             }
         }
     }
 
-    /// What that image must hold.
+    /// Returns what the plan's image must contain.
     pub fn image_requirements(&self) -> ImageRequirements {
         let mut needs: Vec<Needs> = self.jobs().map(Job::needs).collect();
         needs.retain(|needs| *needs != Needs::default());

@@ -1,4 +1,4 @@
-//! A matrix resolved against the files that it names.
+//! Reads and checks the files that a matrix names, and makes a [`Plan`] from the result.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -6,20 +6,22 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use xptibench_workloads::Size;
 
-use super::attachment::{Attachment, Kind, attach};
+use super::attachment::{Attachment, AttachmentKind, attach};
 use super::{
-    Counters, FORMAT, Guest, Hypervisor, Neighbour, Plan, PlannedWorkload, Platform, Site, Variant,
-    Versions, schedule,
+    FORMAT, Guest, Hypervisor, Neighbour, Plan, PlannedWorkload, Site, Variant, Versions, schedule,
 };
 use crate::dataset::{Clock, Method};
 use crate::image::{PackageSource, kernel};
-use crate::matrix::{GuestKeys, Matrix, MatrixError, NamedPath, VariantKeys, WorkloadKeys};
+use crate::matrix::{
+    Counters, GuestKeys, Matrix, MatrixError, NamedPath, Platform, VariantKeys, WorkloadKeys,
+};
 use crate::profile::CostMetric;
 use crate::units::Mebibytes;
 use crate::xen::toolset::Toolset;
 use crate::xen::{Build, GuestType, Mitigations, Options, Shape, config};
 
-/// All of a plan that does not depend on the machine.
+/// A matrix whose files have been read. It has every part of a plan that does not depend on the
+/// host.
 pub struct ResolvedMatrix {
     pub matrix: Matrix,
     pub attachments: Vec<Attachment>,
@@ -31,13 +33,13 @@ pub struct ResolvedMatrix {
     seed: u32,
 }
 
-/// What the machine and the command line add to a draft.
+/// The parts of a plan that come from the host and the command line.
 #[derive(Clone, Debug)]
 pub struct PlanContext {
     pub site: Site,
     pub host: String,
     pub emulated: bool,
-    /// `None` where the machine cannot be asked.
+    /// The number of pCPUs, or `None` if the machine cannot be queried.
     pub pcpus: Option<u32>,
     pub usual_build: Option<Build>,
     pub usual_options: String,
@@ -68,16 +70,20 @@ impl ResolvedMatrix {
             matrix: &matrix,
             attachments: Vec::new(),
         };
-        let beside = matrix.neighbour.iter().map(|it| &it.workload);
+        let neighbour = matrix.neighbour.iter().map(|it| &it.workload);
         let mut by_name = HashMap::new();
-        for file in (matrix.workloads.iter().chain(beside)).flat_map(|it| &it.files) {
+        for file in (matrix.workloads.iter().chain(neighbour)).flat_map(|it| &it.files) {
             resolver.read(file, |path, _| {
-                ensure!(path.exists(), "{} {NOT_THERE}", path.display());
+                ensure!(
+                    path.exists(),
+                    "{} does not exist; {PATH_HINT}",
+                    path.display()
+                );
                 let real = fs_err::canonicalize(path)?;
                 let first = by_name.entry(file.path.file_name()).or_insert(real.clone());
                 ensure!(
                     *first == real,
-                    "{} has the name of {}, and all workloads share /files; rename one",
+                    "{} has the same name as {}, and all workloads share /files; rename one",
                     path.display(),
                     first.display()
                 );
@@ -90,10 +96,10 @@ impl ResolvedMatrix {
         let mut neighbour = neighbour.map(|it| resolver.guest(&it.guest)).transpose()?;
         let mut notes = matrix.notes.clone();
         if matrix.size == Size::Lab {
-            let is_needed = !matrix.workloads.iter().all(|it| it.job.is_in_dom0());
+            let has_guests = !matrix.workloads.iter().all(|it| it.job.is_in_dom0());
             let guests = variants.iter_mut().map(|variant| &mut variant.guest);
-            let guests = guests.filter(|_| is_needed).chain(&mut neighbour);
-            notes.push(shrink(guests.collect(), matrix.lab_memory));
+            let guests = guests.filter(|_| has_guests).chain(&mut neighbour);
+            notes.push(shrink_for_lab(guests.collect(), matrix.lab_memory));
         }
         Ok(Self {
             attachments: resolver.attachments,
@@ -106,26 +112,20 @@ impl ResolvedMatrix {
         })
     }
 
-    /// Adds the variants that `[mitigations]` stands for. `usual` are those that the host boots with.
+    /// Adds the variants that `[mitigations]` asks for: one without each mitigation, and one
+    /// without any. `usual` holds the mitigations that the host boots with by default.
     pub fn leave_out_each(&mut self, usual: &Mitigations, dom0: GuestType) -> anyhow::Result<()> {
         let (Some(keys), [baseline]) = (&self.matrix.mitigations, &self.variants[..]) else {
             return Ok(());
         };
         let (baseline, found) = (baseline.clone(), usual.with(&baseline.xen));
         let in_force = found.names();
-        let list = |names: &[&str]| {
-            if names.is_empty() {
-                "none".into()
-            } else {
-                names.join(", ")
-            }
+        let list = |names: &[&str]| match names {
+            [] => "none".into(),
+            _ => names.join(", "),
         };
-        if let Some(name) = keys
-            .only
-            .iter()
-            .flatten()
-            .find(|name| !in_force.contains(name))
-        {
+        let mut requested = keys.only.iter().flatten();
+        if let Some(name) = requested.find(|name| !in_force.contains(name)) {
             bail!(
                 "`only` names {name}, which is not in force; these are: {}",
                 list(&in_force)
@@ -134,26 +134,28 @@ impl ResolvedMatrix {
         let wanted = in_force
             .iter()
             .filter(|name| keys.only.as_ref().is_none_or(|only| only.contains(name)));
-        let (names, beside): (Vec<&str>, Vec<&str>) =
+        let (names, irrelevant): (Vec<&str>, Vec<&str>) =
             wanted.partition(|name| found.reaches(name, dom0, baseline.guest.shape.kind));
         let names = found.with_prerequisites(&names);
-        let beside = Vec::from_iter(beside.into_iter().filter(|name| !names.contains(name)));
+        let irrelevant =
+            Vec::from_iter(irrelevant.into_iter().filter(|name| !names.contains(name)));
         ensure!(
             !names.is_empty(),
             "no mitigation that can reach these guests is in force"
         );
         self.notes
             .push(format!("Mitigations in force: {}.", list(&in_force)));
-        if !beside.is_empty() {
+        if !irrelevant.is_empty() {
             self.notes.push(format!(
                 "These reach neither the guests nor dom0, and stay on: {}.",
-                list(&beside)
+                list(&irrelevant)
             ));
         }
         let mut sets = Vec::new();
         for &name in &names {
             let left_out = found.with_prerequisites(&[name]);
-            // Its cost is measured against a variant that lacks only its prerequisites.
+            // This mitigation's cost is measured against a variant that lacks only its
+            // prerequisites.
             if let [_, prerequisites @ ..] = &left_out[..]
                 && prerequisites.len() > 1
             {
@@ -175,12 +177,13 @@ impl ResolvedMatrix {
         Ok(())
     }
 
-    /// Whether the matrix has `[mitigations]`, and the variants that it stands for are not known.
+    /// Whether the matrix has `[mitigations]` and [`Self::leave_out_each`] has not yet added its
+    /// variants.
     pub fn lacks_mitigations(&self) -> bool {
         self.matrix.mitigations.is_some() && self.variants.len() == 1
     }
 
-    /// Gives every variant these options for Xen, after its own.
+    /// Appends these options to every variant's Xen command line.
     pub fn add_xen_options(&mut self, options: &str) -> anyhow::Result<()> {
         let options = Options::try_from(options.to_owned())?;
         for variant in &mut self.variants {
@@ -189,9 +192,9 @@ impl ResolvedMatrix {
         Ok(())
     }
 
-    /// Gives the same boots in the same order each time.
-    pub fn plan(&self, setting: &PlanContext, versions: &Versions) -> Plan {
-        let (matrix, setting) = (&self.matrix, setting.clone());
+    /// Makes the plan. Every call gives the same boots in the same order.
+    pub fn plan(&self, context: &PlanContext, versions: &Versions) -> Plan {
+        let (matrix, context) = (&self.matrix, context.clone());
         let workload = |keys: &WorkloadKeys| PlannedWorkload {
             name: keys.name.clone(),
             job: keys.job.clone(),
@@ -199,9 +202,9 @@ impl ResolvedMatrix {
             tool: versions.describe(&keys.job, env!("CARGO_PKG_VERSION")),
         };
         let neighbour = matrix.neighbour.as_ref().zip(self.neighbour.clone());
-        let profiled = matches!(setting.site, Site::Lab(lab) if lab.clock == Clock::Instructions);
-        // Pairing halves the degrees of freedom, which fewer rounds cannot spare. The instruction
-        // clock does not drift.
+        let profiled = matches!(context.site, Site::Lab(lab) if lab.clock == Clock::Instructions);
+        // Pairing halves the degrees of freedom, which costs too much with fewer than five rounds.
+        // It only removes drift, and the instruction clock does not drift.
         let method = match matrix.boots {
             5.. if !profiled => Method::Paired,
             _ => Method::Welch,
@@ -215,20 +218,20 @@ impl ResolvedMatrix {
             profiled,
             primary_metric: profiled.then_some(CostMetric::Cycles),
             method,
-            site: setting.site,
+            site: context.site,
             platform: matrix.platform,
-            host: setting.host,
-            emulated: setting.emulated,
-            pcpus: setting.pcpus.unwrap_or(self.variants[0].guest.shape.vcpus),
+            host: context.host,
+            emulated: context.emulated,
+            pcpus: context.pcpus.unwrap_or(self.variants[0].guest.shape.vcpus),
             baseline: matrix.baseline.clone(),
             repeats: matrix.repeats,
             counters: matrix.counters,
-            keep_traces: setting.keep_traces,
-            allow_domains: setting.allow_domains,
-            usual_build: setting.usual_build,
-            usual_options: setting.usual_options,
-            source: setting.source,
-            packages: versions.of_image(),
+            keep_traces: context.keep_traces,
+            allow_domains: context.allow_domains,
+            usual_build: context.usual_build,
+            usual_options: context.usual_options,
+            source: context.source,
+            packages: versions.image_packages(),
             workloads: matrix.workloads.iter().map(workload).collect(),
             neighbour: neighbour.map(|(keys, guest)| Neighbour {
                 workload: workload(&keys.workload),
@@ -239,25 +242,24 @@ impl ResolvedMatrix {
         }
     }
 
-    /// The user's file behind one of a plan's paths.
+    /// Returns the user's file from which one of the plan's files is copied.
     pub fn original(&self, copy: &Path) -> Option<&Path> {
-        let found = self
-            .attachments
-            .iter()
-            .find(|attachment| attachment.copy == copy);
+        let found = self.attachments.iter().find(|it| it.copy == copy);
         found.map(|attachment| &*attachment.original)
     }
 }
 
-const NOT_THERE: &str = "does not exist; paths start at the matrix file's folder";
+const PATH_HINT: &str = "paths start at the matrix file's folder";
 
+/// Resolves variants and guests, and collects the files that they name.
 struct Resolver<'a> {
     matrix: &'a Matrix,
     attachments: Vec<Attachment>,
 }
 
 impl Resolver<'_> {
-    /// Gives a failure the line that names the path.
+    /// Calls `read` on a path from the matrix. An error gets the line on which the matrix names the
+    /// path.
     fn read<T>(
         &mut self,
         named: &NamedPath,
@@ -279,15 +281,16 @@ impl Resolver<'_> {
             built_from: keys.built_from.clone(),
             ..Variant::default()
         };
-        // Until a `rev` is built the usual Xen stands in for it, and its counters and tools are not that one's.
+        // Until a `rev` is built, the host's default Xen is used in its place. That Xen may lack
+        // perf counters and may not match the variant's tools, so both are left out for now.
         let is_unbuilt = keys.rev.is_some() && keys.hypervisor.is_none();
         if is_unbuilt && keys.counters.unwrap_or(self.matrix.counters) == Counters::Perf {
             variant.counters = Some(Counters::None);
         }
         if let Some(named) = &keys.hypervisor {
             variant.hypervisor = Some(self.read(named, |path, all| {
-                let build = Build::read(existing("hypervisor", path)?)?;
-                let file = attach(all, path, Kind::Hypervisor(build.clone()))?;
+                let build = Build::read(require_file("hypervisor", path)?)?;
+                let file = attach(all, path, AttachmentKind::Hypervisor(build.clone()))?;
                 Ok(Hypervisor { file, build })
             })?);
         }
@@ -295,7 +298,7 @@ impl Resolver<'_> {
             (variant.tools_release, variant.tools) = self.read(named, |path, all| {
                 Ok((
                     Toolset::find(path)?.release(),
-                    Some(attach(all, path, Kind::Tools)?),
+                    Some(attach(all, path, AttachmentKind::Tools)?),
                 ))
             })?;
         }
@@ -304,9 +307,8 @@ impl Resolver<'_> {
         let is_pv = self.matrix.platform == Platform::Xen && shape.kind == GuestType::Pv;
         if is_pv && linux.values("pti").last() == Some("on") {
             let why = "Linux ignores `pti=on` in a PV guest; give the guest type = \"pvh\"";
-            return Err(self
-                .matrix
-                .error(keys.place, format!("variant `{}`: {why}", keys.name)));
+            let message = format!("variant `{}`: {why}", keys.name);
+            return Err(self.matrix.error(keys.place, message));
         }
         Ok(variant)
     }
@@ -320,8 +322,8 @@ impl Resolver<'_> {
         };
         if let Some(named) = &keys.config {
             (guest.shape, guest.config) = self.read(named, |path, all| {
-                let shape = config::read_shape(existing("config", path)?)?;
-                Ok((shape, Some(attach(all, path, Kind::Config)?)))
+                let shape = config::read_shape(require_file("config", path)?)?;
+                Ok((shape, Some(attach(all, path, AttachmentKind::Config)?)))
             })?;
         }
         guest.shape = Shape {
@@ -333,8 +335,8 @@ impl Resolver<'_> {
             let loaded_by_xl =
                 self.matrix.platform == Platform::Xen && guest.shape.kind != GuestType::Hvm;
             let kind = match self.matrix.size {
-                Size::Lab if loaded_by_xl => Kind::UnpackedKernel,
-                _ => Kind::Kernel,
+                Size::Lab if loaded_by_xl => AttachmentKind::UnpackedKernel,
+                _ => AttachmentKind::Kernel,
             };
             let (release, copy) = self.read(named, |path, all| read_kernel(path, all, kind))?;
             (guest.release, guest.kernel) = (Some(release), Some(copy));
@@ -343,10 +345,10 @@ impl Resolver<'_> {
     }
 }
 
-fn existing<'a>(key: &str, file: &'a Path) -> anyhow::Result<&'a Path> {
+fn require_file<'a>(key: &str, file: &'a Path) -> anyhow::Result<&'a Path> {
     ensure!(
         file.is_file(),
-        "the {key} file {} {NOT_THERE}",
+        "the {key} file {} does not exist; {PATH_HINT}",
         file.display()
     );
     Ok(file)
@@ -355,29 +357,31 @@ fn existing<'a>(key: &str, file: &'a Path) -> anyhow::Result<&'a Path> {
 fn read_kernel(
     file: &Path,
     all: &mut Vec<Attachment>,
-    kind: Kind,
+    kind: AttachmentKind,
 ) -> anyhow::Result<(String, PathBuf)> {
-    const WANTED: &str = "`kernel` must be an x86-64 Linux kernel: a bzImage, vmlinuz or vmlinux";
+    const NOT_A_KERNEL: &str =
+        "`kernel` must be an x86-64 Linux kernel: a bzImage, vmlinuz or vmlinux";
     // A vmlinux with all its debug symbols is under 1 GiB.
     ensure!(
-        fs_err::metadata(existing("kernel", file)?)?.len() < 2 << 30,
-        WANTED
+        fs_err::metadata(require_file("kernel", file)?)?.len() < 2 << 30,
+        NOT_A_KERNEL
     );
-    let release = kernel::release(&fs_err::read(file)?).context(WANTED)?;
+    let release = kernel::release(&fs_err::read(file)?).context(NOT_A_KERNEL)?;
     Ok((release, attach(all, file, kind)?))
 }
 
-/// Scales all guests alike, so that variants which differ in memory still do.
-fn shrink(guests: Vec<&mut Guest>, most: Mebibytes) -> String {
+/// Scales guest memory so that the largest guest gets `limit`, and returns a note for the user. All
+/// guests are scaled by one factor, so variants that differ in memory still differ.
+fn shrink_for_lab(guests: Vec<&mut Guest>, limit: Mebibytes) -> String {
     let largest = guests.iter().map(|guest| guest.shape.memory).max();
-    let Some(largest) = largest.filter(|&largest| largest > most) else {
+    let Some(largest) = largest.filter(|&largest| largest > limit) else {
         return "To fit emulation, workloads run at lab size.".into();
     };
     for guest in guests {
         let memory = &mut guest.shape.memory;
-        *memory = Mebibytes((memory.0 * most.0 / largest.0).max(256));
+        *memory = Mebibytes((memory.0 * limit.0 / largest.0).max(256));
     }
     format!(
-        "To fit emulation, workloads run at lab size and guest memory is cut from {largest} to {most}."
+        "To fit emulation, workloads run at lab size and guest memory is cut from {largest} to {limit}."
     )
 }

@@ -1,15 +1,18 @@
 //! Puts a matrix's boots and runs in order.
 //!
-//! Each round boots every variant once, in shuffled order, so that drift in the host falls on all
-//! variants alike. Each repeat shuffles the workloads, so that none always follows another.
+//! Each round boots every variant once, in shuffled order, so that drift in the host affects all
+//! variants equally. Each repeat shuffles the workloads, so that no workload always follows the
+//! same one.
 
+use itertools::Itertools;
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
-use xptibench_workloads::{CostProbe, Role};
+use xptibench_workloads::{CostProbe, Job, Role};
 
-use super::{Counters, Pass, PlannedRun, Platform, Slot, Variant};
-use crate::matrix::Matrix;
+use super::{PlannedRun, Slot, Variant};
+use crate::dataset::Pass;
+use crate::matrix::{Counters, Matrix, Platform};
 use crate::xen::GuestType;
 
 pub(super) fn slots(matrix: &Matrix, variants: &[Variant], seed: u32, profiled: bool) -> Vec<Slot> {
@@ -24,19 +27,19 @@ pub(super) fn slots(matrix: &Matrix, variants: &[Variant], seed: u32, profiled: 
         for variant in shuffled(variants.len()) {
             let mut runs = Vec::new();
             for pass in (1..=matrix.repeats).map(Pass::Repeat) {
-                let order = shuffled(matrix.workloads.len());
-                runs.extend(
-                    order
-                        .into_iter()
-                        .map(|workload| PlannedRun { workload, pass }),
-                );
+                let order = shuffled(matrix.workloads.len()).into_iter();
+                runs.extend(order.map(|workload| PlannedRun { workload, pass }));
             }
             let counters = variants[variant].counters.unwrap_or(matrix.counters);
             if matrix.platform == Platform::Xen && counters == Counters::Trace {
-                runs.extend(counted_passes(matrix, profiled));
+                // Tracing slows a workload only when it enters Xen. On the instruction clock it
+                // cannot affect one that stays in user mode, so the timed runs are traced instead.
+                let is_disturbed = |job: &Job| !(profiled && job.stays_in_user_mode());
+                runs.extend(extra_pass(matrix, Pass::Counted, is_disturbed));
             }
             if counts_entries(matrix, &variants[variant]) {
-                runs.extend(entry_passes(matrix));
+                let has_entries = |job: &Job| !job.role().is_probe() && !job.is_in_dom0();
+                runs.extend(extra_pass(matrix, Pass::Entries, has_entries));
             }
             slots.push(Slot {
                 round,
@@ -48,25 +51,19 @@ pub(super) fn slots(matrix: &Matrix, variants: &[Variant], seed: u32, profiled: 
     slots
 }
 
-/// Tracing costs a workload only where it enters Xen. On the instruction clock nothing else can
-/// disturb one that stays in user mode, so that is traced as it is timed.
-fn counted_passes(matrix: &Matrix, profiled: bool) -> impl Iterator<Item = PlannedRun> {
-    let workloads = matrix.workloads.iter().enumerate();
+/// Lists one untimed run for each workload whose job needs this pass.
+fn extra_pass(matrix: &Matrix, pass: Pass, needs_it: impl Fn(&Job) -> bool) -> Vec<PlannedRun> {
+    let workloads = matrix.workloads.iter().positions(|it| needs_it(&it.job));
     workloads
-        .filter(move |(_, workload)| !(profiled && workload.job.stays_in_user_mode()))
-        .map(|(workload, _)| PlannedRun {
-            workload,
-            pass: Pass::Counted,
-        })
+        .map(|workload| PlannedRun { workload, pass })
+        .collect()
 }
 
-/// With all five cost probes in a matrix, costs can be put on entries to Xen, so those are counted.
+/// Whether the variant's entries to Xen are counted. The counts are only useful if the matrix has
+/// all five cost probes, which measure what each kind of entry costs.
 fn counts_entries(matrix: &Matrix, variant: &Variant) -> bool {
     let has = |&probe: &CostProbe| {
-        let mut unswept = matrix
-            .workloads
-            .iter()
-            .filter(|workload| workload.point.is_none());
+        let mut unswept = matrix.workloads.iter().filter(|it| it.point.is_none());
         unswept.any(|workload| workload.job.role() == Role::Cost(probe))
     };
     // Only a PV guest's system calls and faults enter Xen.
@@ -75,14 +72,4 @@ fn counts_entries(matrix: &Matrix, variant: &Variant) -> bool {
         && variant.guest.shape.kind == GuestType::Pv
         && variant.counters.unwrap_or(matrix.counters).needs_xentrace()
         && CostProbe::ALL.iter().all(has)
-}
-
-fn entry_passes(matrix: &Matrix) -> impl Iterator<Item = PlannedRun> {
-    let workloads = matrix.workloads.iter().enumerate();
-    workloads
-        .filter(|(_, workload)| !workload.job.role().is_probe() && !workload.job.is_in_dom0())
-        .map(|(workload, _)| PlannedRun {
-            workload,
-            pass: Pass::Entries,
-        })
 }

@@ -1,3 +1,5 @@
+//! Tests of reading a matrix and turning it into a plan.
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -8,7 +10,8 @@ use xptibench_workloads::Size;
 use super::*;
 use crate::matrix::{Matrix, MatrixError, presets};
 
-const TWO: &str = "\n[[variant]]\nname = 'a'\n[[variant]]\nname = 'b'\nxen = 'xpti=true'\n";
+const TWO_VARIANTS: &str =
+    "\n[[variant]]\nname = 'a'\n[[variant]]\nname = 'b'\nxen = 'xpti=true'\n";
 
 fn read(text: &str) -> Result<Plan, MatrixError> {
     let resolved =
@@ -16,16 +19,16 @@ fn read(text: &str) -> Result<Plan, MatrixError> {
     Ok(resolved.plan(&PlanContext::at(Site::ByHand, "host"), &Versions::default()))
 }
 
-fn with_two(text: &str) -> Result<Plan, MatrixError> {
-    read(&format!("workloads = ['hackbench']\n{text}{TWO}"))
+fn with_two_variants(text: &str) -> Result<Plan, MatrixError> {
+    read(&format!("workloads = ['hackbench']\n{text}{TWO_VARIANTS}"))
 }
 
 pub fn plan(text: &str) -> Plan {
-    with_two(text).unwrap()
+    with_two_variants(text).unwrap()
 }
 
 #[test]
-fn every_ready_matrix_reads_at_both_sizes() {
+fn every_preset_is_valid_at_both_sizes() {
     for (name, text) in presets::MATRICES {
         for size in [Size::Full, Size::Lab] {
             Matrix::read(text, Path::new("."), size)
@@ -36,7 +39,7 @@ fn every_ready_matrix_reads_at_both_sizes() {
 }
 
 #[test]
-fn every_matrix_in_the_folder_is_built_in() {
+fn every_matrix_in_xen_configs_is_a_preset() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../xen-configs");
     for entry in folder.read_dir().unwrap() {
         let name = entry.unwrap().file_name().into_string().unwrap();
@@ -50,7 +53,7 @@ fn every_matrix_in_the_folder_is_built_in() {
 
 #[test]
 fn workloads_and_two_variants_are_enough() {
-    let matrix = with_two("").unwrap();
+    let matrix = with_two_variants("").unwrap();
     assert_eq!(
         (&*matrix.baseline, matrix.rounds(), matrix.repeats),
         ("a", 5, 3)
@@ -74,7 +77,7 @@ fn a_mistake_gets_its_line_and_a_suggestion() {
         ),
         (
             "baseline = 'c'",
-            "line 2: the baseline `c` is no variant; choose from a, b",
+            "line 2: the baseline `c` is not a variant; choose from a, b",
         ),
         (
             "[guest]\nvcpu = 2",
@@ -114,7 +117,7 @@ fn a_mistake_gets_its_line_and_a_suggestion() {
         ("boots\u{a0}= 3", "a no-break space"),
     ];
     for (text, expected) in cases {
-        let error = with_two(text).unwrap_err().to_string();
+        let error = with_two_variants(text).unwrap_err().to_string();
         assert!(error.contains(expected), "{text}: {error}");
     }
 }
@@ -141,7 +144,7 @@ fn a_list_is_a_sweep_and_cross_is_every_combination() {
 #[test]
 fn a_variant_overrides_only_the_guest_keys_that_it_names() {
     let text = format!(
-        "workloads = ['hackbench']\n[guest]\nvcpus = 4\nmemory = '2G'{TWO}[variant.guest]\ntype = 'PVH'\ncpus = '2-5'"
+        "workloads = ['hackbench']\n[guest]\nvcpus = 4\nmemory = '2G'{TWO_VARIANTS}[variant.guest]\ntype = 'PVH'\ncpus = '2-5'"
     );
     let guests: Vec<String> = read(&text)
         .unwrap()
@@ -173,7 +176,7 @@ fn each_round_boots_every_variant_once_in_an_order_that_the_seed_fixes() {
 }
 
 #[test]
-fn entries_are_counted_only_beside_the_five_probes() {
+fn entries_are_counted_only_if_the_matrix_has_all_five_probes() {
     let passes = |name| {
         let plan = read(presets::find(name).unwrap()).unwrap();
         plan.slots[0]
@@ -188,7 +191,7 @@ fn entries_are_counted_only_beside_the_five_probes() {
 #[test]
 fn deep_nesting_is_refused() {
     assert!(
-        with_two(&format!(
+        with_two_variants(&format!(
             "seed = {}{}",
             "[".repeat(50_000),
             "]".repeat(50_000)
@@ -234,7 +237,7 @@ fn two_workloads_may_share_a_file_but_not_its_name() {
     let resolve = |second: &str| {
         let text = format!(
             "workloads = ['a', 'b']\nworkload.a = {{ command = 'true', files = ['src/plan/mod.rs'] }}\n\
-             workload.b = {{ command = 'true', files = ['{second}'] }}{TWO}"
+             workload.b = {{ command = 'true', files = ['{second}'] }}{TWO_VARIANTS}"
         );
         let folder = Path::new(env!("CARGO_MANIFEST_DIR"));
         ResolvedMatrix::resolve(Matrix::read(&text, folder, Size::Full).unwrap()).err()
@@ -249,7 +252,8 @@ fn two_workloads_may_share_a_file_but_not_its_name() {
 
 #[test]
 fn a_matrix_is_read_without_its_files() {
-    let text = format!("workloads = ['hackbench']{TWO}hypervisor = 'xen.gz'\ntools = 'dist'");
+    let text =
+        format!("workloads = ['hackbench']{TWO_VARIANTS}hypervisor = 'xen.gz'\ntools = 'dist'");
     let matrix = Matrix::read(&text, Path::new("/nonexistent"), Size::Full).unwrap();
     let error = ResolvedMatrix::resolve(matrix).err().unwrap();
     assert_eq!(error.line, Some(7), "{error}");
@@ -290,11 +294,11 @@ fn format_1_has_its_plain_linux_and_its_sweeps_brought_up_to_date() {
 }
 
 #[test]
-fn a_users_workload_is_no_probe_whatever_its_name() {
+fn a_user_defined_workload_is_never_a_probe() {
     let table =
         "[workload.probe-disk]\ncommand = 'true'\npattern = '(1)'\nunit = 's'\nbetter = 'lower'";
     read(&format!(
-        "workloads = ['probe-disk']\nguest.count = 2\n{table}{TWO}"
+        "workloads = ['probe-disk']\nguest.count = 2\n{table}{TWO_VARIANTS}"
     ))
     .unwrap();
 }

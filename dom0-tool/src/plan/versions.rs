@@ -1,4 +1,4 @@
-//! Which version of which program gives each workload's figures.
+//! Records which version of which program produces each workload's figures.
 
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -10,7 +10,7 @@ use super::Plan;
 use crate::image::{Manifest, files_key};
 use crate::sys::process;
 
-/// The packages that workloads will run from. The default knows of none.
+/// The versions of the packages that workloads run from. The default value lists no packages.
 #[derive(Default)]
 pub struct Versions {
     by_package: BTreeMap<String, String>,
@@ -27,7 +27,7 @@ impl From<&Manifest> for Versions {
 }
 
 impl Versions {
-    /// This machine's. Where there is no dpkg, only xptibench's version is known.
+    /// Lists the packages installed on this machine. Without dpkg the list is empty.
     pub fn installed() -> Self {
         let mut query = Command::new("dpkg-query");
         query.args(["-W", "-f=${db:Status-Status} ${Package} ${Version}\n"]);
@@ -41,7 +41,7 @@ impl Versions {
         }
     }
 
-    pub(super) fn of_image(&self) -> BTreeMap<String, String> {
+    pub(super) fn image_packages(&self) -> BTreeMap<String, String> {
         match self.in_image {
             true => self.by_package.clone(),
             false => BTreeMap::new(),
@@ -53,35 +53,37 @@ impl Versions {
         let crates = needs.crates.iter().map(|built| &built.name);
         let programs = crates.chain(&needs.packages).flat_map(|name| {
             (self.by_package.iter())
-                .filter(|(package, _)| stands_for(name, package))
+                .filter(|(package, _)| belongs_to(name, package))
                 .map(|(package, version)| format!("{package} {version}"))
         });
-        let ours = job
+        let built_in = job
             .is_built_in()
             .then(|| format!("built in, xptibench {xptibench}"));
         let files = needs.files.iter().map(|file| files_key(file));
         let files = files.filter_map(|key| Some(format!("{key} {}", self.by_package.get(&key)?)));
-        let parts: Vec<String> = ours.into_iter().chain(programs).chain(files).collect();
+        let parts: Vec<String> = built_in.into_iter().chain(programs).chain(files).collect();
         (!parts.is_empty()).then(|| parts.join(", "))
     }
 
-    /// A benchmark, kernel or hypervisor that the plan was made with, and that these lack.
+    /// Names a benchmark, kernel or hypervisor version that the plan was made with and that is
+    /// missing from these packages.
     pub fn lacks(&self, plan: &Plan) -> Option<String> {
         let mut workloads = plan.workloads.iter();
         let benchmark = workloads.find(|it| it.tool != self.describe(&it.job, &plan.tool_version));
-        let boots = |package: &str| {
+        let is_booted = |package: &str| {
             package.starts_with("linux-image-") || package.starts_with("xen-hypervisor-")
         };
         let booted = (plan.packages.iter()).find(|&(package, version)| {
-            boots(package) && self.by_package.get(package) != Some(version)
+            is_booted(package) && self.by_package.get(package) != Some(version)
         });
         (benchmark.and_then(|workload| workload.tool.clone()))
             .or(booted.map(|(package, version)| format!("{package} {version}")))
     }
 }
 
-/// `postgresql` keeps its version when `postgresql-15`, which holds the server, gets a new one.
-fn stands_for(name: &str, package: &str) -> bool {
+/// Whether `package` is `name` or a numbered release of it. The metapackage `postgresql` keeps its
+/// version when `postgresql-15`, which contains the server, is updated.
+fn belongs_to(name: &str, package: &str) -> bool {
     package == name
         || package
             .rsplit_once('-')
@@ -115,7 +117,7 @@ mod tests {
     }
 
     #[test]
-    fn our_benchmarks_are_named_as_ours_whatever_they_start() {
+    fn built_in_benchmarks_list_the_programs_that_they_start() {
         for (job, with) in [
             (job("schbench"), ""),
             (job("unix-index"), ", grep 3.8"),
@@ -126,13 +128,13 @@ mod tests {
     }
 
     #[test]
-    fn nothing_else_is() {
-        let own = UserCommand {
+    fn other_workloads_are_not_described_as_built_in() {
+        let command = UserCommand {
             command: "echo 7".into(),
             seconds: 1,
             ..UserCommand::default()
         };
-        assert_eq!(tool(&Job::user_command("mine", own).unwrap()), None);
+        assert_eq!(tool(&Job::user_command("mine", command).unwrap()), None);
         assert_eq!(tool(&job("dbench")), None);
     }
 

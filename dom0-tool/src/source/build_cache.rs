@@ -1,27 +1,29 @@
-//! Finds a build in the cache by the digest of its inputs, and makes it if it is absent or damaged.
+//! Builds Xen's hypervisor and tools, and caches each build under the digest of its inputs.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use fs_err as fs;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::checkout::{Checkout, absent};
-use super::code::Code;
+use super::checkout::Checkout;
+use super::code::CodeFingerprint;
 use super::git::{Commit, Objects};
 use super::make::{BuildError, Make};
 use super::{digest, kconfig, packages};
-use crate::sys::{interrupt, say};
+use crate::sys::{files, say};
 use crate::xen::Release;
 use crate::xen::toolset::Toolset;
 
 const BUILDS_KEPT: usize = 256;
-/// In a finished build: the digest of its other files.
-const SEAL: &str = "seal";
+/// The file in a finished build that holds the digest of its other files.
+const DIGEST_FILE: &str = "seal";
 
+/// The paths in Xen's tree from which the hypervisor is built.
 const HYPERVISOR_INPUTS: [&str; 3] = ["xen", "config", "Config.mk"];
+/// The paths whose change forces a clean build of the hypervisor.
 const HYPERVISOR_RULES: [&str; 5] = [
     "xen/Makefile",
     "xen/Rules.mk",
@@ -29,7 +31,8 @@ const HYPERVISOR_RULES: [&str; 5] = [
     "config",
     "Config.mk",
 ];
-/// The tools take their version, the public headers and a few libraries from the hypervisor's tree.
+/// The paths from which the tools are built. They take their version, the public headers and a few
+/// libraries from the hypervisor's tree.
 const TOOLS_INPUTS: [&str; 21] = [
     "tools",
     "config",
@@ -53,6 +56,7 @@ const TOOLS_INPUTS: [&str; 21] = [
     "xen/arch/x86/include/asm/x86-defns.h",
     "xen/arch/x86/include/asm/x86-vendors.h",
 ];
+/// The paths whose change forces a clean build of the tools.
 const TOOLS_RULES: [&str; 8] = [
     "configure",
     "configure.ac",
@@ -63,26 +67,27 @@ const TOOLS_RULES: [&str; 8] = [
     "tools/configure",
     "tools/configure.ac",
 ];
-/// Where these differ between two commits, one set of tools cannot stand for both.
-const TOOLS_AND_THEIR_INTERFACE: [&str; 3] = [
+/// If any of these differ between two commits, the commits cannot share one build of the tools.
+const TOOLS_AND_INTERFACE: [&str; 3] = [
     "tools",
     "xen/include/public/domctl.h",
     "xen/include/public/sysctl.h",
 ];
 
-/// One commit, built.
+/// The result of building one commit.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Built {
-    /// With `xen-syms` beside it.
+    /// The hypervisor's file. Its `xen-syms` is in the same folder.
     pub hypervisor: PathBuf,
     pub tools: Option<PathBuf>,
     pub compiler: String,
     pub text_bytes: u64,
-    /// Builds that share this run the same instructions.
+    /// A digest of the machine code. Builds with the same digest run the same instructions.
     pub code: String,
 }
 
-/// The right to build from one repository. Only one process has a cache's workshop at a time.
+/// Builds commits of one repository. It holds a lock, so only one process builds in a cache at a
+/// time.
 pub struct BuildCache<'a> {
     objects: &'a Objects,
     cache: &'a Path,
@@ -93,18 +98,8 @@ impl<'a> BuildCache<'a> {
     pub fn open(objects: &'a Objects, cache: &'a Path) -> Result<Self> {
         fs::create_dir_all(cache.join("source/builds"))
             .context("cannot make the cache; set XPTIBENCH_CACHE")?;
-        let lock = fs::File::create(cache.join("source/lock"))?;
-        let mut said = false;
-        while let Err(why) = lock.file().try_lock() {
-            if let std::fs::TryLockError::Error(error) = why {
-                return Err(error).context("cannot lock the cache; set XPTIBENCH_CACHE");
-            }
-            if !std::mem::replace(&mut said, true) {
-                say!("Waiting for another build of Xen to end");
-            }
-            interrupt::check()?;
-            std::thread::sleep(Duration::from_millis(200));
-        }
+        let notice = "Waiting for another build of Xen to end";
+        let lock = files::lock_cache(&cache.join("source/lock"), notice)?;
         Ok(Self {
             objects,
             cache,
@@ -112,18 +107,19 @@ impl<'a> BuildCache<'a> {
         })
     }
 
-    /// Whether these commits must each run with their own tools. `at_hand` says whether there are
-    /// tools of a release already. It also checks for every package that the answer calls for.
+    /// Whether the tools must be built for these commits. `has_tools_for` says whether tools for a given
+    /// Xen release are already available. This also checks that the packages for the build are
+    /// installed.
     pub fn needs_tools(
         &self,
         commits: &[&Commit],
-        at_hand: impl Fn(Release) -> bool,
+        has_tools_for: impl Fn(Release) -> bool,
     ) -> Result<bool> {
         let (mut listings, mut needed) = (Vec::new(), false);
         for commit in commits {
             let makefile = self.objects.file(self.cache, commit, "xen/Makefile")?;
-            needed |= !stable_release(&makefile).is_some_and(&at_hand);
-            listings.push(self.listing(commit, &TOOLS_AND_THEIR_INTERFACE)?);
+            needed |= !stable_release(&makefile).is_some_and(&has_tools_for);
+            listings.push(self.listing(commit, &TOOLS_AND_INTERFACE)?);
         }
         needed |= !listings.iter().all_equal();
         match commits.first().filter(|_| needed) {
@@ -137,11 +133,12 @@ impl<'a> BuildCache<'a> {
         let checks = self.objects.file(self.cache, commit, "tools/configure.ac");
         packages::check_all_packages(packages::ToolsTree {
             has_configure: !self.listing(commit, &["configure"])?.is_empty(),
-            takes_json_c: checks.is_ok_and(|text| text.contains("json-c")),
+            supports_json_c: checks.is_ok_and(|text| text.contains("json-c")),
         })
     }
 
-    /// It is a release build unless `config` sets `CONFIG_DEBUG`.
+    /// Builds a commit, or finds it in the cache. The result is a release build unless `config`
+    /// sets `CONFIG_DEBUG`.
     pub fn build(
         &self,
         commit: &Commit,
@@ -152,28 +149,30 @@ impl<'a> BuildCache<'a> {
         let compiler = packages::version_of("gcc")?;
         let toolchain = format!("{compiler}\n{}", packages::toolchain()?);
         let config = &kconfig::release_unless_set(config.unwrap_or_default());
-        let part = Part {
+        let target = BuildTarget {
             name: "hypervisor",
             inputs: &HYPERVISOR_INPUTS,
             rules: self.listing(commit, &HYPERVISOR_RULES)?,
-            setting: &format!("{toolchain}\n{config}"),
+            environment: &format!("{toolchain}\n{config}"),
         };
-        let folder = self.obtain(commit, &part, |make, into| {
+        let folder = self.obtain(commit, &target, |make, into| {
             make.hypervisor(config)?;
             for name in ["xen", "xen-syms"] {
                 fs::copy(make.checkout.tree().join("xen").join(name), into.join(name))?;
             }
             Ok(())
         })?;
-        let code = Code::of(&fs::read(folder.join("xen-syms"))?)
+        let code = CodeFingerprint::of(&fs::read(folder.join("xen-syms"))?)
             .with_context(|| format!("cannot read the xen-syms of {}", commit.short()))?;
         let tools = (with_tools.then(|| self.tools(commit, &toolchain))).transpose()?;
-        let tools_seal = tools.as_ref().map(|tools| fs::read(tools.join(SEAL)));
+        let tools_digest = tools
+            .as_ref()
+            .map(|tools| fs::read(tools.join(DIGEST_FILE)));
         Ok(Built {
             hypervisor: folder.join("xen"),
             code: digest([
                 code.digest.into_bytes(),
-                tools_seal.transpose()?.unwrap_or_default(),
+                tools_digest.transpose()?.unwrap_or_default(),
             ]),
             tools,
             compiler,
@@ -182,18 +181,19 @@ impl<'a> BuildCache<'a> {
     }
 
     fn tools(&self, commit: &Commit, toolchain: &str) -> Result<PathBuf, BuildError> {
-        let part = Part {
+        let target = BuildTarget {
             name: "tools",
             inputs: &TOOLS_INPUTS,
-            // Unlike the hypervisor's, their objects are not made again when only the flags change.
+            // Unlike the hypervisor's, the tools' objects are not rebuilt when only compiler flags
+            // change, so any change to a makefile forces a clean build.
             rules: self.listing(commit, &TOOLS_RULES)?
                 + &self.objects.makefiles(self.cache, commit, "tools")?,
-            setting: toolchain,
+            environment: toolchain,
         };
-        self.obtain(commit, &part, |make, into| {
+        self.obtain(commit, &target, |make, into| {
             self.check_tools_packages(commit)?;
             let installed = make.checkout.tree().join("dist/install");
-            absent(fs::remove_dir_all(&installed))?;
+            files::remove(&installed)?;
             make.tools(&installed)?;
             Ok(Toolset::find(&installed)?.copy_to(into)?)
         })
@@ -203,27 +203,30 @@ impl<'a> BuildCache<'a> {
         self.objects.listing(self.cache, commit, paths)
     }
 
+    /// Returns the cached build of `target`. If it is missing or damaged, `fill` first builds it.
     fn obtain(
         &self,
         commit: &Commit,
-        part: &Part,
+        target: &BuildTarget,
         fill: impl FnOnce(&Make, &Path) -> Result<(), BuildError>,
     ) -> Result<PathBuf, BuildError> {
-        let (root, name) = (self.cache.join("source"), part.name);
-        let inputs = (self.objects).listing_through_links(self.cache, commit, part.inputs)?;
-        let key = digest([name, part.setting, &inputs]);
+        let (root, name) = (self.cache.join("source"), target.name);
+        let inputs = (self.objects).listing_through_links(self.cache, commit, target.inputs)?;
+        let key = digest([name, target.environment, &inputs]);
         let folder = root.join("builds").join(key);
-        let seal = fs::read_to_string(folder.join(SEAL));
-        if seal.is_ok_and(|seal| seal_of(&folder).is_ok_and(|now| now == seal)) {
-            std::fs::File::open(&folder)?.set_modified(SystemTime::now())?;
+        let recorded = fs::read_to_string(folder.join(DIGEST_FILE));
+        if recorded
+            .is_ok_and(|recorded| digest_of_build(&folder).is_ok_and(|found| found == recorded))
+        {
+            files::prune_cache(&folder, BUILDS_KEPT)?;
             return Ok(folder);
         }
         say!("Building the {name} of {}", commit.short());
         let began = Instant::now();
-        let setting = digest([part.setting, &part.rules]);
+        let environment = digest([target.environment, &target.rules]);
         let source = (self.objects, self.cache);
-        let checkout = Checkout::of(root.join(name), source, commit, part.inputs, &setting)?;
-        absent(fs::remove_dir_all(&folder))?;
+        let checkout = Checkout::of(root.join(name), source, commit, target.inputs, &environment)?;
+        files::remove(&folder)?;
         fs::create_dir(&folder)?;
         let make = Make {
             checkout: &checkout,
@@ -234,29 +237,29 @@ impl<'a> BuildCache<'a> {
             fs::remove_dir_all(&folder)?;
             return Err(error);
         }
-        fs::write(folder.join(SEAL), seal_of(&folder)?)?;
+        fs::write(folder.join(DIGEST_FILE), digest_of_build(&folder)?)?;
         say!("Built in {} s", began.elapsed().as_secs());
-        prune(&root.join("builds"))?;
+        files::prune_cache(&folder, BUILDS_KEPT)?;
         Ok(folder)
     }
 }
 
-/// The hypervisor or the tools.
-struct Part<'a> {
+/// Something to build: the hypervisor or the tools.
+struct BuildTarget<'a> {
     name: &'a str,
     /// The paths that it is built from.
     inputs: &'a [&'a str],
-    /// A listing of the files after whose change nothing that was built before can be trusted.
+    /// A git listing of the files whose change forces a clean build.
     rules: String,
-    /// All else that decides what is built.
-    setting: &'a str,
+    /// The other inputs of the build: the toolchain and the configuration.
+    environment: &'a str,
 }
 
-fn seal_of(folder: &Path) -> Result<String> {
+fn digest_of_build(folder: &Path) -> Result<String> {
     let mut parts = Vec::new();
     for entry in walkdir::WalkDir::new(folder).sort_by_file_name() {
         let entry = entry?;
-        if entry.file_type().is_file() && entry.file_name() != SEAL {
+        if entry.file_type().is_file() && entry.file_name() != DIGEST_FILE {
             parts.push(entry.file_name().as_encoded_bytes().to_vec());
             parts.push(fs::read(entry.path())?);
         }
@@ -264,20 +267,8 @@ fn seal_of(folder: &Path) -> Result<String> {
     Ok(digest(parts))
 }
 
-/// Removes those that were used longest ago.
-fn prune(builds: &Path) -> Result<()> {
-    let mut all = Vec::new();
-    for entry in fs::read_dir(builds)? {
-        let entry = entry?;
-        all.push((entry.metadata()?.modified()?, entry.path()));
-    }
-    for (_, folder) in all.into_iter().sorted().rev().skip(BUILDS_KEPT) {
-        fs::remove_dir_all(folder)?;
-    }
-    Ok(())
-}
-
-/// Nothing before a release is out, when the interface to its tools can still change.
+/// Reads the release from `xen/Makefile`. Returns `None` for an unstable or release-candidate tree,
+/// whose interface to the tools can still change.
 fn stable_release(makefile: &str) -> Option<Release> {
     let value = |name: &str| {
         makefile.lines().find_map(|line| {

@@ -1,17 +1,18 @@
-//! A tree of our own that moves from commit to commit, so that make rebuilds only what changed.
+//! A private working tree that is moved from commit to commit, so that make rebuilds only what
+//! changed.
 
-use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use fs_err as fs;
 
 use super::git::{Commit, Objects, output};
+use crate::sys::files;
 
 const INDEX: &str = "index";
-/// Holds the setting that the tree was last built in.
-const SETTING: &str = "setting";
-/// Exists from the start of a build until all that it wrote is on disk.
+/// The file that records the toolchain, configuration and build rules of the tree's last build.
+const ENVIRONMENT: &str = "setting";
+/// A marker file that exists from the start of a build until all of its output is on disk.
 const BUSY: &str = "busy";
 
 pub struct Checkout {
@@ -19,15 +20,18 @@ pub struct Checkout {
 }
 
 impl Checkout {
-    /// What earlier builds left is kept only where make can be trusted to bring it up to date: in
-    /// the same `setting`, and if the only change below `inputs` is to the contents of regular files.
-    /// A new header can hide an old one, and make gives a link its target's date.
+    /// Checks out `commit` in `folder`.
+    ///
+    /// The output of earlier builds is kept only if make can be trusted to update it. That requires
+    /// the same `environment`, and that nothing below `inputs` changed except the contents of regular
+    /// files. make would miss a new header that hides an old one, and it uses the date of a link's
+    /// target.
     pub fn of(
         folder: PathBuf,
         (objects, cache): (&Objects, &Path),
         commit: &Commit,
         inputs: &[&str],
-        setting: &str,
+        environment: &str,
     ) -> Result<Self> {
         let checkout = Self { folder };
         let git = |args: &[&str]| {
@@ -42,14 +46,15 @@ impl Checkout {
         let is_edit = |line: &str| line.starts_with(":100") && line.get(7..11) == Some(" 100");
         let has_only_edits =
             || git(&[&compare[..], inputs].concat()).is_ok_and(|it| it.lines().all(is_edit));
-        let in_setting =
-            fs::read_to_string(checkout.folder.join(SETTING)).is_ok_and(|last| last == setting);
-        // It is written again after the files are, so a checkout that is cut short is not kept.
-        absent(fs::remove_file(checkout.folder.join(SETTING)))?;
-        if in_setting && has_only_edits() {
+        let is_same_environment = fs::read_to_string(checkout.folder.join(ENVIRONMENT))
+            .is_ok_and(|last| last == environment);
+        // This file is rewritten after the checkout, so an interrupted checkout is discarded next
+        // time.
+        files::remove(&checkout.folder.join(ENVIRONMENT))?;
+        if is_same_environment && has_only_edits() {
             checkout.undo_killed_build()?;
         } else {
-            absent(fs::remove_dir_all(&checkout.folder))?;
+            files::remove(&checkout.folder)?;
         }
         fs::create_dir_all(checkout.tree())?;
         git(&["read-tree", "--reset", "-u", &commit.id]).with_context(|| {
@@ -59,8 +64,8 @@ impl Checkout {
             )
         })?;
         fs::write(checkout.folder.join(BUSY), "")?;
-        checkout.sync()?;
-        fs::write(checkout.folder.join(SETTING), setting)?;
+        files::sync_file_system(&checkout.folder)?;
+        fs::write(checkout.folder.join(ENVIRONMENT), environment)?;
         Ok(checkout)
     }
 
@@ -72,17 +77,14 @@ impl Checkout {
         self.folder.join("log")
     }
 
-    /// make has ended by itself, well or badly.
-    pub fn settle(&self) -> Result<()> {
-        self.sync()?;
+    /// Records that make has exited without being killed, whether or not it succeeded.
+    pub fn mark_finished(&self) -> Result<()> {
+        files::sync_file_system(&self.folder)?;
         Ok(fs::remove_file(self.folder.join(BUSY))?)
     }
 
-    fn sync(&self) -> Result<()> {
-        Ok(nix::unistd::syncfs(fs::File::open(&self.folder)?)?)
-    }
-
-    /// A half-written object file is newer than its source, so make would take it as it is.
+    /// Removes the files that a killed build wrote. A half-written object file is newer than its
+    /// source, so make would consider it up to date.
     fn undo_killed_build(&self) -> Result<()> {
         let Ok(busy) = fs::metadata(self.folder.join(BUSY)) else {
             return Ok(());
@@ -94,13 +96,5 @@ impl Checkout {
             }
         }
         Ok(())
-    }
-}
-
-/// For removing what may not be there.
-pub(super) fn absent(removed: io::Result<()>) -> io::Result<()> {
-    match removed {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        other => other,
     }
 }

@@ -1,24 +1,23 @@
-//! Tells whether two builds are the same code, whatever their source looks like.
+//! Fingerprints a hypervisor's machine code, to tell whether two builds are the same even if their
+//! sources differ.
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
 use object::elf::{SHF_ALLOC, SHT_NOTE};
 use object::read::elf::{ElfFile64, SectionHeader};
 use object::{LittleEndian as LE, Object, ObjectSection, ObjectSymbol};
-use serde::{Deserialize, Serialize};
 
 use super::digest;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Code {
-    /// Of all that is loaded, but for the build id and the table of `BUG()` and `WARN()` sites,
-    /// whose line numbers move with every comment.
+pub struct CodeFingerprint {
+    /// A digest of all loaded sections. It leaves out the build id and the table of `BUG()` and
+    /// `WARN()` sites, whose line numbers change whenever a comment is added.
     pub digest: String,
-    /// Of the code in `.text`, which leaves out what is freed after boot.
+    /// The size of the code in `.text`. Init code, which is freed after boot, is not included.
     pub text_bytes: u64,
 }
 
-impl Code {
+impl CodeFingerprint {
     pub fn of(xen_syms: &[u8]) -> Result<Self> {
         let file = ElfFile64::<LE>::parse(xen_syms)?;
         let addresses = |prefix: &'static str| {
@@ -53,8 +52,9 @@ impl Code {
     }
 }
 
-/// Xen aligns parts of `.text` to a page, so the section's own size hides most changes. Each symbol
-/// is an offset and a size, which assembly often leaves at zero.
+/// Returns the size of `.text` without alignment padding. Xen aligns parts of `.text` to a page, so
+/// the section's size hides most changes. Each symbol is an offset and a size; assembly code often
+/// leaves the size at zero.
 fn without_padding(text: &[u8], symbols: impl Iterator<Item = (u64, u64)>) -> u64 {
     const FILL: [u8; 2] = [0x90, 0xcc];
     let ends = [(0, 0), (text.len() as u64, 0)];

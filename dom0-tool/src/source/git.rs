@@ -1,4 +1,5 @@
-//! Reads the user's repository. No command here writes to its tree, index, refs or objects.
+//! Reads the user's git repository. No command here writes to its working tree, index, refs or
+//! objects.
 
 use std::path::{Component, Path, PathBuf};
 use std::process::Command;
@@ -9,28 +10,30 @@ use fs_err as fs;
 use serde::{Deserialize, Serialize};
 
 use super::digest;
-use crate::sys::process;
+use crate::sys::{files, process};
 
-/// The revision that stands for the working tree as it is now.
+/// The revision name that means the working tree with its uncommitted changes.
 pub const UNCOMMITTED: &str = "WORKTREE";
-pub(super) const LIMIT: Duration = Duration::from_secs(900);
+const TIMEOUT: Duration = Duration::from_secs(900);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Commit {
     pub id: String,
     pub subject: String,
     pub parents: Vec<String>,
-    /// It was made of the working tree, and the user's repository does not have it.
+    /// Whether this is a snapshot of the working tree, which the user's repository does not
+    /// contain.
     pub uncommitted: bool,
 }
 
 impl Commit {
-    /// As long as Xen's `Fixes:` tags have it.
+    /// Returns the id abbreviated to 12 digits, as in Xen's `Fixes:` tags.
     pub fn short(&self) -> &str {
         self.id.get(..12).unwrap_or(&self.id)
     }
 
-    /// As Xen's own changeset names it.
+    /// Returns the id to store in results. Like Xen's changeset string, uncommitted work is
+    /// `HEAD-dirty`, with HEAD's full id.
     pub fn for_the_record(&self) -> String {
         match self.parents.first().filter(|_| self.uncommitted) {
             Some(head) => format!("{head}-dirty"),
@@ -39,10 +42,10 @@ impl Commit {
     }
 }
 
-/// Commits in order, each the first parent of the next. There are two or more.
+/// Two or more commits, oldest first. Each is the first parent of the next.
 pub type Range = Vec<Commit>;
 
-/// Where a repository keeps its contents. That is all a build needs of it.
+/// A repository's object store, which is all that a build needs from the repository.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Objects {
     folder: PathBuf,
@@ -52,11 +55,12 @@ pub struct Objects {
 pub struct Repository {
     pub path: PathBuf,
     pub objects: Objects,
-    /// Takes whatever git writes.
-    ours: PathBuf,
+    /// A bare repository in the cache, which receives every object that git writes.
+    private: PathBuf,
 }
 
-/// Without the variables by which a hook or `git rebase --exec` would point it elsewhere.
+/// Returns a git command without the environment variables through which a hook or `git rebase
+/// --exec` would select another repository.
 fn git() -> Result<Command> {
     let mut git = process::installed("git", "git")?;
     let variables = "DIR WORK_TREE INDEX_FILE COMMON_DIR OBJECT_DIRECTORY PREFIX NAMESPACE";
@@ -75,9 +79,9 @@ fn git() -> Result<Command> {
     Ok(git)
 }
 
-/// Its output without the last line end, or else its own words.
+/// Runs git and returns its output without the final newline. An error quotes git's stderr.
 pub(super) fn output(git: &mut Command) -> Result<String> {
-    let finished = process::finish(git, LIMIT)?;
+    let finished = process::finish(git, TIMEOUT)?;
     ensure!(
         finished.status.success(),
         "git says: {}",
@@ -88,17 +92,18 @@ pub(super) fn output(git: &mut Command) -> Result<String> {
 }
 
 impl Objects {
-    /// Makes our bare repository that borrows these objects, unless the cache has it.
-    fn borrower(&self, cache: &Path) -> Result<PathBuf> {
+    /// Returns a bare repository in the cache that has this object store as an alternate. It is
+    /// created on first use.
+    fn private_repository(&self, cache: &Path) -> Result<PathBuf> {
         ensure!(
             self.folder.is_dir(),
             "{} is gone; put the repository back",
             self.folder.display()
         );
         let path = self.folder.as_os_str().as_encoded_bytes();
-        let ours = cache.join("source/git").join(digest([path]));
-        if !ours.exists() {
-            let all = ours.with_file_name("");
+        let private = cache.join("source/git").join(digest([path]));
+        if !private.exists() {
+            let all = private.with_file_name("");
             fs::create_dir_all(&all).context("cannot make the cache; set XPTIBENCH_CACHE")?;
             let made = tempfile::tempdir_in(all)?;
             let format = format!("--object-format={}", self.format);
@@ -108,82 +113,80 @@ impl Objects {
                 made.path().join("objects/info/alternates"),
                 [path, b"\n"].concat(),
             )?;
-            nix::unistd::syncfs(fs::File::open(made.path())?)?;
-            // Another process may have got there first.
-            if let Err(error) = fs::rename(made.path(), &ours) {
-                ensure!(ours.exists(), error);
+            files::sync_file_system(made.path())?;
+            // Another process may have created it first.
+            if let Err(error) = fs::rename(made.path(), &private) {
+                ensure!(private.exists(), error);
             }
         }
-        Ok(ours)
+        Ok(private)
     }
 
-    /// git in our own repository, where none of the user's settings can change a file's contents.
+    /// Returns a git command for the private repository. It ignores the user's git configuration,
+    /// which could change the contents of checked-out files.
     pub(super) fn git(&self, cache: &Path) -> Result<Command> {
         let mut git = git()?;
-        git.env("GIT_DIR", self.borrower(cache)?)
+        git.env("GIT_DIR", self.private_repository(cache)?)
             .env("GIT_CONFIG_GLOBAL", "/dev/null")
             .env("GIT_CONFIG_NOSYSTEM", "1");
         Ok(git)
     }
 
-    /// A line for each of `paths` that the commit has, which changes whenever its contents do.
-    pub(super) fn listing(&self, cache: &Path, commit: &Commit, paths: &[&str]) -> Result<String> {
-        let list = ["ls-tree", "--full-tree", "--end-of-options", &commit.id];
-        output(self.git(cache)?.args(list).args(paths))
+    /// Runs `git ls-tree` on a commit.
+    fn ls_tree(
+        &self,
+        cache: &Path,
+        commit: &Commit,
+        flags: &[&str],
+        paths: &[&str],
+    ) -> Result<String> {
+        let mut git = self.git(cache)?;
+        git.args(["ls-tree", "--full-tree"]).args(flags);
+        output(git.args(["--end-of-options", &commit.id]).args(paths))
             .with_context(|| format!("cannot read commit {}", commit.short()))
     }
 
-    /// The part of a recursive listing that is makefiles.
+    /// Returns one line for each of `paths` that the commit has. A line includes the object id, so
+    /// it changes whenever the path's contents do.
+    pub(super) fn listing(&self, cache: &Path, commit: &Commit, paths: &[&str]) -> Result<String> {
+        self.ls_tree(cache, commit, &[], paths)
+    }
+
+    /// Returns the listing of all makefiles below `folder`.
     pub(super) fn makefiles(&self, cache: &Path, commit: &Commit, folder: &str) -> Result<String> {
-        let list = [
-            "ls-tree",
-            "-r",
-            "--full-tree",
-            "--end-of-options",
-            &commit.id,
-            folder,
-        ];
-        let all = output(self.git(cache)?.args(list))?;
+        let all = self.ls_tree(cache, commit, &["-r"], &[folder])?;
         let is_makefile = |line: &&str| line.contains("/Makefile") || line.ends_with(".mk");
         Ok(all.lines().filter(is_makefile).collect())
     }
 
-    /// The [`listing`](Self::listing) of `paths`, and of all that the symbolic links below them lead to.
+    /// Returns the [`listing`](Self::listing) of `paths` and of the targets of all symbolic links
+    /// below them.
     pub(super) fn listing_through_links(
         &self,
         cache: &Path,
         commit: &Commit,
         paths: &[&str],
     ) -> Result<String> {
-        let list = [
-            "ls-tree",
-            "-rz",
-            "--full-tree",
-            "--end-of-options",
-            &commit.id,
-        ];
-        let all = output(self.git(cache)?.args(list))?;
+        let all = self.ls_tree(cache, commit, &["-rz"], &[])?;
+        // 120000 is git's file mode for a symbolic link.
         let links = all
             .split('\0')
             .filter_map(|line| line.strip_prefix("120000 ")?.split_once('\t'));
         let mut links: Vec<&Path> = links.map(|(_, name)| Path::new(name)).collect();
         let mut reached: Vec<String> = paths.iter().map(|&path| path.into()).collect();
-        let is_near = |link: &Path, path: &String| {
+        let overlaps = |link: &Path, path: &String| {
             link.starts_with(path) || Path::new(path).starts_with(link)
         };
         while let Some(at) =
-            (links.iter()).position(|link| reached.iter().any(|it| is_near(link, it)))
+            (links.iter()).position(|link| reached.iter().any(|it| overlaps(link, it)))
         {
             let link = links.swap_remove(at);
             let target = self.file(cache, commit, &link.to_string_lossy())?;
             reached.push(link.to_string_lossy().into());
-            reached.extend(within_tree(&link.with_file_name(target.trim_end())));
+            reached.extend(normalize_in_tree(&link.with_file_name(target.trim_end())));
         }
-        self.listing(
-            cache,
-            commit,
-            &Vec::from_iter(reached.iter().map(String::as_str)),
-        )
+        let reached: Vec<&str> = reached.iter().map(String::as_str).collect();
+        self.listing(cache, commit, &reached)
     }
 
     pub(super) fn file(&self, cache: &Path, commit: &Commit, path: &str) -> Result<String> {
@@ -193,8 +196,8 @@ impl Objects {
     }
 }
 
-/// The path without `..`, unless it leads out of the repository.
-fn within_tree(path: &Path) -> Option<String> {
+/// Resolves `..` in a relative path. Returns `None` if the path leads out of the repository.
+fn normalize_in_tree(path: &Path) -> Option<String> {
     let mut plain = PathBuf::from(".");
     for part in path.components() {
         match part {
@@ -220,7 +223,7 @@ impl Repository {
         };
         Ok(Self {
             path: fs::canonicalize(path)?,
-            ours: objects.borrower(cache)?,
+            private: objects.private_repository(cache)?,
             objects,
         })
     }
@@ -229,11 +232,12 @@ impl Repository {
         let mut git = git()?;
         git.arg("-C")
             .arg(&self.path)
-            .env("GIT_OBJECT_DIRECTORY", self.ours.join("objects"));
+            .env("GIT_OBJECT_DIRECTORY", self.private.join("objects"));
         Ok(git)
     }
 
-    /// `revision` is anything that names a commit to git, or [`UNCOMMITTED`]. It must be of Xen.
+    /// Resolves a revision, which is any name that git accepts or [`UNCOMMITTED`]. The commit must
+    /// be a Xen tree.
     pub fn commit(&self, revision: &str) -> Result<Commit> {
         let id = match revision {
             UNCOMMITTED => self.snapshot().context("cannot read the uncommitted work")?,
@@ -259,11 +263,11 @@ impl Repository {
     fn verify(&self, name: &str) -> Option<String> {
         let verify = ["rev-parse", "--verify", "--quiet", "--end-of-options", name];
         let id = output(self.git().ok()?.args(verify)).ok()?;
-        // `^name` verifies too.
+        // git also accepts `^name`, and then prints `^id`.
         (!id.is_empty() && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(id)
     }
 
-    /// The oldest first.
+    /// Lists the selected commits along first parents, oldest first.
     fn list(&self, selection: &[&str]) -> Result<Vec<Commit>> {
         let list = [
             "rev-list",
@@ -277,8 +281,8 @@ impl Repository {
         )?))
     }
 
-    /// The commits of `base..tip`, after the one that they start from. As in git, `base` may have
-    /// moved on since.
+    /// Returns the commits of `base..tip`, preceded by the parent of the first one. As in git,
+    /// `base` may have gained commits since `tip` branched from it.
     pub fn series(&self, base: &Commit, tip: &Commit) -> Result<Range> {
         let mut commits = self.list(&[&tip.id, &format!("^{}", base.id)])?;
         let Some(first) = commits.first() else {
@@ -301,12 +305,12 @@ impl Repository {
         Ok(commits)
     }
 
-    /// From `first` itself to `last`.
+    /// Returns the commits from `first` to `last`, including both.
     pub fn between(&self, first: &Commit, last: &Commit) -> Result<Range> {
         let commits = self.series(first, last)?;
         ensure!(
             commits[0].id == first.id,
-            "the first parents of {} do not lead back to {}; start from {}, where they part",
+            "the first parents of {} do not lead back to {}; start from {}, where they diverge",
             last.short(),
             first.short(),
             commits[0].short()
@@ -314,17 +318,17 @@ impl Repository {
         Ok(commits)
     }
 
-    /// A child of HEAD with all that `git add --all` would take, made with a copy of the index.
-    /// The same work gives the same commit.
+    /// Commits everything that `git add --all` would stage, as a child of HEAD, using a copy of the
+    /// index. The author and date are fixed, so the same changes always give the same commit.
     fn snapshot(&self) -> Result<String> {
-        let scratch = tempfile::tempdir_in(&self.ours)?;
+        let scratch = tempfile::tempdir_in(&self.private)?;
         let index = scratch.path().join("index");
-        let theirs = output(self.git()?.args(["rev-parse", "--git-path", "index"]))?;
-        let theirs = self.path.join(theirs);
-        if theirs.exists() {
-            fs::copy(&theirs, &index)?;
-            // git trusts an entry only if its file is older than the index.
-            std::fs::File::open(&index)?.set_modified(fs::metadata(&theirs)?.modified()?)?;
+        let user_index = output(self.git()?.args(["rev-parse", "--git-path", "index"]))?;
+        let user_index = self.path.join(user_index);
+        if user_index.exists() {
+            fs::copy(&user_index, &index)?;
+            // Keep the index's date: git trusts an entry only if its file is older than the index.
+            std::fs::File::open(&index)?.set_modified(fs::metadata(&user_index)?.modified()?)?;
         }
         let run = |args: &[&str]| {
             let mut git = self.git()?;
@@ -337,20 +341,13 @@ impl Repository {
         };
         run(&["add", "--all"])?;
         let tree = run(&["write-tree"])?;
-        let message = "Uncommitted work";
-        run(&[
-            "commit-tree",
-            "--no-gpg-sign",
-            "-p",
-            "HEAD",
-            "-m",
-            message,
-            &tree,
-        ])
+        let commit_tree = ["commit-tree", "--no-gpg-sign", "-p", "HEAD"];
+        run(&[&commit_tree[..], &["-m", "Uncommitted work", &tree]].concat())
     }
 }
 
-/// Two lines a commit: `commit ID`, and its parents and subject with a NUL between them.
+/// Parses `git rev-list` output. Each commit has two lines: `commit ID`, then its parents and its
+/// subject separated by a NUL.
 fn parse_list(text: &str) -> Vec<Commit> {
     let mut lines = text.split('\n');
     std::iter::from_fn(|| {

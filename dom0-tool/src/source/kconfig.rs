@@ -1,12 +1,13 @@
-//! The configuration that a build is given, and whether Kconfig kept it.
+//! Prepares Xen's `.config`, and checks that Kconfig accepted every requested option.
 
 use std::collections::BTreeMap;
 
-/// Kconfig works these out from the toolchain, so a whole `.config` has another machine's.
-const DETECTED: [&str; 6] = ["CC_", "GCC_", "CLANG_", "AS_", "LD_", "ARCH_DEFCONFIG"];
-const MOST_NAMED: usize = 5;
+/// Kconfig derives these options from the toolchain. A `.config` from another machine has other
+/// values for them, which is not an error.
+const TOOLCHAIN_PREFIXES: [&str; 6] = ["CC_", "GCC_", "CLANG_", "AS_", "LD_", "ARCH_DEFCONFIG"];
+const MAX_LISTED: usize = 5;
 
-/// Each option's last value. One that is not set has `n`.
+/// Returns the last value of each option. An option that "is not set" has the value `n`.
 fn values(config: &str) -> BTreeMap<&str, &str> {
     let lines = config.lines().map(str::trim);
     let options = lines.filter_map(|line| match line.strip_prefix("# CONFIG_") {
@@ -16,7 +17,8 @@ fn values(config: &str) -> BTreeMap<&str, &str> {
     options.collect()
 }
 
-/// Xen's development branches are debug builds unless they are told otherwise.
+/// Turns `CONFIG_DEBUG` off unless `config` sets it. Xen's development branches default to debug
+/// builds.
 pub fn release_unless_set(config: &str) -> String {
     match values(config).contains_key("DEBUG") {
         true => config.into(),
@@ -24,22 +26,24 @@ pub fn release_unless_set(config: &str) -> String {
     }
 }
 
-/// The first few options of `asked` that have another value in `completed`.
-pub fn unmet(asked: &str, completed: &str) -> Option<String> {
+/// Names the first few options of `requested` that have a different value in `completed`.
+pub fn rejected_options(requested: &str, completed: &str) -> Option<String> {
     let completed = values(completed);
-    let is_unmet = |(name, value): &(&str, &str)| {
+    let is_rejected = |(name, value): &(&str, &str)| {
         completed.get(name).unwrap_or(&"n") != value
-            && !DETECTED.iter().any(|start| name.starts_with(start))
+            && !TOOLCHAIN_PREFIXES
+                .iter()
+                .any(|start| name.starts_with(start))
     };
-    let lost = values(asked).into_iter().filter(is_unmet);
-    let lost = Vec::from_iter(lost.map(|(name, value)| format!("CONFIG_{name}={value}")));
-    match lost.len() {
+    let rejected = values(requested).into_iter().filter(is_rejected);
+    let rejected = Vec::from_iter(rejected.map(|(name, value)| format!("CONFIG_{name}={value}")));
+    match rejected.len() {
         0 => None,
-        1..=MOST_NAMED => Some(lost.join(", ")),
+        1..=MAX_LISTED => Some(rejected.join(", ")),
         all => Some(format!(
             "{} and {} more",
-            lost[..MOST_NAMED].join(", "),
-            all - MOST_NAMED
+            rejected[..MAX_LISTED].join(", "),
+            all - MAX_LISTED
         )),
     }
 }
@@ -50,11 +54,14 @@ mod tests {
 
     #[test]
     fn an_option_that_is_dropped_changed_or_left_on_is_named() {
-        let asked =
+        let requested =
             "CONFIG_A=y\r\nCONFIG_B=64\n# CONFIG_C is not set\nCONFIG_D=n\nCONFIG_GCC_VERSION=1\n";
-        assert_eq!(unmet(asked, "CONFIG_B=64\nCONFIG_A=y\n"), None);
         assert_eq!(
-            unmet(asked, "CONFIG_B=256\nCONFIG_C=y\n").unwrap(),
+            rejected_options(requested, "CONFIG_B=64\nCONFIG_A=y\n"),
+            None
+        );
+        assert_eq!(
+            rejected_options(requested, "CONFIG_B=256\nCONFIG_C=y\n").unwrap(),
             "CONFIG_A=y, CONFIG_B=64, CONFIG_C=n"
         );
     }

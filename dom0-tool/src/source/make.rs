@@ -1,4 +1,4 @@
-//! Runs Xen's own build, and finds the error in its log.
+//! Runs Xen's build system, and extracts the first error from its log.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -9,15 +9,15 @@ use fs_err as fs;
 use nix::sys::signal::{Signal, killpg};
 use wait_timeout::ChildExt;
 
-use super::checkout::{Checkout, absent};
+use super::checkout::Checkout;
 use super::kconfig;
-use crate::sys::files::check_space;
+use crate::sys::files::{self, check_space};
 use crate::sys::{interrupt, process};
 
-const LIMIT: Duration = Duration::from_secs(3 * 3600);
-/// What Xen would take from the clock and the machine. With these fixed, the same source gives the
-/// same bytes.
-const STAMPS: [(&str, &str); 6] = [
+const TIMEOUT: Duration = Duration::from_secs(3 * 3600);
+/// Values that Xen's build would otherwise take from the clock and the machine. Fixing them makes
+/// the build reproducible.
+const BUILD_STAMPS: [(&str, &str); 6] = [
     ("XEN_BUILD_DATE", "undated"),
     ("XEN_BUILD_TIME", "00:00:00"),
     ("XEN_BUILD_HOST", "xptibench"),
@@ -25,12 +25,12 @@ const STAMPS: [(&str, &str); 6] = [
     ("XEN_DOMAIN", "xptibench"),
     ("SOURCE_DATE_EPOCH", "0"),
 ];
-/// Nothing that is downloaded or that no run uses. `configure` passes over a name that its release
-/// does not have.
-const CONFIGURE: &str = "--disable-stubdom --disable-docs --disable-ocamltools --disable-golang \
+/// These options disable components that need a download or that no run uses. `configure` ignores
+/// options that its release does not know.
+const CONFIGURE_OPTIONS: &str = "--disable-stubdom --disable-docs --disable-ocamltools --disable-golang \
     --disable-seabios --disable-rombios --disable-ipxe --disable-ovmf --disable-pygrub --disable-pvshim \
     --disable-qemu-traditional --disable-systemd --disable-werror --with-system-qemu";
-/// Folders of `tools/`, in the order of their dependencies. Later releases have `xenstored` in place
+/// The folders of `tools/` to build, in dependency order. Later releases have `xenstored` instead
 /// of `xenstore`.
 const TOOL_FOLDERS: [&str; 8] = [
     "libs",
@@ -45,9 +45,10 @@ const TOOL_FOLDERS: [&str; 8] = [
 
 #[derive(Debug, thiserror::Error)]
 pub enum BuildError {
-    /// The commit's own doing, with the first error of its log.
+    /// The commit does not build. This holds the first error in the build log.
     #[error("{0}")]
     Broken(String),
+    /// The build failed for a reason that is not the commit's fault, such as a full disk.
     #[error(transparent)]
     Machine(#[from] anyhow::Error),
 }
@@ -60,22 +61,25 @@ impl From<std::io::Error> for BuildError {
 
 pub struct Make<'a> {
     pub checkout: &'a Checkout,
-    /// Every process of the build inherits it, so no other build starts while one of them lives.
+    /// The cache's lock. Every build process inherits it, so no other build starts until all have
+    /// exited.
     pub lock: &'a fs::File,
 }
 
 impl Make<'_> {
     pub fn hypervisor(&self, config: &str) -> Result<(), BuildError> {
-        self.logged(|| {
+        self.with_fresh_log(|| {
             self.configure_hypervisor(config)?;
-            // With the stamps fixed, make would not link again after a change to the recipe alone.
-            absent(fs::remove_file(self.checkout.tree().join("xen/xen-syms")))?;
-            // xen.efi takes twice as many links as xen does, and is never booted.
+            // With fixed build stamps, make would not relink after a change to the link recipe
+            // alone.
+            files::remove(&self.checkout.tree().join("xen/xen-syms"))?;
+            // Skip xen.efi, which needs twice as many link steps as xen and is never booted.
             self.make(&["-C", "xen", "efi-y=", "build"])
         })
     }
 
-    /// Every object depends on `.config`, so one that comes out the same keeps its date.
+    /// Writes and completes `.config`. Every object depends on that file, so its date is restored
+    /// if its contents have not changed.
     fn configure_hypervisor(&self, config: &str) -> Result<(), BuildError> {
         let file = self.checkout.tree().join("xen/.config");
         let dated =
@@ -84,7 +88,7 @@ impl Make<'_> {
         fs::write(&file, config)?;
         self.make(&["-C", "xen", "olddefconfig"])?;
         let completed = fs::read_to_string(&file)?;
-        if let Some(lines) = kconfig::unmet(config, &completed) {
+        if let Some(lines) = kconfig::rejected_options(config, &completed) {
             return Err(BuildError::Broken(format!(
                 "Kconfig did not keep {lines}; check the spelling, and whether it needs CONFIG_EXPERT=y"
             )));
@@ -99,7 +103,7 @@ impl Make<'_> {
 
     pub fn tools(&self, into: &Path) -> Result<(), BuildError> {
         let tree = self.checkout.tree();
-        self.logged(|| {
+        self.with_fresh_log(|| {
             if !tree.join("config/Tools.mk").exists() {
                 self.configure()?;
             }
@@ -119,23 +123,26 @@ impl Make<'_> {
 
     fn configure(&self) -> Result<(), BuildError> {
         let tree = self.checkout.tree();
-        // Debian's source leaves out all that autoconf makes.
+        // Debian's source package omits the files that autoconf generates.
         if !tree.join("configure").exists() {
             for name in ["config.guess", "config.sub"] {
                 fs::copy(Path::new("/usr/share/misc").join(name), tree.join(name))?;
             }
             self.run(&["sh", "-e", "autogen.sh"])?;
         }
-        let options = CONFIGURE.split_whitespace();
+        let options = CONFIGURE_OPTIONS.split_whitespace();
         let words = ["./configure", "PYTHON=python3"].into_iter().chain(options);
         self.run(&words.collect::<Vec<_>>())
     }
 
-    fn logged(&self, build: impl FnOnce() -> Result<(), BuildError>) -> Result<(), BuildError> {
-        absent(fs::remove_file(self.checkout.log()))?;
+    fn with_fresh_log(
+        &self,
+        build: impl FnOnce() -> Result<(), BuildError>,
+    ) -> Result<(), BuildError> {
+        files::remove(&self.checkout.log())?;
         let built = build();
         if !matches!(built, Err(BuildError::Machine(_))) {
-            self.checkout.settle()?;
+            self.checkout.mark_finished()?;
         }
         built
     }
@@ -148,7 +155,7 @@ impl Make<'_> {
     fn run(&self, words: &[&str]) -> Result<(), BuildError> {
         let log = (fs::OpenOptions::new().create(true).append(true)).open(self.checkout.log())?;
         let (log, earlier) = (log.file(), log.metadata()?.len() as usize);
-        // If this process is killed, the shell takes its whole group along.
+        // If xptibench is killed, the shell gets SIGTERM and kills the build's whole process group.
         let mut command = Command::new("sh");
         command
             .args(["-c", r#"trap 'kill -KILL 0' TERM; "$@" & wait $!"#, "sh"])
@@ -156,7 +163,7 @@ impl Make<'_> {
             .current_dir(self.checkout.tree())
             .env_clear()
             .envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "TMPDIR"))
-            .envs(STAMPS)
+            .envs(BUILD_STAMPS)
             .env("LC_ALL", "C")
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
@@ -171,12 +178,12 @@ impl Make<'_> {
             }
             let stop = match interrupt::check() {
                 Err(interrupted) => interrupted.into(),
-                Ok(()) if began.elapsed() > LIMIT => {
+                Ok(()) if began.elapsed() > TIMEOUT => {
                     anyhow!("{} did not end within 3 hours", words[0])
                 }
                 Ok(()) => continue,
             };
-            // An error means that they have all just ended.
+            // killpg fails only if all of the processes have already exited.
             let _ = killpg(process::pid_of(&child), Signal::SIGKILL);
             child.wait()?;
             return Err(stop.into());
@@ -188,8 +195,8 @@ impl Make<'_> {
         check_space(&self.checkout.tree())?;
         let log = fs::read(self.checkout.log())?;
         let log = String::from_utf8_lossy(log.get(earlier..).unwrap_or_default());
-        // The shell gives 128 and a signal's number.
-        if status.code().is_none_or(|code| code > 128) || blames_the_machine(&log) {
+        // The shell exits with 128 plus the signal number if its child was killed.
+        if status.code().is_none_or(|code| code > 128) || shows_machine_failure(&log) {
             let why = process::last_lines(&log, 4);
             return Err(
                 anyhow!("the build was killed, or ran out of memory or disk\n{why}").into(),
@@ -199,21 +206,21 @@ impl Make<'_> {
     }
 }
 
-fn blames_the_machine(log: &str) -> bool {
-    let signs = [
+fn shows_machine_failure(log: &str) -> bool {
+    let patterns = [
         "No space left on device",
         "signal terminated program",
         "out of memory allocating",
         "] Killed",
         "] Terminated",
     ];
-    signs.iter().any(|sign| log.contains(sign))
+    patterns.iter().any(|pattern| log.contains(pattern))
 }
 
-/// With the lines of source that GCC quotes under it.
+/// Returns the first error in a build log, with the source lines that GCC quotes below it.
 fn first_error(log: &str) -> String {
-    let signs = ["error:", "Error:", "undefined reference", "***"];
-    let is_error = |line: &&str| signs.iter().any(|sign| line.contains(sign));
+    let patterns = ["error:", "Error:", "undefined reference", "***"];
+    let is_error = |line: &&str| patterns.iter().any(|pattern| line.contains(pattern));
     let mut lines = log.lines().skip_while(|line| !is_error(line));
     let Some(first) = lines.next() else {
         return process::last_lines(log, 3);
@@ -238,8 +245,8 @@ mod tests {
             "common/a.c: In function 'f':\n{error}\ncommon/a.c:9:1: error: another\nmake[2]: *** [a.o] Error 1\n"
         );
         assert_eq!(first_error(&log), error);
-        assert!(!blames_the_machine(&log));
-        assert!(blames_the_machine(
+        assert!(!shows_machine_failure(&log));
+        assert!(shows_machine_failure(
             "gcc: fatal error: Killed signal terminated program cc1"
         ));
     }

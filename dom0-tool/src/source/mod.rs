@@ -1,14 +1,15 @@
-//! A git revision to a built Xen.
+//! Builds Xen from a git revision.
 //!
-//! The user's [`Repository`] is only read: it turns names into [`Commit`]s, and lends its
-//! [`Objects`] to a git folder of ours. The [`BuildCache`] checks those out in the cache, runs Xen's
-//! own make targets there, and keeps each result under a digest of its source, configuration and
-//! compiler.
+//! The user's [`Repository`] is only read. It resolves names to [`Commit`]s, and a private
+//! repository in the cache uses its [`Objects`] as an alternate. The [`BuildCache`] checks a commit
+//! out in the cache, runs Xen's make targets there, and stores the result under a digest of its
+//! source, configuration and compiler.
 //!
-//! | Below the cache's `source/` | Holds |
+//! | Path in the cache's `source/` | Contents |
 //! |---|---|
-//! | `git/` | A bare repository for each of the user's, with nothing of its own but uncommitted work |
-//! | `hypervisor/`, `tools/` | A checkout each, with what its last build left and that build's log |
+//! | `git/` | A bare repository for each user repository. It stores only snapshots of uncommitted
+//! work |
+//! | `hypervisor/`, `tools/` | One checkout each, with the output and log of its last build |
 //! | `builds/` | Finished builds |
 
 mod build_cache;
@@ -26,12 +27,12 @@ pub use git::{Commit, Objects, Range, Repository, UNCOMMITTED};
 pub use make::BuildError;
 pub use packages::check_hypervisor_packages;
 
-/// Short enough to name a folder.
+/// Returns a digest that is short enough for a folder name.
 fn digest(parts: impl IntoIterator<Item: AsRef<[u8]>>) -> String {
     let mut hash = Sha256::new();
     for part in parts {
         hash.update(part.as_ref().len().to_le_bytes());
         hash.update(part);
     }
-    crate::sys::elf::hex(&hash.finalize()[..12])
+    hex::encode(&hash.finalize()[..12])
 }

@@ -1,4 +1,5 @@
-//! What a build needs of this machine, all named at once.
+//! Checks that the packages needed to build Xen are installed, and names all missing ones in one
+//! error.
 
 use std::process::Command;
 use std::time::Duration;
@@ -8,17 +9,17 @@ use itertools::Itertools;
 
 use crate::sys::process;
 
-const LIMIT: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
-enum Need {
+enum Prerequisite {
     Program(&'static str),
-    /// Any one of these.
+    /// A C header. Any one of the listed names is enough.
     Header(&'static [&'static str]),
 }
-use Need::{Header, Program};
+use Prerequisite::{Header, Program};
 
-/// Each with its Debian package.
-const HYPERVISOR: [(Need, &str); 7] = [
+/// What the hypervisor's build needs, each with the Debian package that provides it.
+const HYPERVISOR: [(Prerequisite, &str); 7] = [
     (Program("make"), "make"),
     (Program("gcc"), "gcc"),
     (Program("ld"), "binutils"),
@@ -27,7 +28,7 @@ const HYPERVISOR: [(Need, &str); 7] = [
     (Program("bison"), "bison"),
     (Program("python3"), "python3"),
 ];
-const TOOLS: [(Need, &str); 9] = [
+const TOOLS: [(Prerequisite, &str); 9] = [
     (Program("perl"), "perl"),
     (Program("pkg-config"), "pkgconf"),
     (Program("iasl"), "acpica-tools"),
@@ -40,21 +41,21 @@ const TOOLS: [(Need, &str); 9] = [
     (Header(&["zstd.h"]), "libzstd-dev"),
 ];
 const YAJL: &str = "yajl/yajl_gen.h";
-const AUTOCONF: [(Need, &str); 1] = [(Program("autoconf"), "autoconf autotools-dev")];
+const AUTOCONF: [(Prerequisite, &str); 1] = [(Program("autoconf"), "autoconf autotools-dev")];
 
-impl Need {
+impl Prerequisite {
     fn is_met(&self) -> bool {
         match self {
             Program(name) => which::which(name).is_ok(),
             Header(names) => names.iter().any(|name| {
                 let include = ["-E", "-include", name, "-x", "c", "/dev/null"];
-                process::run(Command::new("gcc").args(include), LIMIT).is_ok()
+                process::run(Command::new("gcc").args(include), TIMEOUT).is_ok()
             }),
         }
     }
 }
 
-fn check<'a>(needs: impl Iterator<Item = &'a (Need, &'a str)>) -> Result<()> {
+fn check<'a>(needs: impl Iterator<Item = &'a (Prerequisite, &'a str)>) -> Result<()> {
     let missing = needs.filter(|(need, _)| !need.is_met());
     let missing = missing.map(|(_, package)| package).join(" ");
     ensure!(
@@ -68,30 +69,31 @@ pub fn check_hypervisor_packages() -> Result<()> {
     check(HYPERVISOR.iter())
 }
 
-/// What decides the packages that one commit's tools need.
+/// The properties of a commit that decide which packages its tools need.
 pub(super) struct ToolsTree {
     pub has_configure: bool,
-    pub takes_json_c: bool,
+    pub supports_json_c: bool,
 }
 
 pub(super) fn check_all_packages(tree: ToolsTree) -> Result<()> {
     let autoconf = AUTOCONF.iter().filter(|_| !tree.has_configure);
-    let json = match tree.takes_json_c {
+    let json = match tree.supports_json_c {
         true => [(Header(&[YAJL, "json-c/json.h"]), "libjson-c-dev")],
         false => [(Header(&[YAJL]), "libyajl-dev")],
     };
     check(HYPERVISOR.iter().chain(&TOOLS).chain(&json).chain(autoconf))
 }
 
-/// The first line of its `--version`.
+/// Returns the first line that a program prints for `--version`.
 pub(super) fn version_of(program: &str) -> Result<String> {
-    let text = process::run(Command::new(program).arg("--version"), LIMIT)?;
+    let text = process::run(Command::new(program).arg("--version"), TIMEOUT)?;
     Ok(text.lines().next().unwrap_or_default().to_owned())
 }
 
-/// A digest of the programs that compile and link. Two builds of GCC can print the same version.
+/// Returns a digest of the compiler, assembler and linker. The version is not enough, since two
+/// different builds of GCC can print the same one.
 pub(super) fn toolchain() -> Result<String> {
-    let cc1 = process::run(Command::new("gcc").arg("-print-prog-name=cc1"), LIMIT)?;
+    let cc1 = process::run(Command::new("gcc").arg("-print-prog-name=cc1"), TIMEOUT)?;
     let programs = ["gcc", cc1.trim(), "as", "ld"]
         .into_iter()
         .filter_map(process::which);

@@ -1,4 +1,5 @@
-//! One attempt at a slot, and the proof that the journal in its folder is that attempt's.
+//! One attempt to boot a slot. Reading an attempt also verifies that its boot journal is intact and
+//! belongs to that boot.
 
 use xptibench_agent::protocol::GuestFacts;
 
@@ -6,26 +7,27 @@ use super::journal::{JournalError, Reader};
 use super::{AttemptId, BootEnding, BootEvent, BootNumber, Folder, HostFacts, MARK, RunResult};
 use crate::plan::Site;
 
-/// One physical boot. Its runs' output stays on disk: see [`Folder::runs`].
+/// One physical boot. The output of its runs is not loaded here: see [`Folder::runs`].
 pub struct Attempt {
     pub boot: BootNumber,
     pub slot: usize,
-    /// Linux's id of the boot during which this one was decided on.
+    /// The Linux boot id that was current when this attempt was recorded.
     pub from: String,
-    /// When the plan's journal recorded it, and its completion.
+    /// The times at which the plan's journal recorded the attempt and its completion.
     pub began: Option<jiff::Timestamp>,
     pub completed: Option<jiff::Timestamp>,
     pub interrupted: bool,
     pub died: Option<String>,
-    /// It died before the user asked for a retry, and is no longer held against its variant.
+    /// Whether the boot died before the user asked for a retry. Such a death no longer counts
+    /// towards giving up on the slot.
     pub forgiven: bool,
     pub damage: Option<Damage>,
-    pub journal: Summary,
+    pub journal: JournalSummary,
 }
 
-/// What a boot's journal holds.
+/// A summary of the events in a boot's journal.
 #[derive(Default)]
-pub struct Summary {
+pub struct JournalSummary {
     pub started: bool,
     host: Option<HostFacts>,
     guest: Option<GuestFacts>,
@@ -34,7 +36,7 @@ pub struct Summary {
     pub ending: Option<BootEnding>,
 }
 
-/// Why nothing in a boot's journal is used.
+/// The reason why a boot's journal cannot be used.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Damage {
     #[error("its journal is missing or empty")]
@@ -50,7 +52,7 @@ pub enum Damage {
 }
 
 impl Attempt {
-    /// As the plan's journal first names it.
+    /// Creates an attempt whose boot journal has not been read yet.
     pub(super) fn new(AttemptId { boot, slot }: AttemptId, from: String) -> Self {
         Self {
             boot,
@@ -62,7 +64,7 @@ impl Attempt {
             died: None,
             forgiven: false,
             damage: None,
-            journal: Summary::default(),
+            journal: JournalSummary::default(),
         }
     }
 
@@ -77,7 +79,7 @@ impl Attempt {
         self.journal.host.as_ref()
     }
 
-    /// The first guest's.
+    /// Returns the facts that the first guest reported.
     pub fn guest(&self) -> Option<&GuestFacts> {
         self.journal.guest.as_ref()
     }
@@ -86,7 +88,7 @@ impl Attempt {
         self.journal.ending == Some(BootEnding::Complete)
     }
 
-    /// Nothing has been concluded about it yet.
+    /// Whether the attempt has no outcome yet.
     pub fn is_open(&self) -> bool {
         !self.is_complete() && !self.interrupted && self.died.is_none() && self.damage.is_none()
     }
@@ -95,7 +97,8 @@ impl Attempt {
         self.died.is_some() && !self.forgiven
     }
 
-    /// The plan's journal says that this boot was once complete.
+    /// Marks the journal as damaged unless it is complete. This is called when the plan's journal
+    /// says that the boot completed.
     pub(super) fn expect_complete(&mut self) {
         if !self.is_complete() && self.damage.is_none() {
             self.damage = Some(if self.journal.started {
@@ -106,71 +109,80 @@ impl Attempt {
         }
     }
 
+    /// Reads and verifies the boot's journal. A damaged journal contributes nothing to the summary.
     pub(super) fn read(mut self, folder: &Folder) -> std::io::Result<Self> {
-        for step in Reader::new(&folder.boot_journal(self.boot)) {
-            let taken = match step {
-                Ok(step) => self.take(folder, step),
+        for event in Reader::new(&folder.boot_journal(self.boot)) {
+            let taken = match event {
+                Ok(event) => self.apply(folder, event),
                 Err(JournalError::Damaged { line, .. }) => Err(Damage::Unreadable(line)),
                 Err(JournalError::Io(error)) => return Err(error),
             };
             if let Err(damage) = taken {
-                (self.damage, self.journal) = (Some(damage), Summary::default());
+                (self.damage, self.journal) = (Some(damage), JournalSummary::default());
                 break;
             }
         }
         Ok(self)
     }
 
-    fn take(&mut self, folder: &Folder, step: BootEvent) -> Result<(), Damage> {
+    fn apply(&mut self, folder: &Folder, event: BootEvent) -> Result<(), Damage> {
         let require = |holds: bool, damage| holds.then_some(()).ok_or(damage);
-        let (id, plan, seen) = (self.id(), &folder.plan, &mut self.journal);
+        let (id, plan, summary) = (self.id(), &folder.plan, &mut self.journal);
         let planned_runs = plan.slots[id.slot].runs.len();
-        let is_start = matches!(step, BootEvent::Started { .. });
+        let is_start = matches!(event, BootEvent::Started { .. });
         require(
-            is_start != seen.started && seen.ending.is_none(),
+            is_start != summary.started && summary.ending.is_none(),
             Damage::Spliced,
         )?;
-        match step {
+        match event {
             BootEvent::Started {
                 slot,
                 plan: named,
                 boot,
                 ..
             } => {
-                let is_ours = match named.zip(boot) {
+                let is_this_boot = match named.zip(boot) {
                     Some((named, boot)) => named == plan.id && boot == id.boot,
                     None => plan.format == 1,
                 };
-                require(is_ours && slot == id.slot, Damage::Foreign)?;
-                seen.started = true;
+                require(is_this_boot && slot == id.slot, Damage::Foreign)?;
+                summary.started = true;
             }
             BootEvent::Verified { host } => {
-                require(was_booted_for(folder, id, &host), Damage::Foreign)?;
-                require(seen.host.replace(*host).is_none(), Damage::Spliced)?;
+                require(
+                    has_expected_command_lines(folder, id, &host),
+                    Damage::Foreign,
+                )?;
+                require(summary.host.replace(*host).is_none(), Damage::Spliced)?;
             }
-            BootEvent::GuestUp { guest } => drop(seen.guest.get_or_insert(guest)),
+            BootEvent::GuestUp { guest } => drop(summary.guest.get_or_insert(guest)),
             BootEvent::RunStarted { .. } | BootEvent::RunStalled { .. } => {
-                seen.reached_a_workload = true
+                summary.reached_a_workload = true
             }
             BootEvent::RunFinished { run, .. } => {
                 require(
-                    run == seen.finished_runs && run < planned_runs,
+                    run == summary.finished_runs && run < planned_runs,
                     Damage::Spliced,
                 )?;
-                seen.finished_runs += 1;
+                summary.finished_runs += 1;
             }
             BootEvent::Ended { ending } => {
-                let is_whole = seen.host.is_some() && seen.finished_runs == planned_runs;
-                require(is_whole || ending != BootEnding::Complete, Damage::Spliced)?;
-                seen.ending = Some(ending);
+                let has_all_records =
+                    summary.host.is_some() && summary.finished_runs == planned_runs;
+                require(
+                    has_all_records || ending != BootEnding::Complete,
+                    Damage::Spliced,
+                )?;
+                summary.ending = Some(ending);
             }
         }
         Ok(())
     }
 }
 
-/// By the command lines that Xen and Linux saw, which in format 1 are the only proof.
-fn was_booted_for(folder: &Folder, id: AttemptId, host: &HostFacts) -> bool {
+/// Whether Xen and Linux were booted with this attempt's options. In format 1, that is the only
+/// evidence of which boot a journal belongs to.
+fn has_expected_command_lines(folder: &Folder, id: AttemptId, host: &HostFacts) -> bool {
     let (plan, variant) = (&folder.plan, folder.plan.variant_of(id.slot));
     let has = |line: &str, word: &str| line.split_whitespace().any(|given| given == word);
     let linux = &host.kernel_command_line;
@@ -184,25 +196,25 @@ fn was_booted_for(folder: &Folder, id: AttemptId, host: &HostFacts) -> bool {
 }
 
 impl Folder {
-    /// What keeps an attempt's journal from proving a complete boot.
+    /// Returns the reason why an attempt's journal does not show a complete boot, if there is one.
     pub fn damage_of(&self, id: AttemptId) -> std::io::Result<Option<Damage>> {
         let mut attempt = Attempt::new(id, String::new()).read(self)?;
         attempt.expect_complete();
         Ok(attempt.damage)
     }
 
-    /// The attempt's finished runs, each with its index in the slot, read one at a time.
+    /// Reads the attempt's finished runs one at a time, each with its index in the slot.
     pub fn runs(
         &self,
         attempt: &Attempt,
     ) -> impl Iterator<Item = Result<(usize, RunResult), JournalError>> + use<> {
         let finished =
-            Reader::new(&self.boot_journal(attempt.boot)).filter_map(|step| match step {
+            Reader::new(&self.boot_journal(attempt.boot)).filter_map(|event| match event {
                 Ok(BootEvent::RunFinished { run, result }) => Some(Ok((run, *result))),
                 Ok(_) => None,
                 Err(error) => Some(Err(error)),
             });
-        // A boot that is under way has written more since it was proved.
+        // A boot in progress may have written more runs since its journal was verified.
         finished.take(attempt.journal.finished_runs)
     }
 }

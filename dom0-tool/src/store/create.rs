@@ -1,37 +1,37 @@
-//! Makes a results folder. The plan goes in last: without it the folder is no run, and a later
-//! `run` may clear it.
+//! Creates a results folder. `plan.json` is written last. A folder without it does not count as a
+//! run, and a later `run` may reuse it.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use fs_err::{self as fs, File};
+use fs_err as fs;
 
 use super::journal::Journal;
 use super::{Folder, INQUIRY, JOURNAL, LOCK, LockedFolder, PLAN, WORK, lock};
 use crate::plan::{Plan, ResolvedMatrix};
-use crate::sys::files::{as_argument, make_private_folder, replace_file};
+use crate::sys::files::{self, as_argument, make_private_folder, replace_file};
 
 pub const MATRIX: &str = "matrix.toml";
-/// What is written after the lock and the journal, and before the plan.
-const CONTENTS: [&str; 4] = [MATRIX, "files", WORK, "plan.xptibench-part"];
+/// The entries that are written after the lock and the journal, but before the plan.
+const CREATED_BEFORE_PLAN: [&str; 4] = [MATRIX, "files", WORK, "plan.xptibench-part"];
 
-/// Whether the folder holds only what a `run` leaves when it is killed before its plan is written.
-pub(super) fn is_half_made(root: &Path) -> bool {
-    let is_empty_file = |name| {
-        root.join(name)
-            .metadata()
-            .is_ok_and(|file| file.is_file() && file.len() == 0)
-    };
+/// Whether the folder holds only what `run` leaves behind if it is killed before writing its plan.
+pub(super) fn is_unfinished_creation(root: &Path) -> bool {
+    let is_empty_file =
+        |name| fs::metadata(root.join(name)).is_ok_and(|it| it.is_file() && it.len() == 0);
     let has_journal = is_empty_file(JOURNAL);
-    let is_ours = |entry: fs::DirEntry| {
+    let is_from_creation = |entry: fs::DirEntry| {
         let name = entry.file_name();
         name == LOCK
-            || has_journal && (name == JOURNAL || CONTENTS.iter().any(|ours| name == *ours))
+            || has_journal
+                && (name == JOURNAL || CREATED_BEFORE_PLAN.iter().any(|known| name == *known))
     };
     is_empty_file(LOCK)
-        && fs::read_dir(root).is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(is_ours)))
+        && fs::read_dir(root)
+            .is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(is_from_creation)))
 }
 
+/// Checks that a new results folder can be created at `root`.
 pub fn check_unused(root: &Path) -> Result<()> {
     let empty = fs::read_dir(root).is_ok_and(|mut entries| entries.next().is_none());
     let shown = root.display();
@@ -41,7 +41,7 @@ pub fn check_unused(root: &Path) -> Result<()> {
         as_argument(root)
     );
     ensure!(
-        empty || is_half_made(root) || root.symlink_metadata().is_err(),
+        empty || is_unfinished_creation(root) || root.symlink_metadata().is_err(),
         "{shown} already exists; choose another --out"
     );
     ensure!(
@@ -53,7 +53,7 @@ pub fn check_unused(root: &Path) -> Result<()> {
 }
 
 impl LockedFolder {
-    /// `fill` adds the work folder's contents.
+    /// Creates and locks a results folder. `fill` adds the contents of its work folder.
     pub fn create(
         root: &Path,
         resolved: &ResolvedMatrix,
@@ -61,10 +61,10 @@ impl LockedFolder {
         fill: impl FnOnce(&Folder) -> Result<()>,
     ) -> Result<Self> {
         check_unused(root)?;
-        let cannot = || format!("cannot make the results folder {}", root.display());
-        make_private_folder(root).with_context(cannot)?;
+        let failure = || format!("cannot make the results folder {}", root.display());
+        make_private_folder(root).with_context(failure)?;
         let lock = lock(root)?;
-        // Another `run` may have had the folder since it was looked at.
+        // Another `run` may have used the folder between the check above and taking the lock.
         ensure!(
             !Folder::is_at(root),
             "{} already holds a run; choose another --out",
@@ -76,30 +76,28 @@ impl LockedFolder {
         };
         let write = || {
             let journal = Journal::open(&folder.journal_file())?;
-            for left in CONTENTS
-                .map(|name| root.join(name))
-                .into_iter()
-                .filter(|path| path.is_dir())
-            {
-                fs::remove_dir_all(left)?;
+            for name in CREATED_BEFORE_PLAN {
+                files::remove(&root.join(name))?;
             }
             fs::write(root.join(MATRIX), &resolved.matrix.text)?;
             for attachment in &resolved.attachments {
                 attachment.copy_into(root)?;
             }
             fs::create_dir(folder.work())?;
-            for attachment in resolved.attachments.iter().filter(|_| folder.plan.profiled) {
-                attachment.keep_dwarf(&folder.work())?;
+            if folder.plan.uses_profiler() {
+                for attachment in &resolved.attachments {
+                    attachment.keep_dwarf(&folder.work())?;
+                }
             }
             fill(&folder)?;
-            nix::unistd::syncfs(File::open(root)?)?;
+            files::sync_file_system(root)?;
             replace_file(&root.join(PLAN), &serde_json::to_vec_pretty(&folder.plan)?)?;
             anyhow::Ok(journal)
         };
-        // All that is in it is ours, and none of it is a result.
+        // On failure the folder is removed: we created everything in it, and it has no results yet.
         let journal = write()
             .inspect_err(|_| drop(fs::remove_dir_all(root)))
-            .with_context(cannot)?;
+            .with_context(failure)?;
         Ok(Self {
             folder,
             journal,

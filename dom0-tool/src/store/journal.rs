@@ -1,4 +1,5 @@
-//! A file of JSON lines with one writer. A line is on disk before the next step is taken.
+//! An append-only file of JSON lines with a single writer. Each line is synced to disk before the
+//! writer continues.
 
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::marker::PhantomData;
@@ -10,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::sys::files;
 
-/// A line holds the output of one run in every guest.
-const LONGEST_LINE_MIB: u64 = 256;
+/// The limit is high because one line holds the output of a run in every guest.
+const MAX_LINE_MIB: u64 = 256;
 
 #[derive(Debug, thiserror::Error)]
 pub enum JournalError {
@@ -26,7 +27,7 @@ pub enum JournalError {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Line<T> {
+struct TimedRecord<T> {
     time: jiff::Timestamp,
     #[serde(flatten)]
     record: T,
@@ -38,7 +39,8 @@ pub struct Journal<T> {
 }
 
 impl<T: Serialize + DeserializeOwned> Journal<T> {
-    /// Cuts off a torn last line, so that the next record starts on a line of its own.
+    /// Opens a journal for appending. A partly written last line is removed, so that the next
+    /// record starts on a new line.
     pub fn open(path: &Path) -> Result<Self, JournalError> {
         let mut reader = Reader::<T>::new(path);
         reader.try_for_each(|record| record.map(drop))?;
@@ -46,7 +48,7 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
         if file.metadata()?.len() > reader.offset {
             file.set_len(reader.offset)?;
         }
-        if reader.unended {
+        if reader.lacks_newline {
             file.write_all(b"\n")?;
         }
         files::sync_folder_of(path)?;
@@ -58,22 +60,23 @@ impl<T: Serialize + DeserializeOwned> Journal<T> {
 
     pub fn append(&mut self, record: &T) -> io::Result<()> {
         let time = jiff::Timestamp::now();
-        let line = serde_json::to_string(&Line { time, record })? + "\n";
+        let line = serde_json::to_string(&TimedRecord { time, record })? + "\n";
         files::append(&mut self.file, line.as_bytes())
     }
 }
 
-/// Reads a journal one record at a time. The file may not exist yet, and after `None` it may
-/// have grown. Only its last line may be torn.
+/// Reads a journal one record at a time. The file may not exist yet, and a call after `None`
+/// returns any records added since. A partly written last line is ignored; any other bad line is an
+/// error.
 pub struct Reader<T> {
     path: PathBuf,
-    /// Positioned at `offset`.
+    /// The open file, positioned at `offset`.
     file: Option<BufReader<File>>,
     offset: u64,
     lines: usize,
-    /// The last record read has no line end.
-    unended: bool,
-    /// When the last record read was written.
+    /// Whether the last record read has no newline.
+    lacks_newline: bool,
+    /// The time at which the last record read was written.
     time: Option<jiff::Timestamp>,
     records: PhantomData<T>,
 }
@@ -85,17 +88,22 @@ impl<T: DeserializeOwned> Reader<T> {
             file: None,
             offset: 0,
             lines: 0,
-            unended: false,
+            lacks_newline: false,
             time: None,
             records: PhantomData,
         }
     }
 
-    /// Each record, and when it was written.
+    /// Iterates over the records, each with the time at which it was written.
     pub fn timed(
         mut self,
     ) -> impl Iterator<Item = Result<(T, Option<jiff::Timestamp>), JournalError>> {
         std::iter::from_fn(move || Some(self.next()?.map(|record| (record, self.time))))
+    }
+
+    fn damaged(&self, why: serde_json::Error) -> JournalError {
+        let (path, line) = (self.path.clone(), self.lines + 1);
+        JournalError::Damaged { path, line, why }
     }
 
     fn read(&mut self) -> Result<Option<T>, JournalError> {
@@ -111,29 +119,24 @@ impl<T: DeserializeOwned> Reader<T> {
             },
         };
         let mut line = Vec::new();
-        let longest = LONGEST_LINE_MIB << 20;
-        while (&mut file).take(longest).read_until(b'\n', &mut line)? > 0 {
-            if line.len() as u64 == longest {
-                let why =
-                    serde::de::Error::custom(format!("it is over {LONGEST_LINE_MIB} MiB long"));
-                let (path, line) = (self.path.clone(), self.lines + 1);
-                return Err(JournalError::Damaged { path, line, why });
+        let max_length = MAX_LINE_MIB << 20;
+        while (&mut file).take(max_length).read_until(b'\n', &mut line)? > 0 {
+            if line.len() as u64 == max_length {
+                let why = format!("it is over {MAX_LINE_MIB} MiB long");
+                return Err(self.damaged(serde::de::Error::custom(why)));
             }
-            let record = match serde_json::from_slice::<Line<T>>(&line) {
+            let record = match serde_json::from_slice::<TimedRecord<T>>(&line) {
                 Ok(parsed) => {
                     self.time = Some(parsed.time);
                     Some(parsed.record)
                 }
                 Err(_) if line.trim_ascii().is_empty() => None,
                 Err(_) if !line.ends_with(b"\n") || file.fill_buf()?.is_empty() => break,
-                Err(why) => {
-                    let (path, line) = (self.path.clone(), self.lines + 1);
-                    return Err(JournalError::Damaged { path, line, why });
-                }
+                Err(why) => return Err(self.damaged(why)),
             };
             self.offset += line.len() as u64;
-            self.unended = !line.ends_with(b"\n");
-            self.lines += usize::from(!self.unended);
+            self.lacks_newline = !line.ends_with(b"\n");
+            self.lines += usize::from(!self.lacks_newline);
             if record.is_some() {
                 self.file = Some(file);
                 return Ok(record);
@@ -171,7 +174,7 @@ mod tests {
     fn a_line_past_the_limit_is_refused() {
         let (_folder, path) = written(&[]);
         let file = std::fs::File::options().write(true).open(&path).unwrap();
-        file.set_len((LONGEST_LINE_MIB << 20) + 2).unwrap();
+        file.set_len((MAX_LINE_MIB << 20) + 2).unwrap();
         let error = Reader::<PlanEvent>::new(&path).next().unwrap().unwrap_err();
         assert!(format!("{:#}", anyhow::Error::from(error)).contains("over 256 MiB"));
     }

@@ -1,4 +1,5 @@
-//! The results folder: a plan, the files that it names, and journals. `docs/results.md` has the layout.
+//! Reads and writes a results folder, which holds a plan, copies of the files that it names, and
+//! journals. `docs/results.md` describes the layout.
 
 mod attempt;
 mod create;
@@ -30,28 +31,29 @@ pub use records::{
 pub use run::{CheckedCounts, NeighbourRun, RunResult};
 pub use state::State;
 
-/// On the kernel command line of each boot that we start, followed by the boot's label.
+/// The kernel option that identifies each boot that xptibench starts. Its value is the boot's
+/// label.
 pub const MARK: &str = "xptibench.boot=";
 
-/// In place of a plan, in the folder of a series or a bisection.
+/// The configuration file of a series or bisection. Such a folder has it instead of `plan.json`.
 pub const INQUIRY: &str = "inquiry.json";
 const PLAN: &str = "plan.json";
 const LOCK: &str = "lock";
 const JOURNAL: &str = "journal.jsonl";
 const BOOTS: &str = "boots";
 const WORK: &str = "work";
-/// The files and folders that make up the results. A report beside them is none.
-pub const CONTENTS: [&str; 7] = [PLAN, "matrix.toml", JOURNAL, "files", BOOTS, WORK, LOCK];
-/// The longest plan that a matrix can make is about 15 MB.
-const LARGEST_PLAN: u64 = 256 << 20;
+/// The files and folders that make up the results. Reports saved in the folder are not among them.
+pub const CONTENTS: [&str; 7] = [PLAN, MATRIX, JOURNAL, "files", BOOTS, WORK, LOCK];
+/// The limit is generous: the largest plan that a matrix can produce is about 15 MB.
+const MAX_PLAN_BYTES: u64 = 256 << 20;
 
-/// A results folder, for reading.
+/// A results folder that is open for reading.
 pub struct Folder {
     pub root: PathBuf,
     pub plan: Plan,
 }
 
-/// A results folder that no other process can write to.
+/// A results folder that this process has locked for writing.
 pub struct LockedFolder {
     folder: Folder,
     journal: Journal<PlanEvent>,
@@ -67,14 +69,14 @@ impl Folder {
         let (file, shown) = (root.join(PLAN), root.display());
         ensure!(
             root.is_dir(),
-            "{shown} is no folder; name one that `xptibench run` made"
+            "{shown} is not a folder; name one that `xptibench run` made"
         );
         ensure!(
             !root.join(INQUIRY).exists(),
             "{shown} holds a series or a bisection; name one of the folders in its `steps`"
         );
         ensure!(
-            !create::is_half_made(root),
+            !create::is_unfinished_creation(root),
             "{shown} has no {PLAN}: its run was stopped before it began; give `xptibench run` the same --out again"
         );
         ensure!(
@@ -82,7 +84,7 @@ impl Folder {
             "{shown} has no {PLAN}; name a folder that `xptibench run` made"
         );
         ensure!(
-            fs::metadata(&file)?.len() <= LARGEST_PLAN,
+            fs::metadata(&file)?.len() <= MAX_PLAN_BYTES,
             "{} is too large to be a plan",
             file.display()
         );
@@ -110,7 +112,8 @@ impl Folder {
         self.boot_folder(boot).join(JOURNAL)
     }
 
-    /// What only an unfinished plan needs: the image, and a copy of this program.
+    /// Returns the folder for files that only an unfinished plan needs: the image and a copy of
+    /// xptibench.
     pub fn work(&self) -> PathBuf {
         self.root.join(WORK)
     }
@@ -119,25 +122,22 @@ impl Folder {
         format!("{}-{boot}", self.plan.id)
     }
 
-    /// The boots that have a folder.
+    /// Lists the boots that have a folder in `boots/`.
     fn boot_numbers(&self) -> Result<BTreeSet<BootNumber>> {
         let mut numbers = BTreeSet::new();
         let boots = self.root.join(BOOTS);
         if boots.exists() {
             for entry in fs::read_dir(boots)? {
                 let name = entry?.file_name();
-                numbers.extend(
-                    name.to_str()
-                        .and_then(|name| name.parse().ok())
-                        .map(BootNumber),
-                );
+                let number = name.to_str().and_then(|name| name.parse().ok());
+                numbers.extend(number.map(BootNumber));
             }
         }
         Ok(numbers)
     }
 
-    /// The process that is working in this folder. Never call it from that process: closing any
-    /// descriptor of the file would drop the lock.
+    /// Returns the process that has locked this folder. That process must never call this itself:
+    /// closing any descriptor of the lock file releases a POSIX lock.
     pub fn holder(&self) -> Option<Pid> {
         holder(&self.root)
     }
@@ -152,12 +152,12 @@ impl Folder {
     }
 }
 
-/// As [`Folder::holder`], of any folder that [`lock`] is used on.
+/// Returns the process that has called [`lock`] on `root`. See the warning on [`Folder::holder`].
 pub fn holder(root: &Path) -> Option<Pid> {
     holder_of(&File::open(root.join(LOCK)).ok()?)
 }
 
-/// Gives this process the folder for as long as it has the file.
+/// Locks a folder for this process until the returned file is closed.
 pub fn lock(root: &Path) -> Result<File> {
     let shown = root.display();
     let file = OpenOptions::new()
@@ -183,7 +183,8 @@ fn holder_of(file: &File) -> Option<Pid> {
     (i32::from(lock.l_type) != libc::F_UNLCK).then(|| Pid::from_raw(lock.l_pid))
 }
 
-/// A POSIX lock: it names its holder, no child inherits it, and it goes with its process.
+/// Describes a POSIX write lock. Unlike `flock`, it reports the holder's pid and is not inherited
+/// by children. It is released when the process exits.
 fn whole_file_lock() -> libc::flock {
     libc::flock {
         l_type: libc::F_WRLCK as _,
@@ -207,23 +208,21 @@ impl LockedFolder {
         Ok(self.journal.append(event)?)
     }
 
-    /// Records an attempt before it is made, under a number that neither the journal nor `boots/`
-    /// has had.
+    /// Records an attempt before its boot starts. The attempt gets a boot number that appears in
+    /// neither the journal nor `boots/`.
     pub fn begin_attempt(&mut self, state: &State, slot: usize, from: String) -> Result<AttemptId> {
         let recorded = state.attempts.iter().map(|attempt| attempt.boot);
-        let last = recorded
-            .chain(self.boot_numbers()?)
-            .max()
-            .map_or(0, |boot| boot.0);
+        let last = recorded.chain(self.boot_numbers()?).max();
+        let last = last.map_or(0, |boot| boot.0);
         let boot = last.checked_add(1).map(BootNumber).with_context(|| {
             format!(
-                "{} is no boot of this plan; move it away",
+                "{} is not a boot of this plan; move it away",
                 self.boot_folder(BootNumber(last)).display()
             )
         })?;
-        let place = self.boot_folder(boot);
-        fs::create_dir_all(&place)?;
-        sync_folder_of(&place)?;
+        let folder = self.boot_folder(boot);
+        fs::create_dir_all(&folder)?;
+        sync_folder_of(&folder)?;
         self.record(&PlanEvent::Attempt { boot, slot, from })?;
         Ok(AttemptId { boot, slot })
     }

@@ -1,8 +1,8 @@
-//! A boot's recordings from the lab's plugin, and the symbols that name their addresses.
+//! Stores a boot's recordings from the lab's plugin, and the symbol maps that name their addresses.
 //!
-//! Each file is whole before anything depends on it: the maps before the first run, and a run's
-//! recording before its journal entry. [`Folder::pack_profiles`] only makes them smaller, so a boot
-//! that it never reached reads just the same.
+//! Each file is complete before anything depends on it: the maps are written before the first run,
+//! and a run's recording before its journal entry. [`Folder::pack_profiles`] only shrinks the
+//! files, so a boot reads the same whether or not it was packed.
 
 use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
@@ -18,33 +18,35 @@ use fs_err as fs;
 use xptibench_lab_plugin::XEN_MAP;
 
 use super::{AttemptId, BootNumber, Folder};
+use crate::dataset::Pass;
 use crate::image::digest;
-use crate::plan::{Attachment, Pass};
+use crate::plan::Attachment;
 use crate::profile::{Code, Layer, Lines, Map, MapError, Profile, Recording, Symbols, lines};
-use crate::sys::files::replace_file;
+use crate::sys::files::{self, replace_file};
 
 const LINUX_MAP: &str = "linux.map";
 const LINES: &str = "lines";
-/// The code of the functions that ran, where the variant names its own hypervisor.
+/// The machine code of the functions that ran. It is saved only if the variant names a hypervisor.
 const XEN_CODE: &str = "xen.code";
 const QEMU_VERSION: &str = "qemu-version.txt";
-/// Why the boot's recordings are absent, or cannot be used.
-const ABSENCE: &str = "no-profiles.txt";
-/// Ties the packed maps to their boot. Folders of format 2 have none.
+/// A file that says why the boot's recordings are missing or unusable.
+const NO_PROFILES: &str = "no-profiles.txt";
+/// A digest that ties the packed maps to their boot. Folders of format 2 do not have it.
 const MAPS_DIGEST: &str = "maps.digest";
-/// Of any of these files, unpacked. It is several times a kernel's whole map.
-const LARGEST_MIB: u64 = 32;
+/// The limit on the uncompressed size of these files. It is several times a kernel's whole symbol
+/// map.
+const MAX_FILE_MIB: u64 = 32;
 
-/// What one boot has of profiles.
+/// The profiles of one boot.
 pub enum Profiles<'a> {
-    /// The plan is not on the instruction clock, has neighbours, or is older than profiles.
+    /// The plan records no profiles: it uses the wall clock, has neighbours, or is of format 1.
     Unplanned,
-    /// Why the boot ran without them, to follow "since".
+    /// The boot ran without the plugin. The text gives the reason, worded to follow "since".
     Absent(String),
-    Recorded(Recorded<'a>),
+    Recorded(BootProfiles<'a>),
 }
 
-pub struct Recorded<'a> {
+pub struct BootProfiles<'a> {
     folder: &'a Folder,
     attempt: AttemptId,
     symbols: Symbols,
@@ -59,10 +61,10 @@ impl Profiles<'_> {
         }
     }
 
-    /// `run` is the index in its slot of a run that finished and gave a sample. Only timed runs
-    /// have a profile.
+    /// Returns the profile of a run that finished and gave a sample. `run` is its index in the
+    /// slot. Only timed runs have a profile.
     pub fn of_run(&self, run: usize) -> Result<Option<Profile>> {
-        let Self::Recorded(Recorded {
+        let Self::Recorded(BootProfiles {
             folder,
             attempt,
             symbols,
@@ -80,7 +82,8 @@ impl Profiles<'_> {
             "run {run} of boot {} marked no window for the lab's plugin; build its image again",
             attempt.boot
         );
-        // dom0's Linux runs at addresses that a guest's own kernel does not have.
+        // If the guest has a different kernel from dom0, the guest's map cannot cover dom0's
+        // addresses.
         let has_one_kernel = folder.plan.is_plain_linux()
             || folder.plan.variant_of(attempt.slot).guest.kernel.is_none();
         let linux = has_one_kernel.then_some((Layer::Linux, LINUX_MAP));
@@ -88,7 +91,7 @@ impl Profiles<'_> {
             ensure!(
                 symbols.cover(&recording, layer),
                 "{}: it lacks functions that ran",
-                unusable(&folder.boot_folder(attempt.boot).join(name))
+                restore_advice(&folder.boot_folder(attempt.boot).join(name))
             );
         }
         let pricing = folder.plan.pricing(attempt.slot, run);
@@ -97,17 +100,21 @@ impl Profiles<'_> {
 }
 
 impl Folder {
-    /// Reads the boot's symbols, once for all its runs.
+    /// Opens a boot's profiles. Its symbols are read once, for all of its runs.
     pub fn profiles(&self, attempt: AttemptId) -> Result<Profiles<'_>> {
-        let absence = self.boot_folder(attempt.boot).join(ABSENCE);
+        let no_profiles = self.boot_folder(attempt.boot).join(NO_PROFILES);
         if !self.plan.records_profiles() {
             return Ok(Profiles::Unplanned);
-        } else if absence.exists() {
-            return Ok(Profiles::Absent(fs::read_to_string(absence)?.trim().into()));
+        } else if no_profiles.exists() {
+            return Ok(Profiles::Absent(
+                fs::read_to_string(no_profiles)?.trim().into(),
+            ));
         }
         let code = self.boot_folder(attempt.boot).join(XEN_CODE);
-        let xen_code = packed(&code).exists().then(|| parse_if(true, &code));
-        Ok(Profiles::Recorded(Recorded {
+        let xen_code = compressed_path(&code)
+            .exists()
+            .then(|| parse_if(true, &code));
+        Ok(Profiles::Recorded(BootProfiles {
             xen_code: xen_code.transpose()?.map(Arc::new),
             folder: self,
             attempt,
@@ -116,14 +123,12 @@ impl Folder {
     }
 
     pub fn save_why_no_profiles(&self, boot: BootNumber, why: &str) -> io::Result<()> {
-        replace_file(&self.boot_folder(boot).join(ABSENCE), why.as_bytes())
+        replace_file(&self.boot_folder(boot).join(NO_PROFILES), why.as_bytes())
     }
 
     pub fn save_qemu_version(&self, boot: BootNumber, version: &str) -> io::Result<()> {
-        fs::write(
-            self.boot_folder(boot).join(QEMU_VERSION),
-            format!("{version}\n"),
-        )
+        let file = self.boot_folder(boot).join(QEMU_VERSION);
+        fs::write(file, format!("{version}\n"))
     }
 
     pub fn qemu_version(&self, boot: BootNumber) -> Option<String> {
@@ -136,39 +141,44 @@ impl Folder {
         fs::write(file, map.to_string())
     }
 
-    /// `listing` is as `nm` prints it. The lab machine writes it, and is too slow to do more.
+    /// Saves Xen's symbols in the format of `nm`. The lab machine calls this, and is too slow to
+    /// process them.
     pub fn save_xen_map(&self, boot: BootNumber, listing: &[u8]) -> io::Result<()> {
         fs::write(self.boot_folder(boot).join(XEN_MAP), listing)
     }
 
-    /// Once a boot is over: adds the code and source lines of what ran, cuts the maps to that, and packs all.
+    /// Finishes a boot's profiles: saves the machine code and source lines of the functions that
+    /// ran, drops all other symbols from the maps, and compresses the files.
     pub fn pack_profiles(&self, attempt: AttemptId) -> Result<()> {
-        let Profiles::Recorded(Recorded { symbols, .. }) = self.profiles(attempt)? else {
+        let Profiles::Recorded(BootProfiles { symbols, .. }) = self.profiles(attempt)? else {
             return Ok(());
         };
-        let place = self.boot_folder(attempt.boot);
+        let boot_folder = self.boot_folder(attempt.boot);
         let mut addresses = BTreeSet::new();
         for run in self.timed_runs(attempt) {
             let recording = self.recording(attempt.boot, run)?;
             addresses.extend(recording.counts.keys().map(|site| site.address));
-            pack(&place.join(Recording::file_name(run)), &recording.encode())?;
+            compress(
+                &boot_folder.join(Recording::file_name(run)),
+                &recording.encode(),
+            )?;
         }
         let variant = self.plan.variant_of(attempt.slot);
         if let Some(named) = &variant.hypervisor {
             let hypervisor = fs::read(self.root.join(&named.file))?;
             let code = Code::of(&hypervisor, &symbols.xen, &addresses);
-            pack(&place.join(XEN_CODE), code.to_string().as_bytes())?;
+            compress(&boot_folder.join(XEN_CODE), code.to_string().as_bytes())?;
         }
         let cut = [symbols.xen, symbols.linux].map(|map| map.cut_to(&addresses));
         for (name, map) in [XEN_MAP, LINUX_MAP].iter().zip(&cut) {
-            pack(&place.join(name), map.to_string().as_bytes())?;
+            compress(&boot_folder.join(name), map.to_string().as_bytes())?;
         }
-        let of_maps = self.digest_of_maps(attempt.boot, cut.each_ref());
-        replace_file(&place.join(MAPS_DIGEST), of_maps.as_bytes())?;
+        let maps_digest = self.digest_of_maps(attempt.boot, cut.each_ref());
+        replace_file(&boot_folder.join(MAPS_DIGEST), maps_digest.as_bytes())?;
         let hypervisor = variant.hypervisor.iter().map(|named| &named.file);
         let builds = hypervisor.chain(&variant.guest.kernel);
         let mut found = Lines::default();
-        // User code is all at 0, where Linux's DWARF has its per-CPU data.
+        // The plugin records all user code at address 0, which Linux's DWARF uses for per-CPU data.
         addresses.remove(&0);
         for dwarf in builds.map(|copy| Attachment::dwarf_in(&self.work(), copy)) {
             if dwarf.exists() {
@@ -176,7 +186,7 @@ impl Folder {
             }
         }
         if !found.0.is_empty() {
-            pack(&place.join(LINES), found.to_string().as_bytes())?;
+            compress(&boot_folder.join(LINES), found.to_string().as_bytes())?;
         }
         Ok(())
     }
@@ -188,11 +198,11 @@ impl Folder {
 
     fn recording(&self, boot: BootNumber, run: usize) -> Result<Recording> {
         let file = self.boot_folder(boot).join(Recording::file_name(run));
-        let recording = Recording::decode(&read(&file)?).with_context(|| unusable(&file))?;
+        let recording = Recording::decode(&read(&file)?).with_context(|| restore_advice(&file))?;
         ensure!(
             recording.boot == self.boot_label(boot) && recording.run == run,
-            "{}: it is that of another boot or run",
-            unusable(&file)
+            "{}: it belongs to another boot or run",
+            restore_advice(&file)
         );
         Ok(recording)
     }
@@ -202,14 +212,14 @@ impl Folder {
         let symbols = Symbols {
             xen: parse_if(!self.plan.is_plain_linux(), &file(XEN_MAP))?,
             linux: parse_if(true, &file(LINUX_MAP))?,
-            lines: parse_if(packed(&file(LINES)).exists(), &file(LINES))?,
+            lines: parse_if(compressed_path(&file(LINES)).exists(), &file(LINES))?,
         };
         if file(MAPS_DIGEST).exists() {
             let found = self.digest_of_maps(boot, [&symbols.xen, &symbols.linux]);
             ensure!(
                 read(&file(MAPS_DIGEST))?.trim_ascii() == found.as_bytes(),
                 "{} and {XEN_MAP}: one of them was changed, or is another boot's",
-                unusable(&file(LINUX_MAP))
+                restore_advice(&file(LINUX_MAP))
             );
         }
         Ok(symbols)
@@ -220,49 +230,51 @@ impl Folder {
     }
 }
 
-fn unusable(file: &Path) -> String {
+fn restore_advice(file: &Path) -> String {
     format!("{}[.gz] must be restored from a copy", file.display())
 }
 
+/// Parses a file if the boot should have it, and otherwise returns an empty value.
 fn parse_if<T: FromStr<Err = MapError> + Default>(is_expected: bool, file: &Path) -> Result<T> {
     if !is_expected {
         return Ok(T::default());
     }
-    (String::from_utf8_lossy(&read(file)?).parse()).with_context(|| unusable(file))
+    (String::from_utf8_lossy(&read(file)?).parse()).with_context(|| restore_advice(file))
 }
 
-fn packed(file: &Path) -> PathBuf {
-    let mut name = file.as_os_str().to_owned();
-    name.push(".gz");
-    name.into()
+fn compressed_path(file: &Path) -> PathBuf {
+    files::with_suffix(file, ".gz")
 }
 
-/// The file, or else its packed form. It is never without one of them.
+/// Reads a file, or its compressed form. One of the two exists at every moment during packing.
 fn read(file: &Path) -> Result<Vec<u8>> {
     let source: io::Result<Box<dyn Read>> = match std::fs::File::open(file) {
         Ok(plain) => Ok(Box::new(plain)),
-        Err(_) => std::fs::File::open(packed(file)).map(|it| Box::new(GzDecoder::new(it)) as _),
+        Err(_) => {
+            std::fs::File::open(compressed_path(file)).map(|it| Box::new(GzDecoder::new(it)) as _)
+        }
     };
     let mut bytes = Vec::new();
-    (source.and_then(|source| source.take((LARGEST_MIB << 20) + 1).read_to_end(&mut bytes)))
-        .with_context(|| unusable(file))?;
+    (source.and_then(|source| {
+        source
+            .take((MAX_FILE_MIB << 20) + 1)
+            .read_to_end(&mut bytes)
+    }))
+    .with_context(|| restore_advice(file))?;
     ensure!(
-        bytes.len() as u64 <= LARGEST_MIB << 20,
-        "{}: it holds over {LARGEST_MIB} MiB",
-        unusable(file)
+        bytes.len() as u64 <= MAX_FILE_MIB << 20,
+        "{}: it holds over {MAX_FILE_MIB} MiB",
+        restore_advice(file)
     );
     Ok(bytes)
 }
 
-/// Puts `bytes`, packed, in the place of `file`.
-fn pack(file: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut packer = GzEncoder::new(Vec::new(), Compression::default());
-    packer.write_all(bytes)?;
-    replace_file(&packed(file), &packer.finish()?)?;
-    match fs::remove_file(file) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        removed => removed,
-    }
+/// Replaces `file` with `file.gz`, which holds `bytes`.
+fn compress(file: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(bytes)?;
+    replace_file(&compressed_path(file), &encoder.finish()?)?;
+    files::remove(file)
 }
 
 #[cfg(test)]
@@ -276,14 +288,14 @@ mod tests {
         slot: 0,
     };
 
-    /// Its first boot has two timed runs, of 100 and 101 instructions.
+    /// Makes a folder whose first boot has two timed runs, of 100 and 101 instructions.
     fn folder(root: &Path) -> Folder {
         let mut plan = crate::plan::tests::plan("repeats = 2");
         plan.profiled = true;
         let root = root.to_owned();
         let folder = Folder { root, plan };
-        let place = folder.boot_folder(ATTEMPT.boot);
-        fs::create_dir_all(&place).unwrap();
+        let boot_folder = folder.boot_folder(ATTEMPT.boot);
+        fs::create_dir_all(&boot_folder).unwrap();
         let xen = b"ffff82d040200000 T ran\nffff82d040200100 T never_ran\n";
         folder.save_xen_map(ATTEMPT.boot, xen).unwrap();
         folder
@@ -299,7 +311,11 @@ mod tests {
                 )]
                 .into(),
             };
-            fs::write(place.join(Recording::file_name(run)), recording.encode()).unwrap();
+            fs::write(
+                boot_folder.join(Recording::file_name(run)),
+                recording.encode(),
+            )
+            .unwrap();
         }
         folder
     }
@@ -328,7 +344,7 @@ mod tests {
 
     #[test]
     fn a_missing_cut_or_misplaced_file_gives_no_counts() {
-        let spoilers: [fn(&mut Folder, &Path) -> io::Result<()>; 7] = [
+        let corruptions: [fn(&mut Folder, &Path) -> io::Result<()>; 7] = [
             |_, at| fs::write(at.join("xen.map"), "ffff82d040200000 t of_another_boot\n"),
             |_, at| {
                 fs::remove_file(at.join(MAPS_DIGEST))?;
@@ -346,11 +362,11 @@ mod tests {
                 Ok(())
             },
         ];
-        for spoil in spoilers {
+        for corrupt in corruptions {
             let root = tempfile::tempdir().unwrap();
             let mut folder = folder(root.path());
             folder.pack_profiles(ATTEMPT).unwrap();
-            spoil(&mut folder, &root.path().join("boots/0001")).unwrap();
+            corrupt(&mut folder, &root.path().join("boots/0001")).unwrap();
             let error = read(&folder, 1).unwrap_err().to_string();
             assert!(error.contains("must be restored"), "{error}");
         }

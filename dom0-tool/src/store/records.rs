@@ -1,5 +1,5 @@
-//! What the journals hold. These types are the stored format: they can only gain variants, and
-//! fields that have defaults.
+//! The records in the journals. These types define the stored format, so they can only gain enum
+//! variants and fields with defaults.
 
 use std::fmt;
 
@@ -9,7 +9,7 @@ use xptibench_agent::protocol::GuestFacts;
 use super::RunResult;
 use crate::xen::{Mitigations, Xpti};
 
-/// Counts a plan's physical boots, from 1.
+/// The number of a physical boot within its plan, counted from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct BootNumber(pub u32);
 
@@ -19,7 +19,7 @@ impl fmt::Display for BootNumber {
     }
 }
 
-/// One attempt: which physical boot, made for which of the plan's slots.
+/// Identifies an attempt by its boot number and the slot that it was made for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AttemptId {
     pub boot: BootNumber,
@@ -30,21 +30,22 @@ pub struct AttemptId {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
 pub enum PlanEvent {
-    /// Written before the boot is tried. `from` is Linux's id of the boot in progress then.
+    /// Written before the boot starts. `from` is the Linux boot id at the time of writing.
     Attempt {
         boot: BootNumber,
         slot: usize,
         from: String,
     },
-    /// From here on, anything less than the boot's whole journal is damage. Format 1 may lack it.
+    /// The boot completed, so an incomplete boot journal now means damage. Format 1 may lack this
+    /// event.
     Completed {
         boot: BootNumber,
     },
-    /// The boot was stopped from outside, which is not held against its variant.
+    /// The boot was stopped from outside, which does not count as a failure of its variant.
     Interrupted {
         boot: BootNumber,
     },
-    /// The boot ended by itself before its work did.
+    /// The machine crashed or shut down before the boot's runs were finished.
     Died {
         boot: BootNumber,
         reason: String,
@@ -53,7 +54,7 @@ pub enum PlanEvent {
         slot: usize,
         reason: String,
     },
-    /// The user asked for the slots that were given up to be tried afresh.
+    /// The user asked to retry the slots that were given up.
     Retry,
     /// An error ended the run. It can be resumed.
     Stopped {
@@ -68,12 +69,12 @@ pub enum PlanEvent {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "step", rename_all = "kebab-case")]
 pub enum BootEvent {
-    /// Whose journal this is. Format 1 has only the slot.
+    /// Identifies the plan, boot and slot that the journal belongs to. Format 1 has only the slot.
     Started {
         slot: usize,
         plan: Option<String>,
         boot: Option<BootNumber>,
-        /// Linux's id of this boot.
+        /// The Linux boot id of this boot.
         #[serde(default)]
         boot_id: String,
     },
@@ -87,7 +88,7 @@ pub enum BootEvent {
     RunStarted {
         run: usize,
     },
-    /// A first try that gave no number. It is kept, and the run is made again.
+    /// A run's first try gave no number. Its result is kept, and the run is repeated.
     RunStalled {
         run: usize,
         result: Box<RunResult>,
@@ -106,13 +107,13 @@ pub enum BootEvent {
 pub enum BootEnding {
     #[error("complete")]
     Complete,
-    /// The variant is not in force. The run stops.
+    /// Verification showed that the variant is not in force. The whole run stops.
     #[error("{0}")]
     Refused(String),
-    /// This boot cannot go on, but others may.
+    /// This boot cannot continue, but later boots may succeed.
     #[error("{0}")]
     Failed(String),
-    /// The host cannot go on. The run stops.
+    /// The host cannot continue. The whole run stops.
     #[error("{0}")]
     Stopped(String),
 }
@@ -122,7 +123,7 @@ pub enum BootEnding {
 pub struct HostFacts {
     pub cpu: String,
     pub pcpus: u32,
-    /// dom0's, or plain Linux's.
+    /// The kernel release of dom0, or of plain Linux.
     pub kernel: String,
     pub kernel_command_line: String,
     /// `PV` or `PVH`.
@@ -131,7 +132,7 @@ pub struct HostFacts {
     pub tuning: Tuning,
 }
 
-/// What moves every figure, and is seldom a variant's business. `None` is unknown.
+/// Host settings that affect every figure but that variants seldom change. `None` means unknown.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Tuning {
@@ -160,18 +161,19 @@ pub struct XenFacts {
     pub pcid: bool,
     pub scheduler: String,
     pub granularity: Option<String>,
-    /// Xen's own lines on its other mitigations.
+    /// The lines of Xen's boot log about mitigations other than XPTI.
     pub mitigations: Vec<String>,
-    /// Xen's own lines on the controls in the CPU's microcode.
+    /// The lines of Xen's boot log about the speculation controls in the CPU's microcode.
     pub microcode_lines: Vec<String>,
-    /// Xen's own lines on the host's options that it did not take.
+    /// The lines of Xen's boot log about host options that Xen rejected.
     pub rejected: Vec<String>,
-    /// Xen is entered through FRED, and not through the IDT.
+    /// Whether Xen is entered through FRED instead of the IDT.
     pub fred: bool,
 }
 
 impl XenFacts {
-    /// Those in force. `xpti_line` is XPTI's line of the log, if XPTI is to be among them.
+    /// Returns the mitigations in force. To include XPTI, pass its line of the boot log as
+    /// `xpti_line`.
     pub fn mitigations_with(&self, xpti_line: Option<&str>) -> Option<Mitigations> {
         let lines = self.mitigations.iter().chain(&self.microcode_lines);
         let found = Mitigations::from_lines(lines.map(String::as_str).chain(xpti_line))?;

@@ -10,47 +10,47 @@ use crate::xen::xenperf::Totals;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunResult {
-    /// One for each measured guest.
+    /// The outcome in each measured guest.
     pub outcomes: Vec<Outcome>,
-    /// The client guest's, where the workload has one.
+    /// The outcome in the client guest, if the workload has one.
     pub peer: Option<Outcome>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub neighbours: Vec<NeighbourRun>,
-    /// Why the guests gave no outcome.
+    /// The reason why the guests returned no outcome, if they did not.
     pub lost: Option<String>,
-    /// The end of the guests' consoles, kept for a run that failed.
+    /// The last lines of the guests' consoles, kept if the run failed.
     pub console: Option<String>,
-    /// Why a first try gave no number, if this is the second.
+    /// If this is a second try, the reason why the first gave no number.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_try: Option<String>,
     pub counted: CheckedCounts,
 }
 
-/// What one neighbour did beside a run.
+/// What one neighbour did during a run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NeighbourRun {
-    /// The share of the run's window in which it used a pCPU or waited for one.
+    /// The fraction of the run during which the neighbour was running or runnable.
     pub busy: f64,
-    /// The last round of its workload that ended by itself.
+    /// The outcome of the last iteration of its workload that finished without being stopped.
     pub last: Option<Outcome>,
 }
 
-/// A run's counts, and what shows whether they can be trusted.
+/// A run's counts, with the data that is used to cross-check them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CheckedCounts {
     #[serde(flatten)]
     pub counts: Counts,
-    /// Xen's perf counters (`xenperf`), over a window that is a little wider.
+    /// Xen's perf counters (`xenperf`), over a slightly wider window than the run.
     pub perf: Option<Totals>,
     /// The trace's counts over that wider window.
     pub traced_beside_perf: Option<Totals>,
-    /// Why a trace gave no counts.
+    /// The reason why the trace gave no counts, if it did not.
     pub void: Option<String>,
 }
 
 impl RunResult {
-    /// What each measured guest printed, with what its client did.
+    /// Returns each measured guest's output, with the client's output and failure status merged in.
     pub fn outputs(&self) -> impl Iterator<Item = Output> {
         self.outcomes.iter().map(|outcome| {
             let mut output = outcome.output.clone();
@@ -66,10 +66,8 @@ impl RunResult {
     }
 
     pub fn timed_out(&self) -> bool {
-        self.outcomes
-            .iter()
-            .chain(&self.peer)
-            .any(|outcome| outcome.timed_out)
+        let mut all = self.outcomes.iter().chain(&self.peer);
+        all.any(|outcome| outcome.timed_out)
     }
 }
 

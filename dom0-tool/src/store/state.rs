@@ -1,4 +1,4 @@
-//! Where a plan stands, worked out from its journals and nothing else.
+//! Works out a plan's progress from its journals, which are the only stored state.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,35 +11,38 @@ use crate::sys::files::as_argument;
 #[derive(Default)]
 pub struct State {
     pub attempts: Vec<Attempt>,
-    /// By slot, with the reason.
+    /// The slots that were given up, each with the reason.
     pub gave_up: BTreeMap<usize, String>,
     /// Slots that are neither complete nor given up, in the plan's order.
     pub pending: Vec<usize>,
     pub last: Option<PlanEvent>,
-    /// Attempts that the plan's journal has lost, and that their own journals prove.
+    /// Boots that are missing from the plan's journal, but whose boot journals show that they are
+    /// valid.
     pub unlisted: Vec<BootNumber>,
-    /// Folders in `boots/` whose journals are of no attempt of this plan.
+    /// Folders in `boots/` whose journals do not belong to any attempt of this plan.
     pub strays: Vec<BootNumber>,
 }
 
 impl State {
     pub(super) fn read(folder: &Folder) -> Result<Self> {
-        // Listed first, so that a boot which begins meanwhile is not taken for unlisted.
+        // List the folders before reading the journal, so that a boot which starts in between is
+        // not mistaken for an unlisted one.
         let mut on_disk = folder.boot_numbers()?;
         let journal = folder.journal_file();
         let events: Vec<(PlanEvent, _)> =
             Reader::new(&journal).timed().collect::<Result<_, _>>()?;
-        // In format 1 a number could be given out again. The folder is then the last attempt's.
-        let mut owners = BTreeMap::new();
+        // Format 1 could reuse a boot number. The boot's folder then belongs to the last attempt
+        // with it.
+        let mut last_attempt_line = BTreeMap::new();
         for (line, (event, _)) in events.iter().enumerate() {
             if let PlanEvent::Attempt { boot, .. } = event {
-                owners.insert(*boot, line);
+                last_attempt_line.insert(*boot, line);
                 on_disk.remove(boot);
             }
         }
         let mut state = Self::default();
         for boot in on_disk {
-            state.adopt(folder, boot)?;
+            state.recover_unlisted(folder, boot)?;
         }
         ensure!(
             journal.exists() || !state.attempts.is_empty(),
@@ -50,7 +53,7 @@ impl State {
         state.last = events.last().map(|(event, _)| event.clone());
         for (line, (event, time)) in events.into_iter().enumerate() {
             if let PlanEvent::Completed { boot } = event {
-                state.amend(boot, |attempt| attempt.completed = time);
+                state.update(boot, |attempt| attempt.completed = time);
             }
             let PlanEvent::Attempt { boot, slot, from } = event else {
                 state.apply(event, folder.plan.slots.len());
@@ -58,14 +61,14 @@ impl State {
             };
             ensure!(
                 slot < folder.plan.slots.len(),
-                "boot {boot} in {} is not of the plan beside it; restore the folder from a copy",
+                "boot {boot} in {} does not belong to that folder's plan; restore the folder from a copy",
                 folder.root.display()
             );
             let attempt = Attempt {
                 began: time,
                 ..Attempt::new(AttemptId { boot, slot }, from)
             };
-            state.attempts.push(match owners[&boot] == line {
+            state.attempts.push(match last_attempt_line[&boot] == line {
                 true => attempt.read(folder)?,
                 false => Attempt {
                     interrupted: true,
@@ -76,14 +79,15 @@ impl State {
         if !state.unlisted.is_empty() {
             state.attempts.sort_by_key(|attempt| attempt.boot);
         }
-        state.pending = state.unsettled(folder.plan.slots.len());
+        state.pending = state.pending_slots(folder.plan.slots.len());
         Ok(state)
     }
 
-    /// Takes in a boot's folder that the plan's journal does not name.
-    fn adopt(&mut self, folder: &Folder, boot: BootNumber) -> Result<()> {
+    /// Recovers an attempt from a boot folder that the plan's journal does not list, or records a
+    /// stray.
+    fn recover_unlisted(&mut self, folder: &Folder, boot: BootNumber) -> Result<()> {
         let attempt = match Reader::new(&folder.boot_journal(boot)).next() {
-            // The folder is made just before the attempt is recorded.
+            // A boot's folder is created just before its attempt is recorded, so it can be empty.
             None => return Ok(()),
             Some(Ok(BootEvent::Started { slot, boot_id, .. }))
                 if slot < folder.plan.slots.len() =>
@@ -107,12 +111,12 @@ impl State {
 
     fn apply(&mut self, event: PlanEvent, slots: usize) {
         match event {
-            PlanEvent::Completed { boot } => self.amend(boot, Attempt::expect_complete),
+            PlanEvent::Completed { boot } => self.update(boot, Attempt::expect_complete),
             PlanEvent::Interrupted { boot } => {
-                self.amend(boot, |attempt| attempt.interrupted = true)
+                self.update(boot, |attempt| attempt.interrupted = true)
             }
             PlanEvent::Died { boot, reason } => {
-                self.amend(boot, |attempt| attempt.died = Some(reason))
+                self.update(boot, |attempt| attempt.died = Some(reason))
             }
             PlanEvent::GaveUp { slot, reason } if slot < slots => {
                 drop(self.gave_up.insert(slot, reason))
@@ -123,13 +127,10 @@ impl State {
                     attempt.forgiven = attempt.died.is_some();
                 }
             }
-            // Every slot that had not been given up had a complete boot then.
+            // When the plan finished, every slot that had not been given up had a complete boot.
             PlanEvent::Finished => {
-                for slot in self.unsettled(slots) {
-                    let last = self
-                        .attempts
-                        .iter_mut()
-                        .rfind(|attempt| attempt.slot == slot);
+                for slot in self.pending_slots(slots) {
+                    let last = self.attempts.iter_mut().rfind(|it| it.slot == slot);
                     last.map(Attempt::expect_complete);
                 }
             }
@@ -137,28 +138,27 @@ impl State {
         }
     }
 
-    fn amend(&mut self, boot: BootNumber, change: impl FnOnce(&mut Attempt)) {
-        self.attempts
-            .iter_mut()
-            .rfind(|attempt| attempt.boot == boot)
-            .map(change);
+    fn update(&mut self, boot: BootNumber, change: impl FnOnce(&mut Attempt)) {
+        let last = self.attempts.iter_mut().rfind(|it| it.boot == boot);
+        last.map(change);
     }
 
-    fn unsettled(&self, slots: usize) -> Vec<usize> {
+    fn pending_slots(&self, slots: usize) -> Vec<usize> {
         let complete = self.attempts.iter().filter(|attempt| attempt.is_complete());
         let mut settled: BTreeSet<usize> = complete.map(|attempt| attempt.slot).collect();
         settled.extend(self.gave_up.keys());
         (0..slots).filter(|slot| !settled.contains(slot)).collect()
     }
 
-    /// The one boot of a slot whose samples go into the analysis.
+    /// Returns the boot of a slot whose samples are analysed, which is its first complete one.
     pub fn analysed(&self, slot: usize) -> Option<&Attempt> {
         self.attempts
             .iter()
             .find(|attempt| attempt.slot == slot && attempt.is_complete())
     }
 
-    /// Damage can reopen a plan that once finished.
+    /// Whether the plan is finished. A plan that once finished is unfinished again if a boot is
+    /// damaged.
     pub fn is_finished(&self) -> bool {
         self.last == Some(PlanEvent::Finished) && self.pending.is_empty()
     }

@@ -1,4 +1,4 @@
-//! What any program needs of its operating system: processes, signals, files and text.
+//! Operating-system utilities: processes, signals, files, ELF and text decoding.
 
 pub mod elf;
 pub mod files;
@@ -6,14 +6,15 @@ pub mod interrupt;
 pub mod process;
 pub mod text;
 
-/// `eprintln!`, except that a closed or full stderr loses the line and does not panic, and that no
-/// name from a file can send the terminal an escape code.
+/// Prints a line to stderr. Unlike `eprintln!`, it does not panic if stderr is closed or full. It
+/// also replaces control characters, so that a name from a file cannot send escape codes to the
+/// terminal.
 macro_rules! say {
     ($($line:tt)*) => {{
         use std::io::Write as _;
         let is_unsafe = |c: char| c.is_control() && c != '\n' && c != '\t';
         let line = format!($($line)*).replace(is_unsafe, "\u{fffd}");
-        // The test harness captures only what goes through the macro.
+        // The test harness only captures output that goes through `eprintln!`.
         if cfg!(test) {
             eprintln!("{line}");
         } else {

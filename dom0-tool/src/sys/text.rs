@@ -1,4 +1,4 @@
-//! The one place where a user's bytes become text.
+//! Decodes the text files that users supply. No other module deals with character encodings.
 
 use std::fs::File;
 use std::io::Read;
@@ -24,7 +24,8 @@ pub fn decode(bytes: &[u8]) -> String {
     }
 }
 
-/// With plain line ends and no byte-order mark.
+/// Reads and decodes at most `largest_mib` MiB of text. The result has Unix line endings and no
+/// byte-order mark.
 pub fn read(source: impl Read, largest_mib: u64) -> Result<String> {
     let mut bytes = Vec::new();
     source
@@ -39,12 +40,12 @@ pub fn read(source: impl Read, largest_mib: u64) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-/// A matrix or an xl.cfg.
+/// Reads a configuration file, such as a matrix or an xl.cfg.
 pub fn read_settings(file: &Path) -> Result<String> {
     read_file(file, 1)
 }
 
-/// What one of Xen's tools printed.
+/// Reads the saved output of one of Xen's tools.
 pub fn read_output(file: &Path) -> Result<String> {
     read_file(file, 64)
 }

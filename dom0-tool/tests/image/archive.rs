@@ -1,4 +1,5 @@
-//! A Debian archive in a folder, and a cache that apt fills from it alone.
+//! A sandbox for image tests: a small Debian archive in a folder, and a cache that is filled only
+//! from it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -20,7 +21,7 @@ name = "on"
 linux = "pti=on"
 "#;
 
-/// Name, version and dependencies.
+/// The name, version and dependencies of each fake package.
 const PACKAGES: [(&str, &str, &str); 8] = [
     ("linux-image-amd64", "1", "linux-image-1"),
     ("linux-image-1", "1", ""),
@@ -36,35 +37,35 @@ const PACKAGES: [(&str, &str, &str); 8] = [
     ("xen-utils-4.20", "4.20.1-1", ""),
 ];
 
-pub struct Site(TempDir);
+pub struct Sandbox(TempDir);
 
-impl Site {
+impl Sandbox {
     pub fn new() -> Self {
-        let site = Self(tempfile::tempdir().unwrap());
+        let sandbox = Self(tempfile::tempdir().unwrap());
         let kernel = "trees/linux-image-1";
-        site.write(&format!("{kernel}/boot/vmlinuz-1"), bz_image());
+        sandbox.write(&format!("{kernel}/boot/vmlinuz-1"), bz_image());
         let built_in = "virtio_ring.ko\nvirtio.ko\nvirtio_pci.ko\n9pnet_virtio.ko\n9p.ko\n";
-        site.write(&format!("{kernel}/lib/modules/1/modules.builtin"), built_in);
-        fs::create_dir(site.path("archive")).unwrap();
-        site.write(
+        sandbox.write(&format!("{kernel}/lib/modules/1/modules.builtin"), built_in);
+        fs::create_dir(sandbox.path("archive")).unwrap();
+        sandbox.write(
             "archive/Packages",
-            PACKAGES.map(|package| site.pack(package)).concat(),
+            PACKAGES.map(|package| sandbox.pack(package)).concat(),
         );
 
-        let root = site.0.path().display();
-        site.write(
+        let root = sandbox.0.path().display();
+        sandbox.write(
             "sources.list",
             format!("deb [trusted=yes] copy:{root}/archive ./\n"),
         );
         let config = format!(
             "Dir::Etc::SourceList \"{root}/sources.list\";\nDir::Etc::SourceParts \"-\";\n"
         );
-        site.write("apt.conf", config);
-        site.write("matrix.toml", MATRIX);
-        site
+        sandbox.write("apt.conf", config);
+        sandbox.write("matrix.toml", MATRIX);
+        sandbox
     }
 
-    /// Gives the package's paragraph in the list.
+    /// Builds a package and returns its paragraph for the `Packages` file.
     fn pack(&self, (name, version, depends): (&str, &str, &str)) -> String {
         let control = format!(
             "Package: {name}\nVersion: {version}\nArchitecture: all\nDepends: {depends}\n\
@@ -107,17 +108,18 @@ impl Site {
         command
     }
 
-    /// The image's folder, and what was said on the way.
+    /// Builds the image, and returns its folder and the command's stderr.
     pub fn build(&self) -> (PathBuf, String) {
         let built = self.xptibench("image build matrix.toml").output().unwrap();
-        let [folder, said] =
+        let [folder, stderr] =
             [built.stdout, built.stderr].map(|text| String::from_utf8(text).unwrap());
-        assert!(built.status.success(), "{said}");
-        (folder.trim().into(), said)
+        assert!(built.status.success(), "{stderr}");
+        (folder.trim().into(), stderr)
     }
 }
 
-/// A boot protocol header, a gzipped program as the payload, and a decompressor's worth of bytes.
+/// Returns a fake bzImage: a boot protocol header, a gzipped program as payload, and filler in
+/// place of the decompressor.
 fn bz_image() -> Vec<u8> {
     let gzip = Command::new("gzip").args(["-c", "/bin/true"]).output();
     let payload = gzip.unwrap().stdout;

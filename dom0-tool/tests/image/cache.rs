@@ -1,21 +1,21 @@
-//! The cache after builds that went wrong.
+//! The image cache recovers from killed or failed builds, and leaves the user's files alone.
 
 use std::fs;
 
-use crate::archive::Site;
+use crate::archive::Sandbox;
 
 #[test]
 fn what_killed_builds_left_is_swept_and_nothing_else() {
-    let site = Site::new();
-    let (image, _) = site.build();
-    let state = fs::read_dir(site.path("xptibench-cache/apt"))
+    let sandbox = Sandbox::new();
+    let (image, _) = sandbox.build();
+    let state = fs::read_dir(sandbox.path("xptibench-cache/apt"))
         .unwrap()
         .next()
         .unwrap();
     let apt = format!("apt/{}", state.unwrap().file_name().display());
-    site.write("xptibench-cache/qemu/qemu-system-x86_64", "");
+    sandbox.write("xptibench-cache/qemu/qemu-system-x86_64", "");
     let listing = || {
-        let all = walkdir::WalkDir::new(site.path("xptibench-cache")).sort_by_file_name();
+        let all = walkdir::WalkDir::new(sandbox.path("xptibench-cache")).sort_by_file_name();
         all.into_iter()
             .map(|found| found.unwrap().into_path())
             .collect::<Vec<_>>()
@@ -32,9 +32,9 @@ fn what_killed_builds_left_is_swept_and_nothing_else() {
         &format!("{apt}/archives/partial/a.deb"),
         &format!("{apt}/pkgcache.bin.D1e2F3"),
     ] {
-        site.write(&format!("xptibench-cache/{left}"), "left over");
+        sandbox.write(&format!("xptibench-cache/{left}"), "left over");
     }
-    assert_eq!(site.build(), (image, String::new()));
+    assert_eq!(sandbox.build(), (image, String::new()));
     assert_eq!(listing(), before);
 }
 
@@ -44,8 +44,8 @@ fn a_full_or_closed_stderr_stops_no_build() {
     drop(reader);
     let full = fs::File::create("/dev/full").unwrap();
     for stderr in [std::process::Stdio::from(closed), full.into()] {
-        let site = Site::new();
-        let built = site
+        let sandbox = Sandbox::new();
+        let built = sandbox
             .xptibench("image build matrix.toml")
             .stderr(stderr)
             .output();
@@ -55,20 +55,23 @@ fn a_full_or_closed_stderr_stops_no_build() {
 
 #[test]
 fn an_error_in_the_cache_names_its_path() {
-    let site = Site::new();
-    site.write("xptibench-cache/lock/in-the-way", "");
-    let built = site.xptibench("image build matrix.toml").output().unwrap();
-    let said = String::from_utf8(built.stderr).unwrap();
+    let sandbox = Sandbox::new();
+    sandbox.write("xptibench-cache/lock/in-the-way", "");
+    let built = sandbox
+        .xptibench("image build matrix.toml")
+        .output()
+        .unwrap();
+    let stderr = String::from_utf8(built.stderr).unwrap();
     assert!(
-        built.status.code() == Some(3) && said.contains("xptibench-cache/lock"),
-        "{said}"
+        built.status.code() == Some(3) && stderr.contains("xptibench-cache/lock"),
+        "{stderr}"
     );
 }
 
 #[test]
 fn files_that_were_in_the_chosen_folder_are_left_alone() {
-    let site = Site::new();
-    let own = [
+    let sandbox = Sandbox::new();
+    let user_files = [
         "images/debian.qcow2",
         "images/holiday/a.jpg",
         "packages/mine.deb",
@@ -76,11 +79,11 @@ fn files_that_were_in_the_chosen_folder_are_left_alone() {
         "crates/mine/lib.rs",
         "lock",
     ];
-    for name in own {
-        site.write(name, "precious");
+    for name in user_files {
+        sandbox.write(name, "precious");
     }
-    site.build();
-    for name in own {
-        assert_eq!(fs::read_to_string(site.path(name)).unwrap(), "precious");
+    sandbox.build();
+    for name in user_files {
+        assert_eq!(fs::read_to_string(sandbox.path(name)).unwrap(), "precious");
     }
 }

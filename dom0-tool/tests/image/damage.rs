@@ -1,11 +1,11 @@
-//! An image that is not as it was made is never booted.
+//! A damaged image is detected and never booted.
 
 use std::fs;
 use std::path::Path;
 
 use xptibench::image::{Damaged, GUEST, Image, KERNEL, LAB, PACKED_KERNEL};
 
-use crate::archive::{Site, cut};
+use crate::archive::{Sandbox, cut};
 
 const FILES: [&str; 4] = [KERNEL, PACKED_KERNEL, GUEST, LAB];
 
@@ -16,10 +16,10 @@ fn flip_a_bit(file: &Path) {
 }
 
 #[track_caller]
-fn assert_found(image: &Path, name: &str, harm: fn(&Path), why: &str) {
+fn assert_found(image: &Path, name: &str, damage: fn(&Path), why: &str) {
     let file = image.join(name);
     let whole = fs::read(&file).unwrap();
-    harm(&file);
+    damage(&file);
     let error = Image::open(image).err().expect(name);
     let damaged: &Damaged = error.downcast_ref().unwrap();
     assert!(damaged.file == file && damaged.why.contains(why), "{error}");
@@ -28,8 +28,8 @@ fn assert_found(image: &Path, name: &str, harm: fn(&Path), why: &str) {
 
 #[test]
 fn each_file_that_is_cut_changed_or_missing_is_named() {
-    let site = Site::new();
-    let (image, _) = site.build();
+    let sandbox = Sandbox::new();
+    let (image, _) = sandbox.build();
     for name in FILES {
         assert_found(&image, name, |file| cut(file, 1), "was made with");
         assert_found(&image, name, flip_a_bit, "SHA-256");
@@ -46,8 +46,8 @@ fn each_file_that_is_cut_changed_or_missing_is_named() {
 
 #[test]
 fn an_image_of_another_version_is_refused_with_the_way_to_renew_it() {
-    let site = Site::new();
-    let (image, _) = site.build();
+    let sandbox = Sandbox::new();
+    let (image, _) = sandbox.build();
     let manifest = image.join("image.json");
     let mut fields: serde_json::Value =
         serde_json::from_slice(&fs::read(&manifest).unwrap()).unwrap();
@@ -63,48 +63,48 @@ fn an_image_of_another_version_is_refused_with_the_way_to_renew_it() {
 
 #[test]
 fn a_damaged_cached_image_is_built_again() {
-    let site = Site::new();
-    let (image, _) = site.build();
+    let sandbox = Sandbox::new();
+    let (image, _) = sandbox.build();
     let whole = fs::read(image.join(LAB)).unwrap();
-    assert_eq!(site.build(), (image.clone(), String::new()));
+    assert_eq!(sandbox.build(), (image.clone(), String::new()));
     cut(&image.join(LAB), 4096);
-    let (again, said) = site.build();
+    let (again, stderr) = sandbox.build();
     assert!(
-        said.contains("lab.cpio is damaged") && !said.contains("Downloading"),
-        "{said}"
+        stderr.contains("lab.cpio is damaged") && !stderr.contains("Downloading"),
+        "{stderr}"
     );
     assert!(again == image && fs::read(image.join(LAB)).unwrap() == whole);
 }
 
 #[test]
 fn a_damaged_package_is_fetched_again() {
-    let site = Site::new();
-    let (image, _) = site.build();
+    let sandbox = Sandbox::new();
+    let (image, _) = sandbox.build();
     let whole = fs::read(image.join(PACKED_KERNEL)).unwrap();
     fs::remove_dir_all(&image).unwrap();
     cut(
-        &site.path("xptibench-cache/packages/linux-image-1_1/boot/vmlinuz-1"),
+        &sandbox.path("xptibench-cache/packages/linux-image-1_1/boot/vmlinuz-1"),
         100,
     );
-    let (_, said) = site.build();
-    assert!(said.contains("Downloading 1 "), "{said}");
+    let (_, stderr) = sandbox.build();
+    assert!(stderr.contains("Downloading 1 "), "{stderr}");
     assert!(fs::read(image.join(PACKED_KERNEL)).unwrap() == whole);
 }
 
 #[test]
 fn a_damaged_image_that_is_given_is_refused() {
-    let site = Site::new();
-    let (image, _) = site.build();
-    fs::rename(image, site.path("given")).unwrap();
-    cut(&site.path("given/lab.cpio"), 4096);
-    let run = site
+    let sandbox = Sandbox::new();
+    let (image, _) = sandbox.build();
+    fs::rename(image, sandbox.path("given")).unwrap();
+    cut(&sandbox.path("given/lab.cpio"), 4096);
+    let run = sandbox
         .xptibench("run matrix.toml --lab --image given --out out")
         .output()
         .unwrap();
-    let said = String::from_utf8(run.stderr).unwrap();
+    let stderr = String::from_utf8(run.stderr).unwrap();
     assert!(
-        run.status.code() == Some(2) && said.contains("given/lab.cpio is damaged"),
-        "{said}"
+        run.status.code() == Some(2) && stderr.contains("given/lab.cpio is damaged"),
+        "{stderr}"
     );
-    assert!(!site.path("out").exists());
+    assert!(!sandbox.path("out").exists());
 }

@@ -4,4 +4,4 @@
 mod archive;
 mod cache;
 mod damage;
-mod forecast;
+mod dry_run;

@@ -1,4 +1,4 @@
-//! What is built again, and what is not.
+//! The build cache rebuilds what has changed, and nothing else.
 
 use std::fs;
 
@@ -82,7 +82,7 @@ fn a_broken_commit_gives_the_first_error_and_spoils_no_other() {
 }
 
 #[test]
-fn tools_are_built_only_where_those_at_hand_cannot_serve() {
+fn tools_are_built_only_if_the_available_ones_do_not_match() {
     let tree = Tree::new();
     tree.commit("xen/a.c", "int a(void) { return 2; }\n", "hypervisor");
     tree.commit("tools/xl/xl.c", "", "tools");
@@ -90,10 +90,10 @@ fn tools_are_built_only_where_those_at_hand_cannot_serve() {
     let [first, second, third] =
         ["HEAD~2", "HEAD~1", "HEAD"].map(|it| repository.commit(it).unwrap());
     let build_cache = BuildCache::open(&repository.objects, &cache).unwrap();
-    // It is an error where they are needed and this machine lacks their packages.
-    let needs = |commits: &[_], at_hand: &str| {
+    // `needs_tools` fails if tools are needed and this machine lacks the packages to build them.
+    let needs = |commits: &[_], available: &str| {
         build_cache
-            .needs_tools(commits, |release| release.to_string() == at_hand)
+            .needs_tools(commits, |release| release.to_string() == available)
             .unwrap_or(true)
     };
     assert!(!needs(&[&first, &second], "4.17"));

@@ -1,4 +1,4 @@
-//! `history`, on generated nights.
+//! Tests the `history` command on generated nightly runs.
 
 use std::fmt::Write;
 use std::fs;
@@ -10,33 +10,34 @@ use tempfile::TempDir;
 
 const HOSTILE: &str = "<script>$(x)";
 
-fn commit(night: usize) -> String {
-    format!("{night:02}").repeat(20)
+fn commit(day: usize) -> String {
+    format!("{day:02}").repeat(20)
 }
 
-/// 30 tables. Boots differ by 2%, and `HOSTILE`, a rate, is that much slower from the 18th night.
+/// Writes the tables of 30 nightly runs, with 2% noise between boots. From the 18th run on, the
+/// workload `HOSTILE` is slower by the factor `slowdown`.
 fn runs(slowdown: f64) -> TempDir {
     let (folder, mut random) = (tempfile::tempdir().unwrap(), ChaCha8Rng::seed_from_u64(1));
-    for night in 1..=30 {
+    for day in 1..=30 {
         let mut table = String::from(
             "variant,workload,metric,unit,better,boot,repeat,value,xptibench_date,xptibench_commit\n",
         );
         for (workload, boot) in itertools::iproduct!(["flat", HOSTILE], 1..=5) {
             let noise: f64 = (0..12).map(|_| random.random::<f64>() - 0.5).sum();
-            let step = if workload == HOSTILE && night >= 18 {
+            let step = if workload == HOSTILE && day >= 18 {
                 slowdown
             } else {
                 1.0
             };
-            let (value, commit) = (1000.0 * (0.02 * noise).exp() / step, commit(night));
+            let (value, commit) = (1000.0 * (0.02 * noise).exp() / step, commit(day));
             writeln!(
                 table,
-                "staging,{workload},rate,ops/s,higher,{boot},1,{value},2026-03-{night:02},{commit}"
+                "staging,{workload},rate,ops/s,higher,{boot},1,{value},2026-03-{day:02},{commit}"
             )
             .unwrap();
         }
-        // Their names are not in the order of their dates.
-        fs::write(folder.path().join(format!("{}.csv", night * 7 % 31)), table).unwrap();
+        // The file names deliberately do not sort in date order.
+        fs::write(folder.path().join(format!("{}.csv", day * 7 % 31)), table).unwrap();
     }
     folder
 }
@@ -90,20 +91,20 @@ fn a_planted_step_is_marked_with_the_command_that_finds_its_commit() {
 }
 
 #[test]
-fn a_stray_night_and_saturated_ones_are_named_and_a_small_step_keeps_its_margin() {
+fn outlying_and_saturated_runs_are_named_and_a_small_step_gets_a_smaller_margin() {
     let folder = tempfile::tempdir().unwrap();
-    for night in 1..=20 {
-        let level = if night > 10 { 103.0 } else { 100.0 } * if night == 5 { 2.0 } else { 1.0 };
-        let web = if night > 17 { ",900" } else { "5," };
+    for day in 1..=20 {
+        let level = if day > 10 { 103.0 } else { 100.0 } * if day == 5 { 2.0 } else { 1.0 };
+        let web = if day > 17 { ",900" } else { "5," };
         let (value, origin) = (
-            level + 0.1 * (night % 3) as f64,
-            format!("2026-03-{night:02},{}", commit(night)),
+            level + 0.1 * (day % 3) as f64,
+            format!("2026-03-{day:02},{}", commit(day)),
         );
         let table = format!(
             "variant,workload,metric,unit,better,boot,repeat,value,saturated_at,xptibench_date,xptibench_commit\n\
              staging,work,time,s,lower,1,1,{value},,{origin}\nstaging,web,time,s,lower,1,1,{web},{origin}\n"
         );
-        fs::write(folder.path().join(format!("{night}.csv")), table).unwrap();
+        fs::write(folder.path().join(format!("{day}.csv")), table).unwrap();
     }
     let json = history(&folder, "json");
     for part in [
@@ -116,7 +117,7 @@ fn a_stray_night_and_saturated_ones_are_named_and_a_small_step_keeps_its_margin(
 }
 
 #[test]
-fn flat_nights_have_no_step() {
+fn flat_runs_have_no_step() {
     let table = history(&runs(1.0), "table");
     assert!(
         table.contains("No step of 2% or more") && !table.contains("bisect"),
@@ -146,26 +147,22 @@ fn a_step_that_came_with_another_set_up_says_so() {
     let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples/format-1");
     let table_with = |from: &str, to: &str| {
         let folder = tempfile::tempdir().unwrap();
-        for (night, entry) in (1..=6).flat_map(|night| {
+        for (day, entry) in (1..=6).flat_map(|day| {
             let entries = walkdir::WalkDir::new(sample).into_iter();
-            entries.map(move |entry| (night, entry.unwrap()))
+            entries.map(move |entry| (day, entry.unwrap()))
         }) {
             let inside = entry.path().strip_prefix(sample).unwrap();
-            let copy = folder.path().join(night.to_string()).join(inside);
+            let copy = folder.path().join(day.to_string()).join(inside);
             let Ok(mut text) = fs::read_to_string(entry.path()) else {
                 fs::create_dir_all(copy).unwrap();
                 continue;
             };
-            if night > 3 {
+            if day > 3 {
                 text = (text.replace("latency: 13.", "latency: 26."))
                     .replace("mean: 13.", "mean: 26.")
                     .replace(from, to);
             }
-            fs::write(
-                copy,
-                text.replace("2026-12-25", &format!("2026-12-0{night}")),
-            )
-            .unwrap();
+            fs::write(copy, text.replace("2026-12-25", &format!("2026-12-0{day}"))).unwrap();
         }
         Vec::from_iter(history(&folder, "table").split_whitespace()).join(" ")
     };
@@ -188,7 +185,8 @@ fn a_step_that_came_with_another_set_up_says_so() {
     }
 }
 
-/// The exit code and all that is said of one table for each date, direction and value.
+/// Runs `history` on one table for each date, direction and value. Returns the exit code and all
+/// output.
 fn history_of(runs: impl IntoIterator<Item = (String, &'static str, f64)>) -> (i32, String) {
     let folder = tempfile::tempdir().unwrap();
     let mut command = assert_cmd::cargo::cargo_bin_cmd!("xptibench");

@@ -1,5 +1,6 @@
-//! Repositories, the build cache and the commands over them, on a tree of two C files that has
-//! Xen's make targets. Nothing here is booted; `tests/lab/commits.rs` does that with Xen.
+//! Tests of repositories, the build cache and the commands that use them. They build a tree of two
+//! C files that has Xen's make targets. Nothing is booted here; `tests/lab/commits.rs` boots real
+//! builds.
 #![cfg(test)]
 
 mod building;

@@ -1,4 +1,4 @@
-//! Names to commits, with the user's repository left as it was.
+//! Revisions resolve to the right commits, and the user's repository is left unchanged.
 
 use itertools::Itertools;
 use xptibench::source::{Range, UNCOMMITTED};
@@ -75,7 +75,7 @@ fn a_series_starts_where_it_left_its_base_and_a_bisection_follows_first_parents(
         "first one two"
     );
     let error = repository.between(&main, &topic).unwrap_err();
-    assert!(error.to_string().contains("where they part"), "{error}");
+    assert!(error.to_string().contains("where they diverge"), "{error}");
 
     tree.git(&["checkout", "--quiet", "main"]);
     tree.git(&["merge", "--quiet", "--message=merge", "topic"]);

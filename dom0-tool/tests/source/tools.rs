@@ -1,10 +1,11 @@
-//! Which commits share their tools, and which start them afresh. It needs the packages of Xen's tools.
+//! Tests which commits share a build of Xen's tools. It needs the packages that the tools build
+//! with.
 
 use std::os::unix::fs::PermissionsExt;
 
 use crate::tree::Tree;
 
-/// As in Xen, an object depends on its source and not on the flags.
+/// Returns a makefile in which, as in Xen, an object depends on its source but not on the flags.
 fn makefile(flags: &str) -> String {
     format!(
         "subdir-all-xl: xl/xl\n\

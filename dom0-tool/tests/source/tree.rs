@@ -1,4 +1,4 @@
-//! A small repository, and a cache beside it.
+//! A small git repository that builds like Xen, and a cache beside it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use std::process::Command;
 use tempfile::TempDir;
 use xptibench::source::{BuildCache, BuildError, Built, Repository};
 
-/// Each object that is compiled is noted outside the checkout.
+/// This makefile logs each object that it compiles to a file outside the checkout.
 const MAKEFILE: &str = "\
 export XEN_VERSION = 4
 export XEN_SUBVERSION = 17
@@ -90,7 +90,7 @@ impl Tree {
         self.build_with(revision, None).unwrap()
     }
 
-    /// Since this was last asked.
+    /// Returns the objects that were compiled since the last call.
     pub fn compiled(&self) -> Vec<String> {
         let file = self.cache().join("compiled");
         let text = fs::read_to_string(&file).unwrap_or_default();
@@ -100,7 +100,7 @@ impl Tree {
         names
     }
 
-    /// Every byte of the tree and of `.git`.
+    /// Returns the contents of every file in the working tree and in `.git`.
     pub fn contents(&self) -> Vec<(PathBuf, Vec<u8>)> {
         let read = |path: &Path| (path.to_owned(), fs::read(path).unwrap_or_default());
         let entries = walkdir::WalkDir::new(self.path()).sort_by_file_name();

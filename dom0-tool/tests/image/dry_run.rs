@@ -1,28 +1,29 @@
-//! `foresee` says what `obtain` would give, or fails as it would.
+//! `resolve_without_building` predicts what `obtain` returns, and fails in the same way.
 
 use std::path::Path;
 
 use xptibench::image::{self, ImageRequirements, NoPackageLists, PackageSource, UnknownPackage};
 use xptibench_workloads::Needs;
 
-use crate::archive::{Site, cut};
+use crate::archive::{Sandbox, cut};
 
-/// The library reads the environment, so the test runs again as a process in a site's.
-fn in_a_site(test: fn(&PackageSource)) {
-    const INSIDE: &str = "XPTIBENCH_IN_TEST_SITE";
+/// Runs the calling test again in a child process with a sandbox's environment, which the library
+/// reads.
+fn in_a_sandbox(test: fn(&PackageSource)) {
+    const INSIDE: &str = "XPTIBENCH_IN_TEST_SANDBOX";
     if std::env::var_os(INSIDE).is_some() {
         return test(&PackageSource::default());
     }
-    let (site, thread) = (Site::new(), std::thread::current());
-    let mut again = site.command(&std::env::current_exe().unwrap());
+    let (sandbox, thread) = (Sandbox::new(), std::thread::current());
+    let mut again = sandbox.command(&std::env::current_exe().unwrap());
     again
         .args(["--exact", thread.name().unwrap()])
         .env(INSIDE, "1");
-    let said = String::from_utf8(again.output().unwrap().stdout).unwrap();
-    assert!(said.contains("ok. 1 passed"), "{said}");
+    let stderr = String::from_utf8(again.output().unwrap().stdout).unwrap();
+    assert!(stderr.contains("ok. 1 passed"), "{stderr}");
 }
 
-fn wants(plain_linux: bool, packages: &[&str]) -> ImageRequirements {
+fn requirements(plain_linux: bool, packages: &[&str]) -> ImageRequirements {
     let needs = |name: &&str| Needs {
         packages: vec![name.to_string()],
         ..Needs::default()
@@ -38,10 +39,10 @@ fn wants(plain_linux: bool, packages: &[&str]) -> ImageRequirements {
 }
 
 #[test]
-fn it_names_the_release_and_a_whole_cached_image_and_fetches_no_package() {
-    in_a_site(|source| {
+fn a_dry_run_finds_the_release_and_an_intact_cached_image_without_downloading() {
+    in_a_sandbox(|source| {
         let resolve_without_building = |plain_linux| {
-            image::resolve_without_building(&wants(plain_linux, &[]), source).unwrap()
+            image::resolve_without_building(&requirements(plain_linux, &[]), source).unwrap()
         };
         assert_eq!(
             resolve_without_building(false).xen.unwrap().to_string(),
@@ -53,8 +54,8 @@ fn it_names_the_release_and_a_whole_cached_image_and_fetches_no_package() {
         );
         assert!(!Path::new("xptibench-cache/packages").exists());
 
-        // Inside `obtain` the cache is locked, as it is during another's build.
-        let found = image::obtain(&wants(true, &[]), source, |image| {
+        // The cache is locked inside `obtain`, as it is while another process builds.
+        let found = image::obtain(&requirements(true, &[]), source, |image| {
             assert_eq!(
                 resolve_without_building(true).cached.unwrap().folder,
                 image.folder
@@ -66,10 +67,10 @@ fn it_names_the_release_and_a_whole_cached_image_and_fetches_no_package() {
     });
 }
 
-fn errors(wants: &ImageRequirements, source: &PackageSource) -> [anyhow::Error; 2] {
-    let obtained = image::obtain(wants, source, |_| Ok(()));
+fn errors(requirements: &ImageRequirements, source: &PackageSource) -> [anyhow::Error; 2] {
+    let obtained = image::obtain(requirements, source, |_| Ok(()));
     [
-        image::resolve_without_building(wants, source)
+        image::resolve_without_building(requirements, source)
             .err()
             .unwrap(),
         obtained.unwrap_err(),
@@ -77,10 +78,10 @@ fn errors(wants: &ImageRequirements, source: &PackageSource) -> [anyhow::Error; 
 }
 
 #[test]
-fn an_unknown_package_is_told_by_its_type() {
-    in_a_site(|source| {
+fn an_unknown_package_has_a_distinct_error_type() {
+    in_a_sandbox(|source| {
         for name in ["bussybox", "busy.ox"] {
-            for error in errors(&wants(true, &["busybox", name]), source) {
+            for error in errors(&requirements(true, &["busybox", name]), source) {
                 assert_eq!(error.downcast_ref::<UnknownPackage>().unwrap().name, name);
             }
         }
@@ -89,9 +90,9 @@ fn an_unknown_package_is_told_by_its_type() {
 
 #[test]
 fn without_lists_no_package_is_blamed() {
-    in_a_site(|source| {
+    in_a_sandbox(|source| {
         std::fs::remove_dir_all("archive").unwrap();
-        for error in errors(&wants(true, &["bussybox"]), source) {
+        for error in errors(&requirements(true, &["bussybox"]), source) {
             assert!(
                 error.is::<NoPackageLists>() && !error.is::<UnknownPackage>(),
                 "{error:#}"
@@ -102,7 +103,7 @@ fn without_lists_no_package_is_blamed() {
 
 #[test]
 fn the_unpacked_qemu_is_found_where_none_is_installed() {
-    in_a_site(|_| {
+    in_a_sandbox(|_| {
         let unpacked = std::env::current_dir()
             .unwrap()
             .join("xptibench-cache/qemu/qemu-system-x86_64");

@@ -1,13 +1,13 @@
-//! A `[workload.NAME]` table that has a `command`.
+//! Reads a user-defined workload: a `[workload.NAME]` table that has a `command`.
 
 use std::path::Path;
 
 use toml::de::DeValue;
 use xptibench_workloads::{Better, Job, Server, Size, UserCommand, UserMetric, Where};
 
-use super::document::{NamedPath, Node, Result, Table};
+use super::document::{NamedPath, Result, TomlNode, TomlTable};
 use super::guest::memory;
-use super::workloads::{WorkloadKeys, at_its_key, combinations, sweep};
+use super::sweep::{WorkloadKeys, combinations, error_at_key};
 
 const KEYS: &[&str] = &[
     "command",
@@ -32,43 +32,42 @@ const KEYS: &[&str] = &[
     "perf",
     "where",
 ];
-/// The length of a run that is assumed where `seconds` is not given.
+/// The assumed length of a run if `seconds` is not given.
 const DEFAULT_SECONDS: u64 = 60;
 const METRIC_KEYS: &[&str] = &["name", "pattern", "unit", "better"];
 
-/// A note on each workload of the user's whose length is not given, since the time estimate rests on it.
-pub fn assumed_lengths(matrix: &Table<'_>) -> Vec<String> {
-    let definitions = matrix.get("workload").and_then(|it| it.open_table().ok());
-    let lacks_seconds = |entry: &Node<'_>| {
-        (entry.open_table())
+/// Returns a note for each user-defined workload that has no `seconds`, because the time estimate
+/// then relies on a default.
+pub fn missing_seconds_notes(matrix: &TomlTable<'_>) -> Result<Vec<String>> {
+    let lacks_seconds = |entry: &TomlNode<'_>| {
+        (entry.any_keys_table())
             .is_ok_and(|it| it.get("command").is_some() && it.get("seconds").is_none())
     };
-    let entries = definitions.into_iter().flat_map(|it| it.entries);
-    let note = |entry: Node<'_>| {
+    let note = |entry: TomlNode<'_>| {
         format!(
             "[workload.{}] has no `seconds`, so the time estimate assumes that a run takes {DEFAULT_SECONDS} s on hardware.",
             entry.key
         )
     };
-    entries.filter(lacks_seconds).map(note).collect()
+    let entries = matrix.entries_of("workload")?.into_iter();
+    Ok(entries.filter(lacks_seconds).map(note).collect())
 }
 
-/// One workload for each combination of the swept parameters.
-pub fn points(name: &str, node: Node<'_>, base: &Path, size: Size) -> Result<Vec<WorkloadKeys>> {
+/// Returns one workload for each combination of the swept parameters.
+pub fn points(
+    name: &str,
+    node: TomlNode<'_>,
+    base: &Path,
+    size: Size,
+) -> Result<Vec<WorkloadKeys>> {
     let table = node.table(KEYS)?;
     let script = |key| table.read(key, |node| node.string().map(str::to_owned));
-    let list = |key| table.get(key).map_or_else(Vec::new, |list| list.items());
-    let entries = |key| {
-        Ok(table
-            .read(key, |it| it.open_table())?
-            .map_or_else(Vec::new, |it| it.entries))
-    };
     let (primary, secondary) = metrics(&table)?;
     let user = UserCommand {
         command: table.require("command", "\"...\"")?.string()?.to_owned(),
         primary,
         secondary,
-        packages: (list("packages").iter())
+        packages: (table.list("packages").iter())
             .map(|package| package.name().map(str::to_owned))
             .collect::<Result<_>>()?,
         seconds: (table.read("seconds", |node| node.number(1..=86_400))?)
@@ -76,37 +75,43 @@ pub fn points(name: &str, node: Node<'_>, base: &Path, size: Size) -> Result<Vec
         setup: script("setup")?,
         warmup: script("warmup")?,
         server: server(&table)?,
-        env: (entries("env")?.into_iter())
+        env: (table.entries_of("env")?.into_iter())
             .map(|entry| Ok((entry.key.to_owned(), as_text(entry)?)))
             .collect::<Result<_>>()?,
         disk: table.read("disk", |node| disk(node, size))?.flatten(),
         operations: table.read("operations", as_text)?,
         parameters: Default::default(),
     };
-    let files = list("files").into_iter().map(|item| item.path(base));
+    let files = table.list("files").into_iter().map(|item| item.path(base));
     let files: Vec<NamedPath> = files.collect::<Result<_>>()?;
     let perf = table.read("perf", |node| node.flag())? == Some(true);
     let places = [("guest", Where::Guest), ("dom0", Where::Dom0)];
     let place = table.read("where", |node| node.choice(&places))?;
 
-    let lists = entries("parameters")?.into_iter();
-    let lists = lists.map(|entry| Ok((entry.key, entry, sweep(entry, as_text)?)));
-    let made = combinations(lists)?.into_iter().map(|(point, parameters)| {
-        let user = UserCommand {
-            parameters,
-            ..user.clone()
-        };
-        let job = Job::user_command(name, user)
-            .and_then(|job| job.with_perf(perf).placed(place.unwrap_or_default()))
-            .and_then(|job| job.with_files(files.iter().map(|file| file.path.clone()).collect()))
-            .map_err(|error| at_its_key(&error, Some(&table), node))?;
-        Ok(WorkloadKeys::new(job, point, files.clone()))
-    });
-    made.collect()
+    let given = table
+        .entries_of("parameters")?
+        .into_iter()
+        .map(|entry| (entry.key, entry));
+    let points = combinations(given, as_text)?
+        .into_iter()
+        .map(|(point, parameters)| {
+            let user = UserCommand {
+                parameters,
+                ..user.clone()
+            };
+            let job = Job::user_command(name, user)
+                .and_then(|job| job.with_perf(perf).placed(place.unwrap_or_default()))
+                .and_then(|job| {
+                    job.with_files(files.iter().map(|file| file.path.clone()).collect())
+                })
+                .map_err(|error| error_at_key(&error, Some(&table), node))?;
+            Ok(WorkloadKeys::new(job, point, files.clone()))
+        });
+    points.collect()
 }
 
-/// As it was written, so that `007` and `1.50` stay what they are.
-fn as_text(node: Node<'_>) -> Result<String> {
+/// Returns a value as it was written, so that `007` and `1.50` are not reformatted.
+fn as_text(node: TomlNode<'_>) -> Result<String> {
     match node.value {
         DeValue::String(text) => Ok(text.to_string()),
         DeValue::Integer(number) => Ok(number.to_string()),
@@ -116,7 +121,8 @@ fn as_text(node: Node<'_>) -> Result<String> {
     }
 }
 
-fn disk(node: Node<'_>, size: Size) -> Result<Option<u64>> {
+/// Reads the size of the scratch disk in MiB. `true` selects a default size.
+fn disk(node: TomlNode<'_>, size: Size) -> Result<Option<u64>> {
     match (node.value.as_bool(), size) {
         (Some(false), _) => Ok(None),
         (Some(true), Size::Full) => Ok(Some(4096)),
@@ -125,21 +131,22 @@ fn disk(node: Node<'_>, size: Size) -> Result<Option<u64>> {
     }
 }
 
-fn server(table: &Table<'_>) -> Result<Option<Server>> {
+fn server(table: &TomlTable<'_>) -> Result<Option<Server>> {
     let client = table.read("client", |node| {
         (node.choice(&[("local", false), ("guest", true)]))
             .map_err(|_| node.must_be("\"local\" or \"guest\", which says where `command` runs"))
     })?;
     let Some(command) = table.get("server") else {
-        let mut strays = ["client", "port", "ready"]
-            .into_iter()
-            .filter_map(|key| table.get(key));
-        return strays.next().map_or(Ok(None), |stray| {
-            Err(stray.error(format!(
+        return match ["client", "port", "ready"]
+            .iter()
+            .find_map(|key| table.get(key))
+        {
+            Some(stray) => Err(stray.error(format!(
                 "`{}` needs a `server`; add one, or remove it",
                 stray.key
-            )))
-        });
+            ))),
+            None => Ok(None),
+        };
     };
     Ok(Some(Server {
         command: command.string()?.to_owned(),
@@ -151,8 +158,9 @@ fn server(table: &Table<'_>) -> Result<Option<Server>> {
     }))
 }
 
-/// The primary one, and the rest. One alone may stand in the workload's own table.
-fn metrics(table: &Table<'_>) -> Result<(UserMetric, Vec<UserMetric>)> {
+/// Returns the primary metric and the secondary ones. A workload with a single metric may describe
+/// it in the workload's table, without a `metrics` list.
+fn metrics(table: &TomlTable<'_>) -> Result<(UserMetric, Vec<UserMetric>)> {
     let Some(list) = table.get("metrics") else {
         return Ok((metric(table, "metric")?, Vec::new()));
     };
@@ -175,7 +183,7 @@ fn metrics(table: &Table<'_>) -> Result<(UserMetric, Vec<UserMetric>)> {
     Ok((primary, all.collect()))
 }
 
-fn metric(table: &Table<'_>, name_key: &str) -> Result<UserMetric> {
+fn metric(table: &TomlTable<'_>, name_key: &str) -> Result<UserMetric> {
     let directions = [("higher", Better::Higher), ("lower", Better::Lower)];
     let mut metric = UserMetric::default();
     if let Some(pattern) = table.get("pattern") {
@@ -188,6 +196,6 @@ fn metric(table: &Table<'_>, name_key: &str) -> Result<UserMetric> {
     }
     metric.better =
         (table.read("better", |node| node.choice(&directions))?).unwrap_or(metric.better);
-    (metric.check()).map_err(|error| at_its_key(&error, Some(table), table.node))?;
+    (metric.check()).map_err(|error| error_at_key(&error, Some(table), table.node))?;
     Ok(metric)
 }
