@@ -103,7 +103,7 @@ fn with_examples(command: Command) -> Command {
 
 fn lay_out_flag(mut arg: Arg) -> Arg {
     if arg.get_long() == Some("format") {
-        // A command's own text is kept only for its note on the default.
+        // Of the help text that the command declared, only a note on the default is kept.
         let text = arg.get_help().map(ToString::to_string).unwrap_or_default();
         let default = text.find("[default").map_or("", |start| &text[start..]);
         let help = format!("The output format; `table` is for people to read {default}");

@@ -9,17 +9,17 @@ use crate::plan::{PlanContext, Site, Versions};
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
-    command: Command,
+    command: ImageCommand,
 }
 
 #[derive(clap::Subcommand)]
-enum Command {
+enum ImageCommand {
     /// Build the guest and lab images for a matrix, and print their folder
-    Build(Build),
+    Build(BuildArgs),
 }
 
 #[derive(clap::Args)]
-struct Build {
+struct BuildArgs {
     /// A matrix file, or the name of a preset
     #[arg(default_value = "quick")]
     matrix: PathBuf,
@@ -31,7 +31,7 @@ struct Build {
 }
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
-    let Command::Build(args) = &args.command;
+    let ImageCommand::Build(args) = &args.command;
     let resolved = matrix::load(&args.matrix, true, None).or_exit(Exit::BadInput)?;
     let in_lab = PlanContext::at(Site::Lab(resolved.matrix.lab), "lab");
     let requirements = resolved

@@ -38,6 +38,7 @@ pub struct ExperimentOptions {
     pub source: PackageSource,
 }
 
+/// A resolved matrix, and what the check of the machine found for it.
 pub struct Preflight {
     pub resolved: ResolvedMatrix,
     pub host_check: HostCheck,
@@ -66,6 +67,8 @@ impl Preflight {
                 .to_string_lossy()
                 .into_owned(),
         };
+        // The host check needs a plan, and the final plan needs facts that the host check finds.
+        // So a first plan is made without those facts.
         let unchecked = PlanContext {
             keep_traces: options.keep_traces,
             allow_domains: options.allow_domains,
@@ -96,6 +99,7 @@ impl Preflight {
             ..unchecked
         };
         let preview = resolved.plan(&context, &Versions::default());
+        // On a real dom0, each xl config that the user supplied for a guest is checked too.
         if options.saved.is_none() && !options.lab && host_check.pcpus.is_some() {
             let guests = preview.variants.iter().map(|variant| &variant.guest);
             let guests = guests.chain(preview.neighbour.iter().map(|it| &it.guest));
@@ -120,7 +124,7 @@ impl Preflight {
     /// those by booting its Xen, so it needs the image.
     fn add_mitigation_variants(&mut self) -> Result<(), Error> {
         if self.host_check.worst() > Severity::Warning {
-            self.resolved.notes.push("The mitigations can be found only where the matrix can run, so this is the baseline alone.".into());
+            self.resolved.notes.push("The mitigations can be found only where the matrix can run, so this plan has only the baseline.".into());
             return Ok(());
         }
         if self.preview.site.is_lab() {
@@ -193,6 +197,7 @@ impl Preflight {
         }
     }
 
+    /// Makes the checks that creating the folder with this image would make.
     fn check_against(&mut self, image: &Image) -> Result<(), Error> {
         self.plan_with(Some(image))?;
         let found = self.check_lab_controls(Some(image))?;
@@ -224,7 +229,7 @@ impl Preflight {
         }
     }
 
-    /// Makes [`Self::check`]'s checks, and those of the image that are possible without building it.
+    /// Calls [`Self::check`], and then checks the image as far as is possible without building it.
     /// `doctor` and `run --dry-run` use this in place of creating the folder.
     pub fn check_without_building(&mut self, tolerated: Severity) -> Result<(), Error> {
         self.check(tolerated)?;

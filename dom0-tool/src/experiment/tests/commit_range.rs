@@ -358,6 +358,14 @@ fn series_boots_nothing_if_the_base_does_not_build_or_all_the_code_is_the_same()
 }
 
 #[test]
+fn series_fails_if_a_run_gives_no_figure() {
+    let rig = RangeRig::new(SERIES, &[100.0; 2]);
+    // A latency of zero is refused as a failed run.
+    rig.set_latency(|commit, _, run| if (commit, run) == (1, 0) { 0.0 } else { 100.0 });
+    assert_says(&rig.conclude().failure.unwrap(), "runs failed");
+}
+
+#[test]
 fn series_with_no_reboot_waits_for_the_user() {
     let rig = RangeRig::new(SERIES, &[100.0, 120.0]);
     rig.edit_config(|config| config["request"]["no_reboot"] = json!(true));
