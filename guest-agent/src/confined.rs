@@ -6,7 +6,7 @@ use std::io::{self, Write};
 
 use xptibench_workloads::host_protection::mount_devices_without_disks;
 
-use crate::execute::execute_alone;
+use crate::execute::execute_as_init;
 use crate::init;
 use crate::protocol::{QUIET, Reply, Task};
 
@@ -16,16 +16,16 @@ pub fn serve_one() -> io::Result<()> {
         return Err(io::Error::other("only xptibench itself can start this"));
     }
     let task: Task = serde_json::from_reader(io::stdin().lock())?;
-    let outcome = furnish().and_then(|()| {
+    let outcome = prepare_namespace().and_then(|()| {
         std::thread::sleep(QUIET);
-        execute_alone(&task)
+        execute_as_init(&task)
     });
     std::thread::sleep(QUIET);
     let reply = outcome.map_or_else(|error| Reply::Unable(error.to_string()), Reply::Finished);
     io::stdout().write_all(&serde_json::to_vec(&reply)?)
 }
 
-fn furnish() -> io::Result<()> {
+fn prepare_namespace() -> io::Result<()> {
     for (kind, at) in [("proc", "/proc"), ("sysfs", "/sys"), ("tmpfs", "/tmp")] {
         init::mount_at(kind, kind, at, "")?;
     }

@@ -1,4 +1,5 @@
-//! Runs one command to its end or its deadline, and leaves none of its processes behind.
+//! Runs one command until it exits or reaches its deadline, and leaves none of its processes
+//! behind.
 
 use std::fs;
 use std::io;
@@ -14,101 +15,108 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::Pid;
 use xptibench_lab_plugin::Mark;
+use xptibench_workloads::process::{self, pid_of};
 use xptibench_workloads::{Capture, Moment, Output, Program, Usage};
 
-use crate::init;
 use crate::protocol::{OUTPUT_LIMIT, Outcome, Task};
 
-/// How long killed processes get to go.
-const CLEAR_UP: Duration = Duration::from_secs(10);
-/// How long a supervisor gets to stop its own process groups, and to print what they said.
-const GRACE: Duration = Duration::from_secs(15);
+/// How long to wait for killed processes to exit.
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a built-in command has to stop its process groups and print their output.
+const STOP_TIMEOUT: Duration = Duration::from_secs(15);
 
-enum News {
-    /// With no exit code after a signal.
+enum TaskEvent {
+    /// The command exited at this moment. There is no exit code if a signal ended it.
     Reaped(Option<i32>, Moment),
     Cancelled,
 }
 
-/// Reaches the command in progress.
-static RUNNING: Mutex<Option<mpsc::Sender<News>>> = Mutex::new(None);
+/// The channel through which [`cancel`] interrupts the running command.
+static RUNNING: Mutex<Option<mpsc::Sender<TaskEvent>>> = Mutex::new(None);
 
-fn replace_running(new: Option<mpsc::Sender<News>>) -> Option<mpsc::Sender<News>> {
+fn replace_running(new: Option<mpsc::Sender<TaskEvent>>) -> Option<mpsc::Sender<TaskEvent>> {
     let mut running = RUNNING.lock().unwrap_or_else(PoisonError::into_inner);
     std::mem::replace(&mut running, new)
 }
 
-/// Ends an `execute` in another thread.
+/// Interrupts a call to [`execute`] in another thread.
 pub fn cancel() {
     if let Some(running) = replace_running(None) {
-        // An error means that it has just ended.
-        let _ = running.send(News::Cancelled);
+        // An error means that the command has just exited.
+        let _ = running.send(TaskEvent::Cancelled);
     }
 }
 
-pub fn execute(task: &Task) -> io::Result<Outcome> {
-    run(task, init::is_init())
+/// Whether the kernel started this process as init. A container's first process has another name.
+pub fn is_init() -> bool {
+    let name = std::env::args_os().next();
+    std::process::id() == 1 && name.is_some_and(|name| name == "/init")
 }
 
-/// For a PID 1 whose every other process, and whose /tmp, is the task's.
-pub(crate) fn execute_alone(task: &Task) -> io::Result<Outcome> {
+/// Runs a task, and returns its output and timing.
+pub fn execute(task: &Task) -> io::Result<Outcome> {
+    run(task, is_init())
+}
+
+/// Runs a task from the PID 1 of a private namespace. Afterwards it kills every other process and
+/// empties /tmp.
+pub(crate) fn execute_as_init(task: &Task) -> io::Result<Outcome> {
     run(task, true)
 }
 
-fn run(task: &Task, is_alone: bool) -> io::Result<Outcome> {
+fn run(task: &Task, is_init: bool) -> io::Result<Outcome> {
     let mut command = command(&task.program)?;
-    // The readers start first, so that making their threads is no part of the window.
+    // Start the reader threads first, so that creating them is outside the measured window.
     let (stdout, stdout_pipe) = Capture::start(OUTPUT_LIMIT / 2, OUTPUT_LIMIT / 2)?;
     let (stderr, stderr_pipe) = Capture::start(OUTPUT_LIMIT / 2, OUTPUT_LIMIT / 2)?;
     command
         .envs(&task.environment)
         .stdout(stdout_pipe)
         .stderr(stderr_pipe);
-    let mut warden = (!is_alone).then(warden).transpose()?;
-    let group = warden.as_ref().map(|warden| warden.id() as i32);
+    let mut watchdog = (!is_init).then(watchdog).transpose()?;
+    let group = watchdog.as_ref().map(|watchdog| watchdog.id() as i32);
     command.process_group(group.unwrap_or(0));
 
     let before = Usage::now();
     let start = Moment::marked(Mark::Spawned);
-    let child = command.spawn().map_err(|error| {
-        let program = command.get_program().display();
-        io::Error::new(error.kind(), format!("cannot start {program}: {error}"))
-    })?;
+    let pid = pid_of(&process::spawn(&mut command)?);
+    // The command holds the write events of the pipes.
     drop(command);
-    let pid = Pid::from_raw(child.id() as i32);
 
     let group = group.map_or(pid, Pid::from_raw);
-    let (reaped, ends) = mpsc::channel();
+    let (reaped, events) = mpsc::channel();
     replace_running(Some(reaped.clone()));
-    thread::spawn(move || reap(pid, is_alone, &reaped));
-    let in_time = ends.recv_timeout(task.deadline).ok();
+    thread::spawn(move || reap(pid, is_init, &reaped));
+    let event = events.recv_timeout(task.deadline).ok();
     replace_running(None);
     let usage = Usage::now().since(before);
-    let is_owed_grace = match in_time {
+    let needs_sigterm = match event {
         None => true,
-        // Its output is not wanted, and PID 1 can kill every process itself.
-        Some(News::Cancelled) => !is_alone,
-        Some(News::Reaped(..)) => false,
+        // A cancelled command's output is not needed, and PID 1 can kill every process directly.
+        Some(TaskEvent::Cancelled) => !is_init,
+        Some(TaskEvent::Reaped(..)) => false,
     };
-    if is_owed_grace && matches!(task.program, Program::BuiltIn(_)) {
+    if needs_sigterm && matches!(task.program, Program::BuiltIn(_)) {
         let _ = killpg(group, Signal::SIGTERM);
-        let _ = ends.recv_timeout(GRACE);
+        let _ = events.recv_timeout(STOP_TIMEOUT);
     }
     // An error here means that nothing was left to kill.
     let _ = killpg(group, Signal::SIGKILL);
-    warden.as_mut().map(Child::wait).transpose()?;
-    if is_alone {
+    watchdog.as_mut().map(Child::wait).transpose()?;
+    if is_init {
         let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
     }
-    // The sender goes when the reaper has no child left; only then is it safe to make another.
-    while ends.recv_timeout(CLEAR_UP).is_ok() {}
-    if is_alone {
-        // A mount that a workload left there cannot go, and is no reason to lose its result.
+    // The reaper drops the sender when it has no child left. Until then it could reap the next
+    // task's process.
+    while events.recv_timeout(KILL_TIMEOUT).is_ok() {}
+    if is_init {
+        // A mount point that a workload left there cannot be removed, but the result is still
+        // valid.
         let _ = empty(Path::new("/tmp"));
     }
 
-    let (status, end) = match in_time {
-        Some(News::Reaped(status, end)) => (status, end),
+    let (status, end) = match event {
+        Some(TaskEvent::Reaped(status, end)) => (status, end),
         _ => (None, Moment::now()),
     };
     Ok(Outcome {
@@ -118,7 +126,7 @@ fn run(task: &Task, is_alone: bool) -> io::Result<Outcome> {
             status,
             elapsed: Duration::from_nanos(end.nanos - start.nanos),
         },
-        timed_out: in_time.is_none(),
+        timed_out: event.is_none(),
         start,
         end,
         usage,
@@ -127,29 +135,21 @@ fn run(task: &Task, is_alone: bool) -> io::Result<Outcome> {
 
 fn command(program: &Program) -> io::Result<Command> {
     let mut command = match program {
-        Program::Installed(argv) => {
-            let (name, args) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-            let mut command = Command::new(name);
-            command.args(args);
-            command
-        }
-        Program::BuiltIn(args) => {
-            let mut command = Command::new(std::env::current_exe()?);
-            command.arg("builtin").args(args);
+        Program::Installed(words) => process::from_words(words)?,
+        Program::BuiltIn(arguments) => {
+            let mut command = process::command(std::env::current_exe()?);
+            command.arg("builtin").args(arguments);
             command
         }
     };
-    command
-        .env("LC_ALL", "C")
-        .current_dir(std::env::temp_dir())
-        .stdin(Stdio::null());
+    command.current_dir(std::env::temp_dir());
     Ok(command)
 }
 
-/// Leads the command's process group, and kills it if this process dies. Otherwise a workload
-/// would outlive a killed run, and compete with the next one.
-fn warden() -> io::Result<Child> {
-    let grace = GRACE.as_secs();
+/// Starts a shell that leads the command's process group, and kills the group if this process dies.
+/// Otherwise a workload would outlive a killed run and compete with the next one.
+fn watchdog() -> io::Result<Child> {
+    let grace = STOP_TIMEOUT.as_secs();
     let script = format!("trap '' TERM; read _; kill 0; sleep {grace}; kill -9 0");
     let mut shell = Command::new("/bin/sh");
     shell.args(["-c", &script]).stdin(Stdio::piped());
@@ -160,9 +160,9 @@ fn warden() -> io::Result<Child> {
         .spawn()
 }
 
-/// Tells of `pid`'s end. PID 1 reaps every orphan as well.
-fn reap(pid: Pid, is_alone: bool, reaped: &mpsc::Sender<News>) {
-    let awaited = (!is_alone).then_some(pid);
+/// Reports the exit of `pid`. As PID 1, it also reaps every orphan.
+fn reap(pid: Pid, is_init: bool, reaped: &mpsc::Sender<TaskEvent>) {
+    let awaited = (!is_init).then_some(pid);
     loop {
         let code = match waitpid(awaited, None) {
             Ok(WaitStatus::Exited(ended, code)) if ended == pid => Some(code),
@@ -170,11 +170,11 @@ fn reap(pid: Pid, is_alone: bool, reaped: &mpsc::Sender<News>) {
             Ok(_) | Err(Errno::EINTR) => continue,
             Err(_) => return,
         };
-        let _ = reaped.send(News::Reaped(code, Moment::marked(Mark::Reaped)));
+        let _ = reaped.send(TaskEvent::Reaped(code, Moment::marked(Mark::Reaped)));
     }
 }
 
-/// What a run left in /tmp would be found by the next.
+/// Removes everything in `folder`, so that the next run does not find this run's files.
 fn empty(folder: &Path) -> io::Result<()> {
     fs::read_dir(folder)?.try_for_each(|entry| match entry? {
         entry if entry.file_type()?.is_dir() => fs::remove_dir_all(entry.path()),

@@ -3,23 +3,19 @@
 use std::collections::BTreeMap;
 use std::fs;
 
+use procfs::{CpuInfo, Current};
+
 use crate::protocol::GuestFacts;
 
 pub fn gather() -> GuestFacts {
-    let cpuinfo = read("/proc/cpuinfo");
-    let lines = |key: &'static str| {
-        cpuinfo
-            .as_deref()
-            .map(|text| text.lines().filter(move |line| line.starts_with(key)))
-    };
+    let cpus = CpuInfo::current().ok();
+    let flags = cpus.as_ref().and_then(|cpus| cpus.flags(0));
     GuestFacts {
         kernel: read("/proc/sys/kernel/osrelease"),
         command_line: read("/proc/cmdline"),
         clocksource: read("/sys/devices/system/clocksource/clocksource0/current_clocksource"),
-        vcpus: lines("processor").map(|found| found.count() as u32),
-        pti: lines("flags")
-            .and_then(|mut found| found.next())
-            .map(|flags| flags.split(' ').any(|flag| flag == "pti")),
+        vcpus: cpus.as_ref().map(|cpus| cpus.num_cores() as u32),
+        pti: flags.map(|flags| flags.contains(&"pti")),
         lsms: read("/sys/kernel/security/lsm"),
         unknown_options: unknown_options(),
         vulnerabilities: vulnerabilities(),

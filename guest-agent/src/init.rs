@@ -11,6 +11,8 @@ use nix::sys::reboot::{RebootMode, reboot};
 use nix::sys::resource::{Resource, setrlimit};
 use xptibench_workloads::host_protection::link_standard_streams;
 
+pub use crate::execute::is_init;
+
 /// The kernel modules in this folder are loaded in the order of their names.
 pub const MODULES: &str = "/modules";
 
@@ -26,14 +28,6 @@ const BUSYBOX: &str = "/usr/bin/busybox";
 
 /// hackbench alone opens 40 descriptors a group.
 const OPEN_FILES: u64 = 1 << 20;
-
-/// Whether the kernel started this process. A container's first process has another name.
-pub fn is_init() -> bool {
-    std::process::id() == 1
-        && std::env::args_os()
-            .next()
-            .is_some_and(|name| name == "/init")
-}
 
 /// Serves dom0 until the guest is destroyed.
 pub fn be_guest() -> ! {

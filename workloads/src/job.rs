@@ -1,4 +1,4 @@
-//! A workload with every parameter settled: what a plan stores and a guest runs.
+//! A job: a workload with a value for every parameter. A plan stores jobs, and a guest runs them.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,60 +9,28 @@ use serde::{Deserialize, Serialize};
 
 use crate::reading::quote;
 use crate::user::{UserWorkload, check_files};
+use crate::workload::{Invocation, Settings};
 use crate::{
-    Metric, Needs, Output, Parameter, Pinning, Program, ReadError, Role, Settings, Size,
-    UserCommand, Value, Work, Workload, catalogue, perf_stat,
+    JobError, Metric, Needs, Output, Parameter, Pinning, Program, ReadError, Role, Size,
+    UserCommand, Value, Work, Workload, perf, tools,
 };
 
-/// A deadline leaves room for this slowdown, and then for [`GRACE`].
+/// A run's deadline is this many times its expected duration, plus [`START_ALLOWANCE`].
 const WORST_SLOWDOWN: u32 = 10;
-/// Starting a program can take this long where the emulator's slowness shows on the clock.
-const GRACE: Duration = Duration::from_secs(60);
+/// Starting a program can take this long when an emulated guest uses the wall clock.
+const START_ALLOWANCE: Duration = Duration::from_secs(60);
+/// The pass that counts context switches divides the work by this.
+const SHORTENING: u64 = 5;
+/// A neighbour in the lab multiplies the work by this.
+const LENGTHENING: u64 = 50;
 
-/// Why a matrix's workload cannot be run.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum JobError {
-    #[error("there is no workload {}; `xptibench list` shows them", quote(.0))]
-    UnknownWorkload(String),
-    #[error("`{0}` is one of xptibench's workloads; give yours another name, or drop `command`")]
-    NameTaken(String),
-    #[error("{workload} has no parameter {}; it has {}", quote(.parameter), catalogue::parameter_names(.workload).join(", "))]
-    UnknownParameter {
-        workload: &'static str,
-        parameter: String,
-    },
-    #[error("`{parameter}` must be {rule}")]
-    BadValue { parameter: String, rule: String },
-}
-
-impl JobError {
-    pub(crate) fn bad_value(parameter: &str, rule: String) -> Self {
-        Self::BadValue {
-            parameter: parameter.to_owned(),
-            rule,
-        }
-    }
-
-    /// The key at fault, unless the workload's name is.
-    pub fn parameter(&self) -> Option<&str> {
-        match self {
-            Self::UnknownWorkload(_) => None,
-            Self::NameTaken(_) => Some("command"),
-            Self::UnknownParameter { parameter, .. } | Self::BadValue { parameter, .. } => {
-                Some(parameter)
-            }
-        }
-    }
-}
-
-/// A workload with every parameter settled.
+/// A workload with a value for every parameter.
 #[derive(Clone, Serialize, Deserialize)]
-#[serde(try_from = "Stored", into = "Stored")]
+#[serde(try_from = "StoredJob", into = "StoredJob")]
 pub struct Job {
-    source: Source,
-    settings: Settings,
+    origin: JobOrigin,
     perf: bool,
-    place: Where,
+    domain: Where,
 }
 
 /// The domain that runs a job.
@@ -74,289 +42,334 @@ pub enum Where {
     Dom0,
 }
 
-/// Who holds the workload. Only [`Job::definition`] and the stored form need to know.
 #[derive(Clone)]
-enum Source {
-    Catalogue(&'static dyn Workload),
+enum JobOrigin {
+    /// One of the workloads under `tools/`.
+    Tool(Settings),
+    /// A command from the matrix.
     User(Box<UserWorkload>),
 }
 
 impl Job {
-    /// A workload of the catalogue. `parameters` override the defaults of `size`.
+    /// Creates a job for one of xptibench's workloads. `given` overrides the defaults for `size`.
     pub fn new(
         workload: &str,
-        parameters: &BTreeMap<String, Value>,
+        given: &BTreeMap<String, Value>,
         size: Size,
     ) -> Result<Self, JobError> {
         let workload = find(workload)?;
-        let known = workload.parameters();
-        let mut values: BTreeMap<_, _> = known
+        let default = |parameter: &Parameter| {
+            let mut others = parameter.lab_default_unless.iter();
+            let is_displaced = others.any(|&name| given.contains_key(name));
+            parameter.default(if is_displaced { Size::Full } else { size })
+        };
+        let defaults = workload
+            .parameters
             .iter()
-            .map(|p| (p.name.to_owned(), p.default(size)))
-            .collect();
-        let displaced = parameters.keys().filter_map(|it| workload.gives_way_to(it));
-        values.extend(displaced.map(|it| (it.name.to_owned(), it.default(Size::Full))));
-        for (name, value) in parameters {
-            let Some(parameter) =
-                catalogue::parameters(workload).find(|parameter| parameter.name == name)
-            else {
-                return Err(JobError::UnknownParameter {
-                    workload: workload.name(),
-                    parameter: name.clone(),
-                });
-            };
+            .map(|it| (it.name.to_owned(), default(it)));
+        let mut values: BTreeMap<_, _> = defaults.collect();
+        for (name, value) in given {
+            let parameter = workload.accepted_parameters().find(|it| it.name == name);
+            let parameter = parameter.ok_or_else(|| unknown_parameter(workload, name))?;
             if !parameter.accepts(value) {
-                let given = match value {
+                let value = match value {
                     Value::Text(text) => format!("the text {}", quote(text)),
                     other => other.to_string(),
                 };
-                return Err(JobError::bad_value(
-                    name,
-                    format!("{}, not {given}", parameter.accepted()),
-                ));
+                let rule = format!("{}, not {value}", parameter.accepted());
+                return Err(JobError::bad_value(name, rule));
             }
             values.insert(name.clone(), value.clone());
         }
         let perf = values.remove(Parameter::PERF.name) == Some(Value::Flag(true));
-        let place = match values.remove(Parameter::WHERE.name) {
+        let domain = match values.remove(Parameter::WHERE.name) {
             Some(Value::Text(word)) if word == "dom0" => Where::Dom0,
             _ => Where::Guest,
         };
-        let job = Self {
-            source: Source::Catalogue(workload),
-            settings: Settings(values),
+        let origin = JobOrigin::Tool(Settings { workload, values });
+        Self {
+            origin,
             perf,
-            place: Where::Guest,
-        };
-        job.placed(place)
+            domain,
+        }
+        .placed(domain)
     }
 
-    /// A user's command, under a name that is not in the catalogue.
+    /// Creates a job for a user's command. `name` must not be one of xptibench's workloads.
     pub fn user_command(name: &str, user: UserCommand) -> Result<Self, JobError> {
         if find(name).is_ok() {
             return Err(JobError::NameTaken(name.to_owned()));
         }
         user.check()?;
         Ok(Self {
-            source: Source::User(Box::new(UserWorkload {
+            origin: JobOrigin::User(Box::new(UserWorkload {
                 name: name.to_owned(),
                 user,
                 files: Vec::new(),
             })),
-            settings: Settings(BTreeMap::new()),
             perf: false,
-            place: Where::Guest,
+            domain: Where::Guest,
         })
     }
 
-    /// Sets what the parameter `perf` does, for a user's command.
+    /// Sets the parameter `perf`.
     pub fn with_perf(self, perf: bool) -> Self {
         Self { perf, ..self }
     }
 
-    /// Sets what the parameter `where` does.
-    pub fn placed(self, place: Where) -> Result<Self, JobError> {
-        let need = match self.pinning() {
+    /// Sets the parameter `where`. Fails if the workload cannot run in dom0.
+    pub fn placed(self, domain: Where) -> Result<Self, JobError> {
+        let reason = match self.pinning() {
+            _ if domain == Where::Guest => None,
             _ if self.peer().is_some() => Some("its client is in a second guest"),
             Pinning::FirstTwoTogether => Some("it pins its guest's vCPUs"),
             Pinning::AsGuest => None,
         };
-        match need.filter(|_| place == Where::Dom0) {
-            Some(need) => Err(JobError::bad_value(
+        match reason {
+            Some(why) => Err(JobError::bad_value(
                 "where",
-                format!("\"guest\", since {need}"),
+                format!("\"guest\", since {why}"),
             )),
-            None => Ok(Self { place, ..self }),
+            None => Ok(Self { domain, ..self }),
         }
     }
 
-    pub fn is_in_dom0(&self) -> bool {
-        self.place == Where::Dom0
-    }
-
-    /// The keys of a user's workload.
-    pub fn user(&self) -> Option<&UserCommand> {
-        match &self.source {
-            Source::Catalogue(_) => None,
-            Source::User(workload) => Some(&workload.user),
-        }
-    }
-
-    /// Gives a user's command the host's files and folders that it needs.
+    /// Sets the files and folders on the host that a user's command needs.
     pub fn with_files(mut self, files: Vec<PathBuf>) -> Result<Self, JobError> {
         check_files(&files)?;
-        match &mut self.source {
-            Source::User(workload) => workload.files = files,
-            Source::Catalogue(workload) => {
-                return Err(JobError::UnknownParameter {
-                    workload: (*workload).name(),
-                    parameter: "files".to_owned(),
-                });
-            }
+        match &mut self.origin {
+            JobOrigin::User(workload) => workload.files = files,
+            JobOrigin::Tool(settings) => return Err(unknown_parameter(settings.workload, "files")),
         }
         Ok(self)
     }
 
-    fn definition(&self) -> &dyn Workload {
-        match &self.source {
-            Source::Catalogue(workload) => *workload,
-            Source::User(workload) => &**workload,
+    pub fn is_in_dom0(&self) -> bool {
+        self.domain == Where::Dom0
+    }
+
+    /// The matrix keys of a user-defined workload.
+    pub fn user(&self) -> Option<&UserCommand> {
+        match &self.origin {
+            JobOrigin::Tool(_) => None,
+            JobOrigin::User(workload) => Some(&workload.user),
         }
     }
 
-    /// The workload's name, which the points of a sweep share.
+    /// `None` for a user-defined workload.
+    fn settings(&self) -> Option<&Settings> {
+        match &self.origin {
+            JobOrigin::Tool(settings) => Some(settings),
+            JobOrigin::User(_) => None,
+        }
+    }
+
+    /// A user-defined workload has the default properties.
+    fn definition(&self) -> &'static Workload {
+        self.settings().map_or(&Workload::DEFAULT, |it| it.workload)
+    }
+
+    fn invocation(&self) -> Invocation {
+        match &self.origin {
+            JobOrigin::Tool(settings) => (settings.workload.invocation)(settings),
+            JobOrigin::User(workload) => workload.invocation(),
+        }
+    }
+
+    /// The workload's name, which all points of a sweep share.
     pub fn workload(&self) -> &str {
-        self.definition().name()
-    }
-
-    /// For a point of a sweep, see [`Role::unpriced`].
-    pub fn role(&self) -> Role {
-        match self.place {
-            Where::Guest => self.definition().role(),
-            // What dom0 pays for a system call says nothing of a guest.
-            Where::Dom0 => self.definition().role().unpriced(),
+        match &self.origin {
+            JobOrigin::Tool(settings) => settings.workload.name,
+            JobOrigin::User(workload) => &workload.name,
         }
     }
 
-    /// Such as `groups=4 loops=10`. It holds no `env` value and no credential.
+    /// For a point of a sweep, callers also apply [`Role::unpriced`].
+    pub fn role(&self) -> Role {
+        match self.domain {
+            Where::Guest => self.definition().role,
+            // The cost of a system call in dom0 says nothing about its cost in a guest.
+            Where::Dom0 => self.definition().role.unpriced(),
+        }
+    }
+
+    /// Returns text such as `groups=4 loops=10`, with no `env` value and no credential. Jobs that
+    /// have the same name and description do the same work.
     pub fn describe_parameters(&self) -> String {
+        let parameters = match &self.origin {
+            JobOrigin::Tool(Settings { values, .. }) => {
+                let pairs = values.iter().map(|(name, value)| format!("{name}={value}"));
+                pairs.collect::<Vec<_>>().join(" ")
+            }
+            JobOrigin::User(workload) => workload.describe(),
+        };
         let perf = if self.perf { " perf=true" } else { "" };
-        let place = if self.is_in_dom0() { " where=dom0" } else { "" };
-        self.definition().describe(&self.settings) + perf + place
+        let domain = if self.is_in_dom0() { " where=dom0" } else { "" };
+        parameters + perf + domain
     }
 
-    /// For whatever version of the program a machine has.
+    /// The command line for whichever version of the program a machine has installed.
     pub fn program(&self) -> Program {
-        self.under_perf(self.definition().program(&self.settings))
-    }
-
-    /// For our images, whose programs are those of Debian 12 or later.
-    pub fn program_in_image(&self) -> Program {
-        self.under_perf(self.definition().program_in_image(&self.settings))
-    }
-
-    fn under_perf(&self, program: Program) -> Program {
+        let program = self.invocation().program;
         if self.perf {
-            perf_stat::program(program)
+            perf::wrap(program)
         } else {
             program
         }
     }
 
+    /// The command line for an xptibench image, whose programs are from Debian 12 or later.
+    pub fn program_in_image(&self) -> Program {
+        let mut program = self.program();
+        let (Program::Installed(arguments) | Program::BuiltIn(arguments)) = &mut program;
+        let extra = self.invocation().image_arguments;
+        arguments.extend(extra.iter().map(|&it| it.to_owned()));
+        program
+    }
+
     pub fn is_built_in(&self) -> bool {
-        self.definition().is_built_in(&self.settings)
+        self.definition().is_built_in
     }
 
     pub fn needs(&self) -> Needs {
-        let mut needs = self.definition().needs(&self.settings);
+        let mut needs = self.invocation().needs;
         if self.scratch_disk().is_some() {
-            needs = catalogue::with_disk(needs);
+            needs = needs.and_program("mke2fs", "e2fsprogs");
+            // ext4 requests its checksum module at mount time, and the guest has no modprobe.
+            needs.modules = ["crc32c_generic", "ext4"].map(str::to_owned).into();
         }
         if self.perf {
-            perf_stat::needs(needs)
-        } else {
-            needs
+            needs = needs.and_program("perf", "linux-perf");
         }
+        needs
     }
 
-    /// A rough length of one run, on the guest's clock, when the guest has `pcpus` to run on.
+    /// The approximate duration of one run on the guest's clock, if the guest can use `pcpus` pCPUs.
     pub fn expected(&self, pcpus: u32) -> Duration {
-        self.definition().expected(&self.settings, pcpus.max(1))
+        let invocation = self.invocation();
+        let pcpus_used = invocation.parallelism.min(pcpus.into()).max(1);
+        invocation.duration / pcpus_used as u32
     }
 
-    /// Whether it is from a stored plan, and its built-in benchmark has since changed the work it does.
+    /// How long to wait before treating a run as hung.
+    pub fn deadline(&self, pcpus: u32) -> Duration {
+        let slowest = self.expected(pcpus).saturating_mul(WORST_SLOWDOWN);
+        slowest.saturating_add(START_ALLOWANCE)
+    }
+
+    /// Whether the job is from a stored plan, and its built-in benchmark now does different work.
     pub fn is_outdated(&self) -> bool {
-        catalogue::is_outdated(self.workload(), &self.settings)
+        self.settings()
+            .is_some_and(|Settings { workload, values }| {
+                let mut fixed = workload.parameters.iter().filter(|it| it.is_fixed());
+                fixed.any(|parameter| !values.contains_key(parameter.name))
+            })
     }
 
-    /// Whether it enters the kernel for next to nothing but timer interrupts.
+    /// Whether timer interrupts are almost the job's only entries to the kernel.
     pub fn stays_in_user_mode(&self) -> bool {
-        self.definition().stays_in_user_mode()
+        self.definition().stays_in_user_mode
     }
 
-    /// The job of a counted pass, and the share of this one's work that it does.
+    /// Returns a shorter job for the pass that counts context switches, and the fraction of this
+    /// job's work that the shorter one does.
     pub fn shortened(&self) -> (Self, f64) {
-        let mut short = self.clone();
-        let length = self.definition().length(&self.settings);
-        let share = length.map_or(1.0, |length| length.cut(&mut short.settings));
-        (short, share)
+        let mut job = self.clone();
+        let (Some(length), JobOrigin::Tool(settings)) = (self.invocation().length, &mut job.origin)
+        else {
+            return (job, 1.0);
+        };
+        let full = settings.integer(length.parameter).max(1);
+        let short = (full / SHORTENING).max(length.shortest).min(full);
+        settings.set(length.parameter, Value::Integer(short));
+        (job, short as f64 / full as f64)
     }
 
-    /// The job of a neighbour, which is to pause as seldom as can be. `steady` holds a program still.
+    /// Adapts the job for a neighbour guest, which should be idle as little as possible. A run of
+    /// the lab's default length is made longer, and `steady` is turned off because it pauses the
+    /// program.
     pub fn sustained(mut self) -> Self {
-        if let Some(length) = self.definition().length(&self.settings) {
-            length.stretch(&mut self.settings);
+        let length = self.invocation().length.map(|length| length.parameter);
+        let JobOrigin::Tool(settings) = &mut self.origin else {
+            return self;
+        };
+        if let Some(length) = length.filter(|&it| settings.value(it) == it.default(Size::Lab)) {
+            let longer = Value::Integer(settings.integer(length).saturating_mul(LENGTHENING));
+            if length.accepts(&longer) {
+                settings.set(length, longer);
+            }
         }
-        if let Some(steady) = self.settings.0.get_mut(catalogue::STEADY.name) {
+        if let Some(steady) = settings.values.get_mut(Parameter::STEADY.name) {
             *steady = Value::Flag(false);
         }
         self
     }
 
-    /// Whether the metric of this name tells how vCPUs took turns, and nothing of a variant, where
-    /// they have one pCPU or one instruction clock between them.
+    /// Whether `metric` is meaningless when the guest's vCPUs share one pCPU or one instruction
+    /// clock, because it then measures the order in which they ran and not the variant.
     pub fn is_artefact_of_shared_pcpu(&self, metric: &str) -> bool {
-        (self.definition()).is_artefact_of_shared_pcpu(&self.settings, metric)
+        self.settings()
+            .is_some_and(|it| (it.workload.is_artefact_of_shared_pcpu)(it, metric))
     }
 
-    /// How long to wait before calling a run hung.
-    pub fn deadline(&self, pcpus: u32) -> Duration {
-        self.expected(pcpus)
-            .saturating_mul(WORST_SLOWDOWN)
-            .saturating_add(GRACE)
-    }
-
-    /// Whether the job may reach dom0's backends.
+    /// Whether the job may reach blkback or netback in dom0.
     pub fn does_io(&self) -> bool {
-        !self.is_in_dom0() && self.definition().does_io(&self.settings)
+        !self.is_in_dom0() && (self.scratch_disk().is_some() || self.peer().is_some())
     }
 
     /// The size in MiB of the blank disk to attach, and to name in [`crate::DISK_VARIABLE`].
     ///
-    /// Each run makes a new file system on it, so one disk of the largest size serves every job.
-    /// dom0 has a folder in its place.
+    /// Each run makes a new file system on the disk, so one disk of the largest size serves every
+    /// job. A job in dom0 uses a folder instead.
     pub fn scratch_disk(&self) -> Option<u64> {
-        (self.definition().scratch_disk(&self.settings)).filter(|_| !self.is_in_dom0())
+        self.invocation()
+            .scratch_disk
+            .filter(|_| !self.is_in_dom0())
     }
 
-    /// What a second guest, with the same image, runs while the measured one runs
-    /// [`Self::program`]. Both need [`crate::SERVER_VARIABLE`] and a network between them.
+    /// The client that a second guest, with the same image, runs while the measured guest runs
+    /// [`Self::program`]. Both guests need [`crate::SERVER_VARIABLE`] and a network between them.
     ///
-    /// Either may start first, and each fails if the other does. [`Self::read`] takes the
-    /// measured guest's output with the peer's stdout added to its own.
+    /// Either guest may start first, and each fails if the other fails. [`Self::read`] expects the
+    /// measured guest's output with the peer's stdout appended.
     pub fn peer(&self) -> Option<Program> {
-        self.definition().peer(&self.settings)
+        self.invocation().peer
     }
 
     pub fn pinning(&self) -> Pinning {
-        self.definition().pinning()
+        self.definition().pinning
     }
 
-    /// The run's metrics, primary first, if its output shows that the work was done.
+    /// Checks that the output shows a complete run, and returns the metrics with the primary first.
     pub fn read(&self, output: &Output) -> Result<Vec<Metric>, ReadError> {
         output.check_status()?;
-        let (output, counters) = perf_stat::split(output);
-        let mut metrics = self.definition().read_streams(&self.settings, &output)?;
+        let (output, counters) = perf::split(output);
+        let mut metrics = match &self.origin {
+            JobOrigin::Tool(settings) => (settings.workload.read)(settings, &output.text())?,
+            JobOrigin::User(workload) => workload.read(&output)?,
+        };
         if self.perf {
-            metrics.extend(perf_stat::metrics(&counters)?);
+            metrics.extend(perf::metrics(&counters)?);
         }
         Ok(metrics)
     }
 
-    /// The work that one of its metrics is a figure for, where [`Self::operations`] gives none.
+    /// The unit of work that `metric` implies, for use when [`Self::operations`] returns `None`.
     pub fn work(&self, metric: &Metric) -> Option<Work> {
-        self.definition().work(metric)
+        Work::by_convention(&metric.name, &metric.unit, metric.better)
     }
 
-    /// The requests a second that a valid run reached, if it missed the rate asked of it.
+    /// If a valid fixed-rate run fell short of the requested rate, returns the requests per second
+    /// that it reached.
     ///
-    /// That is a finding and no failure. [`Self::read`] then gives informational metrics only.
+    /// Saturation is a result and not a failure. [`Self::read`] then returns only informational
+    /// metrics.
     pub fn saturation(&self, output: &Output) -> Option<f64> {
         self.read(output).ok()?;
-        self.definition().saturation(&self.settings, &output.text())
+        (self.definition().saturation)(self.settings()?, &output.text())
     }
 
-    /// Whether the work was done, though perhaps too little of it for the benchmark's own figures.
+    /// Checks that the run did its work, even if it was too short for the benchmark to time.
     pub fn check_done(&self, output: &Output) -> Result<(), ReadError> {
         match self.read(output) {
             Ok(_) | Err(ReadError::TooShort(_)) => Ok(()),
@@ -364,20 +377,31 @@ impl Job {
         }
     }
 
-    /// All operations in the window of a run that did its work, for workloads that count them.
+    /// The number of operations in the measured window of a valid run, if the workload counts them.
     pub fn operations(&self, output: &Output) -> Option<u64> {
         self.check_done(output).ok()?;
-        self.definition().operations(&self.settings, output)
+        match &self.origin {
+            JobOrigin::Tool(settings) => (settings.workload.operations)(settings, &output.text()),
+            JobOrigin::User(workload) => workload.operations(&output.printed()).ok()?,
+        }
     }
 }
 
-fn find(name: &str) -> Result<&'static dyn Workload, JobError> {
-    catalogue::find(name).ok_or_else(|| JobError::UnknownWorkload(name.to_owned()))
+fn find(name: &str) -> Result<&'static Workload, JobError> {
+    tools::find(name).ok_or_else(|| JobError::UnknownWorkload(name.to_owned()))
+}
+
+fn unknown_parameter(workload: &Workload, parameter: &str) -> JobError {
+    JobError::UnknownParameter {
+        workload: workload.name,
+        parameter: parameter.to_owned(),
+        known: workload.parameter_names(),
+    }
 }
 
 /// A job in `plan.json`.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-struct Stored {
+struct StoredJob {
     workload: String,
     #[serde(default)]
     parameters: BTreeMap<String, Value>,
@@ -388,53 +412,55 @@ struct Stored {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     perf: bool,
     #[serde(default, rename = "where")]
-    place: Where,
+    domain: Where,
 }
 
-impl From<Job> for Stored {
+impl From<Job> for StoredJob {
     fn from(job: Job) -> Self {
         let workload = job.workload().to_owned();
-        let (user, files) = match job.source {
-            Source::Catalogue(_) => (None, Vec::new()),
-            Source::User(workload) => (Some(workload.user), workload.files),
+        let (parameters, user, files) = match job.origin {
+            JobOrigin::Tool(settings) => (settings.values, None, Vec::new()),
+            JobOrigin::User(it) => (BTreeMap::new(), Some(it.user), it.files),
         };
         Self {
             workload,
-            parameters: job.settings.0,
+            parameters,
             user,
             files,
             perf: job.perf,
-            place: job.place,
+            domain: job.domain,
         }
     }
 }
 
-/// Checks no limit, and lets a user's workload keep a name that the catalogue has since taken:
-/// a plan that was valid once stays readable.
-impl TryFrom<Stored> for Job {
+/// A plan that was valid once must stay readable. This conversion therefore checks no limits, and
+/// lets a user-defined workload keep a name that xptibench has since given to one of its workloads.
+impl TryFrom<StoredJob> for Job {
     type Error = JobError;
 
-    fn try_from(stored: Stored) -> Result<Self, JobError> {
-        let source = match stored.user {
-            Some(user) => Source::User(Box::new(UserWorkload {
+    fn try_from(stored: StoredJob) -> Result<Self, JobError> {
+        let origin = match stored.user {
+            Some(user) => JobOrigin::User(Box::new(UserWorkload {
                 name: stored.workload,
                 user,
                 files: stored.files,
             })),
-            None => Source::Catalogue(find(&stored.workload)?),
+            None => JobOrigin::Tool(Settings {
+                workload: find(&stored.workload)?,
+                values: stored.parameters,
+            }),
         };
         Ok(Self {
-            source,
-            settings: Settings(stored.parameters),
+            origin,
             perf: stored.perf,
-            place: stored.place,
+            domain: stored.domain,
         })
     }
 }
 
 impl PartialEq for Job {
     fn eq(&self, other: &Self) -> bool {
-        Stored::from(self.clone()) == Stored::from(other.clone())
+        StoredJob::from(self.clone()) == StoredJob::from(other.clone())
     }
 }
 

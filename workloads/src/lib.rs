@@ -1,23 +1,26 @@
-//! The workloads of xptibench: how each is started, and how its output is read.
+//! The workloads of xptibench: how each one is started, and how its output is parsed.
 //!
-//! A [`Workload`] is an entry of the catalogue, or a [`UserCommand`]. A [`Job`] is a workload with
-//! every parameter settled, which is what a plan stores and a guest runs.
+//! Each file under `tools/` defines one tool's [`Workload`]s and its [`Parser`]. A [`Job`] is one of
+//! those workloads, or a [`UserCommand`], with a value for every parameter. A plan stores jobs, and
+//! a guest runs them. The code that runs inside the guest is in [`builtin`].
 //!
 //! This library is internal to xptibench and has no stable interface.
 
 pub mod builtin;
 mod capture;
-mod catalogue;
+mod error;
 pub mod host_protection;
 mod job;
-mod length;
+mod labels;
 mod metric;
 mod needs;
 mod parameter;
-mod perf_stat;
+mod parser;
+mod perf;
+pub mod process;
 mod reading;
 mod role;
-pub mod saved;
+mod saved;
 mod span;
 mod tools;
 mod usage;
@@ -25,16 +28,18 @@ mod user;
 mod work;
 mod workload;
 
-pub use capture::{Capture, Excerpt};
-pub use catalogue::{names, parameter_names, parameters, parsers, workloads};
-pub use job::{Job, JobError, Where};
-pub use length::Length;
+pub use capture::Capture;
+pub use error::JobError;
+pub use job::{Job, Where};
 pub use metric::{Better, Metric};
 pub use needs::{Crate, FILES_FOLDER, Needs};
-pub use parameter::{Kind, Parameter, Settings, Size, Value};
-pub use reading::{Output, Parsed, Parser, ReadError, quote_up_to};
+pub use parameter::{Parameter, ParameterKind, Size, Value};
+pub use parser::Parser;
+pub use reading::{Output, Parsed, ReadError, quote_up_to};
 pub use role::{CostProbe, Role};
+pub use saved::{SavedRun, SavedTest, UnreadableRun};
 pub use span::{Moment, Span};
+pub use tools::{names, parameter_names, parsers, recognise, workloads};
 pub use usage::{CpuTime, Usage};
 pub use user::{Server, UserCommand, UserMetric};
 pub use work::{Amount, Work};
@@ -42,9 +47,11 @@ pub use workload::{Pinning, Program, Workload};
 
 /// The environment variable that names the blank disk of [`Job::scratch_disk`].
 pub const DISK_VARIABLE: &str = "XPTIBENCH_DISK";
-/// If it is set, that disk was made for this guest, and whatever a killed run left on it may go.
+/// The environment variable that allows a run to erase that disk even if it holds data. It is set
+/// when the disk was created for this guest, so any data was left by a killed run.
 pub const ERASE_VARIABLE: &str = "XPTIBENCH_ERASE_DISK";
-/// Names a folder to use where there is no such disk.
+/// The environment variable that names a folder to use when there is no scratch disk.
 pub const SCRATCH_VARIABLE: &str = "XPTIBENCH_SCRATCH";
-/// Holds the measured guest's IP address, in that guest and in its [`Job::peer`].
+/// The environment variable that holds the measured guest's IP address. It is set in that guest
+/// and in the guest that runs [`Job::peer`].
 pub const SERVER_VARIABLE: &str = "XPTIBENCH_SERVER";

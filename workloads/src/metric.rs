@@ -1,8 +1,8 @@
-//! What a workload measures.
+//! A metric: one number from one run of a workload, with its name, unit and direction.
 
 use serde::{Deserialize, Serialize};
 
-/// Which way a metric points.
+/// Whether a higher or a lower value is the better result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Better {
@@ -17,7 +17,8 @@ pub struct Metric {
     pub value: f64,
     pub unit: String,
     pub better: Better,
-    /// Shown beside the others but never compared by ratio, and never primary. It may be zero.
+    /// An informational metric is shown in reports, but is never compared and never primary. Its
+    /// value may be zero.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub informational: bool,
 }
@@ -33,7 +34,17 @@ impl Metric {
         }
     }
 
-    /// An informational metric.
+    /// Creates a metric for which higher is better, such as a throughput.
+    pub(crate) fn rate(name: impl Into<String>, value: f64, unit: &str) -> Self {
+        Self::new(name, value, unit, Better::Higher)
+    }
+
+    /// Creates a metric for which lower is better, such as a latency.
+    pub(crate) fn time(name: impl Into<String>, value: f64, unit: &str) -> Self {
+        Self::new(name, value, unit, Better::Lower)
+    }
+
+    /// Creates an informational metric.
     pub(crate) fn note(name: impl Into<String>, value: f64, unit: &str, better: Better) -> Self {
         Self {
             informational: true,
@@ -41,7 +52,7 @@ impl Metric {
         }
     }
 
-    /// With `prefix` and a point before its name.
+    /// Renames the metric to `PREFIX.NAME`.
     pub(crate) fn under(self, prefix: &str) -> Self {
         Self {
             name: format!("{prefix}.{}", self.name),
@@ -49,7 +60,7 @@ impl Metric {
         }
     }
 
-    /// Anything but a time stays as it is.
+    /// Converts a time to milliseconds, and leaves any other metric unchanged.
     pub(crate) fn in_milliseconds(self) -> Self {
         let value = match &*self.unit {
             "ns" => self.value / 1e6,

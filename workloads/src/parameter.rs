@@ -1,6 +1,5 @@
 //! The parameters of a workload: what each accepts, and its default at each size.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::RangeInclusive;
 
@@ -10,9 +9,10 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Size {
-    /// For hardware.
+    /// The defaults for real hardware.
     Full,
-    /// At most about a second on one emulated pCPU that runs an instruction a nanosecond.
+    /// The defaults for the emulated lab. A run takes at most about a second on one pCPU that
+    /// executes an instruction per nanosecond.
     Lab,
 }
 
@@ -37,7 +37,7 @@ impl fmt::Display for Value {
 
 /// What a parameter accepts, and its defaults.
 #[derive(Clone, Copy, Debug)]
-pub enum Kind {
+pub enum ParameterKind {
     Integer {
         full: u64,
         lab: u64,
@@ -50,48 +50,52 @@ pub enum Kind {
     LabFlag,
     /// A name that the benchmark itself checks, since its list changes between versions.
     Word { default: &'static str },
-    /// One of these; the first is the default.
+    /// One of the listed words. The first is the default.
     Choice(&'static [&'static str]),
 }
 
 const LONGEST_WORD: usize = 64;
 
-/// One thing that a matrix can set about a workload.
+/// One setting of a workload. A matrix can set it, and a built-in benchmark takes it as an option.
 #[derive(Clone, Copy, Debug)]
 pub struct Parameter {
     pub name: &'static str,
     pub help: &'static str,
-    pub kind: Kind,
+    pub kind: ParameterKind,
+    /// If a matrix sets one of these other parameters, this one takes its full-size default even in
+    /// the lab, because its lab default was chosen for their defaults.
+    pub(crate) lab_default_unless: &'static [&'static str],
 }
 
 impl Parameter {
     /// The length of a workload that runs for a fixed time.
-    pub(crate) const SECONDS: Self = Self {
-        name: "seconds",
-        help: "length of the run",
-        kind: Kind::Integer {
-            full: 30,
-            lab: 1,
-            least: 1,
-            most: 86_400,
-        },
-    };
+    pub(crate) const SECONDS: Self =
+        Self::integer("seconds", "length of the run", [30, 1], 1..=86_400);
+    pub(crate) const STEADY: Self = Self::new(
+        "steady",
+        "exclude the creation of worker tasks from all counts",
+        ParameterKind::LabFlag,
+    );
 
-    /// Every workload has it. It is stored only when set, so older plans describe the same job.
-    pub(crate) const PERF: Self = Self {
-        name: "perf",
-        help: "count with perf stat as well",
-        kind: Kind::Flag,
-    };
+    // Every workload has these two. A plan stores them apart from the other parameters, so that
+    // plans from before they existed describe the same job.
+    pub(crate) const PERF: Self = Self::flag("perf", "count with perf stat as well");
+    pub(crate) const WHERE: Self = Self::choice(
+        "where",
+        "the domain that runs the workload",
+        &["guest", "dom0"],
+    );
 
-    /// Every workload has this one too, and it is stored likewise.
-    pub(crate) const WHERE: Self = Self {
-        name: "where",
-        help: "the domain that runs it",
-        kind: Kind::Choice(&["guest", "dom0"]),
-    };
+    pub(crate) const fn new(name: &'static str, help: &'static str, kind: ParameterKind) -> Self {
+        Self {
+            name,
+            help,
+            kind,
+            lab_default_unless: &[],
+        }
+    }
 
-    /// `defaults` are for full size and for the lab.
+    /// The two defaults are for full size and for the lab.
     pub(crate) const fn integer(
         name: &'static str,
         help: &'static str,
@@ -99,26 +103,46 @@ impl Parameter {
         range: RangeInclusive<u64>,
     ) -> Self {
         let (least, most) = (*range.start(), *range.end());
-        Self {
-            name,
-            help,
-            kind: Kind::Integer {
-                full,
-                lab,
-                least,
-                most,
-            },
-        }
+        let kind = ParameterKind::Integer {
+            full,
+            lab,
+            least,
+            most,
+        };
+        Self::new(name, help, kind)
+    }
+
+    /// The length of a built-in benchmark's run, which is 5 seconds at full size.
+    pub(crate) const fn milliseconds(help: &'static str, lab: u64) -> Self {
+        Self::integer("milliseconds", help, [5000, lab], 10..=3_600_000)
+    }
+
+    pub(crate) const fn flag(name: &'static str, help: &'static str) -> Self {
+        Self::new(name, help, ParameterKind::Flag)
+    }
+
+    pub(crate) const fn choice(
+        name: &'static str,
+        help: &'static str,
+        choices: &'static [&'static str],
+    ) -> Self {
+        Self::new(name, help, ParameterKind::Choice(choices))
+    }
+
+    /// Whether the parameter has only one value. Such a parameter records that a benchmark's work
+    /// has changed, so that results from before the change are not pooled with later ones.
+    pub(crate) fn is_fixed(&self) -> bool {
+        matches!(self.kind, ParameterKind::Choice([_]))
     }
 
     pub fn default(&self, size: Size) -> Value {
         match (self.kind, size) {
-            (Kind::Integer { full, .. }, Size::Full) => Value::Integer(full),
-            (Kind::Integer { lab, .. }, Size::Lab) => Value::Integer(lab),
-            (Kind::Flag, _) => Value::Flag(false),
-            (Kind::LabFlag, _) => Value::Flag(size == Size::Lab),
-            (Kind::Word { default }, _) => Value::Text(default.to_owned()),
-            (Kind::Choice(choices), _) => {
+            (ParameterKind::Integer { full, .. }, Size::Full) => Value::Integer(full),
+            (ParameterKind::Integer { lab, .. }, Size::Lab) => Value::Integer(lab),
+            (ParameterKind::Flag, _) => Value::Flag(false),
+            (ParameterKind::LabFlag, _) => Value::Flag(size == Size::Lab),
+            (ParameterKind::Word { default }, _) => Value::Text(default.to_owned()),
+            (ParameterKind::Choice(choices), _) => {
                 Value::Text(choices.first().copied().unwrap_or_default().to_owned())
             }
         }
@@ -126,79 +150,50 @@ impl Parameter {
 
     pub(crate) fn accepts(&self, value: &Value) -> bool {
         match (self.kind, value) {
-            (Kind::Integer { least, most, .. }, Value::Integer(n)) => (least..=most).contains(n),
-            (Kind::Flag | Kind::LabFlag, Value::Flag(_)) => true,
-            (Kind::Word { .. }, Value::Text(word)) => {
+            (ParameterKind::Integer { least, most, .. }, Value::Integer(n)) => {
+                (least..=most).contains(n)
+            }
+            (ParameterKind::Flag | ParameterKind::LabFlag, Value::Flag(_)) => true,
+            (ParameterKind::Word { .. }, Value::Text(word)) => {
                 word.len() <= LONGEST_WORD
                     && word.starts_with(|c: char| c.is_ascii_alphanumeric())
                     && word
                         .chars()
                         .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
             }
-            (Kind::Choice(choices), Value::Text(word)) => choices.contains(&word.as_str()),
+            (ParameterKind::Choice(choices), Value::Text(word)) => choices.contains(&word.as_str()),
             _ => false,
         }
     }
 
-    /// The accepted values, in words that follow "must be".
+    /// Describes the accepted values, to complete the sentence "NAME must be ...".
     pub fn accepted(&self) -> String {
         match self.kind {
-            Kind::Integer { least, most, .. } => format!("a whole number from {least} to {most}"),
-            Kind::Choice(choices) => format!("one of {}", choices.join(", ")),
-            Kind::Flag | Kind::LabFlag => "true or false".to_owned(),
-            Kind::Word { default } => format!("one word, such as \"{default}\""),
+            ParameterKind::Integer { least, most, .. } => {
+                format!("a whole number from {least} to {most}")
+            }
+            ParameterKind::Choice(choices) => format!("one of {}", choices.join(", ")),
+            ParameterKind::Flag | ParameterKind::LabFlag => "true or false".to_owned(),
+            ParameterKind::Word { default } => format!("one word, such as \"{default}\""),
         }
     }
 }
 
-/// The values of a job's parameters.
-///
-/// A plan stored before a parameter existed lacks it and gets the full-size default, so a new
-/// parameter's full-size default must be what the workload did without it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Settings(pub(crate) BTreeMap<String, Value>);
+/// The parameter to which a run's work is proportional.
+#[derive(Clone, Copy)]
+pub(crate) struct Length {
+    pub parameter: Parameter,
+    /// Below this value, start-up and exit would be a visible part of the counts.
+    pub shortest: u64,
+}
 
-impl Settings {
-    pub(crate) fn value(&self, parameter: &Parameter) -> Value {
-        let stored = self.0.get(parameter.name).cloned();
-        stored.unwrap_or_else(|| parameter.default(Size::Full))
-    }
+impl Length {
+    pub const SECONDS: Self = Self::of(Parameter::SECONDS, 1);
 
-    pub(crate) fn integer(&self, parameter: &Parameter) -> u64 {
-        match self.value(parameter) {
-            Value::Integer(integer) => integer,
-            Value::Flag(_) | Value::Text(_) => 0,
+    pub const fn of(parameter: Parameter, shortest: u64) -> Self {
+        Self {
+            parameter,
+            shortest,
         }
-    }
-
-    pub(crate) fn flag(&self, parameter: &Parameter) -> bool {
-        self.value(parameter) == Value::Flag(true)
-    }
-
-    /// Each parameter as the long option of the same name.
-    pub(crate) fn options<'a>(
-        &self,
-        parameters: impl IntoIterator<Item = &'a Parameter>,
-    ) -> Vec<String> {
-        let option = |parameter: &Parameter| {
-            let option = format!("--{}", parameter.name.replace('_', "-"));
-            match self.value(parameter) {
-                Value::Flag(set) => set.then_some(option),
-                value => Some(format!("{option}={value}")),
-            }
-        };
-        parameters.into_iter().filter_map(option).collect()
-    }
-
-    /// `first`, then each option followed by its parameter's value.
-    pub(crate) fn arguments(&self, first: &[&str], options: &[(&str, &Parameter)]) -> Vec<String> {
-        let options = options.iter().flat_map(|&(option, parameter)| {
-            [option.to_owned(), self.value(parameter).to_string()]
-        });
-        first
-            .iter()
-            .map(|&word| word.to_owned())
-            .chain(options)
-            .collect()
     }
 }

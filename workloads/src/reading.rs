@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::Metric;
+use crate::labels::{BUILTIN_FAILED, PEER_FAILED};
 
 /// Everything that one run left behind.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,8 +33,8 @@ impl Output {
         };
         // A supervisor says what failed, and then quotes a log. Of two guests, one only lost the other.
         let errors = lines(&self.stderr).filter_map(|line| line.strip_prefix("error: "));
-        let said = match errors.min_by_key(|&line| line == crate::builtin::LOST) {
-            Some(error) if self.status == Some(SUPERVISOR_FAILED) => {
+        let said = match errors.min_by_key(|&line| line == PEER_FAILED) {
+            Some(error) if self.status == Some(BUILTIN_FAILED.into()) => {
                 return Err(ReadError::Failed(printable(error, 600)));
             }
             Some(error) => Some(quote(error)),
@@ -45,9 +46,6 @@ impl Output {
         }))
     }
 }
-
-/// The exit status of `xptibench builtin`.
-pub(crate) const SUPERVISOR_FAILED: i32 = 3;
 
 /// The first line and the last, quoted. Some programs give a failure's cause in one, and some in the other.
 pub(crate) fn gist(text: &str) -> Option<String> {
@@ -84,12 +82,26 @@ pub enum ReadError {
     SeveralRuns,
 }
 
+impl ReadError {
+    /// `what` completes the sentence "found no ...".
+    pub(crate) fn missing(what: &str) -> Self {
+        Self::Missing(what.to_owned())
+    }
+}
+
 /// What a parser found in a tool's output.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Parsed {
     pub metrics: Vec<Metric>,
     /// Figures that were left out or deserve doubt, and why.
     pub warnings: Vec<String>,
+}
+
+impl From<Vec<Metric>> for Parsed {
+    fn from(metrics: Vec<Metric>) -> Self {
+        let warnings = Vec::new();
+        Self { metrics, warnings }
+    }
 }
 
 impl Parsed {
@@ -132,27 +144,6 @@ impl Parsed {
             .into_iter()
             .chain(others.cloned().map(Metric::in_milliseconds))
             .collect())
-    }
-}
-
-/// Reads one tool's output without knowing how the tool was started.
-#[derive(Clone, Copy, Debug)]
-pub struct Parser {
-    pub tool: &'static str,
-    pub(crate) parse: fn(&str) -> Result<Parsed, ReadError>,
-}
-
-impl Parser {
-    pub(crate) const fn new(
-        tool: &'static str,
-        parse: fn(&str) -> Result<Parsed, ReadError>,
-    ) -> Self {
-        Self { tool, parse }
-    }
-
-    /// `text` may have come through a terminal or a web page.
-    pub fn read(&self, text: &str) -> Result<Parsed, ReadError> {
-        (self.parse)(&plain(text))
     }
 }
 
@@ -244,6 +235,18 @@ pub(crate) fn positive(word: &str, line: &str) -> Result<f64, ReadError> {
 
 pub(crate) fn failed(tool: &str, line: &str) -> ReadError {
     ReadError::Failed(format!("{tool} said {}", quote(line)))
+}
+
+/// Fails at the first line in which `tool` reports an error.
+pub(crate) fn check_errors(
+    text: &str,
+    tool: &str,
+    is_error: impl Fn(&str) -> bool,
+) -> Result<(), ReadError> {
+    match lines(text).find(|line| is_error(line)) {
+        Some(line) => Err(failed(tool, line)),
+        None => Ok(()),
+    }
 }
 
 /// The one line that starts with `label`, and its next word.

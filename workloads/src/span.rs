@@ -5,9 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use xptibench_lab_plugin::Mark;
 
+use crate::labels::SPAN_LABEL;
 use crate::{CpuTime, Output, Usage};
-
-pub(crate) const LABEL: &str = "xptibench-span";
 
 /// One instant on the two clocks that the agent reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,7 +54,7 @@ impl fmt::Display for Span {
         let Self { start, end, usage } = self;
         write!(
             f,
-            "{LABEL} {} {} {} {}",
+            "{SPAN_LABEL} {} {} {} {}",
             start.tsc, start.nanos, end.tsc, end.nanos
         )?;
         let cpu = usage.cpu.map(|it| [it.user, it.system, it.steal]);
@@ -73,7 +72,7 @@ impl Output {
     /// A peer prints no span, so this is always on the measured guest's clocks.
     pub fn span(&self) -> Option<Span> {
         let mut lines = self.stdout.lines();
-        let figures = lines.find_map(|line| line.strip_prefix(LABEL))?;
+        let figures = lines.find_map(|line| line.strip_prefix(SPAN_LABEL))?;
         let figures: Option<Vec<u64>> = figures
             .split_whitespace()
             .map(|word| word.parse().ok())
@@ -134,7 +133,7 @@ mod tests {
     #[test]
     fn a_broken_span_is_none() {
         for figures in ["1 2 3", "1 2 3 4 5 6", "3 2 1 4", "1 4 3 2", "1 2 x 4"] {
-            assert_eq!(read(&format!("{LABEL} {figures}")), None, "{figures}");
+            assert_eq!(read(&format!("{SPAN_LABEL} {figures}")), None, "{figures}");
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What Linux counts of itself in `/proc/stat`, over all its CPUs.
 
+use procfs::{CurrentSI, KernelStats};
 use serde::{Deserialize, Serialize};
 
 /// `USER_HZ`.
@@ -31,29 +32,24 @@ impl CpuTime {
     }
 }
 
-impl Usage {
-    pub fn now() -> Self {
-        Self::parse(&std::fs::read_to_string("/proc/stat").unwrap_or_default())
-    }
-
-    fn parse(stat: &str) -> Self {
-        let figures = |label: &str| {
-            let line = stat.lines().find_map(|line| line.strip_prefix(label))?;
-            let words = line.split_whitespace().map(|word| word.parse().ok());
-            words.collect::<Option<Vec<u64>>>()
+impl From<KernelStats> for Usage {
+    fn from(KernelStats { total, ctxt, .. }: KernelStats) -> Self {
+        let cpu = CpuTime {
+            user: total.user + total.nice,
+            system: total.system + total.irq.unwrap_or(0) + total.softirq.unwrap_or(0),
+            steal: total.steal.unwrap_or(0),
         };
-        let cpu = figures("cpu ").and_then(|ticks| match ticks[..] {
-            [user, nice, system, _, _, irq, softirq, steal, ..] => Some(CpuTime {
-                user: user + nice,
-                system: system + irq + softirq,
-                steal,
-            }),
-            _ => None,
-        });
         Self {
-            task_switches: figures("ctxt ").and_then(|all| all.first().copied()),
-            cpu,
+            task_switches: Some(ctxt),
+            cpu: Some(cpu),
         }
+    }
+}
+
+impl Usage {
+    /// Reads the totals since boot. Both fields are `None` if `/proc/stat` cannot be read.
+    pub fn now() -> Self {
+        KernelStats::current().map(Self::from).unwrap_or_default()
     }
 
     pub fn since(self, before: Self) -> Self {
@@ -74,16 +70,24 @@ impl Usage {
 
 #[cfg(test)]
 mod tests {
+    use procfs::FromReadSI;
+
     use super::*;
+
+    fn parse(stat: &str) -> Usage {
+        let stat = format!("{stat}btime 1\nprocesses 1\n");
+        let stats = KernelStats::from_read(stat.as_bytes(), procfs::current_system_info());
+        stats.map(Usage::from).unwrap_or_default()
+    }
 
     #[test]
     fn each_column_goes_to_its_kind_of_time() {
-        let before = Usage::parse("cpu  1 1 1 1 1 1 1 1 0 0\ncpu0 9 9\nctxt 10\n");
-        let after = Usage::parse("cpu  2 3 5 900 900 9 17 33 0 0\nintr 5 5\nctxt 17\n");
+        let before = parse("cpu  1 1 1 1 1 1 1 1 0 0\ncpu0 9 9 9 9\nctxt 10\n");
+        let after = parse("cpu  2 3 5 900 900 9 17 33 0 0\nintr 5 5\nctxt 17\n");
         let used = after.since(before);
         assert_eq!(used.task_switches, Some(7));
         assert_eq!(used.cpu.unwrap().seconds(), [0.03, 0.28, 0.32]);
         assert_eq!(before.since(after), Usage::default());
-        assert_eq!(Usage::parse("cpu  1 2 3\n"), Usage::default());
+        assert_eq!(parse("cpu  1 2 3\n"), Usage::default());
     }
 }

@@ -1,10 +1,18 @@
-//! What every workload tells of itself, whether it is the catalogue's or a user's.
+//! The definition of a workload, which each file under `tools/` fills in.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Length, Metric, Needs, Output, Parameter, Parser, ReadError, Role, Settings, Work};
+use crate::parameter::Length;
+use crate::{Metric, Needs, Parameter, ReadError, Role, Size, Value};
+
+/// Builds a `Vec<String>` of command-line arguments from values of any displayable types.
+macro_rules! args {
+    ($($argument:expr),* $(,)?) => { vec![$($argument.to_string()),*] };
+}
+pub(crate) use args;
 
 /// What a guest runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,117 +28,169 @@ pub enum Program {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Pinning {
-    /// Wherever the matrix put them.
+    /// The vCPUs stay where the matrix put them.
     AsGuest,
-    /// vCPUs 0 and 1 on one pCPU.
+    /// vCPUs 0 and 1 share one pCPU.
     FirstTwoTogether,
 }
 
-/// An entry of the catalogue, or a user's command.
-pub trait Workload: Sync {
+/// A workload that xptibench provides. A definition takes its optional fields from
+/// `Workload::DEFAULT`.
+pub struct Workload {
     /// Plans store the name, so a workload is never renamed or removed.
-    fn name(&self) -> &str;
+    pub(crate) name: &'static str,
+    /// One line that says what the workload stresses.
+    pub(crate) summary: &'static str,
+    /// Selects a stressor, command or server when several workloads share their functions.
+    pub(crate) test: &'static str,
+    pub(crate) parameters: &'static [Parameter],
+    pub(crate) role: Role,
+    pub(crate) pinning: Pinning,
+    /// Whether the benchmark is part of xptibench, even if it starts other programs.
+    pub(crate) is_built_in: bool,
+    /// Whether timer interrupts are almost its only entries to the kernel.
+    pub(crate) stays_in_user_mode: bool,
+    pub(crate) invocation: fn(&Settings) -> Invocation,
+    /// Checks that the output (both streams) shows a complete run, and returns the metrics with
+    /// the primary metric first.
+    pub(crate) read: fn(&Settings, &str) -> Result<Vec<Metric>, ReadError>,
+    /// Returns the number of operations in the measured window, if that is known exactly.
+    pub(crate) operations: fn(&Settings, &str) -> Option<u64>,
+    /// See [`crate::Job::is_artefact_of_shared_pcpu`].
+    pub(crate) is_artefact_of_shared_pcpu: fn(&Settings, &str) -> bool,
+    /// See [`crate::Job::saturation`].
+    pub(crate) saturation: fn(&Settings, &str) -> Option<f64>,
+}
 
-    /// One line on what it stresses.
-    fn summary(&self) -> &'static str;
+impl Workload {
+    /// Every definition replaces `name`, `summary`, `invocation` and `read`.
+    pub(crate) const DEFAULT: Self = Self {
+        name: "",
+        summary: "",
+        test: "",
+        parameters: &[],
+        role: Role::Ordinary,
+        pinning: Pinning::AsGuest,
+        is_built_in: false,
+        stays_in_user_mode: false,
+        invocation: |_| Invocation::new(Program::Installed(Vec::new()), Duration::ZERO),
+        read: |_, _| Err(ReadError::missing("parser for this workload")),
+        operations: |_, _| None,
+        is_artefact_of_shared_pcpu: |_, _| false,
+        saturation: |_, _| None,
+    };
 
-    fn role(&self) -> Role {
-        Role::Ordinary
+    pub fn name(&self) -> &'static str {
+        self.name
     }
 
-    fn parameters(&self) -> &'static [Parameter];
-
-    /// Such as `groups=4 loops=10`. Jobs of one name and description do the same work.
-    fn describe(&self, settings: &Settings) -> String {
-        let pairs = (settings.0.iter()).map(|(name, value)| format!("{name}={value}"));
-        pairs.collect::<Vec<_>>().join(" ")
+    pub fn summary(&self) -> &'static str {
+        self.summary
     }
 
-    fn program(&self, settings: &Settings) -> Program;
-
-    /// The same, with any options that versions older than Debian 12's would refuse.
-    fn program_in_image(&self, settings: &Settings) -> Program {
-        self.program(settings)
+    pub fn role(&self) -> Role {
+        self.role
     }
 
-    fn needs(&self, _settings: &Settings) -> Needs {
-        Needs::default()
+    /// Every parameter that a matrix can set, including those that all workloads have.
+    pub(crate) fn accepted_parameters(&self) -> impl Iterator<Item = Parameter> + use<> {
+        let common = [Parameter::PERF, Parameter::WHERE];
+        self.parameters.iter().copied().chain(common)
     }
 
-    /// Whether the benchmark is part of xptibench, whatever programs it starts.
-    fn is_built_in(&self, settings: &Settings) -> bool {
-        self.needs(settings).packages.is_empty()
+    /// The parameters to show to users, which leaves out those that have only one value.
+    pub fn parameters(&self) -> impl Iterator<Item = Parameter> + use<> {
+        self.accepted_parameters().filter(|it| !it.is_fixed())
     }
 
-    /// A rough length of one run when the guest has `pcpus` (at least 1) to run on.
-    fn expected(&self, settings: &Settings, pcpus: u32) -> Duration;
+    pub(crate) fn parameter_names(&self) -> Vec<&'static str> {
+        self.parameters().map(|parameter| parameter.name).collect()
+    }
+}
 
-    /// Whether it enters the kernel for next to nothing but timer interrupts.
-    fn stays_in_user_mode(&self) -> bool {
-        false
+/// How to run a workload with given settings.
+pub(crate) struct Invocation {
+    pub program: Program,
+    /// Arguments that versions older than Debian 12's reject. They are appended only when the
+    /// program comes from an xptibench image.
+    pub image_arguments: &'static [&'static str],
+    /// The client that a second guest runs at the same time.
+    pub peer: Option<Program>,
+    pub needs: Needs,
+    /// The size in MiB of the blank disk that the run needs.
+    pub scratch_disk: Option<u64>,
+    /// The approximate duration of a run on one pCPU.
+    pub duration: Duration,
+    /// The number of pCPUs over which the run can divide that duration.
+    pub parallelism: u64,
+    /// `None` if a run cannot be shortened.
+    pub length: Option<Length>,
+}
+
+impl Invocation {
+    pub fn new(program: Program, duration: Duration) -> Self {
+        Self {
+            program,
+            image_arguments: &[],
+            peer: None,
+            needs: Needs::default(),
+            scratch_disk: None,
+            duration,
+            parallelism: 1,
+            length: None,
+        }
+    }
+}
+
+/// A workload and the values of its parameters.
+///
+/// A plan that was stored before a parameter existed gets that parameter's full-size default. A new
+/// parameter's full-size default must therefore match what the workload did without it.
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub workload: &'static Workload,
+    pub values: BTreeMap<String, Value>,
+}
+
+impl Settings {
+    pub fn value(&self, parameter: Parameter) -> Value {
+        let stored = self.values.get(parameter.name).cloned();
+        stored.unwrap_or_else(|| parameter.default(Size::Full))
     }
 
-    /// `None` if a run cannot be cut short.
-    fn length(&self, _settings: &Settings) -> Option<Length> {
-        None
+    pub fn integer(&self, parameter: Parameter) -> u64 {
+        match self.value(parameter) {
+            Value::Integer(integer) => integer,
+            Value::Flag(_) | Value::Text(_) => 0,
+        }
     }
 
-    /// A parameter whose lab default suits only the default of `given`, and so gives way when a
-    /// matrix sets that.
-    fn gives_way_to(&self, _given: &str) -> Option<Parameter> {
-        None
+    pub fn flag(&self, parameter: Parameter) -> bool {
+        self.value(parameter) == Value::Flag(true)
     }
 
-    /// The size in MiB of the blank disk that it needs.
-    fn scratch_disk(&self, _settings: &Settings) -> Option<u64> {
-        None
+    pub fn text(&self, parameter: Parameter) -> String {
+        self.value(parameter).to_string()
     }
 
-    /// What a second guest runs meanwhile.
-    fn peer(&self, _settings: &Settings) -> Option<Program> {
-        None
+    /// The value of the parameter `seconds`.
+    pub fn seconds(&self) -> Duration {
+        Duration::from_secs(self.integer(Parameter::SECONDS))
     }
 
-    /// Whether it may reach dom0's backends: blkback or netback.
-    fn does_io(&self, settings: &Settings) -> bool {
-        self.scratch_disk(settings).is_some() || self.peer(settings).is_some()
+    pub fn set(&mut self, parameter: Parameter, value: Value) {
+        self.values.insert(parameter.name.to_owned(), value);
     }
 
-    fn pinning(&self) -> Pinning {
-        Pinning::AsGuest
-    }
-
-    /// The metrics, primary first, once `text` (both streams) shows that the work was done.
-    fn read(&self, settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError>;
-
-    /// The same, for a workload to which it matters which stream said what.
-    fn read_streams(&self, settings: &Settings, output: &Output) -> Result<Vec<Metric>, ReadError> {
-        self.read(settings, &output.text())
-    }
-
-    /// The work that one of its metrics is a figure for, where [`Self::operations`] gives none.
-    fn work(&self, metric: &Metric) -> Option<Work> {
-        Work::by_convention(&metric.name, &metric.unit, metric.better)
-    }
-
-    /// Whether a metric tells how vCPUs took turns, and nothing of a variant, where they have one
-    /// pCPU or one instruction clock between them.
-    fn is_artefact_of_shared_pcpu(&self, _settings: &Settings, _metric: &str) -> bool {
-        false
-    }
-
-    /// The requests a second that a valid run reached, if it missed the rate asked of it.
-    fn saturation(&self, _settings: &Settings, _text: &str) -> Option<f64> {
-        None
-    }
-
-    /// How many operations fall in the run's window, where that is known exactly.
-    fn operations(&self, _settings: &Settings, _output: &Output) -> Option<u64> {
-        None
-    }
-
-    /// The parser behind [`Self::read`], where users may have saved such output.
-    fn parser(&self) -> Option<Parser> {
-        None
+    /// Writes each parameter as the long option of the same name.
+    pub fn options(&self, parameters: &[Parameter]) -> Vec<String> {
+        let option = |&parameter: &Parameter| {
+            let option = format!("--{}", parameter.name.replace('_', "-"));
+            match self.value(parameter) {
+                Value::Flag(set) => set.then_some(option),
+                value => Some(format!("{option}={value}")),
+            }
+        };
+        parameters.iter().filter_map(option).collect()
     }
 }

@@ -1,6 +1,7 @@
-//! `xptibench list`: the workloads and ready matrices, or the parameters of one workload.
+//! `xptibench list`: shows the workloads and the preset matrices, or the parameters of one
+//! workload.
 
-use xptibench_workloads::{JobError, Parameter, Size, Workload, parameters, workloads};
+use xptibench_workloads::{JobError, Parameter, Size, Workload, workloads};
 
 use super::{Exit, Failure, OrExit, output};
 use crate::matrix::presets;
@@ -20,7 +21,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
             let mut all = workloads().iter();
             let found = all.find(|workload| workload.name().eq_ignore_ascii_case(name));
             let unknown = || JobError::UnknownWorkload(name.clone());
-            details(*found.ok_or_else(unknown).or_exit(Exit::BadInput)?)
+            details(found.ok_or_else(unknown).or_exit(Exit::BadInput)?)
         }
     };
     output::print(&text)?;
@@ -37,14 +38,14 @@ fn catalogue() -> String {
     });
     format!(
         "Workloads (`xptibench list NAME` shows the parameters of one):\n{}\n\
-         Ready matrices (`xptibench run NAME`):\n{}",
+         Presets (`xptibench run NAME`):\n{}",
         columns(&rows.collect::<Vec<_>>()),
         columns(&matrices.collect::<Vec<_>>())
     )
 }
 
-fn details(workload: &dyn Workload) -> String {
-    let rows = parameters(workload).map(|parameter| (parameter.name, describe(parameter)));
+fn details(workload: &Workload) -> String {
+    let rows = workload.parameters().map(|it| (it.name, describe(&it)));
     let name = workload.name();
     format!(
         "{}\n\nParameters, for [workload.{name}] in a matrix:\n{}",

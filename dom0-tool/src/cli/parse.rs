@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use clap::builder::PossibleValuesParser;
-use xptibench_workloads::{Metric, Parsed, Parser, ReadError, parsers, saved};
+use xptibench_workloads::{Metric, Parsed, Parser, ReadError, parsers, recognise};
 
 use super::{Exit, Failure, OrExit, output};
 use crate::import::saved::LARGEST_MIB;
@@ -64,8 +64,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
 /// The refusal of another program's output names that program, and not what this one lacks.
 fn figures(parser: Parser, text: &str) -> anyhow::Result<Parsed> {
     parser.read(text).map_err(|error| {
-        let tools = saved::recognise(text).into_iter().map(|it| it.tool);
-        let tools: Vec<_> = tools.collect();
+        let tools: Vec<_> = recognise(text).iter().map(|it| it.tool).collect();
         match (error, tools.first()) {
             (ReadError::SeveralRuns, _) => anyhow!(
                 "{}, or give the file to `report` as NAME=FILE, which takes them as repeats",

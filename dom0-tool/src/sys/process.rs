@@ -1,4 +1,4 @@
-//! Runs other programs, each under a time limit.
+//! Runs the programs that xptibench needs on this machine, each with a time limit.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -6,15 +6,16 @@ use std::io::{self, Read, Seek};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::Signal;
-use nix::unistd::Pid;
 use wait_timeout::ChildExt;
+pub use xptibench_workloads::process::pid_of;
+use xptibench_workloads::process::{die_with_parent, non_interactive, spawn};
 
 pub struct Finished {
     pub status: ExitStatus,
@@ -22,7 +23,7 @@ pub struct Finished {
     pub stderr: String,
 }
 
-/// The program's output, if it succeeds.
+/// Runs a program and returns its stdout. Fails unless the program succeeds within `limit`.
 pub fn run(command: &mut Command, limit: Duration) -> Result<String> {
     Ok(String::from_utf8_lossy(&run_for_bytes(command, limit)?).into_owned())
 }
@@ -39,7 +40,7 @@ pub fn run_for_bytes(command: &mut Command, limit: Duration) -> Result<Vec<u8>> 
     Ok(finished.stdout)
 }
 
-/// Lets the program inherit `file`, and gives the path by which it can open that.
+/// Lets the program inherit `file`, and returns the path with which the program can open it.
 pub fn hand_over(command: &mut Command, file: File) -> String {
     let path = format!("/proc/self/fd/{}", file.as_raw_fd());
     let keep_open = move || Ok(fcntl(&file, FcntlArg::F_SETFD(FdFlag::empty())).map(drop)?);
@@ -48,17 +49,15 @@ pub fn hand_over(command: &mut Command, file: File) -> String {
     path
 }
 
-/// Runs the program to its end, whatever its status.
+/// Runs a program until it exits, with any status. Fails if it does not exit within `limit`.
 pub fn finish(command: &mut Command, limit: Duration) -> Result<Finished> {
-    // Files, because a daemon that the program leaves behind would hold a pipe open.
+    // The output goes to files, because a daemon that the program leaves behind would keep a pipe
+    // open.
     let (stdout, stderr) = (memory_file()?, memory_file()?);
-    let child = command
-        .env("LC_ALL", "C")
-        .stdin(Stdio::null())
+    non_interactive(command)
         .stdout(stdout.try_clone()?)
-        .stderr(stderr.try_clone()?)
-        .spawn()
-        .with_context(|| format!("cannot start {}", command.get_program().display()))?;
+        .stderr(stderr.try_clone()?);
+    let child = spawn(command)?;
     let Some(status) = wait(child, limit)? else {
         bail!(
             "`{}` did not end within {} s",
@@ -73,50 +72,50 @@ pub fn finish(command: &mut Command, limit: Duration) -> Result<Finished> {
     })
 }
 
-/// `None` if the child had to be killed.
+/// Waits for the child to exit. If it has not exited within `limit`, kills it and returns `None`.
 pub fn wait(mut child: Child, limit: Duration) -> io::Result<Option<ExitStatus>> {
     let status = child.wait_timeout(limit)?;
     if status.is_none() {
         child.kill()?;
-        // A process that is stuck in the kernel outlasts SIGKILL, so reaping it has a limit too.
+        // A process that is stuck in the kernel survives SIGKILL, so this wait has a limit too.
         child.wait_timeout(Duration::from_secs(1))?;
     }
     Ok(status)
 }
 
-pub fn pid_of(child: &Child) -> Pid {
-    Pid::from_raw(child.id() as i32)
-}
-
-/// The child gets `signal` when the calling thread ends, however it ends, and never gets Ctrl-C.
+/// Makes the child receive `signal` when the calling thread ends, however it ends. The child gets
+/// a new process group, so Ctrl-C does not reach it.
 pub fn tie_to_us(command: &mut Command, signal: Signal) -> &mut Command {
     let parent = nix::unistd::getpid();
-    let tie = move || {
-        nix::sys::prctl::set_pdeathsig(signal)?;
-        if nix::unistd::getppid() != parent {
-            return Err(io::ErrorKind::NotFound.into());
-        }
-        Ok(())
+    // The parent may have died before the child asked for the signal.
+    let check_parent = move || match nix::unistd::getppid() == parent {
+        true => Ok(()),
+        false => Err(io::ErrorKind::NotFound.into()),
     };
-    // SAFETY: the closure makes two system calls and allocates nothing.
-    unsafe { command.process_group(0).pre_exec(tie) }
+    die_with_parent(command, signal).process_group(0);
+    // SAFETY: the closure makes one system call and allocates nothing.
+    unsafe { command.pre_exec(check_parent) }
 }
 
-/// Looks in the system's folders too, which the `PATH` of a user or a service may lack.
+/// Searches `PATH` and then the system folders, which a user's or a service's `PATH` may lack.
 pub fn which(program: impl AsRef<Path>) -> Option<PathBuf> {
-    const SYSTEM: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-    let program = program.as_ref();
-    let in_system = |_| which::which_in(program, Some(SYSTEM), "/");
-    which::which(program).or_else(in_system).ok()
+    let mut path = std::env::var_os("PATH").unwrap_or_default();
+    if !path.is_empty() {
+        path.push(":");
+    }
+    path.push("/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
+    let folder = std::env::current_dir().unwrap_or_else(|_| "/".into());
+    which::which_in(program.as_ref(), Some(path), folder).ok()
 }
 
-/// A command for a program of this machine, or an error that names its Debian package.
+/// Creates a command for an installed program, or an error that names its Debian package.
 pub fn installed(program: &str, package: &str) -> Result<Command> {
     let file = which(program)
         .with_context(|| format!("{program} is not installed; on Debian it is in {package}"))?;
     Ok(Command::new(file))
 }
 
+/// Returns the last `count` non-empty lines of `text`, without control characters.
 pub fn last_lines(text: &str, count: usize) -> String {
     let mut lines: Vec<&str> = (text.lines().map(str::trim_end).rev())
         .filter(|line| !line.is_empty())

@@ -5,8 +5,7 @@ use std::fs;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
-use xptibench_workloads::parsers;
-use xptibench_workloads::saved::{PROGRAMS, recognise};
+use xptibench_workloads::{Parser, parsers, recognise};
 
 use crate::table::{Row, rows, samples};
 
@@ -28,13 +27,13 @@ fn texts() -> Vec<(Row, String)> {
 }
 
 #[test]
-fn every_parser_has_a_program() {
-    for parser in parsers() {
-        assert!(
-            PROGRAMS.iter().any(|it| parser.tool.starts_with(it.tool)),
-            "{}",
-            parser.tool
-        );
+fn every_parser_recognises_saved_output() {
+    let found: Vec<_> = texts()
+        .iter()
+        .flat_map(|(_, text)| recognise(text))
+        .collect();
+    for Parser { tool, .. } in parsers() {
+        assert!(found.iter().any(|it| tool.starts_with(it.tool)), "{tool}");
     }
 }
 

@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 
 use assert_cmd::Command;
-use xptibench_workloads::{
-    Job, Kind, Output, Program, Size, Value, parameters, parsers, workloads,
-};
+use xptibench_workloads::{Job, Output, ParameterKind, Program, Size, Value, parsers, workloads};
 
 use crate::rig::job;
 
@@ -32,7 +30,9 @@ fn list_shows_every_workload_and_parameter_in_80_columns() {
         let (status, one) = list(&[workload.name()]);
         assert_eq!(status, Some(0));
         assert!(
-            parameters(*workload).all(|parameter| one.contains(&format!("  {} ", parameter.name)))
+            workload
+                .parameters()
+                .all(|parameter| one.contains(&format!("  {} ", parameter.name)))
         );
         assert!(all.lines().chain(one.lines()).all(|line| line.len() <= 80));
     }
@@ -48,8 +48,8 @@ fn the_manual_names_every_workload_choice_and_parser() {
     let mut names: Vec<_> = parsers().iter().map(|parser| parser.tool).collect();
     for workload in workloads() {
         names.push(workload.name());
-        for parameter in parameters(*workload) {
-            if let Kind::Choice(choices) = parameter.kind {
+        for parameter in workload.parameters() {
+            if let ParameterKind::Choice(choices) = parameter.kind {
                 names.extend(choices);
             }
         }
@@ -63,17 +63,18 @@ fn every_job_at_its_limits_is_stored_whole_and_takes_no_number_from_silence() {
     for workload in workloads() {
         for high in [false, true] {
             let limit = |kind| match kind {
-                Kind::Integer { least, most, .. } => {
+                ParameterKind::Integer { least, most, .. } => {
                     Some(Value::Integer(if high { most } else { least }))
                 }
-                Kind::Flag | Kind::LabFlag => Some(Value::Flag(high)),
-                Kind::Choice(choices) => choices
+                ParameterKind::Flag | ParameterKind::LabFlag => Some(Value::Flag(high)),
+                ParameterKind::Choice(choices) => choices
                     .last()
                     .filter(|_| high)
                     .map(|&last| Value::Text(last.to_owned())),
-                Kind::Word { .. } => None,
+                ParameterKind::Word { .. } => None,
             };
-            let table: BTreeMap<_, _> = parameters(*workload)
+            let table: BTreeMap<_, _> = workload
+                .parameters()
                 // dom0 has no client guest.
                 .filter(|one| one.name != "where")
                 .filter_map(|one| Some((one.name.to_owned(), limit(one.kind)?)))

@@ -1,6 +1,8 @@
 //! Every workload gives a valid sample.
 
-use xptibench_workloads::{Job, Kind, SERVER_VARIABLE, UserCommand, UserMetric, workloads};
+use xptibench_workloads::{
+    Job, ParameterKind, SERVER_VARIABLE, UserCommand, UserMetric, workloads,
+};
 
 use crate::rig::{Rig, can_run, finish, job, run, valid};
 use crate::skip::skip;
@@ -29,10 +31,9 @@ fn every_workload_and_every_choice_gives_a_sample() {
         let (name, mut tables) = (workload.name(), vec![String::new()]);
         for parameter in workload
             .parameters()
-            .iter()
-            .filter(|one| one.name != "client")
+            .filter(|one| !["client", "where"].contains(&one.name))
         {
-            if let Kind::Choice([_, others @ ..]) = parameter.kind {
+            if let ParameterKind::Choice([_, others @ ..]) = parameter.kind {
                 tables.extend(
                     others
                         .iter()

@@ -5,11 +5,24 @@ use std::io;
 use std::path::Path;
 use std::time::Instant;
 
-use clap::{Args, value_parser};
+use clap::Args;
 
 use super::Meter;
 use super::corpus::Random;
-use super::supervise::{Place, command, output};
+use super::options::ParameterArg;
+use super::supervise::{ScratchOptions, output};
+use crate::Parameter;
+use crate::process::command;
+
+pub const FILES: Parameter = Parameter::integer("files", "source files", [1000, 4], 1..=10_000);
+pub const FUNCTIONS: Parameter =
+    Parameter::integer("functions", "functions in each file", [20, 2], 1..=1000);
+pub const JOBS: Parameter = Parameter::integer(
+    "jobs",
+    "compilers at a time; 0 is one for each vCPU",
+    [0, 0],
+    0..=4096,
+);
 
 const LIBRARY: &str = "library.a";
 const MAKEFILE: &str = "library.a: $(patsubst %.c,%.o,$(wildcard *.c))\n\tar rcs $@ $^\n\
@@ -17,24 +30,21 @@ const MAKEFILE: &str = "library.a: $(patsubst %.c,%.o,$(wildcard *.c))\n\tar rcs
 
 #[derive(Args)]
 pub struct Options {
-    /// Source files
-    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u64).range(1..=10_000))]
+    #[arg(long, parameter = FILES)]
     files: u64,
-    /// Functions in each
-    #[arg(long, value_name = "N", default_value_t = 20, value_parser = value_parser!(u64).range(1..=1000))]
+    #[arg(long, parameter = FUNCTIONS)]
     functions: u64,
-    /// Compilers at a time; 0 is one for each CPU
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    jobs: usize,
+    #[arg(long, parameter = JOBS)]
+    jobs: u64,
     #[command(flatten)]
-    place: Place,
+    storage: ScratchOptions,
 }
 
 pub fn run(options: &Options, meter: &mut Meter) -> io::Result<String> {
-    let scratch = options.place.scratch()?;
+    let scratch = options.storage.scratch()?;
     generate(scratch.path(), options)?;
     let jobs = match options.jobs {
-        0 => std::thread::available_parallelism()?.get(),
+        0 => std::thread::available_parallelism()?.get() as u64,
         jobs => jobs,
     };
     let mut make = command("make");

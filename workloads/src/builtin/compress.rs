@@ -4,37 +4,44 @@ use std::fs::{self, File};
 use std::io;
 use std::time::Instant;
 
-use clap::builder::PossibleValuesParser;
-use clap::{Args, value_parser};
-
+use clap::Args;
 use nix::sys::signal::Signal;
 
-use super::supervise::{Place, Process, command};
+use super::options::ParameterArg;
+use super::supervise::{Process, ScratchOptions};
 use super::{Meter, corpus};
+use crate::Parameter;
+use crate::process::command;
 
-/// Each is also the name of its program.
-pub const CODECS: &[&str] = &["zstd", "gzip", "bzip2", "xz"];
+pub const CODEC: Parameter = Parameter::choice(
+    "codec",
+    "the program, run on one thread at its default level",
+    &["zstd", "gzip", "bzip2", "xz"],
+);
+pub const MEBIBYTES: Parameter =
+    Parameter::integer("mebibytes", "size of the text", [64, 2], 1..=4096);
+
+pub const fn passes(defaults: [u64; 2]) -> Parameter {
+    Parameter::integer("passes", "times to process the text", defaults, 1..=100_000)
+}
 
 #[derive(Args)]
 pub struct Options {
-    /// The program to run, at its default level
-    #[arg(long, default_value = CODECS[0], value_parser = PossibleValuesParser::new(CODECS))]
+    #[arg(long, parameter = CODEC)]
     codec: String,
-    /// The size of the text
-    #[arg(long, value_name = "N", default_value_t = 64, value_parser = value_parser!(u64).range(1..=4096))]
+    #[arg(long, parameter = MEBIBYTES)]
     mebibytes: u64,
-    /// How many times to go through it
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..=100_000))]
+    #[arg(long, parameter = passes([1, 1]))]
     passes: u64,
     /// Time decompression instead
     #[arg(long)]
     decompress: bool,
     #[command(flatten)]
-    place: Place,
+    storage: ScratchOptions,
 }
 
 pub fn run(options: &Options, meter: &mut Meter) -> io::Result<String> {
-    let scratch = options.place.scratch()?;
+    let scratch = options.storage.scratch()?;
     let [plain, packed, back] = ["plain", "packed", "back"].map(|name| scratch.path().join(name));
     let text = corpus::text((options.mebibytes << 20) as usize);
     fs::write(&plain, &text)?;

@@ -9,12 +9,9 @@ use xptibench_lab_plugin::Mark;
 
 use nix::sys::signal::{Signal, kill};
 
-use super::Doing;
-use super::supervise::{command, die_with_parent};
+use crate::labels::PERF_LABEL;
+use crate::process::{command, die_with_parent, pid_of, spawn};
 use crate::{Moment, Span, Usage};
-
-/// Starts each line of perf's, which sets it apart from the workload's own output.
-pub const PERF_LABEL: &str = "xptibench-perf ";
 
 const EVENTS: &str = "task-clock,context-switches,cpu-migrations,page-faults,cycles,instructions,\
                       cache-misses,dTLB-load-misses,iTLB-load-misses";
@@ -22,18 +19,18 @@ const EVENTS: &str = "task-clock,context-switches,cpu-migrations,page-faults,cyc
 #[derive(Default)]
 pub struct Meter {
     span: Option<Span>,
-    perf: Option<Perf>,
+    perf: Option<PerfStat>,
 }
 
 impl Meter {
     /// Attaches perf to this process. It follows every thread and child started from now on.
     pub fn add_perf(&mut self) -> io::Result<()> {
-        self.perf = Some(Perf::attach()?);
+        self.perf = Some(PerfStat::attach()?);
         Ok(())
     }
 
     pub fn measure<T>(&mut self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-        self.tell_perf("enable")?;
+        self.send_to_perf("enable")?;
         let before = Usage::now();
         let start = Moment::marked(Mark::SpanStart);
         let result = work()?;
@@ -42,18 +39,18 @@ impl Meter {
             end: Moment::marked(Mark::SpanEnd),
             usage: Usage::now().since(before),
         });
-        self.tell_perf("disable")?;
+        self.send_to_perf("disable")?;
         Ok(result)
     }
 
-    fn tell_perf(&mut self, order: &str) -> io::Result<()> {
-        self.perf.as_mut().map_or(Ok(()), |perf| perf.tell(order))
+    fn send_to_perf(&mut self, request: &str) -> io::Result<()> {
+        self.perf.as_mut().map_or(Ok(()), |perf| perf.send(request))
     }
 
     /// The lines that end the run's output.
     pub fn finish(self) -> io::Result<String> {
         let span = self.span.map(|span| format!("{span}\n"));
-        let counters = self.perf.map(Perf::finish).transpose()?;
+        let counters = self.perf.map(PerfStat::finish).transpose()?;
         Ok(span.into_iter().chain(counters).collect())
     }
 }
@@ -61,12 +58,12 @@ impl Meter {
 /// A `perf stat` that takes orders on its stdin and confirms them on its stdout.
 ///
 /// It is not the workload's parent, because it would then hide a death by signal.
-struct Perf {
+struct PerfStat {
     child: Child,
     log: NamedTempFile,
 }
 
-impl Perf {
+impl PerfStat {
     fn attach() -> io::Result<Self> {
         let log = NamedTempFile::new()?;
         let mut perf = command("perf");
@@ -86,18 +83,18 @@ impl Perf {
         .stderr(log.reopen()?);
         die_with_parent(&mut perf, Signal::SIGKILL);
         let mut perf = Self {
-            child: perf.spawn().doing("start perf")?,
+            child: spawn(&mut perf)?,
             log,
         };
         // It answers once its counters are open.
-        perf.tell("disable")?;
+        perf.send("disable")?;
         Ok(perf)
     }
 
-    fn tell(&mut self, order: &str) -> io::Result<()> {
+    fn send(&mut self, request: &str) -> io::Result<()> {
         let mut answer = String::new();
         if let (Some(input), Some(output)) = (&mut self.child.stdin, &mut self.child.stdout)
-            && input.write_all(format!("{order}\n").as_bytes()).is_ok()
+            && input.write_all(format!("{request}\n").as_bytes()).is_ok()
         {
             BufReader::new(output).read_line(&mut answer)?;
         }
@@ -111,7 +108,7 @@ impl Perf {
     }
 
     fn finish(mut self) -> io::Result<String> {
-        kill(super::supervise::pid_of(&self.child), Signal::SIGINT)?;
+        kill(pid_of(&self.child), Signal::SIGINT)?;
         self.child.wait()?;
         let log = fs::read_to_string(self.log.path())?;
         let rows = log.lines().filter(|line| line.contains(';'));
@@ -119,7 +116,7 @@ impl Perf {
     }
 }
 
-impl Drop for Perf {
+impl Drop for PerfStat {
     fn drop(&mut self) {
         // An error means that it has ended already.
         let _ = self.child.kill();

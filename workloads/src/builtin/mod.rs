@@ -1,22 +1,27 @@
-//! The benchmarks that xptibench carries itself, and the supervisors of other programs, all run as
-//! `xptibench builtin NAME ...`.
+//! The code that runs inside a guest as `xptibench builtin NAME ...`: the built-in benchmarks, and
+//! the internal commands that supervise other programs.
+//!
+//! A benchmark declares its parameters here, and its workload under `tools/` refers to them.
 
-mod build;
-mod compress;
+pub(crate) mod build;
+pub(crate) mod compress;
 mod corpus;
 mod mapping;
 mod meter;
-mod os;
-mod own;
+mod options;
+pub(crate) mod os;
 mod partner;
-mod probe;
+pub(crate) mod probe;
+mod remote;
 mod run;
-mod schbench;
-mod serve;
+pub(crate) mod schbench;
+pub(crate) mod serve;
 mod steady;
 mod supervise;
 mod timing;
-mod unix;
+pub(crate) mod unix;
+pub(crate) mod unix_index;
+mod user;
 
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
@@ -25,16 +30,8 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
+use crate::labels::BUILTIN_FAILED;
 use meter::Meter;
-
-pub(crate) use compress::CODECS;
-pub(crate) use meter::PERF_LABEL;
-pub(crate) use os::{BANDWIDTH_TESTS, LATENCY_TESTS};
-pub(crate) use own::{ASIDE_LABEL, TIME_LABEL};
-pub(crate) use schbench::LABEL as SCHBENCH_LABEL;
-pub(crate) use serve::CPU_LABEL;
-pub(crate) use serve::link::LOST;
-pub(crate) use unix::TESTS as UNIX_TESTS;
 
 /// Run a built-in benchmark on this machine
 #[derive(Parser)]
@@ -68,16 +65,22 @@ pub enum Benchmark {
     /// Time the build of a C library
     Build(build::Options),
     /// Start a server, run a client against it, and stop it
+    #[command(hide = true)]
     Serve(serve::Options),
     /// Run the client for a `serve` in another guest
+    #[command(hide = true)]
     Client(serve::ClientOptions),
-    /// Run a workload of your own in a new folder, with its set-up and server
-    Own(Box<own::Options>),
+    /// Run a user-defined workload in a new folder, with its set-up and server
+    #[command(name = "own", hide = true)]
+    User(Box<user::Options>),
     /// Run a program in a scratch folder
+    #[command(hide = true)]
     Run(run::Options),
     /// Run a program, and measure from when it has made its workers
+    #[command(hide = true)]
     Steady(steady::Options),
     /// Run a program or another built-in under perf stat
+    #[command(hide = true)]
     Perf(run::PerfOptions),
 }
 
@@ -104,7 +107,7 @@ impl Benchmark {
             Self::Build(options) => build::run(options, meter),
             Self::Serve(options) => serve::run(options, meter),
             Self::Client(options) => serve::client(options),
-            Self::Own(options) => own::run(options, meter),
+            Self::User(options) => user::run(options, meter),
             Self::Run(options) => run::run(options, meter),
             Self::Steady(options) => steady::run(options, meter),
             Self::Perf(options) => run::under_perf(options, meter),
@@ -132,7 +135,7 @@ pub fn main(args: &[String]) -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             let _ = writeln!(io::stderr(), "error: {error}");
-            ExitCode::from(crate::reading::SUPERVISOR_FAILED as u8)
+            ExitCode::from(BUILTIN_FAILED)
         }
     }
 }
@@ -157,13 +160,13 @@ fn readable_within(socket: &impl AsRawFd, limit: Duration) -> io::Result<bool> {
     Ok(checked(unsafe { libc::poll(&raw mut watched, 1, limit.as_millis() as i32) })? != 0)
 }
 
-/// Says what was being done when an error came.
-trait Doing<T> {
-    fn doing(self, what: impl std::fmt::Display) -> io::Result<T>;
+/// Adds "cannot WHAT: " to an I/O error, where WHAT names the action that failed.
+trait IoContext<T> {
+    fn context(self, what: impl std::fmt::Display) -> io::Result<T>;
 }
 
-impl<T> Doing<T> for io::Result<T> {
-    fn doing(self, what: impl std::fmt::Display) -> io::Result<T> {
+impl<T> IoContext<T> for io::Result<T> {
+    fn context(self, what: impl std::fmt::Display) -> io::Result<T> {
         self.map_err(|error| io::Error::new(error.kind(), format!("cannot {what}: {error}")))
     }
 }

@@ -5,13 +5,14 @@ use std::process::{Command, ExitStatus};
 
 use clap::{Args, Parser};
 
-use super::supervise::{Place, command, output};
-use super::{Cli, Doing, Meter};
+use super::supervise::{ScratchOptions, output};
+use super::{Cli, IoContext, Meter};
+use crate::process::from_words;
 
 #[derive(Args)]
 pub struct Options {
     #[command(flatten)]
-    place: Place,
+    storage: ScratchOptions,
     /// Run the program once beforehand, unmeasured, with this argument added
     #[arg(long, value_name = "ARGUMENT", allow_hyphen_values = true)]
     prepare_with: Option<String>,
@@ -21,7 +22,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options, meter: &mut Meter) -> io::Result<String> {
-    let scratch = options.place.scratch()?;
+    let scratch = options.storage.scratch()?;
     let in_scratch = |more: Option<&String>| {
         let mut program = from_words(&options.program)?;
         program.args(more).current_dir(scratch.path());
@@ -52,7 +53,7 @@ pub fn under_perf(options: &PerfOptions, meter: &mut Meter) -> io::Result<String
     let mut program = from_words(&options.program)?;
     meter.add_perf()?;
     // Its streams stay ours, and apart, so that they read as they do without perf.
-    let status = meter.measure(|| program.status().doing("start the program"))?;
+    let status = meter.measure(|| program.status().context("start the program"))?;
     succeeded(&program, status)
 }
 
@@ -65,11 +66,4 @@ pub fn succeeded(program: &Command, status: ExitStatus) -> io::Result<String> {
             program.get_program().display()
         ))),
     }
-}
-
-pub fn from_words(words: &[String]) -> io::Result<Command> {
-    let (program, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    let mut program = command(program);
-    program.args(arguments);
-    Ok(program)
 }

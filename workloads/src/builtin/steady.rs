@@ -16,9 +16,9 @@ use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
-use super::run::{from_words, succeeded};
-use super::supervise::die_with_parent;
-use super::{Doing, Meter};
+use super::run::succeeded;
+use super::{IoContext, Meter};
+use crate::process::{die_with_parent, from_words, pid_of};
 
 /// RCU callbacks and vmstat's counters are seen to up to a second later, on every vCPU that has any.
 const SETTLE: Duration = Duration::from_millis(2200);
@@ -55,8 +55,8 @@ pub fn run(options: &Options, meter: &mut Meter) -> io::Result<String> {
     // SAFETY: the closure makes one system call, which is allowed between fork and exec.
     unsafe { program.pre_exec(|| Ok(ptrace::traceme()?)) };
     let name = program.get_program().display().to_string();
-    let mut child = (program.spawn()).doing(format_args!("start {name} under ptrace"))?;
-    let parent = Pid::from_raw(child.id() as i32);
+    let mut child = (program.spawn()).context(format_args!("start {name} under ptrace"))?;
+    let parent = pid_of(&child);
     let status = match until_child(parent, options.from_child)? {
         Reached::End(status) => status,
         Reached::Child(last) => {

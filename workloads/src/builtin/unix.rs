@@ -8,15 +8,19 @@ use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use clap::builder::PossibleValuesParser;
-use clap::{Args, value_parser};
+use clap::Args;
 
+use super::options::ParameterArg;
 use super::partner::{Exec, fork_and_wait};
-use super::supervise::{Place, check_stop, locate};
+use super::supervise::{ScratchOptions, check_stop, locate};
+use super::unix_index::{EIGHT, index};
 use super::{Meter, checked, corpus};
-use crate::tools::unixbench::{EIGHT, index};
+use crate::Parameter;
 
-pub const TESTS: &[&str] = &[
+pub const TEST: Parameter = Parameter::choice("test", "the operation to repeat", &TEST_NAMES);
+pub const LENGTH_OF_EACH: Parameter = Parameter::milliseconds("length of each test", 100);
+
+const TEST_NAMES: [&str; 8] = [
     EIGHT[0].name,
     EIGHT[1].name,
     EIGHT[2].name,
@@ -44,20 +48,18 @@ for job in $jobs; do wait $job || exit; done
 
 #[derive(Args)]
 pub struct Options {
-    /// Run only this test, and give no index
-    #[arg(long, value_parser = PossibleValuesParser::new(TESTS))]
+    #[arg(long, values_of = TEST, help = "Run only this test, and print no index")]
     test: Option<String>,
-    /// Length of each test
-    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = value_parser!(u64).range(10..=3_600_000))]
+    #[arg(long, parameter = LENGTH_OF_EACH, default_value = "10000")]
     milliseconds: u64,
     #[command(flatten)]
-    place: Place,
+    storage: ScratchOptions,
 }
 
-type Test = fn(&Path, Duration) -> io::Result<f64>;
+type TestFunction = fn(&Path, Duration) -> io::Result<f64>;
 
 /// In the order of [`EIGHT`].
-const RUNS: [Test; 8] = [
+const RUNS: [TestFunction; 8] = [
     execs,
     |folder, length| copy(folder, length, 1024, 2000),
     |folder, length| copy(folder, length, 256, 500),
@@ -69,7 +71,7 @@ const RUNS: [Test; 8] = [
 ];
 
 pub fn run(options: &Options, meter: &mut Meter) -> io::Result<String> {
-    let scratch = options.place.scratch()?;
+    let scratch = options.storage.scratch()?;
     let length = Duration::from_millis(options.milliseconds);
     let mut report = "unix (built into xptibench)\n".to_owned();
     let mut results = Vec::new();

@@ -1,17 +1,86 @@
-//! ApacheBench's summary. Its percentiles are whole milliseconds, too coarse to judge.
+//! Apache under ApacheBench, which opens a new connection for each request.
+//!
+//! ApacheBench prints its percentiles in whole milliseconds, so they are only informational.
 
-use crate::reading::{failed, field, lines, number, positive, sole};
-use crate::{Better, Metric, Parsed, ReadError};
+use std::time::Duration;
 
-pub fn parse(text: &str) -> Result<Parsed, ReadError> {
-    let is_abort = |line: &&str| {
-        line.starts_with("apr_")
-            || line.starts_with("Test aborted")
-            || line.starts_with("Total of ")
-    };
-    if let Some(line) = lines(text).find(is_abort) {
-        return Err(failed("ab", line));
+use super::Tool;
+use super::shared::{CLIENT, URL, serve, with_cpu_usage};
+use crate::builtin::serve::page_size;
+use crate::parameter::Length;
+use crate::reading::{check_errors, failed, field, lines, number, positive, sole};
+use crate::saved::{labelled, one_test, starts_by_phrases};
+use crate::workload::{Invocation, Settings, args};
+use crate::{Better, Metric, Needs, Parameter, Parsed, Parser, ReadError, Workload};
+
+pub(super) const TOOL: Tool = Tool {
+    workloads: &[Workload {
+        name: "apache",
+        summary: "Apache, with a new connection for each request",
+        parameters: &[REQUESTS, CLIENTS, BYTES, CLIENT],
+        invocation,
+        read,
+        operations: |settings, _| Some(settings.integer(REQUESTS)),
+        ..Workload::DEFAULT
+    }],
+    parsers: &[Parser {
+        is_signature: |line| {
+            line.starts_with("This is ApacheBench") || line.ends_with("[#/sec] (mean)")
+        },
+        run_starts: |all| {
+            starts_by_phrases(all, &["This is ApacheBench", "Server Software:", "[#/sec]"])
+        },
+        setting: |line| labelled(line, &["Document Path", "Concurrency Level"]),
+        tests: |_, metrics| one_test("ab", metrics),
+        ..Parser::new("ab", parse)
+    }],
+};
+
+const REQUESTS: Parameter = Parameter::integer(
+    "requests",
+    "total requests",
+    [100_000, 400],
+    100..=100_000_000,
+);
+const CLIENTS: Parameter = Parameter::integer("clients", "concurrent requests", [4, 4], 1..=100);
+const BYTES: Parameter = page_size(100 << 10);
+
+fn invocation(settings: &Settings) -> Invocation {
+    let [requests, clients, bytes] = [REQUESTS, CLIENTS, BYTES].map(|it| settings.integer(it));
+    let client = args!["ab", "-q", "-n", requests, "-c", clients, URL];
+    let request_ns = bytes.saturating_mul(4).saturating_add(400_000);
+    let duration = Duration::from_nanos(requests.saturating_mul(request_ns));
+    let apache = Needs::program("apache2", "apache2-bin").and_paths(&[
+        "/usr/lib/apache2/modules/mod_mpm_event.so",
+        "/usr/lib/apache2/modules/mod_authz_core.so",
+    ]);
+    Invocation {
+        needs: apache.and_program("ab", "apache2-utils"),
+        length: Some(Length::of(REQUESTS, 1000)),
+        ..serve(
+            settings,
+            args!["apache", "--bytes", bytes],
+            client,
+            duration,
+        )
     }
+}
+
+fn read(settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
+    let metrics = parse(text)?.for_run("rps", &["mean_latency"])?;
+    let asked = settings.text(REQUESTS);
+    if sole(text, "Complete requests:")?.is_none_or(|(_, done)| done != asked) {
+        return Err(ReadError::NotDone(format!(
+            "ab does not show {asked} complete requests"
+        )));
+    }
+    with_cpu_usage(metrics, text)
+}
+
+fn parse(text: &str) -> Result<Parsed, ReadError> {
+    let aborts = ["apr_", "Test aborted", "Total of "];
+    let is_abort = |line: &str| aborts.iter().any(|it| line.starts_with(it));
+    check_errors(text, "ab", is_abort)?;
     // `Failed requests` leaves these out.
     for label in ["Non-2xx responses:", "Write errors:"] {
         if let Some((line, _)) = sole(text, label)?.filter(|&(_, count)| count != "0") {
@@ -19,11 +88,9 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
         }
     }
     // An interrupted run prints a whole summary. Only its dots of progress tell.
-    if let Some(line) = lines(text)
-        .find(|line| line.starts_with("Benchmarking ") && line.ends_with("(be patient)..."))
-    {
-        return Err(failed("ab was interrupted, and last", line));
-    }
+    check_errors(text, "ab was interrupted, and last", |line| {
+        line.starts_with("Benchmarking ") && line.ends_with("(be patient)...")
+    })?;
     let mut parsed = Parsed::default();
     if let Some((line, count)) = sole(text, "Failed requests:")?.filter(|&(_, count)| count != "0")
     {
@@ -36,26 +103,18 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
         ));
     }
     let rate = field(text, "Requests per second:", "[#/sec]")?
-        .ok_or_else(|| ReadError::Missing("`Requests per second:` line from ab".to_owned()))?;
-    parsed.push(Metric::new("rps", rate, "requests/s", Better::Higher));
+        .ok_or_else(|| ReadError::missing("`Requests per second:` line from ab"))?;
+    parsed.push(Metric::rate("rps", rate, "requests/s"));
     // The other line of this name is divided by the number of clients.
     let mean = lines(text).find_map(|line| {
-        Some((
-            line,
-            line.strip_prefix("Time per request:")?
-                .strip_suffix("[ms] (mean)")?,
-        ))
+        let rest = line.strip_prefix("Time per request:")?;
+        Some(positive(rest.strip_suffix("[ms] (mean)")?.trim(), line))
     });
-    if let Some((line, mean)) = mean {
-        parsed.push(Metric::new(
-            "mean_latency",
-            positive(mean.trim(), line)?,
-            "ms",
-            Better::Lower,
-        ));
+    if let Some(mean) = mean {
+        parsed.push(Metric::time("mean_latency", mean?, "ms"));
     }
     if let Some(rate) = field(text, "Transfer rate:", "[Kbytes/sec]")? {
-        parsed.push(Metric::new("transfer", rate, "KiB/s", Better::Higher));
+        parsed.push(Metric::rate("transfer", rate, "KiB/s"));
     }
     percentiles(text, &mut parsed)?;
     parsed.distinct()

@@ -1,30 +1,88 @@
-//! Parsers for the output of programs that several workloads share, or that none runs.
+//! The registry of tools. Each tool's file holds its workloads, its parser, and the rules that
+//! recognise its saved output. To add a tool, write its file and add it to [`TOOLS`].
 
-pub mod ab;
-pub mod dbench;
-pub mod fio;
-pub mod lmbench;
-pub mod oha;
-pub mod perf;
-pub mod perf_bench;
-pub mod pgbench;
-pub mod redis;
-pub mod unixbench;
-pub mod wrk;
+mod ab;
+mod build;
+mod compress;
+mod dbench;
+mod fio;
+mod hackbench;
+mod lmbench;
+mod oha;
+mod perf_bench;
+pub(crate) mod perf_stat;
+mod pgbench;
+mod probes;
+mod redis;
+mod schbench;
+mod shared;
+mod stress_ng;
+mod unixbench;
+mod wrk;
 
-use crate::Parser;
+use std::sync::LazyLock;
 
-pub static ALL: &[Parser] = &[
-    Parser::new("ab", ab::parse),
-    Parser::new("dbench", dbench::parse),
-    Parser::new("fio", fio::parse),
-    Parser::new("lmbench", lmbench::parse),
-    Parser::new("oha", oha::parse),
-    Parser::new("perf-bench", perf_bench::parse),
-    Parser::new("perf-stat", perf::parse),
-    Parser::new("pgbench", pgbench::parse),
-    Parser::new("redis-benchmark", redis::parse),
-    Parser::new("unixbench", unixbench::parse),
-    Parser::new("wrk", wrk::parse),
-    Parser::new("wrk2", wrk::parse),
+use crate::reading::{lines, plain};
+use crate::{Parser, Workload};
+
+struct Tool {
+    workloads: &'static [Workload],
+    parsers: &'static [Parser],
+}
+
+/// `xptibench list` shows the workloads in this order.
+static TOOLS: &[Tool] = &[
+    hackbench::TOOL,
+    stress_ng::TOOL,
+    schbench::TOOL,
+    redis::TOOL,
+    wrk::TOOL,
+    oha::TOOL,
+    ab::TOOL,
+    pgbench::TOOL,
+    dbench::TOOL,
+    fio::TOOL,
+    compress::TOOL,
+    build::TOOL,
+    unixbench::TOOL,
+    lmbench::TOOL,
+    probes::TOOL,
+    perf_bench::TOOL,
+    perf_stat::TOOL,
 ];
+
+pub fn workloads() -> &'static [&'static Workload] {
+    static ALL: LazyLock<Vec<&Workload>> =
+        LazyLock::new(|| TOOLS.iter().flat_map(|tool| tool.workloads).collect());
+    &ALL
+}
+
+pub(crate) fn find(name: &str) -> Option<&'static Workload> {
+    workloads().iter().copied().find(|it| it.name == name)
+}
+
+pub fn names() -> Vec<&'static str> {
+    workloads().iter().map(|workload| workload.name).collect()
+}
+
+/// Returns an empty list if there is no such workload.
+pub fn parameter_names(workload: &str) -> Vec<&'static str> {
+    find(workload).map_or(Vec::new(), Workload::parameter_names)
+}
+
+/// Returns every parser, sorted by name.
+pub fn parsers() -> Vec<Parser> {
+    let mut all: Vec<_> = TOOLS.iter().flat_map(|it| it.parsers).copied().collect();
+    all.sort_by_key(|parser| parser.tool);
+    all
+}
+
+/// Returns the parsers of the tools that wrote part of `text`. A wrapper such as `perf stat` comes
+/// after the tool that it ran.
+pub fn recognise(text: &str) -> Vec<Parser> {
+    let text = plain(text);
+    let mut found = parsers();
+    found.retain(|parser| lines(&text).any(parser.is_signature));
+    found.sort_by_key(|parser| parser.is_wrapper);
+    found
+}

@@ -1,19 +1,39 @@
-//! `perf bench sched messaging`, which is hackbench, and `perf bench sched pipe`.
+//! Parses `perf bench sched messaging`, which is hackbench, and `perf bench sched pipe`.
 
-use crate::reading::{failed, field, lines, positive, set_once};
-use crate::{Better, Metric, Parsed, ReadError};
+use super::Tool;
+use super::shared::SHORTEST_SECONDS;
+use crate::reading::{check_errors, field, lines, positive, quote, set_once};
+use crate::saved::{bare, one_test, starts_by_landmarks};
+use crate::{Better, Metric, Parsed, Parser, ReadError};
 
-/// It prints whole milliseconds, which below this are coarser than 5%.
-const SHORTEST_SECONDS: f64 = 0.02;
+pub(super) const TOOL: Tool = Tool {
+    workloads: &[],
+    parsers: &[Parser {
+        is_signature: |line| announced(line).is_some_and(|it| it.starts_with("sched/")),
+        run_starts: |all| starts_by_landmarks(all, |line| announced(bare(line)).map(|_| (0, ""))),
+        setting: |line| {
+            let is_setting = line.contains(" groups == ") || line.starts_with("# Executed ");
+            is_setting.then(|| line.trim_start_matches("# ").to_owned())
+        },
+        tests: |text, metrics| {
+            let name = lines(text).find_map(announced);
+            let mode = name.and_then(|name| name.strip_prefix("sched/"));
+            one_test(&format!("perf-bench-{}", mode.unwrap_or("sched")), metrics)
+        },
+        // `perf bench all` runs other benchmarks between the two that are parsed.
+        skipped_runs_warning: Some("of perf bench, only `sched` is read"),
+        ..Parser::new("perf-bench", parse)
+    }],
+};
 
 /// The benchmark that a line such as `# Running 'sched/pipe' benchmark:` announces.
-pub fn announced(line: &str) -> Option<&str> {
+fn announced(line: &str) -> Option<&str> {
     let (name, _) = line.strip_prefix("# Running ")?.split_once(" benchmark")?;
     Some(name.trim_matches('\'')).filter(|name| name.contains('/'))
 }
 
 /// With both modes, as from `perf bench sched all`, names are like `pipe.time`.
-pub fn parse(text: &str) -> Result<Parsed, ReadError> {
+fn parse(text: &str) -> Result<Parsed, ReadError> {
     let mut sections = vec![("", String::new())];
     for line in lines(text) {
         match (announced(line), sections.last_mut()) {
@@ -23,13 +43,9 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
     }
     // Lines above the first title are its run's only where a paste lost that title.
     let above = (sections.len() > 1).then(|| sections.remove(0).1);
-    let is_failure = |line: &&str| {
-        let starts = ["perf: ", "SENDER:", "SERVER:", "Creating fdpair", "fork()"];
-        starts.iter().any(|start| line.starts_with(start))
-    };
-    if let Some(line) = lines(text).find(is_failure) {
-        return Err(failed("perf bench", line));
-    }
+    let errors = ["perf: ", "SENDER:", "SERVER:", "Creating fdpair", "fork()"];
+    let is_error = |line: &str| errors.iter().any(|it| line.starts_with(it));
+    check_errors(text, "perf bench", is_error)?;
     if above.is_some_and(|text| text.contains("Total time:")) {
         return Err(ReadError::SeveralRuns);
     }
@@ -41,7 +57,7 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
             _ => {
                 parsed.warnings.push(format!(
                     "left out {}: only sched/messaging and sched/pipe are read",
-                    crate::reading::quote(name)
+                    quote(name)
                 ));
                 continue;
             }
@@ -54,8 +70,8 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
         }
     }
     if parsed.metrics.is_empty() {
-        return Err(ReadError::Missing(
-            "run of sched/messaging or sched/pipe, the two benchmarks that are read".to_owned(),
+        return Err(ReadError::missing(
+            "run of sched/messaging or sched/pipe, the two benchmarks that are read",
         ));
     }
     parsed.distinct()
@@ -69,9 +85,8 @@ fn one_mode(text: &str, warnings: &mut Vec<String>) -> Result<Vec<Metric>, ReadE
         time => time,
     };
     let seconds = time?.ok_or_else(|| {
-        ReadError::Missing(
-            "`Total time:` line, which perf bench prints at its end unless given --format=simple"
-                .to_owned(),
+        ReadError::missing(
+            "`Total time:` line, which perf bench prints at its end unless given --format=simple",
         )
     })?;
     let mut metrics = Vec::new();
@@ -92,6 +107,6 @@ fn one_mode(text: &str, warnings: &mut Vec<String>) -> Result<Vec<Metric>, ReadE
             "perf bench took {seconds} s and counts whole milliseconds; raise its loops with -l"
         ));
     }
-    metrics.push(Metric::new("time", seconds, "s", Better::Lower));
+    metrics.push(Metric::time("time", seconds, "s"));
     Ok(metrics)
 }

@@ -1,9 +1,141 @@
-//! redis-benchmark's CSV, quiet and default output, before and after version 6.2.
+//! Redis under redis-benchmark, as in the 2018 report on KPTI.
+//!
+//! Redis does little for a request except read and write a socket, so it is close to the worst case
+//! for a real service. Pipelining spreads those system calls over many requests. The parser reads
+//! redis-benchmark's CSV, quiet and default output, from before and after version 6.2.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
-use crate::reading::{cells, failed, lines, number, positive, slug};
-use crate::{Better, Metric, Parsed, ReadError};
+use super::Tool;
+use super::shared::{CLIENT, SHORTEST_SECONDS, serve, with_cpu_usage};
+use crate::builtin::serve::VALUE_BYTES;
+use crate::parameter::Length;
+use crate::reading::{cells, check_errors, lines, number, positive, slug};
+use crate::saved::{Landmark, bare, starts_by_landmarks};
+use crate::workload::{Invocation, Settings, args};
+use crate::{Metric, Needs, Parameter, Parsed, Parser, ReadError, SavedTest, Workload};
+
+pub(super) const TOOL: Tool = Tool {
+    workloads: &[
+        Workload {
+            name: "redis-set",
+            summary: "Redis, one SET at a time: system calls and TCP",
+            test: "set",
+            ..PLAIN
+        },
+        Workload {
+            name: "redis-get",
+            summary: "Redis, one GET at a time: system calls and TCP",
+            test: "get",
+            ..PLAIN
+        },
+        Workload {
+            name: "redis-set-pipelined",
+            summary: "Redis, many SETs for each system call",
+            test: "set",
+            ..PIPELINED
+        },
+        Workload {
+            name: "redis-get-pipelined",
+            summary: "Redis, many GETs for each system call",
+            test: "get",
+            ..PIPELINED
+        },
+    ],
+    parsers: &[Parser {
+        is_signature: |line| {
+            line.ends_with(" requests per second") && line.starts_with(|c: char| c.is_ascii_digit())
+                || line.starts_with("throughput summary:")
+                || (landmark(line).is_some() && !line.starts_with("======"))
+        },
+        run_starts: |all| starts_by_landmarks(all, |line| landmark(bare(line))),
+        setting: |line| {
+            (line.ends_with(" parallel clients") || line.ends_with(" bytes payload"))
+                .then(|| line.to_owned())
+        },
+        tests: |text, _| {
+            let saved = |test: RedisTest| SavedTest {
+                workload: format!("redis-{}", test.name),
+                metrics: test.metrics,
+            };
+            Ok(tests(text)?.into_iter().map(saved).collect())
+        },
+        ..Parser::new("redis-benchmark", parse)
+    }],
+};
+
+const PLAIN: Workload = Workload {
+    parameters: &parameters([1_000_000, 6000], 1),
+    invocation,
+    read,
+    operations: |settings, _| Some(settings.integer(requests(settings))),
+    ..Workload::DEFAULT
+};
+const PIPELINED: Workload = Workload {
+    parameters: &parameters([10_000_000, 48_000], 32),
+    ..PLAIN
+};
+
+const fn parameters(requests: [u64; 2], depth: u64) -> [Parameter; 6] {
+    [
+        Parameter::integer("requests", "total requests", requests, 100..=2_000_000_000),
+        Parameter::integer("pipeline", "requests sent at once", [depth; 2], 1..=10_000),
+        Parameter::integer("clients", "connections", [50, 50], 1..=4000),
+        Parameter::integer(
+            "keys",
+            "keys to pick from at random",
+            [1_000_000, 5000],
+            1..=100_000_000,
+        ),
+        VALUE_BYTES,
+        CLIENT,
+    ]
+}
+
+fn requests(settings: &Settings) -> Parameter {
+    settings.workload.parameters[0]
+}
+
+fn invocation(settings: &Settings) -> Invocation {
+    let Workload {
+        test, parameters, ..
+    } = settings.workload;
+    let [count, depth, clients, keys, bytes] =
+        std::array::from_fn(|index| settings.integer(parameters[index]));
+    let server = match *test {
+        // Create the keys first, because a GET of a missing key does less work.
+        "get" => args!["redis", "--keys", keys, "--bytes", bytes],
+        _ => args!["redis"],
+    };
+    let client = [
+        args!["redis-benchmark", "-h", "{host}", "-p", "{port}", "--csv"],
+        args!["-t", test, "-n", count, "-P", depth, "-c", clients],
+        args!["-r", keys, "-d", bytes],
+    ];
+    let request_ns = bytes.saturating_add(5000 + 50_000 / depth.max(1));
+    let duration = Duration::from_nanos(count.saturating_mul(request_ns))
+        + Duration::from_micros(keys.saturating_mul(5));
+    Invocation {
+        needs: Needs::program("redis-server", "redis-server")
+            .and_program("redis-benchmark", "redis-tools"),
+        length: Some(Length::of(requests(settings), 10_000)),
+        ..serve(settings, server, client.concat(), duration)
+    }
+}
+
+fn read(settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
+    let command = settings.workload.test;
+    let test = tests(text)?.into_iter().find(|test| test.name == command);
+    let test = test.ok_or_else(|| ReadError::Missing(format!("result for `{command}`")))?;
+    let metrics = Parsed::from(test.metrics).for_run("rps", &["p50", "p99"])?;
+    let seconds = settings.integer(requests(settings)) as f64 / metrics[0].value;
+    if seconds < SHORTEST_SECONDS {
+        let why = "redis-benchmark counts whole milliseconds; raise `requests`";
+        return Err(ReadError::TooShort(why.to_owned()));
+    }
+    with_cpu_usage(metrics, text)
+}
 
 /// The default output's name for each latency, and ours. The CSV adds `_latency_ms` to the first.
 const LATENCIES: [(&str, &str); 6] = [
@@ -23,21 +155,16 @@ const FAILURES: [&str; 5] = [
 ];
 
 /// One of the commands that a run tested.
-pub struct Test {
+struct RedisTest {
     /// In lower case.
-    pub name: String,
+    name: String,
     /// The rate first.
-    pub metrics: Vec<Metric>,
+    metrics: Vec<Metric>,
 }
 
-impl Test {
+impl RedisTest {
     fn new(name: &str, rate: &str, line: &str) -> Result<Self, ReadError> {
-        let rate = Metric::new(
-            "rps",
-            positive(rate.trim(), line)?,
-            "requests/s",
-            Better::Higher,
-        );
+        let rate = Metric::rate("rps", positive(rate.trim(), line)?, "requests/s");
         Ok(Self {
             name: slug(name),
             metrics: vec![rate],
@@ -46,20 +173,18 @@ impl Test {
 
     fn add_latency(&mut self, name: &str, figure: &str, line: &str) -> Result<(), ReadError> {
         let value = number(figure.trim(), line)?;
-        self.metrics
-            .push(Metric::new(name, value, "ms", Better::Lower));
+        self.metrics.push(Metric::time(name, value, "ms"));
         Ok(())
     }
 }
 
 fn cut_short() -> ReadError {
-    ReadError::Missing("end to redis-benchmark's last result; the output is cut short".to_owned())
+    ReadError::missing("end to redis-benchmark's last result; the output is cut short")
 }
 
-pub fn tests(text: &str) -> Result<Vec<Test>, ReadError> {
-    if let Some(line) = lines(text).find(|line| FAILURES.iter().any(|sign| line.contains(sign))) {
-        return Err(failed("redis-benchmark", line));
-    }
+fn tests(text: &str) -> Result<Vec<RedisTest>, ReadError> {
+    let is_error = |line: &str| FAILURES.iter().any(|it| line.contains(it));
+    check_errors(text, "redis-benchmark", is_error)?;
     let tests = if text.contains("requests per second") {
         from_text(text)?
     } else {
@@ -67,7 +192,7 @@ pub fn tests(text: &str) -> Result<Vec<Test>, ReadError> {
     };
     let mut names = HashSet::new();
     if tests.is_empty() {
-        Err(ReadError::Missing("result from redis-benchmark".to_owned()))
+        Err(ReadError::missing("result from redis-benchmark"))
     } else if tests.iter().all(|test| names.insert(&test.name)) {
         Ok(tests)
     } else {
@@ -75,8 +200,8 @@ pub fn tests(text: &str) -> Result<Vec<Test>, ReadError> {
     }
 }
 
-fn from_text(text: &str) -> Result<Vec<Test>, ReadError> {
-    let mut tests: Vec<Test> = Vec::new();
+fn from_text(text: &str) -> Result<Vec<RedisTest>, ReadError> {
+    let mut tests: Vec<RedisTest> = Vec::new();
     let (mut heading, mut table_follows) = (None, false);
     for line in lines(text) {
         let words: Vec<_> = line.split_whitespace().collect();
@@ -84,7 +209,7 @@ fn from_text(text: &str) -> Result<Vec<Test>, ReadError> {
             heading = Some(name);
         } else if let Some((before, after)) = line.split_once("requests per second") {
             let (label, rate) = before.rsplit_once(':').unwrap_or(("", before));
-            let mut test = Test::new(heading.take().unwrap_or(label), rate, line)?;
+            let mut test = RedisTest::new(heading.take().unwrap_or(label), rate, line)?;
             if let Some(median) = after
                 .strip_prefix(", p50=")
                 .and_then(|rest| rest.strip_suffix("msec"))
@@ -113,7 +238,7 @@ fn from_text(text: &str) -> Result<Vec<Test>, ReadError> {
 }
 
 /// Columns go by name, since a spreadsheet may have moved them. Until 6.0 there is no header.
-fn from_table(text: &str) -> Result<Vec<Test>, ReadError> {
+fn from_table(text: &str) -> Result<Vec<RedisTest>, ReadError> {
     let names = |line: &str, separator| -> Vec<_> {
         cells(line, separator)
             .iter()
@@ -171,7 +296,7 @@ fn from_table(text: &str) -> Result<Vec<Test>, ReadError> {
                     .replace(point, "."),
             )
         };
-        let mut test = Test::new(
+        let mut test = RedisTest::new(
             &cell("test").unwrap_or_default(),
             &cell("rps").unwrap_or_default(),
             line,
@@ -187,7 +312,7 @@ fn from_table(text: &str) -> Result<Vec<Test>, ReadError> {
 }
 
 /// With several tests, each name starts with its test's: `set.rps`.
-pub fn parse(text: &str) -> Result<Parsed, ReadError> {
+fn parse(text: &str) -> Result<Parsed, ReadError> {
     let tests = tests(text)?;
     let mut parsed = Parsed::default();
     for test in &tests {
@@ -200,4 +325,30 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
         }
     }
     Ok(parsed)
+}
+
+fn landmark(line: &str) -> Landmark<'_> {
+    let is_command = |name: &str| name.starts_with(|c: char| c.is_ascii_alphabetic());
+    if let Some(name) = line.strip_prefix("====== ") {
+        return Some((1, name));
+    }
+    if let Some((before, _)) = line.split_once(" requests per second") {
+        let (name, rate) = before.rsplit_once(": ")?;
+        let is_result = name != "throughput summary" && rate.trim().parse::<f64>().is_ok();
+        return (is_result && is_command(name)).then_some((1, name));
+    }
+    let is_header = |&separator: &u8| {
+        let names = cells(&line.to_lowercase(), separator);
+        ["test", "rps"]
+            .iter()
+            .all(|it| names.contains(&(*it).to_owned()))
+    };
+    if (line.contains("rps") || line.contains("RPS")) && b",;\t".iter().any(is_header) {
+        return Some((0, ""));
+    }
+    let (name, rest) = line.strip_prefix('"')?.split_once("\",\"")?;
+    let (_, decimals) = rest.split('"').next()?.split_once('.')?;
+    let is_capitals = name.starts_with(|c: char| c.is_ascii_uppercase())
+        && name.split(' ').next()?.chars().all(|c| !c.is_lowercase());
+    (is_capitals && decimals.len() == 2).then_some((1, name))
 }

@@ -1,60 +1,87 @@
-//! UnixBench's results and table of indices, of versions 4 to 6, and the formula behind it.
+//! UnixBench: workloads that run the built-in versions of eight of its tests, and a parser for the
+//! results and index table of UnixBench 4 to 6.
 
+use std::time::Duration;
+
+use super::Tool;
+use super::shared::{DISK, built_in, printed_metric};
+use crate::builtin::unix::{LENGTH_OF_EACH, TEST};
+use crate::builtin::unix_index::{EIGHT, OTHERS, UnixTest};
+use crate::parameter::Length;
 use crate::reading::{count_before, failed, lines, positive, quote, slug};
-use crate::{Better, Metric, Parsed, ReadError};
+use crate::saved::{one_test, starts_by_landmarks};
+use crate::workload::{Invocation, Settings, args};
+use crate::{Better, Metric, Needs, Parameter, Parsed, Parser, ReadError, Workload};
 
-/// One row of the table.
-pub struct Test {
-    title: &'static str,
-    pub name: &'static str,
-    pub unit: &'static str,
-    /// The result that has an index of 10.
-    baseline: f64,
-}
+pub(super) const TOOL: Tool = Tool {
+    workloads: &[
+        Workload {
+            name: "unix",
+            summary: "One of eight UnixBench-style tests",
+            parameters: &[TEST, LENGTH, DISK],
+            is_built_in: true,
+            invocation: |settings| invocation(settings, LENGTH, 1),
+            read: read_one,
+            ..Workload::DEFAULT
+        },
+        Workload {
+            name: "unix-index",
+            summary: "All eight UnixBench-style tests, and their index",
+            parameters: &[LENGTH_OF_EACH, DISK],
+            is_built_in: true,
+            invocation: |settings| invocation(settings, LENGTH_OF_EACH, 8),
+            read: read_all,
+            ..Workload::DEFAULT
+        },
+    ],
+    parsers: &[Parser {
+        is_signature: |line| {
+            let starts = ["BYTE UNIX Benchmarks", "System Benchmarks ", "FINAL SCORE"];
+            starts.iter().any(|it| line.starts_with(it)) || line.contains(" parallel cop")
+        },
+        run_starts: |all| {
+            starts_by_landmarks(all, |line| match line.contains("BYTE UNIX Benchmarks") {
+                true => Some((0, "")),
+                false => line.contains(" parallel cop").then_some((1, line)),
+            })
+        },
+        tests: |_, metrics| one_test("unixbench", metrics),
+        ..Parser::new("unixbench", parse)
+    }],
+};
 
-const fn test(title: &'static str, name: &'static str, unit: &'static str, baseline: f64) -> Test {
-    Test {
-        title,
-        name,
-        unit,
-        baseline,
+const LENGTH: Parameter = Parameter::milliseconds("length of the run", 300);
+
+fn invocation(settings: &Settings, length: Parameter, tests: u32) -> Invocation {
+    let mut needs = Needs::default();
+    for program in ["env", "true", "sort", "od", "tee", "wc", "rm"] {
+        needs = needs.and_program(program, "coreutils");
+    }
+    let duration = Duration::from_millis(settings.integer(length)) * tests;
+    Invocation {
+        needs: needs.and_program("sh", "dash").and_program("grep", "grep"),
+        length: Some(Length::of(length, 50)),
+        ..built_in(settings, args!["unix"], 16, duration)
     }
 }
 
-/// The tests of the 2005 report on stacking security modules.
-pub const EIGHT: [Test; 8] = [
-    test("Execl Throughput", "execl", "ops/s", 43.0),
-    test("File Copy 1024 ", "copy-1024", "KiB/s", 3960.0),
-    test("File Copy 256 ", "copy-256", "KiB/s", 1655.0),
-    test("File Copy 4096 ", "copy-4096", "KiB/s", 5800.0),
-    test("Pipe Throughput", "pipe", "ops/s", 12_440.0),
-    test("Process Creation", "spawn", "ops/s", 126.0),
-    test("Shell Scripts (8 ", "shell-8", "ops/min", 6.0),
-    test("System Call Overhead", "syscall", "ops/s", 15_000.0),
-];
-const OTHERS: [Test; 4] = [
-    test("Dhrystone 2", "dhrystone", "ops/s", 116_700.0),
-    test("Double-Precision Whetstone", "whetstone", "MWIPS", 55.0),
-    test(
-        "Pipe-based Context Switching",
-        "context-switch",
-        "ops/s",
-        4000.0,
-    ),
-    test("Shell Scripts (1 ", "shell-1", "ops/min", 42.4),
-];
+fn read_one(settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
+    let name = settings.text(TEST);
+    let test = EIGHT.iter().find(|test| test.name == name);
+    let unit = test.map_or("", |test| test.unit);
+    let rate = printed_metric(text, &name, unit, Better::Higher)?;
+    Ok(vec![Metric::rate("throughput", rate.value, unit)])
+}
 
-/// The geometric mean of ten times each result over its baseline, in the order of [`EIGHT`].
-pub fn index(results: [f64; 8]) -> f64 {
-    let logarithms = EIGHT
-        .iter()
-        .zip(results)
-        .map(|(test, result)| (10.0 * result / test.baseline).ln());
-    (logarithms.sum::<f64>() / EIGHT.len() as f64).exp()
+fn read_all(_: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
+    let tests = EIGHT.iter().map(|test| (test.name, test.unit));
+    let rows = [("index", "points")].into_iter().chain(tests);
+    rows.map(|(name, unit)| printed_metric(text, name, unit, Better::Higher))
+        .collect()
 }
 
 /// A machine with several CPUs gives a second report, whose names start like `copies-16.`.
-pub fn parse(text: &str) -> Result<Parsed, ReadError> {
+fn parse(text: &str) -> Result<Parsed, ReadError> {
     let mut parsed = Parsed::default();
     let (mut copies, mut rows) = (1, Vec::new());
     // The list above the table, which also has the tests that have no index.
@@ -84,7 +111,7 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
                     rows.len()
                 ));
             }
-            let score = Metric::new("score", positive(score, line)?, "index", Better::Higher);
+            let score = Metric::rate("score", positive(score, line)?, "index");
             for metric in [score].into_iter().chain(rows.drain(..)) {
                 parsed.push(of_copies(metric, copies));
             }
@@ -95,20 +122,15 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
             && let [.., baseline, result, _] = words[..]
             && baseline.parse() == Ok(test.baseline)
         {
-            rows.push(Metric::new(
-                test.name,
-                positive(result, line)?,
-                test.unit,
-                Better::Higher,
-            ));
+            rows.push(Metric::rate(test.name, positive(result, line)?, test.unit));
         }
     }
     if !rows.is_empty() {
-        return Err(ReadError::Missing(
-            "score, with which UnixBench's table of indices ends".to_owned(),
+        return Err(ReadError::missing(
+            "score, with which UnixBench's table of indices ends",
         ));
     }
-    let is_indexed = |test: &Test| results.get(test.name).is_some();
+    let is_indexed = |test: &UnixTest| results.get(test.name).is_some();
     if parsed.metrics.is_empty() && EIGHT.iter().chain(&OTHERS).any(is_indexed) {
         (parsed.warnings).push("the table of indices is missing, so there is no score".to_owned());
     }
@@ -119,9 +141,7 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
         }
     }
     if parsed.metrics.is_empty() {
-        return Err(ReadError::Missing(
-            "result or score from UnixBench".to_owned(),
-        ));
+        return Err(ReadError::missing("result or score from UnixBench"));
     }
     Ok(parsed)
 }
@@ -147,16 +167,5 @@ fn result(line: &str, words: &[&str]) -> Result<Option<Metric>, ReadError> {
         _ => return Err(ReadError::BadNumber(quote(line))),
     };
     let value = positive(figure, line)?;
-    Ok(Some(Metric::new(name, value, unit, Better::Higher)))
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_control_of_the_2005_report_scores_as_printed() {
-        let control = [
-            1159.7, 93_041.0, 44_393.0, 129_172.0, 217_759.8, 5687.4, 750.9, 752_195.3,
-        ];
-        assert_eq!(format!("{:.1}", super::index(control)), "342.1");
-    }
+    Ok(Some(Metric::rate(name, value, unit)))
 }

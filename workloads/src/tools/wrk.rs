@@ -1,28 +1,96 @@
-//! wrk and wrk2, which exit 0 however many requests failed.
+//! nginx and HAProxy at full capacity under wrk, where a mitigation shows as fewer requests.
+//!
+//! The parser reads wrk and wrk2. Both exit with status 0 however many requests failed.
 
-use crate::reading::{count_before, failed, lines, number, positive, quote, sole};
-use crate::{Better, Metric, Parsed, ReadError};
+use super::Tool;
+use super::shared::{CLIENT, CONNECTIONS, HTTP_THREADS, URL, http_threads, serve, with_cpu_usage};
+use crate::builtin::serve::PAGE_SIZE;
+use crate::parameter::Length;
+use crate::reading::{check_errors, count_before, failed, lines, number, positive, quote, sole};
+use crate::saved::{one_test, starts_by_phrases};
+use crate::workload::{Invocation, Settings, args};
+use crate::{Better, Metric, Needs, Parameter, Parsed, Parser, ReadError, Workload};
+
+pub(super) const TOOL: Tool = Tool {
+    workloads: &[
+        Workload {
+            name: "haproxy",
+            summary: "HAProxy at capacity, in front of nginx",
+            test: "haproxy",
+            ..NGINX
+        },
+        NGINX,
+    ],
+    parsers: &[
+        Parser {
+            is_signature: |line| {
+                line.starts_with("Transfer/sec:")
+                    || (line.starts_with("Running ") && line.contains(" test @ "))
+            },
+            run_starts: |all| {
+                let phrases = [" test @ ", " threads and ", "Thread Stats", "Requests/sec:"];
+                starts_by_phrases(all, &phrases)
+            },
+            setting: |line| {
+                (line.contains(" threads and ") && line.ends_with(" connections"))
+                    .then(|| line.to_owned())
+            },
+            tests: |_, metrics| one_test("wrk", metrics.into_iter().map(Metric::in_milliseconds)),
+            ..Parser::new("wrk", parse)
+        },
+        // Saved output of wrk2 is recognised as wrk's.
+        Parser::new("wrk2", parse),
+    ],
+};
+
+const NGINX: Workload = Workload {
+    name: "nginx",
+    summary: "nginx at capacity, on open connections",
+    test: "nginx",
+    parameters: &[
+        Parameter::SECONDS,
+        CONNECTIONS,
+        HTTP_THREADS,
+        PAGE_SIZE,
+        CLIENT,
+    ],
+    invocation,
+    read: |_, text| with_cpu_usage(parse(text)?.for_run("rps", &["p50", "p99"])?, text),
+    operations: |_, text| requests(text),
+    ..Workload::DEFAULT
+};
+
+fn invocation(settings: &Settings) -> Invocation {
+    let (program, duration) = (settings.workload.test, settings.seconds());
+    let length = format!("{}s", duration.as_secs());
+    let mut client = args!["wrk", "--latency", "--timeout", "20s", "-d", length];
+    let (threads, connections) = (http_threads(settings), settings.value(CONNECTIONS));
+    client.extend(args!["-t", threads, "-c", connections, URL]);
+    let server = args![program, "--bytes", settings.value(PAGE_SIZE)];
+    let mut needs = Needs::program(program, program);
+    if program == "haproxy" {
+        needs = needs.and_program("nginx", "nginx");
+    }
+    Invocation {
+        needs: needs.and_program("wrk", "wrk"),
+        length: Some(Length::SECONDS),
+        ..serve(settings, server, client, duration)
+    }
+}
 
 /// A few connections that a server closed leave the figures standing. More than one socket
 /// error in this many requests does not.
 const REQUESTS_FOR_AN_ERROR: u64 = 1000;
 
-pub fn parse(text: &str) -> Result<Parsed, ReadError> {
-    let is_failure = |line: &&str| line.starts_with("Non-2xx") || line.starts_with("unable to");
-    if let Some(line) = lines(text).find(is_failure) {
-        return Err(failed("wrk", line));
-    }
+fn parse(text: &str) -> Result<Parsed, ReadError> {
+    let is_error = |line: &str| line.starts_with("Non-2xx") || line.starts_with("unable to");
+    check_errors(text, "wrk", is_error)?;
     let missing =
         |label| ReadError::Missing(format!("`{label}` line, which is among wrk's last two"));
     let (line, rate) = sole(text, "Requests/sec:")?.ok_or_else(|| missing("Requests/sec:"))?;
     sole(text, "Transfer/sec:")?.ok_or_else(|| missing("Transfer/sec:"))?;
     let mut parsed = Parsed::default();
-    parsed.push(Metric::new(
-        "rps",
-        positive(rate, line)?,
-        "requests/s",
-        Better::Higher,
-    ));
+    parsed.push(Metric::rate("rps", positive(rate, line)?, "requests/s"));
 
     // wrk2 may add a second table, which is not corrected for coordinated omission.
     for line in lines(text).take_while(|line| !line.contains("Uncorrected")) {
@@ -65,7 +133,7 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
     parsed.distinct()
 }
 
-pub fn requests(text: &str) -> Option<u64> {
+fn requests(text: &str) -> Option<u64> {
     lines(text).find_map(|line| count_before(line, "requests in"))
 }
 
@@ -78,10 +146,5 @@ fn latency(name: String, time: &str, line: &str) -> Result<Metric, ReadError> {
         "h" => (3600.0, "s"),
         _ => return Err(ReadError::BadNumber(quote(line))),
     };
-    Ok(Metric::new(
-        name,
-        number(figure, line)? * factor,
-        unit,
-        Better::Lower,
-    ))
+    Ok(Metric::time(name, number(figure, line)? * factor, unit))
 }

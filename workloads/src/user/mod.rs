@@ -1,6 +1,7 @@
-//! A user's workload: shell commands, and patterns that find its figures.
+//! User-defined workloads: shell commands from the matrix, and patterns that find their results.
 //!
-//! `builtin own` runs it, and this side reads what that printed.
+//! This module builds the command line for `builtin/user.rs`, which runs the commands in the guest,
+//! and parses the output.
 
 mod keys;
 pub(crate) mod pattern;
@@ -10,15 +11,16 @@ pub(crate) mod template;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::builtin::{ASIDE_LABEL, TIME_LABEL};
+use crate::labels::{ASIDE_LABEL, TIME_LABEL};
 use crate::reading::{number, quote};
-use crate::{Metric, Needs, Output, Parameter, Program, ReadError, Settings, Workload};
+use crate::workload::Invocation;
+use crate::{Metric, Needs, Output, Program, ReadError};
 use keys::Operations;
 pub(crate) use keys::check_files;
 pub use keys::{Server, UserCommand, UserMetric};
 use pattern::Pattern;
 
-/// A user's command under its name, with the host's files and folders that it needs.
+/// A user's command, its name in the matrix, and the files and folders on the host that it needs.
 #[derive(Clone)]
 pub(crate) struct UserWorkload {
     pub name: String,
@@ -31,8 +33,8 @@ impl UserWorkload {
         (self.user.server.as_ref()).is_some_and(|it| it.client_has_own_guest)
     }
 
-    /// `side` is what this guest does of it.
-    fn own(&self, side: &str) -> Program {
+    /// Builds the command line for one guest. `side` is `server`, `client` or `both`.
+    fn program(&self, side: &str) -> Program {
         let user = &self.user;
         let mut options = vec![("side", side.to_owned())];
         options.extend(user.scripts().map(|(key, script)| (key, script.clone())));
@@ -56,7 +58,8 @@ impl UserWorkload {
         Program::BuiltIn(["own".to_owned()].into_iter().chain(options).collect())
     }
 
-    fn count(&self, printed: &Output) -> Result<Option<u64>, ReadError> {
+    /// Returns the count that the key `operations` gives, or finds in the output.
+    pub fn operations(&self, printed: &Output) -> Result<Option<u64>, ReadError> {
         let counting = self.user.counting();
         match counting.map_err(|error| ReadError::Failed(error.to_string()))? {
             None => Ok(None),
@@ -69,53 +72,9 @@ impl UserWorkload {
             },
         }
     }
-}
 
-impl Output {
-    /// What a program itself printed, without the lines that xptibench adds.
-    pub fn printed(&self) -> Self {
-        let (output, _) = crate::perf_stat::split(self);
-        let is_ours = |line: &&str| line.starts_with(ASIDE_LABEL) || line.starts_with(TIME_LABEL);
-        let [stdout, stderr] = [&output.stdout, &output.stderr].map(|text| {
-            text.split_inclusive('\n')
-                .filter(|it| !is_ours(it))
-                .collect()
-        });
-        Self {
-            stdout,
-            stderr,
-            ..output
-        }
-    }
-
-    /// The last lines of a user's `setup`, `server` and `warmup`, and of a `command` that was cut short.
-    /// Each follows its key.
-    pub fn asides(&self) -> impl Iterator<Item = &str> {
-        (self.stdout.lines()).filter_map(|line| line.strip_prefix(ASIDE_LABEL))
-    }
-}
-
-fn own_time(output: &Output) -> Result<f64, ReadError> {
-    let mut lines = output.stdout.lines().rev();
-    let line = lines.find_map(|line| line.strip_prefix(TIME_LABEL));
-    let line = line.ok_or_else(|| ReadError::Missing("time of the command".to_owned()))?;
-    number(line.trim(), line)
-}
-
-impl Workload for UserWorkload {
-    fn name(&self) -> &str {
-        &self.name
-    }
-
-    fn summary(&self) -> &'static str {
-        "A shell command from the matrix"
-    }
-
-    fn parameters(&self) -> &'static [Parameter] {
-        &[]
-    }
-
-    fn describe(&self, _settings: &Settings) -> String {
+    /// Describes the commands and parameters without revealing any secret.
+    pub fn describe(&self) -> String {
         let user = &self.user;
         let patterns = user.metrics().filter_map(|it| it.pattern.as_ref());
         let texts = (user.scripts().chain(patterns.map(|it| ("pattern", it))))
@@ -128,66 +87,39 @@ impl Workload for UserWorkload {
         secrets::without_credentials(&words.join(" "))
     }
 
-    fn program(&self, _settings: &Settings) -> Program {
-        self.own(if self.has_peer() { "server" } else { "both" })
-    }
-
-    fn peer(&self, _settings: &Settings) -> Option<Program> {
-        self.has_peer().then(|| self.own("client"))
-    }
-
-    fn scratch_disk(&self, _settings: &Settings) -> Option<u64> {
-        self.user.disk
-    }
-
-    fn needs(&self, _settings: &Settings) -> Needs {
-        // Debian's packages take these two Essential ones for granted and do not declare them.
+    pub fn invocation(&self) -> Invocation {
+        // These two packages are Essential, so other Debian packages use them without declaring a
+        // dependency.
         let mut packages = vec!["coreutils".to_owned(), "dash".to_owned()];
         packages.extend(self.user.packages.iter().cloned());
         packages.sort();
         packages.dedup();
-        Needs {
-            packages,
-            programs: vec!["sh".to_owned()],
-            whole_packages: true,
-            files: self.files.clone(),
-            ..Needs::default()
+        let program = self.program(if self.has_peer() { "server" } else { "both" });
+        Invocation {
+            peer: self.has_peer().then(|| self.program("client")),
+            scratch_disk: self.user.disk,
+            needs: Needs {
+                packages,
+                programs: vec!["sh".to_owned()],
+                whole_packages: true,
+                files: self.files.clone(),
+                ..Needs::default()
+            },
+            ..Invocation::new(program, Duration::from_secs(self.user.seconds))
         }
     }
 
-    fn is_built_in(&self, _settings: &Settings) -> bool {
-        false
-    }
-
-    fn expected(&self, _settings: &Settings, _pcpus: u32) -> Duration {
-        Duration::from_secs(self.user.seconds)
-    }
-
-    /// Nothing rules it out for a shell command.
-    fn read(&self, settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
-        let output = Output {
-            stdout: text.to_owned(),
-            ..Output::default()
-        };
-        self.read_streams(settings, &output)
-    }
-
-    fn read_streams(&self, _: &Settings, output: &Output) -> Result<Vec<Metric>, ReadError> {
+    pub fn read(&self, output: &Output) -> Result<Vec<Metric>, ReadError> {
         let printed = output.printed();
         let read = |metric: &UserMetric| {
             let value = match &metric.pattern {
                 Some(pattern) => (Pattern::new(pattern).map_err(ReadError::Failed))?.read(&printed),
-                None => own_time(output),
+                None => elapsed_seconds(output),
             };
-            Ok(Metric::new(
-                &metric.name,
-                value?,
-                &metric.unit,
-                metric.better,
-            ))
+            value.map(|value| Metric::new(&metric.name, value, &metric.unit, metric.better))
         };
         let metrics: Vec<Metric> = self.user.metrics().map(read).collect::<Result<_, _>>()?;
-        self.count(&printed)?;
+        self.operations(&printed)?;
         match metrics.first().filter(|primary| primary.value == 0.0) {
             Some(primary) => Err(ReadError::TooShort(format!(
                 "{} is zero, which has no ratio",
@@ -196,8 +128,35 @@ impl Workload for UserWorkload {
             None => Ok(metrics),
         }
     }
+}
 
-    fn operations(&self, _settings: &Settings, output: &Output) -> Option<u64> {
-        self.count(&output.printed()).ok()?
+impl Output {
+    /// Returns the output without the lines that xptibench added.
+    pub fn printed(&self) -> Self {
+        let (output, _) = crate::perf::split(self);
+        let is_added = |line: &&str| line.starts_with(ASIDE_LABEL) || line.starts_with(TIME_LABEL);
+        let [stdout, stderr] = [&output.stdout, &output.stderr].map(|text| {
+            text.split_inclusive('\n')
+                .filter(|it| !is_added(it))
+                .collect()
+        });
+        Self {
+            stdout,
+            stderr,
+            ..output
+        }
     }
+
+    /// Returns the last lines printed by a user's `setup`, `server` and `warmup`, and by an
+    /// interrupted `command`. Each line starts with the name of its key.
+    pub fn asides(&self) -> impl Iterator<Item = &str> {
+        (self.stdout.lines()).filter_map(|line| line.strip_prefix(ASIDE_LABEL))
+    }
+}
+
+fn elapsed_seconds(output: &Output) -> Result<f64, ReadError> {
+    let mut lines = output.stdout.lines().rev();
+    let line = lines.find_map(|line| line.strip_prefix(TIME_LABEL));
+    let line = line.ok_or_else(|| ReadError::missing("time of the command"))?;
+    number(line.trim(), line)
 }

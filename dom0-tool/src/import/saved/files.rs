@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use walkdir::WalkDir;
-use xptibench_workloads::saved::{self, Fault, Run};
+use xptibench_workloads::{Parser, SavedRun, UnreadableRun, recognise};
 
 use crate::import::{InputError, phoronix};
 use crate::store::Folder;
@@ -22,7 +22,7 @@ const MOST_FILES: usize = 20_000;
 /// One input, before its workloads have names.
 #[derive(Default)]
 pub struct Scan {
-    pub outputs: Vec<Output>,
+    pub outputs: Vec<ToolOutput>,
     /// The files that gave nothing, and why.
     pub unread: Vec<(PathBuf, String)>,
     /// Each boot that was left out, and the boot whose figures it repeats.
@@ -30,14 +30,14 @@ pub struct Scan {
 }
 
 /// What one program wrote in one file.
-pub struct Output {
+pub struct ToolOutput {
     pub file: PathBuf,
     /// The subfolder that the file is in, or else the input itself.
     pub boot: PathBuf,
-    pub tool: &'static str,
+    pub parser: Parser,
     /// It is `perf stat`'s, beside the output of the program that it watched.
-    pub is_watcher: bool,
-    pub runs: Result<Vec<Run>, Fault>,
+    pub wraps_another: bool,
+    pub runs: Result<Vec<SavedRun>, UnreadableRun>,
 }
 
 impl Scan {
@@ -122,7 +122,7 @@ impl Scan {
     }
 
     fn add(&mut self, file: &Path, boot: &Path, text: &str) {
-        let programs = saved::recognise(text);
+        let programs = recognise(text);
         if programs.is_empty() {
             let why = match text.trim().is_empty() {
                 true => "it is empty",
@@ -130,17 +130,22 @@ impl Scan {
             };
             self.unread.push((file.into(), why.into()));
         }
-        self.outputs.extend(programs.iter().map(|program| Output {
-            file: file.into(),
-            boot: boot.into(),
-            tool: program.tool,
-            is_watcher: program.tool == "perf-stat" && programs.len() > 1,
-            runs: program.runs(text),
-        }));
+        self.outputs
+            .extend(programs.iter().map(|program| ToolOutput {
+                file: file.into(),
+                boot: boot.into(),
+                parser: *program,
+                wraps_another: program.is_wrapper && programs.len() > 1,
+                runs: program.runs(text),
+            }));
     }
 
     pub fn tools(&self) -> String {
-        self.outputs.iter().map(|it| it.tool).unique().join(" and ")
+        self.outputs
+            .iter()
+            .map(|it| it.parser.tool)
+            .unique()
+            .join(" and ")
     }
 }
 
@@ -157,5 +162,5 @@ fn read(path: &Path) -> anyhow::Result<String> {
 
 /// Whether `file` holds output that would be read.
 pub fn is_output(file: &Path) -> bool {
-    read(file).is_ok_and(|text| !saved::recognise(&text).is_empty())
+    read(file).is_ok_and(|text| !recognise(&text).is_empty())
 }

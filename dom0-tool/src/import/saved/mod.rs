@@ -8,13 +8,13 @@ use std::path::Path;
 
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
-use xptibench_workloads::saved::Fault;
+use xptibench_workloads::UnreadableRun;
 
 pub use self::files::LARGEST_MIB;
-use self::files::{Output, boot_of};
 pub(super) use self::files::{Scan, is_output};
+use self::files::{ToolOutput, boot_of};
 pub(super) use self::naming::Naming;
-use self::naming::{Found, found};
+use self::naming::{FoundTest, found_tests};
 use super::Loaded;
 use super::convention::{self, Stated};
 use super::names::{Names, Shared};
@@ -22,7 +22,7 @@ use crate::dataset::{BootId, Conditions, Incident, MeasuredRun, Measurement, Pas
 
 /// The samples of one input, which is all of one variant.
 pub(super) fn load(root: &Path, variant: &str, scan: &Scan, naming: &Naming) -> Loaded {
-    let mut reader = Reader {
+    let mut builder = SampleBuilder {
         variant,
         naming,
         loaded: Loaded::default(),
@@ -35,35 +35,35 @@ pub(super) fn load(root: &Path, variant: &str, scan: &Scan, naming: &Naming) -> 
         warnings: IndexMap::new(),
     };
     for of_file in scan.outputs.chunk_by(|a, b| a.file == b.file) {
-        let first = found(variant, &of_file[0]).next();
+        let first = found_tests(variant, &of_file[0]).next();
         for output in of_file {
-            let watched = first.filter(|_| output.is_watcher);
+            let wrapped = first.filter(|_| output.wraps_another);
             let commands = output.runs.iter().flatten().map(|run| &run.settings);
             match &output.runs {
                 // The counters of a run that failed are no result.
-                Ok(_) if output.is_watcher && watched.is_none() => {}
-                Ok(_) if output.is_watcher && !commands.clone().all_equal() => {
-                    let doubt = "perf stat watched several commands, so its figures are left out; give each command a file of its own";
-                    reader
+                Ok(_) if output.wraps_another && wrapped.is_none() => {}
+                Ok(_) if output.wraps_another && !commands.clone().all_equal() => {
+                    let warning = "perf stat watched several commands, so its figures are left out; give each command a file of its own";
+                    builder
                         .warnings
-                        .entry(doubt.into())
+                        .entry(warning.into())
                         .or_default()
                         .insert(&output.file);
                 }
-                Ok(_) => found(variant, output).for_each(|it| reader.add(it, watched)),
-                Err(fault) => reader.add_failure(output, fault, !output.is_watcher),
+                Ok(_) => found_tests(variant, output).for_each(|it| builder.add(it, wrapped)),
+                Err(failure) => builder.add_failure(output, failure, !output.wraps_another),
             }
         }
     }
-    reader.add_missing(root, scan);
+    builder.add_missing(root, scan);
 
-    let notes = reader.notes(root, scan);
-    let Reader {
+    let notes = builder.notes(root, scan);
+    let SampleBuilder {
         mut loaded,
         workloads,
         warnings,
         ..
-    } = reader;
+    } = builder;
     let dataset = &mut loaded.dataset;
     dataset.variants = vec![variant.into()];
     dataset.notes = notes;
@@ -71,9 +71,9 @@ pub(super) fn load(root: &Path, variant: &str, scan: &Scan, naming: &Naming) -> 
     for (why, files) in unread.into_group_map().into_iter().sorted_by_key(|it| it.0) {
         (dataset.warnings).push(format!("Left out {}: {why}.", files.iter().join(", ")));
     }
-    for (doubt, files) in warnings {
+    for (warning, files) in warnings {
         let files = files.iter().map(|file| file.display()).join(", ");
-        dataset.warnings.push(format!("{files}: {doubt}."));
+        dataset.warnings.push(format!("{files}: {warning}."));
     }
     for [copy, original] in &scan.copies {
         let (copy, original) = (copy.display(), original.display());
@@ -85,7 +85,7 @@ pub(super) fn load(root: &Path, variant: &str, scan: &Scan, naming: &Naming) -> 
     loaded
 }
 
-struct Reader<'a> {
+struct SampleBuilder<'a> {
     variant: &'a str,
     naming: &'a Naming,
     loaded: Loaded,
@@ -101,7 +101,7 @@ struct Reader<'a> {
     warnings: IndexMap<String, IndexSet<&'a Path>>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> SampleBuilder<'a> {
     fn start(
         &mut self,
         [boot, file]: [&Path; 2],
@@ -133,23 +133,23 @@ impl<'a> Reader<'a> {
         )
     }
 
-    /// Counters go with the program that they `watched`, and are then only shown.
-    fn add(&mut self, it: Found<'a>, watched: Option<Found<'a>>) {
-        let owner = watched.unwrap_or(it);
+    /// Counters go with the program that they `wrapped`, and are then only shown.
+    fn add(&mut self, it: FoundTest<'a>, wrapped: Option<FoundTest<'a>>) {
+        let owner = wrapped.unwrap_or(it);
         let workload = self.naming.workload(owner);
         let (boot, file) = (&*it.output.boot, &*it.output.file);
         let mut run = self.start([boot, file], &workload, it.run.line, &owner.run.settings);
         let repeat = self
             .repeats
-            .entry((boot, run.workload.clone(), it.output.tool));
+            .entry((boot, run.workload.clone(), it.output.parser.tool));
         run.pass = Pass::Repeat(*repeat.and_modify(|count| *count += 1).or_insert(1));
         for metric in &it.test.metrics {
-            let prefix = if watched.is_some() { "perf." } else { "" };
+            let prefix = if wrapped.is_some() { "perf." } else { "" };
             run.measurements.push(Measurement {
                 metric: self.names.get(&format!("{prefix}{}", metric.name)),
                 unit: self.names.get(&metric.unit),
                 better: metric.better,
-                informational: watched.is_some() || !self.naming.is_judged(&workload, metric),
+                informational: wrapped.is_some() || !self.naming.is_judged(&workload, metric),
                 value: metric.value,
             });
         }
@@ -164,20 +164,23 @@ impl<'a> Reader<'a> {
     }
 
     /// A failure `counts` against its variant unless only the counters beside a run are lost.
-    fn add_failure(&mut self, output: &'a Output, fault: &Fault, counts: bool) {
-        let doubt = match fault.runs {
-            1 => format!("{} gives no number: {fault}", output.tool),
+    fn add_failure(&mut self, output: &'a ToolOutput, failure: &UnreadableRun, counts: bool) {
+        let warning = match failure.runs {
+            1 => format!("{} gives no number: {failure}", output.parser.tool),
             runs => format!(
-                "none of its {runs} runs of {} is used, since at line {} {fault}. Remove the run \
+                "none of its {runs} runs of {} is used, since at line {} {failure}. Remove the run \
                  that failed",
-                output.tool, fault.line
+                output.parser.tool, failure.line
             ),
         };
-        self.warnings.entry(doubt).or_default().insert(&output.file);
-        let reason = Text::from(format!("{}: {fault}", output.file.display()));
+        self.warnings
+            .entry(warning)
+            .or_default()
+            .insert(&output.file);
+        let reason = Text::from(format!("{}: {failure}", output.file.display()));
         for workload in self.naming.lost_with(self.variant, output) {
             if counts {
-                let mut run = self.start([&output.boot, &output.file], &workload, fault.line, "");
+                let mut run = self.start([&output.boot, &output.file], &workload, failure.line, "");
                 run.incident = Some(Incident::Failed(reason.clone()));
                 self.loaded.dataset.runs.push(run);
             }
@@ -218,13 +221,13 @@ impl<'a> Reader<'a> {
                 tests.filter(|(test, (_, most))| times.get(&(file, (*test).clone())) < Some(most));
             for workload in short.flat_map(|(_, (workloads, _))| workloads) {
                 if known.insert((boot.to_string_lossy().into(), workload.clone())) {
-                    let doubt = format!("{workload} is missing, and counts as a failed run");
+                    let warning = format!("{workload} is missing, and counts as a failed run");
                     let mut run = self.start([boot, file], workload, 1, "");
                     run.incident = Some(Incident::Failed(
                         format!("{}: it is missing", file.display()).into(),
                     ));
                     self.loaded.dataset.runs.push(run);
-                    self.warnings.entry(doubt).or_default().insert(file);
+                    self.warnings.entry(warning).or_default().insert(file);
                 }
             }
         }

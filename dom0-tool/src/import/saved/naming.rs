@@ -9,27 +9,29 @@ use std::path::Path;
 
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
-use xptibench_workloads::Metric;
-use xptibench_workloads::saved::{Run, Test};
+use xptibench_workloads::{Metric, SavedRun, SavedTest};
 
-use super::files::{Output, Scan};
+use super::files::{Scan, ToolOutput};
 
 /// Words that number a repeat when digits follow them, as in `run3`.
 const COUNTERS: [&str; 7] = ["", "r", "run", "rep", "repeat", "try", "boot"];
 
 /// One test of one run, and whose it is.
 #[derive(Clone, Copy)]
-pub struct Found<'a> {
+pub struct FoundTest<'a> {
     pub variant: &'a str,
-    pub output: &'a Output,
-    pub run: &'a Run,
-    pub test: &'a Test,
+    pub output: &'a ToolOutput,
+    pub run: &'a SavedRun,
+    pub test: &'a SavedTest,
 }
 
-pub fn found<'a>(variant: &'a str, output: &'a Output) -> impl Iterator<Item = Found<'a>> {
+pub fn found_tests<'a>(
+    variant: &'a str,
+    output: &'a ToolOutput,
+) -> impl Iterator<Item = FoundTest<'a>> {
     let runs = output.runs.iter().flatten();
     runs.flat_map(move |run| {
-        run.tests.iter().map(move |test| Found {
+        run.tests.iter().map(move |test| FoundTest {
             variant,
             output,
             run,
@@ -39,7 +41,7 @@ pub fn found<'a>(variant: &'a str, output: &'a Output) -> impl Iterator<Item = F
 }
 
 /// The words of a file's path within its boot, less those that only number it or name its variant.
-fn words(variant: &str, output: &Output) -> Vec<String> {
+fn words(variant: &str, output: &ToolOutput) -> Vec<String> {
     let within = output
         .file
         .strip_prefix(&output.boot)
@@ -49,7 +51,7 @@ fn words(variant: &str, output: &Output) -> Vec<String> {
         let words = text.split(|c: char| !c.is_alphanumeric());
         words.map(str::to_lowercase).collect_vec()
     };
-    let known = [split(variant), split(output.tool)].concat();
+    let known = [split(variant), split(output.parser.tool)].concat();
     let says_more = |word: &String| {
         let stem = stem(word);
         // The middle of a time stamp, as in `21t10`.
@@ -68,7 +70,7 @@ fn stem(word: &str) -> &str {
 }
 
 /// The stems whose numbers go on from boot to boot and never come back, as a setting's would.
-fn counting_stems<'a>(all: impl Iterator<Item = Found<'a>>) -> HashSet<String> {
+fn counting_stems<'a>(all: impl Iterator<Item = FoundTest<'a>>) -> HashSet<String> {
     let (mut boot_of_word, mut boot_of_stem) = (HashMap::new(), HashMap::new());
     let (mut in_several_boots, mut recurring) = (HashSet::new(), HashSet::new());
     for it in all {
@@ -108,13 +110,13 @@ impl Naming {
     pub fn new(scans: &[(&str, &Scan)]) -> Self {
         let all = || {
             scans.iter().flat_map(|&(variant, scan)| {
-                let outputs = scan.outputs.iter().filter(|output| !output.is_watcher);
-                outputs.flat_map(move |output| found(variant, output))
+                let outputs = scan.outputs.iter().filter(|output| !output.wraps_another);
+                outputs.flat_map(move |output| found_tests(variant, output))
             })
         };
-        let clashes = |naming: &Self, mark: &dyn Fn(Found) -> String| {
+        let clashes = |naming: &Self, mark: &dyn Fn(FoundTest) -> String| {
             let mut first = HashMap::new();
-            let clash = |it: Found| {
+            let clash = |it: FoundTest| {
                 let key = (
                     it.variant.to_owned(),
                     it.output.boot.clone(),
@@ -157,17 +159,17 @@ impl Naming {
             for (place, metric) in it.test.metrics.iter().enumerate() {
                 // Of a command that perf watched, nothing else tells how long it took.
                 let is_judged =
-                    !metric.informational || (it.output.tool == "perf-stat" && place == 0);
+                    !metric.informational || (it.output.parser.is_wrapper && place == 0);
                 *metrics.entry(metric.name.clone()).or_insert(true) &=
                     is_judged && metric.value > 0.0;
             }
-            let file = (it.output.tool, naming.label(it.variant, it.output));
+            let file = (it.output.parser.tool, naming.label(it.variant, it.output));
             naming.of_files.entry(file).or_default().insert(workload);
         }
         naming
     }
 
-    fn label(&self, variant: &str, output: &Output) -> String {
+    fn label(&self, variant: &str, output: &ToolOutput) -> String {
         let words = words(variant, output);
         let mut words = words
             .iter()
@@ -178,7 +180,7 @@ impl Naming {
         words.join("-")
     }
 
-    pub fn workload(&self, it: Found) -> String {
+    pub fn workload(&self, it: FoundTest) -> String {
         let mut name = it.test.workload.clone();
         if self.by_settings.contains(&name) && !it.run.settings.is_empty() {
             name = format!("{name} ({:.200})", it.run.settings);
@@ -194,14 +196,14 @@ impl Naming {
     }
 
     /// What a file that failed would have given, going by its namesakes.
-    pub fn lost_with(&self, variant: &str, output: &Output) -> Vec<String> {
+    pub fn lost_with(&self, variant: &str, output: &ToolOutput) -> Vec<String> {
         let of_namesakes = self
             .of_files
-            .get(&(output.tool, self.label(variant, output)));
+            .get(&(output.parser.tool, self.label(variant, output)));
         let of_tool = self
             .of_files
             .iter()
-            .filter(|((tool, _), _)| *tool == output.tool);
+            .filter(|((tool, _), _)| *tool == output.parser.tool);
         let mut lost = match of_namesakes {
             Some(workloads) => workloads.iter().cloned().collect_vec(),
             None => of_tool
@@ -212,7 +214,7 @@ impl Naming {
                 .collect(),
         };
         if lost.is_empty() {
-            lost.push(output.tool.into());
+            lost.push(output.parser.tool.into());
         }
         lost
     }

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr::null_mut;
 
-use super::Setting;
+use super::TestInput;
 use super::messages::tcp_pair;
 use crate::builtin::checked;
 use crate::builtin::partner::{Exec, fork_and_wait};
@@ -13,33 +13,33 @@ use crate::builtin::supervise::locate;
 
 const SELECTED: usize = 100;
 
-pub fn null_call(setting: &Setting) -> io::Result<f64> {
-    setting.time(crate::builtin::probe::null_call)
+pub fn null_call(input: &TestInput) -> io::Result<f64> {
+    input.time(crate::builtin::probe::null_call)
 }
 
 /// The mean of reading one byte from `/dev/zero` and writing one to `/dev/null`.
-pub fn null_io(setting: &Setting) -> io::Result<f64> {
+pub fn null_io(input: &TestInput) -> io::Result<f64> {
     let (mut zero, mut null) = (
         File::open("/dev/zero")?,
         File::options().write(true).open("/dev/null")?,
     );
-    Ok(setting.time(|| {
+    Ok(input.time(|| {
         zero.read_exact(&mut [0])
             .and_then(|()| null.write_all(&[0]))
     })? / 2.0)
 }
 
-pub fn select_file(setting: &Setting) -> io::Result<f64> {
-    select(setting, &tempfile::tempfile_in(setting.folder)?.into())
+pub fn select_file(input: &TestInput) -> io::Result<f64> {
+    select(input, &tempfile::tempfile_in(input.folder)?.into())
 }
 
-pub fn select_tcp(setting: &Setting) -> io::Result<f64> {
+pub fn select_tcp(input: &TestInput) -> io::Result<f64> {
     let (ours, _theirs) = tcp_pair()?;
-    select(setting, &ours.into())
+    select(input, &ours.into())
 }
 
 /// Asks which of a hundred copies of a descriptor can be written.
-fn select(setting: &Setting, descriptor: &OwnedFd) -> io::Result<f64> {
+fn select(input: &TestInput, descriptor: &OwnedFd) -> io::Result<f64> {
     let copies: Vec<_> = (0..SELECTED)
         .map(|_| descriptor.try_clone())
         .collect::<Result<_, _>>()?;
@@ -55,7 +55,7 @@ fn select(setting: &Setting, descriptor: &OwnedFd) -> io::Result<f64> {
             .for_each(|copy| libc::FD_SET(copy.as_raw_fd(), &raw mut all));
         all
     };
-    setting.time(|| {
+    input.time(|| {
         let (mut set, mut no_wait): (libc::fd_set, _) = (
             all,
             libc::timeval {
@@ -77,20 +77,20 @@ fn select(setting: &Setting, descriptor: &OwnedFd) -> io::Result<f64> {
     })
 }
 
-pub fn fork(setting: &Setting) -> io::Result<f64> {
-    setting.time(|| fork_and_wait(|| Ok(())))
+pub fn fork(input: &TestInput) -> io::Result<f64> {
+    input.time(|| fork_and_wait(|| Ok(())))
 }
 
-pub fn exec(setting: &Setting) -> io::Result<f64> {
+pub fn exec(input: &TestInput) -> io::Result<f64> {
     let program = Exec::new(&locate("true")?, &[])?;
-    setting.time(|| program.run())
+    input.time(|| program.run())
 }
 
 /// By its path, since the shell has a `true` of its own.
-pub fn shell(setting: &Setting) -> io::Result<f64> {
+pub fn shell(input: &TestInput) -> io::Result<f64> {
     let program = Exec::new(
         &locate("sh")?,
         &["-c", "\"$0\"", &locate("true")?.to_string_lossy()],
     )?;
-    setting.time(|| program.run())
+    input.time(|| program.run())
 }

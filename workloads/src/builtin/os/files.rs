@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
 use std::time::Instant;
 
-use super::Setting;
+use super::TestInput;
 use super::memory::{self, LARGE_BYTES};
 use crate::builtin::mapping::{Mapping, PAGE_BYTES};
 use crate::builtin::supervise::check_stop;
@@ -14,24 +14,24 @@ const CHUNK_BYTES: usize = 64 << 10;
 /// Linux maps this many cached pages around a read that faults.
 const PAGES_A_FAULT: usize = 16;
 
-pub fn stat(setting: &Setting) -> io::Result<f64> {
-    let file = tempfile::NamedTempFile::new_in(setting.folder)?;
-    setting.time(|| fs::metadata(file.path()).map(drop))
+pub fn stat(input: &TestInput) -> io::Result<f64> {
+    let file = tempfile::NamedTempFile::new_in(input.folder)?;
+    input.time(|| fs::metadata(file.path()).map(drop))
 }
 
-pub fn open_close(setting: &Setting) -> io::Result<f64> {
-    let file = tempfile::NamedTempFile::new_in(setting.folder)?;
-    setting.time(|| File::open(file.path()).map(drop))
+pub fn open_close(input: &TestInput) -> io::Result<f64> {
+    let file = tempfile::NamedTempFile::new_in(input.folder)?;
+    input.time(|| File::open(file.path()).map(drop))
 }
 
 /// Rounds make a set of files and then delete it. Gives the median time a file of `half` 0 or 1.
-pub fn create_or_delete(setting: &Setting, half: usize) -> io::Result<f64> {
+pub fn create_or_delete(input: &TestInput, half: usize) -> io::Result<f64> {
     let paths: Vec<_> = (0..FILES_A_ROUND)
-        .map(|number| setting.folder.join(number.to_string()))
+        .map(|number| input.folder.join(number.to_string()))
         .collect();
-    let contents = vec![1; setting.bytes];
+    let contents = vec![1; input.bytes];
     let (start, mut rounds) = (Instant::now(), Vec::new());
-    while rounds.len() < 3 || start.elapsed() < setting.length {
+    while rounds.len() < 3 || start.elapsed() < input.length {
         check_stop()?;
         let begun = Instant::now();
         paths
@@ -46,18 +46,18 @@ pub fn create_or_delete(setting: &Setting, half: usize) -> io::Result<f64> {
 }
 
 /// A file in the page cache, and its length.
-fn cached(setting: &Setting) -> io::Result<(File, usize)> {
-    let bytes = setting.bytes_or(LARGE_BYTES).next_multiple_of(PAGE_BYTES);
-    let mut file = tempfile::tempfile_in(setting.folder)?;
+fn cached(input: &TestInput) -> io::Result<(File, usize)> {
+    let bytes = input.bytes_or(LARGE_BYTES).next_multiple_of(PAGE_BYTES);
+    let mut file = tempfile::tempfile_in(input.folder)?;
     file.write_all(&vec![1; bytes])?;
     file.sync_all()?;
     Ok((file, bytes))
 }
 
 /// Map a file, read from a tenth of it, and unmap it.
-pub fn mmap(setting: &Setting) -> io::Result<f64> {
-    let (file, bytes) = cached(setting)?;
-    setting.time(|| {
+pub fn mmap(input: &TestInput) -> io::Result<f64> {
+    let (file, bytes) = cached(input)?;
+    input.time(|| {
         let mapping = Mapping::of(&file, bytes)?;
         (0..(bytes / PAGE_BYTES).div_ceil(10)).for_each(|page| mapping.read(page));
         Ok(())
@@ -65,18 +65,18 @@ pub fn mmap(setting: &Setting) -> io::Result<f64> {
 }
 
 /// One fault on a cached file's new mapping, with its share of the unmapping.
-pub fn page_fault(setting: &Setting) -> io::Result<f64> {
-    let (file, bytes) = cached(setting)?;
+pub fn page_fault(input: &TestInput) -> io::Result<f64> {
+    let (file, bytes) = cached(input)?;
     let pages = || (0..bytes / PAGE_BYTES).step_by(PAGES_A_FAULT);
-    let time = setting.time(|| {
+    let time = input.time(|| {
         Mapping::of(&file, bytes).map(|mapping| pages().for_each(|page| mapping.read(page)))
     })?;
     Ok(time / pages().count() as f64)
 }
 
-pub fn reread(setting: &Setting) -> io::Result<f64> {
-    let ((mut file, bytes), mut chunk) = (cached(setting)?, vec![0; CHUNK_BYTES]);
-    let time = setting.time(|| {
+pub fn reread(input: &TestInput) -> io::Result<f64> {
+    let ((mut file, bytes), mut chunk) = (cached(input)?, vec![0; CHUNK_BYTES]);
+    let time = input.time(|| {
         file.rewind()?;
         while file.read(&mut chunk)? > 0 {}
         Ok(())
@@ -84,10 +84,10 @@ pub fn reread(setting: &Setting) -> io::Result<f64> {
     Ok(bytes as f64 / time)
 }
 
-pub fn mmap_reread(setting: &Setting) -> io::Result<f64> {
-    let (file, bytes) = cached(setting)?;
+pub fn mmap_reread(input: &TestInput) -> io::Result<f64> {
+    let (file, bytes) = cached(input)?;
     let mut mapping = Mapping::of(&file, bytes)?;
-    let time = setting.time(|| {
+    let time = input.time(|| {
         memory::sum(mapping.words());
         Ok(())
     })?;

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::io;
 
-use super::Setting;
+use super::TestInput;
 
 /// Larger than most caches.
 pub const LARGE_BYTES: usize = 16 << 20;
@@ -20,10 +20,10 @@ pub fn sum(words: &[u64]) {
     );
 }
 
-fn bandwidth(setting: &Setting, pass: impl Fn(&[u64], &mut [u64])) -> io::Result<f64> {
-    let bytes = setting.bytes_or(LARGE_BYTES);
+fn bandwidth(input: &TestInput, pass: impl Fn(&[u64], &mut [u64])) -> io::Result<f64> {
+    let bytes = input.bytes_or(LARGE_BYTES);
     let (from, mut to) = (filled(bytes), filled(bytes));
-    let time = setting.time(|| {
+    let time = input.time(|| {
         pass(black_box(&from), black_box(&mut to));
         Ok(())
     })?;
@@ -36,24 +36,24 @@ fn store(place: &mut u64, word: u64) {
     unsafe { std::ptr::write_volatile(place, word) };
 }
 
-pub fn copy_libc(setting: &Setting) -> io::Result<f64> {
-    bandwidth(setting, |from, to| to.copy_from_slice(from))
+pub fn copy_libc(input: &TestInput) -> io::Result<f64> {
+    bandwidth(input, |from, to| to.copy_from_slice(from))
 }
 
-pub fn copy_loop(setting: &Setting) -> io::Result<f64> {
-    bandwidth(setting, |from, to| {
+pub fn copy_loop(input: &TestInput) -> io::Result<f64> {
+    bandwidth(input, |from, to| {
         to.iter_mut()
             .zip(from)
             .for_each(|(place, &word)| store(place, word))
     })
 }
 
-pub fn read(setting: &Setting) -> io::Result<f64> {
-    bandwidth(setting, |from, _| sum(from))
+pub fn read(input: &TestInput) -> io::Result<f64> {
+    bandwidth(input, |from, _| sum(from))
 }
 
-pub fn write(setting: &Setting) -> io::Result<f64> {
-    bandwidth(setting, |_, to| {
+pub fn write(input: &TestInput) -> io::Result<f64> {
+    bandwidth(input, |_, to| {
         to.iter_mut().for_each(|place| store(place, 2))
     })
 }

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use super::{Setting, memory};
+use super::{TestInput, memory};
 use crate::builtin::partner::Partner;
 
 const ANY_PORT: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 0);
@@ -33,7 +33,7 @@ fn relay(mut from: impl Read, mut to: impl Write, working_set: &[u64]) -> io::Re
 }
 
 /// The time for a byte to go once round a ring of pipes.
-fn ring(setting: &Setting, processes: usize, bytes: usize) -> io::Result<f64> {
+fn ring(input: &TestInput, processes: usize, bytes: usize) -> io::Result<f64> {
     let (mut from, mut to) = io::pipe()?;
     let mut partners = Vec::new();
     for _ in 1..processes {
@@ -51,36 +51,36 @@ fn ring(setting: &Setting, processes: usize, bytes: usize) -> io::Result<f64> {
     }
     let working_set = memory::filled(bytes);
     to.write_all(&[0])?;
-    setting.time(|| relay(&from, &to, &working_set))
+    input.time(|| relay(&from, &to, &working_set))
 }
 
 /// The time of one hop: a write, a read, a switch and a pass over the working set.
-pub fn context_switch(setting: &Setting) -> io::Result<f64> {
-    Ok(ring(setting, setting.processes, setting.bytes)? / setting.processes as f64)
+pub fn context_switch(input: &TestInput) -> io::Result<f64> {
+    Ok(ring(input, input.processes, input.bytes)? / input.processes as f64)
 }
 
-pub fn pipe(setting: &Setting) -> io::Result<f64> {
-    ring(setting, 2, 0)
+pub fn pipe(input: &TestInput) -> io::Result<f64> {
+    ring(input, 2, 0)
 }
 
-fn round_trip<S>(setting: &Setting, (ours, theirs): (S, S)) -> io::Result<f64>
+fn round_trip<S>(input: &TestInput, (ours, theirs): (S, S)) -> io::Result<f64>
 where
     for<'a> &'a S: Read + Write,
 {
     let _partner = Partner::repeating(move || relay(&theirs, &theirs, &[]))?;
     (&ours).write_all(&[0])?;
-    setting.time(|| relay(&ours, &ours, &[]))
+    input.time(|| relay(&ours, &ours, &[]))
 }
 
-pub fn unix(setting: &Setting) -> io::Result<f64> {
-    round_trip::<UnixStream>(setting, UnixStream::pair()?)
+pub fn unix(input: &TestInput) -> io::Result<f64> {
+    round_trip::<UnixStream>(input, UnixStream::pair()?)
 }
 
-pub fn tcp(setting: &Setting) -> io::Result<f64> {
-    round_trip::<TcpStream>(setting, tcp_pair()?)
+pub fn tcp(input: &TestInput) -> io::Result<f64> {
+    round_trip::<TcpStream>(input, tcp_pair()?)
 }
 
-pub fn udp(setting: &Setting) -> io::Result<f64> {
+pub fn udp(input: &TestInput) -> io::Result<f64> {
     let (ours, theirs) = udp_pair()?;
     // Nothing tells of a lost datagram.
     ours.set_read_timeout(Some(Duration::from_secs(30)))?;
@@ -90,33 +90,33 @@ pub fn udp(setting: &Setting) -> io::Result<f64> {
             .and_then(|_| theirs.send(&[0]))
             .map(drop)
     })?;
-    setting.time(|| ours.send(&[0]).and_then(|_| ours.recv(&mut [0])).map(drop))
+    input.time(|| ours.send(&[0]).and_then(|_| ours.recv(&mut [0])).map(drop))
 }
 
 /// Connect, and wait for the other end to close. That leaves none of our ports in TIME_WAIT, and
 /// keeps us from outrunning the listener's queue.
-pub fn tcp_connect(setting: &Setting) -> io::Result<f64> {
+pub fn tcp_connect(input: &TestInput) -> io::Result<f64> {
     let listener = TcpListener::bind(ANY_PORT)?;
     let address = listener.local_addr()?;
     let _partner = Partner::repeating(move || listener.accept().map(drop))?;
-    setting.time(|| TcpStream::connect(address)?.read(&mut [0]).map(drop))
+    input.time(|| TcpStream::connect(address)?.read(&mut [0]).map(drop))
 }
 
-fn stream(setting: &Setting, (mut from, mut to): (impl Read, impl Write)) -> io::Result<f64> {
-    let mut chunk = vec![1; setting.bytes_or(CHUNK_BYTES)];
+fn stream(input: &TestInput, (mut from, mut to): (impl Read, impl Write)) -> io::Result<f64> {
+    let mut chunk = vec![1; input.bytes_or(CHUNK_BYTES)];
     let sent = chunk.clone();
     let _partner = Partner::repeating(move || to.write_all(&sent))?;
-    Ok(chunk.len() as f64 / setting.time(|| from.read_exact(&mut chunk))?)
+    Ok(chunk.len() as f64 / input.time(|| from.read_exact(&mut chunk))?)
 }
 
-pub fn pipe_bandwidth(setting: &Setting) -> io::Result<f64> {
-    stream(setting, io::pipe()?)
+pub fn pipe_bandwidth(input: &TestInput) -> io::Result<f64> {
+    stream(input, io::pipe()?)
 }
 
-pub fn unix_bandwidth(setting: &Setting) -> io::Result<f64> {
-    stream(setting, UnixStream::pair()?)
+pub fn unix_bandwidth(input: &TestInput) -> io::Result<f64> {
+    stream(input, UnixStream::pair()?)
 }
 
-pub fn tcp_bandwidth(setting: &Setting) -> io::Result<f64> {
-    stream(setting, tcp_pair()?)
+pub fn tcp_bandwidth(input: &TestInput) -> io::Result<f64> {
+    stream(input, tcp_pair()?)
 }

@@ -14,15 +14,16 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use clap::builder::PossibleValuesParser;
-use clap::{Args, value_parser};
+use clap::Args;
 
 use super::Meter;
-use super::supervise::Place;
+use super::options::ParameterArg;
+use super::supervise::ScratchOptions;
 use super::timing;
+use crate::Parameter;
 
 /// What a test is given.
-struct Setting<'a> {
+struct TestInput<'a> {
     folder: &'a Path,
     length: Duration,
     /// Its meaning is the test's.
@@ -30,7 +31,7 @@ struct Setting<'a> {
     processes: usize,
 }
 
-impl Setting<'_> {
+impl TestInput<'_> {
     /// The median time of an operation, in nanoseconds.
     fn time(&self, operation: impl FnMut() -> io::Result<()>) -> io::Result<f64> {
         Ok(timing::measure(self.length, operation)?.median_ns)
@@ -43,9 +44,9 @@ impl Setting<'_> {
 }
 
 /// Gives nanoseconds for a latency, and bytes a nanosecond for a bandwidth.
-type Test = fn(&Setting) -> io::Result<f64>;
+type TestFunction = fn(&TestInput) -> io::Result<f64>;
 
-const LATENCIES: [(&str, Test); 24] = [
+const LATENCIES: [(&str, TestFunction); 24] = [
     ("null-call", calls::null_call),
     ("null-io", calls::null_io),
     ("stat", files::stat),
@@ -66,12 +67,12 @@ const LATENCIES: [(&str, Test); 24] = [
     ("rpc-udp", rpc::udp),
     ("rpc-tcp", rpc::tcp),
     ("tcp-connect", messages::tcp_connect),
-    ("file-create", |setting| files::create_or_delete(setting, 0)),
-    ("file-delete", |setting| files::create_or_delete(setting, 1)),
+    ("file-create", |input| files::create_or_delete(input, 0)),
+    ("file-delete", |input| files::create_or_delete(input, 1)),
     ("mmap", files::mmap),
     ("page-fault", files::page_fault),
 ];
-const BANDWIDTHS: [(&str, Test); 9] = [
+const BANDWIDTHS: [(&str, TestFunction); 9] = [
     ("pipe", messages::pipe_bandwidth),
     ("unix", messages::unix_bandwidth),
     ("tcp", messages::tcp_bandwidth),
@@ -83,10 +84,25 @@ const BANDWIDTHS: [(&str, Test); 9] = [
     ("memory-write", memory::write),
 ];
 
-pub const LATENCY_TESTS: &[&str] = &names(&LATENCIES);
-pub const BANDWIDTH_TESTS: &[&str] = &names(&BANDWIDTHS);
+pub const LATENCY_TEST: Parameter =
+    Parameter::choice("test", "the operation to time", &names(&LATENCIES));
+pub const BANDWIDTH_TEST: Parameter =
+    Parameter::choice("test", "the way to move data", &names(&BANDWIDTHS));
+pub const MILLISECONDS: Parameter = Parameter::milliseconds("length of the run", 300);
+pub const KIBIBYTES: Parameter = Parameter::integer(
+    "kibibytes",
+    "size of the file, buffer or working set; 0 is the test's default",
+    [0, 0],
+    0..=1 << 22,
+);
+pub const PROCESSES: Parameter = Parameter::integer(
+    "processes",
+    "processes in the ring of context-switch",
+    [2, 2],
+    2..=256,
+);
 
-const fn names<const N: usize>(tests: &[(&'static str, Test); N]) -> [&'static str; N] {
+const fn names<const N: usize>(tests: &[(&'static str, TestFunction); N]) -> [&'static str; N] {
     let (mut names, mut index) = ([""; N], 0);
     while index < N {
         names[index] = tests[index].0;
@@ -96,41 +112,36 @@ const fn names<const N: usize>(tests: &[(&'static str, Test); N]) -> [&'static s
 }
 
 #[derive(Args)]
-struct Shared {
-    /// Length of the run
-    #[arg(long, value_name = "N", default_value_t = 5000, value_parser = value_parser!(u64).range(10..=3_600_000))]
+struct CommonOptions {
+    #[arg(long, parameter = MILLISECONDS)]
     milliseconds: u64,
-    /// The size of a file, a mapping, a buffer or a working set; 0 is the test's own
-    #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u32).range(..=1 << 22))]
-    kibibytes: u32,
+    #[arg(long, parameter = KIBIBYTES)]
+    kibibytes: u64,
     #[command(flatten)]
-    place: Place,
+    storage: ScratchOptions,
 }
 
 #[derive(Args)]
 pub struct LatencyOptions {
-    /// The operation to time
-    #[arg(long, value_parser = PossibleValuesParser::new(LATENCY_TESTS))]
+    #[arg(long, values_of = LATENCY_TEST)]
     test: String,
-    /// Processes in the ring of context-switch
-    #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u16).range(2..=256))]
-    processes: u16,
+    #[arg(long, parameter = PROCESSES)]
+    processes: u64,
     #[command(flatten)]
-    shared: Shared,
+    common: CommonOptions,
 }
 
 #[derive(Args)]
 pub struct BandwidthOptions {
-    /// The way to move data
-    #[arg(long, value_parser = PossibleValuesParser::new(BANDWIDTH_TESTS))]
+    #[arg(long, values_of = BANDWIDTH_TEST)]
     test: String,
     #[command(flatten)]
-    shared: Shared,
+    common: CommonOptions,
 }
 
 pub fn latency(options: &LatencyOptions, meter: &mut Meter) -> io::Result<String> {
     let nanoseconds = options
-        .shared
+        .common
         .run(&LATENCIES, &options.test, options.processes, meter)?;
     Ok(format!(
         "os-latency {} (built into xptibench)\nlatency: {:.6} us\n",
@@ -140,7 +151,7 @@ pub fn latency(options: &LatencyOptions, meter: &mut Meter) -> io::Result<String
 }
 
 pub fn bandwidth(options: &BandwidthOptions, meter: &mut Meter) -> io::Result<String> {
-    let gigabytes = options.shared.run(&BANDWIDTHS, &options.test, 0, meter)?;
+    let gigabytes = options.common.run(&BANDWIDTHS, &options.test, 0, meter)?;
     Ok(format!(
         "os-bandwidth {} (built into xptibench)\nthroughput: {:.3} MB/s\n",
         options.test,
@@ -148,25 +159,25 @@ pub fn bandwidth(options: &BandwidthOptions, meter: &mut Meter) -> io::Result<St
     ))
 }
 
-impl Shared {
+impl CommonOptions {
     fn run(
         &self,
-        tests: &[(&str, Test)],
+        tests: &[(&str, TestFunction)],
         name: &str,
-        processes: u16,
+        processes: u64,
         meter: &mut Meter,
     ) -> io::Result<f64> {
         let (_, test) = tests
             .iter()
             .find(|(known, _)| *known == name)
             .ok_or(io::ErrorKind::InvalidInput)?;
-        let scratch = self.place.scratch()?;
-        let setting = Setting {
+        let scratch = self.storage.scratch()?;
+        let input = TestInput {
             folder: scratch.path(),
             length: Duration::from_millis(self.milliseconds),
             bytes: (self.kibibytes as usize) << 10,
-            processes: processes.into(),
+            processes: processes as usize,
         };
-        meter.measure(|| test(&setting))
+        meter.measure(|| test(&input))
     }
 }

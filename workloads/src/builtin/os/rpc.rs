@@ -8,7 +8,7 @@ use std::net::{TcpStream, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use super::Setting;
+use super::TestInput;
 use super::messages::{tcp_pair, udp_pair};
 use crate::builtin::partner::Partner;
 use crate::builtin::readable_within;
@@ -20,19 +20,19 @@ const CALL: [u32; 9] = [0, 2, 0x2000_0000, 1, 0, 0, 0, 0, 0];
 const REPLY: [u32; 5] = [1, 0, 0, 0, 0];
 /// In the word that gives the length of a record on a stream.
 const LAST_FRAGMENT: u32 = 1 << 31;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 enum Transport {
     Datagrams(UdpSocket),
     Stream(TcpStream),
 }
 
-struct End {
+struct RpcEndpoint {
     transport: Transport,
     bytes: Vec<u8>,
 }
 
-impl End {
+impl RpcEndpoint {
     fn new(transport: Transport) -> Self {
         Self {
             transport,
@@ -79,34 +79,31 @@ impl End {
 }
 
 fn wait_to_read(socket: &impl AsRawFd) -> io::Result<()> {
-    let came = readable_within(socket, PATIENCE)?;
+    let came = readable_within(socket, TIMEOUT)?;
     came.then_some(()).ok_or(io::ErrorKind::TimedOut.into())
 }
 
-fn calls(setting: &Setting, ends: [Transport; 2]) -> io::Result<f64> {
-    let [mut client, mut server] = ends.map(End::new);
+fn calls(input: &TestInput, ends: [Transport; 2]) -> io::Result<f64> {
+    let [mut client, mut server] = ends.map(RpcEndpoint::new);
     let mut id = 0_u32;
     let _partner = Partner::repeating(move || {
         id = id.wrapping_add(1);
         server.expect(id, &CALL)?;
         server.send(id, &REPLY)
     })?;
-    setting.time(|| {
+    input.time(|| {
         id = id.wrapping_add(1);
         client.send(id, &CALL)?;
         client.expect(id, &REPLY)
     })
 }
 
-pub fn udp(setting: &Setting) -> io::Result<f64> {
-    calls(
-        setting,
-        <[_; 2]>::from(udp_pair()?).map(Transport::Datagrams),
-    )
+pub fn udp(input: &TestInput) -> io::Result<f64> {
+    calls(input, <[_; 2]>::from(udp_pair()?).map(Transport::Datagrams))
 }
 
-pub fn tcp(setting: &Setting) -> io::Result<f64> {
-    calls(setting, <[_; 2]>::from(tcp_pair()?).map(Transport::Stream))
+pub fn tcp(input: &TestInput) -> io::Result<f64> {
+    calls(input, <[_; 2]>::from(tcp_pair()?).map(Transport::Stream))
 }
 
 #[cfg(test)]
@@ -116,13 +113,13 @@ mod tests {
     #[test]
     fn a_call_on_a_stream_is_one_record_and_only_its_own_reply_is_taken() {
         let (ours, mut theirs) = tcp_pair().unwrap();
-        let mut client = End::new(Transport::Stream(ours));
+        let mut client = RpcEndpoint::new(Transport::Stream(ours));
         client.send(7, &CALL).unwrap();
         let mut call = [0; 44];
         theirs.read_exact(&mut call).unwrap();
         assert_eq!(call[..16], *b"\x80\0\0\x28\0\0\0\x07\0\0\0\0\0\0\0\x02");
 
-        let mut server = End::new(Transport::Stream(theirs));
+        let mut server = RpcEndpoint::new(Transport::Stream(theirs));
         for (id, taken) in [(7, true), (8, false)] {
             server.send(id, &REPLY).unwrap();
             assert_eq!(client.expect(7, &REPLY).is_ok(), taken);

@@ -4,7 +4,7 @@ use std::io;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
 
-use super::Setting;
+use super::TestInput;
 use crate::builtin::checked;
 use crate::builtin::mapping::{Mapping, PAGE_BYTES};
 
@@ -27,7 +27,7 @@ extern "C" fn count_and_relent(_: libc::c_int) {
 }
 
 fn protect(access: libc::c_int) -> io::Result<()> {
-    // SAFETY: the page is `protection_fault`'s own mapping, to which no reference exists.
+    // SAFETY: the page is `protection_fault`'s mapping, to which no reference exists.
     checked(unsafe { libc::mprotect(PAGE.load(Relaxed).cast(), PAGE_BYTES, access) }).map(drop)
 }
 
@@ -41,26 +41,26 @@ fn handle(signal: libc::c_int, handler: Option<extern "C" fn(libc::c_int)>) -> i
     }
 }
 
-pub fn install(setting: &Setting) -> io::Result<f64> {
-    setting.time(|| handle(libc::SIGUSR1, Some(count)))
+pub fn install(input: &TestInput) -> io::Result<f64> {
+    input.time(|| handle(libc::SIGUSR1, Some(count)))
 }
 
-pub fn catch(setting: &Setting) -> io::Result<f64> {
+pub fn catch(input: &TestInput) -> io::Result<f64> {
     handle(libc::SIGUSR1, Some(count))?;
-    let own = std::process::id() as libc::pid_t;
+    let pid = std::process::id() as libc::pid_t;
     // SAFETY: kill touches no memory, and the signal has a handler.
-    let time = setting.time(|| checked(unsafe { libc::kill(own, libc::SIGUSR1) }).map(drop))?;
+    let time = input.time(|| checked(unsafe { libc::kill(pid, libc::SIGUSR1) }).map(drop))?;
     match CAUGHT.load(Relaxed) {
         0 => Err(io::Error::other("no signal arrived; SIGUSR1 is blocked")),
         _ => Ok(time),
     }
 }
 
-pub fn protection_fault(setting: &Setting) -> io::Result<f64> {
+pub fn protection_fault(input: &TestInput) -> io::Result<f64> {
     let mut mapping = Mapping::anonymous(PAGE_BYTES)?;
     PAGE.store(mapping.page(0), Relaxed);
     handle(libc::SIGSEGV, Some(count_and_relent))?;
-    let time = setting.time(|| protect(libc::PROT_READ).map(|()| mapping.write(0)));
+    let time = input.time(|| protect(libc::PROT_READ).map(|()| mapping.write(0)));
     handle(libc::SIGSEGV, None)?;
     Ok(time? / FAULTS as f64)
 }

@@ -1,25 +1,19 @@
-//! Keeps the calling thread on one CPU.
+//! Pins the calling thread to one CPU.
 
 use std::io;
 
+use nix::sched::{CpuSet, sched_setaffinity};
+use nix::unistd::Pid;
+
 pub fn pin(cpu: u16) -> io::Result<()> {
-    let cpu = usize::from(cpu);
-    let mut mask = vec![0_u64; cpu / 64 + 1];
-    mask[cpu / 64] = 1 << (cpu % 64);
-    // SAFETY: the kernel reads only the given number of bytes, which `mask` has.
-    match unsafe {
-        libc::syscall(
-            libc::SYS_sched_setaffinity,
-            0,
-            size_of_val(&mask[..]),
-            mask.as_ptr(),
-        )
-    } {
-        0 => Ok(()),
-        _ => Err(io::Error::other(format!(
-            "cannot run on CPU {cpu}: {}; a guest needs at least {} vCPUs for this probe",
-            io::Error::last_os_error(),
+    let (cpu, this_thread, mut mask) = (usize::from(cpu), Pid::from_raw(0), CpuSet::new());
+    let pinned = mask
+        .set(cpu)
+        .and_then(|()| sched_setaffinity(this_thread, &mask));
+    pinned.map_err(|error| {
+        io::Error::other(format!(
+            "cannot run on CPU {cpu}: {error}; a guest needs at least {} vCPUs for this probe",
             cpu + 1
-        ))),
-    }
+        ))
+    })
 }

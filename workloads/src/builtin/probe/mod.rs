@@ -12,22 +12,32 @@ use std::hint::black_box;
 use std::io;
 use std::time::Duration;
 
-use clap::{Args, Subcommand, value_parser};
+use clap::{Args, Subcommand};
 
+use super::options::ParameterArg;
 use super::partner::{Exec, fork_and_wait};
 use super::supervise::locate;
 use super::timing::{self, Timing};
+use crate::Parameter;
+
+pub const MILLISECONDS: Parameter = Parameter::milliseconds("length of the run", 30);
+pub const THREADS: Parameter = Parameter::flag("threads", "threads in place of processes");
+pub const CROSS_PERCENT: Parameter = Parameter::integer(
+    "cross_percent",
+    "share of round trips that go to the other vCPU",
+    [50, 50],
+    0..=100,
+);
 
 /// Longer than the 100 us below which Linux does not program Xen's timer, and than the way into
 /// idle, so that the vCPU really blocks.
-const NAP: Duration = Duration::from_micros(250);
+const SLEEP: Duration = Duration::from_micros(250);
 
 #[derive(Args)]
 pub struct Options {
     #[command(subcommand)]
-    probe: Probe,
-    /// Length of the run
-    #[arg(long, global = true, value_name = "N", default_value_t = 5000, value_parser = value_parser!(u64).range(10..=3_600_000))]
+    probe: ProbeCommand,
+    #[arg(long, global = true, parameter = MILLISECONDS)]
     milliseconds: u64,
     /// The CPU to run on
     #[arg(long, global = true, value_name = "N", default_value_t = 0)]
@@ -35,17 +45,16 @@ pub struct Options {
 }
 
 #[derive(Args)]
-struct Partners {
+struct PartnerOptions {
     /// The CPU of the partner that does not share ours
     #[arg(long, value_name = "N", default_value_t = 1)]
     other_cpu: u16,
-    /// Make partners threads, not processes
-    #[arg(long)]
+    #[arg(long, values_of = THREADS)]
     threads: bool,
 }
 
 #[derive(Subcommand)]
-enum Probe {
+enum ProbeCommand {
     /// A step of integer arithmetic
     Cpu,
     /// A system call that does nothing
@@ -59,25 +68,24 @@ enum Probe {
     /// Changes of page protection that flush one address, and then the whole TLB
     TlbFlush,
     /// A round trip through pipes on one CPU
-    PipeSame(Partners),
+    PipeSame(PartnerOptions),
     /// A round trip through pipes between two CPUs
-    PipeCross(Partners),
+    PipeCross(PartnerOptions),
     /// A short sleep; the latency is how late it ends
     IdleWake,
     /// Round trips through pipes, some of them between two CPUs
     Sweep {
-        /// The share that goes to the other CPU
-        #[arg(long, value_name = "N", default_value_t = 50, value_parser = value_parser!(u8).range(..=100))]
-        cross_percent: u8,
+        #[arg(long, parameter = CROSS_PERCENT)]
+        cross_percent: u64,
         #[command(flatten)]
-        partners: Partners,
+        partners: PartnerOptions,
     },
 }
 
 pub fn run(options: &Options) -> io::Result<String> {
     let length = Duration::from_millis(options.milliseconds);
     affinity::pin(options.cpu)?;
-    let round_trips = |partners: &Partners, cross_percent| {
+    let round_trips = |partners: &PartnerOptions, cross_percent| {
         if cross_percent > 0 && partners.other_cpu == options.cpu {
             return Err(io::Error::other("--other-cpu must differ from --cpu"));
         }
@@ -89,22 +97,22 @@ pub fn run(options: &Options) -> io::Result<String> {
         )
     };
     let timing = match &options.probe {
-        Probe::Cpu => arithmetic(length),
-        Probe::Syscall => timing::measure(length, null_call),
-        Probe::Fault => fault::measure(length),
-        Probe::Fork => timing::measure(length, || fork_and_wait(|| Ok(()))),
-        Probe::Exec => {
+        ProbeCommand::Cpu => arithmetic(length),
+        ProbeCommand::Syscall => timing::measure(length, null_call),
+        ProbeCommand::Fault => fault::measure(length),
+        ProbeCommand::Fork => timing::measure(length, || fork_and_wait(|| Ok(()))),
+        ProbeCommand::Exec => {
             let program = Exec::new(&locate("true")?, &[])?;
             timing::measure(length, || program.run())
         }
-        Probe::TlbFlush => flush::measure(length),
-        Probe::PipeSame(partners) => round_trips(partners, 0),
-        Probe::PipeCross(partners) => round_trips(partners, 100),
-        Probe::IdleWake => naps(length),
-        Probe::Sweep {
+        ProbeCommand::TlbFlush => flush::measure(length),
+        ProbeCommand::PipeSame(partners) => round_trips(partners, 0),
+        ProbeCommand::PipeCross(partners) => round_trips(partners, 100),
+        ProbeCommand::IdleWake => sleeps(length),
+        ProbeCommand::Sweep {
             cross_percent,
             partners,
-        } => round_trips(partners, *cross_percent),
+        } => round_trips(partners, *cross_percent as u8),
     }?;
     Ok(format!(
         "probe (built into xptibench)\nlatency: {:.4} ns\nmean: {:.4} ns\noperations: {} in all\nelapsed: {} ms\n",
@@ -136,17 +144,17 @@ pub fn null_call() -> io::Result<()> {
     Ok(())
 }
 
-fn naps(length: Duration) -> io::Result<Timing> {
+fn sleeps(length: Duration) -> io::Result<Timing> {
     // By default Linux may end a sleep 50 us late, to gather timers.
     // SAFETY: this option takes one integer and changes only this thread's timer slack.
     if unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1 as libc::c_ulong) } != 0 {
         return Err(io::Error::last_os_error());
     }
     let mut timing = timing::measure(length, || {
-        std::thread::sleep(NAP);
+        std::thread::sleep(SLEEP);
         Ok(())
     })?;
-    timing.median_ns -= NAP.as_nanos() as f64;
-    timing.mean_ns -= NAP.as_nanos() as f64;
+    timing.median_ns -= SLEEP.as_nanos() as f64;
+    timing.mean_ns -= SLEEP.as_nanos() as f64;
     Ok(timing)
 }

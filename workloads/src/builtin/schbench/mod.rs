@@ -14,36 +14,68 @@ use std::time::Duration;
 use clap::{Args, value_parser};
 
 use super::Meter;
-use threads::{Load, Tally};
+use super::options::ParameterArg;
+use crate::Parameter;
+use crate::labels::SCHBENCH_LABEL;
+use threads::{SchbenchLoad, WorkerResults};
 
-pub const LABEL: &str = "schbench (built into xptibench, 2018 algorithm)";
+pub const MESSAGE_THREADS: Parameter = Parameter::integer(
+    "message_threads",
+    "threads that wake the workers",
+    [2, 2],
+    1..=256,
+);
+/// The lab uses few workers. When workers must share vCPUs, their random placement changes a run's
+/// instruction count by 3%.
+pub const THREADS: Parameter = Parameter::integer(
+    "threads",
+    "workers for each message thread",
+    [16, 6],
+    1..=MOST_WORKERS,
+);
+pub const SLEEPTIME: Parameter = Parameter::integer(
+    "sleeptime",
+    "microseconds that a message thread sleeps between rounds",
+    [DEFAULT_MICROS, 500],
+    0..=10_000_000,
+);
+/// The lab does not spin. A spin lasts a fixed time, so a slower variant would do less work in it.
+pub const CPUTIME: Parameter = Parameter::integer(
+    "cputime",
+    "microseconds that a woken worker spins",
+    [DEFAULT_MICROS, 0],
+    0..=10_000_000,
+);
+pub const BYTES: Parameter = Parameter::integer(
+    "bytes",
+    "bytes written at each hand-off",
+    [4, 4],
+    1..=1 << 20,
+);
 
 const DEFAULT_MICROS: u64 = 30_000;
 const MOST_WORKERS: u64 = 1024;
-const MOST_PIPE_BYTES: usize = 1 << 20;
 /// The p99 at which `--auto` stops adding workers.
 const AUTO_P99_MICROS: u64 = 2000;
 
 #[derive(Args)]
 pub struct Options {
-    /// Threads that wake the workers
-    #[arg(short, long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u64).range(1..=256))]
+    #[arg(short, long, parameter = MESSAGE_THREADS)]
     message_threads: u64,
-    /// Workers for each message thread
-    #[arg(short, long, value_name = "N", default_value_t = 16, value_parser = value_parser!(u64).range(1..=MOST_WORKERS))]
+    #[arg(short, long, parameter = THREADS)]
     threads: u64,
     /// Length of the run
     #[arg(short, long, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
     runtime: Duration,
-    /// How long a message thread sleeps between rounds [default: 30000]
-    #[arg(short, long, value_name = "USEC", value_parser = value_parser!(u64).range(..=10_000_000))]
+    #[arg(short, long, values_of = SLEEPTIME, value_name = "USEC")]
+    #[arg(help = "How long a message thread sleeps between rounds [default: 30000]")]
     sleeptime: Option<u64>,
-    /// How long a woken worker spins [default: 30000, or 0 with --pipe]
-    #[arg(short, long, value_name = "USEC", value_parser = value_parser!(u64).range(..=10_000_000))]
+    #[arg(short, long, values_of = CPUTIME, value_name = "USEC")]
+    #[arg(help = "How long a woken worker spins [default: 30000, or 0 with --pipe]")]
     cputime: Option<u64>,
-    /// Hand this many bytes back and forth without sleeping
-    #[arg(short, long, value_name = "BYTES", conflicts_with = "rps", value_parser = value_parser!(u32).range(1..=MOST_PIPE_BYTES as i64))]
-    pipe: Option<u32>,
+    #[arg(short, long, values_of = BYTES, value_name = "BYTES", conflicts_with = "rps")]
+    #[arg(help = "Hand this many bytes back and forth without sleeping")]
+    pipe: Option<u64>,
     /// Make requests at this total rate
     #[arg(short = 'R', long, value_name = "N", value_parser = value_parser!(u64).range(1..=10_000_000))]
     rps: Option<u64>,
@@ -67,13 +99,13 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 impl Options {
-    fn load(&self) -> Load {
+    fn load(&self) -> SchbenchLoad {
         let default = if self.pipe.is_some() {
             0
         } else {
             DEFAULT_MICROS
         };
-        Load {
+        SchbenchLoad {
             dispatchers: self.message_threads,
             workers: self.threads,
             runtime: self.runtime,
@@ -92,16 +124,16 @@ pub fn run(options: &Options, meter: &mut Meter) -> io::Result<String> {
     if !options.steady {
         return meter.measure(|| passes(options));
     }
-    let (tally, wake_ups) = threads::run_steady(options.load(), meter)?;
-    Ok(report(options.load(), &tally) + &format!("wake-ups: {wake_ups} while steady\n"))
+    let (results, wake_ups) = threads::run_steady(options.load(), meter)?;
+    Ok(report(options.load(), &results) + &format!("wake-ups: {wake_ups} while steady\n"))
 }
 
 fn passes(options: &Options) -> io::Result<String> {
     let mut load = options.load();
     let mut passes = String::new();
     loop {
-        let tally = threads::run(load)?;
-        let p99 = tally.latencies.percentile(990);
+        let results = threads::run(load)?;
+        let p99 = results.latencies.percentile(990);
         match heavier(load, p99).filter(|_| options.auto) {
             Some(next) => {
                 passes += &format!(
@@ -110,20 +142,20 @@ fn passes(options: &Options) -> io::Result<String> {
                 );
                 load = next;
             }
-            None => return Ok(passes + &report(load, &tally)),
+            None => return Ok(passes + &report(load, &results)),
         }
     }
 }
 
 /// The next load for `--auto`, unless this one has reached the limit.
-fn heavier(load: Load, p99: u64) -> Option<Load> {
+fn heavier(load: SchbenchLoad, p99: u64) -> Option<SchbenchLoad> {
     if load.rate == 0 {
-        (p99 < AUTO_P99_MICROS && load.workers < MOST_WORKERS).then_some(Load {
+        (p99 < AUTO_P99_MICROS && load.workers < MOST_WORKERS).then_some(SchbenchLoad {
             workers: load.workers + 1,
             ..load
         })
     } else {
-        (p99 < 5 * load.think).then_some(Load {
+        (p99 < 5 * load.think).then_some(SchbenchLoad {
             rate: load.rate + load.rate.div_ceil(50),
             ..load
         })
@@ -131,13 +163,13 @@ fn heavier(load: Load, p99: u64) -> Option<Load> {
 }
 
 fn report(
-    load: Load,
-    Tally {
+    load: SchbenchLoad,
+    WorkerResults {
         latencies, rate, ..
-    }: &Tally,
+    }: &WorkerResults,
 ) -> String {
     let mut text = format!(
-        "{LABEL}: {} samples\nLatency percentiles (usec)\n",
+        "{SCHBENCH_LABEL}: {} samples\nLatency percentiles (usec)\n",
         latencies.samples
     );
     for permille in [500, 750, 900, 950, 990, 995, 999] {

@@ -9,42 +9,68 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use clap::{Args, value_parser};
+use clap::Args;
 
 use super::histogram::Histogram;
-use super::threads::{self, Load};
+use super::threads::{self, SchbenchLoad};
+use crate::Parameter;
+use crate::builtin::options::ParameterArg;
 
-/// The first release kept its sums in a register, and its label did not say so.
-pub const LABEL: &str = "schbench-2023 (built into xptibench, sums in memory)";
+const LABEL: &str = "schbench-2023 (built into xptibench, sums in memory)";
+
+pub const MESSAGE_THREADS: Parameter = Parameter::integer(
+    "message_threads",
+    "threads that wake the workers",
+    [1, 1],
+    1..=256,
+);
+pub const THREADS: Parameter = Parameter::integer(
+    "threads",
+    "workers for each message thread; 0 makes one worker for each vCPU",
+    [0, 4],
+    0..=super::MOST_WORKERS,
+);
+pub const CACHE_FOOTPRINT: Parameter = Parameter::integer(
+    "cache_footprint",
+    "a worker's working set in KiB",
+    [256, 4],
+    1..=16_384,
+);
+pub const OPERATIONS: Parameter = Parameter::integer(
+    "operations",
+    "matrix products in a request",
+    [5, 5],
+    0..=1000,
+);
+pub const SLEEP_USEC: Parameter = Parameter::integer(
+    "sleep_usec",
+    "microseconds of sleep in a request",
+    [100, 100],
+    0..=10_000_000,
+);
+pub const NO_LOCKING: Parameter = Parameter::flag("no_locking", "compute without the vCPU's lock");
 
 #[derive(Args)]
 pub struct Options {
-    /// Threads that wake the workers
-    #[arg(short, long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..=256))]
+    #[arg(short, long, parameter = MESSAGE_THREADS)]
     message_threads: u64,
-    /// Workers for each message thread; 0 makes one worker for each CPU
-    #[arg(short, long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u64).range(..=super::MOST_WORKERS))]
+    #[arg(short, long, parameter = THREADS)]
     threads: u64,
-    /// Length of the run
-    #[arg(short, long, value_name = "SECONDS", default_value_t = 30, value_parser = value_parser!(u64).range(1..=86_400))]
+    #[arg(short, long, parameter = Parameter::SECONDS, value_name = "SECONDS")]
     runtime: u64,
-    /// Each worker's working set
-    #[arg(short = 'F', long, value_name = "KIB", default_value_t = 256, value_parser = value_parser!(u32).range(1..=16_384))]
-    cache_footprint: u32,
-    /// Matrix products in a request
-    #[arg(short = 'n', long, value_name = "N", default_value_t = 5, value_parser = value_parser!(u32).range(..=1000))]
-    operations: u32,
-    /// The sleep inside a request
-    #[arg(short, long, value_name = "USEC", default_value_t = 100, value_parser = value_parser!(u64).range(..=10_000_000))]
+    #[arg(short = 'F', long, parameter = CACHE_FOOTPRINT, value_name = "KIB")]
+    cache_footprint: u64,
+    #[arg(short = 'n', long, parameter = OPERATIONS)]
+    operations: u64,
+    #[arg(short, long, parameter = SLEEP_USEC, value_name = "USEC")]
     sleep_usec: u64,
-    /// Compute without the CPU's lock
-    #[arg(short = 'L', long)]
+    #[arg(short = 'L', long, values_of = NO_LOCKING)]
     no_locking: bool,
 }
 
 /// What a worker does once it is woken.
 #[derive(Clone, Copy)]
-pub struct Request {
+pub struct MatrixRequest {
     side: usize,
     products: u32,
     sleep: Duration,
@@ -82,7 +108,7 @@ impl Lock {
     }
 }
 
-impl Request {
+impl MatrixRequest {
     /// Three square matrices, end to end.
     pub fn working_set(&self) -> Vec<u64> {
         vec![3; 3 * self.side * self.side]
@@ -123,7 +149,7 @@ fn multiply(matrices: &mut [u64], side: usize) {
 
 pub fn run(options: &Options) -> io::Result<String> {
     let cpus = thread::available_parallelism()?.get() as u64;
-    let tally = threads::run(Load {
+    let results = threads::run(SchbenchLoad {
         dispatchers: options.message_threads,
         workers: if options.threads == 0 {
             cpus.div_ceil(options.message_threads)
@@ -135,18 +161,18 @@ pub fn run(options: &Options) -> io::Result<String> {
         think: 0,
         pipe_bytes: 0,
         rate: 0,
-        request: Some(Request {
+        request: Some(MatrixRequest {
             side: (options.cache_footprint as usize * 1024 / (3 * size_of::<u64>())).isqrt(),
-            products: options.operations,
+            products: options.operations as u32,
             sleep: Duration::from_micros(options.sleep_usec),
             locking: !options.no_locking,
         }),
     })?;
     Ok(format!(
         "{LABEL}\n{}{}average rps: {:.2}\n",
-        block("Wakeup", &tally.latencies, options.runtime),
-        block("Request", &tally.requests, options.runtime),
-        tally.rate,
+        block("Wakeup", &results.latencies, options.runtime),
+        block("Request", &results.requests, options.runtime),
+        results.rate,
     ))
 }
 

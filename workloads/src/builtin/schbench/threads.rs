@@ -14,12 +14,12 @@ use std::time::{Duration, Instant};
 
 use super::futex::Word;
 use super::histogram::Histogram;
-use super::modern::Request;
+use super::modern::MatrixRequest;
 use crate::builtin::Meter;
 
 /// What one pass does. Times are in microseconds.
 #[derive(Clone, Copy)]
-pub struct Load {
+pub struct SchbenchLoad {
     pub dispatchers: u64,
     /// For each dispatcher.
     pub workers: u64,
@@ -31,14 +31,14 @@ pub struct Load {
     /// Requests a second from each dispatcher; zero when workers set the pace.
     pub rate: u64,
     /// What a woken worker does by the algorithm of 2023.
-    pub request: Option<Request>,
+    pub request: Option<MatrixRequest>,
 }
 
 /// What some workers did.
 #[derive(Default)]
-pub struct Tally {
+pub struct WorkerResults {
     pub latencies: Histogram,
-    /// How long each [`Request`] took.
+    /// How long each [`MatrixRequest`] took.
     pub requests: Histogram,
     /// The sum of each worker's loops a second over its own life.
     pub rate: f64,
@@ -64,8 +64,8 @@ struct Worker {
 }
 
 #[repr(align(128))]
-struct Group<'a> {
-    load: Load,
+struct WorkerGroup<'a> {
+    load: SchbenchLoad,
     epoch: Instant,
     stop: &'a AtomicBool,
     word: Word,
@@ -74,14 +74,14 @@ struct Group<'a> {
     workers: Vec<Worker>,
 }
 
-pub fn run(load: Load) -> io::Result<Tally> {
+pub fn run(load: SchbenchLoad) -> io::Result<WorkerResults> {
     run_while(load, |_, _| thread::sleep(load.runtime))
 }
 
 /// Measures from when every worker has been woken once, and also gives the wake-ups since then.
-pub fn run_steady(load: Load, meter: &mut Meter) -> io::Result<(Tally, u64)> {
+pub fn run_steady(load: SchbenchLoad, meter: &mut Meter) -> io::Result<(WorkerResults, u64)> {
     let mut measured = Ok(0);
-    let tally = run_while(load, |groups, stop| {
+    let results = run_while(load, |groups, stop| {
         let each = || {
             let workers = groups.iter().flat_map(|group| &group.workers);
             workers.map(|worker| worker.wake_ups.load(Relaxed))
@@ -95,13 +95,16 @@ pub fn run_steady(load: Load, meter: &mut Meter) -> io::Result<(Tally, u64)> {
             Ok(each().sum::<u64>() - before)
         });
     })?;
-    Ok((tally, measured?))
+    Ok((results, measured?))
 }
 
-fn run_while(load: Load, meanwhile: impl FnOnce(&[Group], &AtomicBool)) -> io::Result<Tally> {
+fn run_while(
+    load: SchbenchLoad,
+    meanwhile: impl FnOnce(&[WorkerGroup], &AtomicBool),
+) -> io::Result<WorkerResults> {
     let stop = AtomicBool::new(false);
     let groups: Vec<_> = (0..load.dispatchers)
-        .map(|_| Group::new(load, &stop))
+        .map(|_| WorkerGroup::new(load, &stop))
         .collect();
     supervise(
         &groups,
@@ -118,9 +121,9 @@ fn supervise<T: Sync>(
     members: &[T],
     stop: &AtomicBool,
     word: impl Fn(&T) -> &Word,
-    body: impl Fn(usize, &T) -> io::Result<Tally> + Sync,
+    body: impl Fn(usize, &T) -> io::Result<WorkerResults> + Sync,
     meanwhile: impl FnOnce(),
-) -> io::Result<Tally> {
+) -> io::Result<WorkerResults> {
     thread::scope(|scope| {
         let body = &body;
         let started: io::Result<Vec<_>> = members
@@ -140,14 +143,14 @@ fn supervise<T: Sync>(
         let threads = started.map_err(|error| {
             io::Error::other(format!("cannot start a thread ({error}); ask for fewer"))
         })?;
-        let mut total = Tally::default();
+        let mut total = WorkerResults::default();
         for thread in threads {
-            let tally = thread
+            let results = thread
                 .join()
                 .map_err(|_| io::Error::other("a thread panicked"))??;
-            total.latencies.merge(&tally.latencies);
-            total.requests.merge(&tally.requests);
-            total.rate += tally.rate;
+            total.latencies.merge(&results.latencies);
+            total.requests.merge(&results.requests);
+            total.rate += results.rate;
         }
         Ok(total)
     })
@@ -157,8 +160,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl<'a> Group<'a> {
-    fn new(load: Load, stop: &'a AtomicBool) -> Self {
+impl<'a> WorkerGroup<'a> {
+    fn new(load: SchbenchLoad, stop: &'a AtomicBool) -> Self {
         let worker = |_| Worker {
             buffer: Mutex::new(vec![0; load.pipe_bytes]),
             ..Worker::default()
@@ -182,7 +185,7 @@ impl<'a> Group<'a> {
     }
 
     /// The life of a dispatcher.
-    fn lead(&self) -> io::Result<Tally> {
+    fn lead(&self) -> io::Result<WorkerResults> {
         let work = |index, worker: &Worker| Ok(self.work(index, worker));
         supervise(
             &self.workers,
@@ -244,12 +247,12 @@ impl<'a> Group<'a> {
     }
 
     /// The life of a worker.
-    fn work(&self, index: usize, worker: &Worker) -> Tally {
-        let Tally {
+    fn work(&self, index: usize, worker: &Worker) -> WorkerResults {
+        let WorkerResults {
             mut latencies,
             mut requests,
             ..
-        } = Tally::default();
+        } = WorkerResults::default();
         let mut request = self
             .load
             .request
@@ -279,7 +282,7 @@ impl<'a> Group<'a> {
             }
         }
         let rate = loops as f64 * 1e6 / self.now().saturating_sub(born).max(1) as f64;
-        Tally {
+        WorkerResults {
             latencies,
             requests,
             rate,

@@ -2,40 +2,45 @@
 //!
 //! The output is the client's, and a line on how the CPUs spent their time meanwhile.
 
-mod account;
 mod cpu;
-pub(super) mod link;
 mod postgres;
 mod redis;
-pub(super) mod stack;
+mod stack;
 mod web;
 
 use std::io;
 use std::net::Ipv4Addr;
-use std::os::fd::AsFd;
 use std::process::Command;
 
-use clap::{Args, Subcommand, value_parser};
-
+use clap::{Args, Subcommand};
 use nix::sys::signal::Signal;
 
-use super::supervise::{Place, Process};
-use super::{Meter, run::from_words};
-use link::Link;
+use super::Meter;
+use super::options::ParameterArg;
+use super::remote::{RemoteServer, check_quiet, serve_remote_client};
+use super::supervise::{Process, ScratchOptions, Servers};
+use crate::Parameter;
+use crate::process::from_words;
 use stack::Stack;
 
-pub use cpu::LABEL as CPU_LABEL;
+pub const VALUE_BYTES: Parameter =
+    Parameter::integer("bytes", "size of a value", [3, 3], 1..=1 << 20);
+pub const PAGE_SIZE: Parameter = page_size(1024);
+
+pub const fn page_size(default: u64) -> Parameter {
+    Parameter::integer("bytes", "size of the page", [default; 2], 1..=1 << 26)
+}
 
 #[derive(Args)]
 pub struct Options {
     #[command(subcommand)]
     service: Service,
     #[command(flatten)]
-    place: Place,
+    storage: ScratchOptions,
 }
 
 #[derive(Args)]
-struct Client {
+struct ClientCommand {
     /// The client and its arguments, in which {host} and {port} are replaced. Without one, serve
     /// on the address in XPTIBENCH_SERVER until another guest's `builtin client` is done
     #[arg(last = true)]
@@ -43,12 +48,11 @@ struct Client {
 }
 
 #[derive(Args)]
-struct Site {
-    /// The size of the one page, /page
-    #[arg(long, value_name = "N", default_value_t = 1024, value_parser = value_parser!(u64).range(1..=1 << 26))]
+struct WebOptions {
+    #[arg(long, parameter = PAGE_SIZE)]
     bytes: u64,
     #[command(flatten)]
-    client: Client,
+    client: ClientCommand,
 }
 
 #[derive(Subcommand)]
@@ -58,18 +62,17 @@ enum Service {
         /// Start with this many keys, named as redis-benchmark names them
         #[arg(long, value_name = "N", default_value_t = 0)]
         keys: u64,
-        /// The size of their values
-        #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u64).range(1..=1 << 20))]
+        #[arg(long, parameter = VALUE_BYTES)]
         bytes: u64,
         #[command(flatten)]
-        client: Client,
+        client: ClientCommand,
     },
     /// nginx with one static page
-    Nginx(Site),
+    Nginx(WebOptions),
     /// HAProxy in front of that nginx
-    Haproxy(Site),
+    Haproxy(WebOptions),
     /// Apache with one static page
-    Apache(Site),
+    Apache(WebOptions),
     /// PostgreSQL with pgbench's tables, on a Unix socket
     Postgres {
         /// pgbench's scale factor
@@ -104,35 +107,23 @@ impl Service {
 
 pub fn run(options: &Options, meter: &mut Meter) -> io::Result<String> {
     let service = &options.service;
+    let start = |host| {
+        let mut stack = Stack::new(options.storage.scratch()?)?;
+        service.start(&mut stack, host).map(|port| (stack, port))
+    };
     if service.client().is_empty() {
-        return serve_peer(options, meter);
+        return serve_remote_client(meter, start);
     }
     let host = Ipv4Addr::LOCALHOST;
-    let mut stack = Stack::new(options.place.scratch()?)?;
-    let port = service.start(&mut stack, host)?;
+    let (mut stack, port) = start(host)?;
     let client = match service {
         Service::Postgres { client, .. } => postgres::client(&stack, client)?,
-        _ => aimed(service.client(), host, port)?,
+        _ => client_command(service.client(), host, port)?,
     };
-    let result = cpu::measure(meter, || {
+    let result = stack.measure(meter, |stack| {
         Process::start(client, Signal::SIGTERM)?.finish(|_| stack.check(), None)
     });
-    stack.judge(result)
-}
-
-fn serve_peer(options: &Options, meter: &mut Meter) -> io::Result<String> {
-    let host = link::server_address()?;
-    // The peer is let in first, so that it hears at once if the servers do not start.
-    let mut link = Link::accept(host)?;
-    let mut stack = Stack::new(options.place.scratch()?)?;
-    let port = options.service.start(&mut stack, host)?;
-    let result = cpu::measure(meter, || {
-        link.send(port)?;
-        link.receive(|| stack.check()).map(|_| String::new())
-    });
-    let report = stack.judge(result)?;
-    link.send(port)?;
-    Ok(report)
+    stack.validate(result)
 }
 
 #[derive(Args)]
@@ -143,21 +134,17 @@ pub struct ClientOptions {
 }
 
 pub fn client(options: &ClientOptions) -> io::Result<String> {
-    let host = link::server_address()?;
-    let mut link = Link::connect(host)?;
-    let port = link.receive(|| Ok(()))?;
-    let client = Process::start(aimed(&options.client, host, port)?, Signal::SIGTERM)?;
-    // The server says nothing while it serves, so any news is of its end.
-    let output = client.finish(
-        |news| if news { Err(link::lost()) } else { Ok(()) },
-        Some(link.as_fd()),
-    )?;
-    link.send(port)?;
-    link.receive(|| Ok(()))?;
+    let mut server = RemoteServer::connect()?;
+    // These clients have no warm-up.
+    server.end_turn()?;
+    let client = client_command(&options.client, server.host, server.port)?;
+    let output =
+        Process::start(client, Signal::SIGTERM)?.finish(check_quiet, Some(server.socket()))?;
+    server.end_turn()?;
     Ok(output)
 }
 
-fn aimed(words: &[String], host: Ipv4Addr, port: u16) -> io::Result<Command> {
+fn client_command(words: &[String], host: Ipv4Addr, port: u16) -> io::Result<Command> {
     let fill = |word: &String| {
         word.replace("{host}", &host.to_string())
             .replace("{port}", &port.to_string())

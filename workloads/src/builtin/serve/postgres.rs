@@ -10,7 +10,8 @@ use std::process::Command;
 use nix::sys::signal::Signal;
 
 use super::stack::Stack;
-use crate::builtin::supervise::{command, locate, output};
+use crate::builtin::supervise::{Servers, locate, output};
+use crate::process::command;
 
 /// Debian keeps each version's programs under this, off `PATH`.
 const VERSIONS: &str = "/usr/lib/postgresql";
@@ -58,7 +59,7 @@ pub fn start(stack: &mut Stack, scale: u64) -> io::Result<u16> {
         &scale.to_string(),
     ];
     let filled = output(client(stack, &fill.map(str::to_owned))?);
-    stack.judge(filled)?;
+    stack.validate(filled)?;
     Ok(PORT)
 }
 

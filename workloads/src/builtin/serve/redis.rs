@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use super::stack::{Stack, free_address};
-use crate::builtin::Doing;
-use crate::builtin::supervise::{check_stop, locate};
+use super::stack::Stack;
+use crate::builtin::IoContext;
+use crate::builtin::supervise::{Servers, check_stop, free_address, locate};
 
 const STORED: &[u8] = b"+OK\r\n";
 /// Keys sent before their answers are read.
@@ -28,7 +28,7 @@ pub fn start(stack: &mut Stack, host: Ipv4Addr, keys: u64, bytes: usize) -> io::
         TcpStream::connect(address).is_ok()
     })?;
     let filled = TcpStream::connect(address).and_then(|stream| fill(&stream, keys, bytes));
-    stack.judge(filled.map(|()| String::new()).doing("fill Redis with keys"))?;
+    stack.validate(filled.context("fill Redis with keys"))?;
     Ok(address.port())
 }
 

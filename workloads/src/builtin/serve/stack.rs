@@ -1,41 +1,46 @@
-//! The servers of one run, and the folder that they work in.
+//! The servers of one built-in server workload, and the folder that they work in.
 
 use std::fs;
 use std::io;
-use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use super::account::Account;
-use crate::builtin::Doing;
-use crate::builtin::supervise::{Process, Scratch, command};
+use super::cpu;
+use crate::builtin::supervise::{Process, Scratch, Servers};
+use crate::builtin::{IoContext, Meter};
+use crate::process::command;
 
-/// How long a server's death may follow the client's failure that it caused.
-pub const DYING: Duration = Duration::from_millis(200);
+/// PostgreSQL and Apache refuse to run as root, so root runs the servers as `nobody`.
+const NOBODY: u32 = 65_534;
 
 pub struct Stack {
-    /// Dropped, and so stopped, before their folder.
+    /// This field is first, so that the servers stop before their folder is removed.
     servers: Vec<Process>,
-    account: Account,
+    /// The servers' user and group ID, if they do not run as the current user.
+    account: Option<u32>,
     scratch: Scratch,
 }
 
-/// An address on `host` that nothing listens on.
-pub fn free_address(host: Ipv4Addr) -> io::Result<SocketAddrV4> {
-    let listener = TcpListener::bind((host, 0)).doing(format_args!("listen on {host}"))?;
-    Ok(SocketAddrV4::new(host, listener.local_addr()?.port()))
-}
-
 impl Stack {
+    /// Makes the scratch folder accessible only to the servers' user.
     pub fn new(scratch: Scratch) -> io::Result<Self> {
-        Ok(Self {
+        let stack = Self {
             servers: Vec::new(),
-            account: Account::owning(scratch.path())?,
+            account: nix::unistd::geteuid().is_root().then_some(NOBODY),
             scratch,
-        })
+        };
+        fs::set_permissions(stack.folder(), fs::Permissions::from_mode(0o700))?;
+        stack.chown(stack.folder())?;
+        Ok(stack)
+    }
+
+    fn chown(&self, path: &Path) -> io::Result<()> {
+        chown(path, self.account, self.account)
+            .context(format_args!("give {} to the servers' user", path.display()))
     }
 
     pub fn folder(&self) -> &Path {
@@ -44,8 +49,8 @@ impl Stack {
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> io::Result<PathBuf> {
         let path = self.folder().join(name);
-        fs::write(&path, contents).doing(format_args!("write {}", path.display()))?;
-        self.account.give(&path)?;
+        fs::write(&path, contents).context(format_args!("write {}", path.display()))?;
+        self.chown(&path)?;
         Ok(path)
     }
 
@@ -53,7 +58,9 @@ impl Stack {
     pub fn command(&self, program: &Path) -> Command {
         let mut command = command(program);
         command.current_dir(self.folder());
-        self.account.adopt(&mut command);
+        if let Some(id) = self.account {
+            command.uid(id).gid(id);
+        }
         command
     }
 
@@ -69,25 +76,29 @@ impl Stack {
         self.servers.insert(0, server);
         Ok(())
     }
+}
 
-    pub fn check(&mut self) -> io::Result<()> {
+impl Servers for Stack {
+    fn check(&mut self) -> io::Result<()> {
         self.servers.iter_mut().try_for_each(Process::check_running)
     }
 
-    /// A client's result stands only if every server outlived it, with all its workers.
-    pub fn judge(&mut self, result: io::Result<String>) -> io::Result<String> {
-        // nginx and Apache replace a worker that crashes, and say so only in their logs.
-        const CRASHES: [&str; 2] = ["exited on signal", " exit signal "];
-        if result.is_err() {
-            std::thread::sleep(DYING);
-        }
-        self.check()?;
+    /// nginx and Apache replace a worker that crashes, and report the crash only in their logs.
+    fn inspect_logs(&mut self) -> io::Result<()> {
         for server in &self.servers {
             let log = server.output()?;
-            if CRASHES.iter().any(|sign| log.contains(sign)) {
-                return Err(server.blame("lost a worker"));
+            if log.contains("exited on signal") || log.contains(" exit signal ") {
+                return Err(server.error("lost a worker"));
             }
         }
-        result
+        Ok(())
+    }
+
+    fn measure(
+        &mut self,
+        meter: &mut Meter,
+        client: impl FnOnce(&mut Self) -> io::Result<String>,
+    ) -> io::Result<String> {
+        cpu::measure(meter, || client(self))
     }
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use super::stack::{Stack, free_address};
-use crate::builtin::supervise::locate;
+use super::stack::Stack;
+use crate::builtin::supervise::{free_address, locate};
 
 const APACHE_MODULES: &str = "/usr/lib/apache2/modules";
 

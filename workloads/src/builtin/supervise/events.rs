@@ -34,12 +34,12 @@ pub fn check_stop() -> io::Result<()> {
 }
 
 /// Make it before looking at what is awaited, so that no event falls between look and sleep.
-pub struct Events {
+pub struct EventWaiter {
     signals: UnixStream,
     hooks: Vec<SigId>,
 }
 
-impl Events {
+impl EventWaiter {
     pub fn new() -> io::Result<Self> {
         let (signals, writer) = UnixStream::pair()?;
         signals.set_nonblocking(true)?;
@@ -75,7 +75,7 @@ impl Events {
     }
 }
 
-impl Drop for Events {
+impl Drop for EventWaiter {
     fn drop(&mut self) {
         for &hook in &self.hooks {
             unregister(hook);

@@ -6,9 +6,9 @@
 mod events;
 mod process;
 mod scratch;
+mod servers;
 
-pub use events::{Events, check_stop};
-pub use process::{
-    Daemons, Process, START_LIMIT, command, die_with_parent, locate, output, pid_of,
-};
-pub use scratch::{Place, Scratch};
+pub use events::{EventWaiter, check_stop};
+pub use process::{Daemons, Process, START_LIMIT, locate, output};
+pub use scratch::{Scratch, ScratchOptions};
+pub use servers::{Servers, free_address};

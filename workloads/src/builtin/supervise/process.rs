@@ -1,6 +1,5 @@
 //! Another program, with its output in a file, that is stopped with all its children when dropped.
 
-use std::ffi::OsStr;
 use std::fs::{File, Permissions};
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -15,24 +14,18 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
-use super::events::{Events, catch_stops, check_stop};
-use crate::builtin::Doing;
+use super::events::{EventWaiter, catch_stops, check_stop};
+use crate::builtin::IoContext;
+use crate::process::{die_with_parent, pid_of};
 
 /// How long a program gets to stop by itself.
-const PATIENCE: Duration = Duration::from_secs(10);
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 pub const START_LIMIT: Duration = Duration::from_secs(45);
-const LOOK_AGAIN: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// How much of a log's end goes into an error.
 const LOG_LINES: usize = 40;
 /// Of longer output only the end is kept, where results are.
 const MOST_OUTPUT: u64 = 4 << 20;
-
-/// A command that prints numbers in one way, and waits for no input.
-pub fn command(program: impl AsRef<OsStr>) -> Command {
-    let mut command = Command::new(program);
-    command.env("LC_ALL", "C").stdin(Stdio::null());
-    command
-}
 
 /// Where `PATH` has a program. Debian leaves `/usr/sbin` out of a user's.
 pub fn locate(program: &str) -> io::Result<PathBuf> {
@@ -46,12 +39,6 @@ pub fn locate(program: &str) -> io::Result<PathBuf> {
             "cannot find {program}; install it, or add its folder to PATH"
         ))
     })?)
-}
-
-/// Has the kernel send `signal` to the program if we are killed outright.
-pub fn die_with_parent(command: &mut Command, signal: Signal) {
-    // SAFETY: the closure makes one system call, which is allowed between fork and exec.
-    unsafe { command.pre_exec(move || Ok(prctl::set_pdeathsig(signal)?)) };
 }
 
 /// Runs a command to its end, and gives both its streams as one.
@@ -101,14 +88,14 @@ impl Process {
             .unwrap_or_default()
             .display()
             .to_string();
-        let log = tempfile::tempfile().doing("make a temporary file")?;
+        let log = tempfile::tempfile().context("make a temporary file")?;
         // Apache opens its stderr anew, as another user. The file has no name for others to use.
         log.set_permissions(Permissions::from_mode(0o666))?;
         let logged = || log.try_clone().map(Stdio::from);
         let [stdout, stderr] = streams.map(|stream| stream.map_or_else(logged, Ok));
         command.stdout(stdout?).stderr(stderr?).process_group(0);
         die_with_parent(&mut command, stop_signal);
-        let child = command.spawn().doing(format_args!("start {name}"))?;
+        let child = command.spawn().context(format_args!("start {name}"))?;
         Ok(Self {
             name,
             child,
@@ -138,9 +125,9 @@ impl Process {
             check_stop()?;
             self.check_running()?;
             if start.elapsed() > START_LIMIT {
-                return Err(self.blame(&format!("was not ready in {START_LIMIT:?}")));
+                return Err(self.error(&format!("was not ready in {START_LIMIT:?}")));
             }
-            std::thread::sleep(LOOK_AGAIN);
+            std::thread::sleep(POLL_INTERVAL);
         }
         Ok(self)
     }
@@ -164,7 +151,7 @@ impl Process {
         mut check: impl FnMut(bool) -> io::Result<()>,
         socket: Option<BorrowedFd<'_>>,
     ) -> io::Result<ExitStatus> {
-        let events = Events::new()?;
+        let events = EventWaiter::new()?;
         let mut readable = false;
         loop {
             check_stop()?;
@@ -180,7 +167,7 @@ impl Process {
     pub fn check_running(&mut self) -> io::Result<()> {
         match self.child.try_wait()? {
             Some(status) if status.success() => {
-                Err(self.blame("ended, and must stay in the foreground"))
+                Err(self.error("ended, and must stay in the foreground"))
             }
             Some(status) => Err(self.ended("died", status)),
             None => Ok(()),
@@ -188,11 +175,11 @@ impl Process {
     }
 
     fn ended(&self, how: &str, status: ExitStatus) -> io::Error {
-        self.blame(&format!("{how} ({status})"))
+        self.error(&format!("{how} ({status})"))
     }
 
     /// An error whose first line stands alone, with the end of the log under it.
-    pub fn blame(&self, what: &str) -> io::Error {
+    pub fn error(&self, what: &str) -> io::Error {
         let log = self.output().unwrap_or_default();
         let lines: Vec<_> = crate::reading::lines(&log).collect();
         let (name, tail) = (
@@ -227,7 +214,7 @@ impl Process {
         if self.child.try_wait()?.is_some() {
             return Ok(());
         }
-        let (leader, deadline) = (pid_of(&self.child), Instant::now() + PATIENCE);
+        let (leader, deadline) = (pid_of(&self.child), Instant::now() + STOP_TIMEOUT);
         if !self.is_shell {
             kill(leader, self.stop_signal)?;
             return wait_until(deadline, || Ok(self.child.try_wait()?.is_some()));
@@ -245,10 +232,10 @@ impl Process {
     }
 }
 
-/// `holds` is asked again after each signal, a child's end among them.
-fn wait_until(deadline: Instant, mut holds: impl FnMut() -> io::Result<bool>) -> io::Result<()> {
-    let events = Events::new()?;
-    while !holds()? && Instant::now() < deadline {
+/// `is_done` is asked again after each signal, a child's end among them.
+fn wait_until(deadline: Instant, mut is_done: impl FnMut() -> io::Result<bool>) -> io::Result<()> {
+    let events = EventWaiter::new()?;
+    while !is_done()? && Instant::now() < deadline {
         events.sleep(
             None,
             Some(deadline.saturating_duration_since(Instant::now())),
@@ -272,10 +259,10 @@ impl Daemons {
 }
 
 fn children() -> Vec<Pid> {
-    let file = format!("/proc/self/task/{}/children", std::process::id());
-    let text = std::fs::read_to_string(file).unwrap_or_default();
-    let ids = text.split_whitespace().filter_map(|id| id.parse().ok());
-    ids.map(Pid::from_raw).collect()
+    let myself = procfs::process::Process::myself();
+    let ids = myself.and_then(|myself| myself.task_main_thread()?.children());
+    let ids = ids.unwrap_or_default().into_iter();
+    ids.map(|id| Pid::from_raw(id as i32)).collect()
 }
 
 impl Drop for Daemons {
@@ -299,8 +286,4 @@ impl Drop for Process {
         let _ = killpg(group, Signal::SIGKILL);
         while waitpid(Pid::from_raw(-group.as_raw()), None).is_ok() {}
     }
-}
-
-pub fn pid_of(child: &Child) -> Pid {
-    Pid::from_raw(child.id() as i32)
 }

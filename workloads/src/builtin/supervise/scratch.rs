@@ -14,9 +14,10 @@ use tempfile::TempDir;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, unshare};
 
-use super::events::catch_stops;
-use super::{check_stop, command, locate, output};
-use crate::builtin::Doing;
+use super::events::{catch_stops, check_stop};
+use super::process::{locate, output};
+use crate::builtin::IoContext;
+use crate::process::command;
 use crate::{DISK_VARIABLE, ERASE_VARIABLE, SCRATCH_VARIABLE};
 
 /// Marks a file system as one that an earlier run made.
@@ -29,7 +30,7 @@ const HEAD_BYTES: u64 = 1 << 20;
 const DISK_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Args, Default)]
-pub struct Place {
+pub struct ScratchOptions {
     /// Keep files on a new file system of this size, on the blank device that XPTIBENCH_DISK names,
     /// or else in the folder that XPTIBENCH_SCRATCH names
     #[arg(long, value_name = "MIB", value_parser = value_parser!(u64).range(16..=1 << 30))]
@@ -41,7 +42,7 @@ pub struct Scratch {
     mounted: bool,
 }
 
-impl Place {
+impl ScratchOptions {
     pub fn scratch(&self) -> io::Result<Scratch> {
         catch_stops()?;
         let named = |variable| {
@@ -69,7 +70,7 @@ impl Scratch {
         let folder = tempfile::Builder::new()
             .prefix("xptibench-")
             .tempdir_in(parent);
-        let folder = folder.doing(format_args!("make a folder in {}", parent.display()))?;
+        let folder = folder.context(format_args!("make a folder in {}", parent.display()))?;
         Ok(Self {
             folder,
             mounted: false,
@@ -106,7 +107,7 @@ impl Scratch {
                 )
             })
             .map_err(io::Error::from);
-        mounted.doing(format_args!("mount {} as ext4", device.display()))?;
+        mounted.context(format_args!("mount {} as ext4", device.display()))?;
         scratch.mounted = true;
         Ok(scratch)
     }
@@ -134,7 +135,7 @@ fn check_disposable(device: &Path) -> io::Result<()> {
         .custom_flags(libc::O_EXCL | libc::O_NONBLOCK)
         .open(device)
         .and_then(|file| file.take(HEAD_BYTES).read_to_end(&mut head))
-        .doing(format_args!("use the scratch disk {}", device.display()))?;
+        .context(format_args!("use the scratch disk {}", device.display()))?;
     let is_ours = head
         .get(LABEL_AT..)
         .is_some_and(|rest| rest.starts_with(format!("{LABEL}\0").as_bytes()));

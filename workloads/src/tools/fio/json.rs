@@ -6,44 +6,44 @@ use serde::Deserialize;
 
 use super::{DIRECTIONS, Direction};
 use crate::reading::{json, quote};
-use crate::{Better, Metric, ReadError};
+use crate::{Metric, ReadError};
 
 #[derive(Deserialize)]
-struct Report {
+struct FioReport {
     #[serde(alias = "client_stats")]
-    jobs: Vec<Job>,
+    jobs: Vec<FioJob>,
 }
 
 #[derive(Deserialize)]
-struct Job {
+struct FioJob {
     jobname: String,
     error: i64,
-    read: Option<Figures>,
-    write: Option<Figures>,
-    trim: Option<Figures>,
+    read: Option<FioFigures>,
+    write: Option<FioFigures>,
+    trim: Option<FioFigures>,
 }
 
 #[derive(Deserialize)]
-struct Figures {
+struct FioFigures {
     /// Version 2's `io_bytes` was in KiB as well, and version 3's is not.
     io_kbytes: Option<f64>,
     /// KiB/s.
     bw: f64,
     iops: f64,
     runtime: f64,
-    clat_ns: Option<Latency>,
+    clat_ns: Option<FioLatency>,
     /// Version 2's, in microseconds.
-    clat: Option<Latency>,
+    clat: Option<FioLatency>,
 }
 
 #[derive(Deserialize)]
-struct Latency {
+struct FioLatency {
     #[serde(default)]
     percentile: BTreeMap<String, f64>,
 }
 
-pub fn directions(text: &str) -> Result<Vec<Direction>, ReadError> {
-    let report: Report = json(text, "fio")?;
+pub(super) fn directions(text: &str) -> Result<Vec<Direction>, ReadError> {
+    let report: FioReport = json(text, "fio")?;
     let mut directions = Vec::new();
     for job in report.jobs {
         if job.error != 0 {
@@ -70,11 +70,11 @@ pub fn directions(text: &str) -> Result<Vec<Direction>, ReadError> {
     Ok(directions)
 }
 
-impl Figures {
+impl FioFigures {
     fn metrics(&self) -> Vec<Metric> {
         let mut metrics = vec![
-            Metric::new("bandwidth", self.bw / 1024.0, "MiB/s", Better::Higher),
-            Metric::new("iops", self.iops, "IO/s", Better::Higher),
+            Metric::rate("bandwidth", self.bw / 1024.0, "MiB/s"),
+            Metric::rate("iops", self.iops, "IO/s"),
         ];
         for (latency, to_microseconds) in [(&self.clat_ns, 1e3), (&self.clat, 1.0)] {
             for (name, key) in [("clat_p50", "50.000000"), ("clat_p99", "99.000000")] {
@@ -82,11 +82,8 @@ impl Figures {
                     .as_ref()
                     .and_then(|latency| latency.percentile.get(key))
                     .filter(|&&value| value > 0.0);
-                metrics.extend(
-                    value.map(|value| {
-                        Metric::new(name, value / to_microseconds, "us", Better::Lower)
-                    }),
-                );
+                metrics
+                    .extend(value.map(|value| Metric::time(name, value / to_microseconds, "us")));
             }
         }
         metrics

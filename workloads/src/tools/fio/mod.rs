@@ -1,68 +1,170 @@
-//! fio's JSON and text reports, of versions 2 and 3.
+//! fio on one file of the scratch disk, with presets for what aio-stress and iozone measure.
+//!
+//! Every preset except `reread` waits for the disk, so its requests pass through dom0's backend.
 
 mod json;
+mod saved;
 mod text;
 
 use std::collections::HashSet;
+use std::time::Duration;
 
-use crate::reading::{failed, lines, slug};
-use crate::{Metric, Parsed, ReadError};
+use super::Tool;
+use super::shared::{SHORTEST_SECONDS, disk_size};
+use crate::reading::{check_errors, lines, slug};
+use crate::saved::tests_by_prefix;
+use crate::workload::{Invocation, Settings, args};
+use crate::{Metric, Needs, Parameter, Parsed, Parser, Program, ReadError, Workload};
+
+pub(super) const TOOL: Tool = Tool {
+    workloads: &[Workload {
+        name: "fio",
+        summary: "Reading or writing one large file on a disk",
+        parameters: &[PRESET, MEBIBYTES, RECORD, DIRECT],
+        invocation,
+        read,
+        // fio's rate covers only the I/O, which may be a small part of the process's lifetime.
+        operations: |settings, _| Some(requests(settings)),
+        ..Workload::DEFAULT
+    }],
+    parsers: &[Parser {
+        is_signature: saved::is_signature,
+        run_starts: saved::run_starts,
+        setting: saved::setting,
+        tests: |_, metrics| {
+            tests_by_prefix("fio", metrics.into_iter().map(Metric::in_milliseconds))
+        },
+        ..Parser::new("fio", parse)
+    }],
+};
+
+const PRESET: Parameter = Parameter::choice(
+    "preset",
+    "aio-stress's random writes, or one of iozone's passes",
+    &[
+        "aio-random-write",
+        "write",
+        "rewrite",
+        "read",
+        "reread",
+        "random-read",
+        "random-write",
+    ],
+);
+const MEBIBYTES: Parameter =
+    Parameter::integer("mebibytes", "size of the file", [2048, 48], 1..=1 << 20);
+const RECORD: Parameter = Parameter::integer("record", "KiB in one request", [64, 64], 4..=1024);
+const DIRECT: Parameter = Parameter::flag("direct", "bypass the page cache");
+
+/// The number of requests in one pass. fio omits a last request that would not fit in the file.
+fn requests(settings: &Settings) -> u64 {
+    (settings.integer(MEBIBYTES) << 10) / settings.integer(RECORD).max(1)
+}
+
+fn invocation(settings: &Settings) -> Invocation {
+    let [mebibytes, record] = [MEBIBYTES, RECORD].map(|it| settings.integer(it));
+    // An untimed run of fio creates the file first, unless creating it is what the preset measures.
+    let create = Some("--create_only=1");
+    let (preparation, options) = match &*settings.text(PRESET) {
+        "aio-random-write" => (
+            None,
+            "--rw=randwrite --ioengine=libaio --iodepth=64 --iodepth_batch_submit=8",
+        ),
+        "write" => (None, "--rw=write --fallocate=none"),
+        "rewrite" => (create, "--rw=write --overwrite=1"),
+        "random-write" => (create, "--rw=randwrite --overwrite=1"),
+        "random-read" => (create, "--rw=randread"),
+        // Reading cached data is so fast that one pass would be too short.
+        "reread" => (Some("--loops=1"), "--rw=read --invalidate=0 --loops=8"),
+        _ => (create, "--rw=read"),
+    };
+    let disk = disk_size(mebibytes);
+    let mut command = args!["run", format!("--disk={disk}")];
+    command.extend(preparation.map(|option| format!("--prepare-with={option}")));
+    let fio = format!(
+        "-- fio --output-format=json --eta=never --name=scratch --clocksource=clock_gettime \
+         --disk_util=0 --end_fsync=1 {options} --size={mebibytes}M --bs={record}K --direct={}",
+        u8::from(settings.flag(DIRECT))
+    );
+    command.extend(fio.split(' ').map(str::to_owned));
+    // Assume 100 MiB a second, plus 200 us for each request and a second to start.
+    let mebibyte_us = 10_000 + 200 * 1024 / record.max(1);
+    let duration =
+        Duration::from_micros(mebibytes.saturating_mul(mebibyte_us)) + Duration::from_secs(1);
+    Invocation {
+        needs: Needs::program("fio", "fio"),
+        scratch_disk: Some(disk),
+        ..Invocation::new(Program::BuiltIn(command), duration)
+    }
+}
+
+fn read(settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
+    let Ok([direction]) = <[_; 1]>::try_from(directions(text)?) else {
+        return Err(ReadError::SeveralRuns);
+    };
+    let asked = (requests(settings) * settings.integer(RECORD)) << 10;
+    if direction.bytes.is_none_or(|bytes| bytes < asked as f64) {
+        let why = format!("fio did not {} {asked} bytes", direction.name);
+        return Err(ReadError::NotDone(why));
+    }
+    if direction.milliseconds.unwrap_or(0.0) < SHORTEST_SECONDS * 1e3 {
+        let why = "fio counts whole milliseconds; raise `mebibytes`";
+        return Err(ReadError::TooShort(why.to_owned()));
+    }
+    Parsed::from(direction.metrics).for_run("bandwidth", &["clat_p99"])
+}
 
 /// What one job, or one group of jobs, did in one direction.
-pub struct Direction {
+struct Direction {
     job: String,
     /// `read`, `write` or `trim`.
-    pub name: &'static str,
+    name: &'static str,
     /// Only JSON gives this exactly.
-    pub bytes: Option<f64>,
-    pub milliseconds: Option<f64>,
-    pub metrics: Vec<Metric>,
+    bytes: Option<f64>,
+    milliseconds: Option<f64>,
+    metrics: Vec<Metric>,
 }
 
 const DIRECTIONS: [&str; 3] = ["read", "write", "trim"];
 
 /// The directions in which something was done.
-pub fn directions(text: &str) -> Result<Vec<Direction>, ReadError> {
-    let is_failure = |line: &&str| {
+fn directions(text: &str) -> Result<Vec<Direction>, ReadError> {
+    let is_failure = |line: &str| {
         let has = |signs: [&str; 2]| signs.iter().any(|sign| line.contains(sign));
         (line.starts_with("fio:") && has(["error", "terminating on signal"]))
             || line.starts_with("verify: ")
             || has([": verify failed at ", ": verify type mismatch"])
     };
-    if let Some(line) = lines(text).find(is_failure) {
-        return Err(failed("fio", line));
-    }
+    check_errors(text, "fio", is_failure)?;
     let directions = if lines(text).any(|line| line.starts_with('{')) {
         json::directions(text)?
     } else {
         text::directions(text)?
     };
     if directions.is_empty() {
-        if let Some(line) = lines(text).find(|line| line.starts_with("fio: ")) {
-            return Err(failed("fio", line));
-        }
+        check_errors(text, "fio", |line| line.starts_with("fio: "))?;
         if lines(text).any(|line| line.contains(";fio-")) {
             return Err(ReadError::OtherForm(
                 "this is fio's terse output; run it with --output-format=json".to_owned(),
             ));
         }
-        return Err(ReadError::Missing(
-            "job of fio's that read or wrote anything".to_owned(),
+        return Err(ReadError::missing(
+            "job of fio's that read or wrote anything",
         ));
     }
     Ok(directions)
 }
 
 /// Names are `write.iops`, or with several jobs `JOB.write.iops`.
-pub fn parse(text: &str) -> Result<Parsed, ReadError> {
+fn parse(text: &str) -> Result<Parsed, ReadError> {
     let directions = directions(text)?;
     let mut seen = HashSet::new();
     if !directions
         .iter()
         .all(|one| seen.insert((slug(&one.job), one.name)))
     {
-        return Err(ReadError::Missing(
-            "single report for each job's name; run fio with --group_reporting and without --status-interval, and put each run in a file of its own".to_owned(),
+        return Err(ReadError::missing(
+            "single report for each job's name; run fio with --group_reporting and without --status-interval, and put each run in a file of its own",
         ));
     }
     let one_job = directions.windows(2).all(|pair| pair[0].job == pair[1].job);

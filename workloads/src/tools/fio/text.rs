@@ -2,9 +2,9 @@
 
 use super::{DIRECTIONS, Direction};
 use crate::reading::{failed, lines, number, positive, quote};
-use crate::{Better, Metric, ReadError};
+use crate::{Metric, ReadError};
 
-pub fn directions(text: &str) -> Result<Vec<Direction>, ReadError> {
+pub(super) fn directions(text: &str) -> Result<Vec<Direction>, ReadError> {
     let mut directions: Vec<Direction> = Vec::new();
     let (mut job, mut clat_unit) = ("", None);
     for line in lines(text) {
@@ -33,11 +33,10 @@ pub fn directions(text: &str) -> Result<Vec<Direction>, ReadError> {
                         .split_once(key)
                         .and_then(|(_, rest)| rest.split_once(']'))
                     {
-                        direction.metrics.push(Metric::new(
+                        direction.metrics.push(Metric::time(
                             name,
                             number(figure.trim(), line)?,
                             unit,
-                            Better::Lower,
                         ));
                     }
                 }
@@ -73,17 +72,7 @@ fn rates(line: &str) -> Result<Vec<Metric>, ReadError> {
     let is_decimal = line.contains("BW=") && bandwidth.is_some_and(|cell| !cell.ends_with('i'));
     let bytes = scaled(bandwidth, if is_decimal { 1000.0 } else { 1024.0 })?;
     Ok(vec![
-        Metric::new(
-            "bandwidth",
-            bytes / f64::from(1 << 20),
-            "MiB/s",
-            Better::Higher,
-        ),
-        Metric::new(
-            "iops",
-            scaled(cell("iops=", ", "), 1000.0)?,
-            "IO/s",
-            Better::Higher,
-        ),
+        Metric::rate("bandwidth", bytes / f64::from(1 << 20), "MiB/s"),
+        Metric::rate("iops", scaled(cell("iops=", ", "), 1000.0)?, "IO/s"),
     ])
 }

@@ -56,7 +56,7 @@ const BANDWIDTHS: &[(&str, &str)] = &[
 ];
 
 /// What the rows of bare numbers under a heading mean.
-enum Table {
+enum RawTable {
     Switches {
         size: String,
     },
@@ -70,7 +70,7 @@ enum Table {
 pub fn parse(text: &str) -> Result<Parsed, ReadError> {
     let mut parsed = Parsed::default();
     let (mut table, mut title, mut loads) = (None, None, "lat_mem_rd");
-    let (mut unknown, mut void) = (Vec::new(), Vec::new());
+    let (mut unknown, mut empty) = (Vec::new(), Vec::new());
     for line in lines(text) {
         // A results file goes on to other hosts, under the same labels.
         if line.contains("Networking remote to") {
@@ -79,7 +79,7 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
         }
         if line.starts_with(|c: char| c.is_ascii_digit()) {
             match table.as_ref().map(|table| row(table, line)).transpose()? {
-                Some(metrics) if metrics.is_empty() => void.push(line),
+                Some(metrics) if metrics.is_empty() => empty.push(line),
                 Some(metrics) => parsed.metrics.extend(metrics),
                 None => unknown.extend(title.take()),
             }
@@ -93,11 +93,11 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
         }
         table = heading(bare).or_else(|| {
             let stride = slug(bare.strip_prefix("stride=")?);
-            Some(Table::Loads(format!("{loads}.stride{stride}")))
+            Some(RawTable::Loads(format!("{loads}.stride{stride}")))
         });
         title = Some(line);
         match labelled(line) {
-            Err(ReadError::NotDone(_)) => void.push(line),
+            Err(ReadError::NotDone(_)) => empty.push(line),
             Ok(None) if has_a_figure(line) => unknown.push(line),
             metric => parsed.metrics.extend(metric?),
         }
@@ -108,19 +108,19 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
         }
     }
     if parsed.metrics.is_empty() {
-        return Err(ReadError::Missing(
-            "result with its label or heading; lmbench's programs write to stderr".to_owned(),
+        return Err(ReadError::missing(
+            "result with its label or heading; lmbench's programs write to stderr",
         ));
     }
-    let void = left_out(&void).map(|list| format!("{list}, which show no result"));
+    let empty = left_out(&empty).map(|list| format!("{list}, which show no result"));
     parsed
         .warnings
-        .extend(void.into_iter().chain(left_out(&unknown)));
+        .extend(empty.into_iter().chain(left_out(&unknown)));
     parsed.distinct()
 }
 
 /// What a line opens or gives, which one run does only once.
-pub fn subject(line: &str) -> Option<&str> {
+pub fn test_label(line: &str) -> Option<&str> {
     let bare = line.trim_start_matches('"');
     match heading(bare) {
         Some(_) => bare.split(" ovr=").next(),
@@ -134,18 +134,18 @@ fn has_a_figure(line: &str) -> bool {
     !line.starts_with('[') && after.is_some_and(|it| it.starts_with(|c: char| c.is_ascii_digit()))
 }
 
-fn heading(line: &str) -> Option<Table> {
+fn heading(line: &str) -> Option<RawTable> {
     match line {
-        "File system latency" => Some(Table::Files),
-        "mappings" => Some(Table::Mappings),
+        "File system latency" => Some(RawTable::Files),
+        "mappings" => Some(RawTable::Mappings),
         _ => match line.strip_prefix("size=") {
-            Some(rest) => Some(Table::Switches {
+            Some(rest) => Some(RawTable::Switches {
                 size: slug(rest.split_whitespace().next()?),
             }),
             None => BANDWIDTHS
                 .iter()
                 .find(|(title, _)| *title == line)
-                .map(|(_, name)| Table::Bandwidth(name)),
+                .map(|(_, name)| RawTable::Bandwidth(name)),
         },
     }
 }
@@ -178,54 +178,38 @@ fn labelled(line: &str) -> Result<Option<Metric>, ReadError> {
         .transpose()
 }
 
-fn row(table: &Table, line: &str) -> Result<Vec<Metric>, ReadError> {
-    let mut metrics = Vec::new();
-    let mut add = |name: String, figure: &str, unit, better| {
-        // -1 and 0 stand for a test that failed.
-        let value = if figure == "-1" {
-            0.0
-        } else {
-            number(figure, line)?
-        };
-        metrics.extend((value > 0.0).then(|| Metric::new(name, value, unit, better)));
-        Ok(())
+/// Parses one row of a table. A test that failed prints -1 or 0, and gives no metric.
+fn row(table: &RawTable, line: &str) -> Result<Vec<Metric>, ReadError> {
+    let value = |word: &str| match word {
+        "-1" => Ok(0.0),
+        _ => number(word, line),
     };
-    match (table, &line.split_whitespace().collect::<Vec<_>>()[..]) {
-        (Table::Switches { size }, [processes, time]) => add(
-            format!("lat_ctx.{}p.{size}", number(processes, line)?),
-            time,
-            "us",
-            Better::Lower,
-        )?,
-        (Table::Files, [size, _, created, deleted]) => {
-            for (what, rate) in [("create", created), ("delete", deleted)] {
-                add(
-                    format!("lat_fs.{}.{what}", slug(size)),
-                    rate,
-                    "files/s",
-                    Better::Higher,
-                )?;
-            }
+    let mut metrics = match (table, &line.split_whitespace().collect::<Vec<_>>()[..]) {
+        (RawTable::Switches { size }, [processes, time]) => {
+            let name = format!("lat_ctx.{}p.{size}", number(processes, line)?);
+            vec![Metric::time(name, value(time)?, "us")]
         }
-        (Table::Mappings, [size, time]) => add(
-            format!("lat_mmap.{}MB", number(size, line)?),
-            time,
-            "us",
-            Better::Lower,
-        )?,
-        (Table::Loads(name), [size, time]) => add(
-            format!("{name}.{}MB", number(size, line)?),
-            time,
-            "ns",
-            Better::Lower,
-        )?,
-        (Table::Bandwidth(name), [size, rate] | [size, rate, "MB/sec"]) => add(
-            format!("{name}.{}MB", number(size, line)?),
-            rate,
-            "MB/s",
-            Better::Higher,
-        )?,
-        _ => {}
-    }
+        (RawTable::Files, [size, _, created, deleted]) => {
+            let name = |action| format!("lat_fs.{}.{action}", slug(size));
+            vec![
+                Metric::rate(name("create"), value(created)?, "files/s"),
+                Metric::rate(name("delete"), value(deleted)?, "files/s"),
+            ]
+        }
+        (RawTable::Mappings, [size, time]) => {
+            let name = format!("lat_mmap.{}MB", number(size, line)?);
+            vec![Metric::time(name, value(time)?, "us")]
+        }
+        (RawTable::Loads(prefix), [size, time]) => {
+            let name = format!("{prefix}.{}MB", number(size, line)?);
+            vec![Metric::time(name, value(time)?, "ns")]
+        }
+        (RawTable::Bandwidth(prefix), [size, rate] | [size, rate, "MB/sec"]) => {
+            let name = format!("{prefix}.{}MB", number(size, line)?);
+            vec![Metric::rate(name, value(rate)?, "MB/s")]
+        }
+        _ => Vec::new(),
+    };
+    metrics.retain(|metric| metric.value > 0.0);
     Ok(metrics)
 }

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use crate::reading::{left_out, lines, number, quote};
 use crate::{Better, Metric, ReadError};
 
-struct Table {
+struct SummaryTable {
     /// The words of the first heading line, after `Host` and `OS`.
     heading: &'static str,
     /// A name for each column, or `-` for one that is no result or is in another table too.
@@ -17,8 +17,8 @@ struct Table {
     better: Better,
 }
 
-const fn times(heading: &'static str, names: &'static str) -> Table {
-    Table {
+const fn times(heading: &'static str, names: &'static str) -> SummaryTable {
+    SummaryTable {
         heading,
         names,
         unit: "us",
@@ -29,7 +29,7 @@ const fn times(heading: &'static str, names: &'static str) -> Table {
 const PROCESSES: &str = "- lat_syscall.null lat_syscall.io lat_syscall.stat lat_syscall.open \
     lat_select.tcp.100 lat_sig.install lat_sig.catch lat_proc.fork lat_proc.exec lat_proc.shell";
 
-const TABLES: [Table; 7] = [
+const TABLES: [SummaryTable; 7] = [
     times("Mhz null null open slct sig sig fork exec sh", PROCESSES),
     times("Mhz null null open selct sig sig fork exec sh", PROCESSES),
     times(
@@ -52,7 +52,7 @@ const TABLES: [Table; 7] = [
         "lat_fs.0k.create_time lat_fs.0k.delete_time lat_fs.10k.create_time lat_fs.10k.delete_time \
          lat_mmap lat_sig.prot lat_pagefault",
     ),
-    Table {
+    SummaryTable {
         heading: "Pipe AF TCP File Mmap Bcopy Bcopy Mem Mem",
         names: "bw_pipe bw_unix bw_tcp bw_file_rd bw_mmap_rd bw_mem.bcopy bw_mem.fcp bw_mem.read \
                 bw_mem.write",
@@ -62,7 +62,7 @@ const TABLES: [Table; 7] = [
 ];
 
 /// One run's rows, from every table.
-pub struct Run {
+pub struct SummaryRun {
     /// Its `Host` and `OS` cells.
     pub system: String,
     pub metrics: Vec<Metric>,
@@ -77,18 +77,18 @@ fn is_heading(line: &str) -> bool {
 }
 
 pub fn is_in(text: &str) -> bool {
-    let is_ours = |line| table_of(line).is_some();
-    lines(text).any(is_ours) || (lines(text).any(is_title) && lines(text).any(is_heading))
+    let is_known = |line| table_of(line).is_some();
+    lines(text).any(is_known) || (lines(text).any(is_title) && lines(text).any(is_heading))
 }
 
-fn table_of(heading: &str) -> Option<&'static Table> {
+fn table_of(heading: &str) -> Option<&'static SummaryTable> {
     let words = || heading.split_whitespace().skip(2);
     (TABLES.iter()).find(|table| is_heading(heading) && table.heading.split(' ').eq(words()))
 }
 
 /// The runs, and warnings of what was left out.
-pub fn runs(text: &str) -> Result<(Vec<Run>, Vec<String>), ReadError> {
-    let mut runs: Vec<Run> = Vec::new();
+pub fn runs(text: &str) -> Result<(Vec<SummaryRun>, Vec<String>), ReadError> {
+    let mut runs: Vec<SummaryRun> = Vec::new();
     // A system's nth row in each table is of its nth run.
     let mut places: HashMap<(String, usize), usize> = HashMap::new();
     let mut rows_seen: HashMap<(&str, String), usize> = HashMap::new();
@@ -113,7 +113,7 @@ pub fn runs(text: &str) -> Result<(Vec<Run>, Vec<String>), ReadError> {
             *nth += 1;
             let place = *places.entry((system.clone(), *nth)).or_insert_with(|| {
                 let metrics = Vec::new();
-                runs.push(Run { system, metrics });
+                runs.push(SummaryRun { system, metrics });
                 runs.len() - 1
             });
             let metrics = &mut runs[place].metrics;
@@ -130,10 +130,9 @@ pub fn runs(text: &str) -> Result<(Vec<Run>, Vec<String>), ReadError> {
         return Err(ReadError::BadNumber(format!("{}: {why}", quote(row))));
     }
     if runs.iter().all(|run| run.metrics.is_empty()) {
-        return Err(ReadError::Missing(
+        return Err(ReadError::missing(
             "row of lmbench's summary for processes, context switches, files or local \
-             communication; its lines must not be wrapped"
-                .to_owned(),
+             communication; its lines must not be wrapped",
         ));
     }
     let ambiguous = left_out(&ambiguous).map(|list| format!("{list}: {why}"));

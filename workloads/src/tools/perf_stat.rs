@@ -1,11 +1,38 @@
-//! `perf stat`, as text in any locale or with `-x`. A counter that was not counted is absent.
+//! Parses `perf stat`, as text in any locale or with `-x`. Events that were not counted are omitted.
 
+use super::Tool;
 use crate::reading::{cells, lines, number, quote, set_once};
-use crate::{Better, Metric, Parsed, ReadError};
+use crate::saved::{bare, one_test, starts_by_landmarks};
+use crate::{Better, Metric, Parsed, Parser, ReadError};
 
+pub(super) const TOOL: Tool = Tool {
+    workloads: &[],
+    parsers: &[Parser {
+        is_wrapper: true,
+        is_signature,
+        run_starts: |all| {
+            starts_by_landmarks(all, |line| match line.contains(TITLE) {
+                true => Some((0, "")),
+                false => Some((1, event_of_row(bare(line))?)),
+            })
+        },
+        setting: |line| {
+            let command = line.strip_prefix(TITLE)?.strip_prefix(" '")?;
+            Some(command.rsplit_once('\'')?.0.to_owned())
+        },
+        tests: |_, mut metrics| {
+            metrics.sort_by_key(|metric| metric.name != "elapsed");
+            one_test("perf-stat", metrics)
+        },
+        ..Parser::new("perf-stat", parse)
+    }],
+};
+
+const TITLE: &str = "Performance counter stats for";
+/// The characters that locales use to group thousands.
 const GROUP_MARKS: [char; 5] = [',', '.', ' ', '\'', '\u{2019}'];
 
-struct Counter<'a> {
+struct PerfCounter<'a> {
     value: f64,
     /// Whether the value was printed with decimals.
     is_fractional: bool,
@@ -16,7 +43,7 @@ struct Counter<'a> {
 }
 
 /// What `-x` was given. Beside another separator, a comma is a decimal one or part of an event.
-pub fn separator(line: &str) -> u8 {
+fn separator(line: &str) -> u8 {
     line.bytes()
         .find(|byte| b";\t".contains(byte))
         .unwrap_or(b',')
@@ -38,14 +65,8 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
             .collect::<Result<_, _>>()?
     };
     let (mut user_only, mut estimated) = (Vec::new(), Vec::new());
-    for Counter {
-        value,
-        is_fractional,
-        unit,
-        event,
-        percent,
-    } in counters
-    {
+    for counter in counters {
+        let (value, unit, event) = (counter.value, counter.unit, counter.event);
         let name = if event == "cpu-cycles" {
             "cycles"
         } else {
@@ -62,13 +83,13 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
         if !is_clock && (name.ends_with(":u") || name.ends_with("/u")) {
             user_only.push(name);
         }
-        if let Some(percent) = percent.filter(|&percent| percent < 100.0) {
+        if let Some(percent) = counter.percent.filter(|&percent| percent < 100.0) {
             estimated.push(format!("{name} from {percent}%"));
         }
         let (value, unit) = match unit {
             // With no unit, old versions print milliseconds to six decimals, and new ones whole
             // nanoseconds.
-            "" if is_clock && is_fractional => (value, "ms"),
+            "" if is_clock && counter.is_fractional => (value, "ms"),
             "" | "ns" if is_clock => (value / 1e6, "ms"),
             "" => (value, "count"),
             _ if unit.eq_ignore_ascii_case("msec") => (value, "ms"),
@@ -77,9 +98,8 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
         parsed.push(Metric::note(name, value, unit, Better::Lower));
     }
     if parsed.metrics.is_empty() {
-        return Err(ReadError::Missing(
-            "counter; perf stat writes them to stderr, and -x must be a comma, a semicolon or a tab"
-                .to_owned(),
+        return Err(ReadError::missing(
+            "counter; perf stat writes them to stderr, and -x must be a comma, a semicolon or a tab",
         ));
     }
     if !user_only.is_empty() {
@@ -148,7 +168,7 @@ fn is_figure(text: &str) -> bool {
 }
 
 /// Value, unit, event, with `-r` a spread, then the time counted and its share.
-fn from_row<'a>(line: &str, cells: &'a [String]) -> Result<Option<Counter<'a>>, ReadError> {
+fn from_row<'a>(line: &str, cells: &'a [String]) -> Result<Option<PerfCounter<'a>>, ReadError> {
     let [value, unit, event, rest @ ..] = cells else {
         return Ok(None);
     };
@@ -165,7 +185,7 @@ fn from_row<'a>(line: &str, cells: &'a [String]) -> Result<Option<Counter<'a>>, 
     // Thousands are not grouped here, so a comma is a decimal one.
     let figure = |cell: &str| number(&cell.replace(',', "."), line);
     let percent = rest.iter().filter(|cell| !cell.ends_with('%')).nth(1);
-    Ok(Some(Counter {
+    Ok(Some(PerfCounter {
         value: figure(value)?,
         is_fractional: value.contains(['.', ',']),
         unit,
@@ -174,15 +194,15 @@ fn from_row<'a>(line: &str, cells: &'a [String]) -> Result<Option<Counter<'a>>, 
     }))
 }
 
-fn from_text(text: &str) -> Result<Vec<Counter<'_>>, ReadError> {
+fn from_text(text: &str) -> Result<Vec<PerfCounter<'_>>, ReadError> {
     let mut elapsed = None;
     for line in lines(text).filter(|line| line.contains("seconds time elapsed")) {
         set_once(&mut elapsed, line)?;
     }
     let Some(elapsed) = elapsed else {
         lines(text).try_for_each(check_whole_run)?;
-        return Err(ReadError::Missing(
-            "`seconds time elapsed` line, with which perf stat ends".to_owned(),
+        return Err(ReadError::missing(
+            "`seconds time elapsed` line, with which perf stat ends",
         ));
     };
     // That line always has decimals and no groups, so it shows the locale's decimal mark.
@@ -201,7 +221,7 @@ fn from_text(text: &str) -> Result<Vec<Counter<'_>>, ReadError> {
         counters.extend(from_line(line, point)?);
     }
     let value = localised(seconds, point, elapsed)?;
-    counters.push(Counter {
+    counters.push(PerfCounter {
         value,
         is_fractional: true,
         unit: "s",
@@ -211,7 +231,7 @@ fn from_text(text: &str) -> Result<Vec<Counter<'_>>, ReadError> {
     Ok(counters)
 }
 
-fn from_line(line: &str, point: char) -> Result<Option<Counter<'_>>, ReadError> {
+fn from_line(line: &str, point: char) -> Result<Option<PerfCounter<'_>>, ReadError> {
     if !is_figure(line) {
         return Ok(None);
     }
@@ -230,7 +250,7 @@ fn from_line(line: &str, point: char) -> Result<Option<Counter<'_>>, ReadError> 
     let percent = line.strip_suffix("%)").or_else(|| line.strip_suffix("%]"));
     let percent = percent
         .and_then(|rest| localised(rest.rsplit(['(', '[']).next()?.trim(), point, line).ok());
-    Ok(Some(Counter {
+    Ok(Some(PerfCounter {
         value,
         is_fractional: figure.contains(point),
         unit,
@@ -252,4 +272,29 @@ fn localised(figure: &str, point: char, line: &str) -> Result<f64, ReadError> {
         &format!("{}.{decimals}", whole.replace(GROUP_MARKS, "")),
         line,
     )
+}
+
+fn is_signature(line: &str) -> bool {
+    let events = ["task-clock", "cpu-clock", "cycles", "instructions"];
+    let has_event = |text: &str| events.iter().any(|it| text.contains(it));
+    // With `-I`, each row starts with a timestamp that has nine decimals.
+    let first_cell = line.split([' ', ',', ';']).next().unwrap_or_default();
+    let is_interval = first_cell
+        .split_once('.')
+        .is_some_and(|(_, nanos)| nanos.len() == 9 && nanos.parse::<u32>().is_ok());
+    line.starts_with(TITLE)
+        || (is_interval && has_event(line))
+        || event_of_row(line).is_some_and(has_event)
+}
+
+/// The event of a row that `perf stat -x` wrote.
+fn event_of_row(line: &str) -> Option<&str> {
+    let mut cells = line.split(char::from(separator(line)));
+    let (value, _unit, event) = (cells.next()?, cells.next()?, cells.next()?);
+    let is_value = value
+        .trim_matches('"')
+        .replace(',', ".")
+        .parse::<f64>()
+        .is_ok();
+    (is_value && event.contains(char::is_alphabetic) && cells.count() >= 2).then_some(event)
 }

@@ -69,8 +69,8 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
         }
     }
     if parsed.metrics.is_empty() {
-        return Err(ReadError::Missing(
-            "percentile above zero in schbench's JSON".to_owned(),
+        return Err(ReadError::missing(
+            "percentile above zero in schbench's JSON",
         ));
     }
     Ok(parsed)

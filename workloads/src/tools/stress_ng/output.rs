@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
-use crate::reading::{lines, number, quote};
-use crate::{Better, Metric, Parsed, ReadError};
+use crate::reading::{failed, lines, number, quote};
+use crate::{Metric, Parsed, ReadError};
 
 /// One stressor's figures, over all of its instances.
-pub struct Row<'a> {
+pub struct StressorRow<'a> {
     pub stressor: &'a str,
     pub operations: f64,
     pub seconds: f64,
@@ -14,23 +14,23 @@ pub struct Row<'a> {
     pub rate: f64,
 }
 
-impl Row<'_> {
+impl StressorRow<'_> {
     pub fn did_work(&self) -> bool {
         self.operations > 0.0 && self.rate > 0.0
     }
 }
 
 #[derive(Default)]
-pub struct Run<'a> {
-    pub rows: Vec<Row<'a>>,
+pub struct StressNgReport<'a> {
+    pub rows: Vec<StressorRow<'a>>,
     pub completed: bool,
     /// The line, quoted, that says that some instances never ran.
     pub skipped: Option<String>,
 }
 
-impl<'a> Run<'a> {
+impl<'a> StressNgReport<'a> {
     pub fn parse(text: &'a str) -> Result<Self, ReadError> {
-        let mut run = Self::default();
+        let mut report = Self::default();
         let mut in_table = false;
         for line in lines(text) {
             let (prefix, message) = split_prefix(line);
@@ -39,43 +39,43 @@ impl<'a> Run<'a> {
                 || counts_some(message, "failed:")
                 || counts_some(message, "metrics untrustworthy:")
             {
-                return Err(ReadError::Failed(format!("stress-ng said {}", quote(line))));
+                return Err(failed("stress-ng", line));
             } else if message.contains("successful run completed") {
-                if std::mem::replace(&mut run.completed, true) {
+                if std::mem::replace(&mut report.completed, true) {
                     return Err(ReadError::SeveralRuns);
                 }
             } else if counts_some(message, "skipped:") || message.contains("skipping stressor") {
-                run.skipped = Some(quote(message));
+                report.skipped = Some(quote(message));
             } else if message.starts_with("stressor") && message.contains("bogo") {
                 in_table = true;
             } else if in_table || prefix.contains("stress-ng") {
-                run.rows.extend(table_row(message)?);
+                report.rows.extend(table_row(message)?);
             }
         }
-        if run.rows.is_empty() {
-            run.rows = yaml_rows(text)?;
+        if report.rows.is_empty() {
+            report.rows = yaml_rows(text)?;
         }
         let mut seen = HashSet::new();
-        if !run.rows.iter().all(|row| seen.insert(row.stressor)) {
+        if !report.rows.iter().all(|row| seen.insert(row.stressor)) {
             return Err(ReadError::SeveralRuns);
         }
-        Ok(run)
+        Ok(report)
     }
 }
 
 pub fn parse(text: &str) -> Result<Parsed, ReadError> {
-    let run = Run::parse(text)?;
+    let report = StressNgReport::parse(text)?;
     let mut parsed = Parsed::default();
     parsed
         .warnings
-        .extend(run.skipped.map(|line| format!("stress-ng said {line}")));
-    for row in &run.rows {
+        .extend(report.skipped.map(|line| format!("stress-ng said {line}")));
+    for row in &report.rows {
         let stressor = row.stressor;
         if row.did_work() {
             let name = format!("{stressor}.bogo_ops_per_s_real");
             parsed
                 .metrics
-                .push(Metric::new(name, row.rate, "bogo ops/s", Better::Higher));
+                .push(Metric::rate(name, row.rate, "bogo ops/s"));
         } else {
             parsed
                 .warnings
@@ -85,8 +85,8 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
     match (parsed.metrics.is_empty(), parsed.warnings.first()) {
         (false, _) => Ok(parsed),
         (true, Some(why)) => Err(ReadError::NotDone(why.clone())),
-        (true, None) => Err(ReadError::Missing(
-            "row of metrics; stress-ng prints them with --metrics-brief".to_owned(),
+        (true, None) => Err(ReadError::missing(
+            "row of metrics; stress-ng prints them with --metrics-brief",
         )),
     }
 }
@@ -123,7 +123,7 @@ fn is_name(word: &str) -> bool {
 
 /// A name, then operations, real, user and system seconds, the rate by real time, and at least
 /// one more number. The "miscellaneous" rows have one number and then words.
-fn table_row(message: &str) -> Result<Option<Row<'_>>, ReadError> {
+fn table_row(message: &str) -> Result<Option<StressorRow<'_>>, ReadError> {
     let looks_numeric =
         |word: &&str| word.starts_with(|c: char| c.is_ascii_digit()) || word.parse::<f64>().is_ok();
     let words: Vec<_> = message.split_whitespace().take(7).collect();
@@ -131,7 +131,7 @@ fn table_row(message: &str) -> Result<Option<Row<'_>>, ReadError> {
         [stressor, operations, seconds, _, _, rate, _]
             if is_name(stressor) && words[1..].iter().all(looks_numeric) =>
         {
-            Ok(Some(Row {
+            Ok(Some(StressorRow {
                 stressor,
                 operations: number(operations, message)?,
                 seconds: number(seconds, message)?,
@@ -144,7 +144,7 @@ fn table_row(message: &str) -> Result<Option<Row<'_>>, ReadError> {
 
 /// stress-ng writes its YAML with `printf`, one `key: value` to a line. Reading it by lines also
 /// copes with the unquoted kernel version above the metrics, which need not be valid YAML.
-fn yaml_rows(text: &str) -> Result<Vec<Row<'_>>, ReadError> {
+fn yaml_rows(text: &str) -> Result<Vec<StressorRow<'_>>, ReadError> {
     let mut rows = Vec::new();
     let (mut stressor, mut operations, mut rate) = (None, None, None);
     let mut in_metrics = false;
@@ -170,7 +170,7 @@ fn yaml_rows(text: &str) -> Result<Vec<Row<'_>>, ReadError> {
             ("wall-clock-time", value) => {
                 if let (Some(operations), Some(rate)) = (operations.take(), rate.take()) {
                     let seconds = number(value, line)?;
-                    rows.extend(stressor.take().map(|stressor| Row {
+                    rows.extend(stressor.take().map(|stressor| StressorRow {
                         stressor,
                         operations,
                         seconds,

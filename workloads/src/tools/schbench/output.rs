@@ -1,10 +1,12 @@
 //! schbench's output, from 2016 to today.
 //!
-//! Until 2023 there is one block of percentiles, named here `p99` and so on. Since then there are
+//! Until 2023 there is one table of percentiles, named here `p99` and so on. Since then there are
 //! three, named `wakeup_p99`, `request_p99` and `rps_p50`: the algorithm changed too, so the
 //! generations must not share a name. From 2020, interim reports precede the final one.
 
+use crate::labels::SCHBENCH_LABEL;
 use crate::reading::{count_before, lines, number, quote, set_once};
+use crate::saved::{bare, starts_by_phrases};
 use crate::{Better, Metric, Parsed, ReadError};
 
 pub const P99: u16 = 990;
@@ -15,7 +17,7 @@ pub fn samples_needed(permille: u16) -> u64 {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Label {
+enum TableKind {
     /// Before 2023.
     Latency,
     Wakeup,
@@ -23,30 +25,30 @@ enum Label {
     Rps,
 }
 
-pub struct Row {
-    pub permille: u16,
+struct PercentileRow {
+    permille: u16,
     value: f64,
 }
 
 /// One table of percentiles.
-pub struct Block {
-    label: Label,
+pub struct PercentileTable {
+    label: TableKind,
     runtime: Option<u64>,
     pub samples: Option<u64>,
     /// p99 first, then in the order printed.
-    pub rows: Vec<Row>,
+    rows: Vec<PercentileRow>,
     /// Whether the closing `min=, max=` line was seen.
-    whole: bool,
+    is_complete: bool,
 }
 
-impl Block {
+impl PercentileTable {
     fn open(line: &str) -> Option<Self> {
         let (label, _) = line.split_once("percentiles (")?;
         let label = match label.split_whitespace().collect::<Vec<_>>()[..] {
-            [.., "Latency"] => Label::Latency,
-            [.., "Wakeup", "Latencies"] => Label::Wakeup,
-            [.., "Request", "Latencies"] => Label::Request,
-            [.., "RPS"] => Label::Rps,
+            [.., "Latency"] => TableKind::Latency,
+            [.., "Wakeup", "Latencies"] => TableKind::Wakeup,
+            [.., "Request", "Latencies"] => TableKind::Request,
+            [.., "RPS"] => TableKind::Rps,
             _ => return None,
         };
         Some(Self {
@@ -54,13 +56,13 @@ impl Block {
             runtime: count_before(line, "(s)"),
             samples: count_before(line, "total samples"),
             rows: Vec::new(),
-            whole: false,
+            is_complete: false,
         })
     }
 
     fn add(&mut self, line: &str) -> Result<(), ReadError> {
         if line.contains("min=") && line.contains("max=") {
-            self.whole = true;
+            self.is_complete = true;
         } else if let Some((rank, rest)) = line.split_once("th:") {
             let percent = number(rank.trim_start_matches('*').trim(), line)?;
             let permille = (percent * 10.0).round() as u16;
@@ -69,17 +71,17 @@ impl Block {
             }
             let value = number(rest.split_whitespace().next().unwrap_or_default(), line)?;
             let place = if permille == P99 { 0 } else { self.rows.len() };
-            self.rows.insert(place, Row { permille, value });
+            self.rows.insert(place, PercentileRow { permille, value });
         }
         Ok(())
     }
 
-    pub fn metric(&self, row: &Row) -> Metric {
+    fn metric(&self, row: &PercentileRow) -> Metric {
         let (prefix, unit, better) = match self.label {
-            Label::Latency => ("", "us", Better::Lower),
-            Label::Wakeup => ("wakeup_", "us", Better::Lower),
-            Label::Request => ("request_", "us", Better::Lower),
-            Label::Rps => ("rps_", "requests/s", Better::Higher),
+            TableKind::Latency => ("", "us", Better::Lower),
+            TableKind::Wakeup => ("wakeup_", "us", Better::Lower),
+            TableKind::Request => ("request_", "us", Better::Lower),
+            TableKind::Rps => ("rps_", "requests/s", Better::Higher),
         };
         let percent = f64::from(row.permille) / 10.0;
         Metric::new(format!("{prefix}p{percent}"), row.value, unit, better)
@@ -92,9 +94,9 @@ impl Block {
 }
 
 #[derive(Default)]
-pub struct Run {
-    /// The last block of each label.
-    pub blocks: Vec<Block>,
+pub struct SchbenchReport {
+    /// The last table of each label.
+    pub tables: Vec<PercentileTable>,
     /// Pipe mode's mean rate for one worker.
     pub transfer: Option<f64>,
     pub average_rps: Option<f64>,
@@ -102,7 +104,7 @@ pub struct Run {
     ended: bool,
 }
 
-impl Run {
+impl SchbenchReport {
     pub fn parse(text: &str) -> Result<Self, ReadError> {
         let mut run = Self::default();
         let mut samples = None;
@@ -114,8 +116,8 @@ impl Run {
                     line,
                 ))
             };
-            if let Some(block) = Block::open(line) {
-                run.replace(block)?;
+            if let Some(table) = PercentileTable::open(line) {
+                run.replace(table)?;
             } else if let Some(rate) = figure("avg worker transfer:") {
                 if !line.contains("ops/sec") {
                     return Err(cut_short());
@@ -134,48 +136,67 @@ impl Run {
                 run.ended = true;
             } else if line.starts_with("final rps goal") {
                 run.ended = true;
-            } else if line.starts_with(crate::builtin::SCHBENCH_LABEL) {
+            } else if line.starts_with(SCHBENCH_LABEL) {
                 set_once(&mut samples, count_before(line, "samples"))?;
-            } else if let Some(block) = run.blocks.last_mut().filter(|block| !block.whole) {
-                block.add(line)?;
+            } else if let Some(table) = run.tables.last_mut().filter(|table| !table.is_complete) {
+                table.add(line)?;
             }
         }
-        for block in &mut run.blocks {
-            block.samples = block.samples.or(samples.flatten());
+        for table in &mut run.tables {
+            table.samples = table.samples.or(samples.flatten());
         }
         run.check()?;
         Ok(run)
     }
 
-    fn replace(&mut self, block: Block) -> Result<(), ReadError> {
-        if let Some(place) = self.blocks.iter().position(|old| old.label == block.label) {
-            let old = self.blocks.remove(place);
+    /// Returns the percentiles that have enough samples, from every table.
+    pub fn reliable_metrics(&self) -> Vec<Metric> {
+        let mut metrics = Vec::new();
+        for table in &self.tables {
+            let is_reliable =
+                |row: &&PercentileRow| table.samples >= Some(samples_needed(row.permille));
+            metrics.extend(
+                table
+                    .rows
+                    .iter()
+                    .filter(is_reliable)
+                    .map(|row| table.metric(row)),
+            );
+        }
+        metrics
+    }
+
+    fn replace(&mut self, table: PercentileTable) -> Result<(), ReadError> {
+        if let Some(place) = self.tables.iter().position(|old| old.label == table.label) {
+            let old = self.tables.remove(place);
             // Only reports that state a runtime repeat, and within one run it never falls.
-            let ended = self.ended && block.label != Label::Latency;
-            if ended || old.runtime.is_none() || block.runtime < old.runtime {
+            let ended = self.ended && table.label != TableKind::Latency;
+            if ended || old.runtime.is_none() || table.runtime < old.runtime {
                 return Err(ReadError::SeveralRuns);
             }
         }
-        self.blocks.push(block);
+        self.tables.push(table);
         Ok(())
     }
 
     fn check(&self) -> Result<(), ReadError> {
         let has_rate = self.transfer.is_some() || self.average_rps.is_some();
-        if self.blocks.is_empty() && !has_rate {
-            return Err(ReadError::Missing(
-                "percentiles; schbench writes them to stderr, so save both streams".to_owned(),
+        if self.tables.is_empty() && !has_rate {
+            return Err(ReadError::missing(
+                "percentiles; schbench writes them to stderr, so save both streams",
             ));
         }
         if self
-            .blocks
+            .tables
             .iter()
-            .any(|block| !block.whole || (block.label != Label::Latency && !self.ended))
+            .any(|table| !table.is_complete || (table.label != TableKind::Latency && !self.ended))
         {
             return Err(cut_short());
         }
         let rate = self.transfer.or(self.average_rps);
-        if rate == Some(0.0) || (rate.is_none() && self.blocks.iter().all(Block::is_empty)) {
+        if rate == Some(0.0)
+            || (rate.is_none() && self.tables.iter().all(PercentileTable::is_empty))
+        {
             return Err(ReadError::NotDone(
                 "schbench's workers did nothing".to_owned(),
             ));
@@ -185,9 +206,8 @@ impl Run {
 }
 
 fn cut_short() -> ReadError {
-    ReadError::Missing(
-        "end to schbench's final report; the run was interrupted or its output cut short"
-            .to_owned(),
+    ReadError::missing(
+        "end to schbench's final report; the run was interrupted or its output cut short",
     )
 }
 
@@ -201,20 +221,20 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
             _ => return Err(ReadError::SeveralRuns),
         }
     }
-    let run = Run::parse(&text)?;
+    let run = SchbenchReport::parse(&text)?;
     let mut parsed = Parsed::default();
     parsed.metrics.extend(
         run.transfer
-            .map(|rate| Metric::new("worker_transfer", rate, "ops/s", Better::Higher)),
+            .map(|rate| Metric::rate("worker_transfer", rate, "ops/s")),
     );
-    for block in run.blocks.iter().filter(|block| !block.is_empty()) {
-        for row in &block.rows {
-            let metric = block.metric(row);
+    for table in run.tables.iter().filter(|table| !table.is_empty()) {
+        for row in &table.rows {
+            let metric = table.metric(row);
             let needed = samples_needed(row.permille);
-            // The RPS block has one sample a second by design.
-            if let Some(samples) = block
+            // The RPS table has one sample a second by design.
+            if let Some(samples) = table
                 .samples
-                .filter(|&n| n < needed && block.label != Label::Rps)
+                .filter(|&n| n < needed && table.label != TableKind::Rps)
             {
                 let name = &metric.name;
                 parsed.warnings.push(format!(
@@ -226,7 +246,43 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
     }
     parsed.metrics.extend(
         run.average_rps
-            .map(|rate| Metric::new("average_rps", rate, "requests/s", Better::Higher)),
+            .map(|rate| Metric::rate("average_rps", rate, "requests/s")),
     );
     Ok(parsed)
+}
+
+/// Returns the first line of each run in a saved file. Interim reports look like final ones, except
+/// for the runtime that they state.
+pub fn run_starts(all: &[&str]) -> Vec<usize> {
+    if !all.iter().any(|line| line.contains("percentiles (")) {
+        return starts_by_phrases(all, &["\"normal\""]);
+    }
+    let mut starts = vec![0];
+    // The runtime of this run's last report, if it has had one.
+    let (mut reported, mut ended) = (None::<Option<u64>>, false);
+    for (index, line) in all.iter().map(|line| bare(line)).enumerate() {
+        let opens = ["Latency percentiles (", "Wakeup Latencies percentiles ("];
+        let is_report = opens.iter().any(|it| line.contains(it));
+        let runtime = count_before(line, "(s)");
+        let is_new = match reported {
+            Some(last) if is_report => ended || last.is_none() || runtime < last,
+            Some(_) => line.starts_with(SCHBENCH_LABEL),
+            None => false,
+        };
+        if is_new {
+            starts.push(index);
+            (reported, ended) = (None, false);
+        }
+        if is_report {
+            reported = Some(runtime);
+        }
+        let ends = [
+            "average rps:",
+            "avg worker transfer:",
+            "final rps goal",
+            "rps:",
+        ];
+        ended |= ends.iter().any(|end| line.starts_with(end));
+    }
+    starts
 }

@@ -3,27 +3,26 @@
 use std::fs;
 use std::io::{self, Write};
 use std::net::Ipv4Addr;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use clap::{Args, ValueEnum};
+use procfs::net::{self, TcpState};
 
-use super::serve::link::{self, Link};
-use super::serve::stack::{DYING, free_address};
-use super::supervise::{Daemons, Place, Process, START_LIMIT, Scratch, command, locate, output};
-use super::{Doing, Meter};
+use super::remote::{RemoteServer, check_quiet, serve_remote_client};
+use super::supervise::{
+    Daemons, Process, START_LIMIT, Scratch, ScratchOptions, Servers, free_address, locate, output,
+};
+use super::{IoContext, Meter};
 use crate::host_protection::{PROTECT_HOST_VARIABLE, protect_host};
+use crate::labels::{ASIDE_LABEL, TIME_LABEL};
+use crate::process::command;
 use crate::reading::{gist, lines};
 use crate::user::pattern::{Pattern, abridge};
 use crate::user::template::{self, HOST, PORT, Values};
 use crate::{Capture, FILES_FOLDER};
-
-/// Starts the line with the measured command's seconds.
-pub const TIME_LABEL: &str = "xptibench-time ";
-/// Starts each line of a command whose output is not read.
-pub const ASIDE_LABEL: &str = "xptibench-aside ";
 
 /// Patterns are looked for in this much of the end of each stream.
 const SEARCHED: usize = 32 << 20;
@@ -51,8 +50,8 @@ pub struct Options {
     #[arg(long, value_name = "SCRIPT")]
     warmup: Option<String>,
     /// What this machine does, where XPTIBENCH_SERVER names the server's
-    #[arg(long, value_enum, default_value_t = Side::Both)]
-    side: Side,
+    #[arg(long, value_enum, default_value_t = GuestRole::Both)]
+    side: GuestRole,
     /// Set a variable
     #[arg(long, value_name = "NAME=VALUE", value_parser = named_value)]
     env: Vec<(String, String)>,
@@ -66,11 +65,11 @@ pub struct Options {
     #[arg(long, value_name = "REGEX")]
     pattern: Vec<String>,
     #[command(flatten)]
-    place: Place,
+    storage: ScratchOptions,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Side {
+enum GuestRole {
     Both,
     Server,
     Client,
@@ -83,57 +82,39 @@ fn named_value(text: &str) -> Result<(String, String), &'static str> {
 
 pub fn run(options: &Options, meter: &mut Meter) -> io::Result<String> {
     if std::env::var_os(PROTECT_HOST_VARIABLE).is_some() {
-        protect_host().doing("keep the command from the host's kernel settings and disks")?;
+        protect_host().context("keep the command from the host's kernel settings and disks")?;
     }
     match options.side {
-        Side::Both => {
-            let mut run = Run::new(options, &options.place)?;
+        GuestRole::Both => {
+            let mut run = UserRun::new(options, &options.storage)?;
             run.serve(Ipv4Addr::LOCALHOST)?;
             let warm = run.prepare("warmup", &options.warmup, None);
-            let ended =
+            let finished =
                 warm.and_then(|()| run.execute(("command", &options.command), Some(meter), None));
-            run.conclude(ended)
+            run.report(finished)
         }
-        Side::Server => serve_peer(options, meter),
-        Side::Client => be_peer(options),
+        GuestRole::Server => serve_remote_client(meter, |host| {
+            let mut run = UserRun::new(options, &options.storage)?;
+            run.serve(host).map(|port| (run, port))
+        }),
+        GuestRole::Client => run_remote_client(options),
     }
 }
 
-/// Over the [`Link`] go "up" and "warm", and then what it has for any server.
-fn serve_peer(options: &Options, meter: &mut Meter) -> io::Result<String> {
-    let host = link::server_address()?;
-    let mut link = Link::accept(host)?;
-    let mut run = Run::new(options, &options.place)?;
-    let port = run.serve(host)?;
-    let mut hand_over = |run: &mut Run| {
-        link.send(port)?;
-        link.receive(|| run.check_server())
-    };
-    let warm = hand_over(&mut run).and_then(|_| run.flush());
-    let served = warm.and_then(|()| meter.measure(|| hand_over(&mut run)));
-    run.stop_server(served)?;
-    link.send(port)?;
-    Ok(String::new())
-}
-
-fn be_peer(options: &Options) -> io::Result<String> {
-    let host = link::server_address()?;
-    let mut link = Link::connect(host)?;
-    let mut run = Run::new(options, &Place::default())?;
-    let port = link.receive(|| Ok(()))?;
-    run.aim(host, port);
-    run.prepare("warmup", &options.warmup, Some(link.as_fd()))?;
-    link.send(port)?;
-    link.receive(|| Ok(()))?;
-    let ended = run.execute(("command", &options.command), None, Some(link.as_fd()))?;
-    if ended.status.success() {
-        link.send(port)?;
-        link.receive(|| Ok(()))?;
+fn run_remote_client(options: &Options) -> io::Result<String> {
+    let mut server = RemoteServer::connect()?;
+    let mut run = UserRun::new(options, &ScratchOptions::default())?;
+    run.set_server_address(server.host, server.port);
+    run.prepare("warmup", &options.warmup, Some(server.socket()))?;
+    server.end_turn()?;
+    let finished = run.execute(("command", &options.command), None, Some(server.socket()))?;
+    if finished.status.success() {
+        server.end_turn()?;
     }
-    run.conclude(Ok(ended))
+    run.report(Ok(finished))
 }
 
-struct Run<'a> {
+struct UserRun<'a> {
     options: &'a Options,
     values: Values,
     /// Found before `env` can change `PATH`.
@@ -145,16 +126,16 @@ struct Run<'a> {
 }
 
 /// A command that has run to its end.
-struct Ended {
+struct FinishedCommand {
     status: ExitStatus,
     elapsed: Duration,
     /// stdout and stderr.
     streams: [Capture; 2],
 }
 
-impl<'a> Run<'a> {
-    fn new(options: &'a Options, place: &Place) -> io::Result<Self> {
-        let scratch = place.scratch()?;
+impl<'a> UserRun<'a> {
+    fn new(options: &'a Options, storage: &ScratchOptions) -> io::Result<Self> {
+        let scratch = storage.scratch()?;
         if !options.file.is_empty() {
             let mut copy = command("cp");
             let files = options.file.iter();
@@ -173,7 +154,7 @@ impl<'a> Run<'a> {
         })
     }
 
-    fn aim(&mut self, host: Ipv4Addr, port: u16) {
+    fn set_server_address(&mut self, host: Ipv4Addr, port: u16) {
         let address = [(HOST, host.to_string()), (PORT, port.to_string())];
         (self.values).extend(address.map(|(name, value)| (name.to_owned(), value)));
     }
@@ -198,32 +179,16 @@ impl<'a> Run<'a> {
         };
         let free = || free_address(host).map(|address| address.port());
         let port = options.port.map_or_else(free, Ok)?;
-        self.aim(host, port);
+        self.set_server_address(host, port);
         self.prepare("setup", &options.setup, None)?;
         let deadline = Instant::now() + START_LIMIT;
         let is_ready = || match &options.ready {
             Some(ready) => Process::succeeds_by(self.shell(ready), deadline).unwrap_or(false),
-            None => is_bound(port),
+            None => is_listening(port),
         };
         let server = Process::start_shell(self.shell(script))?;
         self.server = Some(server.named("the server").until_ready(is_ready)?);
         Ok(port)
-    }
-
-    fn check_server(&mut self) -> io::Result<()> {
-        self.server.as_mut().map_or(Ok(()), Process::check_running)
-    }
-
-    /// A client's result stands only if the server outlived it.
-    fn stop_server<T>(&mut self, result: io::Result<T>) -> io::Result<T> {
-        if let Some(mut server) = self.server.take() {
-            if result.is_err() {
-                std::thread::sleep(DYING);
-            }
-            server.check_running()?;
-            print_aside("server", &server.output()?)?;
-        }
-        result
     }
 
     /// Runs an untimed command. What it wrote is on the disk before anything is timed.
@@ -234,7 +199,7 @@ impl<'a> Run<'a> {
         link: Option<BorrowedFd<'_>>,
     ) -> io::Result<()> {
         if let Some(script) = script {
-            let Ended {
+            let FinishedCommand {
                 status, streams, ..
             } = self.execute((key, script), None, link)?;
             let streams = streams.map(|stream| stream.finish().into_text());
@@ -247,30 +212,20 @@ impl<'a> Run<'a> {
         self.flush()
     }
 
-    fn flush(&self) -> io::Result<()> {
-        let folder = fs::File::open(self.scratch.path())?;
-        nix::unistd::syncfs(folder)
-            .map_err(io::Error::from)
-            .doing("flush the run's folder")
-    }
-
     /// Any news on `link` is of the other guest's end.
     fn execute(
         &mut self,
         (key, script): (&str, &str),
         meter: Option<&mut Meter>,
         link: Option<BorrowedFd<'_>>,
-    ) -> io::Result<Ended> {
+    ) -> io::Result<FinishedCommand> {
         let (stdout, stdout_pipe) = Capture::start(0, SEARCHED)?;
         let (stderr, stderr_pipe) = Capture::start(0, SEARCHED)?;
         let shell = self.shell(script);
         let work = || {
             let began = Instant::now();
             let mut process = Process::start_piped(shell, [stdout_pipe, stderr_pipe])?;
-            let check = |news| match news {
-                true => Err(link::lost()),
-                false => self.check_server(),
-            };
+            let check = |is_readable| check_quiet(is_readable).and_then(|()| self.check());
             Ok((process.wait(check, link)?, began.elapsed(), process))
         };
         let waited = match meter {
@@ -279,7 +234,7 @@ impl<'a> Run<'a> {
         };
         let streams = [stdout, stderr];
         match waited {
-            Ok((status, elapsed, _)) => Ok(Ended {
+            Ok((status, elapsed, _)) => Ok(FinishedCommand {
                 status,
                 elapsed,
                 streams,
@@ -295,28 +250,28 @@ impl<'a> Run<'a> {
     }
 
     /// The command's streams become ours.
-    fn conclude(mut self, ended: io::Result<Ended>) -> io::Result<String> {
+    fn report(mut self, finished: io::Result<FinishedCommand>) -> io::Result<String> {
         let patterns = self.options.pattern.iter().map(|text| Pattern::new(text));
         let patterns: Vec<_> = patterns
             .collect::<Result<_, _>>()
             .map_err(io::Error::other)?;
-        let read = ended.and_then(|ended| {
-            let excerpts = ended.streams.map(Capture::finish);
+        let read = finished.and_then(|finished| {
+            let excerpts = finished.streams.map(Capture::finish);
             let is_whole = excerpts.iter().all(|it| it.is_whole());
             let texts = excerpts.map(|it| it.into_text());
             let is_found = |it: &Pattern| texts.iter().any(|text| it.matches(text));
             let is_lost = !is_whole && !patterns.iter().all(is_found);
             let [stdout, stderr] = texts.map(|it| abridge(it, &patterns).map_err(io::Error::other));
             match [stdout?, stderr?] {
-                streams if !ended.status.success() => Err(failure("command", ended.status, &streams)),
+                streams if !finished.status.success() => Err(failure("command", finished.status, &streams)),
                 _ if is_lost => Err(io::Error::other(format!(
                     "a pattern has no match in the last {} MiB of the output, and no more is searched; print less",
                     SEARCHED >> 20
                 ))),
-                streams => Ok((streams, ended.elapsed)),
+                streams => Ok((streams, finished.elapsed)),
             }
         });
-        let ([stdout, stderr], elapsed) = self.stop_server(read)?;
+        let ([stdout, stderr], elapsed) = self.validate(read)?;
         io::stderr().write_all(stderr.as_bytes())?;
         let end = if stdout.is_empty() || stdout.ends_with('\n') {
             ""
@@ -325,6 +280,25 @@ impl<'a> Run<'a> {
         };
         let seconds = elapsed.as_secs_f64();
         Ok(format!("{stdout}{end}{TIME_LABEL}{seconds:.9}\n"))
+    }
+}
+
+impl Servers for UserRun<'_> {
+    fn check(&mut self) -> io::Result<()> {
+        self.server.as_mut().map_or(Ok(()), Process::check_running)
+    }
+
+    /// Prints the end of the server's log, and stops the server.
+    fn inspect_logs(&mut self) -> io::Result<()> {
+        let server = self.server.take();
+        server.map_or(Ok(()), |server| print_aside("server", &server.output()?))
+    }
+
+    fn flush(&self) -> io::Result<()> {
+        let folder = fs::File::open(self.scratch.path())?;
+        nix::unistd::syncfs(folder)
+            .map_err(io::Error::from)
+            .context("flush the run's folder")
     }
 }
 
@@ -344,14 +318,9 @@ fn failure(key: &str, status: ExitStatus, [stdout, stderr]: &[String; 2]) -> io:
 }
 
 /// Whether a socket waits on that port. Connecting to find out would be load on the server.
-fn is_bound(port: u16) -> bool {
-    const TCP_LISTEN: &str = "0A";
-    let port = format!(":{port:04X}");
-    ["tcp", "tcp6", "udp", "udp6"].iter().any(|table| {
-        let text = fs::read_to_string(format!("/proc/net/{table}")).unwrap_or_default();
-        text.lines().any(|line| {
-            matches!(line.split_whitespace().take(4).collect::<Vec<_>>()[..], [_, local, _, state]
-                if local.ends_with(&port) && (state == TCP_LISTEN || table.starts_with("udp")))
-        })
-    })
+fn is_listening(port: u16) -> bool {
+    let mut tcp = [net::tcp(), net::tcp6()].into_iter().flatten().flatten();
+    let mut udp = [net::udp(), net::udp6()].into_iter().flatten().flatten();
+    tcp.any(|socket| socket.local_address.port() == port && socket.state == TcpState::Listen)
+        || udp.any(|socket| socket.local_address.port() == port)
 }

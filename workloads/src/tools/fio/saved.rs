@@ -1,0 +1,57 @@
+//! Recognises fio's output in a saved file, and splits the file into runs.
+
+use crate::saved::{bare, starts_by_landmarks};
+
+pub fn is_signature(line: &str) -> bool {
+    is_version(line) || line.contains("\"fio version\"") || line.contains(": (groupid=")
+}
+
+pub fn run_starts(all: &[&str]) -> Vec<usize> {
+    /// What fio gives as the time left in a run's first three seconds, even at its end.
+    const UNKNOWN: u64 = i32::MAX as u64;
+    let figures = |key: &str| -> Vec<u64> {
+        let figure = |line: &&str| {
+            bare(line)
+                .strip_prefix(key)?
+                .strip_suffix(',')?
+                .parse()
+                .ok()
+        };
+        all.iter().filter_map(figure).collect()
+    };
+    // `--status-interval` prints reports of one run so far, each with the time that is left.
+    let (left, elapsed) = (figures("\"eta\" : "), figures("\"elapsed\" : "));
+    let goes_on = |(&left, pair): (&u64, &[u64])| left == UNKNOWN && pair[0] < pair[1];
+    if left.iter().any(|left| ![0, UNKNOWN].contains(left))
+        || left.iter().zip(elapsed.windows(2)).any(goes_on)
+    {
+        return vec![0];
+    }
+    starts_by_landmarks(all, |line| match bare(line).split_once(": (g=") {
+        Some((job, _)) => Some((0, job)),
+        None if is_version(bare(line)) => Some((1, "")),
+        None => line.starts_with('{').then_some((2, "")),
+    })
+}
+
+fn is_version(line: &str) -> bool {
+    let version = line.strip_prefix("fio-");
+    version
+        .is_some_and(|it| it.starts_with(['2', '3', '4']) && it.contains('.') && !it.contains(' '))
+}
+
+pub fn setting(line: &str) -> Option<String> {
+    if let Some((name, job)) = line.split_once(": (g=") {
+        let (_, settings) = job.split_once("): ")?;
+        // The three block sizes are nearly always one.
+        let kept = settings.split(", ").filter(|part| !part.starts_with('('));
+        let settings = kept.collect::<Vec<_>>().join(" ").replace("(R) ", "");
+        return Some(format!("jobname={name} {settings}"));
+    }
+    let (key, value) = line.trim_end_matches(',').split_once(':')?;
+    let [key, value] = [key, value].map(|word| word.trim().trim_matches('"'));
+    let keys = [
+        "jobname", "rw", "bs", "size", "ioengine", "iodepth", "numjobs", "direct",
+    ];
+    (line.starts_with('"') && keys.contains(&key)).then(|| format!("{key}={value}"))
+}
