@@ -12,7 +12,7 @@ fn variant(options: &str) -> Variant {
 }
 
 /// As if Xen had been booted with the options and had written that log.
-fn proof(options: &str, log: &str) -> Proof {
+fn proof(options: &str, log: &str) -> Verified {
     let mut info = XlInfo::parse(INFO).unwrap();
     info.command_line = format!("placeholder console=com1 {options}");
     xen(&variant(options), &info, &BootLog(log), "")
