@@ -1,8 +1,9 @@
-//! Messages of any size over xenstore, whose values hold about 2,000 bytes.
+//! Sends messages of any size over xenstore, whose values hold only about 2,000 bytes.
 //!
-//! Each end owns a directory under the guest's `data/xptibench` and watches the other's. It writes
-//! a message as JSON, piece by piece, to its `chunk` key, as `NUMBER MARK TEXT`, and waits each
-//! time for the number to appear in the other end's `ack` key. Callers set the deadlines.
+//! Each end writes to one directory under the guest's `data/xptibench`, and watches the other end's
+//! directory. The sender writes a JSON message in pieces to its `chunk` key, as `NUMBER MARK TEXT`.
+//! After each piece it waits for that number to appear in the receiver's `ack` key. Callers apply
+//! the timeouts.
 
 use std::io;
 
@@ -11,9 +12,9 @@ use serde::de::DeserializeOwned;
 
 use crate::store::{Store, Watch};
 
-/// Safe with both xenstore daemons, in both directions.
+/// This size works with both xenstored and oxenstored, in both directions.
 const CHUNK_BYTES: usize = 1500;
-/// Holds two full streams of output, every byte escaped.
+/// The limit is enough for a full stdout and stderr in which every byte is escaped.
 const MESSAGE_LIMIT: usize = 4 << 20;
 
 const MORE: &str = "+";
@@ -25,38 +26,40 @@ pub enum ChannelError {
     Store(#[from] io::Error),
     #[error("the other end sent a message of over {MESSAGE_LIMIT} bytes")]
     TooLong,
-    #[error("the other end sent something that is no message of this xptibench version: {0}")]
+    #[error(
+        "the other end sent something that is not a message from this version of xptibench: {0}"
+    )]
     Garbled(#[from] serde_json::Error),
 }
 
 pub struct Channel {
     store: Store,
-    own: String,
-    other: String,
+    local: String,
+    remote: String,
     watch: Watch,
     sent: u64,
     received: u64,
 }
 
 impl Channel {
-    /// The agent's end.
+    /// Opens the agent's end of the channel.
     pub async fn to_dom0(store: Store) -> io::Result<Self> {
         Self::open(store, "data/xptibench", "guest", "dom0").await
     }
 
-    /// dom0's end.
+    /// Opens dom0's end of the channel.
     pub async fn to_guest(store: Store, domid: u16) -> io::Result<Self> {
         let root = format!("/local/domain/{domid}/data/xptibench");
         Self::open(store, &root, "dom0", "guest").await
     }
 
-    async fn open(store: Store, root: &str, own: &str, other: &str) -> io::Result<Self> {
-        let other = format!("{root}/{other}");
+    async fn open(store: Store, root: &str, local: &str, remote: &str) -> io::Result<Self> {
+        let remote = format!("{root}/{remote}");
         Ok(Self {
-            watch: store.watch(&other).await?,
+            watch: store.watch(&remote).await?,
             store,
-            own: format!("{root}/{own}"),
-            other,
+            local: format!("{root}/{local}"),
+            remote,
             sent: 0,
             received: 0,
         })
@@ -100,12 +103,12 @@ impl Channel {
 
     async fn put(&self, key: &str, value: &str) -> io::Result<()> {
         self.store
-            .write(&format!("{}/{key}", self.own), value)
+            .write(&format!("{}/{key}", self.local), value)
             .await
     }
 
     async fn wait_for<T>(&self, key: &str, take: impl Fn(&str) -> Option<T>) -> io::Result<T> {
-        let key = format!("{}/{key}", self.other);
+        let key = format!("{}/{key}", self.remote);
         loop {
             if let Some(found) = self.store.read(&key).await?.and_then(|value| take(&value)) {
                 return Ok(found);
@@ -122,7 +125,8 @@ fn split_piece(text: &str) -> (&str, &str) {
         .unwrap_or((text, ""))
 }
 
-/// The text of chunk `number`, and whether it ends its message.
+/// If `chunk` has the expected number, returns its text and whether it is the last piece of a
+/// message.
 fn read_chunk(chunk: &str, number: u64) -> Option<(String, bool)> {
     let (found, rest) = chunk.split_once(' ')?;
     let (mark, piece) = rest.split_once(' ')?;

@@ -1,6 +1,7 @@
-//! One task in dom0, as PID 1 of namespaces of its own and with the image as its root.
+//! Runs one task in dom0, as PID 1 of private namespaces whose root is the guest image.
 //!
-//! dom0's side makes those. All that is mounted or started here ends with this process.
+//! The dom0 tool creates the namespaces. Every mount and process made here ends when this process
+//! does.
 
 use std::io::{self, Write};
 

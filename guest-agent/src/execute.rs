@@ -80,7 +80,7 @@ fn run(task: &Task, is_init: bool) -> io::Result<Outcome> {
     let before = Usage::now();
     let start = Moment::marked(Mark::Spawned);
     let pid = pid_of(&process::spawn(&mut command)?);
-    // The command holds the write events of the pipes.
+    // The command holds the write ends of the pipes.
     drop(command);
 
     let group = group.map_or(pid, Pid::from_raw);

@@ -1,4 +1,5 @@
-//! What the guest's kernel says about itself.
+//! Collects the guest kernel's version, command line and mitigation state, with which dom0 verifies
+//! a boot.
 
 use std::collections::BTreeMap;
 use std::fs;

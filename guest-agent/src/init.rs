@@ -1,4 +1,4 @@
-//! The duties of PID 1 in a diskless image.
+//! Sets up a diskless image when the agent, or the lab's dom0 tool, runs as PID 1.
 
 use std::fs;
 use std::io;
@@ -16,17 +16,18 @@ pub use crate::execute::is_init;
 /// The kernel modules in this folder are loaded in the order of their names.
 pub const MODULES: &str = "/modules";
 
-/// On the kernel's command line, this has all CPUs but the first offline while modules load.
+/// With this kernel parameter, all CPUs except the first are offline while modules load.
 ///
 /// Linux patches a module's code in hundreds of steps, and in each it spins until every CPU has
 /// answered. For ext4, on vCPUs that share an emulated pCPU, that takes many minutes.
 pub const LOAD_ALONE: &str = "xptibench.load_alone";
 
-/// Where busybox's commands appear. Last in `PATH`, so that real programs win.
+/// The folder for busybox's applets. It is last in `PATH`, so that the full programs take
+/// precedence.
 const APPLETS: &str = "/applets";
 const BUSYBOX: &str = "/usr/bin/busybox";
 
-/// hackbench alone opens 40 descriptors a group.
+/// The limit on open files. hackbench opens 40 descriptors for each group.
 const OPEN_FILES: u64 = 1 << 20;
 
 /// Serves dom0 until the guest is destroyed.
@@ -38,7 +39,7 @@ pub fn be_guest() -> ! {
     power_off()
 }
 
-/// Mounts what programs expect to find. Call it before any thread is made.
+/// Mounts the usual file systems and loads modules. Call this before starting any thread.
 pub fn prepare_system() -> io::Result<()> {
     for (kind, at) in [
         ("proc", "/proc"),
@@ -50,21 +51,22 @@ pub fn prepare_system() -> io::Result<()> {
     ] {
         mount_at(kind, kind, at, "")?;
     }
-    // A kernel may be built without it; then it has no security modules to list.
+    // A kernel may be built without securityfs, in which case its security modules are not listed.
     let _ = mount_at("securityfs", "securityfs", "/sys/kernel/security", "");
     link_standard_streams()?;
     prepare_programs()?;
-    let resting = rest_other_cpus()?;
+    let offline = offline_other_cpus()?;
     load_modules();
-    for switch in resting {
-        fs::write(switch, "1")?;
+    for file in offline {
+        fs::write(file, "1")?;
     }
     Ok(())
 }
 
-/// What programs expect beside their mounts. Call it before any thread is made.
+/// Sets up resource limits, `PATH`, the host name and loopback. Call this before starting any
+/// thread.
 pub(crate) fn prepare_programs() -> io::Result<()> {
-    // Where that is over the system's own limit, the usual one stays.
+    // If this exceeds the system's maximum, the default limit stays.
     let _ = setrlimit(Resource::RLIMIT_NOFILE, OPEN_FILES, OPEN_FILES);
     // SAFETY: there is no other thread yet to read the environment.
     unsafe { std::env::set_var("PATH", format!("/usr/sbin:/usr/bin:{APPLETS}")) };
@@ -75,11 +77,12 @@ pub(crate) fn prepare_programs() -> io::Result<()> {
             .status()?;
     }
     nix::unistd::sethostname("guest")?;
-    raise_loopback()
+    bring_up_loopback()
 }
 
-/// Gives the switch of each CPU that it took offline. A kernel that refuses is only slower.
-fn rest_other_cpus() -> io::Result<Vec<String>> {
+/// Takes the other CPUs offline if [`LOAD_ALONE`] is set, and returns the `online` file of each. If
+/// the kernel refuses, loading modules is only slower.
+fn offline_other_cpus() -> io::Result<Vec<String>> {
     let command_line = fs::read_to_string("/proc/cmdline")?;
     if !command_line
         .split_whitespace()
@@ -87,15 +90,16 @@ fn rest_other_cpus() -> io::Result<Vec<String>> {
     {
         return Ok(Vec::new());
     }
-    let switches = (1..).map(|cpu| format!("/sys/devices/system/cpu/cpu{cpu}/online"));
-    Ok(switches
-        .map_while(|switch| Some((fs::read_to_string(&switch).ok()?, switch)))
-        .filter(|(state, switch)| state.trim() == "1" && fs::write(switch, "0").is_ok())
-        .map(|(_, switch)| switch)
+    let files = (1..).map(|cpu| format!("/sys/devices/system/cpu/cpu{cpu}/online"));
+    Ok(files
+        .map_while(|file| Some((fs::read_to_string(&file).ok()?, file)))
+        .filter(|(state, file)| state.trim() == "1" && fs::write(file, "0").is_ok())
+        .map(|(_, file)| file)
         .collect())
 }
 
-/// A kernel of the user's own refuses them, and may well have them built in.
+/// Loads the modules in [`MODULES`]. Failure is not fatal, because a user's kernel rejects these
+/// modules and may have the drivers built in.
 fn load_modules() {
     let entries = fs::read_dir(MODULES).into_iter().flatten().flatten();
     let mut files: Vec<_> = entries.map(|entry| entry.path()).collect();
@@ -108,7 +112,7 @@ fn load_modules() {
     }
 }
 
-fn raise_loopback() -> io::Result<()> {
+fn bring_up_loopback() -> io::Result<()> {
     let socket = std::net::UdpSocket::bind("0.0.0.0:0")?;
     // SAFETY: all zeroes is a valid request, and the call reads only that request.
     let result = unsafe {

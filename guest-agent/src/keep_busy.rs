@@ -1,4 +1,4 @@
-//! A neighbour's load: one task, over and over, with a record of when the guest was idle.
+//! Generates a neighbour guest's load. It repeats one task, and records when the guest was idle.
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -11,23 +11,25 @@ use xptibench_workloads::{Moment, Usage};
 use crate::execute::{cancel, execute};
 use crate::protocol::{Load, Outcome, Task};
 
-const SAMPLE: Duration = Duration::from_millis(100);
-/// Of the ten that one busy vCPU has in a sample. Sampling itself may be charged one.
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
+/// A sample with fewer CPU ticks than this is idle. One busy vCPU has ten ticks in a sample, and
+/// the sampling itself may cost one.
 const LEAST_TICKS: u64 = 2;
-/// So many samples in a row show that the load is up.
-const LEAD_IN: u32 = 2;
-/// A load that is not up by then is left to fail its run.
-const MOST_LEAD_IN: u32 = 300;
+/// The load has started once this many consecutive samples are busy.
+const BUSY_SAMPLES: u32 = 2;
+/// `start` stops waiting after this many samples. The recorded idle time then fails the run.
+const MOST_START_SAMPLES: u32 = 300;
 
-pub struct Busy {
+pub struct BusyLoop {
     stop: Arc<AtomicBool>,
     rounds: JoinHandle<io::Result<(Option<Outcome>, Option<Moment>)>>,
     idle: JoinHandle<Vec<[Moment; 2]>>,
     began: Moment,
 }
 
-impl Busy {
-    /// Returns once the guest is busy, or plainly will not be.
+impl BusyLoop {
+    /// Starts the load. Returns once the guest is busy, the task has failed, or the wait has timed
+    /// out.
     pub fn start(task: Task) -> Self {
         let (stop, began) = (Arc::<AtomicBool>::default(), Moment::now());
         let (up, is_up) = mpsc::channel();
@@ -49,7 +51,7 @@ impl Busy {
     pub fn stop(self) -> io::Result<Load> {
         let now = Moment::now();
         self.stop.store(true, SeqCst);
-        // A round may be just about to start.
+        // Cancel repeatedly, because a new round may be just about to start.
         while !self.rounds.is_finished() {
             cancel();
             thread::sleep(Duration::from_millis(10));
@@ -64,7 +66,8 @@ impl Busy {
     }
 }
 
-/// Gives the last round that ended by itself, and when that was if it failed.
+/// Repeats the task until `stop` is set or a round fails. Returns the last round that was not
+/// cancelled, and its end time if it failed.
 fn repeat(task: &Task, stop: &AtomicBool) -> io::Result<(Option<Outcome>, Option<Moment>)> {
     let mut last = None;
     loop {
@@ -80,12 +83,13 @@ fn repeat(task: &Task, stop: &AtomicBool) -> io::Result<(Option<Outcome>, Option
     }
 }
 
-/// Time that a vCPU spent waiting for a pCPU counts as busy.
+/// Samples CPU usage until `stop` is set, and returns the idle intervals. Steal time counts as
+/// busy.
 fn sample(stop: &AtomicBool, up: &mpsc::Sender<()>) -> Vec<[Moment; 2]> {
     let (mut idle, mut busy_in_a_row) = (Vec::<[Moment; 2]>::new(), 0);
     let mut before = (Moment::now(), Usage::now());
     for taken in 1.. {
-        thread::sleep(SAMPLE);
+        thread::sleep(SAMPLE_INTERVAL);
         if stop.load(SeqCst) {
             break;
         }
@@ -99,8 +103,8 @@ fn sample(stop: &AtomicBool, up: &mpsc::Sender<()>) -> Vec<[Moment; 2]> {
                 None => idle.push([before.0, now.0]),
             }
         }
-        if busy_in_a_row == LEAD_IN || taken == MOST_LEAD_IN {
-            // Only the first is waited for.
+        if busy_in_a_row == BUSY_SAMPLES || taken == MOST_START_SAMPLES {
+            // `start` waits only for the first message, so a later one may fail.
             let _ = up.send(());
         }
         before = now;

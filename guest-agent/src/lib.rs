@@ -1,7 +1,8 @@
 //! The part of xptibench that runs inside a guest, and both ends of its channel to dom0.
 //!
-//! The agent is plain: it gets a command and a deadline, and returns output, exit status and
-//! timing. This library is internal to xptibench and has no stable interface.
+//! The agent knows nothing about workloads. It receives a command and a deadline, and returns the
+//! output, exit status and timing. This library is internal to xptibench and has no stable
+//! interface.
 
 pub mod channel;
 pub mod confined;

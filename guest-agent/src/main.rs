@@ -1,4 +1,5 @@
-//! `xptibench-agent`, for a guest image that the user supplies: as a service, or as `/init`.
+//! The `xptibench-agent` program, which runs as a service or as `/init` in a guest image that the
+//! user supplies.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -35,7 +36,7 @@ fn print(text: &str) -> ExitCode {
     }
 }
 
-/// The exit code stands even if stderr is closed or full.
+/// Prints an error and returns `code`, even if stderr is closed or full.
 fn fail(code: u8, why: &str) -> ExitCode {
     let _ = writeln!(io::stderr(), "error: {why}");
     ExitCode::from(code)

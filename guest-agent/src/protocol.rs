@@ -1,7 +1,7 @@
-//! What dom0 and the agent say to each other.
+//! The messages that dom0 and the agent exchange.
 //!
-//! The agent opens with `Hello`. After that each `Request` gets one `Reply`. A run is two
-//! requests, so that several guests can be made ready and then started together.
+//! The agent first sends `Hello`. After that, each `Request` gets one `Reply`. A run takes two
+//! requests, so that dom0 can prepare several guests and then start them together.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,14 +9,16 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use xptibench_workloads::{Moment, Output, Program, Span, Usage};
 
-/// Raised whenever an older agent would misread a request, or lack what it asks for.
+/// Increase the version whenever an older agent would misread a request or be unable to carry it
+/// out.
 pub const VERSION: u32 = 2;
 
-/// How much of each of a workload's two streams is kept: its start and its end.
+/// The number of bytes kept from each of a workload's stdout and stderr, half from the start and
+/// half from the end.
 pub const OUTPUT_LIMIT: usize = 256 * 1024;
 
-/// The agent waits this long on either side of a workload, so that the talk with dom0 falls
-/// outside the measured window.
+/// The agent waits this long before and after a workload, so that xenstore traffic falls outside
+/// the measured window.
 pub const QUIET: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,7 +26,7 @@ pub const QUIET: Duration = Duration::from_millis(50);
 pub enum Request {
     Prepare(Task),
     Go,
-    /// Runs the task over and over. The reply is `Ready`, once the guest is busy.
+    /// Repeats the task until `Rest`. The agent replies `Ready` once the guest is busy.
     KeepBusy(Task),
     Rest,
 }
@@ -64,16 +66,17 @@ pub enum Reply {
 pub struct Outcome {
     pub output: Output,
     pub timed_out: bool,
-    /// Just before the process was made.
+    /// The time just before the process was created.
     pub start: Moment,
-    /// Just after it was reaped.
+    /// The time just after the process was reaped.
     pub end: Moment,
     #[serde(flatten)]
     pub usage: Usage,
 }
 
 impl Outcome {
-    /// The part that the workload marks as measured, or else its whole life.
+    /// Returns the window that the workload marked as measured, or else the process's whole
+    /// lifetime.
     pub fn window(&self) -> Span {
         self.output.span().unwrap_or(Span {
             start: self.start,
@@ -86,15 +89,16 @@ impl Outcome {
 /// What a guest did between [`Request::KeepBusy`] and [`Request::Rest`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Load {
-    /// From the first round until the request to rest, or the end of a round that failed.
+    /// The start of the first round, and the time of the `Rest` request or the end of a failed
+    /// round.
     pub ran: [Moment; 2],
-    /// When it neither used a pCPU nor waited for one.
+    /// The intervals in which the guest neither used a pCPU nor waited for one.
     pub idle: Vec<[Moment; 2]>,
-    /// The last round that ended by itself.
+    /// The last round that was not cancelled.
     pub last: Option<Outcome>,
 }
 
-/// What a guest finds out about itself. `None` is something that its kernel does not show.
+/// What a guest's kernel reports about itself. A field is `None` if the kernel does not expose it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct GuestFacts {
@@ -102,7 +106,7 @@ pub struct GuestFacts {
     pub command_line: Option<String>,
     pub clocksource: Option<String>,
     pub vcpus: Option<u32>,
-    /// Whether Linux's own page-table isolation is on.
+    /// Whether Linux's page-table isolation (KPTI) is on.
     pub pti: Option<bool>,
     /// The active security modules, in order, with commas between.
     pub lsms: Option<String>,
@@ -110,6 +114,6 @@ pub struct GuestFacts {
     pub unknown_options: Option<String>,
     /// The files of /sys/devices/system/cpu/vulnerabilities, by name.
     pub vulnerabilities: BTreeMap<String, String>,
-    /// Its vCPUs' affinity. dom0 adds this, on a host with several NUMA nodes.
+    /// The affinity of the guest's vCPUs. dom0 fills this in on a host with several NUMA nodes.
     pub placement: Option<String>,
 }

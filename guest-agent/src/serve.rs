@@ -1,4 +1,5 @@
-//! The agent's life: greet dom0, then answer its requests until the guest is destroyed.
+//! The agent's main loop, which greets dom0 and then answers its requests until the guest is
+//! destroyed.
 
 use std::convert::Infallible;
 use std::io;
@@ -8,7 +9,7 @@ use xptibench_workloads::Moment;
 use crate::channel::{Channel, ChannelError};
 use crate::execute::execute;
 use crate::facts;
-use crate::keep_busy::Busy;
+use crate::keep_busy::BusyLoop;
 use crate::protocol::{QUIET, Reply, Request, Task, VERSION};
 use crate::store::Store;
 
@@ -25,15 +26,15 @@ pub fn serve() -> ServeError {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();
-    match runtime.map(|runtime| runtime.block_on(converse())) {
+    match runtime.map(|runtime| runtime.block_on(answer_requests())) {
         Ok(Err(error)) => error,
         Err(error) => error.into(),
     }
 }
 
-/// The waits here have no deadline: an agent that nobody talks to should idle. dom0 bounds its
-/// side of each of them, and destroys the guest.
-async fn converse() -> Result<Infallible, ServeError> {
+/// These waits have no timeout, because an agent without requests should stay idle. dom0 applies
+/// the timeouts, and destroys the guest.
+async fn answer_requests() -> Result<Infallible, ServeError> {
     let mut dom0 = Channel::to_dom0(Store::connect().await?).await?;
     let hello = Reply::Hello {
         version: VERSION,
@@ -51,12 +52,13 @@ async fn converse() -> Result<Infallible, ServeError> {
                 Some(task) => run(task).await,
                 None => Reply::Unable("no workload was prepared".into()),
             },
-            // These two block, while dom0 waits for the reply and nothing else is to be done.
+            // `KeepBusy` and `Rest` block the runtime, which is harmless because dom0 is waiting
+            // for the reply.
             Request::KeepBusy(task) => {
-                busy = Some(Busy::start(task));
+                busy = Some(BusyLoop::start(task));
                 Reply::Ready(Moment::now())
             }
-            Request::Rest => match busy.take().map(Busy::stop) {
+            Request::Rest => match busy.take().map(BusyLoop::stop) {
                 Some(Ok(load)) => Reply::Rested(load),
                 Some(Err(error)) => Reply::Unable(error.to_string()),
                 None => Reply::Unable("no workload was started".into()),

@@ -1,7 +1,7 @@
-//! A xenstore connection on which nothing can hang.
+//! A xenstore connection in which every call has a timeout.
 //!
-//! xenstore-rs has no timeouts, stalls once nine watch events go unread, and often loses a
-//! watch's first event in a guest. This wrapper is the only user of the crate.
+//! xenstore-rs has no timeouts, stalls once nine watch events are unread, and often loses a watch's
+//! first event in a guest. This wrapper is the only code that uses the crate.
 
 use std::io;
 use std::sync::Arc;
@@ -13,8 +13,8 @@ use tokio::task::JoinHandle;
 use xenstore_rs::tokio::XsTokio;
 use xenstore_rs::{AsyncWatch, AsyncXs};
 
-/// Generous, because dom0 may share one emulated pCPU with a busy guest.
-const CALL_LIMIT: Duration = Duration::from_secs(60);
+/// The timeout is long, because dom0 may share one emulated pCPU with a busy guest.
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Store(XsTokio);
@@ -22,24 +22,25 @@ pub struct Store(XsTokio);
 impl Store {
     pub async fn connect() -> io::Result<Self> {
         wait_for_entropy();
-        limited(XsTokio::new()).await.map(Self)
+        with_timeout(XsTokio::new()).await.map(Self)
     }
 
-    /// `None` where there is no such key.
+    /// Returns `None` if the key does not exist.
     pub async fn read(&self, key: &str) -> io::Result<Option<Box<str>>> {
-        match limited(self.0.read(key)).await {
+        match with_timeout(self.0.read(key)).await {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             read => read.map(Some),
         }
     }
 
     pub async fn write(&self, key: &str, value: &str) -> io::Result<()> {
-        limited(self.0.write(key, value)).await
+        with_timeout(self.0.write(key, value)).await
     }
 
-    /// Events may be lost at the start, merged or spurious: read first, then wait, then read again.
+    /// Watches a key. Events may be merged, spurious, or lost at the start, so read the key before
+    /// each wait.
     pub async fn watch(&self, key: &str) -> io::Result<Watch> {
-        let mut events = Box::pin(limited(self.0.watch(key)).await?);
+        let mut events = Box::pin(with_timeout(self.0.watch(key)).await?);
         let fired = Arc::new(Notify::new());
         let notify = Arc::clone(&fired);
         let drain = tokio::spawn(async move {
@@ -69,8 +70,8 @@ impl Drop for Watch {
     }
 }
 
-async fn limited<T>(call: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    tokio::time::timeout(CALL_LIMIT, call)
+async fn with_timeout<T>(call: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    tokio::time::timeout(CALL_TIMEOUT, call)
         .await
         .unwrap_or_else(|_| {
             Err(io::Error::new(
@@ -80,8 +81,9 @@ async fn limited<T>(call: impl Future<Output = io::Result<T>>) -> io::Result<T> 
         })
 }
 
-/// Watch tokens are random. A static binary would poll /dev/random for them, for ever on an idle
-/// diskless kernel; the blocking system call makes the kernel gather what it lacks.
+/// Blocks until the kernel's random pool is ready. xenstore-rs uses random watch tokens, and a
+/// static binary would otherwise poll /dev/random for ever on an idle diskless kernel. The blocking
+/// `getrandom` call makes the kernel generate entropy.
 fn wait_for_entropy() {
     let mut byte = 0u8;
     // SAFETY: the buffer is one valid byte.

@@ -1,4 +1,4 @@
-//! One output stream of a program, read as it comes and kept within bounds.
+//! Reads one output stream of a program as it is written, and keeps a bounded part of it.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
@@ -6,17 +6,18 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
-/// How long a pipe gets to close. A process that left its group may hold it for ever.
-const CLOSING: Duration = Duration::from_secs(10);
+/// How long to wait for a pipe to close. A process that left its process group may keep it open.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A pipe that a thread of its own reads.
+/// A pipe, and a background thread that reads it.
 pub struct Capture {
     kept: Arc<Mutex<Excerpt>>,
     closed: mpsc::Receiver<()>,
 }
 
 impl Capture {
-    /// Keeps the first `head` bytes and the last `tail`.
+    /// Starts reading, and returns the write end of the pipe. Only the first `head` bytes and the
+    /// last `tail` bytes are kept.
     pub fn start(head: usize, tail: usize) -> io::Result<(Self, io::PipeWriter)> {
         let (mut reader, writer) = io::pipe()?;
         let kept = Arc::new(Mutex::new(Excerpt {
@@ -38,14 +39,14 @@ impl Capture {
     }
 
     pub fn finish(self) -> Excerpt {
-        let _ = self.closed.recv_timeout(CLOSING);
+        let _ = self.closed.recv_timeout(CLOSE_TIMEOUT);
         let kept = self.kept.lock();
         kept.map(|mut it| std::mem::take(&mut *it))
             .unwrap_or_default()
     }
 }
 
-/// The start and the end of a stream: banners are in one and results in the other.
+/// The start and the end of a stream. Tools print banners at the start and results at the end.
 #[derive(Default)]
 pub struct Excerpt {
     limits: (usize, usize),
@@ -78,7 +79,7 @@ impl Excerpt {
     }
 }
 
-/// What stands for the middle of a long output.
+/// The line that replaces the middle of a long output.
 pub(crate) fn gap(bytes: usize) -> String {
     format!("\n[{bytes}{GAP_END}\n")
 }

@@ -11,7 +11,7 @@ use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::stat::{Mode, SFlag, makedev, mknod, umask};
 
-/// The environment variable that asks for [`protect_host`].
+/// The environment variable that tells a user's workload to call `protect_host` first.
 pub const PROTECT_HOST_VARIABLE: &str = "XPTIBENCH_PROTECT_HOST";
 
 /// The minor numbers of the memory devices.
@@ -23,15 +23,16 @@ const DEVICES: [(&str, u64); 5] = [
     ("urandom", 9),
 ];
 
-/// What servers need to own files, change user, bind ports and set priorities: `CAP_CHOWN`,
-/// `CAP_DAC_OVERRIDE`, `CAP_FOWNER`, `CAP_FSETID`, `CAP_KILL`, `CAP_SETGID`, `CAP_SETUID`,
-/// `CAP_NET_BIND_SERVICE`, `CAP_IPC_LOCK` and `CAP_SYS_NICE`.
+/// The capabilities that servers need to change file owners, change user, bind ports and set
+/// priorities: `CAP_CHOWN`, `CAP_DAC_OVERRIDE`, `CAP_FOWNER`, `CAP_FSETID`, `CAP_KILL`,
+/// `CAP_SETGID`, `CAP_SETUID`, `CAP_NET_BIND_SERVICE`, `CAP_IPC_LOCK` and `CAP_SYS_NICE`.
 const KEPT_CAPABILITIES: [libc::c_ulong; 10] = [0, 1, 3, 4, 5, 6, 7, 10, 14, 23];
 
 const NONE: Option<&str> = None;
 
-/// Gives this process its own mounts, with /proc and /sys read-only and no disk in /dev. The programs
-/// that it starts lack the capabilities to undo that. Call it before any thread is made.
+/// Moves this process to a private mount namespace, in which /proc and /sys are read-only and /dev
+/// has no disks. Its children lack the capabilities to undo that. Call this before starting any
+/// thread.
 pub(crate) fn protect_host() -> io::Result<()> {
     unshare(CloneFlags::CLONE_NEWNS)?;
     mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE)?;
@@ -68,7 +69,8 @@ pub fn mount_devices_without_disks() -> io::Result<()> {
     link_standard_streams()
 }
 
-/// Without /dev/stdin, Xen's hotplug scripts spin for ever on their lock.
+/// Creates /dev/fd and the links to the standard streams. Without /dev/stdin, Xen's hotplug scripts
+/// spin for ever on their lock.
 pub fn link_standard_streams() -> io::Result<()> {
     for (name, target) in [
         ("fd", ""),

@@ -45,7 +45,12 @@ impl Metric {
     }
 
     /// Creates an informational metric.
-    pub(crate) fn note(name: impl Into<String>, value: f64, unit: &str, better: Better) -> Self {
+    pub(crate) fn informational(
+        name: impl Into<String>,
+        value: f64,
+        unit: &str,
+        better: Better,
+    ) -> Self {
         Self {
             informational: true,
             ..Self::new(name, value, unit, better)
@@ -53,7 +58,7 @@ impl Metric {
     }
 
     /// Renames the metric to `PREFIX.NAME`.
-    pub(crate) fn under(self, prefix: &str) -> Self {
+    pub(crate) fn prefixed(self, prefix: &str) -> Self {
         Self {
             name: format!("{prefix}.{}", self.name),
             ..self

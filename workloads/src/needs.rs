@@ -4,16 +4,18 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-/// A built-in benchmark that starts no other program needs nothing.
+/// The contents that a workload needs in the image. It is empty for a built-in benchmark that
+/// starts no other program.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Needs {
-    /// Debian packages. The first holds the benchmark itself.
+    /// Debian packages. The first one contains the benchmark itself.
     pub packages: Vec<String>,
-    /// The programs to take from them, with their shared libraries.
+    /// The programs to copy from those packages, with their shared libraries.
     pub programs: Vec<String>,
-    /// Further files and folders to take from them, with the shared libraries of any that are
-    /// programs or plug-ins. Absolute; a component `*` stands for any name, such as a version.
+    /// Other files and folders to copy from those packages, with the shared libraries of any
+    /// programs or plug-ins among them. Paths are absolute, and a component `*` matches any name,
+    /// such as a version.
     pub paths: Vec<String>,
     /// Whether all of the packages' files are needed, not only those programs and paths.
     pub whole_packages: bool,
@@ -22,12 +24,13 @@ pub struct Needs {
     pub modules: Vec<String>,
     /// Programs that Debian lacks, to put on `PATH`.
     pub crates: Vec<Crate>,
-    /// The user's files and folders on the host. Each goes into [`FILES_FOLDER`] under its own
+    /// The user's files and folders on the host. Each is copied into [`FILES_FOLDER`] and keeps its
     /// name.
     pub files: Vec<PathBuf>,
 }
 
-/// Where [`Needs::files`] appear in a guest. A command that has any starts in this folder.
+/// The folder in the guest that holds [`Needs::files`]. They are copied from there into each run's
+/// working folder.
 pub const FILES_FOLDER: &str = "/files";
 
 /// A program that `cargo install --locked NAME --version VERSION` builds.

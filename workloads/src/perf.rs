@@ -34,5 +34,5 @@ pub fn split(output: &Output) -> (Output, String) {
 
 pub fn metrics(counters: &str) -> Result<impl Iterator<Item = Metric>, ReadError> {
     let metrics = perf_stat::parse(counters)?.metrics;
-    Ok(metrics.into_iter().map(|metric| metric.under("perf")))
+    Ok(metrics.into_iter().map(|metric| metric.prefixed("perf")))
 }

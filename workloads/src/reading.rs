@@ -1,4 +1,4 @@
-//! A benchmark's raw output, and what every parser of it shares.
+//! A benchmark's raw output, the errors in parsing it, and the helpers that all parsers use.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::Metric;
 use crate::labels::{BUILTIN_FAILED, PEER_FAILED};
 
-/// Everything that one run left behind.
+/// The output, exit status and duration of one run.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Output {
     pub stdout: String,
@@ -20,7 +20,8 @@ pub struct Output {
 }
 
 impl Output {
-    /// Both streams, since tools have moved their results from one to the other.
+    /// Joins stderr and stdout, because some tools have moved their results from one to the other
+    /// between versions.
     pub(crate) fn text(&self) -> String {
         format!("{}\n{}", self.stderr, self.stdout)
     }
@@ -31,14 +32,16 @@ impl Output {
             Some(status) => format!("exit status {status}"),
             None => "ended by a signal".to_owned(),
         };
-        // A supervisor says what failed, and then quotes a log. Of two guests, one only lost the other.
+        // A built-in command prints `error: ...` and then a log. When both guests of a pair fail,
+        // prefer the real error to the report that the peer failed.
         let errors = lines(&self.stderr).filter_map(|line| line.strip_prefix("error: "));
         let said = match errors.min_by_key(|&line| line == PEER_FAILED) {
             Some(error) if self.status == Some(BUILTIN_FAILED.into()) => {
                 return Err(ReadError::Failed(printable(error, 600)));
             }
             Some(error) => Some(quote(error)),
-            None => gist(&self.stderr).or_else(|| lines(&self.stdout).next_back().map(quote)),
+            None => first_and_last_lines(&self.stderr)
+                .or_else(|| lines(&self.stdout).next_back().map(quote)),
         };
         Err(ReadError::Failed(match said {
             Some(said) => format!("{how}, after {said}"),
@@ -47,8 +50,9 @@ impl Output {
     }
 }
 
-/// The first line and the last, quoted. Some programs give a failure's cause in one, and some in the other.
-pub(crate) fn gist(text: &str) -> Option<String> {
+/// Quotes the first and last lines of `text`, since programs print the cause of a failure in one or
+/// the other.
+pub(crate) fn first_and_last_lines(text: &str) -> Option<String> {
     let mut said = lines(text).filter(|line| !crate::capture::is_gap(line));
     let first = quote_up_to(said.next()?, 200);
     let last = said.next_back().map(|line| quote_up_to(line, 200));
@@ -59,7 +63,7 @@ pub(crate) fn gist(text: &str) -> Option<String> {
     })
 }
 
-/// Why output gives no number.
+/// The reason that a run's output gives no result.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ReadError {
     #[error("the run failed: {0}")]
@@ -70,12 +74,12 @@ pub enum ReadError {
     BadNumber(String),
     #[error("the run did not do the work asked of it: {0}")]
     NotDone(String),
-    /// The program itself was sound, so another try may well succeed.
+    /// The workers stalled although the program is working, so a retry may succeed.
     #[error("the run did not do the work asked of it: {0}")]
     Stalled(String),
     #[error("the run is too short to measure: {0}")]
     TooShort(String),
-    /// The program was given an option under which it prints something that is not read.
+    /// The program ran with an option that produces a format which the parser does not read.
     #[error("{0}")]
     OtherForm(String),
     #[error("this is the output of more than one run; put each run in a file of its own")]
@@ -93,7 +97,7 @@ impl ReadError {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Parsed {
     pub metrics: Vec<Metric>,
-    /// Figures that were left out or deserve doubt, and why.
+    /// Each warning explains why a figure was omitted or is unreliable.
     pub warnings: Vec<String>,
 }
 
@@ -113,7 +117,7 @@ impl Parsed {
         self.metrics.iter().find(|metric| metric.name == name)
     }
 
-    /// One run gives each figure once.
+    /// Fails if two metrics have the same name, which means that the text holds several runs.
     pub(crate) fn distinct(self) -> Result<Self, ReadError> {
         let mut names = HashSet::new();
         if self.metrics.iter().all(|metric| names.insert(&metric.name)) {
@@ -123,9 +127,14 @@ impl Parsed {
         }
     }
 
-    /// What a run keeps: `rate` under the name `throughput`, then those of `others` that are above
-    /// zero, with times in one unit. What `parse` only warns of fails a run.
-    pub(crate) fn for_run(&self, rate: &str, others: &[&str]) -> Result<Vec<Metric>, ReadError> {
+    /// Selects the metrics that a workload reports: `rate`, renamed to `throughput`, and then each
+    /// of `others` that is above zero, with times in milliseconds. Any warning from the parser
+    /// fails the run.
+    pub(crate) fn workload_metrics(
+        &self,
+        rate: &str,
+        others: &[&str],
+    ) -> Result<Vec<Metric>, ReadError> {
         if let Some(warning) = self.warnings.first() {
             return Err(ReadError::Failed(warning.clone()));
         }
@@ -147,11 +156,11 @@ impl Parsed {
     }
 }
 
-/// Without a terminal's colours or a web page's no-break spaces.
+/// Removes terminal escape sequences, and replaces no-break spaces with ordinary ones.
 pub(crate) fn plain(text: &str) -> String {
     let mut pieces = text.split("\x1b[");
     let mut plain = pieces.next().unwrap_or_default().to_owned();
-    // A colour or a move of the cursor is some numbers and then one letter.
+    // An escape sequence for a colour or a cursor movement is some numbers followed by one letter.
     for piece in pieces {
         let rest = piece.trim_start_matches(|c: char| c.is_ascii_digit() || ";?".contains(c));
         plain += rest
@@ -161,7 +170,7 @@ pub(crate) fn plain(text: &str) -> String {
     plain.replace(['\u{a0}', '\u{202f}'], " ")
 }
 
-/// The lines that say something, without indentation or the `>` of a quoted mail.
+/// Returns the non-empty lines, without indentation or the `>` of a quoted mail.
 pub(crate) fn lines(text: &str) -> impl DoubleEndedIterator<Item = &str> {
     let is_margin = |c: char| c.is_whitespace() || c == '>' || c == '\u{feff}';
     text.split(['\n', '\r'])
@@ -169,7 +178,8 @@ pub(crate) fn lines(text: &str) -> impl DoubleEndedIterator<Item = &str> {
         .filter(|line| !line.is_empty())
 }
 
-/// Text for an error message: short, and harmless to a terminal whoever wrote it.
+/// Quotes untrusted text for an error message. The text is truncated, and control characters become
+/// spaces.
 pub fn quote_up_to(text: &str, longest: usize) -> String {
     format!("`{}`", printable(text, longest))
 }
@@ -187,7 +197,7 @@ pub(crate) fn quote(line: &str) -> String {
     quote_up_to(line, 240)
 }
 
-/// A warning that names the first few of `lines`, if there are any.
+/// Returns a warning that quotes the first few of the omitted `lines`, or `None` if there are none.
 pub(crate) fn left_out(lines: &[&str]) -> Option<String> {
     const MOST: usize = 4;
     let shown: Vec<_> = (lines.iter().take(MOST).map(|line| quote_up_to(line, 80))).collect();
@@ -198,7 +208,8 @@ pub(crate) fn left_out(lines: &[&str]) -> Option<String> {
     (!lines.is_empty()).then(|| format!("left out {}{more}", shown.join(", ")))
 }
 
-/// `word` as a finite number that is not negative. Rust alone would accept `nan` and `inf`.
+/// Parses `word` as a finite, non-negative number. `str::parse` alone would accept `nan` and `inf`.
+/// An error quotes `line`.
 pub(crate) fn number(word: &str, line: &str) -> Result<f64, ReadError> {
     word.parse::<f64>()
         .ok()
@@ -206,7 +217,7 @@ pub(crate) fn number(word: &str, line: &str) -> Result<f64, ReadError> {
         .ok_or_else(|| ReadError::BadNumber(quote(line)))
 }
 
-/// The whole number that stands just before the word `label`.
+/// Returns the integer that comes just before `label` in `line`.
 pub(crate) fn count_before(line: &str, label: &str) -> Option<u64> {
     let (before, _) = line.split_once(label)?;
     before
@@ -217,7 +228,8 @@ pub(crate) fn count_before(line: &str, label: &str) -> Option<u64> {
         .ok()
 }
 
-/// Fills `slot`, which one run fills only once.
+/// Stores a value that one run prints only once. A second value means that the text holds several
+/// runs.
 pub(crate) fn set_once<T>(slot: &mut Option<T>, value: T) -> Result<(), ReadError> {
     match slot.replace(value) {
         None => Ok(()),
@@ -225,7 +237,7 @@ pub(crate) fn set_once<T>(slot: &mut Option<T>, value: T) -> Result<(), ReadErro
     }
 }
 
-/// As [`number`], for a figure that is zero only when nothing was done.
+/// Parses a number like [`number`], but treats zero as a run that did no work.
 pub(crate) fn positive(word: &str, line: &str) -> Result<f64, ReadError> {
     match number(word, line)? {
         0.0 => Err(ReadError::NotDone(format!("{} shows none", quote(line)))),
@@ -249,8 +261,9 @@ pub(crate) fn check_errors(
     }
 }
 
-/// The one line that starts with `label`, and its next word.
-pub(crate) fn sole<'a>(
+/// Finds the line that starts with `label`, and returns that line and the word after the label.
+/// Fails if there are several such lines.
+pub(crate) fn only_line<'a>(
     text: &'a str,
     label: &str,
 ) -> Result<Option<(&'a str, &'a str)>, ReadError> {
@@ -266,10 +279,10 @@ pub(crate) fn sole<'a>(
     Ok(found)
 }
 
-/// The number, above zero, in the one line `LABEL NUMBER UNIT`. The unit shows that the number is
-/// whole, and not cut short.
+/// Returns the positive number in the line `LABEL NUMBER UNIT`, if there is such a line. Requiring
+/// the unit shows that the number was not truncated.
 pub(crate) fn field(text: &str, label: &str, unit: &str) -> Result<Option<f64>, ReadError> {
-    let Some((line, word)) = sole(text, label)? else {
+    let Some((line, word)) = only_line(text, label)? else {
         return Ok(None);
     };
     let after = line[label.len()..].trim_start()[word.len()..].trim_start();
@@ -282,12 +295,13 @@ pub(crate) fn field(text: &str, label: &str, unit: &str) -> Result<Option<f64>, 
     positive(word, line).map(Some)
 }
 
-/// As [`field`], for a line that a built-in benchmark always prints.
+/// Reads a number like [`field`], but fails if the line is missing.
 pub(crate) fn figure(text: &str, label: &str, unit: &str) -> Result<f64, ReadError> {
     field(text, label, unit)?.ok_or_else(|| ReadError::Missing(format!("`{label}` line")))
 }
 
-/// The one JSON object that starts a line of `text`. Warnings may stand before and after it.
+/// Parses the single JSON object that starts at the beginning of a line. Warnings may come before
+/// and after it.
 pub(crate) fn json<T: DeserializeOwned>(text: &str, tool: &str) -> Result<T, ReadError> {
     let text = lines(text)
         .skip_while(|line| !line.starts_with('{'))
@@ -307,7 +321,7 @@ pub(crate) fn json<T: DeserializeOwned>(text: &str, tool: &str) -> Result<T, Rea
     }
 }
 
-/// The cells of one line of CSV.
+/// Splits one line of CSV into its cells.
 pub(crate) fn cells(line: &str, separator: u8) -> Vec<String> {
     let mut reader = csv::ReaderBuilder::new()
         .has_headers(false)
@@ -324,7 +338,8 @@ pub(crate) fn cells(line: &str, separator: u8) -> Vec<String> {
         .collect()
 }
 
-/// A tool's name for a test, as part of a metric's name.
+/// Converts a tool's name for a test to lower-case words joined by hyphens, for use in a metric's
+/// name.
 pub(crate) fn slug(name: &str) -> String {
     let words = name
         .split(|c: char| !c.is_alphanumeric() && c != '_')

@@ -1,17 +1,19 @@
-//! What a workload's figures are for.
+//! The role of a workload: whether it represents real work or isolates one cost.
 
 use serde::{Deserialize, Serialize};
 
-/// A workload's part in a report.
+/// How a report uses a workload's results.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
-    /// Stands for real work, and so counts in the headline, the geometric mean and the correlation.
+    /// The workload represents real work, so it counts in the headline, the geometric mean and the
+    /// correlation.
     #[default]
     Ordinary,
-    /// Isolates one cost on purpose, and so is left out of summaries over workloads.
+    /// The workload isolates one cost, so it is left out of summaries over workloads.
     Probe,
-    /// One of the probes that together price a vCPU switch, a system call and a page fault.
+    /// The workload is one of the probes from which the report computes the cost of a vCPU switch,
+    /// a system call and a page fault.
     Cost(CostProbe),
 }
 
@@ -24,14 +26,15 @@ pub enum CostProbe {
     Fault,
     /// A round trip within one vCPU.
     PipeSame,
-    /// The same round trip between two vCPUs on one pCPU.
+    /// A round trip between two vCPUs on one pCPU.
     PipeCross,
-    /// A vCPU that goes idle and wakes on the same pCPU. Beside the five, it prices a lazy switch.
+    /// A vCPU that goes idle and wakes on the same pCPU. This optional probe gives the cost of a
+    /// lazy switch.
     IdleWake,
 }
 
 impl CostProbe {
-    /// The five that costs cannot do without.
+    /// The five probes that are required to compute any cost.
     pub const ALL: [Self; 5] = [
         Self::Cpu,
         Self::Syscall,
@@ -46,8 +49,8 @@ impl Role {
         self != Self::Ordinary
     }
 
-    /// For a run that prices nothing, such as a point of a sweep: a cost needs one figure, from a
-    /// guest that is alone.
+    /// Turns a cost probe into a plain probe. A cost needs a single result from a guest that runs
+    /// alone, so it cannot come from a run such as a point of a sweep.
     pub fn unpriced(self) -> Self {
         match self {
             Self::Cost(_) => Self::Probe,

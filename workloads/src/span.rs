@@ -1,4 +1,5 @@
-//! The measured part of a run, which leaves out starting a server or making a file system.
+//! The measured window of a run, which excludes set-up such as starting a server or making a file
+//! system.
 
 use std::fmt;
 
@@ -8,7 +9,7 @@ use xptibench_lab_plugin::Mark;
 use crate::labels::SPAN_LABEL;
 use crate::{CpuTime, Output, Usage};
 
-/// One instant on the two clocks that the agent reads.
+/// One instant, as read from both the TSC and the monotonic clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Moment {
     pub tsc: u64,
@@ -17,7 +18,8 @@ pub struct Moment {
 }
 
 impl Moment {
-    /// One end of a window, which the lab's plugin is shown too.
+    /// Reads the clocks at the start or end of a window, and signals that point to the lab's QEMU
+    /// plugin.
     pub fn marked(mark: Mark) -> Self {
         let now = Self::now();
         mark.execute();
@@ -67,9 +69,10 @@ impl fmt::Display for Span {
 }
 
 impl Output {
-    /// The part of the run to cut counters to. With `None`, take the whole run.
+    /// Returns the measured window that the run printed. If there is none, the window is the whole
+    /// run.
     ///
-    /// A peer prints no span, so this is always on the measured guest's clocks.
+    /// A client guest prints no span, so the times are always from the measured guest's clocks.
     pub fn span(&self) -> Option<Span> {
         let mut lines = self.stdout.lines();
         let figures = lines.find_map(|line| line.strip_prefix(SPAN_LABEL))?;

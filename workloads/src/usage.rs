@@ -1,32 +1,32 @@
-//! What Linux counts of itself in `/proc/stat`, over all its CPUs.
+//! The CPU time and context switches that Linux counts in `/proc/stat`, summed over all CPUs.
 
 use procfs::{CurrentSI, KernelStats};
 use serde::{Deserialize, Serialize};
 
-/// `USER_HZ`.
+/// The kernel's `USER_HZ`.
 const TICKS_A_SECOND: f64 = 100.0;
 
-/// Since Linux booted, or between two readings.
+/// Totals since boot, or the difference between two readings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
-    /// Linux's own context switches.
+    /// Context switches between Linux tasks.
     pub task_switches: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cpu: Option<CpuTime>,
 }
 
-/// In hundredths of a second.
+/// CPU time in hundredths of a second.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CpuTime {
     pub user: u64,
-    /// With interrupts.
+    /// System time includes interrupts and softirqs.
     pub system: u64,
-    /// While a vCPU was runnable, and Xen ran something else.
+    /// Time in which a vCPU was runnable but Xen ran something else.
     pub steal: u64,
 }
 
 impl CpuTime {
-    /// User, system and steal time.
+    /// Returns the user, system and steal time in seconds.
     pub fn seconds(self) -> [f64; 3] {
         [self.user, self.system, self.steal].map(|ticks| ticks as f64 / TICKS_A_SECOND)
     }

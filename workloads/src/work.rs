@@ -1,24 +1,24 @@
-//! The unit of work: what switches and other counts are divided by, so that variants which do
-//! different amounts in a second can be compared.
+//! The unit of work. Switches and other counts are divided by the amount of work, so that variants
+//! which run at different speeds can be compared.
 
 use crate::Better;
 
-/// The work that a metric is a figure for. A bare latency has none.
+/// The work that a metric measures. A metric that is only a latency has no unit of work.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Work {
-    /// `op`, `request`, `run`, `MiB`.
+    /// A unit such as `op`, `request`, `run` or `MiB`.
     pub unit: String,
     pub amount: Amount,
 }
 
-/// How a run tells how many units it did.
+/// How to find the number of units that a run did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Amount {
-    /// It counts its operations.
+    /// The workload counts its operations.
     Operations,
-    /// Every run does the same one job, and is timed.
+    /// Every run does the same job, which is one unit.
     Fixed,
-    /// The metric is so many units a second.
+    /// The metric is the number of units per second.
     Rate,
 }
 
@@ -30,8 +30,9 @@ impl Work {
         }
     }
 
-    /// The convention that the catalogue keeps, and that users' commands and tables are told of:
-    /// `time` times a fixed job, and a throughput in `X/s` does X.
+    /// Infers the work from a metric's name and unit: `time` measures a fixed job, and a throughput
+    /// in `X/s` counts units of X. xptibench's workloads follow this convention, and the manual
+    /// documents it for users' commands and tables.
     pub fn by_convention(metric: &str, unit: &str, better: Better) -> Option<Self> {
         let (unit, amount) = match better {
             Better::Lower => (metric == "time").then_some(("run", Amount::Fixed))?,

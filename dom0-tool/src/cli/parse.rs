@@ -1,4 +1,5 @@
-//! `xptibench parse`: the figures in a benchmark's saved output, by the parsers that runs use.
+//! `xptibench parse`: prints the metrics in a benchmark's saved output, using the same parsers as a
+//! run.
 
 use std::fs::File;
 use std::io;
@@ -61,7 +62,8 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     Ok(Exit::Done)
 }
 
-/// The refusal of another program's output names that program, and not what this one lacks.
+/// Parses `text`. If it is another tool's output, the error names that tool instead of a missing
+/// line.
 fn figures(parser: Parser, text: &str) -> anyhow::Result<Parsed> {
     parser.read(text).map_err(|error| {
         let tools: Vec<_> = recognise(text).iter().map(|it| it.tool).collect();

@@ -156,7 +156,7 @@ fn schbenchs_json_and_text_may_share_a_file() {
 }
 
 #[test]
-fn fios_own_complaint_is_quoted() {
+fn an_error_from_fio_is_quoted() {
     let whole = include_str!("samples/fio.txt");
     for (text, phrase) in [
         (format!("verify: bad magic header 0\n{whole}"), "bad magic"),

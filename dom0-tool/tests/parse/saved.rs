@@ -1,4 +1,4 @@
-//! Saved output is put down to its own program, and cut into its runs.
+//! Saved output is attributed to the tool that wrote it, and split into runs.
 
 use std::fs;
 
@@ -41,9 +41,9 @@ fn every_parser_recognises_saved_output() {
 fn three_runs_in_a_file_are_three_times_one_run() {
     for (row, text) in texts() {
         let programs = recognise(&text);
-        let is_its_own = programs.iter().all(|it| row.tool.starts_with(it.tool));
+        let is_right_tool = programs.iter().all(|it| row.tool.starts_with(it.tool));
         assert!(
-            is_its_own && (row.value == "ERROR" || programs.len() == 1),
+            is_right_tool && (row.value == "ERROR" || programs.len() == 1),
             "{row:?}"
         );
         for program in programs {

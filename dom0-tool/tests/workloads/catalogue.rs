@@ -44,6 +44,14 @@ fn list_shows_every_workload_and_parameter_in_80_columns() {
 }
 
 #[test]
+fn list_hides_a_parameter_that_has_one_value() {
+    let (_, shown) = list(&["schbench-2023"]);
+    assert!(shown.contains("  no_locking ") && !shown.contains("sums"));
+    let stated = job("schbench-2023", "sums = 'memory'");
+    assert_eq!(stated, job("schbench-2023", ""));
+}
+
+#[test]
 fn the_manual_names_every_workload_choice_and_parser() {
     let mut names: Vec<_> = parsers().iter().map(|parser| parser.tool).collect();
     for workload in workloads() {
@@ -59,7 +67,7 @@ fn the_manual_names_every_workload_choice_and_parser() {
 }
 
 #[test]
-fn every_job_at_its_limits_is_stored_whole_and_takes_no_number_from_silence() {
+fn every_job_at_its_limits_survives_storage_and_rejects_empty_output() {
     for workload in workloads() {
         for high in [false, true] {
             let limit = |kind| match kind {
@@ -120,7 +128,7 @@ fn an_image_gets_only_what_its_jobs_use() {
 }
 
 #[test]
-fn only_an_image_is_sure_to_have_a_stress_ng_that_can_log_without_its_lock() {
+fn stress_ng_gets_log_lockless_only_in_an_image() {
     let lockless = |program: Program| format!("{program:?}").contains("--log-lockless");
     for settings in ["", "perf = true"] {
         let job = job("stress-ng-msg", settings);

@@ -1,4 +1,4 @@
-//! Every workload, and the ready matrices made of them, in guests under QEMU.
+//! Every workload, and the preset matrices made of them, in guests under QEMU.
 
 use std::fs;
 use std::path::Path;
@@ -8,7 +8,7 @@ use xptibench_workloads::names;
 
 /// Runs one boot of each variant, and gives the workloads that have a slowdown with no failure.
 ///
-/// `matrix` is a ready one's name, or else `text` is written to that file.
+/// `matrix` is a preset's name, or else `text` is written to that file.
 #[cfg(test)]
 fn measured(matrix: &str, text: Option<&str>) -> Vec<String> {
     // It stays under `target`, for a look at what failed.

@@ -5,8 +5,8 @@
 mod catalogue;
 mod failures;
 mod in_lab;
-mod own;
 mod rig;
 mod runs;
 #[path = "../skip/mod.rs"]
 mod skip;
+mod user_defined;

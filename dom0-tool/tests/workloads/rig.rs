@@ -1,4 +1,4 @@
-//! Runs a job in a folder of its own, and checks that it left nothing behind.
+//! Runs a job in a private folder, and checks that it left nothing behind.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

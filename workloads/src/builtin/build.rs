@@ -1,4 +1,4 @@
-//! Times `make` and GCC on a C library that is generated, and so the same everywhere.
+//! Times `make` and GCC on a generated C library, which is identical on every machine.
 
 use std::fs;
 use std::io;

@@ -52,7 +52,7 @@ pub fn run(options: &Options, meter: &mut Meter) -> io::Result<String> {
             ("-c", &plain, &packed)
         };
         let mut codec = command(&options.codec);
-        // Newer versions of these two take every CPU by default.
+        // Newer versions of xz and zstd use every CPU by default.
         codec
             .arg(flag)
             .args(matches!(&*options.codec, "xz" | "zstd").then_some("-T1"))

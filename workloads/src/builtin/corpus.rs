@@ -1,4 +1,4 @@
-//! Made-up text that is the same in every run and every version.
+//! Generates pseudo-random text that is identical in every run and every version.
 
 /// Marsaglia's xorshift, from a fixed seed.
 pub struct Random(u64);
@@ -16,7 +16,8 @@ impl Random {
     }
 }
 
-/// Lines of words, a few of them common and most rare, so that it compresses about as prose does.
+/// Generates lines of words. A few words are common and most are rare, so the text compresses about
+/// as well as prose.
 pub fn text(bytes: usize) -> Vec<u8> {
     const LETTERS: &[u8] = b"eeeettaaooiinnsshrdlcumwfgypbvk";
     const RANK_BITS: u64 = 12;

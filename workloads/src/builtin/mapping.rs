@@ -16,7 +16,7 @@ pub struct Mapping {
 }
 
 impl Mapping {
-    /// Fresh memory in small pages.
+    /// Maps anonymous memory without huge pages.
     pub fn anonymous(bytes: usize) -> io::Result<Self> {
         let mapping = Self::new(bytes, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1)?;
         // A kernel that has no huge pages refuses the advice.
@@ -24,7 +24,8 @@ impl Mapping {
         Ok(mapping)
     }
 
-    /// The start of a file that is ours alone, open for writing and at least that long.
+    /// Maps the first `bytes` of a file. The file must be writable, at least that long, and not
+    /// used by another process.
     pub fn of(file: &File, bytes: usize) -> io::Result<Self> {
         Self::new(bytes, libc::MAP_SHARED, file.as_raw_fd())
     }
@@ -37,7 +38,7 @@ impl Mapping {
         Ok(Self { start, bytes })
     }
 
-    /// The first byte of a page, wrapping round at the end.
+    /// Returns the address of a page. Page numbers past the end wrap around.
     pub fn page(&self, page: usize) -> *mut u8 {
         self.start
             .cast::<u8>()

@@ -1,4 +1,4 @@
-//! Marks the measured part of a run, and has `perf stat` count over just that part.
+//! Marks the measured window of a run, and makes `perf stat` count during only that window.
 
 use std::fs;
 use std::io::{self, BufRead, BufReader, Write};
@@ -47,7 +47,7 @@ impl Meter {
         self.perf.as_mut().map_or(Ok(()), |perf| perf.send(request))
     }
 
-    /// The lines that end the run's output.
+    /// Returns the lines to append to the run's output: the window, and any counters from perf.
     pub fn finish(self) -> io::Result<String> {
         let span = self.span.map(|span| format!("{span}\n"));
         let counters = self.perf.map(PerfStat::finish).transpose()?;
@@ -55,9 +55,11 @@ impl Meter {
     }
 }
 
-/// A `perf stat` that takes orders on its stdin and confirms them on its stdout.
+/// A `perf stat` process that reads control commands from its stdin and acknowledges them on its
+/// stdout.
 ///
-/// It is not the workload's parent, because it would then hide a death by signal.
+/// perf attaches to this process instead of starting the workload, because as the parent it would
+/// hide a death by signal.
 struct PerfStat {
     child: Child,
     log: NamedTempFile,
@@ -86,7 +88,7 @@ impl PerfStat {
             child: spawn(&mut perf)?,
             log,
         };
-        // It answers once its counters are open.
+        // perf acknowledges the first command once its counters are open.
         perf.send("disable")?;
         Ok(perf)
     }
@@ -118,7 +120,7 @@ impl PerfStat {
 
 impl Drop for PerfStat {
     fn drop(&mut self) {
-        // An error means that it has ended already.
+        // An error means that perf has already exited.
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

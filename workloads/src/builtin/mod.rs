@@ -85,7 +85,7 @@ pub enum Benchmark {
 }
 
 impl Benchmark {
-    /// Runs the benchmark and gives what it has to say.
+    /// Runs the benchmark, and returns the text to print.
     pub fn run(&self) -> io::Result<String> {
         let mut meter = Meter::default();
         let mut report = self.run_with(&mut meter)?;
@@ -119,7 +119,7 @@ impl Benchmark {
 ///
 /// Exits 2 for bad arguments and 3 when the benchmark fails, as xptibench does.
 pub fn main(args: &[String]) -> ExitCode {
-    // With stderr gone there is nowhere left to say anything, so those errors are dropped.
+    // Errors in writing to stderr are ignored, because there is nowhere left to report them.
     let cli = match Cli::try_parse_from(args) {
         Ok(cli) => cli,
         Err(error) => {
@@ -140,7 +140,7 @@ pub fn main(args: &[String]) -> ExitCode {
     }
 }
 
-/// The result of a system call that returns -1 on failure.
+/// Converts the result of a system call that returns -1 and sets `errno` on failure.
 fn checked<T: PartialEq + From<i8>>(result: T) -> io::Result<T> {
     if result == T::from(-1) {
         Err(io::Error::last_os_error())
@@ -149,7 +149,7 @@ fn checked<T: PartialEq + From<i8>>(result: T) -> io::Result<T> {
     }
 }
 
-/// Waits for something to read or accept. False if nothing came in time.
+/// Waits until a socket has data or a pending connection. Returns false on a timeout.
 fn readable_within(socket: &impl AsRawFd, limit: Duration) -> io::Result<bool> {
     let mut watched = libc::pollfd {
         fd: socket.as_raw_fd(),

@@ -1,6 +1,7 @@
-//! Child processes made by a plain `fork`, whose cost or whose company a benchmark needs.
+//! Child processes created with a plain `fork`, for benchmarks that time the fork or need a second
+//! process.
 //!
-//! These benchmarks have one thread, so a child may do anything that its parent may.
+//! These benchmarks are single-threaded, so a child is not limited to async-signal-safe calls.
 
 use std::ffi::CString;
 use std::io;
@@ -34,11 +35,12 @@ pub fn fork_and_wait(body: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
     }
 }
 
-/// A child that works until it is dropped.
+/// A child process that runs until this value is dropped.
 pub struct Partner(libc::pid_t);
 
 impl Partner {
-    /// The child repeats `step` until it fails. What `step` owns is closed in the parent.
+    /// Forks a child that repeats `step` until it fails. The parent closes any descriptors that
+    /// `step` owns.
     pub fn repeating(mut step: impl FnMut() -> io::Result<()>) -> io::Result<Self> {
         let child = fork(move || {
             // SAFETY: this option takes one integer, the signal to get if the parent is killed.
@@ -61,9 +63,11 @@ impl Drop for Partner {
     }
 }
 
-/// A command made ready beforehand, so that running it is one fork and one exec.
+/// A command whose arguments are prepared in advance, so that running it costs only a fork and an
+/// exec.
 ///
-/// It gets the same small environment everywhere, since exec's cost grows with that.
+/// The command gets the same small environment on every machine, because the cost of exec grows
+/// with the environment.
 pub struct Exec {
     /// Owns what `pointers` points to.
     _strings: Vec<CString>,

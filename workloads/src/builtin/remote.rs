@@ -12,7 +12,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use super::supervise::{EventWaiter, Servers, check_stop};
+use super::supervise::{EventWaiter, Servers, catch_stops, check_stop};
 use super::{IoContext, Meter, readable_within};
 use crate::SERVER_VARIABLE;
 use crate::labels::PEER_FAILED;
@@ -54,6 +54,7 @@ impl RemoteServer {
     pub fn connect() -> io::Result<Self> {
         let host = server_address()?;
         let mut link = Link::connect(host)?;
+        catch_stops()?;
         let port = link.receive(|| Ok(()))?;
         Ok(Self { link, host, port })
     }

@@ -1,4 +1,5 @@
-//! Runs an installed program that needs a little around it: a disk, or perf.
+//! The internal commands `run` and `perf`, which run an installed program in a scratch folder or
+//! under `perf stat`.
 
 use std::io;
 use std::process::{Command, ExitStatus};
@@ -52,13 +53,14 @@ pub fn under_perf(options: &PerfOptions, meter: &mut Meter) -> io::Result<String
     }
     let mut program = from_words(&options.program)?;
     meter.add_perf()?;
-    // Its streams stay ours, and apart, so that they read as they do without perf.
+    // The program inherits stdout and stderr, so its output is the same as without perf.
     let status = meter.measure(|| program.status().context("start the program"))?;
-    succeeded(&program, status)
+    check_status(&program, status)
 }
 
-/// What is left to say of a program that wrote to our own streams.
-pub fn succeeded(program: &Command, status: ExitStatus) -> io::Result<String> {
+/// Checks the status of a program that inherited stdout and stderr. On success there is nothing
+/// more to print.
+pub fn check_status(program: &Command, status: ExitStatus) -> io::Result<String> {
     match status.success() {
         true => Ok(String::new()),
         false => Err(io::Error::other(format!(

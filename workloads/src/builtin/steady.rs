@@ -1,8 +1,9 @@
-//! Runs an installed benchmark, and measures only from when it has made its workers until it exits.
+//! The internal command `steady`, which runs an installed benchmark and measures it only from when
+//! it has created its workers until it exits.
 //!
-//! In a run of lab size, loading the program, making workers and tearing address spaces down would
-//! be a large part of the whole, and the noisiest. ptrace stops the benchmark at those two moments,
-//! and at no system call between them.
+//! In a short lab run, loading the program, creating workers and tearing down address spaces would
+//! be a large and noisy part of the total. ptrace stops the benchmark at the two ends of the
+//! window, and at no system call between them.
 
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -16,11 +17,12 @@ use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
-use super::run::succeeded;
+use super::run::check_status;
 use super::{IoContext, Meter};
 use crate::process::{die_with_parent, from_words, pid_of};
 
-/// RCU callbacks and vmstat's counters are seen to up to a second later, on every vCPU that has any.
+/// The kernel processes RCU callbacks and vmstat counters up to a second late, on every vCPU that
+/// has any pending.
 const SETTLE: Duration = Duration::from_millis(2200);
 
 #[derive(Args)]
@@ -28,10 +30,10 @@ pub struct Options {
     /// Measure from when the program makes its Nth process or thread
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     from_child: u64,
-    /// Measure until that one exits, and not until the program does
+    /// End the measurement when that process exits, not when the program does
     #[arg(long)]
     until_it_exits: bool,
-    /// Hold the program still first, until the kernel has done the work that its start put off
+    /// Pause the program first, until the kernel has finished the deferred work from its start-up
     #[arg(long)]
     settle: bool,
     /// Give the program System V message queues of this size, where that is allowed
@@ -42,9 +44,10 @@ pub struct Options {
     program: Vec<String>,
 }
 
-/// The program's streams stay ours, so that they read as they do without this.
+/// The program inherits stdout and stderr, so its output is the same as without this command.
 pub fn run(options: &Options, meter: &mut Meter) -> io::Result<String> {
-    // A namespace keeps that from all other processes. Without root, the queues stay as they are.
+    // An IPC namespace limits the change to this run. Without root, the queue size is left
+    // unchanged.
     if let Some(bytes) = options.queue_bytes
         && unshare(CloneFlags::CLONE_NEWIPC).is_ok()
     {
@@ -58,8 +61,8 @@ pub fn run(options: &Options, meter: &mut Meter) -> io::Result<String> {
     let mut child = (program.spawn()).context(format_args!("start {name} under ptrace"))?;
     let parent = pid_of(&child);
     let status = match until_child(parent, options.from_child)? {
-        Reached::End(status) => status,
-        Reached::Child(last) => {
+        TraceResult::End(status) => status,
+        TraceResult::Child(last) => {
             let (watched, other) = if options.until_it_exits {
                 (last, parent)
             } else {
@@ -69,30 +72,32 @@ pub fn run(options: &Options, meter: &mut Meter) -> io::Result<String> {
             if options.settle {
                 std::thread::sleep(SETTLE);
             }
-            let has_gone = meter.measure(|| {
+            let killed = meter.measure(|| {
                 ptrace::detach(other, None)?;
                 until_exit(watched)
             })?;
-            match has_gone {
+            match killed {
                 Some(status) if watched == parent => status,
                 _ => {
-                    // An error means that it was killed meanwhile, which the program's status shows.
+                    // An error means that the task has been killed, which the program's exit status
+                    // will show.
                     let _ = ptrace::detach(watched, None);
                     child.wait()?
                 }
             }
         }
     };
-    succeeded(&program, status)
+    check_status(&program, status)
 }
 
-enum Reached {
-    /// It and its parent are stopped.
+enum TraceResult {
+    /// The requested child exists, and both it and its parent are stopped.
     Child(Pid),
     End(ExitStatus),
 }
 
-/// Lets a stopped task run until it is about to exit. Gives its status if SIGKILL took it past that.
+/// Resumes a stopped task until it is about to exit. Returns its exit status only if SIGKILL ended
+/// it without that stop.
 fn until_exit(task: Pid) -> io::Result<Option<ExitStatus>> {
     let mut signal = None;
     loop {
@@ -100,7 +105,7 @@ fn until_exit(task: Pid) -> io::Result<Option<ExitStatus>> {
         signal = match waitpid(task, Some(WaitPidFlag::__WALL))? {
             WaitStatus::PtraceEvent(_, _, libc::PTRACE_EVENT_EXIT) => return Ok(None),
             WaitStatus::Stopped(_, signal) => Some(signal),
-            other => match ending(other) {
+            other => match exit_status(other) {
                 None => None,
                 status => return Ok(status),
             },
@@ -108,7 +113,7 @@ fn until_exit(task: Pid) -> io::Result<Option<ExitStatus>> {
     }
 }
 
-fn ending(status: WaitStatus) -> Option<ExitStatus> {
+fn exit_status(status: WaitStatus) -> Option<ExitStatus> {
     match status {
         WaitStatus::Exited(_, code) => Some(ExitStatus::from_raw(code << 8)),
         WaitStatus::Signaled(_, signal, _) => Some(ExitStatus::from_raw(signal as i32)),
@@ -116,12 +121,12 @@ fn ending(status: WaitStatus) -> Option<ExitStatus> {
     }
 }
 
-fn until_child(parent: Pid, wanted: u64) -> io::Result<Reached> {
+fn until_child(parent: Pid, wanted: u64) -> io::Result<TraceResult> {
     let (mut made, mut has_started) = (0, false);
     loop {
         let status = waitpid(parent, None)?;
-        if let Some(status) = ending(status) {
-            return Ok(Reached::End(status));
+        if let Some(status) = exit_status(status) {
+            return Ok(TraceResult::End(status));
         }
         let signal = match status {
             // The SIGTRAP that follows exec.
@@ -139,7 +144,7 @@ fn until_child(parent: Pid, wanted: u64) -> io::Result<Reached> {
                 waitpid(child, Some(WaitPidFlag::__WALL))?;
                 made += 1;
                 if made == wanted {
-                    return Ok(Reached::Child(child));
+                    return Ok(TraceResult::Child(child));
                 }
                 ptrace::detach(child, None)?;
                 None

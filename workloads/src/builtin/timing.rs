@@ -3,45 +3,44 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-/// How a run is divided. A batch lasts at least its share, and at most about twice as long.
+/// How a run is divided into batches. Each batch lasts at least 1/`most` of the run, and at most
+/// about twice that.
 struct Batches {
     most: u32,
-    /// A very slow operation overruns its time to make this many.
+    /// A run of a very slow operation continues past its time until it has this many batches.
     fewest: usize,
 }
 
-/// Enough for a useful median.
-const OF_A_LONG_RUN: Batches = Batches {
+/// A long run has enough batches for a useful median.
+const LONG_RUN: Batches = Batches {
     most: 40,
     fewest: 9,
 };
-/// The lab counts each reading of the clock as work, and in its short runs forty would be 1% of it.
-const OF_A_SHORT_RUN: Batches = Batches { most: 4, fewest: 3 };
+/// The lab counts each clock reading as work, and forty readings would be 1% of a short run.
+const SHORT_RUN: Batches = Batches { most: 4, fewest: 3 };
 const SHORT: Duration = Duration::from_millis(100);
 
 pub struct Timing {
-    /// Over batches, which leaves out those that a stray timer or daemon disturbed.
+    /// The median over batches, which ignores batches that a timer or a daemon disturbed.
     pub median_ns: f64,
     pub mean_ns: f64,
-    /// Warm-up included.
+    /// The number of operations, including the warm-up.
     pub operations: u64,
     pub elapsed: Duration,
 }
 
-/// Batches grow until they are long enough to count; the shorter ones are the warm-up.
+/// Repeats `operation` for `length`. The batch size grows until a batch is long enough to time, and
+/// the shorter batches serve as the warm-up.
 pub fn measure(
     length: Duration,
     mut operation: impl FnMut() -> io::Result<()>,
 ) -> io::Result<Timing> {
-    // The first operation also waits for partners to start and pages to arrive.
+    // The first operation is not timed, because it also waits for partners to start and for page
+    // faults.
     operation()?;
     let (mut operations, mut size) = (1, 1_u64);
     let (mut timed_operations, mut timed) = (0, Duration::ZERO);
-    let Batches { most, fewest } = if length < SHORT {
-        OF_A_SHORT_RUN
-    } else {
-        OF_A_LONG_RUN
-    };
+    let Batches { most, fewest } = if length < SHORT { SHORT_RUN } else { LONG_RUN };
     let share = length / most;
     let mut batches = Vec::with_capacity(2 * most as usize);
     let start = Instant::now();

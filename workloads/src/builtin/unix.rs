@@ -1,7 +1,7 @@
-//! Eight tests of a Unix system in the manner of UnixBench, and an index of them.
+//! Built-in versions of eight UnixBench tests, and their index.
 //!
-//! The operations and the index's baselines are UnixBench's. The code is not, so neither are the
-//! results.
+//! The operations and the index's baselines are those of UnixBench. The code is different, so the
+//! results are not comparable with UnixBench's.
 
 use std::fs;
 use std::io::{self, Read, Seek, Write};
@@ -31,7 +31,7 @@ const TEST_NAMES: [&str; 8] = [
     EIGHT[7].name,
 ];
 
-/// Execs for each fork, which makes the fork's cost small.
+/// The number of execs for each fork, which makes the fork's share of the cost small.
 const CHAIN: usize = 32;
 const SCRIPT: &str = r#"
 cd "$1" || exit
@@ -58,7 +58,7 @@ pub struct Options {
 
 type TestFunction = fn(&Path, Duration) -> io::Result<f64>;
 
-/// In the order of [`EIGHT`].
+/// The function for each test, in the order of [`EIGHT`].
 const RUNS: [TestFunction; 8] = [
     execs,
     |folder, length| copy(folder, length, 1024, 2000),
@@ -91,7 +91,7 @@ pub fn run(options: &Options, meter: &mut Meter) -> io::Result<String> {
     Ok(report)
 }
 
-/// Operations a second, reading the clock once in every `batch`.
+/// Returns operations per second. The clock is read once for every `batch` operations.
 fn rate(
     length: Duration,
     batch: u32,
@@ -109,7 +109,7 @@ fn rate(
     }
 }
 
-/// In `env env ... true`, each program replaces itself by the next.
+/// Returns execs per second. In `env env ... true`, each program replaces itself with the next.
 fn execs(_: &Path, length: Duration) -> io::Result<f64> {
     let [env, last] = [locate("env")?, locate("true")?];
     let words = [env.to_string_lossy(), last.to_string_lossy()];
@@ -119,7 +119,7 @@ fn execs(_: &Path, length: Duration) -> io::Result<f64> {
     Ok(rate(length, 1, || chain.run())? * CHAIN as f64)
 }
 
-/// KiB a second from one file to another, going back to the start of both at the end.
+/// Returns the KiB per second copied from one file to another. Both files are rewound at the end.
 fn copy(folder: &Path, length: Duration, buffer_bytes: usize, kibibytes: usize) -> io::Result<f64> {
     let filled = || {
         let mut file = tempfile::tempfile_in(folder)?;
@@ -148,7 +148,7 @@ fn pipe(_: &Path, length: Duration) -> io::Result<f64> {
     })
 }
 
-/// Rounds a minute, each of eight shells at once that work on a small text.
+/// Returns rounds per minute. In each round, eight concurrent shells process a small text.
 fn shells(folder: &Path, length: Duration) -> io::Result<f64> {
     fs::write(folder.join("text"), corpus::text(8500))?;
     let round = Exec::new(
@@ -158,7 +158,7 @@ fn shells(folder: &Path, length: Duration) -> io::Result<f64> {
     Ok(rate(length, 1, || round.run())? * 60.0)
 }
 
-/// Five calls make one operation.
+/// Returns operations per second, where one operation is five system calls.
 fn system_calls(_: &Path, length: Duration) -> io::Result<f64> {
     let (reader, _writer) = io::pipe()?;
     let descriptor = std::os::fd::AsRawFd::as_raw_fd(&reader);

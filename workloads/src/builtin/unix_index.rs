@@ -1,6 +1,6 @@
 //! UnixBench's tests and their baselines, and the formula for its index.
 
-/// One row of the table.
+/// One row of UnixBench's index table.
 pub struct UnixTest {
     pub title: &'static str,
     pub name: &'static str,
@@ -23,7 +23,7 @@ const fn test(
     }
 }
 
-/// The tests of the 2005 report on stacking security modules.
+/// The eight built-in tests, which are those used by the 2005 report on stacking security modules.
 pub const EIGHT: [UnixTest; 8] = [
     test("Execl Throughput", "execl", "ops/s", 43.0),
     test("File Copy 1024 ", "copy-1024", "KiB/s", 3960.0),
@@ -47,7 +47,8 @@ pub const OTHERS: [UnixTest; 4] = [
     test("Shell Scripts (1 ", "shell-1", "ops/min", 42.4),
 ];
 
-/// The geometric mean of ten times each result over its baseline, in the order of [`EIGHT`].
+/// Computes the index: the geometric mean of ten times each result divided by its baseline.
+/// `results` is in the order of [`EIGHT`].
 pub fn index(results: [f64; 8]) -> f64 {
     let logarithms = EIGHT
         .iter()

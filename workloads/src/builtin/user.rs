@@ -1,4 +1,5 @@
-//! Supervises a user's workload: a new folder, set-up, a server, a warm-up, and the measured command.
+//! The internal command `own`, which runs a user-defined workload. It creates a folder, and then
+//! runs the set-up, the server, the warm-up and the measured command.
 
 use std::fs;
 use std::io::{self, Write};
@@ -19,37 +20,37 @@ use super::{IoContext, Meter};
 use crate::host_protection::{PROTECT_HOST_VARIABLE, protect_host};
 use crate::labels::{ASIDE_LABEL, TIME_LABEL};
 use crate::process::command;
-use crate::reading::{gist, lines};
+use crate::reading::{first_and_last_lines, lines};
 use crate::user::pattern::{Pattern, abridge};
 use crate::user::template::{self, HOST, PORT, Values};
 use crate::{Capture, FILES_FOLDER};
 
-/// Patterns are looked for in this much of the end of each stream.
-const SEARCHED: usize = 32 << 20;
+/// The number of bytes at the end of each stream in which patterns are searched for.
+const SEARCHED_BYTES: usize = 32 << 20;
 const ASIDE_LINES: usize = 20;
 const ASIDE_WIDTH: usize = 200;
 
 #[derive(Args)]
 pub struct Options {
-    /// What to measure; like the other commands, it is run by sh -c in a new folder
+    /// The command to measure. Every command is run by sh -c in a new folder
     #[arg(long, value_name = "SCRIPT")]
     command: String,
-    /// Run this first
+    /// The set-up command, which runs first
     #[arg(long, value_name = "SCRIPT")]
     setup: Option<String>,
-    /// Then start this, and stop it at the end; it listens on {host} and {port}
+    /// The server, which starts after the set-up and listens on {host} and {port}
     #[arg(long, value_name = "SCRIPT")]
     server: Option<String>,
     /// The server's port [default: a free one]
     #[arg(long)]
     port: Option<u16>,
-    /// Wait until this succeeds, and not for the port
+    /// Wait until this command succeeds, instead of waiting for the port
     #[arg(long, value_name = "SCRIPT")]
     ready: Option<String>,
-    /// Run this just before the command
+    /// The warm-up, which runs just before the measured command
     #[arg(long, value_name = "SCRIPT")]
     warmup: Option<String>,
-    /// What this machine does, where XPTIBENCH_SERVER names the server's
+    /// The part that this guest runs. XPTIBENCH_SERVER holds the server's address
     #[arg(long, value_enum, default_value_t = GuestRole::Both)]
     side: GuestRole,
     /// Set a variable
@@ -117,9 +118,10 @@ fn run_remote_client(options: &Options) -> io::Result<String> {
 struct UserRun<'a> {
     options: &'a Options,
     values: Values,
-    /// Found before `env` can change `PATH`.
+    /// The shell is located before `env` can change `PATH`.
     sh: PathBuf,
-    /// These two are dropped, and so stopped, before their folder.
+    /// `server` and `_daemons` come before `scratch`, so that they stop before their folder is
+    /// removed.
     server: Option<Process>,
     _daemons: Daemons,
     scratch: Scratch,
@@ -171,7 +173,7 @@ impl<'a> UserRun<'a> {
         shell
     }
 
-    /// Does the set-up, and starts the server if there is one. Gives its port.
+    /// Runs the set-up, starts the server if there is one, and returns the server's port.
     fn serve(&mut self, host: Ipv4Addr) -> io::Result<u16> {
         let options = self.options;
         let Some(script) = &options.server else {
@@ -191,7 +193,8 @@ impl<'a> UserRun<'a> {
         Ok(port)
     }
 
-    /// Runs an untimed command. What it wrote is on the disk before anything is timed.
+    /// Runs an untimed command, and then flushes its writes so that they do not disturb the
+    /// measurement.
     fn prepare(
         &mut self,
         key: &str,
@@ -212,15 +215,15 @@ impl<'a> UserRun<'a> {
         self.flush()
     }
 
-    /// Any news on `link` is of the other guest's end.
+    /// Runs one of the user's commands. If `link` becomes readable, the server's guest has failed.
     fn execute(
         &mut self,
         (key, script): (&str, &str),
         meter: Option<&mut Meter>,
         link: Option<BorrowedFd<'_>>,
     ) -> io::Result<FinishedCommand> {
-        let (stdout, stdout_pipe) = Capture::start(0, SEARCHED)?;
-        let (stderr, stderr_pipe) = Capture::start(0, SEARCHED)?;
+        let (stdout, stdout_pipe) = Capture::start(0, SEARCHED_BYTES)?;
+        let (stderr, stderr_pipe) = Capture::start(0, SEARCHED_BYTES)?;
         let shell = self.shell(script);
         let work = || {
             let began = Instant::now();
@@ -239,7 +242,7 @@ impl<'a> UserRun<'a> {
                 elapsed,
                 streams,
             }),
-            // It was cut short: by its deadline, or by the end of its server.
+            // The command was interrupted by its deadline or by the server's exit.
             Err(error) => {
                 for stream in streams {
                     print_aside(key, &stream.finish().into_text())?;
@@ -249,7 +252,7 @@ impl<'a> UserRun<'a> {
         }
     }
 
-    /// The command's streams become ours.
+    /// Prints the command's stderr, and returns its stdout followed by its elapsed time.
     fn report(mut self, finished: io::Result<FinishedCommand>) -> io::Result<String> {
         let patterns = self.options.pattern.iter().map(|text| Pattern::new(text));
         let patterns: Vec<_> = patterns
@@ -266,7 +269,7 @@ impl<'a> UserRun<'a> {
                 streams if !finished.status.success() => Err(failure("command", finished.status, &streams)),
                 _ if is_lost => Err(io::Error::other(format!(
                     "a pattern has no match in the last {} MiB of the output, and no more is searched; print less",
-                    SEARCHED >> 20
+                    SEARCHED_BYTES >> 20
                 ))),
                 streams => Ok((streams, finished.elapsed)),
             }
@@ -302,22 +305,25 @@ impl Servers for UserRun<'_> {
     }
 }
 
-/// At once, so that a later failure does not lose it.
+/// Prints the end of an untimed command's output immediately, so that a later failure does not lose
+/// it.
 fn print_aside(key: &str, text: &str) -> io::Result<()> {
     let last: Vec<&str> = lines(text).rev().take(ASIDE_LINES).collect();
     (last.iter().rev())
         .try_for_each(|line| writeln!(io::stdout(), "{ASIDE_LABEL}{key}: {line:.ASIDE_WIDTH$}"))
 }
 
-/// Its first line stands alone, with the command's output under it.
+/// Builds the error for a failed command: a one-line summary, followed by the command's output.
 fn failure(key: &str, status: ExitStatus, [stdout, stderr]: &[String; 2]) -> io::Error {
-    let said = gist(stderr).or_else(|| gist(stdout));
+    let said = first_and_last_lines(stderr).or_else(|| first_and_last_lines(stdout));
     let said = said.map_or("and said nothing".to_owned(), |it| format!("after {it}"));
-    // Both share stderr now, of which the agent keeps the two ends.
+    // Both streams go to stderr as part of the error, and the agent keeps the start and end of
+    // that.
     io::Error::other(format!("the {key} failed ({status}), {said}\n{stdout}{stderr}").trim_end())
 }
 
-/// Whether a socket waits on that port. Connecting to find out would be load on the server.
+/// Whether a TCP or UDP socket is listening on `port`. This reads /proc, because connecting would
+/// put load on the server.
 fn is_listening(port: u16) -> bool {
     let mut tcp = [net::tcp(), net::tcp6()].into_iter().flatten().flatten();
     let mut udp = [net::udp(), net::udp6()].into_iter().flatten().flatten();

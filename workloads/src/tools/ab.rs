@@ -8,7 +8,7 @@ use super::Tool;
 use super::shared::{CLIENT, URL, serve, with_cpu_usage};
 use crate::builtin::serve::page_size;
 use crate::parameter::Length;
-use crate::reading::{check_errors, failed, field, lines, number, positive, sole};
+use crate::reading::{check_errors, failed, field, lines, number, only_line, positive};
 use crate::saved::{labelled, one_test, starts_by_phrases};
 use crate::workload::{Invocation, Settings, args};
 use crate::{Better, Metric, Needs, Parameter, Parsed, Parser, ReadError, Workload};
@@ -67,9 +67,9 @@ fn invocation(settings: &Settings) -> Invocation {
 }
 
 fn read(settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
-    let metrics = parse(text)?.for_run("rps", &["mean_latency"])?;
+    let metrics = parse(text)?.workload_metrics("rps", &["mean_latency"])?;
     let asked = settings.text(REQUESTS);
-    if sole(text, "Complete requests:")?.is_none_or(|(_, done)| done != asked) {
+    if only_line(text, "Complete requests:")?.is_none_or(|(_, done)| done != asked) {
         return Err(ReadError::NotDone(format!(
             "ab does not show {asked} complete requests"
         )));
@@ -81,18 +81,20 @@ fn parse(text: &str) -> Result<Parsed, ReadError> {
     let aborts = ["apr_", "Test aborted", "Total of "];
     let is_abort = |line: &str| aborts.iter().any(|it| line.starts_with(it));
     check_errors(text, "ab", is_abort)?;
-    // `Failed requests` leaves these out.
+    // `Failed requests` does not include these two kinds of error.
     for label in ["Non-2xx responses:", "Write errors:"] {
-        if let Some((line, _)) = sole(text, label)?.filter(|&(_, count)| count != "0") {
+        if let Some((line, _)) = only_line(text, label)?.filter(|&(_, count)| count != "0") {
             return Err(failed("ab", line));
         }
     }
-    // An interrupted run prints a whole summary. Only its dots of progress tell.
+    // An interrupted run still prints a complete summary. Only its unfinished progress line shows
+    // the interruption.
     check_errors(text, "ab was interrupted, and last", |line| {
         line.starts_with("Benchmarking ") && line.ends_with("(be patient)...")
     })?;
     let mut parsed = Parsed::default();
-    if let Some((line, count)) = sole(text, "Failed requests:")?.filter(|&(_, count)| count != "0")
+    if let Some((line, count)) =
+        only_line(text, "Failed requests:")?.filter(|&(_, count)| count != "0")
     {
         let only_lengths = format!("(Connect: 0, Receive: 0, Length: {count}, Exceptions: 0)");
         if !lines(text).any(|line| line == only_lengths) {
@@ -105,7 +107,7 @@ fn parse(text: &str) -> Result<Parsed, ReadError> {
     let rate = field(text, "Requests per second:", "[#/sec]")?
         .ok_or_else(|| ReadError::missing("`Requests per second:` line from ab"))?;
     parsed.push(Metric::rate("rps", rate, "requests/s"));
-    // The other line of this name is divided by the number of clients.
+    // ab prints a second `Time per request` line, which is divided by the number of clients.
     let mean = lines(text).find_map(|line| {
         let rest = line.strip_prefix("Time per request:")?;
         Some(positive(rest.strip_suffix("[ms] (mean)")?.trim(), line))
@@ -136,7 +138,7 @@ fn percentiles(text: &str, parsed: &mut Parsed) -> Result<(), ReadError> {
             None => format!("p{}", number(rank, line)?),
         };
         let time = number(longest.unwrap_or(rest).trim(), line)?;
-        metrics.push(Metric::note(name, time, "ms", Better::Lower));
+        metrics.push(Metric::informational(name, time, "ms", Better::Lower));
         if longest.is_some() {
             parsed.metrics.extend(metrics);
             return Ok(());

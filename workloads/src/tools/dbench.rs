@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::Tool;
 use super::shared::disk_size;
 use crate::parameter::Length;
-use crate::reading::{check_errors, count_before, field, number, sole};
+use crate::reading::{check_errors, count_before, field, number, only_line};
 use crate::saved::{bare, one_test, starts_by_landmarks};
 use crate::workload::{Invocation, Settings, args};
 use crate::{Metric, Needs, Parameter, Parsed, Parser, Program, ReadError, Workload};
@@ -39,7 +39,8 @@ pub(super) const TOOL: Tool = Tool {
     }],
 };
 
-/// dbench takes its figure at the last whole second before the end, so one second gives none.
+/// dbench computes its result at the last whole second before the end, so a one-second run has
+/// none.
 const SECONDS: Parameter = Parameter::integer(
     "seconds",
     "length of the run; from 5, a fifth more is warm-up",
@@ -49,7 +50,7 @@ const SECONDS: Parameter = Parameter::integer(
 const CLIENTS: Parameter = Parameter::integer("clients", "processes", [4, 4], 1..=1024);
 
 const RECORDING: &str = "/usr/share/dbench/client.txt";
-/// The most that one client's files take.
+/// The maximum size of one client's files.
 const CLIENT_MEBIBYTES: u64 = 24;
 
 fn invocation(settings: &Settings) -> Invocation {
@@ -67,7 +68,7 @@ fn invocation(settings: &Settings) -> Invocation {
 }
 
 fn read(_: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
-    let mut metrics = parse(text)?.for_run("throughput", &["max_latency"])?;
+    let mut metrics = parse(text)?.workload_metrics("throughput", &["max_latency"])?;
     // The maximum latency is a single sample, which is too noisy to compare.
     if let Some(max_latency) = metrics.get_mut(1) {
         max_latency.informational = true;
@@ -82,7 +83,7 @@ fn is_result(line: &str) -> bool {
 fn parse(text: &str) -> Result<Parsed, ReadError> {
     check_errors(text, "dbench", is_failure)?;
     let missing = || ReadError::missing("`Throughput` line, with which dbench ends");
-    let (line, rate) = sole(text, "Throughput ")?.ok_or_else(missing)?;
+    let (line, rate) = only_line(text, "Throughput ")?.ok_or_else(missing)?;
     if rate == "0" {
         return Err(ReadError::TooShort(
             "dbench measured nothing; run it for 2 seconds or more".to_owned(),
@@ -104,7 +105,8 @@ fn parse(text: &str) -> Result<Parsed, ReadError> {
     Ok(parsed)
 }
 
-/// Not `failed to create barrier semaphore`, which dbench says of a good semaphore with id 0.
+/// This must not match `failed to create barrier semaphore`, which dbench prints for a valid
+/// semaphore whose ID is 0.
 fn is_failure(line: &str) -> bool {
     line.contains("ERROR")
         || line.starts_with("Child failed")

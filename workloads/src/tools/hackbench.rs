@@ -143,7 +143,8 @@ fn parse(text: &str) -> Result<Parsed, ReadError> {
     Ok(parsed)
 }
 
-/// A hackbench that is interrupted or loses a child still prints a time, and exits 0.
+/// Detects a failed run. hackbench still prints a time and exits with 0 when it is interrupted or
+/// loses a child.
 fn is_failure(line: &str) -> bool {
     const SIGNS: [&str; 5] = [
         "longjmp",

@@ -84,7 +84,7 @@ fn is_saturated(settings: &Settings, results: &OhaResults) -> bool {
 
 fn read(settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
     let results = OhaResults::parse(text)?;
-    let rate = Metric::note("achieved_rate", results.rate, "requests/s", Better::Higher);
+    let rate = Metric::informational("achieved_rate", results.rate, "requests/s", Better::Higher);
     if is_saturated(settings, &results) {
         return with_cpu_usage(vec![rate], text);
     }
@@ -98,14 +98,14 @@ fn read(settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
     with_cpu_usage(metrics, text)
 }
 
-/// What oha calls a request that was under way when the time was up.
+/// oha's error text for a request that was in progress when the time was up.
 const CUT_OFF: &str = "aborted due to deadline";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct OhaReport {
     summary: OhaSummary,
-    /// In seconds; null when nothing was answered.
+    /// The values are in seconds, and are null if no request was answered.
     latency_percentiles: BTreeMap<String, Option<f64>>,
     status_code_distribution: BTreeMap<String, u64>,
     error_distribution: BTreeMap<String, u64>,
@@ -119,7 +119,7 @@ struct OhaSummary {
 struct OhaResults {
     responses: u64,
     rate: f64,
-    /// p99 first.
+    /// The p99 is first.
     latencies: Vec<Metric>,
 }
 

@@ -26,13 +26,14 @@ pub(super) const TOOL: Tool = Tool {
     }],
 };
 
-/// The benchmark that a line such as `# Running 'sched/pipe' benchmark:` announces.
+/// Returns the benchmark's name from a title line such as `# Running 'sched/pipe' benchmark:`.
 fn announced(line: &str) -> Option<&str> {
     let (name, _) = line.strip_prefix("# Running ")?.split_once(" benchmark")?;
     Some(name.trim_matches('\'')).filter(|name| name.contains('/'))
 }
 
-/// With both modes, as from `perf bench sched all`, names are like `pipe.time`.
+/// If the output has both benchmarks, as from `perf bench sched all`, the metrics have names such
+/// as `pipe.time`.
 fn parse(text: &str) -> Result<Parsed, ReadError> {
     let mut sections = vec![("", String::new())];
     for line in lines(text) {
@@ -41,7 +42,8 @@ fn parse(text: &str) -> Result<Parsed, ReadError> {
             (name, _) => sections.push((name.unwrap_or_default(), String::new())),
         }
     }
-    // Lines above the first title are its run's only where a paste lost that title.
+    // Lines above the first title are not parsed. A result among them is from a run whose title was
+    // lost.
     let above = (sections.len() > 1).then(|| sections.remove(0).1);
     let errors = ["perf: ", "SENDER:", "SERVER:", "Creating fdpair", "fork()"];
     let is_error = |line: &str| errors.iter().any(|it| line.starts_with(it));
@@ -65,7 +67,7 @@ fn parse(text: &str) -> Result<Parsed, ReadError> {
         for metric in one_mode(body, &mut parsed.warnings)? {
             parsed.push(match sections.len() {
                 1 => metric,
-                _ => metric.under(mode),
+                _ => metric.prefixed(mode),
             });
         }
     }

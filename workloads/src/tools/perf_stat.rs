@@ -38,11 +38,12 @@ struct PerfCounter<'a> {
     is_fractional: bool,
     unit: &'a str,
     event: &'a str,
-    /// The share of the run in which it was counted, where perf says.
+    /// The percentage of the run during which the event was counted, if perf prints it.
     percent: Option<f64>,
 }
 
-/// What `-x` was given. Beside another separator, a comma is a decimal one or part of an event.
+/// Guesses the separator that was passed to `-x`. If a line has another separator, any comma is a
+/// decimal mark or part of an event's name.
 fn separator(line: &str) -> u8 {
     line.bytes()
         .find(|byte| b";\t".contains(byte))
@@ -78,7 +79,7 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
                 quote(name)
             )));
         }
-        // The clocks run on in the kernel, whatever the event's modifier says.
+        // The clock events include kernel time, whatever their modifier says.
         let is_clock = name.contains("task-clock") || name.contains("cpu-clock");
         if !is_clock && (name.ends_with(":u") || name.ends_with("/u")) {
             user_only.push(name);
@@ -95,7 +96,7 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
             _ if unit.eq_ignore_ascii_case("msec") => (value, "ms"),
             other => (value, other),
         };
-        parsed.push(Metric::note(name, value, unit, Better::Lower));
+        parsed.push(Metric::informational(name, value, unit, Better::Lower));
     }
     if parsed.metrics.is_empty() {
         return Err(ReadError::missing(
@@ -119,7 +120,8 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
     parsed.distinct()
 }
 
-/// `ipc`; or where several kinds of core or of mode were counted, one like `cpu_core/ipc/u` for each.
+/// Computes the metric `ipc`. If several core types or privilege modes were counted, computes one
+/// metric for each, such as `cpu_core/ipc/u`.
 fn instructions_per_cycle(parsed: &Parsed) -> Vec<Metric> {
     let of_instructions = |instructions: &Metric| {
         let (unit, modifier) = instructions.name.split_once("instructions")?;
@@ -127,7 +129,7 @@ fn instructions_per_cycle(parsed: &Parsed) -> Vec<Metric> {
         let ipc = instructions.value / cycles.iter().find_map(|it| parsed.get(it))?.value;
         let name = format!("{unit}ipc{modifier}");
         ((unit.is_empty() || unit.ends_with('/')) && ipc.is_finite())
-            .then(|| Metric::note(name, ipc, "instructions/cycle", Better::Higher))
+            .then(|| Metric::informational(name, ipc, "instructions/cycle", Better::Higher))
     };
     let mut all: Vec<_> = parsed.metrics.iter().filter_map(of_instructions).collect();
     if let [only] = &mut all[..] {
@@ -136,7 +138,8 @@ fn instructions_per_cycle(parsed: &Parsed) -> Vec<Metric> {
     all
 }
 
-/// Refuses a count of one interval, CPU or thread, which would pass for the whole run's.
+/// Rejects a count for one interval, CPU or thread, which could be mistaken for the whole run's
+/// count.
 fn check_whole_run(line: &str) -> Result<(), ReadError> {
     let is_gap = |c: char| c.is_whitespace() || ",;".contains(c);
     let (first, rest) = line.split_once(is_gap).unwrap_or_default();
@@ -162,12 +165,13 @@ fn check_whole_run(line: &str) -> Result<(), ReadError> {
     )))
 }
 
-/// Not `<not supported>` or `<not counted>`.
+/// Whether `text` starts with a count, as opposed to `<not supported>` or `<not counted>`.
 fn is_figure(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_digit())
 }
 
-/// Value, unit, event, with `-r` a spread, then the time counted and its share.
+/// Parses a row of `-x` output. Its cells are the value, the unit, the event, the spread (only with
+/// `-r`), the time counted, and that time as a percentage.
 fn from_row<'a>(line: &str, cells: &'a [String]) -> Result<Option<PerfCounter<'a>>, ReadError> {
     let [value, unit, event, rest @ ..] = cells else {
         return Ok(None);
@@ -182,7 +186,7 @@ fn from_row<'a>(line: &str, cells: &'a [String]) -> Result<Option<PerfCounter<'a
             quote(line)
         )));
     }
-    // Thousands are not grouped here, so a comma is a decimal one.
+    // `-x` does not group thousands, so a comma is a decimal mark.
     let figure = |cell: &str| number(&cell.replace(',', "."), line);
     let percent = rest.iter().filter(|cell| !cell.ends_with('%')).nth(1);
     Ok(Some(PerfCounter {
@@ -205,11 +209,12 @@ fn from_text(text: &str) -> Result<Vec<PerfCounter<'_>>, ReadError> {
             "`seconds time elapsed` line, with which perf stat ends",
         ));
     };
-    // That line always has decimals and no groups, so it shows the locale's decimal mark.
+    // The elapsed time always has decimals and is never grouped, so it shows the locale's decimal
+    // mark.
     let seconds = elapsed.split_whitespace().next().unwrap_or_default();
     let point = if seconds.contains(',') { ',' } else { '.' };
 
-    // What comes before the title is the measured program's own output.
+    // Any text before the title is the output of the measured program.
     let report = text
         .split_once("Performance counter stats")
         .map_or(text, |(_, rest)| rest);
@@ -259,7 +264,7 @@ fn from_line(line: &str, point: char) -> Result<Option<PerfCounter<'_>>, ReadErr
     }))
 }
 
-/// A number with `point` for its decimal mark, and perhaps with its thousands grouped.
+/// Parses a number whose decimal mark is `point`, and whose thousands may be grouped.
 fn localised(figure: &str, point: char, line: &str) -> Result<f64, ReadError> {
     let (whole, decimals) = figure.split_once(point).unwrap_or((figure, "0"));
     if whole
@@ -287,7 +292,7 @@ fn is_signature(line: &str) -> bool {
         || event_of_row(line).is_some_and(has_event)
 }
 
-/// The event of a row that `perf stat -x` wrote.
+/// Returns the event's name, if `line` is a row from `perf stat -x`.
 fn event_of_row(line: &str) -> Option<&str> {
     let mut cells = line.split(char::from(separator(line)));
     let (value, _unit, event) = (cells.next()?, cells.next()?, cells.next()?);

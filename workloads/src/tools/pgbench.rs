@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Tool;
 use super::shared::{DISK, disk_option, disk_size, serve, with_cpu_usage};
 use crate::parameter::Length;
-use crate::reading::{check_errors, failed, field, lines, positive, quote, set_once, sole};
+use crate::reading::{check_errors, failed, field, lines, only_line, positive, quote, set_once};
 use crate::saved::{labelled, one_test, starts_by_phrases};
 use crate::workload::{Invocation, Settings, args};
 use crate::{Metric, Needs, Parameter, Parsed, Parser, ReadError, Workload};
@@ -18,7 +18,12 @@ pub(super) const TOOL: Tool = Tool {
         summary: "PostgreSQL's short queries: task switches and sockets",
         parameters: &[Parameter::SECONDS, CLIENTS, THREADS, SCALE, SCRIPT, DISK],
         invocation,
-        read: |_, text| with_cpu_usage(parse(text)?.for_run("tps", &["mean_latency"])?, text),
+        read: |_, text| {
+            with_cpu_usage(
+                parse(text)?.workload_metrics("tps", &["mean_latency"])?,
+                text,
+            )
+        },
         operations: |_, text| transactions(text),
         ..Workload::DEFAULT
     }],
@@ -92,7 +97,7 @@ fn invocation(settings: &Settings) -> Invocation {
 const PROCESSED: &str = "number of transactions actually processed:";
 
 fn transactions(text: &str) -> Option<u64> {
-    let (_, count) = sole(text, PROCESSED).ok()??;
+    let (_, count) = only_line(text, PROCESSED).ok()??;
     count.split('/').next()?.parse().ok()
 }
 
@@ -102,11 +107,11 @@ fn parse(text: &str) -> Result<Parsed, ReadError> {
     let is_error = |line: &str| errors.iter().any(|it| line.contains(it));
     check_errors(text, "pgbench", is_error)?;
     if let Some((line, _)) =
-        sole(text, "number of failed transactions:")?.filter(|&(_, count)| count != "0")
+        only_line(text, "number of failed transactions:")?.filter(|&(_, count)| count != "0")
     {
         return Err(failed("pgbench", line));
     }
-    if let Some((line, count)) = sole(text, PROCESSED)?
+    if let Some((line, count)) = only_line(text, PROCESSED)?
         && count
             .split_once('/')
             .is_some_and(|(done, asked)| done != asked)

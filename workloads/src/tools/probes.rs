@@ -1,4 +1,4 @@
-//! Probes: each repeats one small operation, so that a slowdown can be put down to a cause.
+//! Probes. Each repeats one small operation, so that a slowdown can be attributed to a cause.
 //!
 //! | Probe | System calls | Page faults | vCPU switches, roughly |
 //! |---|---|---|---|
@@ -12,7 +12,8 @@
 //! | `idle-wake` | 1 | 0 | 2 lazy ones, of which only the one out of idle adds to the latency |
 //! | `sweep` | 4 | 0 | 2 for each round trip that crosses |
 //!
-//! The numbers in the first two columns are exact. Take switches from a trace, never from this table.
+//! The table gives the counts for one operation. Its system calls and page faults are exact, but
+//! its switches are not, so take those from a trace.
 
 use std::time::Duration;
 

@@ -128,7 +128,7 @@ fn read(settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
     let command = settings.workload.test;
     let test = tests(text)?.into_iter().find(|test| test.name == command);
     let test = test.ok_or_else(|| ReadError::Missing(format!("result for `{command}`")))?;
-    let metrics = Parsed::from(test.metrics).for_run("rps", &["p50", "p99"])?;
+    let metrics = Parsed::from(test.metrics).workload_metrics("rps", &["p50", "p99"])?;
     let seconds = settings.integer(requests(settings)) as f64 / metrics[0].value;
     if seconds < SHORTEST_SECONDS {
         let why = "redis-benchmark counts whole milliseconds; raise `requests`";
@@ -137,7 +137,8 @@ fn read(settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
     with_cpu_usage(metrics, text)
 }
 
-/// The default output's name for each latency, and ours. The CSV adds `_latency_ms` to the first.
+/// Each latency's column in the default output, and its metric's name. The CSV header appends
+/// `_latency_ms` to the column.
 const LATENCIES: [(&str, &str); 6] = [
     ("avg", "mean_latency"),
     ("min", "min"),
@@ -154,11 +155,11 @@ const FAILURES: [&str; 5] = [
     "Error writing",
 ];
 
-/// One of the commands that a run tested.
+/// The results for one of the Redis commands that a run tested.
 struct RedisTest {
-    /// In lower case.
+    /// The command, in lower case.
     name: String,
-    /// The rate first.
+    /// The rate is first.
     metrics: Vec<Metric>,
 }
 
@@ -178,7 +179,7 @@ impl RedisTest {
     }
 }
 
-fn cut_short() -> ReadError {
+fn truncated() -> ReadError {
     ReadError::missing("end to redis-benchmark's last result; the output is cut short")
 }
 
@@ -224,7 +225,7 @@ fn from_text(text: &str) -> Result<Vec<RedisTest>, ReadError> {
                     .rsplit_once('.')
                     .is_none_or(|(_, last)| last.len() != 3)
             {
-                return Err(cut_short());
+                return Err(truncated());
             }
             for ((_, name), figure) in LATENCIES.iter().zip(words) {
                 test.add_latency(name, figure, line)?;
@@ -234,10 +235,11 @@ fn from_text(text: &str) -> Result<Vec<RedisTest>, ReadError> {
             table_follows = words == LATENCIES.map(|(column, _)| column);
         }
     }
-    heading.map_or(Ok(tests), |_| Err(cut_short()))
+    heading.map_or(Ok(tests), |_| Err(truncated()))
 }
 
-/// Columns go by name, since a spreadsheet may have moved them. Until 6.0 there is no header.
+/// Parses CSV. Columns are found by name, because a spreadsheet may have reordered them. Versions
+/// up to 6.0 print no header.
 fn from_table(text: &str) -> Result<Vec<RedisTest>, ReadError> {
     let names = |line: &str, separator| -> Vec<_> {
         cells(line, separator)
@@ -286,9 +288,9 @@ fn from_table(text: &str) -> Result<Vec<RedisTest>, ReadError> {
             || row.last().is_some_and(String::is_empty)
                 && header.last().is_some_and(|name| !name.is_empty())
         {
-            return Err(cut_short());
+            return Err(truncated());
         }
-        // Beside semicolons, a comma is a decimal one.
+        // If the separator is a semicolon, a comma is a decimal mark.
         let point = if separator == b';' { "," } else { "." };
         let cell = |name: &str| {
             Some(
@@ -311,7 +313,7 @@ fn from_table(text: &str) -> Result<Vec<RedisTest>, ReadError> {
     Ok(tests)
 }
 
-/// With several tests, each name starts with its test's: `set.rps`.
+/// If the run has several tests, each metric's name starts with its test, as in `set.rps`.
 fn parse(text: &str) -> Result<Parsed, ReadError> {
     let tests = tests(text)?;
     let mut parsed = Parsed::default();
@@ -320,7 +322,7 @@ fn parse(text: &str) -> Result<Parsed, ReadError> {
             parsed.push(if tests.len() == 1 {
                 metric
             } else {
-                metric.under(&test.name)
+                metric.prefixed(&test.name)
             });
         }
     }

@@ -120,7 +120,12 @@ pub fn with_cpu_usage(mut metrics: Vec<Metric>, text: &str) -> Result<Vec<Metric
     for kind in ["user", "system", "softirq"] {
         let figure = line.split_whitespace().skip_while(|&it| it != kind).nth(1);
         let (name, percent) = (format!("cpu_{kind}"), number(figure.unwrap_or(""), line)?);
-        metrics.push(Metric::note(name, percent, "% of a vCPU", Better::Lower));
+        metrics.push(Metric::informational(
+            name,
+            percent,
+            "% of a vCPU",
+            Better::Lower,
+        ));
     }
     Ok(metrics)
 }

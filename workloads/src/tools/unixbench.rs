@@ -80,15 +80,16 @@ fn read_all(_: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
         .collect()
 }
 
-/// A machine with several CPUs gives a second report, whose names start like `copies-16.`.
+/// A machine with several CPUs prints a second report. Its metrics get a prefix such as
+/// `copies-16.`.
 fn parse(text: &str) -> Result<Parsed, ReadError> {
     let mut parsed = Parsed::default();
     let (mut copies, mut rows) = (1, Vec::new());
-    // The list above the table, which also has the tests that have no index.
+    // The raw results above the index table, which include the tests that have no index.
     let mut results = Parsed::default();
     let of_copies = |metric: Metric, copies| match copies {
         1 => metric,
-        _ => metric.under(&format!("copies-{copies}")),
+        _ => metric.prefixed(&format!("copies-{copies}")),
     };
     for line in lines(text) {
         let words: Vec<_> = line.split_whitespace().collect();
@@ -118,7 +119,7 @@ fn parse(text: &str) -> Result<Parsed, ReadError> {
         } else if let Some(metric) = result(line, &words)? {
             results.push(of_copies(metric, copies));
         } else if let Some(test) = EIGHT.iter().chain(&OTHERS).find(|test| line.starts_with(test.title))
-            // Each title also stands in the list of raw results, where no baseline follows it.
+            // Each title also appears among the raw results, but without a baseline.
             && let [.., baseline, result, _] = words[..]
             && baseline.parse() == Ok(test.baseline)
         {
@@ -146,7 +147,7 @@ fn parse(text: &str) -> Result<Parsed, ReadError> {
     Ok(parsed)
 }
 
-/// From `Pipe Throughput  217759.8 lps  (10.0 s, 7 samples)`.
+/// Parses a raw result such as `Pipe Throughput 217759.8 lps (10.0 s, 7 samples)`.
 fn result(line: &str, words: &[&str]) -> Result<Option<Metric>, ReadError> {
     let [title @ .., figure, unit, _, "s," | "secs,", _, "samples)"] = words else {
         return Ok(None);

@@ -6,7 +6,9 @@ use super::Tool;
 use super::shared::{CLIENT, CONNECTIONS, HTTP_THREADS, URL, http_threads, serve, with_cpu_usage};
 use crate::builtin::serve::PAGE_SIZE;
 use crate::parameter::Length;
-use crate::reading::{check_errors, count_before, failed, lines, number, positive, quote, sole};
+use crate::reading::{
+    check_errors, count_before, failed, lines, number, only_line, positive, quote,
+};
 use crate::saved::{one_test, starts_by_phrases};
 use crate::workload::{Invocation, Settings, args};
 use crate::{Better, Metric, Needs, Parameter, Parsed, Parser, ReadError, Workload};
@@ -55,7 +57,7 @@ const NGINX: Workload = Workload {
         CLIENT,
     ],
     invocation,
-    read: |_, text| with_cpu_usage(parse(text)?.for_run("rps", &["p50", "p99"])?, text),
+    read: |_, text| with_cpu_usage(parse(text)?.workload_metrics("rps", &["p50", "p99"])?, text),
     operations: |_, text| requests(text),
     ..Workload::DEFAULT
 };
@@ -78,17 +80,17 @@ fn invocation(settings: &Settings) -> Invocation {
     }
 }
 
-/// A few connections that a server closed leave the figures standing. More than one socket
-/// error in this many requests does not.
-const REQUESTS_FOR_AN_ERROR: u64 = 1000;
+/// A run fails if it has more than one socket error in this many requests. A few closed connections
+/// do not invalidate it.
+const REQUESTS_PER_ERROR: u64 = 1000;
 
 fn parse(text: &str) -> Result<Parsed, ReadError> {
     let is_error = |line: &str| line.starts_with("Non-2xx") || line.starts_with("unable to");
     check_errors(text, "wrk", is_error)?;
     let missing =
         |label| ReadError::Missing(format!("`{label}` line, which is among wrk's last two"));
-    let (line, rate) = sole(text, "Requests/sec:")?.ok_or_else(|| missing("Requests/sec:"))?;
-    sole(text, "Transfer/sec:")?.ok_or_else(|| missing("Transfer/sec:"))?;
+    let (line, rate) = only_line(text, "Requests/sec:")?.ok_or_else(|| missing("Requests/sec:"))?;
+    only_line(text, "Transfer/sec:")?.ok_or_else(|| missing("Transfer/sec:"))?;
     let mut parsed = Parsed::default();
     parsed.push(Metric::rate("rps", positive(rate, line)?, "requests/s"));
 
@@ -107,7 +109,7 @@ fn parse(text: &str) -> Result<Parsed, ReadError> {
         parsed.push(latency(name, time, line)?);
     }
 
-    if let Some((line, _)) = sole(text, "Socket errors:")? {
+    if let Some((line, _)) = only_line(text, "Socket errors:")? {
         let counts: Vec<u64> = line
             .split([' ', ','])
             .filter_map(|word| word.parse().ok())
@@ -116,14 +118,14 @@ fn parse(text: &str) -> Result<Parsed, ReadError> {
             return Err(ReadError::BadNumber(quote(line)));
         };
         let errors = connect.saturating_add(read).saturating_add(write);
-        if errors.saturating_mul(REQUESTS_FOR_AN_ERROR) > requests(text).unwrap_or(0) {
+        if errors.saturating_mul(REQUESTS_PER_ERROR) > requests(text).unwrap_or(0) {
             return Err(failed("wrk", line));
         }
         parsed.warnings.push(format!(
             "the latencies leave out the requests of {}",
             quote(line)
         ));
-        parsed.push(Metric::note(
+        parsed.push(Metric::informational(
             "timeouts",
             timeouts as f64,
             "count",
@@ -137,7 +139,7 @@ fn requests(text: &str) -> Option<u64> {
     lines(text).find_map(|line| count_before(line, "requests in"))
 }
 
-/// The unit is glued to the number, and `m` is minutes.
+/// Parses a time such as `1.5ms`. The unit `m` means minutes.
 fn latency(name: String, time: &str, line: &str) -> Result<Metric, ReadError> {
     let figure = time.trim_end_matches(char::is_alphabetic);
     let (factor, unit) = match &time[figure.len()..] {

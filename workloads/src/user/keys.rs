@@ -1,4 +1,4 @@
-//! What a matrix says about a user's workload, and the limits on it.
+//! The matrix keys of a user-defined workload, and the checks on their values.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
@@ -14,30 +14,31 @@ const LONGEST_COMMAND: usize = 16 * 1024;
 const LONGEST_VALUE: usize = 4096;
 const LONGEST_LABEL: usize = 64;
 const MOST_METRICS: usize = 32;
-/// Of packages, files, parameters and variables, each.
+/// The limit on each list: packages, files, parameters and environment variables.
 const MOST_LISTED: usize = 256;
 
-/// Every command is run by `sh -c`, in the run's own folder.
+/// A user-defined workload. `sh -c` runs each of its commands in a new folder that belongs to the
+/// run.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct UserCommand {
-    /// The one that is measured.
+    /// The command that is measured.
     pub command: String,
     #[serde(flatten)]
     pub primary: UserMetric,
     pub secondary: Vec<UserMetric>,
     /// Debian packages that the commands need.
     pub packages: Vec<String>,
-    /// The expected length of a run, with its set-up.
+    /// The expected duration of a run, including its set-up.
     pub seconds: u64,
     pub setup: Option<String>,
-    /// Runs after the server is up, where `command` will.
+    /// A command that runs once the server is ready, in the same guest as `command`.
     pub warmup: Option<String>,
     pub server: Option<Server>,
     pub env: BTreeMap<String, String>,
-    /// The size in MiB of the file system that is the run's folder.
+    /// The size in MiB of a file system on the scratch disk, which then holds the run's folder.
     pub disk: Option<u64>,
-    /// A number or a [`Pattern`], once its parameters are filled in.
+    /// The number of operations, or a `Pattern` that finds it. A number may come from a parameter.
     pub operations: Option<String>,
     pub parameters: Values,
 }
@@ -46,7 +47,7 @@ pub struct UserCommand {
 pub struct UserMetric {
     #[serde(rename = "metric")]
     pub name: String,
-    /// With none, the figure is the command's own time.
+    /// Without a pattern, the metric is the command's elapsed time.
     pub pattern: Option<String>,
     pub unit: String,
     pub better: Better,
@@ -66,9 +67,10 @@ impl Default for UserMetric {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Server {
     pub command: String,
-    /// With none, a free one is chosen.
+    /// Without a port, a free one is chosen.
     pub port: Option<u16>,
-    /// Succeeds once the server is up. With none, it is up once it listens on its port.
+    /// A command that succeeds once the server is ready. Without one, the server is ready when it
+    /// listens on its port.
     pub ready: Option<String>,
     pub client_has_own_guest: bool,
 }
@@ -79,8 +81,8 @@ pub(super) enum Operations {
     Printed(Pattern),
 }
 
-fn require(holds: bool, key: &str, rule: impl FnOnce() -> String) -> Result<(), JobError> {
-    (holds.then_some(())).ok_or_else(|| JobError::bad_value(key, rule()))
+fn require(condition: bool, key: &str, rule: impl FnOnce() -> String) -> Result<(), JobError> {
+    (condition.then_some(())).ok_or_else(|| JobError::bad_value(key, rule()))
 }
 
 impl UserCommand {
@@ -88,7 +90,7 @@ impl UserCommand {
         [&self.primary].into_iter().chain(&self.secondary)
     }
 
-    /// Each with its key.
+    /// Returns each shell command, with the name of its key.
     pub(super) fn scripts(&self) -> impl Iterator<Item = (&'static str, &String)> {
         let server = self.server.as_ref();
         let all = [
@@ -156,9 +158,9 @@ impl UserCommand {
                 format!("a table of at most {MOST_LISTED} names")
             })?;
             for (name, value) in values {
-                let is_ours = name.starts_with("XPTIBENCH_");
+                let is_reserved = name.starts_with("XPTIBENCH_");
                 require(
-                    template::is_name(name.trim_start_matches('_')) && !is_ours,
+                    template::is_name(name.trim_start_matches('_')) && !is_reserved,
                     key,
                     || {
                         format!(
@@ -189,7 +191,7 @@ impl UserCommand {
         let used: HashSet<&str> =
             (texts.flat_map(|it| template::names(it).map(|it| it.1))).collect();
         for name in self.parameters.keys() {
-            // A sweep of it would show the same run under several names.
+            // Sweeping an unused parameter would show the same run under several names.
             require(used.contains(&**name), "parameters", || {
                 format!("used; write {{{name}}} in a command or in `env`")
             })?;
@@ -225,7 +227,7 @@ impl UserMetric {
                 self.unit == "s" && self.better == Better::Lower,
                 "pattern",
                 || {
-                    "given: without one the metric is the command's own time, in s, and lower is better"
+                    "given: without one the metric is the command's elapsed time, in s, and lower is better"
                     .to_owned()
                 },
             ),
@@ -243,12 +245,13 @@ pub(crate) fn check_files(files: &[PathBuf]) -> Result<(), JobError> {
         let is_new = file.file_name().is_some_and(|name| names.insert(name));
         require(is_new, "files", || {
             let file = quote(&file.to_string_lossy());
-            format!("files or folders that each end in a name of their own, which {file} does not")
+            format!("files or folders with distinct names, but {file} has no name or repeats one")
         })
     })
 }
 
-/// Debian Policy, section 5.6.1. It also keeps a name from being read as an option.
+/// Checks the rule in Debian Policy section 5.6.1, which also keeps a name from being read as an
+/// option.
 fn is_package_name(name: &str) -> bool {
     let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     (2..=LONGEST_LABEL * 2).contains(&name.len())

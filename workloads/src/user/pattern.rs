@@ -3,22 +3,23 @@
 use regex_lite::{Captures, Regex, RegexBuilder};
 
 use crate::capture::{gap, is_gap};
-use crate::reading::{gist, number, quote};
+use crate::reading::{first_and_last_lines, number, quote};
 use crate::{Output, ReadError};
 
-const LONGEST: usize = 1024;
-/// Of a long output, this much of each end is kept.
-const END: usize = 96 * 1024;
-/// And of what lies between, each pattern's last match, up to this length. Its lines are kept whole if they fit.
+const LONGEST_PATTERN: usize = 1024;
+/// The number of bytes that are kept from each end of a long output.
+const KEPT_END: usize = 96 * 1024;
+/// The longest match that is kept from the middle of a long output. The whole lines around a match
+/// are kept if they fit in this length.
 const LONGEST_MATCH: usize = 1024;
 
 pub struct Pattern(Regex);
 
 impl Pattern {
-    /// The error follows "must be".
+    /// Compiles a pattern. The error completes the sentence "`pattern` must be ...".
     pub fn new(text: &str) -> Result<Self, String> {
-        if text.len() > LONGEST {
-            return Err(format!("at most {LONGEST} bytes long"));
+        if text.len() > LONGEST_PATTERN {
+            return Err(format!("at most {LONGEST_PATTERN} bytes long"));
         }
         let regex = RegexBuilder::new(text)
             .multi_line(true)
@@ -35,8 +36,8 @@ impl Pattern {
         }
     }
 
-    /// The last match counts, since progress lines come before results. stderr counts only if stdout
-    /// has none.
+    /// Reads the number in the last match, because progress lines come before results. stderr is
+    /// searched only if stdout has no match.
     pub fn read(&self, output: &Output) -> Result<f64, ReadError> {
         let streams = [&output.stdout, &output.stderr];
         let last = |text: &String| {
@@ -45,7 +46,10 @@ impl Pattern {
             Some(number(groups.get(1)?.as_str().trim(), &groups[0]))
         };
         streams.into_iter().find_map(last).unwrap_or_else(|| {
-            let printed = match streams.into_iter().find_map(|text| gist(text)) {
+            let printed = match streams
+                .into_iter()
+                .find_map(|text| first_and_last_lines(text))
+            {
                 Some(printed) => format!("the command printed {printed}"),
                 None => "the command printed nothing".to_owned(),
             };
@@ -65,14 +69,15 @@ fn without_gaps(text: &str) -> String {
     (text.split_inclusive('\n').filter(|it| !is_gap(it))).collect()
 }
 
-/// Cuts a long output to whole lines at its two ends, and to what `patterns` would read between them.
+/// Shortens a long output. It keeps whole lines from both ends, and each pattern's last match from
+/// the middle.
 pub fn abridge(text: String, patterns: &[Pattern]) -> Result<String, String> {
-    if text.len() <= 2 * END {
+    if text.len() <= 2 * KEPT_END {
         return Ok(text);
     }
     let (bytes, is_break) = (text.as_bytes(), |byte: &u8| b"\n\r".contains(byte));
-    let head = bytes[..END].iter().rposition(is_break).unwrap_or(0);
-    let late = bytes.len() - END;
+    let head = bytes[..KEPT_END].iter().rposition(is_break).unwrap_or(0);
+    let late = bytes.len() - KEPT_END;
     let tail = (bytes[late..].iter().position(is_break)).map_or(bytes.len(), |at| late + at + 1);
     let lost = patterns.iter().filter(|it| !it.matches(&text[tail..]));
     let last = lost.filter_map(|it| Some((it, it.0.captures_iter(&text).last()?)));
@@ -93,7 +98,7 @@ pub fn abridge(text: String, patterns: &[Pattern]) -> Result<String, String> {
             lines if lines.len() <= LONGEST_MATCH => lines,
             _ => found.as_str(),
         };
-        // A pattern may ask for the line end.
+        // A pattern may need to match the end of the line.
         kept.push('\n');
     }
     kept += &text[tail..];
@@ -118,7 +123,7 @@ mod tests {
     fn read(pattern: &str, text: String) -> f64 {
         let patterns = [Pattern::new(pattern).unwrap()];
         let stdout = abridge(text, &patterns).unwrap();
-        assert!(stdout.len() < 2 * END + 100);
+        assert!(stdout.len() < 2 * KEPT_END + 100);
         let output = Output {
             stdout,
             ..Output::default()
@@ -163,8 +168,12 @@ mod tests {
 
     #[test]
     fn no_figure_is_cut_in_two() {
-        for padding in END - 12..END {
-            let text = format!("{}123456789\n{}", "x".repeat(2 * END), "y".repeat(padding));
+        for padding in KEPT_END - 12..KEPT_END {
+            let text = format!(
+                "{}123456789\n{}",
+                "x".repeat(2 * KEPT_END),
+                "y".repeat(padding)
+            );
             assert_eq!(read("([0-9]+)", text), 123_456_789.0);
         }
     }

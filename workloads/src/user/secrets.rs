@@ -1,14 +1,16 @@
-//! What a user's workload holds that no report may show: `env` values, and credentials in URLs.
+//! Keeps the secrets of a user-defined workload out of reports. Secrets are `env` values and
+//! credentials in URLs.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
 use super::UserCommand;
 
-/// A shorter value, such as `1`, would be found in every message, and is no secret.
+/// Shorter values are not redacted. A value such as `1` is not a secret, and would match in most
+/// messages.
 const SHORTEST: usize = 4;
 
-/// The `://user:password@` of each URL that has one.
+/// Returns the `://user:password@` part of each URL that has one.
 fn credentials(text: &str) -> impl Iterator<Item = &str> {
     text.match_indices("://").filter_map(|(at, mark)| {
         let mut parts =
@@ -22,7 +24,7 @@ pub(super) fn without_credentials(text: &str) -> String {
 }
 
 impl UserCommand {
-    /// Puts `$NAME` in the place of each `env` value in what a command printed.
+    /// Replaces each `env` value in a command's output with `$NAME`, and hides credentials in URLs.
     pub fn redact(&self, text: &str) -> String {
         let mut values = Vec::from_iter(self.env.iter().filter(|it| it.1.len() >= SHORTEST));
         values.sort_by_key(|(_, value)| std::cmp::Reverse(value.len()));
@@ -32,8 +34,8 @@ impl UserCommand {
         without_credentials(&values.into_iter().fold(text.to_owned(), hide))
     }
 
-    /// Tells two workloads' secrets apart. Its key lasts only as long as this process, so a guess
-    /// cannot be checked against it.
+    /// Returns a hash with which to compare two workloads' secrets. The hash key is random and
+    /// lasts only as long as this process, so nobody can check a guess against the hash.
     pub fn digest_of_secrets(&self) -> Option<String> {
         static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
         let texts = self

@@ -1,8 +1,9 @@
-//! `{name}` in a user's commands. A value reaches the shell as text, and never as code.
+//! Substitutes values for `{name}` in a user's commands. The shell always receives a value as data,
+//! never as code.
 
 use std::collections::BTreeMap;
 
-/// The server's address and port, which only the run knows.
+/// The placeholders for the server's address and port, which are known only at run time.
 pub const HOST: &str = "host";
 pub const PORT: &str = "port";
 
@@ -15,7 +16,7 @@ enum Quoting {
     Double,
 }
 
-/// Holds a value that the shell would give a meaning to.
+/// The name of the environment variable that carries a value which contains shell metacharacters.
 pub fn variable(name: &str) -> String {
     format!("XPTIBENCH_VALUE_{name}")
 }
@@ -26,7 +27,7 @@ pub fn is_name(name: &str) -> bool {
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-/// The names between braces. `${name}` is the shell's own.
+/// Returns the position and name of each `{name}`. It skips `${name}`, which belongs to the shell.
 pub fn names(text: &str) -> impl Iterator<Item = (usize, &str)> {
     text.match_indices('{').filter_map(|(at, _)| {
         let (name, _) = text[at + 1..].split_once('}')?;
@@ -46,12 +47,13 @@ fn fill(text: &str, values: &Values, mut spell: impl FnMut(&str, &str, &str) -> 
     filled + &text[done..]
 }
 
-/// For what no shell reads.
+/// Substitutes the values literally, for text that no shell will read.
 pub fn as_text(text: &str, values: &Values) -> String {
     fill(text, values, |_, _, value| value.to_owned())
 }
 
-/// For `sh -c`, with each value in its [`variable`].
+/// Substitutes the values in a script for `sh -c`. The caller must export each value as its
+/// [`variable`].
 pub fn as_script(text: &str, values: &Values) -> String {
     fill(text, values, |before, name, value| {
         let expansion = format!("${{{}}}", variable(name));
@@ -64,13 +66,14 @@ pub fn as_script(text: &str, values: &Values) -> String {
     })
 }
 
-/// Whether the shell takes it as it is, wherever it stands.
+/// Whether `value` needs no quoting in any shell context.
 fn is_plain(value: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:,+@%".contains(c);
     !value.is_empty() && value.chars().all(is_plain)
 }
 
-/// The first name whose value needs quoting where [`as_script`] cannot tell how to quote it.
+/// Returns the first placeholder whose value needs quoting, in a context where [`as_script`] cannot
+/// tell which quoting applies.
 pub fn unquotable<'a>(script: &'a str, values: &Values) -> Option<&'a str> {
     let is_obscure = |before: &str| {
         let has_case = |(_, inside): (&str, &str)| {
@@ -85,7 +88,8 @@ pub fn unquotable<'a>(script: &'a str, values: &Values) -> Option<&'a str> {
     })
 }
 
-/// It knows no here-document, backquote or `case`.
+/// Returns the quoting that is in force at the end of `script`. Here-documents, backquotes and
+/// `case` are not understood.
 fn quoting_after(script: &str) -> Quoting {
     let (mut quoting, mut outer, mut last) = (Quoting::None, Vec::new(), ' ');
     let mut characters = script.chars();

@@ -1,4 +1,5 @@
-//! Walks a folder of saved output, and reads each file by the programs that wrote it.
+//! Walks a folder of saved output, and parses each file with the parsers of the tools that wrote
+//! it.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
@@ -14,28 +15,30 @@ use crate::import::{InputError, phoronix};
 use crate::store::Folder;
 use crate::sys::text;
 
-/// A day of dbench's progress lines is 6 MiB.
+/// The size limit for one file. For comparison, a day of dbench's progress lines is 6 MiB.
 pub const LARGEST_MIB: u64 = 64;
-/// In one input.
+/// The limit on the number of files in one input.
 const MOST_FILES: usize = 20_000;
 
-/// One input, before its workloads have names.
+/// The parsed files of one input, before its workloads are named.
 #[derive(Default)]
 pub struct Scan {
     pub outputs: Vec<ToolOutput>,
-    /// The files that gave nothing, and why.
+    /// Each file that gave no results, and the reason.
     pub unread: Vec<(PathBuf, String)>,
-    /// Each boot that was left out, and the boot whose figures it repeats.
+    /// Each boot that was dropped as a copy, and the boot that it duplicates.
     pub copies: Vec<[PathBuf; 2]>,
 }
 
-/// What one program wrote in one file.
+/// The runs of one tool in one file.
 pub struct ToolOutput {
     pub file: PathBuf,
-    /// The subfolder that the file is in, or else the input itself.
+    /// The top-level subfolder that holds the file, or the input itself for a file outside any
+    /// subfolder.
     pub boot: PathBuf,
     pub parser: Parser,
-    /// It is `perf stat`'s, beside the output of the program that it watched.
+    /// Whether this is the output of a wrapper such as `perf stat`, in the same file as the output
+    /// of the tool that it ran.
     pub wraps_another: bool,
     pub runs: Result<Vec<SavedRun>, UnreadableRun>,
 }
@@ -43,12 +46,12 @@ pub struct ToolOutput {
 impl Scan {
     pub fn of_folder(root: &Path) -> Result<Self, InputError> {
         let mut scan = Self::default();
-        // A file manager's or an editor's own files, and `.git`.
+        // Skip hidden files, such as `.git` and those that editors and file managers leave.
         let is_hidden = |path: &Path| {
             let name = path.file_name().unwrap_or_default();
             name.as_encoded_bytes().starts_with(b".")
         };
-        // A file is read once, by its own name rather than through a link such as `latest`.
+        // Read each file once, and prefer its real name to a link such as `latest`.
         let mut seen = HashSet::new();
         let entries = WalkDir::new(root).follow_links(true);
         let entries = entries.sort_by_key(|it| (it.path_is_symlink(), it.file_name().to_owned()));
@@ -90,7 +93,8 @@ impl Scan {
         Ok(scan)
     }
 
-    /// A copied boot would narrow the interval with no evidence behind it.
+    /// Drops each boot whose values all equal another boot's. A copy would narrow the confidence
+    /// interval without adding evidence.
     fn leave_out_copies(&mut self) {
         let mut figures: IndexMap<&Path, Vec<(&str, u64)>> = IndexMap::new();
         for output in &self.outputs {
@@ -160,7 +164,7 @@ fn read(path: &Path) -> anyhow::Result<String> {
     text::read(File::open(path)?, LARGEST_MIB)
 }
 
-/// Whether `file` holds output that would be read.
+/// Whether `file` holds output that a parser recognises.
 pub fn is_output(file: &Path) -> bool {
     read(file).is_ok_and(|text| !recognise(&text).is_empty())
 }

@@ -1,4 +1,5 @@
-//! Benchmark output that a user saved: a folder for each variant, with a subfolder for each boot.
+//! Imports benchmark output that a user saved. Each variant is a folder, with a subfolder for each
+//! boot.
 
 mod files;
 mod naming;
@@ -20,7 +21,7 @@ use super::convention::{self, Stated};
 use super::names::{Names, Shared};
 use crate::dataset::{BootId, Conditions, Incident, MeasuredRun, Measurement, Pass, Text};
 
-/// The samples of one input, which is all of one variant.
+/// Loads the samples of one input. They all belong to `variant`.
 pub(super) fn load(root: &Path, variant: &str, scan: &Scan, naming: &Naming) -> Loaded {
     let mut builder = SampleBuilder {
         variant,
@@ -40,7 +41,7 @@ pub(super) fn load(root: &Path, variant: &str, scan: &Scan, naming: &Naming) -> 
             let wrapped = first.filter(|_| output.wraps_another);
             let commands = output.runs.iter().flatten().map(|run| &run.settings);
             match &output.runs {
-                // The counters of a run that failed are no result.
+                // Drop perf's counters if the tool that it ran has failed.
                 Ok(_) if output.wraps_another && wrapped.is_none() => {}
                 Ok(_) if output.wraps_another && !commands.clone().all_equal() => {
                     let warning = "perf stat watched several commands, so its figures are left out; give each command a file of its own";
@@ -93,11 +94,11 @@ struct SampleBuilder<'a> {
     boots: Shared<BootId>,
     conditions: Shared<Conditions>,
     workloads: IndexMap<Text, Stated>,
-    /// The runs so far, by boot, workload and program.
+    /// The number of runs so far, for each boot, workload and tool.
     repeats: HashMap<(&'a Path, Text, &'static str), u32>,
-    /// The files behind each boot's repeats of each workload.
+    /// The files that hold each boot's repeats of each workload.
     files: IndexMap<(&'a Path, Text), IndexSet<&'a Path>>,
-    /// What the parsers warned of, and in which files.
+    /// Each warning, and the files that it applies to.
     warnings: IndexMap<String, IndexSet<&'a Path>>,
 }
 
@@ -133,7 +134,8 @@ impl<'a> SampleBuilder<'a> {
         )
     }
 
-    /// Counters go with the program that they `wrapped`, and are then only shown.
+    /// Adds one test. If it holds perf's counters for the test `wrapped`, they become informational
+    /// metrics of that test's workload.
     fn add(&mut self, it: FoundTest<'a>, wrapped: Option<FoundTest<'a>>) {
         let owner = wrapped.unwrap_or(it);
         let workload = self.naming.workload(owner);
@@ -149,7 +151,7 @@ impl<'a> SampleBuilder<'a> {
                 metric: self.names.get(&format!("{prefix}{}", metric.name)),
                 unit: self.names.get(&metric.unit),
                 better: metric.better,
-                informational: wrapped.is_some() || !self.naming.is_judged(&workload, metric),
+                informational: wrapped.is_some() || !self.naming.is_compared(&workload, metric),
                 value: metric.value,
             });
         }
@@ -163,7 +165,8 @@ impl<'a> SampleBuilder<'a> {
         self.loaded.dataset.runs.push(run);
     }
 
-    /// A failure `counts` against its variant unless only the counters beside a run are lost.
+    /// Warns about a file that could not be parsed. If `counts` is set, also records a failed run.
+    /// It is not set when only perf's counters are lost.
     fn add_failure(&mut self, output: &'a ToolOutput, failure: &UnreadableRun, counts: bool) {
         let warning = match failure.runs {
             1 => format!("{} gives no number: {failure}", output.parser.tool),
@@ -178,7 +181,7 @@ impl<'a> SampleBuilder<'a> {
             .or_default()
             .insert(&output.file);
         let reason = Text::from(format!("{}: {failure}", output.file.display()));
-        for workload in self.naming.lost_with(self.variant, output) {
+        for workload in self.naming.expected_in(self.variant, output) {
             if counts {
                 let mut run = self.start([&output.boot, &output.file], &workload, failure.line, "");
                 run.incident = Some(Incident::Failed(reason.clone()));
@@ -187,15 +190,15 @@ impl<'a> SampleBuilder<'a> {
         }
     }
 
-    /// A test that dies often leaves no line at all. It has failed in a boot that lacks it, and has
-    /// the file in which other boots have it. A file that has the test as often, under other settings,
-    /// lacks nothing.
+    /// Records a failed run for each test that is missing from a file, because a test that crashes
+    /// often prints nothing. A test is missing if other boots have it in the corresponding file. It
+    /// is not missing if the file has it the same number of times with other settings.
     fn add_missing(&mut self, root: &'a Path, scan: &'a Scan) {
         let kind = |boot: &Path, file: &Path| {
             let within = file.strip_prefix(boot).unwrap_or(file).to_string_lossy();
             within.replace(|c: char| c.is_ascii_digit(), "")
         };
-        let mut usual = HashMap::<String, IndexMap<String, (IndexSet<Text>, usize)>>::new();
+        let mut expected = HashMap::<String, IndexMap<String, (IndexSet<Text>, usize)>>::new();
         let mut times = HashMap::<(&Path, String), usize>::new();
         for ((boot, workload), files) in &self.files {
             // Settings and labels follow the test's name in brackets.
@@ -203,7 +206,7 @@ impl<'a> SampleBuilder<'a> {
             for file in files {
                 let in_file = times.entry((file, test.into())).or_default();
                 *in_file += 1;
-                let of_kind = usual.entry(kind(boot, file)).or_default();
+                let of_kind = expected.entry(kind(boot, file)).or_default();
                 let (workloads, most) = of_kind.entry(test.into()).or_default();
                 workloads.insert(workload.clone());
                 *most = (*most).max(*in_file);
@@ -216,10 +219,10 @@ impl<'a> SampleBuilder<'a> {
         let read = scan.outputs.iter().map(|it| &*it.file);
         for file in read.chain(scan.unread.iter().map(|(file, _)| &**file)) {
             let boot = boot_of(root, file);
-            let tests = usual.get(&kind(boot, file)).into_iter().flatten();
-            let short =
+            let tests = expected.get(&kind(boot, file)).into_iter().flatten();
+            let missing =
                 tests.filter(|(test, (_, most))| times.get(&(file, (*test).clone())) < Some(most));
-            for workload in short.flat_map(|(_, (workloads, _))| workloads) {
+            for workload in missing.flat_map(|(_, (workloads, _))| workloads) {
                 if known.insert((boot.to_string_lossy().into(), workload.clone())) {
                     let warning = format!("{workload} is missing, and counts as a failed run");
                     let mut run = self.start([boot, file], workload, 1, "");
@@ -233,7 +236,7 @@ impl<'a> SampleBuilder<'a> {
         }
     }
 
-    /// What was assumed of the folder's layout.
+    /// Returns notes that tell the user how the folder's layout was interpreted.
     fn notes(&self, root: &Path, scan: &Scan) -> Vec<String> {
         let boots = scan
             .outputs

@@ -1,8 +1,8 @@
-//! Names the workloads of saved output, alike in every input.
+//! Names the workloads in saved output, consistently across all inputs.
 //!
-//! A workload goes by its program and test, such as `stress-ng-cpu`, so files may be called
-//! anything. Only where one boot has that test twice over are the two told apart: by the settings
-//! that the output states, and failing that by the words in the files' names.
+//! A workload is named after its tool and test, such as `stress-ng-cpu`, so file names normally do
+//! not matter. If one boot has two versions of the same test, they are distinguished by the
+//! settings that the output states, or else by the words in their file names.
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -16,7 +16,7 @@ use super::files::{Scan, ToolOutput};
 /// Words that number a repeat when digits follow them, as in `run3`.
 const COUNTERS: [&str; 7] = ["", "r", "run", "rep", "repeat", "try", "boot"];
 
-/// One test of one run, and whose it is.
+/// One test of one run, with the file and the variant that it came from.
 #[derive(Clone, Copy)]
 pub struct FoundTest<'a> {
     pub variant: &'a str,
@@ -40,7 +40,8 @@ pub fn found_tests<'a>(
     })
 }
 
-/// The words of a file's path within its boot, less those that only number it or name its variant.
+/// Splits a file's path within its boot into words. Repeat numbers, timestamps, and the names of
+/// the variant and the tool are dropped.
 fn words(variant: &str, output: &ToolOutput) -> Vec<String> {
     let within = output
         .file
@@ -52,9 +53,9 @@ fn words(variant: &str, output: &ToolOutput) -> Vec<String> {
         words.map(str::to_lowercase).collect_vec()
     };
     let known = [split(variant), split(output.parser.tool)].concat();
-    let says_more = |word: &String| {
+    let is_significant = |word: &String| {
         let stem = stem(word);
-        // The middle of a time stamp, as in `21t10`.
+        // Matches the middle of a timestamp, such as `21t10`.
         let is_time = word.starts_with(|c: char| c.is_ascii_digit())
             && ["t", "tz", "z"].contains(&&*word.replace(|c: char| c.is_ascii_digit(), ""))
             && !word.ends_with('t');
@@ -62,14 +63,15 @@ fn words(variant: &str, output: &ToolOutput) -> Vec<String> {
             && !COUNTERS.contains(&stem)
             && !known.iter().any(|known| known == word || known == stem)
     };
-    split(&name).into_iter().filter(says_more).collect()
+    split(&name).into_iter().filter(is_significant).collect()
 }
 
 fn stem(word: &str) -> &str {
     word.trim_end_matches(|c: char| c.is_ascii_digit())
 }
 
-/// The stems whose numbers go on from boot to boot and never come back, as a setting's would.
+/// Returns the word stems whose numbers count repeats. Such a stem appears in several boots but
+/// never twice with the same number, whereas a setting's number would recur.
 fn counting_stems<'a>(all: impl Iterator<Item = FoundTest<'a>>) -> HashSet<String> {
     let (mut boot_of_word, mut boot_of_stem) = (HashMap::new(), HashMap::new());
     let (mut in_several_boots, mut recurring) = (HashSet::new(), HashSet::new());
@@ -95,18 +97,21 @@ fn counting_stems<'a>(all: impl Iterator<Item = FoundTest<'a>>) -> HashSet<Strin
 #[derive(Default)]
 pub struct Naming {
     counting_stems: HashSet<String>,
-    /// The tests that some boot has under two sets of settings.
+    /// The tests whose names need their settings, because some boot ran them with two different
+    /// settings.
     by_settings: HashSet<String>,
-    /// Those, as named so far, that files of different names have: in one boot, or one name in several boots.
+    /// The workloads whose names also need a label from the file name. Either one boot has them in
+    /// differently named files, or several labels each appear in several boots.
     by_label: HashSet<String>,
-    /// The workloads that each program gave in files of each label.
+    /// The workloads found for each tool and file label.
     of_files: HashMap<(&'static str, String), IndexSet<String>>,
-    /// Each workload's metrics, and whether a ratio can be taken of every sample.
+    /// Each workload's metrics, and whether each can be compared. That requires every sample to be
+    /// above zero and not informational.
     metrics: HashMap<String, IndexMap<String, bool>>,
 }
 
 impl Naming {
-    /// From every input's variant and files.
+    /// Chooses the names, given each input's variant and files.
     pub fn new(scans: &[(&str, &Scan)]) -> Self {
         let all = || {
             scans.iter().flat_map(|&(variant, scan)| {
@@ -157,11 +162,12 @@ impl Naming {
             let workload = naming.workload(it);
             let metrics = naming.metrics.entry(workload.clone()).or_default();
             for (place, metric) in it.test.metrics.iter().enumerate() {
-                // Of a command that perf watched, nothing else tells how long it took.
-                let is_judged =
+                // When perf's output is alone in a file, its elapsed time is the only measure of
+                // the command, so it is compared.
+                let is_compared =
                     !metric.informational || (it.output.parser.is_wrapper && place == 0);
                 *metrics.entry(metric.name.clone()).or_insert(true) &=
-                    is_judged && metric.value > 0.0;
+                    is_compared && metric.value > 0.0;
             }
             let file = (it.output.parser.tool, naming.label(it.variant, it.output));
             naming.of_files.entry(file).or_default().insert(workload);
@@ -195,16 +201,17 @@ impl Naming {
         }
     }
 
-    /// What a file that failed would have given, going by its namesakes.
-    pub fn lost_with(&self, variant: &str, output: &ToolOutput) -> Vec<String> {
-        let of_namesakes = self
+    /// Returns the workloads that an unreadable file should have held, judging by files with the
+    /// same label, or else by all of the tool's files.
+    pub fn expected_in(&self, variant: &str, output: &ToolOutput) -> Vec<String> {
+        let with_same_label = self
             .of_files
             .get(&(output.parser.tool, self.label(variant, output)));
         let of_tool = self
             .of_files
             .iter()
             .filter(|((tool, _), _)| *tool == output.parser.tool);
-        let mut lost = match of_namesakes {
+        let mut lost = match with_same_label {
             Some(workloads) => workloads.iter().cloned().collect_vec(),
             None => of_tool
                 .flat_map(|(_, it)| it)
@@ -219,7 +226,7 @@ impl Naming {
         lost
     }
 
-    pub fn is_judged(&self, workload: &str, metric: &Metric) -> bool {
+    pub fn is_compared(&self, workload: &str, metric: &Metric) -> bool {
         let metrics = self.metrics.get(workload);
         metrics.and_then(|it| it.get(&metric.name)) == Some(&true)
     }

@@ -1,4 +1,4 @@
-//! Simple system calls, and making processes.
+//! Latency tests for simple system calls and for process creation.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -38,7 +38,7 @@ pub fn select_tcp(input: &TestInput) -> io::Result<f64> {
     select(input, &ours.into())
 }
 
-/// Asks which of a hundred copies of a descriptor can be written.
+/// Times a `select` for writing on a hundred copies of a descriptor.
 fn select(input: &TestInput, descriptor: &OwnedFd) -> io::Result<f64> {
     let copies: Vec<_> = (0..SELECTED)
         .map(|_| descriptor.try_clone())
@@ -86,7 +86,7 @@ pub fn exec(input: &TestInput) -> io::Result<f64> {
     input.time(|| program.run())
 }
 
-/// By its path, since the shell has a `true` of its own.
+/// The shell runs `true` by its path, because the bare name would run the shell's built-in.
 pub fn shell(input: &TestInput) -> io::Result<f64> {
     let program = Exec::new(
         &locate("sh")?,

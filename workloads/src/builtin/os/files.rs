@@ -1,4 +1,4 @@
-//! Looking up, making, deleting, mapping and rereading files.
+//! Tests that look up, create, delete, map and reread files.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
@@ -9,10 +9,10 @@ use super::memory::{self, LARGE_BYTES};
 use crate::builtin::mapping::{Mapping, PAGE_BYTES};
 use crate::builtin::supervise::check_stop;
 
-const FILES_A_ROUND: usize = 256;
+const FILES_PER_ROUND: usize = 256;
 const CHUNK_BYTES: usize = 64 << 10;
 /// Linux maps this many cached pages around a read that faults.
-const PAGES_A_FAULT: usize = 16;
+const PAGES_PER_FAULT: usize = 16;
 
 pub fn stat(input: &TestInput) -> io::Result<f64> {
     let file = tempfile::NamedTempFile::new_in(input.folder)?;
@@ -24,9 +24,10 @@ pub fn open_close(input: &TestInput) -> io::Result<f64> {
     input.time(|| File::open(file.path()).map(drop))
 }
 
-/// Rounds make a set of files and then delete it. Gives the median time a file of `half` 0 or 1.
-pub fn create_or_delete(input: &TestInput, half: usize) -> io::Result<f64> {
-    let paths: Vec<_> = (0..FILES_A_ROUND)
+/// Each round creates a set of files and then deletes them. Returns the median time per file for
+/// creation if `phase` is 0, and for deletion if it is 1.
+pub fn create_or_delete(input: &TestInput, phase: usize) -> io::Result<f64> {
+    let paths: Vec<_> = (0..FILES_PER_ROUND)
         .map(|number| input.folder.join(number.to_string()))
         .collect();
     let contents = vec![1; input.bytes];
@@ -39,13 +40,13 @@ pub fn create_or_delete(input: &TestInput, half: usize) -> io::Result<f64> {
             .try_for_each(|path| fs::write(path, &contents))?;
         let made = Instant::now();
         paths.iter().try_for_each(fs::remove_file)?;
-        rounds.push([made - begun, made.elapsed()][half]);
+        rounds.push([made - begun, made.elapsed()][phase]);
     }
     rounds.sort();
-    Ok(rounds[rounds.len() / 2].as_nanos() as f64 / FILES_A_ROUND as f64)
+    Ok(rounds[rounds.len() / 2].as_nanos() as f64 / FILES_PER_ROUND as f64)
 }
 
-/// A file in the page cache, and its length.
+/// Creates a file whose contents are in the page cache, and returns it with its length.
 fn cached(input: &TestInput) -> io::Result<(File, usize)> {
     let bytes = input.bytes_or(LARGE_BYTES).next_multiple_of(PAGE_BYTES);
     let mut file = tempfile::tempfile_in(input.folder)?;
@@ -54,7 +55,7 @@ fn cached(input: &TestInput) -> io::Result<(File, usize)> {
     Ok((file, bytes))
 }
 
-/// Map a file, read from a tenth of it, and unmap it.
+/// Times mapping a file, reading a tenth of its pages, and unmapping it.
 pub fn mmap(input: &TestInput) -> io::Result<f64> {
     let (file, bytes) = cached(input)?;
     input.time(|| {
@@ -64,10 +65,10 @@ pub fn mmap(input: &TestInput) -> io::Result<f64> {
     })
 }
 
-/// One fault on a cached file's new mapping, with its share of the unmapping.
+/// Times one fault on a new mapping of a cached file, including its share of the unmapping.
 pub fn page_fault(input: &TestInput) -> io::Result<f64> {
     let (file, bytes) = cached(input)?;
-    let pages = || (0..bytes / PAGE_BYTES).step_by(PAGES_A_FAULT);
+    let pages = || (0..bytes / PAGE_BYTES).step_by(PAGES_PER_FAULT);
     let time = input.time(|| {
         Mapping::of(&file, bytes).map(|mapping| pages().for_each(|page| mapping.read(page)))
     })?;

@@ -1,11 +1,12 @@
-//! Reading, writing and copying memory. These make no system call, so they serve as controls.
+//! Bandwidth tests that read, write and copy memory. They make no system calls, so they serve as
+//! controls.
 
 use std::hint::black_box;
 use std::io;
 
 use super::TestInput;
 
-/// Larger than most caches.
+/// The default buffer size, which is larger than most caches.
 pub const LARGE_BYTES: usize = 16 << 20;
 
 pub fn filled(bytes: usize) -> Vec<u64> {
@@ -30,7 +31,7 @@ fn bandwidth(input: &TestInput, pass: impl Fn(&[u64], &mut [u64])) -> io::Result
     Ok(bytes as f64 / time)
 }
 
-/// Volatile, so that the compiler cannot call the C library instead.
+/// The write is volatile, so that the compiler cannot replace the loop with `memcpy` or `memset`.
 fn store(place: &mut u64, word: u64) {
     // SAFETY: a reference is valid and aligned.
     unsafe { std::ptr::write_volatile(place, word) };

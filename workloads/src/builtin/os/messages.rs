@@ -1,4 +1,4 @@
-//! Round trips and streams between processes, through pipes and loopback sockets.
+//! Latency and bandwidth tests between processes, through pipes and loopback sockets.
 
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
@@ -24,7 +24,7 @@ pub fn udp_pair() -> io::Result<(UdpSocket, UdpSocket)> {
     Ok((ours, theirs))
 }
 
-/// Passes one byte on, after reading through `working_set`.
+/// Receives one byte, reads all of `working_set`, and sends the byte on.
 fn relay(mut from: impl Read, mut to: impl Write, working_set: &[u64]) -> io::Result<()> {
     let mut byte = [0];
     from.read_exact(&mut byte)?;
@@ -39,7 +39,8 @@ fn ring(input: &TestInput, processes: usize, bytes: usize) -> io::Result<f64> {
     for _ in 1..processes {
         let (next, output) = io::pipe()?;
         let input = std::mem::replace(&mut from, next);
-        // Filled after the fork, so that the pages are the child's own.
+        // The child fills its working set after the fork, so that it shares no pages with the
+        // parent.
         let mut working_set = None;
         partners.push(Partner::repeating(move || {
             relay(
@@ -82,7 +83,7 @@ pub fn tcp(input: &TestInput) -> io::Result<f64> {
 
 pub fn udp(input: &TestInput) -> io::Result<f64> {
     let (ours, theirs) = udp_pair()?;
-    // Nothing tells of a lost datagram.
+    // Without a timeout, a lost datagram would hang the test.
     ours.set_read_timeout(Some(Duration::from_secs(30)))?;
     let _partner = Partner::repeating(move || {
         theirs
@@ -93,8 +94,8 @@ pub fn udp(input: &TestInput) -> io::Result<f64> {
     input.time(|| ours.send(&[0]).and_then(|_| ours.recv(&mut [0])).map(drop))
 }
 
-/// Connect, and wait for the other end to close. That leaves none of our ports in TIME_WAIT, and
-/// keeps us from outrunning the listener's queue.
+/// Times a connection and the wait for the listener to close it. The wait keeps the client's ports
+/// out of TIME_WAIT, and keeps the listener's queue from overflowing.
 pub fn tcp_connect(input: &TestInput) -> io::Result<f64> {
     let listener = TcpListener::bind(ANY_PORT)?;
     let address = listener.local_addr()?;

@@ -1,7 +1,7 @@
-//! Latencies and bandwidths of the kernel's services, in the manner of lmbench.
+//! Built-in versions of lmbench's latency and bandwidth tests.
 //!
-//! The operations are those of lmbench's tables. The code is not lmbench's, so neither are the
-//! results. Nothing is subtracted from a time, so none can come out negative.
+//! The operations are those in lmbench's tables. The code is different, so the results are not
+//! comparable with lmbench's. No overhead is subtracted, so a time is never negative.
 
 mod calls;
 mod files;
@@ -22,28 +22,28 @@ use super::supervise::ScratchOptions;
 use super::timing;
 use crate::Parameter;
 
-/// What a test is given.
+/// The options and scratch folder that each test receives.
 struct TestInput<'a> {
     folder: &'a Path,
     length: Duration,
-    /// Its meaning is the test's.
+    /// The size of the test's file, buffer or working set.
     bytes: usize,
     processes: usize,
 }
 
 impl TestInput<'_> {
-    /// The median time of an operation, in nanoseconds.
+    /// Returns the median time of `operation` in nanoseconds.
     fn time(&self, operation: impl FnMut() -> io::Result<()>) -> io::Result<f64> {
         Ok(timing::measure(self.length, operation)?.median_ns)
     }
 
-    /// The size that was asked for, or the test's own where that is zero.
+    /// Returns the requested size, or `default` if the requested size is zero.
     fn bytes_or(&self, default: usize) -> usize {
         if self.bytes == 0 { default } else { self.bytes }
     }
 }
 
-/// Gives nanoseconds for a latency, and bytes a nanosecond for a bandwidth.
+/// A latency test returns nanoseconds, and a bandwidth test returns bytes per nanosecond.
 type TestFunction = fn(&TestInput) -> io::Result<f64>;
 
 const LATENCIES: [(&str, TestFunction); 24] = [

@@ -1,7 +1,7 @@
-//! A call of ONC RPC's null procedure (RFC 5531) on loopback, with no portmapper.
+//! Latency tests that call ONC RPC's null procedure (RFC 5531) on loopback, with no portmapper.
 //!
-//! Each side waits in `poll` before it reads, as RPC libraries do. That and the headers are what
-//! these tests add to a bare round trip.
+//! Each side waits in `poll` before it reads, as RPC libraries do. The `poll` and the headers are
+//! all that these tests add to a plain round trip.
 
 use std::io::{self, Read, Write};
 use std::net::{TcpStream, UdpSocket};
@@ -13,12 +13,12 @@ use super::messages::{tcp_pair, udp_pair};
 use crate::builtin::partner::Partner;
 use crate::builtin::readable_within;
 
-/// What follows the transaction's id: a call by version 2 of RPC, to procedure 0 of version 1 of a
-/// program in the range for local use, with no credentials and no verifier.
+/// The words of a call after its transaction ID: RPC version 2, procedure 0 of version 1 of a
+/// program in the range for local use, no credentials and no verifier.
 const CALL: [u32; 9] = [0, 2, 0x2000_0000, 1, 0, 0, 0, 0, 0];
-/// A reply, accepted, with no verifier: success.
+/// The words of a successful reply after its transaction ID. It has no verifier.
 const REPLY: [u32; 5] = [1, 0, 0, 0, 0];
-/// In the word that gives the length of a record on a stream.
+/// The flag in the length word of a record on a stream that marks the record's last fragment.
 const LAST_FRAGMENT: u32 = 1 << 31;
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -111,7 +111,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_call_on_a_stream_is_one_record_and_only_its_own_reply_is_taken() {
+    fn a_call_on_a_stream_is_one_record_and_only_the_matching_reply_is_accepted() {
         let (ours, mut theirs) = tcp_pair().unwrap();
         let mut client = RpcEndpoint::new(Transport::Stream(ours));
         client.send(7, &CALL).unwrap();

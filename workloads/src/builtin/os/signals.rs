@@ -1,4 +1,4 @@
-//! Installing a handler, catching a signal, and faulting on a protected page.
+//! Latency tests that install a signal handler, catch a signal, and fault on a protected page.
 
 use std::io;
 use std::ptr::null_mut;
@@ -8,7 +8,8 @@ use super::TestInput;
 use crate::builtin::checked;
 use crate::builtin::mapping::{Mapping, PAGE_BYTES};
 
-/// A write is let through after this many faults, so that changing the page weighs little.
+/// The handler unprotects the page only after this many faults, so that the cost of `mprotect` is
+/// small.
 const FAULTS: u64 = 128;
 
 static CAUGHT: AtomicU64 = AtomicU64::new(0);
@@ -18,8 +19,8 @@ extern "C" fn count(_: libc::c_int) {
     CAUGHT.fetch_add(1, Relaxed);
 }
 
-/// Returning repeats the write, which faults again.
-extern "C" fn count_and_relent(_: libc::c_int) {
+/// Returning from the handler repeats the write, which faults again until the page is unprotected.
+extern "C" fn count_and_unprotect(_: libc::c_int) {
     if (CAUGHT.fetch_add(1, Relaxed) + 1).is_multiple_of(FAULTS) {
         // If this fails the faults go on until the run's deadline.
         let _ = protect(libc::PROT_READ | libc::PROT_WRITE);
@@ -31,7 +32,7 @@ fn protect(access: libc::c_int) -> io::Result<()> {
     checked(unsafe { libc::mprotect(PAGE.load(Relaxed).cast(), PAGE_BYTES, access) }).map(drop)
 }
 
-/// `None` puts the default back.
+/// Installs a handler, or restores the default action if `handler` is `None`.
 fn handle(signal: libc::c_int, handler: Option<extern "C" fn(libc::c_int)>) -> io::Result<()> {
     // SAFETY: sigaction is plain data, and both handlers use only atomics and a system call.
     unsafe {
@@ -59,7 +60,7 @@ pub fn catch(input: &TestInput) -> io::Result<f64> {
 pub fn protection_fault(input: &TestInput) -> io::Result<f64> {
     let mut mapping = Mapping::anonymous(PAGE_BYTES)?;
     PAGE.store(mapping.page(0), Relaxed);
-    handle(libc::SIGSEGV, Some(count_and_relent))?;
+    handle(libc::SIGSEGV, Some(count_and_unprotect))?;
     let time = input.time(|| protect(libc::PROT_READ).map(|()| mapping.write(0)));
     handle(libc::SIGSEGV, None)?;
     Ok(time? / FAULTS as f64)

@@ -1,4 +1,4 @@
-//! Page faults: the first write to each page of an anonymous mapping.
+//! The page-fault probe, which times the first write to each page of an anonymous mapping.
 
 use std::io;
 use std::time::Duration;
@@ -6,8 +6,8 @@ use std::time::Duration;
 use crate::builtin::mapping::{Mapping, PAGE_BYTES};
 use crate::builtin::timing::{self, Timing};
 
-/// Pages are given back together, so that their one system call weighs little. Under 2 MiB, so
-/// that no huge page can serve them all with one fault.
+/// This many pages are released by one system call, so that the call's cost is small. The total is
+/// under 2 MiB, so that one huge page cannot satisfy all of the faults.
 const PAGES: usize = 256;
 
 fn faults_so_far() -> u64 {

@@ -1,4 +1,4 @@
-//! TLB flushes, caused by changing the protection of mapped pages.
+//! The TLB-flush probe, which causes flushes by changing the protection of mapped pages.
 
 use std::io;
 use std::time::Duration;
@@ -9,7 +9,8 @@ use crate::builtin::timing::{self, Timing};
 /// Linux flushes up to 33 pages one by one, and the whole TLB for more than that.
 const MANY_PAGES: usize = 40;
 
-/// One operation takes write access from one page and gives it back, and then does so for many.
+/// One operation write-protects and restores a single page, and then does the same for
+/// [`MANY_PAGES`].
 pub fn measure(length: Duration) -> io::Result<Timing> {
     let mut mapping = Mapping::anonymous(MANY_PAGES * PAGE_BYTES)?;
     (0..MANY_PAGES).for_each(|page| mapping.write(page));

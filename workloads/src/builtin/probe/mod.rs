@@ -1,7 +1,7 @@
-//! Probes: one small operation, repeated for a fixed time.
+//! The built-in probes, each of which repeats one small operation for a fixed time.
 //!
-//! Switches per operation are worked out from a trace of the whole process, so a probe does next
-//! to nothing but its operation, and reports how many it did in all.
+//! Switches per operation are computed from a trace of the whole process. A probe therefore does
+//! almost nothing except its operation, and reports the total number that it did.
 
 mod affinity;
 mod fault;
@@ -29,8 +29,8 @@ pub const CROSS_PERCENT: Parameter = Parameter::integer(
     0..=100,
 );
 
-/// Longer than the 100 us below which Linux does not program Xen's timer, and than the way into
-/// idle, so that the vCPU really blocks.
+/// The sleep must make the vCPU block. It is therefore longer than both the path into idle and the
+/// 100 us minimum for which Linux programs Xen's timer.
 const SLEEP: Duration = Duration::from_micros(250);
 
 #[derive(Args)]
@@ -46,7 +46,7 @@ pub struct Options {
 
 #[derive(Args)]
 struct PartnerOptions {
-    /// The CPU of the partner that does not share ours
+    /// The CPU of the partner in round trips between two CPUs
     #[arg(long, value_name = "N", default_value_t = 1)]
     other_cpu: u16,
     #[arg(long, values_of = THREADS)]
@@ -63,7 +63,7 @@ enum ProbeCommand {
     Fault,
     /// A fork of a child that exits at once, and the wait for it
     Fork,
-    /// The same, with a child that executes `true`
+    /// A fork of a child that executes `true`, and the wait for it
     Exec,
     /// Changes of page protection that flush one address, and then the whole TLB
     TlbFlush,
@@ -123,7 +123,8 @@ pub fn run(options: &Options) -> io::Result<String> {
     ))
 }
 
-/// Marsaglia's xorshift. Each step needs the last, so steps can be neither skipped nor overlapped.
+/// Times Marsaglia's xorshift. Each step depends on the previous one, so steps can be neither
+/// skipped nor overlapped.
 fn arithmetic(length: Duration) -> io::Result<Timing> {
     let mut state = black_box(1_u64);
     let timing = timing::measure(length, || {
@@ -137,7 +138,7 @@ fn arithmetic(length: Duration) -> io::Result<Timing> {
     timing
 }
 
-/// Through `syscall`, so that no C library can answer from a cache.
+/// Calls getppid through `syscall`, so that the C library cannot answer from a cache.
 pub fn null_call() -> io::Result<()> {
     // SAFETY: getppid takes no argument and cannot fail.
     unsafe { libc::syscall(libc::SYS_getppid) };

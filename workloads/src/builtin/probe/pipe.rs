@@ -1,7 +1,8 @@
-//! Round trips of one byte through a pair of pipes: two writes and two reads.
+//! The pipe probes, which time round trips of one byte through a pair of pipes: two writes and two
+//! reads.
 //!
-//! There is a partner on our CPU and one on another. The choice of partner changes nothing but
-//! whether the hand-offs are task switches or vCPU switches.
+//! One partner task runs on the same CPU and another on a second CPU. The choice of partner decides
+//! only whether the hand-offs are task switches or vCPU switches.
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::thread::{self, JoinHandle};
@@ -13,37 +14,41 @@ use crate::builtin::timing::{self, Timing};
 const ECHO: u8 = 1;
 const QUIT: u8 = 0;
 
-enum Task {
+enum TaskHandle {
     Process(libc::pid_t),
     Thread(JoinHandle<()>),
 }
 
-struct Partner {
+struct EchoTask {
     to: PipeWriter,
     from: PipeReader,
-    task: Option<Task>,
+    task: Option<TaskHandle>,
 }
 
-impl Partner {
-    /// Leaves this thread on `cpu`: a new task starts with its parent's affinity.
+impl EchoTask {
+    /// Starts a partner on `cpu`. This also moves the calling thread there, because a new task
+    /// inherits its parent's affinity.
     fn start(cpu: u16, as_thread: bool) -> io::Result<Self> {
         pin(cpu)?;
         let (their_input, to) = io::pipe()?;
         let (from, their_output) = io::pipe()?;
         let task = if as_thread {
-            Task::Thread(thread::Builder::new().spawn(move || echo(their_input, their_output))?)
+            TaskHandle::Thread(
+                thread::Builder::new().spawn(move || echo(their_input, their_output))?,
+            )
         } else {
             // SAFETY: the child only closes, reads, writes and exits, none of which takes a lock.
             match unsafe { libc::fork() } {
                 -1 => return Err(io::Error::last_os_error()),
                 0 => {
-                    // Without our ends, the child sees the end of its input if we are killed.
+                    // Close the parent's ends, so that the child sees end-of-file if the parent is
+                    // killed.
                     drop((to, from));
                     echo(their_input, their_output);
                     // SAFETY: `_exit` runs none of the parent's destructors or handlers.
                     unsafe { libc::_exit(0) }
                 }
-                child => Task::Process(child),
+                child => TaskHandle::Process(child),
             }
         };
         Ok(Self {
@@ -59,14 +64,15 @@ impl Partner {
     }
 }
 
-impl Drop for Partner {
-    /// A later child holds copies of our ends, so closing them would not be noticed.
+impl Drop for EchoTask {
+    /// Sends [`QUIT`]. Closing the pipe is not enough, because a child that was forked later holds
+    /// a copy of it.
     fn drop(&mut self) {
         // An error means that the partner is gone already.
         let _ = self.to.write_all(&[QUIT]);
         match self.task.take() {
-            Some(Task::Thread(thread)) => drop(thread.join()),
-            Some(Task::Process(child)) => {
+            Some(TaskHandle::Thread(thread)) => drop(thread.join()),
+            Some(TaskHandle::Process(child)) => {
                 // SAFETY: waitpid accepts a null status, and the child is ours.
                 unsafe { libc::waitpid(child, std::ptr::null_mut(), 0) };
             }
@@ -81,22 +87,22 @@ fn echo(mut input: PipeReader, mut output: PipeWriter) {
     }
 }
 
-/// Says yes `percent` times in every hundred, evenly spread.
-struct Share {
+/// Yields true `percent` times in every hundred calls, evenly spread.
+struct Percentage {
     percent: u8,
-    owed: u8,
+    remainder: u8,
 }
 
-impl Share {
+impl Percentage {
     fn next(&mut self) -> bool {
-        let sum = self.owed + self.percent;
-        self.owed = sum % 100;
+        let sum = self.remainder + self.percent;
+        self.remainder = sum % 100;
         sum >= 100
     }
 }
 
-/// Linux lets a woken task preempt its waker in some round trips and not in others, which moves
-/// the time on one CPU by a tenth. Batch tasks never do, and the partners inherit the policy.
+/// Selects `SCHED_BATCH`, which the partners inherit. Under the default policy a woken task
+/// preempts its waker in only some round trips, which changes the time on one CPU by 10%.
 fn never_preempt() -> io::Result<()> {
     let unused = libc::sched_param { sched_priority: 0 };
     // SAFETY: the call only reads `unused`.
@@ -106,25 +112,25 @@ fn never_preempt() -> io::Result<()> {
     }
 }
 
-/// Runs on `own_cpu`, and sends `cross_percent` (at most 100) of the round trips to `other_cpu`.
+/// Runs on `this_cpu`, and sends `cross_percent` (at most 100) of the round trips to `other_cpu`.
 pub fn measure(
     length: Duration,
-    [own_cpu, other_cpu]: [u16; 2],
+    [this_cpu, other_cpu]: [u16; 2],
     threads: bool,
     cross_percent: u8,
 ) -> io::Result<Timing> {
     never_preempt()?;
-    let start = |wanted: bool, cpu| wanted.then(|| Partner::start(cpu, threads)).transpose();
+    let start = |wanted: bool, cpu| wanted.then(|| EchoTask::start(cpu, threads)).transpose();
     let mut far = start(cross_percent > 0, other_cpu)?;
-    let mut near = start(cross_percent < 100, own_cpu)?;
-    pin(own_cpu)?;
-    let mut crosses = Share {
+    let mut near = start(cross_percent < 100, this_cpu)?;
+    pin(this_cpu)?;
+    let mut crosses = Percentage {
         percent: cross_percent,
-        owed: 0,
+        remainder: 0,
     };
     timing::measure(length, || {
         let partner = if crosses.next() { &mut far } else { &mut near };
-        partner.as_mut().map_or(Ok(()), Partner::round_trip)
+        partner.as_mut().map_or(Ok(()), EchoTask::round_trip)
     })
 }
 
@@ -135,7 +141,10 @@ mod tests {
     #[test]
     fn every_hundred_round_trips_hold_the_exact_share() {
         for percent in 0..=100 {
-            let mut share = Share { percent, owed: 0 };
+            let mut share = Percentage {
+                percent,
+                remainder: 0,
+            };
             for _ in 0..3 {
                 assert_eq!(
                     (0..100).filter(|_| share.next()).count(),

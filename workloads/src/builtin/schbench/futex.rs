@@ -1,7 +1,7 @@
-//! schbench's hand-off: one futex word for each thread.
+//! The futex with which one schbench thread wakes another. Each thread has one.
 //!
 //! A condition variable or a channel would make a different number of system calls, and system
-//! calls are what is being measured.
+//! calls are what schbench measures.
 
 use std::ptr;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
@@ -10,9 +10,9 @@ const EMPTY: u32 = 0;
 const SIGNALLED: u32 = 1;
 
 #[derive(Default)]
-pub struct Word(AtomicU32);
+pub struct Futex(AtomicU32);
 
-impl Word {
+impl Futex {
     pub fn clear(&self) {
         self.0.store(EMPTY, SeqCst);
     }

@@ -4,13 +4,13 @@
 const PER_GROUP: usize = 256;
 const BUCKETS: usize = 19 * PER_GROUP;
 
-pub struct Histogram {
+pub struct LatencyHistogram {
     counts: Vec<u64>,
     pub samples: u64,
     pub max: u64,
 }
 
-impl Default for Histogram {
+impl Default for LatencyHistogram {
     fn default() -> Self {
         Self {
             counts: vec![0; BUCKETS],
@@ -20,7 +20,7 @@ impl Default for Histogram {
     }
 }
 
-impl Histogram {
+impl LatencyHistogram {
     pub fn record(&mut self, micros: u64) {
         self.counts[bucket(micros)] += 1;
         self.samples += 1;
@@ -35,7 +35,7 @@ impl Histogram {
         self.max = self.max.max(other.max);
     }
 
-    /// The middle of the first bucket in use; 0 if empty.
+    /// Returns the midpoint of the first non-empty bucket, or 0 if there are no samples.
     pub fn min(&self) -> u64 {
         self.counts
             .iter()
@@ -43,7 +43,8 @@ impl Histogram {
             .map_or(0, middle)
     }
 
-    /// The middle of the first bucket at which the running count reaches the share; 0 if empty.
+    /// Returns the midpoint of the bucket that contains the percentile, or 0 if there are no
+    /// samples.
     pub fn percentile(&self, permille: u64) -> u64 {
         let mut seen = 0;
         let reached = self.counts.iter().position(|count| {
@@ -94,7 +95,7 @@ mod tests {
 
     #[test]
     fn percentiles_of_merged_histograms() {
-        let (mut low, mut high) = (Histogram::default(), Histogram::default());
+        let (mut low, mut high) = (LatencyHistogram::default(), LatencyHistogram::default());
         assert_eq!(low.percentile(990), 0);
         (1..=100).for_each(|micros| low.record(micros));
         (101..=200).for_each(|micros| high.record(micros));

@@ -1,7 +1,7 @@
-//! A benchmark of wake-up latency that follows Chris Mason's schbench as it was in February 2018.
+//! A wake-up latency benchmark that follows Chris Mason's schbench as it was in February 2018.
 //!
-//! It has that version's flags and output, all on stdout, and a first line that says what it is
-//! and how many samples it took. Today's schbench measures something else.
+//! It has that version's flags and output format, but prints everything to stdout, and adds a first
+//! line with its name and the number of samples. [`modern`] implements today's algorithm.
 
 mod futex;
 mod histogram;
@@ -83,7 +83,7 @@ pub struct Options {
     /// reaches five times --cputime
     #[arg(short, long)]
     auto: bool,
-    /// Measure only while every worker is there, and count the wake-ups of that time
+    /// Measure only while all workers are running, and count the wake-ups in that time
     #[arg(long, conflicts_with_all = ["auto", "rps"])]
     steady: bool,
 }
@@ -147,7 +147,7 @@ fn passes(options: &Options) -> io::Result<String> {
     }
 }
 
-/// The next load for `--auto`, unless this one has reached the limit.
+/// Returns the next load for `--auto`, or `None` if this load has reached the limit.
 fn heavier(load: SchbenchLoad, p99: u64) -> Option<SchbenchLoad> {
     if load.rate == 0 {
         (p99 < AUTO_P99_MICROS && load.workers < MOST_WORKERS).then_some(SchbenchLoad {
@@ -180,7 +180,7 @@ fn report(
             latencies.percentile(permille)
         );
     }
-    // The original never raised its minimum from zero.
+    // The original schbench always prints a minimum of zero.
     text += &format!("\tmin=0, max={}\n", latencies.max);
     if load.pipe_bytes > 0 {
         let each = rate / (load.dispatchers * load.workers) as f64;

@@ -1,7 +1,7 @@
-//! schbench's algorithm since 2023: a woken worker serves a request, which sleeps and then computes
-//! under a lock of its CPU's.
+//! schbench's algorithm since 2023. A woken worker serves a request, which sleeps and then computes
+//! while holding a per-CPU lock.
 //!
-//! It has that version's main flags and its two blocks of latencies.
+//! This command has that version's main flags, and prints its two tables of latencies.
 
 use std::hint::{black_box, spin_loop};
 use std::io;
@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::histogram::Histogram;
+use super::histogram::LatencyHistogram;
 use super::threads::{self, SchbenchLoad};
 use crate::Parameter;
 use crate::builtin::options::ParameterArg;
@@ -79,11 +79,11 @@ pub struct MatrixRequest {
 
 /// Aligned so that CPUs share no cache line.
 #[repr(align(128))]
-struct Lock(AtomicBool);
+struct CpuLock(AtomicBool);
 
-static LOCKS: [Lock; 1024] = [const { Lock(AtomicBool::new(false)) }; 1024];
+static LOCKS: [CpuLock; 1024] = [const { CpuLock(AtomicBool::new(false)) }; 1024];
 
-impl Lock {
+impl CpuLock {
     fn of_this_cpu() -> &'static Self {
         // SAFETY: sched_getcpu takes no argument.
         &LOCKS[unsafe { libc::sched_getcpu() } as usize % LOCKS.len()]
@@ -109,14 +109,14 @@ impl Lock {
 }
 
 impl MatrixRequest {
-    /// Three square matrices, end to end.
+    /// Allocates three square matrices in one vector.
     pub fn working_set(&self) -> Vec<u64> {
         vec![3; 3 * self.side * self.side]
     }
 
     pub fn serve(&self, working_set: &mut [u64]) {
         thread::sleep(self.sleep);
-        let lock = self.locking.then(Lock::take);
+        let lock = self.locking.then(CpuLock::take);
         for _ in 0..self.products {
             multiply(black_box(working_set), self.side);
         }
@@ -124,11 +124,12 @@ impl MatrixRequest {
     }
 }
 
-/// The third matrix becomes the product of the first two.
+/// Multiplies the first two matrices, and stores the product in the third.
 ///
-/// schbench adds each term to the product's cell, which for all that a C compiler knows may be a
-/// factor's too. So it stores every partial sum, and no term is computed ahead or in a vector.
-/// The inner loop keeps the C loop's one branch a term: iterators add another, and a counted loop is unrolled.
+/// schbench adds each term directly to the product's cell, which a C compiler must assume may alias
+/// a factor. It therefore stores every partial sum and cannot vectorise. This loop does the same,
+/// and keeps the C loop's one branch per term: iterators would add a second branch, and a counted
+/// loop would be unrolled.
 fn multiply(matrices: &mut [u64], side: usize) {
     let (left, rest) = matrices.split_at_mut(side * side);
     let (right, product) = rest.split_at_mut(side * side);
@@ -170,13 +171,13 @@ pub fn run(options: &Options) -> io::Result<String> {
     })?;
     Ok(format!(
         "{LABEL}\n{}{}average rps: {:.2}\n",
-        block("Wakeup", &results.latencies, options.runtime),
-        block("Request", &results.requests, options.runtime),
+        table("Wakeup", &results.latencies, options.runtime),
+        table("Request", &results.requests, options.runtime),
         results.rate,
     ))
 }
 
-fn block(label: &str, latencies: &Histogram, seconds: u64) -> String {
+fn table(label: &str, latencies: &LatencyHistogram, seconds: u64) -> String {
     let mut text = format!(
         "{label} Latencies percentiles (usec) runtime {seconds} (s) ({} total samples)\n",
         latencies.samples

@@ -1,4 +1,5 @@
-//! One timed pass of schbench: dispatchers, each waking workers of its own.
+//! The threads of one timed schbench pass. Each dispatcher (schbench's message thread) wakes one
+//! group of workers.
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
@@ -12,54 +13,54 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::futex::Word;
-use super::histogram::Histogram;
+use super::futex::Futex;
+use super::histogram::LatencyHistogram;
 use super::modern::MatrixRequest;
 use crate::builtin::Meter;
 
-/// What one pass does. Times are in microseconds.
+/// The configuration of one pass. `sleep` and `think` are in microseconds.
 #[derive(Clone, Copy)]
 pub struct SchbenchLoad {
     pub dispatchers: u64,
-    /// For each dispatcher.
+    /// The number of workers for each dispatcher.
     pub workers: u64,
     pub runtime: Duration,
     pub sleep: u64,
     pub think: u64,
-    /// Not zero in pipe mode.
+    /// The size of each transfer in pipe mode, and otherwise zero.
     pub pipe_bytes: usize,
-    /// Requests a second from each dispatcher; zero when workers set the pace.
+    /// The requests per second from each dispatcher, or zero if there is no fixed rate.
     pub rate: u64,
-    /// What a woken worker does by the algorithm of 2023.
+    /// The work that a woken worker does in the 2023 algorithm.
     pub request: Option<MatrixRequest>,
 }
 
-/// What some workers did.
+/// The combined results of one or more workers.
 #[derive(Default)]
 pub struct WorkerResults {
-    pub latencies: Histogram,
+    pub latencies: LatencyHistogram,
     /// How long each [`MatrixRequest`] took.
-    pub requests: Histogram,
-    /// The sum of each worker's loops a second over its own life.
+    pub requests: LatencyHistogram,
+    /// The sum over workers of loops per second, each measured over that worker's lifetime.
     pub rate: f64,
 }
 
-/// The end of the stack of waiting workers.
-const NOBODY: usize = usize::MAX;
+/// The index that marks the bottom of the stack of waiting workers.
+const NO_WORKER: usize = usize::MAX;
 
 /// Aligned so that workers share no cache line.
 #[derive(Default)]
 #[repr(align(128))]
 struct Worker {
-    word: Word,
+    futex: Futex,
     woken_at: AtomicU64,
-    /// How often it has been woken so far.
+    /// The number of times that this worker has been woken.
     wake_ups: AtomicU64,
     /// The worker below this one on the stack.
     below: AtomicUsize,
     /// The hand-off orders all uses, so this lock is never contended and makes no system call.
     buffer: Mutex<Vec<u8>>,
-    /// When each pending request was made, at a fixed rate.
+    /// In fixed-rate mode, the time at which each pending request was made.
     requests: Mutex<VecDeque<u64>>,
 }
 
@@ -68,7 +69,7 @@ struct WorkerGroup<'a> {
     load: SchbenchLoad,
     epoch: Instant,
     stop: &'a AtomicBool,
-    word: Word,
+    futex: Futex,
     /// The top of the lock-free stack of waiting workers.
     top: AtomicUsize,
     workers: Vec<Worker>,
@@ -78,7 +79,8 @@ pub fn run(load: SchbenchLoad) -> io::Result<WorkerResults> {
     run_while(load, |_, _| thread::sleep(load.runtime))
 }
 
-/// Measures from when every worker has been woken once, and also gives the wake-ups since then.
+/// Starts measuring once every worker has been woken. Also returns the number of wake-ups in the
+/// measured window.
 pub fn run_steady(load: SchbenchLoad, meter: &mut Meter) -> io::Result<(WorkerResults, u64)> {
     let mut measured = Ok(0);
     let results = run_while(load, |groups, stop| {
@@ -109,8 +111,8 @@ fn run_while(
     supervise(
         &groups,
         &stop,
-        |group| &group.word,
-        |_, group| group.lead(),
+        |group| &group.futex,
+        |_, group| group.run_dispatcher(),
         || meanwhile(&groups, &stop),
     )
 }
@@ -120,7 +122,7 @@ fn run_while(
 fn supervise<T: Sync>(
     members: &[T],
     stop: &AtomicBool,
-    word: impl Fn(&T) -> &Word,
+    futex: impl Fn(&T) -> &Futex,
     body: impl Fn(usize, &T) -> io::Result<WorkerResults> + Sync,
     meanwhile: impl FnOnce(),
 ) -> io::Result<WorkerResults> {
@@ -139,7 +141,7 @@ fn supervise<T: Sync>(
             meanwhile();
         }
         stop.store(true, SeqCst);
-        members.iter().for_each(|member| word(member).signal());
+        members.iter().for_each(|member| futex(member).signal());
         let threads = started.map_err(|error| {
             io::Error::other(format!("cannot start a thread ({error}); ask for fewer"))
         })?;
@@ -170,8 +172,8 @@ impl<'a> WorkerGroup<'a> {
             load,
             epoch: Instant::now(),
             stop,
-            word: Word::default(),
-            top: AtomicUsize::new(NOBODY),
+            futex: Futex::default(),
+            top: AtomicUsize::new(NO_WORKER),
             workers: (0..load.workers).map(worker).collect(),
         }
     }
@@ -184,13 +186,13 @@ impl<'a> WorkerGroup<'a> {
         self.stop.load(SeqCst)
     }
 
-    /// The life of a dispatcher.
-    fn lead(&self) -> io::Result<WorkerResults> {
+    /// The main function of a dispatcher thread.
+    fn run_dispatcher(&self) -> io::Result<WorkerResults> {
         let work = |index, worker: &Worker| Ok(self.work(index, worker));
         supervise(
             &self.workers,
             self.stop,
-            |worker| &worker.word,
+            |worker| &worker.futex,
             work,
             || match self.load.rate {
                 0 => self.dispatch(),
@@ -202,13 +204,13 @@ impl<'a> WorkerGroup<'a> {
     fn dispatch(&self) {
         let random = RandomState::new();
         for round in 0_u64.. {
-            self.word.clear();
+            self.futex.clear();
             self.wake_all();
             if self.stopping() {
                 return self.wake_all();
             }
-            self.word.wait();
-            // Workers pile up meanwhile, so that they are woken in a batch.
+            self.futex.wait();
+            // Waiting workers accumulate during the sleep, so that they are woken in a batch.
             if self.load.pipe_bytes == 0 && self.load.sleep > 0 {
                 let extra = random.hash_one(round) % (self.load.sleep / 4).max(1);
                 thread::sleep(Duration::from_micros(self.load.sleep + extra));
@@ -216,9 +218,10 @@ impl<'a> WorkerGroup<'a> {
         }
     }
 
-    /// One stamp serves a whole batch, so that a dispatcher's own delays count as latency.
+    /// Wakes every waiting worker. The whole batch shares one timestamp, so that the dispatcher's
+    /// delays count as latency.
     fn wake_all(&self) {
-        let mut next = self.top.swap(NOBODY, SeqCst);
+        let mut next = self.top.swap(NO_WORKER, SeqCst);
         let mut stamp = self.now();
         while let Some(worker) = self.workers.get(next) {
             next = worker.below.load(SeqCst);
@@ -227,7 +230,7 @@ impl<'a> WorkerGroup<'a> {
                 stamp = self.now();
             }
             worker.woken_at.store(stamp, SeqCst);
-            worker.word.signal();
+            worker.futex.signal();
         }
     }
 
@@ -241,12 +244,12 @@ impl<'a> WorkerGroup<'a> {
             let stamp = self.now();
             for worker in rotation.by_ref().take(batch as usize) {
                 lock(&worker.requests).push_back(stamp);
-                worker.word.signal();
+                worker.futex.signal();
             }
         }
     }
 
-    /// The life of a worker.
+    /// The main function of a worker thread.
     fn work(&self, index: usize, worker: &Worker) -> WorkerResults {
         let WorkerResults {
             mut latencies,
@@ -258,12 +261,12 @@ impl<'a> WorkerGroup<'a> {
             .request
             .map(|request| (request, request.working_set()));
         let mut loops = 0_u64;
-        let born = self.now();
+        let started = self.now();
         while !self.stopping() {
             if self.load.rate == 0 {
                 self.think();
                 loops += 1;
-                match self.check_in(index, worker) {
+                match self.wait_for_wake_up(index, worker) {
                     0 => {}
                     waited => latencies.record(waited),
                 }
@@ -278,10 +281,10 @@ impl<'a> WorkerGroup<'a> {
                 loops += 1;
                 latencies.record(self.now().saturating_sub(made + self.load.think).max(1));
             } else {
-                worker.word.wait();
+                worker.futex.wait();
             }
         }
-        let rate = loops as f64 * 1e6 / self.now().saturating_sub(born).max(1) as f64;
+        let rate = loops as f64 * 1e6 / self.now().saturating_sub(started).max(1) as f64;
         WorkerResults {
             latencies,
             requests,
@@ -289,7 +292,8 @@ impl<'a> WorkerGroup<'a> {
         }
     }
 
-    /// Spins on the clock, not for a count, so time spent preempted is part of it.
+    /// Spins until a deadline and not for a number of iterations, so time spent preempted counts
+    /// towards it.
     fn think(&self) {
         if self.load.think > 0 {
             let until = self.now() + self.load.think;
@@ -299,12 +303,13 @@ impl<'a> WorkerGroup<'a> {
         }
     }
 
-    /// Waits for the dispatcher, and gives the time from its stamp until this worker ran.
-    fn check_in(&self, index: usize, worker: &Worker) -> u64 {
+    /// Waits to be woken, and returns the time from the dispatcher's timestamp until this worker
+    /// ran.
+    fn wait_for_wake_up(&self, index: usize, worker: &Worker) -> u64 {
         if self.load.pipe_bytes > 0 {
             black_box(&mut *lock(&worker.buffer)).fill(2);
         }
-        worker.word.clear();
+        worker.futex.clear();
         worker.woken_at.store(self.now(), SeqCst);
         loop {
             let top = self.top.load(SeqCst);
@@ -317,9 +322,9 @@ impl<'a> WorkerGroup<'a> {
                 break;
             }
         }
-        self.word.signal();
+        self.futex.signal();
         if !self.stopping() {
-            worker.word.wait();
+            worker.futex.wait();
         }
         self.now().saturating_sub(worker.woken_at.load(SeqCst))
     }

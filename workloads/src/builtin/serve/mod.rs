@@ -1,6 +1,7 @@
-//! Supervises a server workload: starts the servers, awaits them, runs the client and stops them.
+//! The internal commands `serve` and `client`, which run the built-in server workloads. `serve`
+//! starts the servers, waits until they are ready, runs the client and stops them.
 //!
-//! The output is the client's, and a line on how the CPUs spent their time meanwhile.
+//! The output is the client's output, followed by a line of CPU usage.
 
 mod cpu;
 mod postgres;
@@ -93,7 +94,7 @@ impl Service {
         }
     }
 
-    /// Gives the port to send load to.
+    /// Starts the servers, and returns the port that the client should connect to.
     fn start(&self, stack: &mut Stack, host: Ipv4Addr) -> io::Result<u16> {
         match self {
             Self::Redis { keys, bytes, .. } => redis::start(stack, host, *keys, *bytes as usize),

@@ -1,6 +1,6 @@
-//! A new PostgreSQL cluster with pgbench's tables.
+//! Creates and starts a PostgreSQL cluster with pgbench's tables.
 //!
-//! It trusts whoever connects, so it listens only on a socket in a folder that others cannot enter.
+//! The cluster trusts every connection, so it listens only on a Unix socket in a private folder.
 
 use std::fs;
 use std::io;
@@ -13,9 +13,9 @@ use super::stack::Stack;
 use crate::builtin::supervise::{Servers, locate, output};
 use crate::process::command;
 
-/// Debian keeps each version's programs under this, off `PATH`.
+/// Debian installs each version's programs under this folder, which is not in `PATH`.
 const VERSIONS: &str = "/usr/lib/postgresql";
-/// Only a part of the socket's name.
+/// The port is used only in the socket's file name.
 const PORT: u16 = 5432;
 const USER: &str = "bench";
 
@@ -63,7 +63,8 @@ pub fn start(stack: &mut Stack, scale: u64) -> io::Result<u16> {
     Ok(PORT)
 }
 
-/// A command whose environment leads it to our server, whatever the user's own says.
+/// Creates a client command that connects to this cluster, whatever `PG*` variables the user has
+/// set.
 pub fn client(stack: &Stack, words: &[String]) -> io::Result<Command> {
     let (name, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let mut client = command(program(name)?);
@@ -80,7 +81,7 @@ pub fn client(stack: &Stack, words: &[String]) -> io::Result<Command> {
     Ok(client)
 }
 
-/// From the newest version that has it.
+/// Finds a program in the newest installed version that has it, or else in `PATH`.
 fn program(name: &str) -> io::Result<PathBuf> {
     let versions = fs::read_dir(VERSIONS).into_iter().flatten().flatten();
     let versions = versions.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());

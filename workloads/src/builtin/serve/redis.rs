@@ -1,4 +1,4 @@
-//! Redis, with keys for GET to find.
+//! Starts Redis, and fills it with the keys that GET will read.
 
 use std::io::{self, BufWriter, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
@@ -11,7 +11,7 @@ use crate::builtin::IoContext;
 use crate::builtin::supervise::{Servers, check_stop, free_address, locate};
 
 const STORED: &[u8] = b"+OK\r\n";
-/// Keys sent before their answers are read.
+/// The number of keys that are sent before their replies are read.
 const BATCH: u64 = 256;
 
 pub fn start(stack: &mut Stack, host: Ipv4Addr, keys: u64, bytes: usize) -> io::Result<u16> {
@@ -51,7 +51,7 @@ fn fill(mut stream: &TcpStream, keys: u64, bytes: usize) -> io::Result<()> {
         let mut answers = vec![0; expected.len()];
         stream.read_exact(&mut answers)?;
         if answers != expected {
-            return Err(io::Error::other("it refused one"));
+            return Err(io::Error::other("Redis refused a SET"));
         }
     }
     Ok(())

@@ -54,7 +54,7 @@ impl Stack {
         Ok(path)
     }
 
-    /// A command that runs in the folder, as the servers' user.
+    /// Creates a command that runs in the scratch folder, as the servers' user.
     pub fn command(&self, program: &Path) -> Command {
         let mut command = command(program);
         command.current_dir(self.folder());
@@ -64,7 +64,7 @@ impl Stack {
         command
     }
 
-    /// Starts a server and waits until `ready` says so.
+    /// Starts a server, and waits until `ready` returns true.
     pub fn start(
         &mut self,
         server: Command,

@@ -1,4 +1,4 @@
-//! nginx, HAProxy and Apache, each serving one static page and logging only errors.
+//! Starts nginx, HAProxy or Apache. Each serves one static page and logs only errors.
 
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, SocketAddrV4, TcpStream};
@@ -94,7 +94,8 @@ fn write_page(stack: &Stack, bytes: u64) -> io::Result<()> {
     stack.write("page", vec![b'x'; bytes as usize]).map(drop)
 }
 
-/// A socket that accepts shows only that the master is up. An answer shows that a worker is.
+/// Requests the page. An accepted connection shows only that the master process is up, whereas a
+/// response shows that a worker is.
 fn serves_page(address: SocketAddrV4) -> bool {
     let ask = || {
         let mut stream = TcpStream::connect(address)?;

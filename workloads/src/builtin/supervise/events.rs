@@ -1,6 +1,6 @@
-//! Sleeps until a child ends, a socket has news or we are asked to stop.
+//! Sleeps until a child exits, a socket becomes readable, or a signal asks this process to stop.
 //!
-//! Polling instead would add wake-ups to those being counted.
+//! Polling would add wake-ups to those that the benchmark counts.
 
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -15,13 +15,13 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use signal_hook::SigId;
 use signal_hook::low_level::{pipe, unregister};
 
-const STOPS: [libc::c_int; 3] = [SIGINT, SIGTERM, SIGHUP];
+const STOP_SIGNALS: [libc::c_int; 3] = [SIGINT, SIGTERM, SIGHUP];
 
 static STOP: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
-/// From now on, a request to stop makes [`check_stop`] fail instead of ending the process.
-pub(super) fn catch_stops() -> io::Result<()> {
-    STOPS
+/// Makes the stop signals cause an error from [`check_stop`], instead of ending the process.
+pub fn catch_stops() -> io::Result<()> {
+    STOP_SIGNALS
         .into_iter()
         .try_for_each(|signal| signal_hook::flag::register(signal, Arc::clone(&STOP)).map(drop))
 }
@@ -33,7 +33,8 @@ pub fn check_stop() -> io::Result<()> {
     }
 }
 
-/// Make it before looking at what is awaited, so that no event falls between look and sleep.
+/// Create the waiter before checking the awaited condition, so that no event is lost between the
+/// check and the sleep.
 pub struct EventWaiter {
     signals: UnixStream,
     hooks: Vec<SigId>,
@@ -43,7 +44,7 @@ impl EventWaiter {
     pub fn new() -> io::Result<Self> {
         let (signals, writer) = UnixStream::pair()?;
         signals.set_nonblocking(true)?;
-        let hooks = STOPS
+        let hooks = STOP_SIGNALS
             .into_iter()
             .chain([SIGCHLD])
             .map(|signal| pipe::register(signal, writer.try_clone()?));
@@ -53,7 +54,8 @@ impl EventWaiter {
         })
     }
 
-    /// Whether `socket` can be read. It may return early, so call it in a loop.
+    /// Sleeps until an event or until `limit`, and returns whether `socket` is readable. Wake-ups
+    /// may be spurious, so call this in a loop.
     pub fn sleep(
         &self,
         socket: Option<BorrowedFd<'_>>,

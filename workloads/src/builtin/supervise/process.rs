@@ -1,4 +1,5 @@
-//! Another program, with its output in a file, that is stopped with all its children when dropped.
+//! Supervises a child process for a built-in command. The child's output goes to a log file, and
+//! dropping the [`Process`] stops its whole process group.
 
 use std::fs::{File, Permissions};
 use std::io;
@@ -18,16 +19,16 @@ use super::events::{EventWaiter, catch_stops, check_stop};
 use crate::builtin::IoContext;
 use crate::process::{die_with_parent, pid_of};
 
-/// How long a program gets to stop by itself.
+/// How long a program has to exit after its stop signal, before it is killed.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 pub const START_LIMIT: Duration = Duration::from_secs(45);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
-/// How much of a log's end goes into an error.
+/// The number of lines from the end of a log that an error includes.
 const LOG_LINES: usize = 40;
-/// Of longer output only the end is kept, where results are.
+/// Only this many bytes are read from the end of a log, which is where results are printed.
 const MOST_OUTPUT: u64 = 4 << 20;
 
-/// Where `PATH` has a program. Debian leaves `/usr/sbin` out of a user's.
+/// Finds a program in `PATH` or in `/usr/sbin`, which Debian omits from an ordinary user's `PATH`.
 pub fn locate(program: &str) -> io::Result<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let folders = std::env::split_paths(&path).chain(["/usr/sbin".into()]);
@@ -41,7 +42,8 @@ pub fn locate(program: &str) -> io::Result<PathBuf> {
     })?)
 }
 
-/// Runs a command to its end, and gives both its streams as one.
+/// Runs a command, and returns its stdout and stderr as one text. Fails unless the command
+/// succeeds.
 pub fn output(command: Command) -> io::Result<String> {
     Process::start(command, Signal::SIGTERM)?.finish(|_| Ok(()), None)
 }
@@ -51,7 +53,7 @@ pub struct Process {
     child: Child,
     log: File,
     stop_signal: Signal,
-    /// A shell passes no signal on, so its whole group is asked to stop.
+    /// A shell does not forward signals, so the stop signal is sent to its whole process group.
     is_shell: bool,
 }
 
@@ -60,7 +62,7 @@ impl Process {
         Self::start_into(command, stop_signal, None)
     }
 
-    /// With `stdout`, only stderr is logged.
+    /// Starts a process. If `stdout` is given, only stderr goes to the log.
     pub fn start_into(
         command: Command,
         stop_signal: Signal,
@@ -69,7 +71,7 @@ impl Process {
         Self::spawn(command, stop_signal, [stdout.map(Stdio::from), None])
     }
 
-    /// Nothing is logged. The pipes are for stdout and stderr.
+    /// Starts a process whose stdout and stderr go to `pipes` instead of the log.
     pub fn start_piped(command: Command, pipes: [io::PipeWriter; 2]) -> io::Result<Self> {
         Self::spawn(command, Signal::SIGKILL, pipes.map(|it| Some(it.into())))
     }
@@ -80,7 +82,7 @@ impl Process {
         streams: [Option<Stdio>; 2],
     ) -> io::Result<Self> {
         catch_stops()?;
-        // Orphaned workers become ours, so that we can wait until they are gone.
+        // Adopt orphaned workers, so that this process can wait until they have exited.
         prctl::set_child_subreaper(true)?;
         let program = Path::new(command.get_program());
         let name = program
@@ -89,7 +91,8 @@ impl Process {
             .display()
             .to_string();
         let log = tempfile::tempfile().context("make a temporary file")?;
-        // Apache opens its stderr anew, as another user. The file has no name for others to use.
+        // Apache reopens its stderr as another user, so the log must be writable by all. It is
+        // unlinked, so other users cannot find it.
         log.set_permissions(Permissions::from_mode(0o666))?;
         let logged = || log.try_clone().map(Stdio::from);
         let [stdout, stderr] = streams.map(|stream| stream.map_or_else(logged, Ok));
@@ -105,20 +108,22 @@ impl Process {
         })
     }
 
-    /// For `sh -c`. Each of its processes gets SIGTERM, and time to act on it.
+    /// Starts `sh -c`. When it is stopped, each of its processes gets SIGTERM and time to handle
+    /// it.
     pub fn start_shell(shell: Command) -> io::Result<Self> {
         let mut process = Self::start(shell, Signal::SIGTERM)?;
         process.is_shell = true;
         Ok(process)
     }
 
-    /// What errors call it, in place of its program's name.
+    /// Sets the name that errors use instead of the program's name.
     pub fn named(mut self, name: &str) -> Self {
         name.clone_into(&mut self.name);
         self
     }
 
-    /// Waits for a server to come up.
+    /// Polls `ready` until it returns true. Fails if the process exits or [`START_LIMIT`] passes
+    /// first.
     pub fn until_ready(mut self, ready: impl Fn() -> bool) -> io::Result<Self> {
         let start = Instant::now();
         while !ready() {
@@ -132,7 +137,7 @@ impl Process {
         Ok(self)
     }
 
-    /// Waits for a good end and gives the output.
+    /// Waits like [`Self::wait`], and returns the output if the process succeeded.
     pub fn finish(
         mut self,
         check: impl FnMut(bool) -> io::Result<()>,
@@ -144,8 +149,8 @@ impl Process {
         }
     }
 
-    /// `check` runs whenever something happens, is told whether `socket` can be read, and ends the
-    /// wait by failing.
+    /// Waits for the process to exit. After each wake-up, `check` is called with whether `socket`
+    /// is readable, and its error ends the wait.
     pub fn wait(
         &mut self,
         mut check: impl FnMut(bool) -> io::Result<()>,
@@ -178,7 +183,7 @@ impl Process {
         self.error(&format!("{how} ({status})"))
     }
 
-    /// An error whose first line stands alone, with the end of the log under it.
+    /// Builds an error: a one-line summary, followed by the end of the log.
     pub fn error(&self, what: &str) -> io::Error {
         let log = self.output().unwrap_or_default();
         let lines: Vec<_> = crate::reading::lines(&log).collect();
@@ -186,7 +191,7 @@ impl Process {
             &self.name,
             lines[lines.len().saturating_sub(LOG_LINES)..].join("\n"),
         );
-        io::Error::other(match crate::reading::gist(&log) {
+        io::Error::other(match crate::reading::first_and_last_lines(&log) {
             Some(said) => format!("{name} {what}, after {said}\nthe end of {name}'s log:\n{tail}"),
             None => format!("{name} {what}, and said nothing"),
         })
@@ -200,7 +205,8 @@ impl Process {
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    /// Whether it ends well before `deadline`. It is killed if it does not end.
+    /// Runs a command, and returns whether it succeeded before `deadline`. It is killed at the
+    /// deadline.
     pub fn succeeds_by(command: Command, deadline: Instant) -> io::Result<bool> {
         let mut process = Self::start(command, Signal::SIGKILL)?;
         wait_until(deadline, || {
@@ -232,7 +238,8 @@ impl Process {
     }
 }
 
-/// `is_done` is asked again after each signal, a child's end among them.
+/// Waits until `is_done` returns true or `deadline` passes. It is called again after each signal,
+/// including SIGCHLD.
 fn wait_until(deadline: Instant, mut is_done: impl FnMut() -> io::Result<bool>) -> io::Result<()> {
     let events = EventWaiter::new()?;
     while !is_done()? && Instant::now() < deadline {
@@ -244,9 +251,10 @@ fn wait_until(deadline: Instant, mut is_done: impl FnMut() -> io::Result<bool>) 
     Ok(())
 }
 
-/// When dropped, kills the daemons that left their process groups and became our children.
+/// When dropped, this kills the daemons that left their process groups and were adopted by this
+/// process.
 pub struct Daemons {
-    /// Such as `perf stat`.
+    /// Children that existed earlier and must not be killed, such as `perf stat`.
     older_children: Vec<Pid>,
 }
 
@@ -267,7 +275,8 @@ fn children() -> Vec<Pid> {
 
 impl Drop for Daemons {
     fn drop(&mut self) {
-        // The end of one makes its own children ours.
+        // Killing a daemon makes this process adopt its children, so list the children again each
+        // time.
         while let Some(child) = children()
             .into_iter()
             .find(|it| !self.older_children.contains(it))
@@ -279,9 +288,9 @@ impl Drop for Daemons {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // Whatever fails here, the kill below follows.
+        // Errors are ignored, because SIGKILL follows.
         let _ = self.ask_to_stop();
-        // The group is the one made for the child, and its id is not reused while a member lives.
+        // The group was created for the child, and its ID is not reused while any member is alive.
         let group = pid_of(&self.child);
         let _ = killpg(group, Signal::SIGKILL);
         while waitpid(Pid::from_raw(-group.as_raw()), None).is_ok() {}

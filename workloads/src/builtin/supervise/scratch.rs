@@ -20,7 +20,7 @@ use crate::builtin::IoContext;
 use crate::process::command;
 use crate::{DISK_VARIABLE, ERASE_VARIABLE, SCRATCH_VARIABLE};
 
-/// Marks a file system as one that an earlier run made.
+/// The label that identifies a file system made by an earlier run.
 const LABEL: &str = "xptibench-tmp";
 /// Where ext4 keeps its label: 120 bytes into a superblock at 1024.
 const LABEL_AT: usize = 1144;
@@ -80,7 +80,7 @@ impl Scratch {
     fn on(device: &Path, mebibytes: u64) -> io::Result<Self> {
         check_disposable(device)?;
         let mut mke2fs = command(locate("mke2fs")?);
-        // Left lazy, the kernel would write the inode tables during the measurement.
+        // With lazy initialisation, the kernel would write the inode tables during the measurement.
         mke2fs.args([
             "-q", "-F", "-t", "ext4", "-b", "4096", "-m", "0", "-L", LABEL,
         ]);
@@ -93,7 +93,8 @@ impl Scratch {
         output(mke2fs)?;
 
         let mut scratch = Self::within(&env::temp_dir())?;
-        // In a mount namespace of our own the mount goes when we do, even if we are killed.
+        // In a private mount namespace, the mount disappears when this process exits, even if it is
+        // killed.
         let (none, private) = (None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE);
         let mounted = unshare(CloneFlags::CLONE_NEWNS)
             .and_then(|()| mount(none, "/", none, private, none))
@@ -121,7 +122,8 @@ impl Drop for Scratch {
     }
 }
 
-/// Refuses a device that is in use, or that holds anything but our own file system.
+/// Refuses a device that is in use, or that holds any data except a file system from an earlier
+/// run.
 fn check_disposable(device: &Path) -> io::Result<()> {
     let start = Instant::now();
     while !device.exists() && start.elapsed() < DISK_WAIT {
@@ -136,10 +138,10 @@ fn check_disposable(device: &Path) -> io::Result<()> {
         .open(device)
         .and_then(|file| file.take(HEAD_BYTES).read_to_end(&mut head))
         .context(format_args!("use the scratch disk {}", device.display()))?;
-    let is_ours = head
+    let has_label = head
         .get(LABEL_AT..)
         .is_some_and(|rest| rest.starts_with(format!("{LABEL}\0").as_bytes()));
-    if is_ours || env::var_os(ERASE_VARIABLE).is_some() || head.iter().all(|&byte| byte == 0) {
+    if has_label || env::var_os(ERASE_VARIABLE).is_some() || head.iter().all(|&byte| byte == 0) {
         return Ok(());
     }
     Err(io::Error::other(format!(

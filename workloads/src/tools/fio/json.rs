@@ -1,4 +1,4 @@
-//! `fio --output-format=json`, which a failed job writes too.
+//! Parses the output of `fio --output-format=json`. fio writes this report even when a job fails.
 
 use std::collections::BTreeMap;
 
@@ -25,14 +25,14 @@ struct FioJob {
 
 #[derive(Deserialize)]
 struct FioFigures {
-    /// Version 2's `io_bytes` was in KiB as well, and version 3's is not.
+    /// `io_bytes` is not used, because it is in KiB in version 2 and in bytes in version 3.
     io_kbytes: Option<f64>,
-    /// KiB/s.
+    /// The bandwidth in KiB/s.
     bw: f64,
     iops: f64,
     runtime: f64,
     clat_ns: Option<FioLatency>,
-    /// Version 2's, in microseconds.
+    /// The completion latency as version 2 reports it, in microseconds.
     clat: Option<FioLatency>,
 }
 

@@ -111,15 +111,15 @@ fn read(settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
         let why = "fio counts whole milliseconds; raise `mebibytes`";
         return Err(ReadError::TooShort(why.to_owned()));
     }
-    Parsed::from(direction.metrics).for_run("bandwidth", &["clat_p99"])
+    Parsed::from(direction.metrics).workload_metrics("bandwidth", &["clat_p99"])
 }
 
-/// What one job, or one group of jobs, did in one direction.
+/// The results of one fio job, or one group of jobs, in one I/O direction.
 struct Direction {
     job: String,
     /// `read`, `write` or `trim`.
     name: &'static str,
-    /// Only JSON gives this exactly.
+    /// Only the JSON report gives the exact size and duration.
     bytes: Option<f64>,
     milliseconds: Option<f64>,
     metrics: Vec<Metric>,
@@ -127,7 +127,7 @@ struct Direction {
 
 const DIRECTIONS: [&str; 3] = ["read", "write", "trim"];
 
-/// The directions in which something was done.
+/// Parses a JSON or text report of fio 2 or 3, and returns each direction in which there was I/O.
 fn directions(text: &str) -> Result<Vec<Direction>, ReadError> {
     let is_failure = |line: &str| {
         let has = |signs: [&str; 2]| signs.iter().any(|sign| line.contains(sign));
@@ -155,7 +155,7 @@ fn directions(text: &str) -> Result<Vec<Direction>, ReadError> {
     Ok(directions)
 }
 
-/// Names are `write.iops`, or with several jobs `JOB.write.iops`.
+/// Names the metrics like `write.iops`, or `JOB.write.iops` if there are several jobs.
 fn parse(text: &str) -> Result<Parsed, ReadError> {
     let directions = directions(text)?;
     let mut seen = HashSet::new();
@@ -174,11 +174,11 @@ fn parse(text: &str) -> Result<Parsed, ReadError> {
     } in directions
     {
         for metric in metrics {
-            let metric = metric.under(name);
+            let metric = metric.prefixed(name);
             parsed.push(if one_job {
                 metric
             } else {
-                metric.under(&slug(&job))
+                metric.prefixed(&slug(&job))
             });
         }
     }

@@ -7,7 +7,7 @@ pub fn is_signature(line: &str) -> bool {
 }
 
 pub fn run_starts(all: &[&str]) -> Vec<usize> {
-    /// What fio gives as the time left in a run's first three seconds, even at its end.
+    /// The `eta` that fio reports during a run's first three seconds, even in the final report.
     const UNKNOWN: u64 = i32::MAX as u64;
     let figures = |key: &str| -> Vec<u64> {
         let figure = |line: &&str| {
@@ -19,11 +19,11 @@ pub fn run_starts(all: &[&str]) -> Vec<usize> {
         };
         all.iter().filter_map(figure).collect()
     };
-    // `--status-interval` prints reports of one run so far, each with the time that is left.
+    // With `--status-interval`, one run prints several reports, each with the time that remains.
     let (left, elapsed) = (figures("\"eta\" : "), figures("\"elapsed\" : "));
-    let goes_on = |(&left, pair): (&u64, &[u64])| left == UNKNOWN && pair[0] < pair[1];
+    let continues = |(&left, pair): (&u64, &[u64])| left == UNKNOWN && pair[0] < pair[1];
     if left.iter().any(|left| ![0, UNKNOWN].contains(left))
-        || left.iter().zip(elapsed.windows(2)).any(goes_on)
+        || left.iter().zip(elapsed.windows(2)).any(continues)
     {
         return vec![0];
     }
@@ -43,7 +43,7 @@ fn is_version(line: &str) -> bool {
 pub fn setting(line: &str) -> Option<String> {
     if let Some((name, job)) = line.split_once(": (g=") {
         let (_, settings) = job.split_once("): ")?;
-        // The three block sizes are nearly always one.
+        // Keep only the read block size, since the write and trim sizes are nearly always the same.
         let kept = settings.split(", ").filter(|part| !part.starts_with('('));
         let settings = kept.collect::<Vec<_>>().join(" ").replace("(R) ", "");
         return Some(format!("jobname={name} {settings}"));

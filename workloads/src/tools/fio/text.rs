@@ -1,4 +1,5 @@
-//! fio's report for people, whose numbers are scaled and whose units change from line to line.
+//! Parses fio's human-readable report, in which numbers are scaled and units change from line to
+//! line.
 
 use super::{DIRECTIONS, Direction};
 use crate::reading::{failed, lines, number, positive, quote};
@@ -53,8 +54,8 @@ pub(super) fn directions(text: &str) -> Result<Vec<Direction>, ReadError> {
     Ok(directions)
 }
 
-/// `IOPS=25.5k, BW=99.6MiB/s (104MB/s)...`, or until 2.16 `io=..., bw=1234KB/s, iops=308, ...`
-/// with K for 1024.
+/// Parses `IOPS=25.5k, BW=99.6MiB/s (104MB/s)...`. Up to version 2.16 the line is `io=...,
+/// bw=1234KB/s, iops=308, ...`, where K means 1024.
 fn rates(line: &str) -> Result<Vec<Metric>, ReadError> {
     let bad = || ReadError::BadNumber(quote(line));
     let lowered = line.to_ascii_lowercase();

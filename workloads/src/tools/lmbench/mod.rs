@@ -73,7 +73,8 @@ fn invocation(settings: &Settings, files: u64) -> Invocation {
     }
 }
 
-/// Where a summary compares systems, each name starts with its row's: `alpha-linux-6-1.lat_pipe`.
+/// Parses raw results or a summary. If a summary compares several systems, each metric's name
+/// starts with its system, as in `alpha-linux-6-1.lat_pipe`.
 fn parse(text: &str) -> Result<Parsed, ReadError> {
     if !summary::is_in(text) {
         return raw::parse(text);
@@ -87,7 +88,7 @@ fn parse(text: &str) -> Result<Parsed, ReadError> {
     for run in runs {
         let metrics = run.metrics.into_iter().map(|metric| match is_alone {
             true => metric,
-            false => metric.under(&slug(&run.system)),
+            false => metric.prefixed(&slug(&run.system)),
         });
         parsed.metrics.extend(metrics);
     }

@@ -1,11 +1,11 @@
-//! lmbench's raw results, as its programs print them and as its results files collect them.
+//! Parses lmbench's raw results, as its programs print them and as its results files collect them.
 //!
-//! One test's failure leaves the others standing.
+//! If one test failed, the results of the others are still returned.
 
 use crate::reading::{left_out, lines, number, positive, quote, slug};
 use crate::{Better, Metric, Parsed, ReadError};
 
-/// How a label starts, and our name for it. Host names and paths follow some labels.
+/// The start of each label, and the name of its metric. Some labels end with a host name or a path.
 const LABELS: &[(&str, &str)] = &[
     ("Simple syscall", "lat_syscall.null"),
     ("Simple read", "lat_syscall.read"),
@@ -36,7 +36,8 @@ const LABELS: &[(&str, &str)] = &[
     ("AF_UNIX sock stream bandwidth", "bw_unix"),
 ];
 
-/// The headings of tables of a size in MB and a rate in MB/s.
+/// The headings of the tables whose rows are a size in MB and a rate in MB/s, and their metrics'
+/// names.
 const BANDWIDTHS: &[(&str, &str)] = &[
     ("Socket bandwidth using localhost", "bw_tcp"),
     ("read bandwidth", "bw_file_rd"),
@@ -55,7 +56,7 @@ const BANDWIDTHS: &[(&str, &str)] = &[
     ("Memory partial write bandwidth", "bw_mem.wr"),
 ];
 
-/// What the rows of bare numbers under a heading mean.
+/// The kind of table that a heading starts, which gives the meaning of the numbers under it.
 enum RawTable {
     Switches {
         size: String,
@@ -63,7 +64,7 @@ enum RawTable {
     Files,
     Mappings,
     Bandwidth(&'static str),
-    /// By the metric's name up to the size.
+    /// Memory load latencies. The string is the part of the metric's name before the size.
     Loads(String),
 }
 
@@ -72,7 +73,7 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
     let (mut table, mut title, mut loads) = (None, None, "lat_mem_rd");
     let (mut unknown, mut empty) = (Vec::new(), Vec::new());
     for line in lines(text) {
-        // A results file goes on to other hosts, under the same labels.
+        // The rest of a results file measures remote hosts, and reuses the same labels.
         if line.contains("Networking remote to") {
             unknown.push(line);
             break;
@@ -119,7 +120,7 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
     parsed.distinct()
 }
 
-/// What a line opens or gives, which one run does only once.
+/// Returns the table heading or the result label on a line. One run prints each of these only once.
 pub fn test_label(line: &str) -> Option<&str> {
     let bare = line.trim_start_matches('"');
     match heading(bare) {
@@ -128,7 +129,7 @@ pub fn test_label(line: &str) -> Option<&str> {
     }
 }
 
-/// Like `tlb: 48 pages`, and unlike the `[MHZ: 2400]` of a results file's set-up.
+/// Matches a result such as `tlb: 48 pages`, but not a configuration line such as `[MHZ: 2400]`.
 fn has_a_figure(line: &str) -> bool {
     let after = line.split_once(": ").map(|(_, rest)| rest.trim_start());
     !line.starts_with('[') && after.is_some_and(|it| it.starts_with(|c: char| c.is_ascii_digit()))

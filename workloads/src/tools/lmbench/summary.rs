@@ -1,7 +1,8 @@
-//! The tables of lmbench's `make summary`: a row for each run, in columns of fixed width.
+//! Parses the tables of lmbench's `make summary`, which have fixed-width columns and a row for each
+//! run.
 //!
-//! A test that did not run leaves its cell blank. Such a row is read by the columns' places, and
-//! cannot be read at all once a mail or a web page has squeezed its spaces.
+//! A test that did not run leaves a blank cell. Such a row must be read by column position, which
+//! is impossible if a mail or a web page has collapsed its spaces.
 
 use std::collections::HashMap;
 
@@ -11,7 +12,8 @@ use crate::{Better, Metric, ReadError};
 struct SummaryTable {
     /// The words of the first heading line, after `Host` and `OS`.
     heading: &'static str,
-    /// A name for each column, or `-` for one that is no result or is in another table too.
+    /// The metric's name for each column, or `-` for a column that is not a result or is repeated
+    /// in another table.
     names: &'static str,
     unit: &'static str,
     better: Better,
@@ -41,7 +43,7 @@ const TABLES: [SummaryTable; 7] = [
         "2p/0K Pipe AF UDP RPC/ TCP RPC/ TCP",
         "lat_ctx.2p.0k lat_pipe lat_unix lat_udp lat_rpc.udp lat_tcp lat_rpc.tcp lat_connect",
     ),
-    // The raw results give rates for files, and so have other names.
+    // These file metrics are times, whereas the raw results give rates, so their names differ.
     times(
         "0K File 10K File Mmap Prot Page 100fd",
         "lat_fs.0k.create_time lat_fs.0k.delete_time lat_fs.10k.create_time lat_fs.10k.delete_time \
@@ -61,9 +63,9 @@ const TABLES: [SummaryTable; 7] = [
     },
 ];
 
-/// One run's rows, from every table.
+/// The results of one run, collected from every table.
 pub struct SummaryRun {
-    /// Its `Host` and `OS` cells.
+    /// The run's `Host` and `OS` cells.
     pub system: String,
     pub metrics: Vec<Metric>,
 }
@@ -86,11 +88,11 @@ fn table_of(heading: &str) -> Option<&'static SummaryTable> {
     (TABLES.iter()).find(|table| is_heading(heading) && table.heading.split(' ').eq(words()))
 }
 
-/// The runs, and warnings of what was left out.
+/// Returns the runs, and warnings about the tables and rows that were skipped.
 pub fn runs(text: &str) -> Result<(Vec<SummaryRun>, Vec<String>), ReadError> {
     let mut runs: Vec<SummaryRun> = Vec::new();
-    // A system's nth row in each table is of its nth run.
-    let mut places: HashMap<(String, usize), usize> = HashMap::new();
+    // In each table, a system's nth row belongs to its nth run.
+    let mut run_indices: HashMap<(String, usize), usize> = HashMap::new();
     let mut rows_seen: HashMap<(&str, String), usize> = HashMap::new();
     let (mut unknown, mut ambiguous) = (Vec::new(), Vec::new());
     let all: Vec<_> = lines(text).collect();
@@ -111,12 +113,14 @@ pub fn runs(text: &str) -> Result<(Vec<SummaryRun>, Vec<String>), ReadError> {
             };
             let nth = rows_seen.entry((table.names, system.clone())).or_default();
             *nth += 1;
-            let place = *places.entry((system.clone(), *nth)).or_insert_with(|| {
-                let metrics = Vec::new();
-                runs.push(SummaryRun { system, metrics });
-                runs.len() - 1
-            });
-            let metrics = &mut runs[place].metrics;
+            let index = *run_indices
+                .entry((system.clone(), *nth))
+                .or_insert_with(|| {
+                    let metrics = Vec::new();
+                    runs.push(SummaryRun { system, metrics });
+                    runs.len() - 1
+                });
+            let metrics = &mut runs[index].metrics;
             for (&name, cell) in names.iter().zip(cells) {
                 let is_new = name != "-" && metrics.iter().all(|metric| metric.name != name);
                 let value = figure(cell).filter(|&value| value > 0.0 && is_new);
@@ -125,7 +129,7 @@ pub fn runs(text: &str) -> Result<(Vec<SummaryRun>, Vec<String>), ReadError> {
         }
     }
     let why = "a blank cell leaves its columns ambiguous; use the table as lmbench spaced it";
-    // Without one of a system's rows, its later ones would join the wrong runs.
+    // If one of a system's rows were skipped, its later rows would be assigned to the wrong runs.
     if let Some(row) = ambiguous.first().filter(|_| runs.len() != 1) {
         return Err(ReadError::BadNumber(format!("{}: {why}", quote(row))));
     }
@@ -142,7 +146,7 @@ pub fn runs(text: &str) -> Result<(Vec<SummaryRun>, Vec<String>), ReadError> {
     ))
 }
 
-/// `0.24`, `215.` or `15.K`.
+/// Parses a cell such as `0.24`, `215.` or `15.K`.
 fn figure(cell: &str) -> Option<f64> {
     let (digits, scale) = cell.strip_suffix('K').map_or((cell, 1.0), |it| (it, 1e3));
     Some(number(digits, cell).ok()? * scale).filter(|value| value.is_finite())
@@ -156,8 +160,8 @@ fn is_row(line: &str) -> bool {
         && !is_heading(line)
 }
 
-/// Each word, and the column just after it.
-fn placed(line: &str) -> impl Iterator<Item = (&str, usize)> {
+/// Returns each word, and the position at which it ends.
+fn words_with_ends(line: &str) -> impl Iterator<Item = (&str, usize)> {
     let mut start = 0;
     let words = line.split(' ').map(move |word| {
         let end = start + word.len();
@@ -167,17 +171,17 @@ fn placed(line: &str) -> impl Iterator<Item = (&str, usize)> {
     words.filter(|(word, _)| !word.is_empty())
 }
 
-/// Where each column ends, if the table still has its spaces.
+/// Returns the position at which each column ends, unless the table's spaces were collapsed.
 fn column_ends(heading: &str, rule: &str) -> Option<Vec<usize>> {
-    let ends: Vec<_> = placed(rule).map(|(_, end)| end).collect();
-    (placed(heading).nth(1)?.1.abs_diff(*ends.get(1)?) <= 2).then_some(ends)
+    let ends: Vec<_> = words_with_ends(rule).map(|(_, end)| end).collect();
+    (words_with_ends(heading).nth(1)?.1.abs_diff(*ends.get(1)?) <= 2).then_some(ends)
 }
 
-/// A row's system, and `count` cells, of which blank ones are empty.
+/// Splits a row into its system's name and `count` cells. A blank cell is an empty string.
 fn cells<'a>(row: &'a str, count: usize, ends: Option<&[usize]>) -> Option<(String, Vec<&'a str>)> {
     let words: Vec<_> = row.split_whitespace().collect();
     let names = match ends {
-        Some(ends) => placed(row)
+        Some(ends) => words_with_ends(row)
             .take_while(|(word, end)| end - word.len() < ends[1])
             .count(),
         // The OS cell is a name and a version, unless someone put a label there.
@@ -188,7 +192,7 @@ fn cells<'a>(row: &'a str, count: usize, ends: Option<&[usize]>) -> Option<(Stri
     let mut cells = rest.to_vec();
     if cells.len() != count {
         cells = vec![""; count];
-        for (word, end) in placed(row).skip(names) {
+        for (word, end) in words_with_ends(row).skip(names) {
             let column = ends?[2..].iter().position(|it| it.abs_diff(end) <= 1)?;
             if !std::mem::replace(&mut cells[column], word).is_empty() {
                 return None;

@@ -1,4 +1,5 @@
-//! The JSON that schbench writes with `-j`, under the names of its text output.
+//! Parses the JSON that schbench writes with `-j`. The metrics have the same names as for text
+//! output.
 
 use std::collections::BTreeMap;
 
@@ -9,12 +10,12 @@ use crate::reading::{number, quote};
 use crate::{Better, Metric, Parsed, ReadError};
 
 #[derive(Deserialize)]
-struct Report {
+struct SchbenchJson {
     int: BTreeMap<String, serde_json::Value>,
 }
 
-/// schbench's prefix, ours, the unit and the direction.
-const BLOCKS: [(&str, &str, &str, Better); 3] = [
+/// For each table: schbench's key prefix, the metric's prefix, the unit and the direction.
+const TABLES: [(&str, &str, &str, Better); 3] = [
     ("wakeup_latency_pct", "wakeup", "us", Better::Lower),
     ("request_latency_pct", "request", "us", Better::Lower),
     ("rps_pct", "rps", "requests/s", Better::Higher),
@@ -25,8 +26,9 @@ fn unreadable(error: &serde_json::Error) -> ReadError {
     ReadError::Missing(format!("report in schbench's JSON: {error}"))
 }
 
-/// The JSON reports, and the text without them. A report ends with no newline.
-pub fn take_out(mut text: &str) -> Result<(Vec<&str>, String), ReadError> {
+/// Splits `text` into its JSON reports and the remaining text. schbench prints no newline after a
+/// report.
+pub fn extract_reports(mut text: &str) -> Result<(Vec<&str>, String), ReadError> {
     let (mut reports, mut rest) = (Vec::new(), String::new());
     let opens_a_report = |after: &str| {
         let keys = ["\"normal\"", "\"int\""];
@@ -50,9 +52,9 @@ pub fn take_out(mut text: &str) -> Result<(Vec<&str>, String), ReadError> {
 }
 
 pub fn parse(text: &str) -> Result<Parsed, ReadError> {
-    let report: Report = serde_json::from_str(text).map_err(|error| unreadable(&error))?;
+    let report: SchbenchJson = serde_json::from_str(text).map_err(|error| unreadable(&error))?;
     let mut parsed = Parsed::default();
-    for (prefix, name, unit, better) in BLOCKS {
+    for (prefix, name, unit, better) in TABLES {
         for (key, value) in &report.int {
             let Some(percent) = key.strip_prefix(prefix) else {
                 continue;

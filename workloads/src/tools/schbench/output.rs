@@ -1,8 +1,9 @@
-//! schbench's output, from 2016 to today.
+//! Parses schbench's text output, from 2016 to today.
 //!
-//! Until 2023 there is one table of percentiles, named here `p99` and so on. Since then there are
-//! three, named `wakeup_p99`, `request_p99` and `rps_p50`: the algorithm changed too, so the
-//! generations must not share a name. From 2020, interim reports precede the final one.
+//! Until 2023 there is one table of percentiles, whose metrics have names such as `p99`. Since then
+//! there are three, with names such as `wakeup_p99`, `request_p99` and `rps_p50`. The algorithm
+//! changed at the same time, so the two formats must not share a name. Since 2020, interim reports
+//! precede the final one.
 
 use crate::labels::SCHBENCH_LABEL;
 use crate::reading::{count_before, lines, number, quote, set_once};
@@ -11,14 +12,14 @@ use crate::{Better, Metric, Parsed, ReadError};
 
 pub const P99: u16 = 990;
 
-/// A percentile needs ten samples beyond it, or one stray wake-up decides it.
+/// A percentile needs ten samples above it, or a single stray wake-up would decide its value.
 pub fn samples_needed(permille: u16) -> u64 {
     10_000_u64.div_ceil(1000_u64.saturating_sub(permille.into()).max(1))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum TableKind {
-    /// Before 2023.
+    /// The only table before 2023.
     Latency,
     Wakeup,
     Request,
@@ -35,7 +36,7 @@ pub struct PercentileTable {
     label: TableKind,
     runtime: Option<u64>,
     pub samples: Option<u64>,
-    /// p99 first, then in the order printed.
+    /// The p99 is first, and the other rows are in the order printed.
     rows: Vec<PercentileRow>,
     /// Whether the closing `min=, max=` line was seen.
     is_complete: bool,
@@ -95,12 +96,12 @@ impl PercentileTable {
 
 #[derive(Default)]
 pub struct SchbenchReport {
-    /// The last table of each label.
+    /// The most recent table of each kind.
     pub tables: Vec<PercentileTable>,
     /// Pipe mode's mean rate for one worker.
     pub transfer: Option<f64>,
     pub average_rps: Option<f64>,
-    /// Whether a line that only the final report has was seen.
+    /// Whether the parser has seen a line that appears only in the final report.
     ended: bool,
 }
 
@@ -120,7 +121,7 @@ impl SchbenchReport {
                 run.replace(table)?;
             } else if let Some(rate) = figure("avg worker transfer:") {
                 if !line.contains("ops/sec") {
-                    return Err(cut_short());
+                    return Err(truncated());
                 }
                 set_once(&mut run.transfer, rate?)?;
                 run.ended = true;
@@ -130,7 +131,7 @@ impl SchbenchReport {
                     word.split_once('.')
                         .is_some_and(|(_, rest)| rest.len() == 2)
                 }) {
-                    return Err(rate.err().unwrap_or_else(cut_short));
+                    return Err(rate.err().unwrap_or_else(truncated));
                 }
                 set_once(&mut run.average_rps, rate?)?;
                 run.ended = true;
@@ -169,7 +170,8 @@ impl SchbenchReport {
     fn replace(&mut self, table: PercentileTable) -> Result<(), ReadError> {
         if let Some(place) = self.tables.iter().position(|old| old.label == table.label) {
             let old = self.tables.remove(place);
-            // Only reports that state a runtime repeat, and within one run it never falls.
+            // A table repeats within one run only if it states a runtime, and that runtime never
+            // decreases.
             let ended = self.ended && table.label != TableKind::Latency;
             if ended || old.runtime.is_none() || table.runtime < old.runtime {
                 return Err(ReadError::SeveralRuns);
@@ -191,7 +193,7 @@ impl SchbenchReport {
             .iter()
             .any(|table| !table.is_complete || (table.label != TableKind::Latency && !self.ended))
         {
-            return Err(cut_short());
+            return Err(truncated());
         }
         let rate = self.transfer.or(self.average_rps);
         if rate == Some(0.0)
@@ -205,15 +207,16 @@ impl SchbenchReport {
     }
 }
 
-fn cut_short() -> ReadError {
+fn truncated() -> ReadError {
     ReadError::missing(
         "end to schbench's final report; the run was interrupted or its output cut short",
     )
 }
 
 pub fn parse(text: &str) -> Result<Parsed, ReadError> {
-    // With `-j -` both forms may be there. The text has more: the samples and the mean rate.
-    let (reports, text) = super::json::take_out(text)?;
+    // With `-j -` the output may have both JSON and text. Prefer the text, which adds the sample
+    // counts and the mean rate.
+    let (reports, text) = super::json::extract_reports(text)?;
     if !text.contains("percentiles (") {
         match reports[..] {
             [] => {}
@@ -258,7 +261,7 @@ pub fn run_starts(all: &[&str]) -> Vec<usize> {
         return starts_by_phrases(all, &["\"normal\""]);
     }
     let mut starts = vec![0];
-    // The runtime of this run's last report, if it has had one.
+    // `reported` holds the runtime of the current run's latest report, once there has been one.
     let (mut reported, mut ended) = (None::<Option<u64>>, false);
     for (index, line) in all.iter().map(|line| bare(line)).enumerate() {
         let opens = ["Latency percentiles (", "Wakeup Latencies percentiles ("];

@@ -1,4 +1,5 @@
-//! stress-ng's metrics: the table of versions 0.07 to 0.19, or the file that `--yaml` writes.
+//! Parses stress-ng's metrics, from the table of versions 0.07 to 0.19 or from the file that
+//! `--yaml` writes.
 
 use std::collections::HashSet;
 
@@ -10,7 +11,8 @@ pub struct StressorRow<'a> {
     pub stressor: &'a str,
     pub operations: f64,
     pub seconds: f64,
-    /// By real time. The rate by CPU time would hide time spent waiting.
+    /// Operations per second of real time. The rate per second of CPU time would hide time spent
+    /// waiting.
     pub rate: f64,
 }
 
@@ -24,7 +26,7 @@ impl StressorRow<'_> {
 pub struct StressNgReport<'a> {
     pub rows: Vec<StressorRow<'a>>,
     pub completed: bool,
-    /// The line, quoted, that says that some instances never ran.
+    /// The quoted message that says that some instances were skipped, if there is one.
     pub skipped: Option<String>,
 }
 
@@ -91,7 +93,7 @@ pub fn parse(text: &str) -> Result<Parsed, ReadError> {
     }
 }
 
-/// Splits after `stress-ng: info:  [PID]`, which `--log-brief` leaves out.
+/// Splits a line after the prefix `stress-ng: info: [PID]`. With `--log-brief` there is no prefix.
 fn split_prefix(line: &str) -> (&str, &str) {
     let ends_in_pid = |&end: &usize| {
         let rest = line[..end].trim_end_matches(|c: char| c.is_ascii_digit());
@@ -121,8 +123,9 @@ fn is_name(word: &str) -> bool {
         .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
 }
 
-/// A name, then operations, real, user and system seconds, the rate by real time, and at least
-/// one more number. The "miscellaneous" rows have one number and then words.
+/// Parses a row of the metrics table. Its columns are the stressor, the operations, the real, user
+/// and system seconds, the rate by real time, and at least one more number. Rows of miscellaneous
+/// metrics have one number followed by words, and are skipped.
 fn table_row(message: &str) -> Result<Option<StressorRow<'_>>, ReadError> {
     let looks_numeric =
         |word: &&str| word.starts_with(|c: char| c.is_ascii_digit()) || word.parse::<f64>().is_ok();
@@ -148,7 +151,7 @@ fn yaml_rows(text: &str) -> Result<Vec<StressorRow<'_>>, ReadError> {
     let mut rows = Vec::new();
     let (mut stressor, mut operations, mut rate) = (None, None, None);
     let mut in_metrics = false;
-    let cut_short = |name| {
+    let truncated = |name| {
         ReadError::Missing(format!(
             "full set of figures for `{name}`; the file is cut short"
         ))
@@ -162,7 +165,7 @@ fn yaml_rows(text: &str) -> Result<Vec<StressorRow<'_>>, ReadError> {
             _ if !in_metrics => {}
             ("stressor", name) if is_name(name) => {
                 if let Some(unfinished) = stressor.replace(name) {
-                    return Err(cut_short(unfinished));
+                    return Err(truncated(unfinished));
                 }
             }
             ("bogo-ops", value) => operations = Some(number(value, line)?),
@@ -181,5 +184,5 @@ fn yaml_rows(text: &str) -> Result<Vec<StressorRow<'_>>, ReadError> {
             _ => {}
         }
     }
-    stressor.map_or(Ok(rows), |unfinished| Err(cut_short(unfinished)))
+    stressor.map_or(Ok(rows), |unfinished| Err(truncated(unfinished)))
 }

@@ -1,4 +1,4 @@
-//! A user's own workload, from its table in a matrix to its figures.
+//! Tests a user-defined workload, from its table in a matrix to its metrics.
 #![cfg(test)]
 
 use std::path::Path;
@@ -15,7 +15,7 @@ fn read(table: &str) -> Result<Vec<Job>, String> {
     Ok(matrix.workloads.into_iter().map(|it| it.job).collect())
 }
 
-fn own(table: &str) -> Job {
+fn user_job(table: &str) -> Job {
     read(table).unwrap().remove(0)
 }
 
@@ -24,7 +24,7 @@ fn values(job: &Job) -> Vec<f64> {
 }
 
 fn failure(table: &str) -> String {
-    let job = own(table);
+    let job = user_job(table);
     job.read(&run(&job)).unwrap_err().to_string()
 }
 
@@ -36,7 +36,7 @@ const SERVER: &str = "server = 'exec python3 -m http.server --bind {host} {port}
 
 #[test]
 fn no_run_finds_the_files_of_another() {
-    let job = own(&format!("command = 'mkdir db && ls | wc -l'\n{NUMBER}"));
+    let job = user_job(&format!("command = 'mkdir db && ls | wc -l'\n{NUMBER}"));
     let rig = Rig::new();
     for _ in 0..2 {
         let output = finish(rig.command(&job.program()).spawn().unwrap());
@@ -47,7 +47,7 @@ fn no_run_finds_the_files_of_another() {
 
 #[test]
 fn only_the_command_is_timed_and_read() {
-    let job = own(
+    let job = user_job(
         "setup = 'echo 5 >n; echo size 9; sleep 2'\nwarmup = 'echo 6 >>n; echo size 8 >&2'\n\
         command = 'sleep 0.1; echo size $(wc -l <n) >/dev/stderr; printf \"did $A\"'\nenv.A = '{n}0'\nparameters.n = 3\n\
         operations = 'did ([0-9]+)'\n\
@@ -74,7 +74,7 @@ fn swept_values_reach_the_command_as_text() {
 
 #[test]
 fn a_result_in_the_middle_of_a_long_output_is_read() {
-    let job = own(
+    let job = user_job(
         "command = 'echo took 1; seq 100000; echo took 7; seq 100000'\n\
         pattern = 'took (.)'\nunit = 's'\nbetter = 'lower'",
     );
@@ -83,7 +83,7 @@ fn a_result_in_the_middle_of_a_long_output_is_read() {
 }
 
 #[test]
-fn a_failure_names_its_command_and_both_ends_of_what_that_said() {
+fn a_failure_names_its_command_and_quotes_both_ends_of_its_output() {
     let script = "'echo the cause >&2; seq 100000 >&2; echo see --help >&2; exit 4'";
     for (key, more) in [
         ("command", ""),
@@ -112,9 +112,9 @@ fn a_failure_names_its_command_and_both_ends_of_what_that_said() {
 
 #[test]
 fn a_server_is_awaited_and_stopped_and_must_outlive_the_command() {
-    assert_eq!(values(&own(&format!("{SERVER}{NUMBER}"))), [41.0]);
+    assert_eq!(values(&user_job(&format!("{SERVER}{NUMBER}"))), [41.0]);
     let ready = "server = 'sleep 0.3; echo 3 >up; exec sleep 999'\nready = 'test -s up'\ncommand = 'cat up'";
-    assert_eq!(values(&own(&format!("{ready}\n{NUMBER}"))), [3.0]);
+    assert_eq!(values(&user_job(&format!("{ready}\n{NUMBER}"))), [3.0]);
     let dies = "server = 'until [ -e go ]; do sleep 0.1; done; echo full >&2; exit 9'\nready = 'true'\n\
                 command = 'touch go; sleep 999'";
     assert!(failure(dies).ends_with("the server died (exit status: 9), after `full`"));
@@ -125,7 +125,7 @@ fn a_server_is_awaited_and_stopped_and_must_outlive_the_command() {
 #[test]
 fn a_server_behind_its_shell_gets_sigterm_and_time_to_act() {
     let mark = tempfile::NamedTempFile::new().unwrap();
-    let job = own(&format!(
+    let job = user_job(&format!(
         "env.MARK = '{}'\nready = 'test -e up'\ncommand = 'true'\n\
          server = '''sh -c 'trap \"sleep 0.2; echo stopped >$MARK\" TERM; touch up; sleep 999 & wait'; echo'''",
         mark.path().display()
@@ -136,7 +136,7 @@ fn a_server_behind_its_shell_gets_sigterm_and_time_to_act() {
 
 #[test]
 fn a_daemon_lasts_to_the_end_of_the_run_and_no_longer() {
-    let job = own(&format!(
+    let job = user_job(&format!(
         "setup = '''setsid sh -c 'sleep 999 & echo $! >pid; wait' >/dev/null 2>&1 & until [ -s pid ]; do :; done'''\n\
          command = 'read p <pid; kill -0 $p && echo 1'\n{NUMBER}"
     ));
@@ -145,7 +145,8 @@ fn a_daemon_lasts_to_the_end_of_the_run_and_no_longer() {
 
 #[test]
 fn a_command_that_is_cut_short_leaves_its_output_and_no_process() {
-    let job = own("setup = 'echo set'\ncommand = 'echo out; echo err >&2; sleep 998 | sleep 999'");
+    let job =
+        user_job("setup = 'echo set'\ncommand = 'echo out; echo err >&2; sleep 998 | sleep 999'");
     let rig = Rig::new();
     let child = rig.command(&job.program()).spawn().unwrap();
     while !rig
@@ -170,7 +171,7 @@ fn a_command_that_is_cut_short_leaves_its_output_and_no_process() {
 #[test]
 fn env_may_replace_the_path() {
     assert_eq!(
-        values(&own(&format!(
+        values(&user_job(&format!(
             "env.PATH = '/7'\ncommand = 'echo $PATH'\n{NUMBER}"
         ))),
         [7.0]
@@ -187,7 +188,7 @@ fn a_value_that_cannot_be_quoted_is_refused_and_env_carries_it() {
     ] {
         let table =
             |value| format!("parameters.v = '{value}'\ncommand = '''{script}\n'''\n{NUMBER}");
-        assert_eq!(values(&own(&table("5"))), [5.0]);
+        assert_eq!(values(&user_job(&table("5"))), [5.0]);
         let error = read(&table("a=5")).unwrap_err();
         assert!(
             error.contains("set env.v = \"{v}\" and write $v"),
@@ -195,7 +196,7 @@ fn a_value_that_cannot_be_quoted_is_refused_and_env_carries_it() {
         );
     }
     let table = "parameters.v = 'a  b'\nenv.v = '{v}'\ncommand = \"wc -c <<EOF\\n$v\\nEOF\"";
-    assert_eq!(values(&own(&format!("{table}\n{NUMBER}"))), [5.0]);
+    assert_eq!(values(&user_job(&format!("{table}\n{NUMBER}"))), [5.0]);
 }
 
 #[test]
@@ -212,9 +213,9 @@ fn a_client_elsewhere_gives_its_figure_or_its_failure() {
         server.stderr += &client.stderr;
         job.read(&server).map_err(|error| error.to_string())
     };
-    let job = own(&format!("{SERVER}{NUMBER}client = 'guest'"));
+    let job = user_job(&format!("{SERVER}{NUMBER}client = 'guest'"));
     assert_eq!(both(&job).unwrap()[0].value, 41.0);
-    let job = own(&format!("{SERVER}client = 'guest'\nwarmup = 'cat page'"));
+    let job = user_job(&format!("{SERVER}client = 'guest'\nwarmup = 'cat page'"));
     let said = both(&job).unwrap_err();
     assert!(
         said.contains("the warmup failed") && said.contains("page"),
