@@ -1,4 +1,4 @@
-//! `xptibench history`: each workload's trend over many runs, and the steps in it.
+//! `xptibench history` shows each workload's trend over many runs, and finds the steps in it.
 
 use std::path::PathBuf;
 
@@ -11,17 +11,17 @@ use crate::analysis::history::{runs_of, trends};
 use crate::analysis::{Margin, analyse};
 use crate::import;
 use crate::report::history::{Format, History};
-use crate::report::site_caveats;
+use crate::report::platform_caveats;
 
-/// Finding the steps takes time by the square of this.
-const MOST_INPUTS: usize = 5000;
+/// The search for steps takes time quadratic in the number of inputs, so that number is limited.
+const MAX_INPUTS: usize = 5000;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Results folders, or their CSV tables, in any order
     #[arg(required = true, value_name = "DIR")]
     inputs: Vec<PathBuf>,
-    /// The largest step that does not matter
+    /// Ignore steps up to this size
     #[arg(
         long,
         default_value_t,
@@ -29,6 +29,7 @@ pub struct Args {
         allow_hyphen_values = true
     )]
     margin: Margin,
+    /// The output format
     #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Table)]
     format: Format,
 }
@@ -38,11 +39,11 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     Ok(Exit::Done)
 }
 
-/// Holds one input in memory at a time.
+/// Reads the inputs one at a time, so that only one dataset is in memory.
 fn read(args: &Args) -> Result<History> {
     ensure!(
-        args.inputs.len() <= MOST_INPUTS,
-        "history takes at most {MOST_INPUTS} runs; give the newest of them"
+        args.inputs.len() <= MAX_INPUTS,
+        "history takes at most {MAX_INPUTS} runs; give the newest of them"
     );
     let (mut all_runs, mut caveats, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
     let mut inputs_by_warning = IndexMap::<String, Vec<&PathBuf>>::new();
@@ -59,25 +60,25 @@ fn read(args: &Args) -> Result<History> {
         ensure!(
             runs.map(|run| (run.origin.date, &run.boot.host))
                 .all_equal(),
-            "{shown} pools several runs or hosts; give each as an input of its own"
+            "{shown} pools several runs or hosts; give each one as a separate input"
         );
         let found = runs_of(&analysis, input);
         if found.is_empty() {
             warnings.push(format!("{shown} has no samples, and is left out."));
         } else if dataset.interim || dataset.failures().next().is_some() {
             warnings.push(format!(
-                "{shown} is unfinished or has failed runs; what it measured is used."
+                "{shown} is unfinished or has failed runs; the samples that it has are used."
             ));
         }
         let saturated = dataset.saturations().map(|(run, _)| &run.workload).unique();
         let saturated = saturated.map(|name| {
-            format!("{name} could not keep up with its rate, and such a run gives no figure.")
+            format!("{name} could not keep up with its rate, so those runs give no figure.")
         });
         for warning in saturated.chain(analysis.warnings.iter().cloned()) {
             inputs_by_warning.entry(warning).or_default().push(input);
         }
         all_runs.extend(found);
-        caveats.extend(site_caveats(&analysis));
+        caveats.extend(platform_caveats(&analysis));
     }
     ensure!(
         !all_runs.is_empty(),

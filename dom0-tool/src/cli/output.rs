@@ -1,4 +1,4 @@
-//! Results on stdout.
+//! Writes a command's result to stdout.
 
 use std::io::{self, Write};
 
@@ -6,7 +6,7 @@ use anyhow::Context;
 
 use super::{Exit, Failure, OrExit};
 
-/// Prints a command's result. A reader that left early, as `head` does, is no error.
+/// Prints a command's result. A broken pipe is not an error, because `head` closes its input early.
 pub fn print(text: &str) -> Result<(), Failure> {
     match try_print(text) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -16,6 +16,7 @@ pub fn print(text: &str) -> Result<(), Failure> {
     }
 }
 
+/// Prints `text` and returns any error, for a caller that must stop when the pipe is closed.
 pub fn try_print(text: &str) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
     stdout.write_all(text.as_bytes())?;

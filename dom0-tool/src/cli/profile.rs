@@ -1,4 +1,4 @@
-//! `xptibench profile`: where a lab run's cycles went.
+//! `xptibench profile` shows which functions the cycles of a lab run were spent in.
 
 use std::path::PathBuf;
 
@@ -21,15 +21,16 @@ pub struct Args {
     /// The results folder of a run in the lab
     #[arg(value_name = "DIR")]
     folder: PathBuf,
-    /// Only this variant [default: each, against the baseline]
+    /// Show only this variant [default: every variant, against the baseline]
     #[arg(long, value_name = "NAME")]
     variant: Option<String>,
-    /// Only this workload, or the points of this sweep
+    /// Show only this workload, or the points of this sweep
     #[arg(long, value_name = "NAME")]
     workload: Option<String>,
-    /// Show the inside of this function, by source line or by address
+    /// Break down this function's cost by source line, or by address
     #[arg(long, value_name = "NAME")]
     function: Option<String>,
+    /// The output format
     #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Table)]
     format: Format,
 }
@@ -46,8 +47,8 @@ fn render(args: &Args) -> Result<String> {
         .workloads
         .iter()
         .flat_map(|it| [&*it.name, it.job.workload()]);
-    let workload = choose("workload", args.workload.as_deref(), workloads)?;
-    let variant = choose(
+    let workload = find_name("workload", args.workload.as_deref(), workloads)?;
+    let variant = find_name(
         "variant",
         args.variant.as_deref(),
         plan.variants.iter().map(|it| &*it.name),
@@ -58,21 +59,21 @@ fn render(args: &Args) -> Result<String> {
         .filter(|it| workload.is_none_or(|name| name == it.name || name == it.job.workload()));
     let chosen = chosen.map(|it| &*it.name).collect_vec();
 
-    let wants_addresses = |workload: &str, function: &Function| {
+    let needs_addresses = |workload: &str, function: &Function| {
         chosen.contains(&workload)
             && match &args.function {
                 Some(name) => *name == *function.name || name == function.source_name(),
                 None => args.format == Format::Callgrind,
             }
     };
-    let dataset = import::folder::dataset_with_addresses(&folder, &wants_addresses)?;
+    let dataset = import::folder::dataset_with_addresses(&folder, &needs_addresses)?;
     let analysis = analyse(&dataset, Margin::default())?;
     for warning in &analysis.warnings {
         say!("warning: {}", printable(warning));
     }
     ensure!(
         dataset.runs.iter().any(|run| run.profile.is_some()),
-        "{} has no profile; one is made by `xptibench run --lab` on the instruction clock, for each workload whose work is counted",
+        "{} has no profile; `xptibench run --lab` on the instruction clock profiles each workload that counts its work",
         args.folder.display()
     );
     let series = analysis.series.iter();
@@ -89,13 +90,13 @@ fn render(args: &Args) -> Result<String> {
         function: args.function.as_deref(),
     };
     profile::render(&selection, args.format).ok_or_else(|| match &args.function {
-        Some(name) if !selection.series.is_empty() => anyhow!("no chosen run executed `{}`{}", printable(name), nearest(&dataset, name)),
+        Some(name) if !selection.series.is_empty() => anyhow!("no chosen run executed `{}`{}", printable(name), suggest_function(&dataset, name)),
         _ => anyhow!("there is no profile of that workload under both that variant and the baseline; `xptibench report` says why"),
     })
 }
 
-/// The name among `known` that the user means, whatever its letter case.
-fn choose<'a>(
+/// Finds `given` among the `known` names, ignoring case. `kind` is the noun for the error message.
+fn find_name<'a>(
     kind: &str,
     given: Option<&str>,
     known: impl Iterator<Item = &'a str>,
@@ -115,7 +116,8 @@ fn choose<'a>(
     given.map(find).transpose()
 }
 
-fn nearest(dataset: &Dataset, name: &str) -> String {
+/// Returns a clause that suggests the profiled function whose name is closest to `name`.
+fn suggest_function(dataset: &Dataset, name: &str) -> String {
     let profiles = dataset.runs.iter().filter_map(|run| run.profile.as_deref());
     let names = profiles
         .flat_map(|profile| &profile.counts.functions)

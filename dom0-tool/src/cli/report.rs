@@ -1,4 +1,4 @@
-//! `xptibench report`: verdicts from results, in any format, and the CI gate.
+//! `xptibench report` analyses results, prints them in the chosen format, and acts as a CI gate.
 
 use std::ffi::OsString;
 use std::fs;
@@ -16,22 +16,22 @@ use crate::report::{self, Format};
 use crate::sys::files::replace_file;
 use crate::sys::say;
 
-/// What a run's page is called, in its folder.
+/// The file name of the HTML report in a results folder.
 pub const PAGE: &str = "report.html";
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Results folders, CSV tables, Phoronix composite.xml files, and folders of saved benchmark
-    /// output with a subfolder for each boot. NAME= makes the input that variant
+    /// output with a subfolder for each boot. With NAME=, the whole input counts as the variant NAME
     #[arg(required = true, value_name = "[NAME=]INPUT", value_hint = clap::ValueHint::AnyPath)]
     inputs: Vec<OsString>,
     /// Report only this workload, or the points of this sweep; may be repeated
     #[arg(long = "workload", value_name = "NAME")]
     workloads: Vec<String>,
-    /// The variant to compare the others with [default: the input's own, or its first]
+    /// The variant to compare the others with [default: the input's baseline, or its first variant]
     #[arg(long, value_name = "NAME")]
     baseline: Option<String>,
-    /// The largest difference that does not matter
+    /// Treat differences up to this size as negligible
     #[arg(
         long,
         default_value_t,
@@ -39,20 +39,20 @@ pub struct Args {
         allow_hyphen_values = true
     )]
     margin: Margin,
-    /// Exit 1 if a workload is shown to be slower by more than the margin, and 4 if only its
-    /// estimate is
+    /// Exit 1 if a workload is shown to be slower by more than the margin, and exit 4 if it
+    /// is only estimated to be
     #[arg(long)]
     fail_on_regression: bool,
-    /// Pass a workload whose estimate is past the margin, unless it is shown to be
+    /// Exit 0 instead of 4 if a slowdown beyond the margin is estimated but not shown
     #[arg(long, requires = "fail_on_regression")]
     allow_inconclusive: bool,
-    /// Exit 4 unless every workload is shown to be no slower than the margin
+    /// Exit 4 unless every workload's slowdown is shown to be at most the margin
     #[arg(long)]
     require_within: bool,
-    /// [default: by the extension of --output, or table]
+    /// The output format [default: chosen by the extension of --output, or table]
     #[arg(long, value_enum, ignore_case = true)]
     format: Option<Format>,
-    /// Only the answer, a row for each workload and where the cost went; for table, mail and markdown
+    /// Print only the result, a row for each workload and the main cause (table, mail and markdown)
     #[arg(long)]
     brief: bool,
     /// Write to this file instead of stdout
@@ -66,11 +66,12 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         .collect::<Result<Vec<_>, _>>()
         .or_exit(Exit::BadInput)?;
     if let Some(path) = &args.output {
-        spare_the_inputs(path, &inputs).or_exit(Exit::BadInput)?;
+        refuse_to_overwrite_inputs(path, &inputs).or_exit(Exit::BadInput)?;
     }
     let (dataset, origins) =
         import::load(&inputs, args.baseline.as_deref(), &args.workloads).or_exit(Exit::BadInput)?;
-    let analysis = analyse(&dataset, args.margin).map_err(|refusal| locate(refusal, &origins));
+    let analysis =
+        analyse(&dataset, args.margin).map_err(|refusal| with_locations(refusal, &origins));
     let analysis = analysis.or_exit(Exit::BadInput)?;
     let rules = Rules {
         fail_on_regression: args.fail_on_regression,
@@ -82,7 +83,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     let by_extension = args.output.as_deref().and_then(Format::of_file);
     let format = args.format.or(by_extension).unwrap_or(Format::Table);
     let text = match args.brief {
-        true => report::render_brief(format, &analysis, &gate, page_of(&inputs).as_deref()),
+        true => report::render_brief(format, &analysis, &gate, saved_page(&inputs).as_deref()),
         false => report::render(format, &analysis, &gate),
     };
     let text = text.or_exit(Exit::BadInput)?;
@@ -90,7 +91,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         Some(path) => write(path, &text).or_exit(Exit::BadInput)?,
         None => output::print(&text)?,
     }
-    // A person or a CI log sees stderr even when the report has gone elsewhere.
+    // Unless the report is on the screen, repeat its warnings on stderr for the user or the CI log.
     let on_screen = format == Format::Table && args.output.is_none() && io::stdout().is_terminal();
     if !on_screen {
         let warnings =
@@ -111,22 +112,22 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     })
 }
 
-/// The page that a run left, if its folder is all that is reported on.
-fn page_of(inputs: &[Input]) -> Option<PathBuf> {
+/// Returns the path of the saved HTML report, if the only input is a results folder that has one.
+fn saved_page(inputs: &[Input]) -> Option<PathBuf> {
     match inputs {
         [Input { name: None, path }] => Some(path.join(PAGE)).filter(|page| page.is_file()),
         _ => None,
     }
 }
 
-/// The end of a run: writes the HTML page, and prints the answer.
+/// Finishes a run by writing the HTML report and printing the brief.
 ///
-/// A script gets the whole table on stdout. The answer then goes to stderr, to end its log.
+/// If stdout is not a terminal, it gets the full report, and the brief goes to stderr.
 pub fn conclude(dataset: &Dataset, html_path: &Path) -> Result<(), Failure> {
     let analysis = analyse(dataset, Margin::default()).or_exit(Exit::Failed)?;
     let gate = Gate::new(&analysis, Rules::default());
     let render = |format| report::render(format, &analysis, &gate).or_exit(Exit::Failed);
-    // Neither failing may cost the user the other.
+    // Print the result even if the file cannot be written, and the reverse.
     let written = write(html_path, &render(Format::Html)?).or_exit(Exit::Failed);
     let page = written.is_ok().then_some(html_path);
     let brief =
@@ -139,15 +140,7 @@ pub fn conclude(dataset: &Dataset, html_path: &Path) -> Result<(), Failure> {
     printed.and(written)
 }
 
-/// The slowdowns so far, or why there are none, for a run that is still going.
-pub fn interim_table(dataset: &Dataset) -> String {
-    match analyse(dataset, Margin::default()) {
-        Ok(analysis) => report::interim_table(&analysis),
-        Err(refusal) => format!("No interim table: {refusal}\n"),
-    }
-}
-
-/// A file is replaced only once the new one is whole. A device or a pipe cannot be replaced.
+/// Replaces a regular file atomically, or writes directly to a device or a pipe.
 fn write(path: &Path, text: &str) -> anyhow::Result<()> {
     let is_stream = ["/dev/stdout", "/dev/stderr", "/dev/fd"]
         .iter()
@@ -163,7 +156,7 @@ fn write(path: &Path, text: &str) -> anyhow::Result<()> {
     written.with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn spare_the_inputs(output: &Path, inputs: &[Input]) -> anyhow::Result<()> {
+fn refuse_to_overwrite_inputs(output: &Path, inputs: &[Input]) -> anyhow::Result<()> {
     match inputs
         .iter()
         .find(|input| import::is_part_of(output, &input.path))
@@ -177,17 +170,17 @@ fn spare_the_inputs(output: &Path, inputs: &[Input]) -> anyhow::Result<()> {
     }
 }
 
-/// Adds the files and lines of the runs that were refused.
-fn locate(refusal: Refusal, origins: &Origins) -> anyhow::Error {
-    let places = refusal
+/// Turns a refusal into an error that names the file and line of each offending run.
+fn with_locations(refusal: Refusal, origins: &Origins) -> anyhow::Error {
+    let locations = refusal
         .runs
         .iter()
         .filter_map(|&run| origins.of(run))
         .unique()
         .collect_vec();
     let reason = report::printable(&refusal.to_string());
-    match places.is_empty() {
+    match locations.is_empty() {
         true => anyhow!(reason),
-        false => anyhow!("{}: {reason}", places.join(" and ")),
+        false => anyhow!("{}: {reason}", locations.join(" and ")),
     }
 }

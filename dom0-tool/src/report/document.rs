@@ -1,63 +1,174 @@
-//! The blocks that a report for people is made of. Their text is raw: each format escapes it.
+//! The document model that the report, the brief, a cover letter, a bisection and a history share.
+//!
+//! A document is a list of blocks. Text in a block is unescaped; each renderer escapes it.
 
-#[derive(Debug)]
+use maud::Markup;
+
+/// The most items that a list shows. The JSON report always has every item.
+pub const MAX_LIST_ITEMS: usize = 12;
+/// The text of a table cell whose value is not known.
+pub const UNKNOWN: &str = "-";
+
+#[derive(Default)]
+pub struct Document {
+    pub blocks: Vec<Block>,
+}
+
 pub enum Block {
-    Heading(String),
+    Section(Section),
+    /// The main result. HTML sets it in large type.
+    Answer(String),
     Paragraph(String),
-    /// Something that changes how the figures must be read.
-    Caution(String),
+    /// A caveat, warning or note that affects how the figures should be read.
+    Notice(String),
     List(Vec<String>),
+    /// Lines that are truncated rather than wrapped, such as commit subjects.
+    Lines(Vec<String>),
+    /// Indented lines that belong to the previous block.
+    Details(Vec<String>),
+    /// A shell command that belongs to the previous block. It is never wrapped, so it can be pasted.
+    Command(String),
+    /// A last line that is never wrapped, because it contains a path.
+    Footer(String),
     Table(Table),
-    /// Labels and values under a title.
+    /// A table whose rows are never wrapped, so that `grep` and `awk` can read them.
+    Listing(Table),
+    /// A title, followed by labelled values.
     Facts(String, Vec<(String, String)>),
     HeatMap(HeatMap),
-    /// Blocks that a reader must ask for, under a few words on what they are.
-    Folded(String, Vec<Block>),
+    /// A summary line, and blocks that stay hidden until the reader expands them.
+    Collapsed(&'static str, Vec<Block>),
+    /// One large plot. Only HTML shows plots.
+    Figure(Figure),
+    /// A grid of small plots, each with a caption.
+    Gallery(Gallery),
 }
 
-/// A row for each workload, with a cell for each variant.
-#[derive(Debug)]
-pub struct HeatMap {
-    /// In the order of their ranks.
-    pub variants: Vec<String>,
-    pub rows: Vec<(String, Vec<Heat>)>,
+pub struct Section {
+    pub heading: String,
+    /// If set, the table of contents lists this section under the previous one, with this label.
+    pub sub_entry: Option<&'static str>,
+    pub blocks: Vec<Block>,
 }
 
-#[derive(Debug)]
-pub struct Heat {
-    pub text: String,
-    /// The slowdown, if the verdict is slower or faster.
-    pub proven: Option<f64>,
+/// An SVG drawing and its size in pixels.
+pub struct Plot {
+    pub width: f64,
+    pub height: f64,
+    /// The alternative text, for screen readers.
+    pub description: String,
+    pub marks: Markup,
 }
 
-impl HeatMap {
-    /// For formats with no colours: tables of up to `most` variants, which go by their ranks.
-    pub fn tables(&self, most: usize) -> impl Iterator<Item = Table> {
-        (0..self.variants.len()).step_by(most).map(move |first| {
-            let shown = first..self.variants.len().min(first + most);
-            let ranks = shown
-                .clone()
-                .map(|it| (format!("#{}", it + 1), Align::Right));
-            let row = |(workload, cells): &(String, Vec<Heat>)| {
-                let cells = cells[shown.clone()].iter().map(|cell| &cell.text);
-                [workload].into_iter().chain(cells).cloned().collect()
-            };
-            Table {
-                columns: [("Workload".into(), Align::Left)]
-                    .into_iter()
-                    .chain(ranks)
-                    .collect(),
-                rows: self.rows.iter().map(row).collect(),
-            }
-        })
+/// A plot drawn at two widths, because scaling the wide one down makes its text unreadable.
+pub struct Figure {
+    pub wide: Plot,
+    pub narrow: Plot,
+    pub caption: String,
+}
+
+pub struct Gallery {
+    /// Explains the marks in the plots. It may be empty.
+    pub explanation: &'static str,
+    /// The CSS colour class and the name of each variant, if the plots are coloured by variant.
+    pub legend: Vec<(String, String)>,
+    pub plots: Vec<(String, Plot)>,
+}
+
+impl Document {
+    pub fn push(&mut self, block: Block) {
+        self.blocks.push(block);
     }
+
+    pub fn paragraph(&mut self, text: impl Into<String>) {
+        self.push(Block::Paragraph(text.into()));
+    }
+
+    pub fn paragraphs(&mut self, texts: impl IntoIterator<Item = String>) {
+        self.blocks.extend(texts.into_iter().map(Block::Paragraph));
+    }
+
+    pub fn notices(&mut self, texts: impl IntoIterator<Item = impl Into<String>>) {
+        let notices = texts.into_iter().map(|text| Block::Notice(text.into()));
+        self.blocks.extend(notices);
+    }
+
+    /// Adds a section with the blocks that `write` adds. An empty section is left out.
+    pub fn section(&mut self, heading: impl Into<String>, write: impl FnOnce(&mut Self)) {
+        self.add_section(heading.into(), None, write);
+    }
+
+    /// Adds a section that the table of contents lists as `entry`, under the previous section.
+    pub fn subsection(
+        &mut self,
+        heading: String,
+        entry: &'static str,
+        write: impl FnOnce(&mut Self),
+    ) {
+        self.add_section(heading, Some(entry), write);
+    }
+
+    fn add_section(
+        &mut self,
+        heading: String,
+        sub_entry: Option<&'static str>,
+        write: impl FnOnce(&mut Self),
+    ) {
+        let blocks = Self::build(write).blocks;
+        if !blocks.is_empty() {
+            self.push(Block::Section(Section {
+                heading,
+                sub_entry,
+                blocks,
+            }));
+        }
+    }
+
+    /// Adds the blocks that `write` adds, if there are any, collapsed under `summary`.
+    pub fn collapsed(&mut self, summary: &'static str, write: impl FnOnce(&mut Self)) {
+        let blocks = Self::build(write).blocks;
+        if !blocks.is_empty() {
+            self.push(Block::Collapsed(summary, blocks));
+        }
+    }
+
+    pub fn build(write: impl FnOnce(&mut Self)) -> Self {
+        let mut document = Self::default();
+        write(&mut document);
+        document
+    }
+
+    /// Adds an introduction and a list of limited length, unless there are no items.
+    pub fn list(&mut self, introduction: &str, items: impl Iterator<Item = String>) {
+        let items = limited(items);
+        if !items.is_empty() {
+            self.paragraph(introduction);
+            self.push(Block::List(items));
+        }
+    }
+
+    /// Adds a table without its empty columns. A table with no rows is left out.
+    pub fn table(&mut self, table: Table) {
+        if !table.rows.is_empty() {
+            self.push(Block::Table(table.without_empty_columns()));
+        }
+    }
+}
+
+/// Returns the first [`MAX_LIST_ITEMS`] items, and then a line that counts the rest.
+pub fn limited(mut items: impl Iterator<Item = String>) -> Vec<String> {
+    let mut shown: Vec<_> = items.by_ref().take(MAX_LIST_ITEMS).collect();
+    if let more @ 1.. = items.count() {
+        shown.push(format!("and {more} more; --format json has them all"));
+    }
+    shown
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Align {
-    /// Words, which may wrap.
+    /// For text, which may be wrapped.
     Left,
-    /// Figures, which do not.
+    /// For numbers, which are wrapped only as a last resort.
     Right,
 }
 
@@ -77,38 +188,86 @@ impl Table {
             rows: rows.into_iter().map(Vec::from).collect(),
         }
     }
+
+    /// Appends a column. `cells` must have one cell for each row.
+    pub fn add_column(
+        &mut self,
+        heading: &str,
+        align: Align,
+        cells: impl IntoIterator<Item = String>,
+    ) {
+        self.columns.push((heading.into(), align));
+        for (row, cell) in self.rows.iter_mut().zip(cells) {
+            row.push(cell);
+        }
+    }
+
+    /// Blanks each cell of the first column that repeats the cell above it.
+    pub(super) fn grouped(mut self) -> Self {
+        for row in (1..self.rows.len()).rev() {
+            if self.rows[row][0] == self.rows[row - 1][0] {
+                self.rows[row][0].clear();
+            }
+        }
+        self
+    }
+
+    /// Removes every column, except the first, in which all cells are blank or unknown.
+    pub(super) fn without_empty_columns(mut self) -> Self {
+        for column in (1..self.columns.len()).rev() {
+            if self
+                .rows
+                .iter()
+                .all(|row| ["", UNKNOWN].contains(&&*row[column]))
+            {
+                self.columns.remove(column);
+                self.rows
+                    .iter_mut()
+                    .for_each(|row| drop(row.remove(column)));
+            }
+        }
+        self
+    }
 }
 
-/// Stands in a cell for what the data cannot say.
-pub const UNKNOWN: &str = "-";
+/// A grid of slowdowns, with a row for each workload and a column for each variant.
+pub struct HeatMap {
+    /// The variants' names, in rank order.
+    pub variants: Vec<String>,
+    pub rows: Vec<(String, Vec<HeatCell>)>,
+}
+
+pub struct HeatCell {
+    pub text: String,
+    /// The slowdown, if the verdict is slower or faster.
+    pub proven: Option<f64>,
+}
+
+impl HeatMap {
+    /// Splits the map into plain tables of up to `max_variants` columns, headed by rank.
+    pub fn tables(&self, max_variants: usize) -> impl Iterator<Item = Table> {
+        (0..self.variants.len())
+            .step_by(max_variants)
+            .map(move |first| {
+                let workloads = self.rows.iter().map(|(workload, _)| [workload.clone()]);
+                let mut table = Table::new([("Workload", Align::Left)], workloads);
+                for column in first..self.variants.len().min(first + max_variants) {
+                    let cells = self
+                        .rows
+                        .iter()
+                        .map(|(_, cells)| cells[column].text.clone());
+                    table.add_column(&format!("#{}", column + 1), Align::Right, cells);
+                }
+                table
+            })
+    }
+}
 
 pub fn or_unknown(cell: Option<String>) -> String {
     cell.unwrap_or_else(|| UNKNOWN.into())
 }
 
-/// A table without the columns that no row knows, or nothing if it has no rows.
-pub fn table<const N: usize>(
-    columns: [(&str, Align); N],
-    rows: impl IntoIterator<Item = [String; N]>,
-) -> Option<Block> {
-    fn keep<T>(cells: impl IntoIterator<Item = T>, known: &[bool]) -> Vec<T> {
-        let cells = cells.into_iter().zip(known);
-        cells
-            .filter_map(|(cell, known)| known.then_some(cell))
-            .collect()
-    }
-    let rows: Vec<_> = rows.into_iter().collect();
-    let known: [bool; N] =
-        std::array::from_fn(|column| column == 0 || rows.iter().any(|row| row[column] != UNKNOWN));
-    (!rows.is_empty()).then(|| {
-        Block::Table(Table {
-            columns: keep(columns.map(|(name, align)| (name.into(), align)), &known),
-            rows: rows.into_iter().map(|row| keep(row, &known)).collect(),
-        })
-    })
-}
-
-/// Text that cannot move a cursor, end a line, turn the writing round or upset an XML parser.
+/// Replaces control characters, line breaks, bidirectional overrides and characters that XML forbids.
 pub fn printable(text: &str) -> String {
     let shown = |c: char| match c {
         '\t' | '\n' | '\r' | '\u{2028}' | '\u{2029}' => ' ',

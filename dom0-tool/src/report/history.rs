@@ -1,18 +1,18 @@
-//! What `xptibench history` prints. The keys of its JSON are public.
+//! The output of `xptibench history`: each workload's trend over many runs, and the steps in it.
+//!
+//! The JSON keys are a public interface: add to them, but never rename or remove one.
 
 use std::path::Path;
 
-use itertools::Itertools;
-use maud::html;
+use itertools::{Itertools, chain};
 use serde_json::{Value, json};
 
-use super::commits::{bisect_command, margin_to_find};
+use super::bisect_command::{bisect_command, margin_option};
 use super::document::Align::{Left, Right};
-use super::document::{Block, Table, or_unknown, printable};
-use super::html::{blocks, both_widths, page};
+use super::document::{Block, Document, Table, or_unknown};
 use super::numbers::{change, count, ratio, value};
-use super::plain::{plain_table, wrap};
-use super::plot::trend;
+use super::plot;
+use super::render::{html, text::TERMINAL};
 use crate::analysis::Margin;
 use crate::analysis::history::{NightlyRun, SHORTEST, Shift, Trend};
 
@@ -27,7 +27,7 @@ pub enum Format {
 pub struct History {
     pub trends: Vec<Trend>,
     pub margin: Margin,
-    /// What the kind of run means for its figures.
+    /// The limits that follow from the kind of run, such as emulation.
     pub caveats: Vec<&'static str>,
     pub warnings: Vec<String>,
 }
@@ -35,95 +35,85 @@ pub struct History {
 impl History {
     pub fn render(&self, format: Format) -> String {
         match format {
-            Format::Table => self.text(),
+            Format::Table => TERMINAL.render(&self.document()),
             Format::Json => format!("{:#}\n", self.json()),
-            Format::Html => self.html(),
+            Format::Html => html::render("xptibench: history", &self.document()),
         }
     }
 
-    /// The workload, and whatever else tells this trend from the others.
-    fn name(&self, trend: &Trend) -> String {
-        let parts = |trend: &Trend| {
-            let track = &trend.track;
-            let said = |text: &Option<_>| text.as_deref().map_or_else(String::new, String::from);
-            let site = if track.emulated {
-                "emulated"
-            } else {
-                "hardware"
-            };
-            [
-                track.variant.clone(),
-                said(&track.host),
-                site.into(),
-                track.metric.clone(),
-                if track.higher_is_better {
-                    "higher is better"
-                } else {
-                    "lower is better"
+    fn document(&self) -> Document {
+        let mut doc = Document::default();
+        doc.blocks.extend(self.newest_outliers().map(Block::Answer));
+        doc.notices(self.caveats.iter().copied());
+        doc.notices(
+            self.all_warnings()
+                .iter()
+                .map(|it| format!("Warning: {it}")),
+        );
+        doc.push(Block::Answer(self.answer()));
+        doc.push(Block::Listing(self.summary()));
+        for trend in &self.trends {
+            doc.section(self.name(trend), |doc| {
+                let draw = |width| Some(plot::trend::plot(trend, width));
+                plot::add_figure(doc, draw, plot::trend::CAPTION);
+                for step in &trend.steps {
+                    doc.paragraph(describe_step(trend, step));
+                    doc.blocks
+                        .extend(command(trend, step, self.margin).map(Block::Command));
                 }
-                .into(),
-                said(&track.parameters),
-                said(&track.guest),
-            ]
-        };
-        let siblings = self
-            .trends
-            .iter()
-            .filter(|it| it.track.workload == trend.track.workload);
-        let siblings = siblings.map(parts).collect_vec();
-        let own = parts(trend).into_iter().enumerate();
-        let telling = own.filter(|(place, part)| {
-            !part.is_empty() && siblings.iter().any(|it| it[*place] != *part)
-        });
-        [trend.track.workload.clone()]
-            .into_iter()
-            .chain(telling.map(|it| it.1))
-            .join(", ")
+            });
+        }
+        doc
     }
 
+    /// Names a trend by its workload, and by each property in which trends of that workload differ.
+    fn name(&self, trend: &Trend) -> String {
+        let workload = &*trend.track.workload;
+        let similar = self
+            .trends
+            .iter()
+            .filter(|it| it.track.workload == workload);
+        let similar = similar.map(properties).collect_vec();
+        let distinctive = properties(trend)
+            .into_iter()
+            .enumerate()
+            .filter(|(index, value)| {
+                !value.is_empty() && similar.iter().any(|it| it[*index] != *value)
+            });
+        chain([workload], distinctive.map(|(_, value)| value)).join(", ")
+    }
+
+    /// Returns the inputs' warnings, and one for each trend that has outliers.
     fn all_warnings(&self) -> Vec<String> {
-        let with_strays = self.trends.iter().filter(|it| !it.strays.is_empty());
-        let strays = with_strays.map(|trend| {
+        let with_outliers = self.trends.iter().filter(|it| !it.strays.is_empty());
+        let outliers = with_outliers.map(|trend| {
             let day = |&at: &usize| or_unknown(trend.runs[at].origin.day());
             format!(
-                "{}: no step is looked for in a run that stands far from both of its neighbours ({}).",
+                "{}: the search for steps ignores runs that differ greatly from both neighbouring runs ({}).",
                 self.name(trend),
                 trend.strays.iter().map(day).join(", ")
             )
         });
-        self.warnings.iter().cloned().chain(strays).collect()
+        self.warnings.iter().cloned().chain(outliers).collect()
     }
 
-    fn cautions(&self) -> Vec<String> {
-        let warnings = self
-            .all_warnings()
-            .into_iter()
-            .map(|it| format!("Warning: {it}"));
-        self.caveats
-            .iter()
-            .map(|&it| it.into())
-            .chain(warnings)
-            .collect()
-    }
-
-    /// One run is no step, but it may be the first of one.
-    fn newest_runs_apart(&self) -> Vec<String> {
-        let ends_apart = |trend: &&Trend| trend.strays.contains(&(trend.runs.len() - 1));
-        let newest = self.trends.iter().filter(ends_apart).map(|trend| {
-            let [before, last] = [2, 1].map(|back| trend.runs[trend.runs.len() - back].value);
+    /// Reports each trend whose newest run is an outlier, since that run may be the start of a step.
+    fn newest_outliers(&self) -> impl Iterator<Item = String> {
+        let ends_in_outlier = |trend: &&Trend| trend.strays.contains(&(trend.runs.len() - 1));
+        self.trends.iter().filter(ends_in_outlier).map(|trend| {
+            let [before, last] = [2, 1].map(|back| value(trend.runs[trend.runs.len() - back].value));
             format!(
-                "The newest run of {} stands apart: {} {}, after {}. One more run will show whether that is a step.",
-                self.name(trend), value(last), trend.track.unit, value(before)
+                "The newest run of {} stands apart: {last} {}, where the previous run gave {before}. One more run will show whether this is a step.",
+                self.name(trend), trend.track.unit
             )
-        });
-        newest.map(|it| printable(&it)).collect()
+        })
     }
 
     fn answer(&self) -> String {
         let steps = self.trends.iter().map(|trend| trend.steps.len()).sum();
         let margin = self.margin;
         match self.trends.iter().map(|trend| trend.runs.len()).max() {
-            Some(most) if most < 2 * SHORTEST => format!(
+            Some(longest) if longest < 2 * SHORTEST => format!(
                 "A step cannot be shown in fewer than {} runs.",
                 2 * SHORTEST
             ),
@@ -165,76 +155,10 @@ impl History {
         Table::new(columns, rows)
     }
 
-    fn sentence(&self, trend: &Trend, step: &Shift) -> String {
-        let [before, after] = step.between.map(|at| &trend.runs[at]);
-        let [from, to] = [before, after].map(|night| or_unknown(night.origin.day()));
-        let [low, high] = step.interval.map(ratio);
-        let mut text = format!(
-            "{}: slowdown {} ({low} to {high}) between {from} and {to}.",
-            self.name(trend),
-            ratio(step.slowdown)
-        );
-        if before.origin.compiler != after.origin.compiler {
-            text += " The compiler changed too.";
-        }
-        if before.tool != after.tool {
-            text += " The benchmark's version changed too.";
-        }
-        let is_changed = |label: &&String| {
-            (before.settings.get(*label)).is_some_and(|was| *was != after.settings[*label])
-        };
-        let changed = after.settings.keys().filter(is_changed).join(", ");
-        if !changed.is_empty() {
-            text += &format!(" The set-up changed too, and may be the cause: {changed}.");
-        }
-        text += match [before, after].map(|night| night.origin.clean_commit()) {
-            [Some(good), Some(bad)] if good == bad => {
-                " Both ran the same commit, so the cause is not in Xen's source."
-            }
-            [Some(_), Some(_)] => "",
-            _ => " These runs do not both name a commit, so there is nothing to bisect.",
-        };
-        text
-    }
-
-    fn text(&self) -> String {
-        let paragraph = |text: &str| wrap(&printable(text), 80, "", "").join("\n") + "\n";
-        let opening = [self.newest_runs_apart(), self.cautions()].concat();
-        let mut parts = opening.iter().map(|it| paragraph(it)).collect_vec();
-        parts.extend([plain_table(&self.summary()), paragraph(&self.answer())]);
-        for trend in &self.trends {
-            parts.extend(trend.steps.iter().map(|step| {
-                let command = command(trend, step, self.margin).map(|it| format!("  {it}\n"));
-                paragraph(&self.sentence(trend, step)) + &command.unwrap_or_default()
-            }));
-        }
-        parts.join("\n")
-    }
-
-    fn html(&self) -> String {
-        const KEY: &str =
-            "Each dot is one run. A band is where a step may lie. The axis does not start at zero.";
-        let cautions = self.cautions().into_iter().map(Block::Caution);
-        let body = html! {
-            @for sentence in self.newest_runs_apart() { p.answer { (sentence) } }
-            p.answer { (self.answer()) }
-            (blocks(&cautions.chain([Block::Table(self.summary())]).collect_vec()))
-            @for trend in &self.trends {
-                h2 { (printable(&self.name(trend))) }
-                (both_widths(|width| Some(trend::plot(trend, width)), KEY))
-                @for step in &trend.steps {
-                    p { (printable(&self.sentence(trend, step))) }
-                    @if let Some(command) = command(trend, step, self.margin) { p { code { (command) } } }
-                }
-            }
-        };
-        page("xptibench: history", body)
-    }
-
     fn json(&self) -> Value {
         let trends = self.trends.iter().map(|trend| {
             let steps = trend.steps.iter().map(|step| {
-                let [before, after] = step.between.map(|at| run(&trend.runs[at]));
+                let [before, after] = step.between.map(|at| run_json(&trend.runs[at]));
                 json!({
                     "date": trend.runs[step.at].origin.date, "before": before, "after": after,
                     "slowdown": step.slowdown, "interval": step.interval, "bisect": command(trend, step, self.margin),
@@ -245,7 +169,7 @@ impl History {
                 "workload": track.workload, "variant": track.variant, "metric": track.metric, "unit": track.unit,
                 "host": track.host, "emulated": track.emulated, "clock": track.clock,
                 "parameters": track.parameters, "guest": track.guest,
-                "runs": trend.runs.iter().map(run).collect_vec(), "steps": steps.collect_vec(),
+                "runs": trend.runs.iter().map(run_json).collect_vec(), "steps": steps.collect_vec(),
             })
         });
         json!({
@@ -255,14 +179,68 @@ impl History {
     }
 }
 
-fn run(night: &NightlyRun) -> Value {
-    let origin = &night.origin;
+/// Returns the properties, other than the workload, that identify a trend.
+fn properties(Trend { track, .. }: &Trend) -> [&str; 7] {
+    let direction = match track.higher_is_better {
+        true => "higher is better",
+        false => "lower is better",
+    };
+    [
+        &track.variant,
+        track.host.as_deref().unwrap_or_default(),
+        if track.emulated {
+            "emulated"
+        } else {
+            "hardware"
+        },
+        &track.metric,
+        direction,
+        track.parameters.as_deref().unwrap_or_default(),
+        track.guest.as_deref().unwrap_or_default(),
+    ]
+}
+
+/// Gives a step's size and dates, and whatever else changed between the two runs.
+fn describe_step(trend: &Trend, step: &Shift) -> String {
+    let [before, after] = step.between.map(|at| &trend.runs[at]);
+    let [from, to] = [before, after].map(|run| or_unknown(run.origin.day()));
+    let [low, high] = step.interval.map(ratio);
+    let mut text = format!(
+        "The slowdown between {from} and {to} is {} ({low} to {high}).",
+        ratio(step.slowdown)
+    );
+    if before.origin.compiler != after.origin.compiler {
+        text += " The compiler changed too.";
+    }
+    if before.tool != after.tool {
+        text += " The benchmark's version changed too.";
+    }
+    let has_changed = |label: &&String| {
+        (before.settings.get(*label)).is_some_and(|was| *was != after.settings[*label])
+    };
+    let changed = after.settings.keys().filter(has_changed).join(", ");
+    if !changed.is_empty() {
+        text += &format!(" The set-up changed too, and may be the cause: {changed}.");
+    }
+    text += match [before, after].map(|run| run.origin.clean_commit()) {
+        [Some(good), Some(bad)] if good == bad => {
+            " Both runs used the same commit, so the cause is not in Xen's source."
+        }
+        [Some(_), Some(_)] => "",
+        _ => " At least one of the two runs names no commit, so there is nothing to bisect.",
+    };
+    text
+}
+
+fn run_json(run: &NightlyRun) -> Value {
+    let origin = &run.origin;
     json!({
-        "input": night.input.to_string_lossy(), "date": origin.date, "commit": origin.commit,
-        "compiler": origin.compiler, "value": night.value, "boots": night.boots,
+        "input": run.input.to_string_lossy(), "date": origin.date, "commit": origin.commit,
+        "compiler": origin.compiler, "value": run.value, "boots": run.boots,
     })
 }
 
+/// Returns the command that bisects a step, if the runs on either side name different commits.
 fn command(trend: &Trend, step: &Shift, margin: Margin) -> Option<String> {
     let [before, after] = step.between.map(|at| &trend.runs[at]);
     if before.origin.clean_commit()? == after.origin.clean_commit()? {
@@ -274,7 +252,7 @@ fn command(trend: &Trend, step: &Shift, margin: Margin) -> Option<String> {
         has_matrix.then(|| format!("--matrix={}", matrix.display())),
         (has_matrix && after.one_of_several).then(|| format!("--variant={}", track.variant)),
         Some(format!("--workload={}", track.workload)),
-        margin_to_find(step.slowdown, margin),
+        margin_option(step.slowdown, margin),
         track.emulated.then(|| "--lab".into()),
     ];
     Some(bisect_command(

@@ -1,4 +1,6 @@
-//! JSON. Its keys are public: add to them, but never rename or remove one.
+//! Exports the whole analysis as JSON.
+//!
+//! The keys are a public interface: add to them, but never rename or remove one.
 
 use serde_json::{Value, json};
 use strum::VariantArray;
@@ -12,8 +14,8 @@ use crate::dataset::{BootId, Clock, MeasuredRun};
 use crate::profile::PricedEvent;
 
 const FORMAT: u32 = 1;
-/// For each workload. `xptibench profile` gives them all.
-const MOST_FUNCTIONS: usize = 50;
+/// The most functions listed for one workload. `xptibench profile` lists them all.
+const MAX_FUNCTIONS: usize = 50;
 
 pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
     let dataset = analysis.dataset;
@@ -26,10 +28,12 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
         "margin": analysis.margin.fraction(),
         "method": analysis.method,
         "date": sections::origins::date(analysis),
-        "builds": sections::origins::json(analysis),
+        "builds": list(sections::origins::by_variant(analysis).into_iter().map(|(variant, origin)| json!({
+            "variant": variant, "date": origin.date, "commit": origin.commit, "compiler": origin.compiler,
+        }))),
         "interim": dataset.interim,
         "emulated": analysis.emulated,
-        // Only the lab has any other clock.
+        // A real host always uses the wall clock.
         "clock": analysis.clock.unwrap_or(Clock::Wall),
         "no_hypervisor": dataset.no_hypervisor,
         "caveats": sections::caveats(analysis),
@@ -40,7 +44,7 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
         "correlations": list(variant_comparisons().filter_map(correlation)),
         "costs": list(variant_comparisons().filter_map(costs)),
         "profiles": list(variant_comparisons().flat_map(|comparison| {
-            (comparison.profiles.iter()).map(|change| profile::json(comparison.variant, change, MOST_FUNCTIONS))
+            (comparison.profiles.iter()).map(|change| profile::json(comparison.variant, change, MAX_FUNCTIONS))
         })),
         "prices": list(PricedEvent::VARIANTS.iter().filter(|_| analysis.estimates_cycles()).map(price)),
         "mitigations": list(analysis.rankings.iter().map(ranking)),
@@ -49,14 +53,14 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
         "informational": informational(analysis),
         "outliers": list(analysis.outliers.iter().map(|outlier| {
             let sample = outlier.sample;
-            about(sample.run, json!({
+            with_run(sample.run, json!({
                 "metric": sample.metric, "repeat": sample.repeat,
                 "value": sample.value, "median": outlier.median,
             }))
         })),
-        "failed_runs": list(dataset.failures().map(|(run, reason)| about(run, json!({ "reason": reason })))),
-        "saturated_runs": list(dataset.saturations().map(|(run, rate)| about(run, json!({ "rate": rate })))),
-        "boots": list(dataset.boots.iter().map(|boot| joined([boot_id(&boot.id), json!({
+        "failed_runs": list(dataset.failures().map(|(run, reason)| with_run(run, json!({ "reason": reason })))),
+        "saturated_runs": list(dataset.saturations().map(|(run, rate)| with_run(run, json!({ "rate": rate })))),
+        "boots": list(dataset.boots.iter().map(|boot| merged([boot_id(&boot.id), json!({
             "cpu": boot.cpu, "xen_version": boot.xen_version, "build_id": boot.build_id,
             "command_line": boot.command_line, "mitigations": boot.mitigations, "facts": boot.facts,
         })]))),
@@ -68,8 +72,8 @@ fn list(items: impl Iterator<Item = Value>) -> Value {
     items.collect()
 }
 
-/// Joins the keys of objects.
-fn joined<const N: usize>(objects: [Value; N]) -> Value {
+/// Merges the keys of several JSON objects into one object.
+fn merged<const N: usize>(objects: [Value; N]) -> Value {
     let keys = objects.into_iter().filter_map(|object| match object {
         Value::Object(keys) => Some(keys),
         _ => None,
@@ -81,9 +85,9 @@ fn boot_id(boot: &BootId) -> Value {
     json!({ "variant": boot.variant, "host": boot.host, "boot": boot.name })
 }
 
-/// `keys`, with those that say which run they are about.
-fn about(run: &MeasuredRun, keys: Value) -> Value {
-    joined([
+/// Adds the keys that identify `run` to `keys`.
+fn with_run(run: &MeasuredRun, keys: Value) -> Value {
+    merged([
         boot_id(&run.boot),
         json!({ "workload": run.workload }),
         keys,
@@ -107,7 +111,7 @@ fn price(event: &PricedEvent) -> Value {
     })
 }
 
-/// The keys that only estimated cycles fill.
+/// Returns the keys that are null unless the metric is estimated cycles.
 fn on_other_cpus(prices: Option<PriceRange>, with_pcid: Option<Estimate>) -> Value {
     json!({
         "price_range": prices.map(|range| [range.least.slowdown(), range.greatest.slowdown()]),
@@ -138,7 +142,7 @@ fn comparison(row: &Comparison) -> Value {
     let rate = |kind| sides.map(|side| side.switches(kind).per_second);
     let per_work = |kind| sides.map(|side: &Side| side.switches(kind).per_work);
     let hosts = row.hosts.iter().map(|host| {
-        joined([
+        merged([
             json!({ "host": host.host, "counted": host.counted }),
             estimate(host.estimate),
         ])
@@ -176,7 +180,7 @@ fn comparison(row: &Comparison) -> Value {
         "hosts": list(hosts),
         "moved_events": list(row.moved_events.iter().map(|(event, added)| json!({ "event": event.key(), "added": added }))),
     });
-    joined([
+    merged([
         names,
         estimate(row.estimate),
         judgement(row.judgement),
@@ -188,7 +192,7 @@ fn comparison(row: &Comparison) -> Value {
 fn geomean(comparison: &VariantComparison) -> Option<Value> {
     let mean = comparison.geomean.as_ref()?;
     let names = json!({ "variant": comparison.variant, "workloads": mean.workloads });
-    Some(joined([
+    Some(merged([
         names,
         estimate(Some(mean.estimate)),
         judgement(mean.judgement),
@@ -253,7 +257,7 @@ fn costs(comparison: &VariantComparison) -> Option<Value> {
         "explained": costs.explained(),
         "predictions": list(predictions),
     });
-    Some(joined([
+    Some(merged([
         findings,
         in_unit("ns", in_nanoseconds),
         in_unit("cycles", in_cycles),
@@ -262,15 +266,18 @@ fn costs(comparison: &VariantComparison) -> Option<Value> {
 
 fn ranking(ranking: &Ranking) -> Value {
     let saving = |saving: &Saving| {
-        json!({ "name": saving.name, "variant": saving.variant, "saves": saving.share, "interval": saving.interval,
- "price_range": saving.price_range, "saves_with_pcid": saving.with_pcid })
+        json!({
+            "name": saving.name, "variant": saving.variant, "saves": saving.share, "interval": saving.interval,
+            "price_range": saving.price_range, "saves_with_pcid": saving.with_pcid,
+        })
     };
     json!({
         "workload": ranking.workload,
         "ranking": list(ranking.parts.iter().map(saving)),
         "sum_of_parts": ranking.sum(),
         "whole": ranking.whole.as_ref().map(saving),
-        "sum_less_whole": ranking.sum_less_whole.and_then(|it| it.interval()), "unranked": ranking.unranked,
+        "sum_less_whole": ranking.sum_less_whole.and_then(|it| it.interval()),
+        "unranked": ranking.unranked,
     })
 }
 
@@ -299,7 +306,7 @@ fn gate(gate: &Gate) -> Value {
             "detectable": row.detectable,
         })
     });
-    joined([
+    merged([
         json!(gate.rules),
         json!({ "outcome": gate.outcome(), "rows": list(rows) }),
     ])
@@ -307,16 +314,12 @@ fn gate(gate: &Gate) -> Value {
 
 fn informational(analysis: &Analysis) -> Value {
     list(analysis.unjudged.iter().flat_map(|series| {
-        let key = series.key;
-        analysis
-            .variants
-            .iter()
-            .zip(&series.cells)
-            .map(move |(variant, cell)| {
-                json!({
-                    "variant": variant, "workload": key.workload, "metric": key.metric,
-                    "unit": key.unit, "mean": cell.plain_mean(),
-                })
+        let (key, cells) = (series.key, analysis.variants.iter().zip(&series.cells));
+        cells.map(move |(variant, cell)| {
+            json!({
+                "variant": variant, "workload": key.workload, "metric": key.metric,
+                "unit": key.unit, "mean": cell.plain_mean(),
             })
+        })
     }))
 }

@@ -1,20 +1,18 @@
-//! JUnit XML: a suite for each variant, and a test case for each row of the gate.
+//! Exports JUnit XML, with a suite for each variant and a test case for each row of the gate.
 
 use super::RenderError;
 use super::numbers::{count, p_value};
-use super::sections::{self, measured, verdicts};
+use super::sections::notices;
+use super::verdict::one_line;
 use super::xml::Element;
 use crate::analysis::{Analysis, Gate, GatedRow, Rules, Verdict, group_by};
 
-/// The name of the element that marks a test case as not passed.
+/// The element that marks a test case as `failure`, `error` or `skipped`. A passed case has none.
 type Mark = Option<&'static str>;
 
 pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
-    let mut notes = sections::caution_texts(analysis);
-    notes.extend(measured::built_in(analysis));
-    notes.extend(sections::origins::sentences(analysis));
-    let notes = notes.join(" ");
-    // The exit code is 3 for these only when a gate was asked for.
+    let notes = notices::for_export(analysis).join(" ");
+    // As with exit code 3, a row with no verdict is an error only if the user asked for a gate.
     let undecided = if gate.rules == Rules::default() {
         "skipped"
     } else {
@@ -35,12 +33,12 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
     let mut suites = Vec::new();
     for (variant, rows) in group_by(&gate.rows, |row| row.comparison.variant) {
         let cases = rows.iter().map(|row| {
-            let finding = verdicts::one_line(row.comparison, analysis.margin);
-            let excuse = why_it_passes(row, analysis, gate).filter(|_| mark(row).is_none());
+            let finding = one_line(row.comparison, analysis.margin);
+            let explanation = why_it_passes(row, analysis, gate).filter(|_| mark(row).is_none());
             (
                 row.comparison.key.workload,
                 mark(row),
-                format!("{finding}. {}{notes}", excuse.unwrap_or_default()),
+                format!("{finding}. {}{notes}", explanation.unwrap_or_default()),
             )
         });
         suites.push(suite(
@@ -50,7 +48,7 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
         ));
     }
     if suites.is_empty() {
-        // A file with no test case passes in most CI systems.
+        // Most CI systems treat a file with no test cases as a pass, so add one that does not pass.
         suites.push(suite(
             "xptibench",
             vec![("comparison", Some(undecided), notes.clone())],
@@ -63,20 +61,20 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
         .document()
 }
 
-/// For a row that reads "slower".
+/// Explains reason a row passes the gate although its verdict is "slower".
 fn why_it_passes(row: &GatedRow, analysis: &Analysis, gate: &Gate) -> Option<String> {
     let (margin, judgement) = (analysis.margin, row.comparison.judgement?);
     (judgement.verdict == Verdict::Slower).then_some(())?;
-    let why = match judgement.beyond_margin {
+    let reason = match judgement.beyond_margin {
         true => format!(
-            "after Holm's correction for {} it is not shown to be over {margin} slower (adjusted {}, where failing takes under 0.025)",
+            "after Holm's correction for {} it is not shown to be over {margin} slower (adjusted {}, and a failure needs p < 0.025)",
             count(gate.rows.len(), "row"),
             p_value(row.adjusted_p?)
         ),
-        false => format!("its interval leaves room for a slowdown within the margin of {margin}"),
+        false => format!("its interval includes slowdowns within the margin of {margin}"),
     };
     Some(format!(
-        "It passes because {why}; --require-within would fail it. "
+        "It passes because {reason}; --require-within would fail it. "
     ))
 }
 

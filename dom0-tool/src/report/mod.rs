@@ -1,24 +1,29 @@
-//! One analysis in every form that users need: one file a format.
+//! Turns an analysis into reports for people and exports for other programs.
 //!
-//! The formats for people lay out the same `sections`, so they cannot disagree.
+//! A report for people is built as a `Document` from the ordered list in `sections`, and a renderer
+//! in `render` then lays it out, so the formats cannot disagree. Cover letters, bisections and
+//! histories use the same document model. The exports (`json`, `csv`, `junit`, `phoronix` and `svg`)
+//! read the analysis directly.
 
+mod bisect_command;
+mod changes;
 pub mod commits;
 mod csv;
 mod document;
 pub mod history;
-mod html;
 mod json;
 mod junit;
-mod markdown;
+mod labels;
 mod numbers;
 mod phoronix;
-mod plain;
 mod plot;
 pub mod profile;
+mod render;
 mod sections;
 mod svg;
 pub mod trace_table;
 pub mod try_run;
+mod verdict;
 mod xml;
 
 use std::path::Path;
@@ -26,10 +31,15 @@ use std::path::Path;
 pub use document::{Align, Table, printable};
 pub use numbers::count;
 pub(crate) use numbers::digits;
-pub use plain::{interim_table, plain_table};
-pub use sections::{gate_findings, site_caveats};
+pub use render::text::plain_table;
+pub use sections::gate_findings;
+pub use sections::notices::platform_caveats;
 
-use crate::analysis::{Analysis, Gate};
+use crate::analysis::{Analysis, Gate, Rules};
+use document::{Block, Document};
+use render::text::{MAIL, TERMINAL};
+use render::{html, markdown};
+use sections::Edition;
 
 const PRODUCER: &str = concat!("xptibench ", env!("CARGO_PKG_VERSION"));
 
@@ -57,7 +67,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// The format that a file's extension stands for, where it stands for only one.
+    /// Infers the format from a file's extension. `.txt` and `.xml` are ambiguous, and give `None`.
     pub fn of_file(path: &Path) -> Option<Self> {
         match path.extension()?.to_ascii_lowercase().to_str()? {
             "md" => Some(Self::Markdown),
@@ -89,30 +99,63 @@ pub enum RenderError {
 }
 
 pub fn render(format: Format, analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
+    let document = |edition| sections::document(analysis, gate, edition);
     match format {
-        Format::Table => Ok(plain::table(analysis, gate)),
-        Format::Mail => Ok(plain::mail(analysis, gate)),
-        Format::Markdown => Ok(markdown::render(analysis, gate)),
+        Format::Table => Ok(TERMINAL.render(&document(Edition::Terminal))),
+        Format::Mail => Ok(MAIL.render(&signed(document(Edition::Posted)))),
+        Format::Markdown => Ok(markdown::render(&document(Edition::Posted))),
+        Format::Html => Ok(html::render(
+            &page_title(analysis),
+            &document(Edition::Html),
+        )),
         Format::Json => json::render(analysis, gate),
         Format::Csv => csv::render(analysis),
-        Format::Html => Ok(html::render(analysis, gate)),
         Format::Svg => Ok(svg::render(analysis)),
         Format::Junit => junit::render(analysis, gate),
         Format::Phoronix => phoronix::render(analysis),
     }
 }
 
-/// The answer on one screen. `page` is where the whole report is, if anywhere.
+/// Renders the brief report. `page` is the path of the full HTML report, if there is one.
 pub fn render_brief(
     format: Format,
     analysis: &Analysis,
     gate: &Gate,
     page: Option<&Path>,
 ) -> Result<String, RenderError> {
+    let document = |edition| sections::document(analysis, gate, edition);
+    let with_path = |mut doc: Document| {
+        let footer = page.map(|page| format!("Full report: {}", page.display()));
+        doc.blocks.extend(footer.map(Block::Footer));
+        doc
+    };
     match format {
-        Format::Table => Ok(plain::brief_table(analysis, gate, page)),
-        Format::Mail => Ok(plain::brief_mail(analysis, gate, page)),
-        Format::Markdown => Ok(markdown::brief(analysis, gate, page)),
+        Format::Table => Ok(TERMINAL.render(&with_path(document(Edition::Brief)))),
+        Format::Mail => Ok(MAIL.render(&with_path(signed(document(Edition::PostedBrief))))),
+        Format::Markdown => Ok(markdown::render(&with_path(document(Edition::PostedBrief)))),
         _ => Err(RenderError::NoBrief),
+    }
+}
+
+/// Renders only the slowdowns, for a run that is still going.
+pub fn interim_table(analysis: &Analysis) -> String {
+    let gate = Gate::new(analysis, Rules::default());
+    TERMINAL.render(&sections::document(analysis, &gate, Edition::Interim))
+}
+
+fn signed(mut doc: Document) -> Document {
+    doc.paragraph(format!("Reported by {PRODUCER}."));
+    doc
+}
+
+fn page_title(analysis: &Analysis) -> String {
+    match &analysis.variant_comparisons[..] {
+        [] => "xptibench".into(),
+        [only] => format!("xptibench: {}", labels::comparison_title(analysis, only)),
+        all => format!(
+            "xptibench: {} variants against {}",
+            all.len(),
+            analysis.baseline
+        ),
     }
 }

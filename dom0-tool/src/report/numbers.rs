@@ -1,8 +1,9 @@
-//! How figures are written for people.
+//! Formats numbers for people to read.
 
-use crate::analysis::Interval;
+use super::document::or_unknown;
+use crate::analysis::{Change, Estimate, Interval};
 
-/// A slowdown, or an end of its interval.
+/// Formats a slowdown, or one end of its interval.
 pub fn ratio(value: f64) -> String {
     match value {
         0.01..100.0 => format!("{value:.3}"),
@@ -10,7 +11,7 @@ pub fn ratio(value: f64) -> String {
     }
 }
 
-/// With more decimals where three would give both ends the same figure.
+/// Formats an interval. It gets more than three decimals if its ends would otherwise look equal.
 pub fn interval(interval: &Interval) -> String {
     let Interval { low, high, .. } = *interval;
     let mut ends = [low, high].map(ratio);
@@ -22,12 +23,12 @@ pub fn interval(interval: &Interval) -> String {
     ends.join(" to ")
 }
 
-/// A measured value.
+/// Formats a measured value.
 pub fn value(value: f64) -> String {
     digits(value, 4)
 }
 
-/// At least `significant` digits, with the thousands marked.
+/// Formats a number with at least `significant` digits, and with commas between the thousands.
 pub fn digits(value: f64, significant: usize) -> String {
     let size = value.abs();
     if size == 0.0 {
@@ -60,7 +61,7 @@ pub fn percent(fraction: f64) -> String {
     }
 }
 
-/// A change of 1000% or more, which no one reads as a percentage: `11.0x` the baseline's.
+/// Formats a change of 1000% or more as a multiple of the baseline, such as `11.0x`.
 fn factor(fraction: f64) -> String {
     match 1.0 + fraction {
         ..0.0 => "below -999%".into(),
@@ -69,7 +70,7 @@ fn factor(fraction: f64) -> String {
     }
 }
 
-/// An upper bound, which must not be rounded down.
+/// Formats an upper bound as a percentage, rounding up.
 pub fn percent_at_most(fraction: f64) -> String {
     let steps = match fraction {
         ..0.0099 => 1e4,
@@ -80,7 +81,7 @@ pub fn percent_at_most(fraction: f64) -> String {
     percent((fraction * steps).ceil() / steps)
 }
 
-/// A change in either direction, to a tenth of a percent.
+/// Formats a change as a signed percentage, such as `+2.5%`.
 pub fn change(fraction: f64) -> String {
     match fraction * 100.0 {
         -0.05..0.05 => "0.0%".into(),
@@ -90,7 +91,7 @@ pub fn change(fraction: f64) -> String {
     }
 }
 
-/// With a plus sign where `write` gives a figure above zero.
+/// Formats `value` with `write`, and adds a plus sign if the result is above zero.
 pub fn signed(value: f64, write: fn(f64) -> String) -> String {
     match write(value) {
         text if value > 0.0 && text != "0" => format!("+{text}"),
@@ -105,9 +106,63 @@ pub fn p_value(p: f64) -> String {
     }
 }
 
-/// `1 boot`, `2 boots`.
+/// Formats a count with its noun, such as `1 boot` or `2 boots`.
 pub fn count(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn with_unit(number: f64, unit: &str) -> String {
+    format!("{} {unit}", value(number)).trim_end().into()
+}
+
+/// Formats a count per unit of work. Millions are abbreviated, and a negligible count becomes 0.
+pub fn per_unit(count: f64) -> String {
+    match count.abs() {
+        ..0.0005 => "0".into(),
+        ..0.1 => format!("{count:.3}"),
+        ..999_500.0 => digits(count, 3),
+        _ => format!("{}M", digits(count / 1e6, 3)),
+    }
+}
+
+pub fn whole_percent(share: f64) -> String {
+    // Adding zero turns -0 into 0.
+    match (100.0 * share).round() + 0.0 {
+        ..-999.0 => "below -999%".into(),
+        percent @ ..=999.0 => format!("{percent}%"),
+        _ => "over 999%".into(),
+    }
+}
+
+/// Returns the table cell `LOW to HIGH`, with each end formatted by `write`.
+pub fn range(ends: Option<[f64; 2]>, write: fn(f64) -> String) -> String {
+    or_unknown(ends.map(|ends| ends.map(write).join(" to ")))
+}
+
+/// Returns the table cells for a slowdown and its interval, as ratios.
+pub fn ratio_cells(estimate: Option<Estimate>) -> [String; 2] {
+    let ends = estimate.and_then(|it| it.interval).map(|it| interval(&it));
+    [estimate.map(|it| ratio(it.slowdown())), ends].map(or_unknown)
+}
+
+/// Returns the table cells for a slowdown and its interval, as percentages.
+pub fn percent_cells(estimate: Option<Estimate>) -> [String; 2] {
+    let write = |slowdown| change(slowdown - 1.0);
+    let ends = estimate
+        .and_then(|it| it.interval)
+        .map(|it| [it.low, it.high]);
+    [
+        or_unknown(estimate.map(|it| write(it.slowdown()))),
+        range(ends, write),
+    ]
+}
+
+/// Returns the table cells for an added count per unit of work, and for its interval.
+pub fn added_cells(Change { added, .. }: &Change) -> [String; 2] {
+    [
+        signed(added.value, per_unit),
+        range(added.interval(), per_unit),
+    ]
 }
 
 #[cfg(test)]

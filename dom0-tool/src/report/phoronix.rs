@@ -1,66 +1,42 @@
-//! A Phoronix Test Suite `composite.xml`: a system for each variant, with boot means as its runs.
+//! Exports a Phoronix Test Suite `composite.xml`. Each variant becomes a system, and the mean of
+//! each boot becomes one run.
 
 use itertools::Itertools;
 use xptibench_workloads::Better;
 
-use super::sections::{self, measured};
+use super::sections;
 use super::xml::Element;
 use super::{PRODUCER, RenderError};
 use crate::analysis::{Analysis, Cell, MetricSeries, Side};
 use crate::import::is_named_by_a_plan;
 use crate::import::phoronix::{Labels, WorkloadLabels};
 
-/// The schema's limits, in characters.
-const LONGEST_TITLE: usize = 50;
-const LONGEST_DESCRIPTION: usize = 2048;
+/// Phoronix's schema limits these fields to this many characters.
+const MAX_TITLE: usize = 50;
+const MAX_DESCRIPTION: usize = 2048;
 
 pub fn render(analysis: &Analysis) -> Result<String, RenderError> {
-    let now = (sections::origins::date(analysis))
+    let timestamp = (sections::origins::date(analysis))
         .unwrap_or_else(jiff::Timestamp::now)
         .strftime("%Y-%m-%d %H:%M:%S")
         .to_string();
-    let mut notes = sections::caution_texts(analysis);
-    notes.extend(measured::built_in(analysis));
-    notes.extend(sections::origins::sentences(analysis));
-    let notes = notes.join(" ");
+    let notes = sections::notices::for_export(analysis).join(" ");
     let description = format!("Each run is the mean of one boot. {notes}");
     let generated = Element::new("Generated").children([
         Element::leaf("Title", "xptibench"),
-        Element::leaf("LastModified", &now),
+        Element::leaf("LastModified", &timestamp),
         Element::leaf("TestClient", PRODUCER),
         Element::leaf(
             "Description",
-            &shortened(description.trim_end(), LONGEST_DESCRIPTION),
+            &shortened(description.trim_end(), MAX_DESCRIPTION),
         ),
         Element::leaf("Notes", &notes),
     ]);
-    let labels = serde_json::to_string(&Labels {
-        emulated: analysis.emulated.then_some(true),
-        clock: analysis.clock,
-        interim: analysis.dataset.interim,
-        warnings: analysis.warnings.clone(),
-        workloads: analysis
-            .dataset
-            .workloads
-            .iter()
-            .map(|(name, declaration)| {
-                let (role, primary) = (declaration.role, declaration.primary.clone());
-                (name.clone(), WorkloadLabels { role, primary })
-            })
-            .collect(),
-        boots: analysis
-            .dataset
-            .samples()
-            .map(|sample| &sample.run.boot.name)
-            .unique()
-            .filter(|name| is_named_by_a_plan(name))
-            .cloned()
-            .collect(),
-    })?;
+    let labels = serde_json::to_string(&labels(analysis))?;
     let systems = analysis
         .variants
         .iter()
-        .map(|variant| system(analysis, variant, &now, &labels));
+        .map(|variant| system(analysis, variant, &timestamp, &labels));
     let results: Vec<_> = analysis
         .series
         .iter()
@@ -73,13 +49,31 @@ pub fn render(analysis: &Analysis) -> Result<String, RenderError> {
     root.children(systems).children(results).document()
 }
 
-fn shortened(text: &str, most: usize) -> String {
-    text.chars().take(most).collect()
+/// Collects what Phoronix's format has no field for, so that `report` can read the export back.
+fn labels(analysis: &Analysis) -> Labels {
+    let dataset = analysis.dataset;
+    let workloads = dataset.workloads.iter().map(|(name, declaration)| {
+        let (role, primary) = (declaration.role, declaration.primary.clone());
+        (name.clone(), WorkloadLabels { role, primary })
+    });
+    let boots = dataset.samples().map(|it| &it.run.boot.name).unique();
+    Labels {
+        emulated: analysis.emulated.then_some(true),
+        clock: analysis.clock,
+        interim: dataset.interim,
+        warnings: analysis.warnings.clone(),
+        workloads: workloads.collect(),
+        boots: boots.filter(|it| is_named_by_a_plan(it)).cloned().collect(),
+    }
 }
 
-fn system(analysis: &Analysis, variant: &str, now: &str, labels: &str) -> Element {
+fn shortened(text: &str, max_chars: usize) -> String {
+    text.chars().take(max_chars).collect()
+}
+
+fn system(analysis: &Analysis, variant: &str, timestamp: &str, labels: &str) -> Element {
     let boot = (analysis.dataset.boots.iter()).find(|boot| *boot.id.variant == *variant);
-    // A comma ends a component in these lists.
+    // Phoronix separates components with commas, so a value must not contain one.
     let component = |key: &str, value: &str| format!("{key}: {}", value.replace(',', ""));
     let hardware = component("Processor", boot.map_or("unknown", |boot| &boot.cpu));
     let software = match boot.filter(|boot| !boot.xen_version.is_empty()) {
@@ -93,7 +87,7 @@ fn system(analysis: &Analysis, variant: &str, now: &str, labels: &str) -> Elemen
         Element::leaf("Hardware", &hardware),
         Element::leaf("Software", &software),
         Element::leaf("User", "xptibench"),
-        Element::leaf("TimeStamp", now),
+        Element::leaf("TimeStamp", timestamp),
         Element::leaf("TestClientVersion", env!("CARGO_PKG_VERSION")),
         Element::leaf("Notes", &notes.join(" ")),
         Element::leaf("JSON", labels),
@@ -120,7 +114,12 @@ fn result(analysis: &Analysis, series: &MetricSeries) -> Option<Element> {
         .zip(&series.cells)
         .filter_map(entry)
         .collect();
-    let title = format!("{:.<2}", shortened(key.workload, LONGEST_TITLE));
+    let proportion = match key.better {
+        Better::Higher => "HIB",
+        Better::Lower => "LIB",
+    };
+    // The schema needs a title of at least two characters.
+    let title = format!("{:.<2}", shortened(key.workload, MAX_TITLE));
     (!entries.is_empty()).then(|| {
         Element::new("Result").children([
             Element::new("Identifier"),
@@ -129,21 +128,14 @@ fn result(analysis: &Analysis, series: &MetricSeries) -> Option<Element> {
             Element::leaf("Arguments", key.workload),
             Element::leaf("Description", key.metric),
             Element::leaf("Scale", key.unit),
-            Element::leaf(
-                "Proportion",
-                if key.better == Better::Higher {
-                    "HIB"
-                } else {
-                    "LIB"
-                },
-            ),
+            Element::leaf("Proportion", proportion),
             Element::leaf("DisplayFormat", "BAR_GRAPH"),
             Element::new("Data").children(entries),
         ])
     })
 }
 
-/// Without the residue that a mean picks up on its way through logarithms.
+/// Rounds to 12 digits, to remove the floating-point error of taking a mean through logarithms.
 fn number(value: f64) -> String {
     format!("{value:.11e}").parse().unwrap_or(value).to_string()
 }

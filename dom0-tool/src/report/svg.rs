@@ -1,37 +1,36 @@
-//! The slowdowns and their plot against switch rate as one image, with the caveats that belong to their figures.
+//! Exports the forest plot and the scatter plot of each variant as one SVG image, with the caveats.
 
 use maud::{PreEscaped, html};
 
 use super::document::printable;
-use super::plain::wrap;
+use super::labels::comparison_title;
 use super::plot::{STYLE, WIDE, forest, scatter};
-use super::sections::{self, measured, switching, verdicts};
+use super::render::text::wrap;
+use super::sections::{notices, switching};
 use crate::analysis::Analysis;
 
 const BORDER: f64 = 16.0;
-const LINE: f64 = 18.0;
+const LINE_HEIGHT: f64 = 18.0;
 const COLUMNS: usize = 115;
 
 pub fn render(analysis: &Analysis) -> String {
     let (mut parts, mut y) = (Vec::new(), 0.0);
-    let words = |class: &str, text: &str, y: &mut f64| {
+    // Draws wrapped text at `y`, and moves `y` below it.
+    let paragraph = |class: &str, text: &str, y: &mut f64| {
         let text = printable(text);
         let lines = wrap(&text, COLUMNS, "", "");
-        let top = std::mem::replace(y, *y + LINE * lines.len() as f64 + 6.0);
+        let top = std::mem::replace(y, *y + LINE_HEIGHT * lines.len() as f64 + 6.0);
         html! {
-            @for (place, line) in lines.iter().enumerate() {
-                text class=(class) y=(top + 12.0 + LINE * place as f64) { (line) }
+            @for (index, line) in lines.iter().enumerate() {
+                text class=(class) y=(top + 12.0 + LINE_HEIGHT * index as f64) { (line) }
             }
         }
     };
     for comparison in &analysis.variant_comparisons {
-        parts.push(words(
-            "strong",
-            &verdicts::title(analysis, comparison),
-            &mut y,
-        ));
+        let title = comparison_title(analysis, comparison);
+        parts.push(paragraph("strong", &title, &mut y));
         let forest =
-            forest::plot(analysis, comparison, WIDE).map(|plot| (plot, forest::key(analysis)));
+            forest::plot(analysis, comparison, WIDE).map(|plot| (plot, forest::caption(analysis)));
         let scatter = comparison.correlation.as_ref().and_then(|correlation| {
             Some((
                 scatter::plot(correlation, WIDE)?,
@@ -41,16 +40,12 @@ pub fn render(analysis: &Analysis) -> String {
         for (plot, caption) in forest.into_iter().chain(scatter) {
             parts.push(html! { g transform={ "translate(0 " (y) ")" } { (plot.marks) } });
             y += plot.height + 8.0;
-            parts.push(words("soft", &caption, &mut y));
-            y += LINE;
+            parts.push(paragraph("soft", &caption, &mut y));
+            y += LINE_HEIGHT;
         }
     }
-    for note in sections::caution_texts(analysis)
-        .into_iter()
-        .chain(measured::built_in(analysis))
-        .chain(sections::origins::sentences(analysis))
-    {
-        parts.push(words("", &note, &mut y));
+    for note in notices::for_export(analysis) {
+        parts.push(paragraph("", &note, &mut y));
     }
     let (width, height) = (WIDE + 2.0 * BORDER, y + BORDER);
     let image = html! {

@@ -1,4 +1,4 @@
-//! A trace's summary as text. A column that the trace cannot fill is left out.
+//! The output of `xptibench trace` as text. A column for which the trace has no data is left out.
 
 use super::document::{Align, Table, or_unknown};
 use super::plain_table;
@@ -7,8 +7,8 @@ use crate::trace::{Activity, Bin, Detail, DomId, Entries, Summary, SwitchKinds, 
 const TIMELINE_ROWS: usize = 16;
 const BAR_WIDTH: f64 = 40.0;
 
-/// The host, a pCPU, a domain or a vCPU.
-struct Row<'a> {
+/// The counts of the whole host, or of one pCPU, domain or vCPU.
+struct TraceRow<'a> {
     name: String,
     switches: Option<u64>,
     kinds: SwitchKinds,
@@ -16,11 +16,11 @@ struct Row<'a> {
     detail: Option<&'a Detail>,
 }
 
-/// A heading, and how to fill a cell under it.
+/// A column's heading, and the function that formats its cell in each row.
 type Column<T> = (&'static str, fn(&T) -> Option<String>);
 
 pub fn render(summary: &Summary) -> String {
-    let host = Row {
+    let host = TraceRow {
         name: "host".to_owned(),
         switches: summary.switches,
         kinds: summary.kinds,
@@ -78,19 +78,19 @@ fn overview(summary: &Summary) -> String {
         text += "The host schedules whole cores, so sibling pCPUs are counted together.\n";
     }
     if summary.truncated {
-        text += "The trace is cut short. The counts go up to the cut.\n";
+        text += "The trace is cut short. The counts cover only the part that was read.\n";
     }
     text
 }
 
-fn pcpu_rows(summary: &Summary) -> impl Iterator<Item = Row<'_>> {
+fn pcpu_rows(summary: &Summary) -> impl Iterator<Item = TraceRow<'_>> {
     summary.pcpus.iter().map(|pcpu| {
         let siblings: Vec<_> = pcpu
             .siblings
             .iter()
             .map(|sibling| format!("+{sibling}"))
             .collect();
-        Row {
+        TraceRow {
             name: format!("pCPU {}{}", pcpu.pcpu, siblings.concat()),
             switches: pcpu.switches,
             kinds: SwitchKinds::default(),
@@ -100,9 +100,9 @@ fn pcpu_rows(summary: &Summary) -> impl Iterator<Item = Row<'_>> {
     })
 }
 
-fn domain_rows(summary: &Summary) -> impl Iterator<Item = Row<'_>> {
+fn domain_rows(summary: &Summary) -> impl Iterator<Item = TraceRow<'_>> {
     summary.domains.iter().flat_map(|domain| {
-        let whole = Row {
+        let whole = TraceRow {
             name: match domain.domid {
                 DomId::IDLE => "idle domain".to_owned(),
                 domid => format!("domain {domid}"),
@@ -112,7 +112,7 @@ fn domain_rows(summary: &Summary) -> impl Iterator<Item = Row<'_>> {
             counts: &domain.counts,
             detail: domain.detail.as_ref(),
         };
-        std::iter::once(whole).chain(domain.vcpus.iter().map(|vcpu| Row {
+        std::iter::once(whole).chain(domain.vcpus.iter().map(|vcpu| TraceRow {
             name: format!("  {}", Vcpu::new(domain.domid, vcpu.vcpu)),
             switches: vcpu.switches_in,
             kinds: vcpu.kinds,
@@ -122,7 +122,7 @@ fn domain_rows(summary: &Summary) -> impl Iterator<Item = Row<'_>> {
     })
 }
 
-fn switch_columns<'a>() -> [Column<Row<'a>>; 10] {
+fn switch_columns<'a>() -> [Column<TraceRow<'a>>; 10] {
     [
         ("all", |row| count(row.switches?)),
         ("full", |row| count(row.kinds.full_switches?)),
@@ -176,35 +176,28 @@ fn wait(detail: &Detail, pick: fn(&Waits) -> f64) -> Option<String> {
     Some(format!("{:.1}", pick(detail.wait_us.as_ref()?)))
 }
 
-/// Nothing, if no cell can be filled.
+/// Builds a table of the columns that have data, or returns `None` if no column has any.
 fn table<'a, T: 'a>(
     title: &str,
     columns: &[Column<T>],
     rows: impl Iterator<Item = (&'a str, &'a T)>,
 ) -> Option<Table> {
-    let rows: Vec<_> = rows.collect();
-    let filled = |column: &&Column<T>| rows.iter().any(|row| column.1(row.1).is_some());
-    let columns: Vec<_> = columns.iter().filter(filled).collect();
-    let headings = columns.iter().map(|column| (column.0.into(), Align::Right));
-    let cells = |&(name, row): &(&str, &T)| {
-        let figures = columns.iter().map(|column| or_unknown(column.1(row)));
-        [name.into()].into_iter().chain(figures).collect()
-    };
-    (!columns.is_empty()).then(|| Table {
-        columns: [(title.into(), Align::Left)]
-            .into_iter()
-            .chain(headings)
-            .collect(),
-        rows: rows.iter().map(cells).collect(),
-    })
+    let (names, rows): (Vec<_>, Vec<_>) = rows.map(|(name, row)| ([name.into()], row)).unzip();
+    let mut table = Table::new([(title, Align::Left)], names);
+    for (heading, cell) in columns {
+        let cells = rows.iter().map(|row| or_unknown(cell(row)));
+        table.add_column(heading, Align::Right, cells);
+    }
+    Some(table.without_empty_columns()).filter(|table| table.columns.len() > 1)
 }
 
-/// Several bins taken together.
+/// One row of the timeline, which merges consecutive bins.
 struct Period {
     start: String,
     switches: u64,
-    /// Switches a cycle. `None` where records are missing.
+    /// Switches per TSC cycle, or `None` if records were lost in this period.
     density: Option<f64>,
+    /// Switches per second, if the CPU's frequency is known.
     rate: Option<f64>,
 }
 
@@ -226,8 +219,8 @@ fn timeline(summary: &Summary) -> Option<Table> {
                 .map(|(density, mhz)| density / mhz.seconds(1.0)),
         }
     };
-    let bins_a_row = summary.timeline.len().div_ceil(TIMELINE_ROWS).max(1);
-    let periods: Vec<_> = summary.timeline.chunks(bins_a_row).map(period).collect();
+    let bins_per_row = summary.timeline.len().div_ceil(TIMELINE_ROWS).max(1);
+    let periods: Vec<_> = summary.timeline.chunks(bins_per_row).map(period).collect();
     let columns: [Column<Period>; 2] = [
         ("host switches", |period| count(period.switches)),
         ("a second", |period| Some(format!("{:.0}", period.rate?))),
@@ -245,9 +238,6 @@ fn timeline(summary: &Summary) -> Option<Table> {
         Some(density) => "#".repeat((density / peak * BAR_WIDTH).round() as usize),
         None => "(incomplete)".to_owned(),
     });
-    table.columns.push((String::new(), Align::Left));
-    for (row, bar) in table.rows.iter_mut().zip(bars) {
-        row.push(bar);
-    }
+    table.add_column("", Align::Left, bars);
     Some(table)
 }

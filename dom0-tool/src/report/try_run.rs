@@ -1,13 +1,14 @@
-//! What `try` shows: a run's own output, and the figures read from it.
+//! The output of `xptibench try`: what the benchmark printed, and the metrics parsed from it.
 
 use itertools::Itertools;
 use xptibench_workloads::{Better, Metric};
 
+use super::numbers::with_unit;
 use super::printable;
-use super::sections::measured::with_unit;
 use crate::plan::Plan;
 use crate::store::RunResult;
 
+/// Returns each output stream of the run under a heading.
 pub fn streams(result: &RunResult) -> String {
     let mut parts = Vec::new();
     for output in result.outputs() {
@@ -15,9 +16,9 @@ pub fn streams(result: &RunResult) -> String {
         parts.push(("last lines", output.asides().join("\n")));
         parts.extend([("stdout", printed.stdout), ("stderr", printed.stderr)]);
     }
-    // Where the command gave its own account, the kernel's would only bury it.
-    let is_silent = result.lost.is_some() || result.timed_out();
-    let console = result.console.clone().filter(|_| is_silent);
+    // The console is long, so it is shown only if the command could not report its failure.
+    let did_not_finish = result.lost.is_some() || result.timed_out();
+    let console = result.console.clone().filter(|_| did_not_finish);
     parts.extend(console.map(|text| ("the guest's console", text)));
     let shown = parts.iter().filter(|(_, text)| !text.trim().is_empty());
     let shown = shown.map(|(title, text)| {
@@ -28,6 +29,7 @@ pub fn streams(result: &RunResult) -> String {
     shown.collect()
 }
 
+/// Lists the parsed metrics, and the number of operations if the workload counts them.
 pub fn figures(plan: &Plan, metrics: &[Metric], operations: Option<u64>) -> String {
     let emulated = if plan.emulated { ", emulated" } else { "" };
     let mut text = format!(

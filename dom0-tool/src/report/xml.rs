@@ -1,4 +1,4 @@
-//! A tree of XML elements, written with everything escaped.
+//! Builds a tree of XML elements, and writes it with all text and attributes escaped.
 
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesStart, BytesText, Event};

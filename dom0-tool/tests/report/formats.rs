@@ -3,9 +3,10 @@
 use clap::ValueEnum;
 use quick_xml::events::Event;
 use unicode_width::UnicodeWidthStr;
-use xptibench::cli::report::{conclude, interim_table};
+use xptibench::analysis::{Margin, analyse};
+use xptibench::cli::report::conclude;
 use xptibench::dataset::Dataset;
-use xptibench::report::Format;
+use xptibench::report::{Format, interim_table};
 
 use crate::fixture::{WARNING, eventful, render};
 use crate::run::says;
@@ -42,7 +43,7 @@ fn every_format_carries_the_caveats_and_warnings() {
         );
     }
     says(
-        &interim_table(&dataset),
+        &interim_table(&analyse(&dataset, Margin::default()).unwrap()),
         &[
             "Interim",
             "count instructions",

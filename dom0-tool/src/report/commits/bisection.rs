@@ -1,49 +1,53 @@
-//! A bisection's answer. The keys of its JSON are public: add to them, but never rename or remove one.
+//! The result of a bisection, as text and as JSON.
+//!
+//! The JSON keys are a public interface: add to them, but never rename or remove one.
 
 use std::ops::Range;
 
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::{
-    Commits, Conclusion, Mail, Step, bisect_command, first_line, functions, margin_to_find,
-    mishaps, say_mishaps, why_silent,
-};
+use super::failures::{describe_failed_runs, does_not_build, does_not_run, failed_runs};
+use super::range::{Commits, Conclusion, Step};
+use super::rows::{commit_line, comparison_lines, top_functions};
 use crate::analysis::bisection::{Answer, FALSE_CONFIRMATION, Need, Purpose, Search};
 use crate::analysis::{Analysis, Comparison, Refusal, Side, Undecided, VariantComparison, analyse};
 use crate::dataset::Dataset;
-use crate::profile::CostMetric;
+use crate::report::bisect_command::{bisect_command, margin_option};
+use crate::report::changes::undecided_reason;
+use crate::report::document::{Block, Document, limited};
 use crate::report::numbers::{change, count, percent_at_most, ratio};
-use crate::report::profile::change_json;
+use crate::report::profile::function_json;
+use crate::report::render::text::MAIL;
 use crate::report::sections;
+use crate::report::verdict::explain_cpu_dependence;
 
-/// JSON has them all.
-const MOST_CANDIDATES: usize = 12;
-const MOST_FUNCTIONS: usize = 10;
+const MAX_JSON_FUNCTIONS: usize = 10;
 
+/// A finished search, with the data that its report needs.
 struct Finding<'a> {
     commits: &'a Commits<'a>,
     search: &'a Search,
     answer: Answer,
-    /// The last pair that was compared: the ends, or the bracket.
+    /// The last pair of commits that was compared: the ends of the range, or the two commits to
+    /// which the search narrowed it.
     analysis: Option<&'a Analysis<'a>>,
 }
 
-/// `search` has its answer.
+/// Reports on `search`, which must have finished.
 pub fn bisection(commits: &Commits, search: &Search) -> Result<Conclusion, Refusal> {
     let answer = match search.need() {
         Need::Nothing(answer) => *answer,
         _ => Answer::Unclear,
     };
-    let kind = |step: &'_ Step| step.trial.clone().map(|it| (it.purpose, it.workload));
-    let pairs = commits
-        .steps
-        .iter()
-        .filter(|step| kind(step).is_some_and(|(purpose, _)| purpose != Purpose::Middle));
-    let last = pairs.clone().next_back();
-    let looks = pairs.filter(|step| last.is_some_and(|last| kind(last) == kind(step)));
-    let dataset = Dataset::joined(looks.map(|step| &step.dataset));
-    let analysis = (dataset.as_ref().map(|it| analyse(it, commits.margin))).transpose()?;
+    let round = |step: &Step| step.trial.clone().map(|it| (it.purpose, it.workload));
+    let is_pair = |step: &&Step| round(step).is_some_and(|(purpose, _)| purpose != Purpose::Middle);
+    let last = commits.steps.iter().rfind(is_pair);
+    // The last pair may have been measured in several steps, whose boots are pooled.
+    let steps =
+        (commits.steps.iter()).filter(|step| last.is_some_and(|last| round(last) == round(step)));
+    let dataset = Dataset::joined(steps.map(|step| &step.dataset));
+    let analysis = commits.analyse(dataset.as_ref())?;
     let finding = Finding {
         commits,
         search,
@@ -51,7 +55,7 @@ pub fn bisection(commits: &Commits, search: &Search) -> Result<Conclusion, Refus
         analysis: analysis.as_ref(),
     };
     Ok(Conclusion {
-        text: finding.text(),
+        text: MAIL.render(&Document::build(|doc| finding.write(doc))),
         json: Some(format!("{:#}\n", finding.json())),
         failure: matches!(answer, Answer::BrokenEnd(_))
             .then(|| "an end of the range cannot be measured; choose another".into()),
@@ -60,6 +64,7 @@ pub fn bisection(commits: &Commits, search: &Search) -> Result<Conclusion, Refus
 }
 
 impl Finding<'_> {
+    /// Returns the indices of the commits that may have caused the change.
     fn candidates(&self) -> Range<usize> {
         let [low, high] = self.search.bracket();
         match self.answer {
@@ -78,7 +83,7 @@ impl Finding<'_> {
         self.analysis?.variant_comparisons.first()
     }
 
-    /// The bracket's late end against its early one.
+    /// Returns the comparison that confirmed the result, and the row of the bisected workload.
     fn confirmed(&self) -> Option<(&VariantComparison<'_>, &Comparison<'_>)> {
         let comparison = self
             .comparison()
@@ -86,65 +91,63 @@ impl Finding<'_> {
         Some((comparison, comparison.primaries().next()?))
     }
 
-    /// Why ends that the search found alike are not cleared. It sees only the typical prices, and
-    /// not which code ran.
+    /// Returns the reason reason the ends cannot be declared equal, although the search found no
+    /// difference. The search uses only typical prices, and does not know which code ran.
     fn undecided(&self) -> Option<Undecided> {
-        let comparison = self
-            .comparison()
-            .filter(|_| matches!(self.answer, Answer::Alike | Answer::NotShown))?;
-        comparison
-            .primaries()
-            .find_map(|row| row.judgement?.undecided)
-    }
-
-    /// Each with its reason.
-    fn skipped(&self) -> Vec<(usize, String)> {
-        let Commits {
-            all, builds, steps, ..
-        } = self.commits;
-        let why = |(&place, build): (&usize, &Result<_, String>)| match build {
-            Err(error) => Some((place, format!("does not build: {}", first_line(error)))),
-            Ok(_) => {
-                let name = all[place].short();
-                let datasets = steps.iter().map(|step| &step.dataset);
-                let mut tried = datasets.filter(|it| it.variants.iter().any(|it| **it == *name));
-                let why = tried.find_map(|dataset| why_silent(dataset, name))?;
-                Some((place, format!("does not run: {why:.140}")))
+        match self.answer {
+            Answer::Alike | Answer::NotShown => {
+                self.comparison()?.primaries().find_map(undecided_reason)
             }
-        };
-        builds.iter().filter_map(why).collect()
+            _ => None,
+        }
     }
 
-    /// Of the last pair, but for a commit that is skipped altogether.
-    fn mishaps(&self) -> Vec<String> {
+    /// Returns the index of each commit that did not build or did not run, with the reason.
+    fn skipped(&self) -> Vec<(usize, String)> {
+        let skipped = self
+            .commits
+            .builds
+            .iter()
+            .filter_map(|(&index, build)| match build {
+                Err(error) => Some((index, does_not_build(error))),
+                Ok(_) => {
+                    let name = self.commits.all[index].short();
+                    let datasets = self.commits.steps.iter().map(|step| &step.dataset);
+                    let mut tried =
+                        datasets.filter(|it| it.variants.iter().any(|it| **it == *name));
+                    Some((index, tried.find_map(|it| does_not_run(it, name))?))
+                }
+            });
+        skipped.collect()
+    }
+
+    /// Describes the failed runs of the last pair, except those of a commit that never ran at all.
+    fn failure_notes(&self) -> Vec<String> {
         let Some(dataset) = self.analysis.map(|it| it.dataset) else {
             return Vec::new();
         };
-        let ran = (dataset.variants.iter()).filter(|name| why_silent(dataset, name).is_none());
-        ran.filter_map(|name| {
-            Some(format!(
-                "{name} gave {}",
-                say_mishaps(&mishaps(dataset, name))?
-            ))
-        })
-        .collect()
+        let ran = (dataset.variants.iter()).filter(|name| does_not_run(dataset, name).is_none());
+        let notes = ran.filter_map(|name| {
+            let failures = describe_failed_runs(&failed_runs(dataset, name))?;
+            Some(format!("{name} gave {failures}"))
+        });
+        notes.collect()
     }
 
     fn headline(&self) -> String {
-        let all = self.commits.all;
+        let Commits { all, margin, .. } = self.commits;
         let ends = format!("{} and {}", all[0].short(), all[all.len() - 1].short());
         let workload = self.search.workload().unwrap_or_default();
         let is_gain = self.search.ends().is_some_and(|ends| ends.log < 0.0);
-        let way = if is_gain { "faster" } else { "slower" };
+        let direction = if is_gain { "faster" } else { "slower" };
         let [early, late] = self.search.bracket().map(|end| all[end].short());
         match self.answer {
             _ if self.undecided() == Some(Undecided::NotExercised) => format!(
-                "The range is not exercised: none of the code in which {ends} differ ran in a measured window, \
-                 so nothing was bisected. Give --matrix or --xen to make it run."
+                "The range is not exercised: none of the code in which {ends} differ ran during a measurement, \
+                 so nothing was bisected. Use --matrix or --xen to choose a set-up that runs it."
             ),
             _ if self.undecided() == Some(Undecided::DependsOnCpu) => format!(
-                "Whether {ends} differ by {} depends on the CPU, so nothing was bisected. A smaller --margin may find the commit.",
-                self.commits.margin
+                "Whether {ends} differ by {margin} depends on the CPU, so nothing was bisected. A smaller --margin may find the commit."
             ),
             Answer::SameCode => {
                 format!("{ends} build to the same code, so there is nothing to find.")
@@ -153,45 +156,37 @@ impl Finding<'_> {
                 "{} cannot be measured, so nothing was bisected.",
                 all[end].short()
             ),
-            Answer::Alike if !self.mishaps().is_empty() => format!(
-                "{ends} are within {} where both have a figure, so nothing was bisected.",
-                self.commits.margin
+            Answer::Alike if !self.failure_notes().is_empty() => format!(
+                "{ends} are within {margin} on the workloads that both completed, so nothing was bisected."
             ),
-            Answer::Alike => format!(
-                "{ends} are within {}, so there is nothing to find.",
-                self.commits.margin
-            ),
+            Answer::Alike => format!("{ends} are within {margin}, so there is nothing to find."),
             Answer::NotShown => format!(
-                "{ends} are not shown to differ by {} or more, so nothing was bisected. More `repeats` or a quieter host may show it.",
-                self.commits.margin
+                "{ends} are not shown to differ by {margin} or more, so nothing was bisected. More `repeats` or a quieter host may show it."
             ),
             Answer::Confirmed if self.culprit().is_some() => {
-                format!("This commit makes {workload} {way}:")
+                format!("This commit makes {workload} {direction}:")
             }
             Answer::Confirmed => format!(
-                "One of these commits makes {workload} {way}. Those that would tell which cannot be measured."
+                "One of these commits makes {workload} {direction}. The commits needed to narrow it down cannot be measured."
             ),
             Answer::Unclear => format!(
-                "One or more of these commits make {workload} {way}. The one in their middle is too noisy to place, or has a part of the change."
+                "One or more of these commits make {workload} {direction}. The search stopped because the middle commit is too noisy to classify, or causes only part of the change."
             ),
             Answer::Unconfirmed => format!(
-                "No commit is named. The search ended between {early} and {late}, but fresh boots of those do not show {workload} {way}. \
+                "No culprit was confirmed. The search ended between {early} and {late}, but fresh boots of those two commits do not show {workload} {direction}. \
                  The host may have drifted, or the change may be spread over many commits."
             ),
         }
     }
 
-    fn text(&self) -> String {
-        let (mut mail, all) = (Mail::default(), self.commits.all);
-        mail.paragraph(&self.headline());
+    fn write(&self, doc: &mut Document) {
+        let all = self.commits.all;
+        doc.paragraph(self.headline());
         if self.answer != Answer::Unconfirmed {
-            mail.gap();
-            for commit in all[self.candidates()].iter().take(MOST_CANDIDATES) {
-                mail.commit("  ", commit);
-            }
-            if let more @ 1.. = self.candidates().len().saturating_sub(MOST_CANDIDATES) {
-                mail.line(&format!("  and {more} more; --format json has them all"));
-            }
+            let lines = limited(all[self.candidates()].iter().map(commit_line));
+            doc.push(Block::Lines(
+                lines.iter().map(|it| format!("  {it}")).collect(),
+            ));
         }
         if let Some((analysis, comparison)) = self.analysis.zip(self.comparison())
             && !matches!(self.answer, Answer::BrokenEnd(_))
@@ -200,36 +195,27 @@ impl Finding<'_> {
                 .search
                 .confirmation()
                 .map_or("", |_| ", in fresh boots");
-            mail.paragraph(&format!(
+            doc.paragraph(format!(
                 "Slowdown of {} against {}{fresh}, with its 95% interval:",
                 comparison.variant, analysis.baseline
             ));
-            let width = comparison
-                .primaries()
-                .map(|row| row.key.workload.len())
-                .max();
-            for row in comparison.primaries() {
-                mail.row(comparison, row, width.unwrap_or(0).min(24));
-            }
-            mail.costly_operations(comparison);
+            let rows = comparison.primaries().collect_vec();
+            doc.push(Block::Details(comparison_lines(comparison, &rows)));
         }
-        if self
-            .culprit()
-            .is_some_and(|place| all[place].parents.len() > 1)
-        {
-            mail.paragraph("It is a merge. Only first parents were followed; bisect the merged branch to go further.");
+        if self.culprit().is_some_and(|it| all[it].parents.len() > 1) {
+            doc.paragraph("This commit is a merge. Only first parents were followed; bisect the merged branch to go further.");
         }
-        self.remainders(&mut mail);
-        mail.gap();
-        for (place, why) in self.skipped() {
-            mail.wrapped(&format!("{} {why}", all[place].short()), "", "  ");
+        if self.answer == Answer::Confirmed {
+            self.write_remainders(doc);
         }
-        for note in self.mishaps() {
-            mail.wrapped(&note, "", "  ");
+        for (index, reason) in self.skipped() {
+            doc.paragraph(format!("{} {reason}", all[index].short()));
         }
+        doc.paragraphs(self.failure_notes());
         if let Some(ends) = self.search.ends() {
-            mail.paragraph(&format!(
-                "The {} together give {}. The chance that a step took the wrong half is at most {}, and that a commit with no effect is confirmed, {}%.",
+            doc.paragraph(format!(
+                "The whole range of {} has a slowdown of {}. The chance that the search chose the wrong half at \
+                 some step is at most {}. The chance of confirming a commit that has no effect is {}%.",
                 count(all.len() - 1, "commit"),
                 ratio(ends.slowdown()),
                 percent_at_most(self.search.chance_of_a_wrong_turn() - 1e-12),
@@ -237,44 +223,31 @@ impl Finding<'_> {
             ));
         }
         if let Some(analysis) = self.analysis {
-            mail.closing(self.commits, analysis);
-        }
-        mail.text()
-    }
-
-    fn remainders(&self, mail: &mut Mail) {
-        for rest in self
-            .search
-            .remainders()
-            .iter()
-            .filter(|_| self.answer == Answer::Confirmed)
-        {
-            let ends = rest.between.map(|end| self.commits.all[end].short());
-            mail.paragraph(&format!(
-                "The change is shared: another {} lies in {}..{}. To find that:",
-                change(rest.slowdown - 1.0),
-                ends[0],
-                ends[1]
-            ));
-            let mut arguments = self.commits.arguments.clone();
-            arguments.extend(
-                self.search
-                    .workload()
-                    .map(|name| format!("--workload={name}")),
-            );
-            arguments.extend(margin_to_find(rest.slowdown, self.commits.margin));
-            // A command that is wrapped cannot be pasted.
-            mail.0.push(format!(
-                "  {}",
-                bisect_command(self.commits.repository, ends, &arguments)
-            ));
+            self.commits.write_closing(doc, analysis);
         }
     }
 
-    fn step(&self, step: &Step) -> Value {
+    /// Suggests a further bisection for each part of the change that the culprit does not explain.
+    fn write_remainders(&self, doc: &mut Document) {
+        let commits = self.commits;
+        for remainder in self.search.remainders() {
+            let ends @ [good, bad] = remainder.between.map(|end| commits.all[end].short());
+            doc.paragraph(format!(
+                "This is only part of the change: another {} lies in {good}..{bad}. To find it, run:",
+                change(remainder.slowdown - 1.0)
+            ));
+            let mut options = commits.arguments.clone();
+            options.extend(self.search.workload().map(|it| format!("--workload={it}")));
+            options.extend(margin_option(remainder.slowdown, commits.margin));
+            let command = bisect_command(commits.repository, ends, &options);
+            doc.push(Block::Command(command));
+        }
+    }
+
+    fn step_json(&self, step: &Step) -> Value {
         let analysis = analyse(&step.dataset, self.commits.margin).ok();
-        let trial = step.trial.as_ref();
-        let commits = trial
+        let round = step.trial.as_ref();
+        let commits = round
             .into_iter()
             .flat_map(|it| &it.commits)
             .map(|&at| &self.commits.all[at].id);
@@ -294,36 +267,30 @@ impl Finding<'_> {
         });
         json!({
             "folder": step.folder,
-            "purpose": trial.map(|it| it.purpose).unwrap_or(Purpose::Ends),
+            "purpose": round.map(|it| it.purpose).unwrap_or(Purpose::Ends),
             "commits": commits.collect_vec(),
             "boots": step.dataset.boots.len(),
             "results": values.collect_vec(),
         })
     }
 
-    /// Keys that do not name cycles are in instructions.
+    /// Lists the functions that changed most in the bisected workload.
     fn functions_json(&self) -> Option<Vec<Value>> {
         let (comparison, row) = self.confirmed()?;
         let profile = (comparison.profiles.iter()).find(|it| it.workload == row.key.workload)?;
-        let each = functions(comparison, row)
+        let functions = top_functions(comparison, row)
             .into_iter()
             .filter_map(|function| {
                 let mut counted = profile.in_instructions().functions(function.activity);
                 let counted =
                     counted.find(|it| (it.layer, it.name) == (function.layer, function.name))?;
-                let mut keys = change_json(&counted.change);
-                keys["name"] = json!(function.name);
-                keys["layer"] = json!(function.layer.key());
-                if profile.metric == CostMetric::Cycles {
-                    keys["cycles"] = change_json(&function.change);
-                }
-                Some(keys)
+                Some(function_json(profile, function, counted))
             });
-        Some(each.take(MOST_FUNCTIONS).collect())
+        Some(functions.take(MAX_JSON_FUNCTIONS).collect())
     }
 
     fn json(&self) -> Value {
-        let id = |place: usize| &self.commits.all[place].id;
+        let id = |index: usize| &self.commits.all[index].id;
         let row = self.confirmed().map(|(_, row)| row);
         let remainders = self
             .search
@@ -344,27 +311,27 @@ impl Finding<'_> {
                 Answer::BrokenEnd(_) => "broken-end",
             },
             "culprit": self.culprit().map(id),
-            "subject": self.culprit().map(|place| &self.commits.all[place].subject),
+            "subject": self.culprit().map(|index| &self.commits.all[index].subject),
             "candidates": self.candidates().map(id).collect_vec(),
             "workload": self.search.workload(),
             "slowdown": row.and_then(Comparison::slowdown),
             "interval": row.and_then(Comparison::interval).map(|it| [it.low, it.high]),
-            "depends_on_cpu": self.comparison().is_some_and(|it| it.primaries().any(|row| sections::causes::dependence_on_cpu(row).is_some())),
+            "depends_on_cpu": self.comparison().is_some_and(|it| it.primaries().any(|row| explain_cpu_dependence(row).is_some())),
             "functions": self.functions_json().unwrap_or_default(),
             "whole_slowdown": self.search.ends().map(|ends| ends.slowdown()),
-            "shared_with": remainders.map(|rest| {
-                json!({ "good": id(rest.between[0]), "bad": id(rest.between[1]), "slowdown": rest.slowdown })
+            "shared_with": remainders.map(|remainder| {
+                json!({ "good": id(remainder.between[0]), "bad": id(remainder.between[1]), "slowdown": remainder.slowdown })
             }).collect_vec(),
-            "skipped": self.skipped().into_iter().map(|(place, why)| {
-                json!({ "commit": id(place), "reason": why })
+            "skipped": self.skipped().into_iter().map(|(index, reason)| {
+                json!({ "commit": id(index), "reason": reason })
             }).collect_vec(),
             "chance_of_a_wrong_turn": self.search.chance_of_a_wrong_turn(),
-            "steps": self.commits.steps.iter().map(|step| self.step(step)).collect_vec(),
+            "steps": self.commits.steps.iter().map(|step| self.step_json(step)).collect_vec(),
             "date": sample.and_then(|it| it.run.origin.date),
-            "compiler": self.commits.builds.values().flatten().next().map(|built| &built.compiler),
+            "compiler": self.commits.compiler(),
             "emulated": self.analysis.map(|it| it.emulated),
             "caveats": self.analysis.map(sections::caveats).unwrap_or_default(),
-            "warnings": self.analysis.iter().flat_map(|it| it.warnings.clone()).chain(self.mishaps()).collect_vec(),
+            "warnings": self.analysis.iter().flat_map(|it| it.warnings.clone()).chain(self.failure_notes()).collect_vec(),
         })
     }
 }

@@ -1,309 +1,292 @@
-//! A series: each commit against its parent, and the tip against the base.
+//! The cover letter of a patch series, which compares each commit with its parent and the tip with
+//! the base.
 
-use itertools::Itertools;
+use std::collections::BTreeMap;
 
-use super::{
-    Commits, Conclusion, Mail, changed_operations, first_line, mishaps, say_mishaps, why_silent,
-};
-use crate::analysis::{
-    Analysis, Comparison, Refusal, Undecided, VariantComparison, Verdict, analyse,
-};
-use crate::dataset::{Dataset, MeasuredRun};
+use itertools::{Itertools, chain};
+
+use super::failures::{FailedRun, describe_failed_runs, does_not_build, does_not_run, failed_runs};
+use super::range::{Commits, Conclusion};
+use super::rows::{changed_operations, commit_line, comparison_lines};
+use crate::analysis::{Analysis, Comparison, Refusal, Undecided, VariantComparison, Verdict};
+use crate::dataset::Dataset;
+use crate::report::changes::{self, Rows, depends_on_cpu, is_proven, undecided_reason, verdict_of};
+use crate::report::document::{Block, Document};
+use crate::report::labels::metric_name;
 use crate::report::numbers::count;
-use crate::report::sections::profile::metric_name;
+use crate::report::render::text::MAIL;
 use crate::source::{Built, Commit};
 
-/// For one commit. Its step's own report has them all.
-const MOST_ROWS: usize = 4;
+/// The most workloads listed for one commit. `xptibench report` on the step's folder has them all.
+const MAX_ROWS: usize = 4;
 
-/// A commit that was built and ran.
+/// A commit that built and ran.
 #[derive(Clone, Copy)]
-struct Link<'a> {
-    place: usize,
+struct MeasuredCommit<'a> {
+    /// The commit's index in the range. The base is 0.
+    index: usize,
     commit: &'a Commit,
     built: &'a Built,
-    /// The first commit with its code, which was measured for all of them.
+    /// Commits that build to the same code are measured once, under the name of the first.
     variant: &'a str,
+}
+
+/// The reason why a commit is only named in a list, rather than given a paragraph.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Unchanged {
+    Within,
+    Inconclusive,
+    NotExercised,
+    SameCode,
 }
 
 struct Letter<'a> {
     commits: &'a Commits<'a>,
     dataset: Option<&'a Dataset>,
-    mail: Mail,
-    same: Vec<&'a str>,
-    within: Vec<&'a str>,
-    unclear: Vec<&'a str>,
-    not_exercised: Vec<&'a str>,
+    doc: Document,
+    unchanged: BTreeMap<Unchanged, Vec<&'a str>>,
 }
 
 pub fn cover_letter(commits: &Commits) -> Result<Conclusion, Refusal> {
     let step = commits.steps.first();
+    let dataset = step.map(|step| &step.dataset);
+    let analysis = commits.analyse(dataset)?;
     let mut letter = Letter {
         commits,
-        dataset: step.map(|step| &step.dataset),
-        mail: Mail::default(),
-        same: Vec::new(),
-        within: Vec::new(),
-        unclear: Vec::new(),
-        not_exercised: Vec::new(),
+        dataset,
+        doc: Document::default(),
+        unchanged: BTreeMap::new(),
     };
-    let whole = (letter.dataset.map(|it| analyse(it, commits.margin))).transpose()?;
-    let last = commits.all.len() - 1;
-    letter.opening(whole.as_ref());
+    letter
+        .doc
+        .paragraph(introduction(commits.all, analysis.as_ref()));
 
-    let (mut links, mut faults) = (Vec::<Link>::new(), 0);
-    for &place in commits.builds.keys() {
-        match letter.link(place) {
-            Ok(link) => {
-                if let Some(&parent) = links.last() {
-                    letter.commit(parent, link)?;
-                } else {
-                    letter.first(link);
+    let mut measured = Vec::new();
+    for &index in commits.builds.keys() {
+        match letter.measured_commit(index) {
+            Ok(commit) => {
+                match measured.last() {
+                    Some(&parent) => letter.write_commit(parent, commit)?,
+                    None => letter.write_first_commit(commit),
                 }
-                links.push(link);
+                measured.push(commit);
             }
-            Err(why) => {
-                faults += 1;
-                letter.mail.gap();
-                letter.mail.commit("", &commits.all[place]);
-                letter.mail.wrapped(&why, "  ", "    ");
-            }
+            Err(reason) => letter.write_entry(&commits.all[index], vec![reason]),
         }
     }
-    letter.the_rest();
-    if let [base, .., tip] = links[..]
-        && (base.place, tip.place) == (0, last)
-        && last > 1
+    letter.write_unchanged();
+    if let [base, .., tip] = measured[..]
+        && (base.index, tip.index) == (0, commits.all.len() - 1)
+        && tip.index > 1
     {
-        letter.whole(base, tip)?;
+        letter.write_whole_series(base, tip)?;
     }
-    if let Some(analysis) = &whole {
-        letter.mail.closing(commits, analysis);
+    if let Some(analysis) = &analysis {
+        commits.write_closing(&mut letter.doc, analysis);
     }
-    let failed_runs = letter
-        .dataset
-        .is_some_and(|it| it.failures().next().is_some());
+    let has_failed_runs = dataset.is_some_and(|it| it.failures().next().is_some());
     Ok(Conclusion {
-        text: letter.mail.text(),
+        text: MAIL.render(&letter.doc),
         json: None,
-        failure: match faults {
-            0 => failed_runs.then(|| "some runs failed".into()),
-            _ => Some(format!("{} could not be measured", count(faults, "commit"))),
+        failure: match commits.builds.len() - measured.len() {
+            0 => has_failed_runs.then(|| "some runs failed".into()),
+            broken => Some(format!("{} could not be measured", count(broken, "commit"))),
         },
         details: step.map(|step| step.folder.clone()),
     })
 }
 
-fn verdict(row: &Comparison) -> Option<Verdict> {
-    row.judgement.map(|judgement| judgement.verdict)
-}
-
-fn undecided(row: &Comparison) -> Option<Undecided> {
-    row.judgement?.undecided
-}
-
-/// One row in twenty excludes no change by chance, so a small one counts only where the commit's
-/// code is known to have run.
-fn is_small_but_real(comparison: &VariantComparison, row: &Comparison) -> bool {
-    let ran_it = |workloads: &Vec<&str>| workloads.contains(&row.key.workload);
-    row.judgement.is_some_and(|it| it.small_but_real)
-        && comparison.exercised_by.as_ref().is_some_and(ran_it)
-}
-
-/// The rows that are worth a line.
-fn moved_rows<'c, 'a>(
-    comparison: &'c VariantComparison<'a>,
-) -> impl Iterator<Item = &'c Comparison<'a>> {
-    comparison.primaries().filter(|row| {
-        matches!(verdict(row), Some(Verdict::Slower | Verdict::Faster))
-            || undecided(row) == Some(Undecided::DependsOnCpu)
-            || is_small_but_real(comparison, row)
-    })
-}
-
-fn text_size(before: Link, after: Link) -> String {
-    match i128::from(after.built.text_bytes) - i128::from(before.built.text_bytes) {
-        0 => "text size unchanged".into(),
-        bytes => format!("text {bytes:+} bytes"),
+fn introduction(commits: &[Commit], analysis: Option<&Analysis>) -> String {
+    let (patches, base) = (count(commits.len() - 1, "commit"), commits[0].short());
+    let mut text = format!("Performance of {patches} on top of {base}, measured by xptibench.");
+    if let Some(analysis) = analysis {
+        text += " Each figure is a slowdown against the parent, with its 95% interval.";
+        if let Some(metric) = analysis.cost_metric().map(metric_name) {
+            text += &format!(" Per-function figures are added {metric} per operation.");
+        }
+        let comparisons = analysis.variant_comparisons.iter();
+        if comparisons
+            .flat_map(|it| it.primaries())
+            .all(|row| row.judgement.is_none())
+        {
+            text += " There are no verdicts, because a verdict needs two boots of each commit.";
+        }
     }
+    text
+}
+
+/// One interval in twenty excludes "no change" by chance, so a small change counts only in a
+/// workload that is known to have executed the commit's code.
+fn is_small_but_real(comparison: &VariantComparison, row: &Comparison) -> bool {
+    let mut exercising = comparison.exercised_by.iter().flatten();
+    changes::is_small_but_real(row) && exercising.contains(&row.key.workload)
+}
+
+/// Returns the workloads that changed enough to be listed, largest change first.
+fn changed_rows<'a>(comparison: &'a VariantComparison) -> Rows<'a> {
+    let size = |row: &Comparison| row.estimate.map_or(0.0, |it| it.log.abs());
+    (comparison.primaries())
+        .filter(|row| {
+            is_proven(row.judgement) || depends_on_cpu(row) || is_small_but_real(comparison, row)
+        })
+        .sorted_by(|a, b| size(b).total_cmp(&size(a)))
+        .collect()
+}
+
+/// Classifies a comparison that has no figures to list. Returns `None` if it has some.
+fn unchanged_kind(comparison: &VariantComparison) -> Option<Unchanged> {
+    let is_within = |row| verdict_of(row) == Some(Verdict::Within);
+    if !changed_rows(comparison).is_empty() || !changed_operations(comparison).is_empty() {
+        None
+    } else if comparison.is_not_exercised() {
+        Some(Unchanged::NotExercised)
+    } else if comparison.primaries().all(is_within) {
+        Some(Unchanged::Within)
+    } else {
+        Some(Unchanged::Inconclusive)
+    }
+}
+
+/// Counts the workloads that have each verdict, as in `2 slower, 4 within 2%`.
+fn tally(comparison: &VariantComparison, within: &str) -> String {
+    // The numbers give the order.
+    let outcome = |row: &Comparison| match (verdict_of(row), undecided_reason(row)) {
+        (Some(Verdict::Slower), _) => (0, "slower"),
+        (Some(Verdict::Faster), _) => (1, "faster"),
+        (_, Some(Undecided::DependsOnCpu)) => (2, "dependent on the CPU"),
+        _ if is_small_but_real(comparison, row) => (3, "small but real"),
+        (Some(Verdict::Within), _) => (4, within),
+        (_, Some(Undecided::NotExercised)) => (5, "not exercised"),
+        _ => (6, "inconclusive"),
+    };
+    let counts = comparison
+        .primaries()
+        .map(outcome)
+        .sorted()
+        .dedup_with_count();
+    counts
+        .map(|(number, (_, outcome))| format!("{number} {outcome}"))
+        .join(", ")
 }
 
 impl<'a> Letter<'a> {
-    fn opening(&mut self, whole: Option<&Analysis>) {
-        let all = self.commits.all;
-        let mut text = format!(
-            "Performance of {} on {}, by xptibench.",
-            count(all.len() - 1, "commit"),
-            all[0].short()
-        );
-        if let Some(analysis) = whole {
-            text += " Each figure is a slowdown against the parent, with its 95% interval.";
-            if let Some(metric) = analysis.cost_metric() {
-                text += &format!(
-                    " Per-function figures are added {} per operation.",
-                    metric_name(metric)
-                );
-            }
-        }
-        let rows = whole
-            .iter()
-            .flat_map(|it| &it.variant_comparisons)
-            .flat_map(|it| it.primaries());
-        if whole.is_some() && rows.into_iter().all(|row| verdict(row).is_none()) {
-            text += " There are no verdicts: they take two boots of each commit.";
-        }
-        self.mail.paragraph(&text);
-    }
-
-    fn link(&self, place: usize) -> Result<Link<'a>, String> {
+    /// Returns the commit at `index`, or the reason why it could not be measured.
+    fn measured_commit(&self, index: usize) -> Result<MeasuredCommit<'a>, String> {
         let Commits { all, builds, .. } = self.commits;
-        let built = builds[&place].as_ref();
-        let built = built.map_err(|error| format!("does not build: {}", first_line(error)))?;
-        let mut twins = builds
-            .iter()
-            .filter(|(_, it)| it.as_ref().is_ok_and(|it| it.code == built.code));
-        let variant = all[twins.next().map_or(place, |(&first, _)| first)].short();
-        match self
-            .dataset
-            .and_then(|dataset| why_silent(dataset, variant))
-        {
-            Some(why) => Err(format!("does not run: {why:.140}")),
-            None => Ok(Link {
-                place,
-                commit: &all[place],
+        let built = builds[&index].as_ref().map_err(|it| does_not_build(it))?;
+        let mut builds = builds.iter();
+        let same_code = builds.find(|(_, it)| it.as_ref().is_ok_and(|it| it.code == built.code));
+        let variant = all[same_code.map_or(index, |(&first, _)| first)].short();
+        match self.dataset.and_then(|it| does_not_run(it, variant)) {
+            Some(reason) => Err(reason),
+            None => Ok(MeasuredCommit {
+                index,
+                commit: &all[index],
                 built,
                 variant,
             }),
         }
     }
 
-    /// Nothing, if they are the same code.
-    fn between(&self, before: Link, after: Link) -> Option<Dataset> {
-        let dataset = self.dataset.filter(|_| before.variant != after.variant)?;
-        Some(dataset.between(before.variant, after.variant))
+    fn failed_runs(&self, commit: MeasuredCommit) -> Vec<FailedRun<'a>> {
+        (self.dataset).map_or_else(Vec::new, |it| failed_runs(it, commit.variant))
     }
 
-    fn mishaps(&self, link: Link) -> Vec<(&'a MeasuredRun, String)> {
-        (self.dataset).map_or_else(Vec::new, |it| mishaps(it, link.variant))
+    /// Compares two commits. Returns the lines to print, and the kind of non-change if nothing changed.
+    fn compare(
+        &self,
+        before: MeasuredCommit,
+        after: MeasuredCommit,
+    ) -> Result<(Vec<String>, Option<Unchanged>), Refusal> {
+        let dataset = self.dataset.filter(|_| before.variant != after.variant);
+        let dataset = dataset.map(|it| it.between(before.variant, after.variant));
+        let Some(analysis) = self.commits.analyse(dataset.as_ref())? else {
+            return Ok((vec!["the same code".into()], Some(Unchanged::SameCode)));
+        };
+        let comparison = &analysis.variant_comparisons[0];
+        let mut rows = changed_rows(comparison);
+        rows.truncate(MAX_ROWS);
+        let mut lines = comparison_lines(comparison, &rows);
+        let tally = tally(comparison, &format!("within {}", analysis.margin));
+        lines.push(
+            match i128::from(after.built.text_bytes) - i128::from(before.built.text_bytes) {
+                0 => format!("{tally}; text size unchanged"),
+                bytes => format!("{tally}; text {bytes:+} bytes"),
+            },
+        );
+        Ok((lines, unchanged_kind(comparison)))
     }
 
-    /// The base, or else the first commit that ran.
-    fn first(&mut self, link: Link) {
-        let no_parent =
-            (link.place > 0).then(|| "nothing before it ran, so it has no figure".into());
-        let notes = no_parent
-            .into_iter()
-            .chain(say_mishaps(&self.mishaps(link)));
-        for (index, note) in notes.enumerate() {
-            if index == 0 {
-                self.mail.gap();
-                self.mail.commit("", link.commit);
+    fn write_entry(&mut self, commit: &Commit, details: Vec<String>) {
+        self.doc.push(Block::Lines(vec![commit_line(commit)]));
+        self.doc.push(Block::Details(details));
+    }
+
+    /// The first commit that ran is normally the base. It gets an entry only if something went wrong.
+    fn write_first_commit(&mut self, first: MeasuredCommit) {
+        let no_parent = (first.index > 0)
+            .then(|| "no earlier commit ran, so there is nothing to compare it with".into());
+        let details =
+            chain(no_parent, describe_failed_runs(&self.failed_runs(first))).collect_vec();
+        if !details.is_empty() {
+            self.write_entry(first.commit, details);
+        }
+    }
+
+    /// Compares `current` with `previous`, which is its parent unless the parent could not be measured.
+    fn write_commit(
+        &mut self,
+        previous: MeasuredCommit,
+        current: MeasuredCommit<'a>,
+    ) -> Result<(), Refusal> {
+        let mut notes = Vec::new();
+        if previous.index + 1 != current.index {
+            let previous = previous.commit.short();
+            notes.push(format!(
+                "against {previous}, the last commit that could be measured:"
+            ));
+        }
+        let (inherited, mut new) = (self.failed_runs(previous), self.failed_runs(current));
+        new.retain(|(run, _)| inherited.iter().all(|(it, _)| it.workload != run.workload));
+        notes.extend(describe_failed_runs(&new));
+        match self.compare(previous, current)? {
+            (_, Some(kind)) if notes.is_empty() => {
+                self.unchanged
+                    .entry(kind)
+                    .or_default()
+                    .push(current.commit.short());
             }
-            self.mail.wrapped(&note, "  ", "    ");
+            (lines, _) => self.write_entry(current.commit, [notes, lines].concat()),
         }
-    }
-
-    fn commit(&mut self, parent: Link<'a>, link: Link<'a>) -> Result<(), Refusal> {
-        let (name, follows) = (link.commit.short(), parent.place + 1 == link.place);
-        let dataset = self.between(parent, link);
-        let analysis = (dataset.as_ref().map(|it| analyse(it, self.commits.margin))).transpose()?;
-        let comparison = analysis.as_ref().map(|it| &it.variant_comparisons[0]);
-        let (inherited, mut new) = (self.mishaps(parent), self.mishaps(link));
-        new.retain(|(run, _)| {
-            inherited
-                .iter()
-                .all(|(old, _)| old.workload != run.workload)
-        });
-        let has_figures = comparison.is_some_and(|it| {
-            moved_rows(it).next().is_some() || !changed_operations(it).is_empty()
-        });
-        if follows && new.is_empty() && !has_figures {
-            let is_within = |row| verdict(row) == Some(Verdict::Within);
-            let list = match comparison {
-                None => &mut self.same,
-                Some(comparison) if comparison.is_not_exercised() => &mut self.not_exercised,
-                Some(comparison) if comparison.primaries().all(is_within) => &mut self.within,
-                Some(_) => &mut self.unclear,
-            };
-            list.push(name);
-            return Ok(());
-        }
-        self.mail.gap();
-        self.mail.commit("", link.commit);
-        if !follows {
-            let against = parent.commit.short();
-            self.mail
-                .line(&format!("  against {against}, the last that was measured:"));
-        }
-        if let Some(note) = say_mishaps(&new) {
-            self.mail.wrapped(&note, "  ", "    ");
-        }
-        self.rows(analysis.as_ref(), text_size(parent, link));
         Ok(())
     }
 
-    /// The workloads that moved, most first, and then a line on the others.
-    fn rows(&mut self, analysis: Option<&Analysis>, size: String) {
-        let Some(comparison) = analysis.map(|it| &it.variant_comparisons[0]) else {
-            return self.mail.line("  the same code");
-        };
-        let distance = |row: &Comparison| row.estimate.map_or(0.0, |it| it.log.abs());
-        let moved = moved_rows(comparison)
-            .sorted_by(|a, b| distance(b).total_cmp(&distance(a)))
-            .collect_vec();
-        let shown = &moved[..moved.len().min(MOST_ROWS)];
-        let width = shown.iter().map(|row| row.key.workload.len()).max();
-        for row in shown {
-            self.mail.row(comparison, row, width.unwrap_or(0).min(24));
-        }
-        self.mail.costly_operations(comparison);
-        let within = format!("within {}", self.commits.margin);
-        let outcome = |row: &Comparison| match (verdict(row), undecided(row)) {
-            (Some(Verdict::Slower), _) => (0, "slower"),
-            (Some(Verdict::Faster), _) => (1, "faster"),
-            (_, Some(Undecided::DependsOnCpu)) => (2, "dependent on the CPU"),
-            _ if is_small_but_real(comparison, row) => (3, "small but real"),
-            (Some(Verdict::Within), _) => (4, &*within),
-            (_, Some(Undecided::NotExercised)) => (5, "not exercised"),
-            _ => (6, "inconclusive"),
-        };
-        let tally = comparison
-            .primaries()
-            .map(outcome)
-            .sorted()
-            .dedup_with_count();
-        let tally = tally
-            .map(|(number, (_, outcome))| format!("{number} {outcome}"))
-            .join(", ");
-        self.mail.wrapped(&format!("{tally}; {size}"), "  ", "  ");
-    }
-
-    fn the_rest(&mut self) {
-        let groups = [
-            (format!("Within {}", self.commits.margin), &self.within),
-            ("Inconclusive".into(), &self.unclear),
-            (
-                "Not exercised, since none of the changed code ran".into(),
-                &self.not_exercised,
-            ),
-            ("Same code as the parent".into(), &self.same),
-        ];
-        let said = groups.iter().filter(|(_, names)| !names.is_empty());
-        let said = said
-            .map(|(what, names)| format!("{what}: {}.", names.join(", ")))
-            .join(" ");
-        if !said.is_empty() {
-            self.mail.paragraph(&said);
+    fn write_unchanged(&mut self) {
+        let within = format!("Within {}", self.commits.margin);
+        let mut sentences = self.unchanged.iter().map(|(kind, commits)| {
+            let label = match kind {
+                Unchanged::Within => &within,
+                Unchanged::Inconclusive => "Inconclusive",
+                Unchanged::NotExercised => "Not exercised, since none of the changed code ran",
+                Unchanged::SameCode => "Same code as the parent",
+            };
+            format!("{label}: {}.", commits.join(", "))
+        });
+        if !self.unchanged.is_empty() {
+            self.doc.paragraph(sentences.join(" "));
         }
     }
 
-    fn whole(&mut self, base: Link, tip: Link) -> Result<(), Refusal> {
-        let dataset = self.between(base, tip);
-        let analysis = (dataset.as_ref().map(|it| analyse(it, self.commits.margin))).transpose()?;
-        let [from, to] = [base, tip].map(|end| end.commit.short());
-        self.mail
-            .paragraph(&format!("The whole series, {to} against {from}"));
-        self.rows(analysis.as_ref(), text_size(base, tip));
+    fn write_whole_series(
+        &mut self,
+        base: MeasuredCommit,
+        tip: MeasuredCommit,
+    ) -> Result<(), Refusal> {
+        let (lines, _) = self.compare(base, tip)?;
+        let [base, tip] = [base, tip].map(|end| end.commit.short());
+        self.doc
+            .paragraph(format!("The whole series, {tip} against {base}"));
+        self.doc.push(Block::Details(lines));
         Ok(())
     }
 }

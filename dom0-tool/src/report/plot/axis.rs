@@ -1,6 +1,10 @@
-//! An axis: the range that it covers, and its ticks.
+//! A plot's axis, which maps values to coordinates and chooses its ticks.
 
 use super::text_width;
+use crate::analysis::Interval;
+
+/// Intervals may extend an axis by this factor beyond the slowdowns. Longer intervals are cut off.
+const MAX_STRETCH: f64 = 2.0;
 
 #[derive(Clone, Debug)]
 pub struct Axis {
@@ -10,11 +14,16 @@ pub struct Axis {
     pub ticks: Vec<(f64, String)>,
 }
 
-/// The least and the greatest, or `[1, 1]` of nothing.
+/// Returns the least and the greatest value, or `[1, 1]` if there are no values.
 pub fn extent(values: impl IntoIterator<Item = f64>) -> [f64; 2] {
     let ends = values.into_iter().map(|value| [value, value]);
     ends.reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])])
         .unwrap_or([1.0; 2])
+}
+
+/// Returns the low end, the slowdown and the high end. With no interval, all three are the slowdown.
+pub fn with_ends(slowdown: f64, interval: Option<Interval>) -> [f64; 3] {
+    interval.map_or([slowdown; 3], |it| [it.low, slowdown, it.high])
 }
 
 impl Axis {
@@ -30,30 +39,16 @@ impl Axis {
         }
     }
 
-    /// For values above zero.
+    /// Makes a logarithmic axis. Both ends must be above zero.
     pub fn log([low, high]: [f64; 2]) -> Self {
         let padding = ((high / low).ln() * 0.06).max(0.002).exp();
         let (low, high) = (low / padding, high * padding);
-        let multiples: &[f64] = match high / low {
-            ..3.0 => {
-                return Self {
-                    low,
-                    high,
-                    log: true,
-                    ticks: even_ticks(low, high),
-                };
-            }
-            ..12.0 => &[1.0, 1.5, 2.0, 3.0, 5.0, 7.0],
-            ..400.0 => &[1.0, 2.0, 5.0],
-            _ => &[1.0],
+        let ticks = match high / low {
+            ..3.0 => even_ticks(low, high),
+            ..12.0 => log_ticks(low, high, &[1.0, 1.5, 2.0, 3.0, 5.0, 7.0]),
+            ..400.0 => log_ticks(low, high, &[1.0, 2.0, 5.0]),
+            _ => log_ticks(low, high, &[1.0]),
         };
-        let decades = low.log10().floor() as i32..=high.log10().ceil() as i32;
-        let values =
-            decades.flat_map(|decade| multiples.iter().map(move |it| it * 10_f64.powi(decade)));
-        let inside = values.filter(|value| (low..=high).contains(value));
-        let ticks = inside
-            .map(|value| (value, label(value, value, value / 100.0)))
-            .collect();
         Self {
             low,
             high,
@@ -62,11 +57,25 @@ impl Axis {
         }
     }
 
-    /// Names at 0, 1, 2 and so on.
+    /// Makes a logarithmic axis that covers `required` and every slowdown in `rows`, and their
+    /// intervals up to [`MAX_STRETCH`]. Each row comes from [`with_ends`].
+    pub fn of_slowdowns(required: [f64; 2], rows: impl Iterator<Item = [f64; 3]> + Clone) -> Self {
+        let [low, high] = extent(
+            rows.clone()
+                .map(|[_, slowdown, _]| slowdown)
+                .chain(required),
+        );
+        let ends = rows
+            .flatten()
+            .map(|end| end.clamp(low / MAX_STRETCH, high * MAX_STRETCH));
+        Self::log(extent(ends.chain(required)))
+    }
+
+    /// Makes an axis of categories, which lie at the values 0, 1, 2 and so on.
     pub fn names(names: impl Iterator<Item = String>) -> Self {
         let ticks: Vec<_> = names
             .enumerate()
-            .map(|(place, name)| (place as f64, name))
+            .map(|(index, name)| (index as f64, name))
             .collect();
         Self {
             low: -0.5,
@@ -76,22 +85,22 @@ impl Axis {
         }
     }
 
-    pub fn holds(&self, value: f64) -> bool {
+    pub fn contains(&self, value: f64) -> bool {
         (self.low..=self.high).contains(&value)
     }
 
-    /// Where `value` lies between two coordinates. Values beyond the axis stop at its ends.
-    pub fn place(&self, value: f64, [start, end]: [f64; 2]) -> f64 {
+    /// Maps `value` to a coordinate between `start` and `end`. Values beyond the axis are clamped.
+    pub fn coordinate(&self, value: f64, [start, end]: [f64; 2]) -> f64 {
         let value = value.max(self.low).min(self.high);
         let scaled = |value: f64| if self.log { value.ln() } else { value };
         let share = (scaled(value) - scaled(self.low)) / (scaled(self.high) - scaled(self.low));
         start + share * (end - start)
     }
 
-    /// The ticks' coordinates and labels, without those that would run into the one before.
-    pub fn spaced(&self, span: [f64; 2], across: bool) -> Vec<(f64, &str)> {
+    /// Returns each tick's coordinate and label, omitting ticks whose label would overlap the previous one.
+    pub fn visible_ticks(&self, span: [f64; 2], horizontal: bool) -> Vec<(f64, &str)> {
         let size = |label: &str| {
-            if across {
+            if horizontal {
                 text_width(label) + 4.0
             } else {
                 16.0
@@ -99,7 +108,7 @@ impl Axis {
         };
         let mut kept: Vec<(f64, &str)> = Vec::new();
         for (value, label) in &self.ticks {
-            let at = self.place(*value, span);
+            let at = self.coordinate(*value, span);
             if kept
                 .last()
                 .is_none_or(|last| (at - last.0).abs() >= (size(label) + size(last.1)) / 2.0)
@@ -111,6 +120,17 @@ impl Axis {
     }
 }
 
+/// Returns ticks at the given multiples of each power of ten.
+fn log_ticks(low: f64, high: f64, multiples: &[f64]) -> Vec<(f64, String)> {
+    let decades = low.log10().floor() as i32..=high.log10().ceil() as i32;
+    decades
+        .flat_map(|decade| multiples.iter().map(move |it| it * 10_f64.powi(decade)))
+        .filter(|value| (low..=high).contains(value))
+        .map(|value| (value, label(value, value, value / 100.0)))
+        .collect()
+}
+
+/// Returns evenly spaced ticks, with a step of 1, 2 or 5 times a power of ten.
 fn even_ticks(low: f64, high: f64) -> Vec<(f64, String)> {
     let rough = (high - low) / 7.0;
     let decade = 10_f64.powf(rough.log10().floor());
@@ -127,7 +147,7 @@ fn even_ticks(low: f64, high: f64) -> Vec<(f64, String)> {
         .collect()
 }
 
-/// Short, in a unit that suits `size`, and exact to `step`.
+/// Formats a tick's value with the suffix (k, M or G) that suits `size`, to the precision of `step`.
 fn label(value: f64, size: f64, step: f64) -> String {
     let (unit, suffix) = match size.abs() {
         _ if value == 0.0 => return "0".into(),
@@ -170,8 +190,8 @@ mod tests {
     fn a_single_value_of_any_size_lies_on_its_axis() {
         for value in [1e-30, 0.24, 1.0, 1e30] {
             for axis in [Axis::linear([value; 2]), Axis::log([value; 2])] {
-                let place = axis.place(value, [0.0, 100.0]);
-                assert!((49.0..51.0).contains(&place), "{value} at {place}");
+                let x = axis.coordinate(value, [0.0, 100.0]);
+                assert!((49.0..51.0).contains(&x), "{value} at {x}");
                 assert!(!axis.ticks.is_empty(), "{value}");
             }
         }

@@ -12,9 +12,9 @@ const HEIGHT: f64 = 220.0;
 pub struct Frame {
     pub x: Axis,
     pub y: Axis,
-    /// The coordinates of the axes' low and high ends.
-    pub across: [f64; 2],
-    pub up: [f64; 2],
+    /// The coordinates of the low and high ends of each axis.
+    pub x_span: [f64; 2],
+    pub y_span: [f64; 2],
     size: [f64; 2],
 }
 
@@ -32,29 +32,33 @@ impl Frame {
         Self {
             x,
             y,
-            across: [left, width - 14.0],
-            up: [height - 40.0, 24.0],
+            x_span: [left, width - 14.0],
+            y_span: [height - 40.0, 24.0],
             size: [width, height],
         }
     }
 
-    /// The size of each of a page's many small plots.
+    /// Makes a frame of the size that plots have in a gallery.
     pub fn small(x: Axis, y: Axis) -> Self {
         Self::new(x, y, [NARROW, HEIGHT])
     }
 
     pub fn point(&self, [x, y]: [f64; 2]) -> [f64; 2] {
-        [self.x.place(x, self.across), self.y.place(y, self.up)]
+        [
+            self.x.coordinate(x, self.x_span),
+            self.y.coordinate(y, self.y_span),
+        ]
     }
 
+    /// Draws the axes, the grid and the titles around `marks`.
     pub fn plot(&self, [x_title, y_title]: [&str; 2], marks: Markup) -> Plot {
-        let ([left, right], [bottom, _], [width, height]) = (self.across, self.up, self.size);
+        let ([left, right], [bottom, _], [width, height]) = (self.x_span, self.y_span, self.size);
         let marks = html! {
-            @for (y, label) in self.y.spaced(self.up, false) {
+            @for (y, label) in self.y.visible_ticks(self.y_span, false) {
                 (line("grid", [left, y], [right, y]))
                 (text("soft end", [left - 6.0, y + 4.0], label))
             }
-            @for (x, label) in self.x.spaced(self.across, true) {
+            @for (x, label) in self.x.visible_ticks(self.x_span, true) {
                 (line("axis", [x, bottom], [x, bottom + 4.0]))
                 (text("soft middle", [x, bottom + 17.0], label))
             }
@@ -71,7 +75,8 @@ impl Frame {
         }
     }
 
-    /// `variants` holds the points of each, the baseline's first. Its dashes are drawn on top.
+    /// Draws the points of each variant. The baseline comes first in `variants`, but is drawn last so
+    /// that its dashed line stays visible.
     pub fn draw(&self, variants: &[Vec<[f64; 2]>], mark: Mark) -> Markup {
         let path = |points: &[[f64; 2]]| {
             let points = points
@@ -79,7 +84,7 @@ impl Frame {
                 .map(|&point| self.point(point).map(px).join(" "));
             format!("M{}", points.collect::<Vec<_>>().join("L"))
         };
-        // However many samples there are, only so many can be seen.
+        // Samples on the same pixel are drawn once, which bounds the size of the page.
         let dots = |points: &[[f64; 2]]| -> String {
             let pixels = points
                 .iter()

@@ -1,4 +1,5 @@
-//! Plots, as SVG whose colours come from a style sheet, so that they suit light, dark and print.
+//! Draws plots as SVG. Colours come from a style sheet, so the plots suit light mode, dark mode
+//! and print.
 
 mod axis;
 mod chart;
@@ -11,43 +12,35 @@ pub mod workload;
 use maud::{Markup, html};
 use unicode_width::UnicodeWidthStr;
 
-use super::document::printable;
+use super::document::{Block, Document, Figure, Plot, printable};
 
 pub const STYLE: &str = include_str!("plot.css");
-/// Widths at which text in a plot has its natural size.
+/// The widths, in pixels, at which plots are drawn for a desktop and for a phone.
 pub const WIDE: f64 = 800.0;
 pub const NARROW: f64 = 360.0;
-/// A generous guess at one character's width, since no font can be measured here.
-const CHARACTER: f64 = 7.0;
+/// An upper estimate of one character's width in pixels. The reader's font is not known.
+const CHARACTER_WIDTH: f64 = 7.0;
 const COLOURS: usize = 8;
 
-/// A drawing and its size.
-pub struct Plot {
-    pub width: f64,
-    pub height: f64,
-    /// For those who cannot see it.
-    pub description: String,
-    pub marks: Markup,
-}
-
-impl Plot {
-    pub fn svg(&self) -> Markup {
-        html! {
-            svg.plot viewBox={ "0 0 " (self.width) " " (self.height) } role="img"
-                aria-label=(printable(&self.description)) { (self.marks) }
-        }
+/// Adds the plot that `draw` makes for a given width. Adds nothing if `draw` returns `None`.
+pub fn add_figure(doc: &mut Document, draw: impl Fn(f64) -> Option<Plot>, caption: &str) {
+    if let Some((wide, narrow)) = draw(WIDE).zip(draw(NARROW)) {
+        let caption = caption.into();
+        doc.push(Block::Figure(Figure {
+            wide,
+            narrow,
+            caption,
+        }));
     }
 }
 
-/// The style class of the variant in `column`.
+/// Returns the CSS class that colours the variant with index `column`.
 pub fn colour(column: usize) -> String {
-    // Grey is the baseline's alone.
-    format!(
-        "v{}",
-        column
-            .checked_sub(1)
-            .map_or(0, |other| 1 + other % (COLOURS - 1))
-    )
+    // Only the baseline gets `v0`, which is grey.
+    match column {
+        0 => "v0".into(),
+        _ => format!("v{}", 1 + (column - 1) % (COLOURS - 1)),
+    }
 }
 
 fn px(value: f64) -> String {
@@ -55,10 +48,10 @@ fn px(value: f64) -> String {
 }
 
 fn text_width(text: &str) -> f64 {
-    text.width() as f64 * CHARACTER
+    text.width() as f64 * CHARACTER_WIDTH
 }
 
-/// Loses its middle if need be: names that are alike differ most at their ends.
+/// Shortens `text` to `width` by removing its middle, because similar names differ most at their ends.
 fn fitted(text: &str, width: f64) -> String {
     let text = printable(text);
     if text_width(&text) <= width {
@@ -75,10 +68,11 @@ fn line(class: &str, [x1, y1]: [f64; 2], [x2, y2]: [f64; 2]) -> Markup {
     html! { line class=(class) x1=(px(x1)) y1=(px(y1)) x2=(px(x2)) y2=(px(y2)) {} }
 }
 
-fn text(class: &str, [x, y]: [f64; 2], words: &str) -> Markup {
-    html! { text class=(class) x=(px(x)) y=(px(y)) { (printable(words)) } }
+fn text(class: &str, [x, y]: [f64; 2], content: &str) -> Markup {
+    html! { text class=(class) x=(px(x)) y=(px(y)) { (printable(content)) } }
 }
 
-fn dot(class: &str, [x, y]: [f64; 2], hint: &str) -> Markup {
-    html! { circle class=(class) cx=(px(x)) cy=(px(y)) r="4" { title { (printable(hint)) } } }
+/// Draws a point with a tooltip.
+fn dot(class: &str, [x, y]: [f64; 2], tooltip: &str) -> Markup {
+    html! { circle class=(class) cx=(px(x)) cy=(px(y)) r="4" { title { (printable(tooltip)) } } }
 }

@@ -1,4 +1,4 @@
-//! The small plots of one workload: its samples, percentiles, sweep and switch-rate timeline.
+//! The small plots that are drawn for each workload: samples, percentiles, sweeps and switch rates.
 
 use itertools::Itertools;
 use maud::html;
@@ -8,13 +8,13 @@ use super::chart::{Frame, Mark};
 use super::{NARROW, Plot, fitted};
 use crate::analysis::{Analysis, Cell, MetricKey, MetricSeries, SwitchKind, group_by};
 use crate::dataset::{Sample, count};
-use crate::report::sections::switching::noun;
+use crate::report::labels::switch_name;
 
-/// A plot under its caption.
+/// A caption and its plot.
 pub type Captioned = (String, Plot);
 type Points = Vec<[f64; 2]>;
 
-fn heights(variants: &[Points]) -> [f64; 2] {
+fn y_extent(variants: &[Points]) -> [f64; 2] {
     extent(variants.iter().flatten().map(|point| point[1]))
 }
 
@@ -34,7 +34,7 @@ fn primaries<'a>(analysis: &'a Analysis) -> impl Iterator<Item = &'a MetricSerie
     (analysis.series.iter()).filter(move |series| series.key.primary && measured(series))
 }
 
-/// Every sample, in a column for each boot, with the outliers ringed.
+/// Plots every sample, in a column for each boot, and circles the outliers.
 pub fn samples(analysis: &Analysis) -> Vec<Captioned> {
     let outliers = analysis
         .outliers
@@ -42,15 +42,15 @@ pub fn samples(analysis: &Analysis) -> Vec<Captioned> {
         .map(|outlier| std::ptr::from_ref(outlier.sample.measurement));
     let outliers: std::collections::HashSet<_> = outliers.collect();
     let plot = |series: &MetricSeries| {
-        let mut ringed = Vec::new();
+        let mut circled = Vec::new();
         let points = |(column, cell): (usize, &Cell)| -> Points {
             let boots = cell.boots().count() as f64;
             let mut points = Vec::new();
-            for (place, boot) in cell.boots().enumerate() {
-                let x = column as f64 + 0.8 * ((place as f64 + 0.5) / boots - 0.5);
+            for (index, boot) in cell.boots().enumerate() {
+                let x = column as f64 + 0.8 * ((index as f64 + 0.5) / boots - 0.5);
                 for &sample in boot.samples {
                     points.push([x, sample.value]);
-                    ringed.extend(
+                    circled.extend(
                         outliers
                             .contains(&std::ptr::from_ref(sample.measurement))
                             .then_some([x, sample.value]),
@@ -60,10 +60,13 @@ pub fn samples(analysis: &Analysis) -> Vec<Captioned> {
             points
         };
         let variants: Vec<_> = series.cells.iter().enumerate().map(points).collect();
-        let room = (NARROW - 70.0) / variants.len() as f64;
-        let names = analysis.variants.iter().map(|name| fitted(name, room));
-        let frame = Frame::small(Axis::names(names), Axis::linear(heights(&variants)));
-        let rings = ringed
+        let name_width = (NARROW - 70.0) / variants.len() as f64;
+        let names = analysis
+            .variants
+            .iter()
+            .map(|name| fitted(name, name_width));
+        let frame = Frame::small(Axis::names(names), Axis::linear(y_extent(&variants)));
+        let rings = circled
             .iter()
             .map(|&point| frame.point(point).map(|it| it.round() as i32))
             .unique()
@@ -78,7 +81,7 @@ pub fn samples(analysis: &Analysis) -> Vec<Captioned> {
     primaries(analysis).map(plot).collect()
 }
 
-/// A line for each variant through its value of each series, which stands at the given place.
+/// Returns a curve for each variant. Each series gives one point, at the x value paired with it.
 fn curves(analysis: &Analysis, series: &[(f64, &MetricSeries)]) -> Vec<Points> {
     let curve = |column: usize| {
         let point = |&(x, series): &(f64, &MetricSeries)| Some([x, series.cells[column].value()?]);
@@ -87,6 +90,7 @@ fn curves(analysis: &Analysis, series: &[(f64, &MetricSeries)]) -> Vec<Points> {
     (0..analysis.variants.len()).map(curve).collect()
 }
 
+/// Plots each latency distribution that has at least two percentiles.
 pub fn percentiles(analysis: &Analysis) -> Vec<Captioned> {
     let all = (analysis.series.iter()).filter_map(|series| {
         let percentile = series.key.percentile?;
@@ -98,17 +102,17 @@ pub fn percentiles(analysis: &Analysis) -> Vec<Captioned> {
     let mut plots = Vec::new();
     for ((workload, kind, unit), mut set) in sets.into_iter().filter(|set| set.1.len() > 1) {
         set.sort_by(|a, b| a.0.1.total_cmp(&b.0.1));
-        let placed: Vec<_> = set
+        let by_x: Vec<_> = set
             .iter()
             .enumerate()
             .map(|(x, it)| (x as f64, it.1))
             .collect();
-        let variants = curves(analysis, &placed);
+        let variants = curves(analysis, &by_x);
         let names = Axis::names(
             set.iter()
                 .map(|((_, percentile), _)| percentile.to_string()),
         );
-        let frame = Frame::small(names, Axis::log(heights(&variants)));
+        let frame = Frame::small(names, Axis::log(y_extent(&variants)));
         let plot = frame.plot(
             ["percentile", &format!("{unit} (log axis)")],
             frame.draw(&variants, Mark::LineWithDots),
@@ -118,7 +122,8 @@ pub fn percentiles(analysis: &Analysis) -> Vec<Captioned> {
     plots
 }
 
-/// Each sweep against its parameter with the most values. Any others get a plot for each value.
+/// Plots each sweep against the parameter that has the most values. If it has other parameters,
+/// each combination of their values gets a separate plot.
 pub fn sweeps(analysis: &Analysis) -> Vec<Captioned> {
     let points = primaries(analysis).filter_map(|series| {
         let sweep = series.key.sweep?;
@@ -160,36 +165,37 @@ pub fn sweeps(analysis: &Analysis) -> Vec<Captioned> {
     plots
 }
 
+/// Plots one sweep. `points` pairs each value of `parameter` with its series.
 fn sweep(analysis: &Analysis, parameter: &str, points: &[(&str, &MetricSeries)]) -> Option<Plot> {
     let key = points.get(1)?.1.key;
     let number = |value: &str| value.parse().ok().filter(|it: &f64| it.abs() < 1e30);
     let numbers: Option<Vec<f64>> = points.iter().map(|point| number(point.0)).collect();
-    let (mut axis, places) = match numbers {
+    let (mut axis, xs) = match numbers {
         Some(numbers) => match extent(numbers.iter().copied()) {
             [low, high] if low > 1e-30 && high / low >= 8.0 => (Axis::log([low, high]), numbers),
             ends => (Axis::linear(ends), numbers),
         },
         None => {
             let names = Axis::names(points.iter().map(|point| point.0.into()));
-            (names, (0..points.len()).map(|place| place as f64).collect())
+            (names, (0..points.len()).map(|index| index as f64).collect())
         }
     };
-    let mut placed: Vec<_> = places.into_iter().zip(points).collect();
-    placed.sort_by(|a, b| a.0.total_cmp(&b.0));
-    axis.ticks = placed
+    let mut by_x: Vec<_> = xs.into_iter().zip(points).collect();
+    by_x.sort_by(|a, b| a.0.total_cmp(&b.0));
+    axis.ticks = by_x
         .iter()
         .map(|(x, point)| (*x, fitted(point.0, 80.0)))
         .collect();
-    let placed: Vec<_> = placed.into_iter().map(|(x, point)| (x, point.1)).collect();
-    let variants = curves(analysis, &placed);
-    let frame = Frame::small(axis, Axis::linear([0.0, heights(&variants)[1]]));
+    let by_x: Vec<_> = by_x.into_iter().map(|(x, point)| (x, point.1)).collect();
+    let variants = curves(analysis, &by_x);
+    let frame = Frame::small(axis, Axis::linear([0.0, y_extent(&variants)[1]]));
     Some(frame.plot(
         [parameter, &value_title(&key)],
         frame.draw(&variants, Mark::LineWithDots),
     ))
 }
 
-/// The switch rate through a run, averaged over each variant's runs.
+/// Plots the switch rate during a run, averaged over each variant's runs.
 pub fn timelines(analysis: &Analysis) -> Vec<Captioned> {
     let plot = |series: &MetricSeries| {
         let mut samples = series.cells.iter().flat_map(|cell| &cell.samples);
@@ -207,11 +213,11 @@ pub fn timelines(analysis: &Analysis) -> Vec<Captioned> {
             .reduce(f64::max)?;
         let frame = Frame::small(
             Axis::linear([0.0, longest]),
-            Axis::linear([0.0, heights(&variants)[1]]),
+            Axis::linear([0.0, y_extent(&variants)[1]]),
         );
         let titles = [
             "seconds into the run",
-            &format!("{} a second", noun(SwitchKind::Guest)),
+            &format!("{} a second", switch_name(SwitchKind::Guest)),
         ];
         Some((
             series.key.workload.into(),
@@ -221,7 +227,7 @@ pub fn timelines(analysis: &Analysis) -> Vec<Captioned> {
     primaries(analysis).filter_map(plot).collect()
 }
 
-/// Steps, one for each bin. Runs of different lengths are stretched to their mean length.
+/// Returns a staircase with one step for each bin. Every run is scaled to the mean duration.
 fn timeline(samples: &[Sample], bins: usize) -> Points {
     let (mut switches, mut seconds, mut runs) = (vec![0.0; bins], 0.0, 0.0);
     for counts in samples.iter().map(|sample| &sample.run.counts) {
@@ -239,8 +245,8 @@ fn timeline(samples: &[Sample], bins: usize) -> Points {
         .iter()
         .enumerate()
         .filter(|_| runs > 0.0)
-        .flat_map(|(place, count)| {
-            [place, place + 1].map(|edge| [edge as f64 * bin, count / runs / bin])
+        .flat_map(|(index, count)| {
+            [index, index + 1].map(|edge| [edge as f64 * bin, count / runs / bin])
         });
     steps.collect()
 }

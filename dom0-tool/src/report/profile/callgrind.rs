@@ -1,7 +1,7 @@
-//! The callgrind format, with one event for each variant of each workload, and for each metric.
+//! Exports profiles in the callgrind format, with one event for each metric, workload and variant.
 //!
-//! Its costs are whole numbers, so they are those of a whole run. All variants of a
-//! workload are scaled to the same amount of work, and can be compared.
+//! Callgrind's costs are integers, so they are given per run rather than per unit of work. All
+//! variants of a workload are scaled to the same amount of work, so that they can be compared.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -12,12 +12,14 @@ use super::Selection;
 use crate::analysis::Inside;
 use crate::profile::{Activity, CostMetric, Layer};
 use crate::report::document::printable;
+use crate::report::labels::metric_name;
 use crate::report::numbers::digits;
 use crate::report::{PRODUCER, sections};
 
-/// What callgrind writes for a file that it does not know.
+/// Callgrind's name for an unknown source file.
 const NO_FILE: &str = "???";
 
+/// One callgrind event, which is a column of costs.
 struct Column<'a> {
     workload: &'a str,
     variant: &'a str,
@@ -27,7 +29,7 @@ struct Column<'a> {
     inside: Inside<'a>,
 }
 
-/// By file, address and line: the cost in each column.
+/// Maps a file, an address and a line to the cost in each column.
 type Costs<'a> = BTreeMap<(&'a str, u64, u32), Vec<u64>>;
 
 pub fn render(selection: &Selection) -> Option<String> {
@@ -79,17 +81,13 @@ pub fn render(selection: &Selection) -> Option<String> {
     }
     let events = event_names(&columns);
     for (event, column) in events.iter().zip(&columns) {
-        let Column {
-            workload,
-            variant,
-            unit_of_work,
-            work,
-            ..
-        } = column;
         let meaning = format!(
-            "{} of {workload} under {variant}, for {} x {unit_of_work}",
-            sections::profile::metric_name(column.metric),
-            digits(*work, 3)
+            "{} of {} under {}, for {} x {}",
+            metric_name(column.metric),
+            column.workload,
+            column.variant,
+            digits(column.work, 3),
+            column.unit_of_work
         );
         let _ = writeln!(
             text,
@@ -109,9 +107,9 @@ pub fn render(selection: &Selection) -> Option<String> {
         } else {
             ""
         };
-        // A function's file is that of its first instruction; the others are inlined.
+        // The first instruction gives the function's file. Code from any other file was inlined.
         let first = costs.keys().min_by_key(|(_, address, _)| address);
-        let mut current = first.map_or(NO_FILE, |place| place.0);
+        let mut current = first.map_or(NO_FILE, |(file, ..)| file);
         let _ = writeln!(
             text,
             "\nob={}\nfl={}\nfn={}{spinning}",
@@ -129,29 +127,32 @@ pub fn render(selection: &Selection) -> Option<String> {
     Some(text)
 }
 
-/// An event's name is letters and digits. Valgrind calls instructions `Ir`, and KCachegrind calls
-/// its estimate of cycles `CEst`.
+/// Names the events, using only letters and digits. Valgrind calls instructions `Ir`, and
+/// KCachegrind calls its estimate of cycles `CEst`.
 fn event_names(columns: &[Column]) -> Vec<String> {
     let one_workload = columns.iter().map(|column| column.workload).all_equal();
     let of_metric = columns
         .chunk_by(|a, b| a.metric == b.metric)
-        .flat_map(|alike| {
-            (1..).zip(alike).map(move |(number, column): (usize, _)| {
-                let metric = match column.metric {
-                    CostMetric::Cycles => "CEst",
-                    CostMetric::Instructions => "Ir",
-                };
-                let words = [column.workload, column.variant]
-                    .into_iter()
-                    .skip(one_workload.into());
-                let words = words.flat_map(|name| name.split(|c: char| !c.is_ascii_alphanumeric()));
-                let words =
-                    words.filter_map(|word| Some(word.get(..1)?.to_uppercase() + &word[1..]));
-                match alike.len() {
-                    1 => metric.into(),
-                    _ => format!("{metric}{number}{}", words.collect::<String>()),
-                }
-            })
+        .flat_map(|same_metric| {
+            (1..)
+                .zip(same_metric)
+                .map(move |(number, column): (usize, _)| {
+                    let metric = match column.metric {
+                        CostMetric::Cycles => "CEst",
+                        CostMetric::Instructions => "Ir",
+                    };
+                    let words = [column.workload, column.variant]
+                        .into_iter()
+                        .skip(one_workload.into());
+                    let words =
+                        words.flat_map(|name| name.split(|c: char| !c.is_ascii_alphanumeric()));
+                    let words =
+                        words.filter_map(|word| Some(word.get(..1)?.to_uppercase() + &word[1..]));
+                    match same_metric.len() {
+                        1 => metric.into(),
+                        _ => format!("{metric}{number}{}", words.collect::<String>()),
+                    }
+                })
         });
     of_metric.collect()
 }

@@ -1,17 +1,20 @@
-//! What `xptibench profile` prints: every function, the inside of one, or a callgrind file.
+//! The output of `xptibench profile`: a list of every function, the lines of one function, or a
+//! callgrind file.
 
 mod callgrind;
-mod inside;
+mod lines;
 
 use std::collections::HashMap;
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::document::Align::{Left, Right};
-use super::document::{Table, or_unknown, printable};
-use super::plain::plain_table;
+use super::document::{Document, Table, or_unknown, printable};
+use super::labels::{layer_name, metric_name};
+use super::numbers::{added_cells, per_unit, whole_percent};
+use super::render::text::{TERMINAL, plain_table};
 use super::sections;
-use super::sections::profile::{added_cells, count, layer_name, metric_name, whole_percent};
 use crate::analysis::{Analysis, Change, FunctionChange, MetricSeries, ProfileChange};
 use crate::profile::{Activity, CostMetric};
 
@@ -23,12 +26,12 @@ pub enum Format {
     Callgrind,
 }
 
-/// The part of an analysis that was asked for.
+/// The workloads, variant and function that the user selected.
 pub struct Selection<'s, 'a> {
     pub analysis: &'s Analysis<'a>,
     /// The primary metric of each chosen workload.
     pub series: Vec<&'s MetricSeries<'a>>,
-    /// The chosen variant's place in the analysis, if one was chosen.
+    /// The index of the chosen variant in the analysis, if the user chose one.
     pub variant: Option<usize>,
     pub function: Option<&'s str>,
 }
@@ -40,7 +43,8 @@ impl Selection<'_, '_> {
             .unwrap_or(CostMetric::Instructions)
     }
 
-    /// The chosen variant, or else all that are compared with the baseline, or else the only one.
+    /// Returns the indices of the variants to show: the chosen one, or else every variant except
+    /// the baseline. If the baseline is the only variant, it is shown alone.
     fn compared(&self) -> Vec<usize> {
         match (self.variant, self.analysis.variants.len()) {
             (Some(column), _) => vec![column],
@@ -56,8 +60,8 @@ impl Selection<'_, '_> {
         })
     }
 
-    /// The keys that say what the figures are.
-    fn with_labels(&self, key: &str, items: Vec<Value>) -> String {
+    /// Returns a JSON document that has `items` under `key`, with the caveats and warnings.
+    fn json_document(&self, key: &str, items: Vec<Value>) -> String {
         let analysis = self.analysis;
         let labelled = json!({
             "baseline": analysis.baseline,
@@ -69,21 +73,21 @@ impl Selection<'_, '_> {
         format!("{labelled:#}\n")
     }
 
+    /// Joins the caveats and `parts`, with blank lines between them.
     fn with_caveats(&self, parts: impl Iterator<Item = String>) -> String {
-        let caveats = sections::caveats(self.analysis).into_iter();
-        let caveats =
-            caveats.map(|caveat| super::plain::wrap(caveat, 80, "", "").join("\n") + "\n");
-        caveats.chain(parts).collect::<Vec<_>>().join("\n")
+        let caveats = Document::build(|doc| doc.notices(sections::caveats(self.analysis)));
+        let texts = [TERMINAL.render(&caveats)].into_iter().chain(parts);
+        texts.filter(|text| !text.is_empty()).join("\n")
     }
 }
 
-/// Nothing, if no run has what was asked for.
+/// Renders the selection, or returns `None` if no run has a profile that matches it.
 pub fn render(selection: &Selection, format: Format) -> Option<String> {
     if format == Format::Callgrind {
         return callgrind::render(selection);
     }
     if selection.function.is_some() {
-        return inside::render(selection, format == Format::Json);
+        return lines::render(selection, format == Format::Json);
     }
     let changes: Vec<_> = selection.changes().collect();
     changes.first()?;
@@ -91,7 +95,7 @@ pub fn render(selection: &Selection, format: Format) -> Option<String> {
     Some(match format {
         Format::Json => {
             let all = changes.map(|(column, change)| json(variants[*column], change, usize::MAX));
-            selection.with_labels("profiles", all.collect())
+            selection.json_document("profiles", all.collect())
         }
         _ => selection.with_caveats(
             changes.map(|(column, change)| listing(selection.analysis, *column, change)),
@@ -103,7 +107,7 @@ fn listing(analysis: &Analysis, column: usize, profile: &ProfileChange) -> Strin
     let (baseline, variant) = (analysis.baseline, analysis.variants[column]);
     let row = |name: &str, layer: &str, change: &Change, share: Option<f64>| {
         let [added, interval] = added_cells(change);
-        let [before, after] = change.value.both().map(|value| count(*value));
+        let [before, after] = change.value.both().map(|value| per_unit(*value));
         [
             name.into(),
             layer.into(),
@@ -151,9 +155,9 @@ fn listing(analysis: &Analysis, column: usize, profile: &ProfileChange) -> Strin
     format!("{}\n{}", printable(&title), plain_table(&table))
 }
 
-/// With at most `most` of the functions that work, and of those that spin. Keys that do not name
-/// cycles are in instructions.
-pub(super) fn json(variant: &str, profile: &ProfileChange, most: usize) -> Value {
+/// Returns one workload's profile as JSON, with at most `limit` working functions and `limit`
+/// spinning ones. Values are in instructions, except under the key `cycles`.
+pub(super) fn json(variant: &str, profile: &ProfileChange, limit: usize) -> Value {
     let counted = profile.in_instructions();
     let is_in_cycles = profile.metric == CostMetric::Cycles;
     let functions = |activity| -> Vec<Value> {
@@ -162,17 +166,14 @@ pub(super) fn json(variant: &str, profile: &ProfileChange, most: usize) -> Value
             .collect();
         let each = profile
             .functions(activity)
-            .take(most)
+            .take(limit)
             .filter_map(|primary| {
                 let function = by_name.get(&(primary.layer, primary.name))?;
-                let mut keys = change_json(&function.change);
-                keys["name"] = json!(function.name);
-                keys["layer"] = json!(function.layer.key());
+                let mut keys = function_json(profile, primary, function);
                 keys["share"] = json!(counted.share(function));
                 keys["string_steps"] = json!(function.string_steps);
                 if is_in_cycles {
                     keys["tlb_misses"] = json!(primary.tlb_misses);
-                    keys["cycles"] = change_json(&primary.change);
                     keys["cycles"]["share"] = json!(profile.share(primary));
                 }
                 Some(keys)
@@ -208,7 +209,23 @@ pub(super) fn json(variant: &str, profile: &ProfileChange, most: usize) -> Value
     })
 }
 
-pub(super) fn change_json(change: &Change) -> Value {
+/// Returns a function's change as JSON. `primary` is the change in the profile's metric, and
+/// `counted` is the change in instructions.
+pub(super) fn function_json(
+    profile: &ProfileChange,
+    primary: &FunctionChange,
+    counted: &FunctionChange,
+) -> Value {
+    let mut keys = change_json(&counted.change);
+    keys["name"] = json!(counted.name);
+    keys["layer"] = json!(counted.layer.key());
+    if profile.metric == CostMetric::Cycles {
+        keys["cycles"] = change_json(&primary.change);
+    }
+    keys
+}
+
+fn change_json(change: &Change) -> Value {
     json!({ "value": change.value, "added": change.added.value, "interval": change.added.interval() })
 }
 

@@ -1,133 +1,148 @@
-//! What a variant adds to each switch, system call and page fault, and how much that explains.
+//! The section that gives the cost a variant adds to each vCPU switch, system call and page fault,
+//! as measured by the probes, and how much of each slowdown those costs explain.
 
-use super::switching::noun;
-use crate::analysis::{
-    Analysis, Cost, CostDriver, Costs, NoSwitchCost, Prediction, VariantComparison,
-};
+use itertools::{Itertools, chain};
+
+use super::Report;
+use crate::analysis::{Analysis, Cost, CostDriver, Costs, NoSwitchCost, VariantComparison};
 use crate::report::document::Align::{Left, Right};
-use crate::report::document::{Block, or_unknown, table};
-use crate::report::numbers::{change, digits, ratio};
+use crate::report::document::{Document, Table, UNKNOWN, or_unknown};
+use crate::report::labels::switch_name;
+use crate::report::numbers::{change, digits, range, ratio};
 
-pub fn section(analysis: &Analysis, comparison: &VariantComparison) -> Vec<Block> {
+pub fn section(
+    doc: &mut Document,
+    &Report { analysis, .. }: &Report,
+    comparison: &VariantComparison,
+) {
     let Some(costs) = &comparison.costs else {
-        return Vec::new();
+        return;
     };
-    let mut blocks = vec![
-        Block::Heading(format!("Costs: {}", comparison.variant)),
-        Block::Paragraph(answer(analysis, comparison, costs)),
-    ];
-    let rows = named(costs).into_iter().filter_map(|(event, cost)| {
-        let cost = cost?;
-        let interval = cost.added.interval();
-        Some([
-            event.into(),
-            figure(cost.added.value),
-            or_unknown(interval.map(|ends| ends.map(figure).join(" to "))),
-            change(cost.share_of_probe),
-            or_unknown(
-                cost.drives
-                    .map(|drives| if drives { "yes" } else { "no" }.into()),
-            ),
-        ])
+    doc.subsection(format!("Costs: {}", comparison.variant), "costs", |doc| {
+        doc.paragraph(answer(analysis, comparison, costs));
+        doc.table(cost_table(costs));
+        doc.notices(limitations(costs));
+        predictions(doc, costs);
     });
-    let columns = [
-        ("Event", Left),
-        (&*format!("Added {}", unit(costs)), Right),
-        ("95% interval", Right),
-        ("Slows its probe", Right),
-        ("Dearer", Left),
-    ];
-    blocks.extend(table(columns, rows));
-    blocks.extend(warnings(costs).map(Block::Caution));
-    blocks.extend(predictions(costs));
-    blocks
 }
 
-fn named(costs: &Costs) -> [(&'static str, Option<Cost>); 5] {
-    [
-        (
-            "vCPU switch",
-            costs
-                .per_switch
-                .ok()
-                .filter(|_| costs.per_full_switch.is_none()),
-        ),
+/// Returns each event whose cost was measured, with its name.
+fn measured_costs(costs: &Costs) -> impl Iterator<Item = (&'static str, Cost)> {
+    let any_switch = costs
+        .per_switch
+        .ok()
+        .filter(|_| costs.per_full_switch.is_none());
+    let events = [
+        ("vCPU switch", any_switch),
         ("full vCPU switch", costs.per_full_switch),
         ("lazy vCPU switch", costs.per_lazy_switch),
         ("system call", costs.per_syscall),
         ("page fault", costs.per_fault),
-    ]
+    ];
+    events
+        .into_iter()
+        .filter_map(|(event, cost)| Some((event, cost?)))
 }
 
 fn unit(costs: &Costs) -> &'static str {
     if costs.in_cycles { "cycles" } else { "ns" }
 }
 
-fn figure(value: f64) -> String {
-    digits(value, 3)
+fn cost_table(costs: &Costs) -> Table {
+    let rows = measured_costs(costs).map(|(event, cost)| {
+        let is_costlier = cost
+            .drives
+            .map_or(UNKNOWN, |it| if it { "yes" } else { "no" });
+        [
+            event.into(),
+            digits(cost.added.value, 3),
+            range(cost.added.interval(), |end| digits(end, 3)),
+            change(cost.share_of_probe),
+            is_costlier.into(),
+        ]
+    });
+    let columns = [
+        ("Event", Left),
+        (&*format!("Added {}", unit(costs)), Right),
+        ("95% interval", Right),
+        ("Probe's slowdown", Right),
+        ("Costlier", Left),
+    ];
+    Table::new(columns, rows)
 }
 
-/// The costs in a sentence or three.
-pub fn answer(analysis: &Analysis, comparison: &VariantComparison, costs: &Costs) -> String {
+/// Summarises the costs, or returns `None` if too few were measured to say what drives the slowdown.
+pub fn answer_with_driver(analysis: &Analysis, comparison: &VariantComparison) -> Option<String> {
+    let costs = comparison.costs.as_ref()?;
+    costs.driver().map(|_| answer(analysis, comparison, costs))
+}
+
+fn answer(analysis: &Analysis, comparison: &VariantComparison, costs: &Costs) -> String {
     let (variant, margin) = (comparison.variant, analysis.margin);
-    let drivers = named(costs).into_iter().filter_map(|(event, cost)| {
-        let cost = cost.filter(|cost| cost.drives == Some(true))?;
-        Some(format!(
-            "{} {} per {event}",
-            figure(cost.added.value),
-            unit(costs)
-        ))
-    });
-    let drivers: Vec<_> = drivers.collect();
-    let mut sentences = Vec::new();
-    if !drivers.is_empty() {
-        sentences.push(format!("{variant} adds {}.", drivers.join(" and ")));
-    }
-    let to_functions = match comparison.profiles.is_empty() {
-        true => "a run in the lab names the functions that pay",
-        false => "the table of functions shows where the rest went",
+    let added = measured_costs(costs)
+        .filter(|(_, cost)| cost.drives == Some(true))
+        .map(|(event, cost)| {
+            format!(
+                "{} {} per {event}",
+                digits(cost.added.value, 3),
+                unit(costs)
+            )
+        })
+        .join(" and ");
+    let mut sentences =
+        Vec::from_iter((!added.is_empty()).then(|| format!("{variant} adds {added}.")));
+    let advice = match comparison.profiles.is_empty() {
+        true => "A run with --lab shows which functions account for the rest.",
+        false => "The table of functions shows where the rest went.",
     };
     sentences.push(match costs.driver() {
         Some(CostDriver::Unexplained) => format!(
-            "Switches and system calls explain only {:.0}% of what the workloads lost, so neither is named as the cause; {to_functions}.",
+            "Switches and system calls explain only {:.0}% of the workloads' slowdown, so neither is named as the cause. {advice}",
             100.0 * costs.explained().unwrap_or(0.0).max(0.0)
         ),
         Some(CostDriver::Both | CostDriver::Switches | CostDriver::Syscalls) if costs.explained().is_none() => {
-            "That is what the probes pay. No other workload is both shown to be slower and predicted, so no cause of a slowdown is named.".into()
+            "These costs come from the probes. No other workload is shown to be slower and has a prediction, so no cause of a slowdown is named.".into()
         }
         Some(CostDriver::Both) => "Both switches and system calls drive the slowdown.".into(),
-        Some(CostDriver::Switches) => "Switches drive the slowdown; system calls are not shown to.".into(),
-        Some(CostDriver::Syscalls) => "System calls drive the slowdown; switches are not shown to.".into(),
+        Some(CostDriver::Switches) => "Switches drive the slowdown. System calls are not shown to contribute.".into(),
+        Some(CostDriver::Syscalls) => "System calls drive the slowdown. Switches are not shown to contribute.".into(),
         Some(CostDriver::Neither) => format!(
             "Neither switches nor system calls are shown to cost over {margin} more under {variant}."
         ),
-        None => "Naming a driver takes the costs of both a switch and a system call, from two boots of each variant.".into(),
+        None => "To name a cause, the costs of both a switch and a system call are needed, from two boots of each variant.".into(),
     });
-    let real = (costs.predictions.iter()).filter(|row| !row.role.is_probe());
-    let worst = real.max_by(|a, b| a.measured.total_cmp(&b.measured));
-    if let Some(worst) = worst.filter(|row| row.measured > margin.fraction() && !drivers.is_empty())
+    let workloads = (costs.predictions.iter()).filter(|row| !row.role.is_probe());
+    if let Some(worst) = workloads.max_by(|a, b| a.measured.total_cmp(&b.measured))
+        && worst.measured > margin.fraction()
+        && !added.is_empty()
     {
-        let share = 100.0 * worst.predicted() / worst.measured;
+        let (workload, share) = (worst.workload, 100.0 * worst.predicted() / worst.measured);
         sentences.push(format!(
-            "The costs predict {share:.0}% of what {} lost.",
-            worst.workload
+            "These costs predict {share:.0}% of the slowdown of {workload}."
         ));
     }
     sentences.join(" ")
 }
 
-fn warnings(costs: &Costs) -> impl Iterator<Item = String> {
-    let switches = noun(costs.kind);
-    let no_switch_cost = costs.per_switch.err().map(|why| match why {
-        NoSwitchCost::NotCounted => "No cost per switch: that takes both pipe probes under both variants, with their switches and operations counted.".into(),
+/// Says which costs could not be measured, and whether the control probe changed.
+fn limitations(costs: &Costs) -> impl Iterator<Item = String> {
+    let switches = switch_name(costs.kind);
+    let no_switch_cost = costs.per_switch.err().map(|reason| match reason {
+        NoSwitchCost::NotCounted => "The cost of a switch is unknown. It needs both pipe probes under both variants, with their switches and operations counted.".into(),
         NoSwitchCost::TooFew(added) => format!(
-            "No cost per switch: probe-pipe-cross made only {added:.2} more {switches} a round \
-             trip than probe-pipe-same. Its two vCPUs must share one pCPU."
+            "The cost of a switch is unknown: probe-pipe-cross made only {added:.2} more {switches} per \
+             round trip than probe-pipe-same. Its two vCPUs must share one pCPU."
         ),
         NoSwitchCost::Unlike(baseline, variant) => format!(
-            "No cost per switch: crossing added {baseline:.2} {switches} a round trip in the \
-             baseline but {variant:.2} in the variant, so the two did different work."
+            "The cost of a switch is unknown: probe-pipe-cross added {baseline:.2} {switches} per round \
+             trip in the baseline but {variant:.2} in the variant, so the two did different work."
         ),
+    });
+    let lacks_lazy_cost = costs.per_full_switch.is_some() && costs.per_lazy_switch.is_none();
+    let no_lazy_cost = (lacks_lazy_cost && !costs.predictions.is_empty()).then(|| {
+        "The cost of a lazy switch (to idle and back) is unknown, so the predictions leave it out. \
+         To measure it, run probe-idle-wake on a pCPU that is otherwise idle."
+            .into()
     });
     let control = costs.control_moved.map(|slowdown| {
         format!(
@@ -136,16 +151,20 @@ fn warnings(costs: &Costs) -> impl Iterator<Item = String> {
             ratio(slowdown)
         )
     });
-    let no_lazy_cost = (costs.per_full_switch.is_some() && costs.per_lazy_switch.is_none() && !costs.predictions.is_empty())
-        .then(|| "Lazy switches, those to idle and back, have no price and are in no prediction: that takes probe-idle-wake, on a pCPU that is otherwise idle.".into());
-    no_switch_cost
-        .into_iter()
-        .chain(no_lazy_cost)
-        .chain(control)
+    chain!(no_switch_cost, no_lazy_cost, control)
 }
 
-fn predictions(costs: &Costs) -> Vec<Block> {
-    let parts = |row: &Prediction| {
+fn predictions(doc: &mut Document, costs: &Costs) {
+    if costs.predictions.is_empty() {
+        return;
+    }
+    doc.paragraph(
+        "The next table compares predicted and measured slowdowns. Each prediction is an event's \
+         added cost times its rate in the baseline. No probe measures hypercalls or other entries \
+         to Xen, so their cost is not explained. A workload that reports only latencies has no \
+         prediction.",
+    );
+    let slowdowns = costs.predictions.iter().map(|row| {
         [
             row.workload.into(),
             or_unknown(row.switches.map(change)),
@@ -155,24 +174,24 @@ fn predictions(costs: &Costs) -> Vec<Block> {
             change(row.measured),
             change(row.unexplained()),
         ]
-    };
+    });
     let columns = [
         ("Workload", Left),
         ("vCPU switch", Right),
         ("System call", Right),
         ("Page fault", Right),
-        ("In all", Right),
+        ("Total", Right),
         ("Measured", Right),
         ("Not explained", Right),
     ];
-    let Some(by_cause) = table(columns, costs.predictions.iter().map(parts)) else {
-        return Vec::new();
-    };
+    doc.table(Table::new(columns, slowdowns));
+
     let rates = costs.predictions.iter().map(|row| {
         let rates = row.per_second;
-        let [a, b, c, d] = [rates.syscalls, rates.faults, rates.hypercalls, rates.others];
-        let [a, b, c, d] = [a, b, c, d].map(|rate| digits(rate.round(), 1));
-        [row.workload.into(), a, b, c, d]
+        let [syscalls, faults, hypercalls, others] =
+            [rates.syscalls, rates.faults, rates.hypercalls, rates.others]
+                .map(|rate| digits(rate.round(), 1));
+        [row.workload.into(), syscalls, faults, hypercalls, others]
     });
     let columns = [
         ("Entries to Xen a second", Left),
@@ -181,11 +200,5 @@ fn predictions(costs: &Costs) -> Vec<Block> {
         ("Hypercalls", Right),
         ("Others", Right),
     ];
-    let key = "Predicted against measured slowdown. Each cause is its cost times its rate in the \
-               baseline. No probe prices hypercalls or other entries to Xen, so their cost is not \
-               explained. A workload that reports only latencies has no prediction.";
-    [Block::Paragraph(key.into()), by_cause]
-        .into_iter()
-        .chain(table(columns, rates))
-        .collect()
+    doc.table(Table::new(columns, rates));
 }

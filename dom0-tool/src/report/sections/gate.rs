@@ -1,134 +1,124 @@
-//! Why the CI gate passed or failed, and how much a pass is worth.
+//! The section that says why the CI gate passed or failed, and what slowdown it could have detected.
 
-use super::{listed, verdicts};
-use crate::analysis::{Analysis, Gate, GateOutcome, GatedRow};
-use crate::report::document::{Block, printable};
+use itertools::Itertools;
+
+use super::Report;
+use crate::analysis::{Analysis, Gate, GateOutcome, GatedRow, Margin};
+use crate::report::document::{Block, Document, printable};
 use crate::report::numbers::{self, count, p_value, percent_at_most, ratio};
+use crate::report::verdict::{one_line, row_verdict};
 
-/// Nothing, unless the user asked for a gate.
-pub fn gate(analysis: &Analysis, gate: &Gate) -> Vec<Block> {
-    let mut blocks = findings(analysis, gate);
-    if !blocks.is_empty() {
-        blocks.insert(0, Block::Heading("Gate".into()));
-    }
-    blocks
+pub fn section(doc: &mut Document, report: &Report) {
+    doc.section("Gate", |doc| findings(doc, report));
 }
 
-/// The same as lines, for stderr.
+/// Writes the gate's outcome without a heading. Writes nothing unless the user asked for a gate.
+pub fn findings(doc: &mut Document, report: &Report) {
+    write_outcome(doc, report.analysis, report.gate);
+}
+
+/// Returns the gate's outcome as unwrapped lines, for stderr.
 pub fn gate_findings(analysis: &Analysis, gate: &Gate) -> Vec<String> {
-    let lines = findings(analysis, gate)
-        .into_iter()
-        .flat_map(|block| match block {
-            Block::Paragraph(text) => vec![text],
-            Block::List(items) => items.iter().map(|item| format!("  {item}")).collect(),
-            _ => Vec::new(),
-        });
+    let blocks = Document::build(|doc| write_outcome(doc, analysis, gate)).blocks;
+    let lines = blocks.into_iter().flat_map(|block| match block {
+        Block::Paragraph(text) => vec![text],
+        Block::List(items) => items.iter().map(|item| format!("  {item}")).collect(),
+        _ => Vec::new(),
+    });
     lines.map(|line| printable(&line)).collect()
 }
 
-pub(super) fn findings(analysis: &Analysis, gate: &Gate) -> Vec<Block> {
+fn write_outcome(doc: &mut Document, analysis: &Analysis, gate: &Gate) {
     let Some(outcome) = gate.outcome() else {
-        return Vec::new();
+        return;
     };
-    let (margin, rules) = (analysis.margin, gate.rules);
-    let rows = |introduction: &str, wanted: fn(&GatedRow) -> bool| {
-        let rows: Vec<_> = gate.rows.iter().filter(|row| wanted(row)).collect();
-        listed(
-            introduction,
-            rows.into_iter().map(|row| describe(row, analysis)),
-        )
+    let margin = analysis.margin;
+    let rows = |is_listed: fn(&GatedRow) -> bool| {
+        let listed = gate.rows.iter().filter(move |row| is_listed(row));
+        listed.map(move |row| describe(row, margin))
     };
-    let say = |text: &str| vec![Block::Paragraph(text.into())];
     let slower = format!("slower by more than {margin}, after Holm's correction");
-    let mut blocks = match outcome {
+    match outcome {
         GateOutcome::Undecided if analysis.dataset.interim => {
-            return say("Gate undecided: the plan is not finished. Finish it with `resume`.");
+            doc.paragraph("Gate undecided: the plan is not finished. Finish it with `resume`.");
         }
         GateOutcome::Undecided if gate.rows.is_empty() => {
-            return say("Gate undecided: there is nothing to compare.");
+            doc.paragraph("Gate undecided: there is nothing to compare.");
         }
         GateOutcome::Undecided => {
-            let why = "Gate undecided. These rows have no verdict, which takes two good boots of each variant:";
-            let mut blocks = rows(why, |row| row.p.is_none());
-            blocks.extend(rows(&format!("These are {slower}:"), |row| row.regressed()));
-            return blocks;
+            let text = "Gate undecided. These rows have no verdict, because a verdict needs two good boots of each variant:";
+            doc.list(text, rows(|row| row.p.is_none()));
+            doc.list(
+                &format!("These rows are {slower}:"),
+                rows(|row| row.regressed()),
+            );
         }
         GateOutcome::Regression => {
-            return rows(&format!("Gate failed. These rows are {slower}:"), |row| {
-                row.regressed()
-            });
+            let text = format!("Gate failed. These rows are {slower}:");
+            doc.list(&text, rows(|row| row.regressed()));
         }
         GateOutcome::NotWithin => {
-            let why =
+            let text =
                 format!("Gate failed. These rows are not shown to be at most {margin} slower:");
-            rows(&why, |row| !row.no_slower)
+            doc.list(&text, rows(|row| !row.no_slower));
         }
         GateOutcome::Inconclusive => {
-            let why = format!(
-                "Gate inconclusive. These rows are estimated to be over {margin} slower, which is neither \
-                 shown nor ruled out. Measure more boots, or pass them with --allow-inconclusive:"
+            let text = format!(
+                "Gate inconclusive. These rows are estimated to be over {margin} slower, but the data \
+                 neither proves that nor rules it out. Measure more boots, or pass them with --allow-inconclusive:"
             );
-            rows(&why, |row| row.is_inconclusive())
+            doc.list(&text, rows(|row| row.is_inconclusive()));
         }
-        GateOutcome::Passed if rules.require_within => say(&format!(
+        GateOutcome::Passed if gate.rules.require_within => doc.paragraph(format!(
             "Gate passed: every row is shown to be at most {margin} slower."
         )),
-        GateOutcome::Passed => say(&format!(
-            "Gate passed: in {}, none is shown to be {slower}. That does not show that there is \
-             no slowdown; --require-within asks for that.",
+        GateOutcome::Passed => doc.paragraph(format!(
+            "Gate passed: of {}, none is shown to be {slower}. This does not rule out a slowdown; \
+             use --require-within to demand that.",
             count(gate.rows.len(), "row")
         )),
-    };
-    blocks.extend(
-        power(gate)
-            .filter(|_| rules.fail_on_regression)
-            .map(Block::Paragraph),
-    );
-    blocks
-}
-
-fn name(row: &GatedRow) -> String {
-    format!(
-        "{} under {}",
-        row.comparison.key.workload, row.comparison.variant
-    )
-}
-
-fn describe(row: &GatedRow, analysis: &Analysis) -> String {
-    let comparison = row.comparison;
-    match (comparison.slowdown(), comparison.interval(), row.adjusted_p) {
-        (Some(slowdown), Some(interval), Some(p)) => {
-            let why = match row.regressed() {
-                true => format!("adjusted {}", p_value(p)),
-                false if comparison.uneven_failures() => "one side failed more often".into(),
-                false => verdicts::verdict(comparison, analysis.margin),
-            };
-            let interval = numbers::interval(&interval);
-            format!("{}: {} ({interval}), {why}", name(row), ratio(slowdown))
-        }
-        _ => format!(
-            "{}: {}",
-            name(row),
-            verdicts::one_line(comparison, analysis.margin)
-        ),
+    }
+    if gate.rules.fail_on_regression
+        && !matches!(outcome, GateOutcome::Undecided | GateOutcome::Regression)
+    {
+        doc.paragraphs(power(gate));
     }
 }
 
+fn name(GatedRow { comparison, .. }: &GatedRow) -> String {
+    format!("{} under {}", comparison.key.workload, comparison.variant)
+}
+
+fn describe(row: &GatedRow, margin: Margin) -> String {
+    let comparison = row.comparison;
+    match (comparison.slowdown(), comparison.interval(), row.adjusted_p) {
+        (Some(slowdown), Some(interval), Some(p)) => {
+            let reason = match row.regressed() {
+                true => format!("adjusted {}", p_value(p)),
+                false if comparison.uneven_failures() => "one side failed more often".into(),
+                false => row_verdict(comparison, margin),
+            };
+            let interval = numbers::interval(&interval);
+            format!("{}: {} ({interval}), {reason}", name(row), ratio(slowdown))
+        }
+        _ => format!("{}: {}", name(row), one_line(comparison, margin)),
+    }
+}
+
+/// States the smallest slowdown that the gate would detect with a probability of 80%.
 fn power(gate: &Gate) -> Option<String> {
     let rows = gate
         .rows
         .iter()
         .filter_map(|row| Some((row.detectable?, row)));
-    let best = rows.clone().min_by(|a, b| a.0.total_cmp(&b.0))?;
-    let worst = rows.max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let (best, worst) = rows.minmax_by(|a, b| a.0.total_cmp(&b.0)).into_option()?;
     let [best, worst] = [best, worst]
         .map(|(slowdown, row)| format!("{} for {}", percent_at_most(slowdown - 1.0), name(row)));
-    let range = if best == worst {
-        best
-    } else {
-        format!("from {best} to {worst}")
+    let range = match best == worst {
+        true => best,
+        false => format!("from {best} to {worst}"),
     };
     Some(format!(
-        "The smallest slowdown that this run could have caught, four times in five, is {range}."
+        "The smallest slowdown that this run could have caught, with 80% probability, is {range}."
     ))
 }

@@ -1,220 +1,228 @@
-//! Several variants at a glance: ranked, against each workload, and by the options they cross.
+//! Compares several variants at once: a ranking, a heat map, and the effect of each crossed option.
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 
-use super::headline::{largest, other_metrics, small_but_real, verdict_of};
-use super::verdicts::{GEOMEAN, in_percent, judged};
-use super::{label, ranking, verdicts};
+use super::{Report, ranking};
 use crate::analysis::{
     Analysis, Comparison, Effect, Estimate, Judgement, VariantComparison, Verdict, group_by,
 };
+use crate::report::changes::{
+    changed_secondary_metrics, is_proven, largest, small_but_real, verdict_of,
+};
 use crate::report::document::Align::{Left, Right};
-use crate::report::document::{Block, Heat, HeatMap, UNKNOWN, or_unknown, table};
-use crate::report::numbers::{change, count};
+use crate::report::document::{Block, Document, HeatCell, HeatMap, Table, UNKNOWN, or_unknown};
+use crate::report::labels::{GEOMEAN, row_name};
+use crate::report::numbers::{change, count, percent_cells, range};
+use crate::report::verdict::{judgement_text, row_verdict};
 
-/// A variant, and the one figure that it is ranked by.
-struct Ranked<'c, 'a> {
-    comparison: &'c VariantComparison<'a>,
+pub fn section(doc: &mut Document, &Report { analysis, .. }: &Report) {
+    if analysis.variant_comparisons.len() > 1 {
+        doc.section("Variants ranked", |doc| {
+            // If mitigations are ranked, the previous section has already given the answer.
+            doc.paragraphs(analysis.rankings.is_empty().then(|| answer(analysis)));
+            tables(doc, analysis);
+        });
+    }
+}
+
+pub fn effects_section(doc: &mut Document, &Report { analysis, .. }: &Report) {
+    doc.section("The effect of each option", |doc| {
+        effects(doc, analysis, false)
+    });
+}
+
+/// A variant, with the estimate by which it is ranked.
+struct Ranked<'a> {
+    comparison: &'a VariantComparison<'a>,
     estimate: Option<Estimate>,
     judgement: Option<Judgement>,
 }
 
-/// The row that stands for all where there is no geometric mean: the first workload's, or else the
-/// first probe's.
-fn stand_in(analysis: &Analysis) -> Option<usize> {
+/// Chooses the row to rank by if no variant has a geometric mean: that of the first workload, or
+/// else that of the first probe.
+fn fallback_row(analysis: &Analysis) -> Option<usize> {
     let has_means = analysis
         .variant_comparisons
         .iter()
         .any(|it| it.geomean.is_some());
     let rows = analysis.series.iter().map(|series| &series.key).enumerate();
     let primaries = rows.filter(|(_, key)| key.primary && !has_means);
-    Some(
-        primaries
-            .min_by_key(|(_, key)| (key.artefact, !key.summarised()))?
-            .0,
-    )
+    let (row, _) = primaries.min_by_key(|(_, key)| (key.artefact, !key.summarised()))?;
+    Some(row)
 }
 
-/// The slowest first.
-fn ranked<'c, 'a>(analysis: &'c Analysis<'a>) -> Vec<Ranked<'c, 'a>> {
-    let stand_in = stand_in(analysis);
-    let each = analysis.variant_comparisons.iter().map(|comparison| {
-        let row = stand_in.map(|row| &comparison.comparisons[row]);
-        let mean = comparison.geomean.as_ref();
+/// Returns the variants, slowest first.
+fn ranked<'a>(analysis: &'a Analysis) -> Vec<Ranked<'a>> {
+    let fallback = fallback_row(analysis);
+    let variants = analysis.variant_comparisons.iter().map(|comparison| {
+        let row = fallback.map(|row| &comparison.comparisons[row]);
+        let (estimate, judgement) = match &comparison.geomean {
+            Some(mean) => (Some(mean.estimate), mean.judgement),
+            None => row.map_or((None, None), |row| (row.estimate, row.judgement)),
+        };
         Ranked {
             comparison,
-            estimate: mean
-                .map(|it| it.estimate)
-                .or(row.and_then(|it| it.estimate)),
-            judgement: mean
-                .and_then(|it| it.judgement)
-                .or(row.and_then(|it| it.judgement)),
+            estimate,
+            judgement,
         }
     });
     let log = |it: &Ranked| it.estimate.map_or(f64::NEG_INFINITY, |it| it.log);
-    each.sorted_by(|a, b| log(b).total_cmp(&log(a))).collect()
+    variants
+        .sorted_by(|a, b| log(b).total_cmp(&log(a)))
+        .collect()
 }
 
-fn measure(analysis: &Analysis) -> String {
-    match stand_in(analysis) {
-        Some(row) => analysis.series[row].key.workload.into(),
-        None => format!("the {GEOMEAN}"),
-    }
-}
-
-fn proven<'c, 'a>(
-    comparison: &'c VariantComparison<'a>,
-    verdict: Verdict,
-) -> impl Iterator<Item = &'c Comparison<'a>> {
-    comparison
-        .primaries()
-        .filter(move |row| verdict_of(row) == Some(verdict))
-}
-
-/// The variant with the largest proven change, in which to look for where a cost went.
-pub fn most_changed<'c, 'a>(analysis: &'c Analysis<'a>) -> Option<&'c VariantComparison<'a>> {
-    let rows = analysis
+/// Returns the primary rows of every variant.
+fn all_primaries<'a>(analysis: &'a Analysis) -> impl Iterator<Item = &'a Comparison<'a>> {
+    analysis
         .variant_comparisons
         .iter()
-        .flat_map(|it| proven(it, Verdict::Slower).chain(proven(it, Verdict::Faster)));
-    let variant = largest(rows).map(|(row, _)| row.variant);
-    let found = analysis
-        .variant_comparisons
-        .iter()
-        .find(|it| Some(it.variant) == variant);
-    found.or(analysis.variant_comparisons.first())
+        .flat_map(|it| it.primaries())
 }
 
-/// For all the variants together. It leaves out no kind of change that is proven.
+/// Returns the variant with the largest proven change, or else the first variant.
+pub fn most_changed<'a>(analysis: &'a Analysis) -> Option<&'a VariantComparison<'a>> {
+    let proven = all_primaries(analysis).filter(|row| is_proven(row.judgement));
+    let variant = largest(proven).map(|(row, _)| row.variant);
+    let all = analysis.variant_comparisons.iter();
+    all.find_or_first(|it| Some(it.variant) == variant)
+}
+
+/// Summarises all the variants in a few sentences that mention every kind of proven change.
 pub fn answer(analysis: &Analysis) -> String {
-    let first = match ranking::answer(analysis) {
-        // Leaving a mitigation out should slow nothing.
-        Some(answer) => [answer]
-            .into_iter()
-            .chain(moved(analysis, Verdict::Slower, "slower"))
-            .join(" "),
-        None => of_workloads(analysis),
+    let mut sentences = match ranking::answer(analysis) {
+        // Disabling a mitigation should slow nothing down, so any slowdown is worth mentioning.
+        Some(answer) => chain(
+            [answer],
+            count_variants(analysis, Verdict::Slower, "slower"),
+        )
+        .collect(),
+        None => vec![workloads_answer(analysis)],
     };
     let all = analysis.variant_comparisons.iter();
-    let lesser = [
-        (
-            "Proven too",
-            "other metric",
-            all.clone().flat_map(other_metrics).collect_vec(),
-        ),
-        (
-            "Small but real",
-            "change",
-            all.flat_map(small_but_real).collect_vec(),
-        ),
-    ];
-    let lesser = lesser.into_iter().filter_map(|(what, noun, rows)| {
-        let (row, slowdown) = largest(rows.iter().copied())?;
-        Some(format!(
-            "{what}: {}, at most {} ({} under {}).",
-            count(rows.len(), noun),
-            change(slowdown - 1.0),
-            label(&row.key),
-            row.variant
-        ))
-    });
-    let idle = analysis
-        .variant_comparisons
-        .iter()
-        .filter(|it| it.is_not_exercised());
-    let idle = idle.map(|comparison| comparison.variant).join(", ");
-    let idle = (!idle.is_empty())
-        .then(|| format!("Not exercised, since none of the changed code ran: {idle}."));
-    [first].into_iter().chain(lesser).chain(idle).join(" ")
+    let secondary = all
+        .clone()
+        .flat_map(changed_secondary_metrics)
+        .collect_vec();
+    let small = all.clone().flat_map(small_but_real).collect_vec();
+    for (label, noun, rows) in [
+        ("Also changed", "other metric", secondary),
+        ("Small but real", "change", small),
+    ] {
+        if let Some(size) = largest_change(rows.iter().copied()) {
+            sentences.push(format!("{label}: {}, {size}.", count(rows.len(), noun)));
+        }
+    }
+    let not_exercised = all
+        .filter(|it| it.is_not_exercised())
+        .map(|it| it.variant)
+        .join(", ");
+    if !not_exercised.is_empty() {
+        sentences.push(format!(
+            "Not exercised, since none of the changed code ran: {not_exercised}."
+        ));
+    }
+    sentences.join(" ")
 }
 
-fn moved(analysis: &Analysis, verdict: Verdict, word: &str) -> Option<String> {
-    let (all, baseline) = (&analysis.variant_comparisons, analysis.baseline);
-    let (row, slowdown) = largest(all.iter().flat_map(|it| proven(it, verdict)))?;
-    let variants = all
-        .iter()
-        .filter(|it| proven(it, verdict).next().is_some())
-        .count();
+/// Returns a phrase such as `at most +50.3% (hackbench under xpti-on)`.
+fn largest_change<'a>(rows: impl Iterator<Item = &'a Comparison<'a>>) -> Option<String> {
+    let (row, slowdown) = largest(rows)?;
+    let (size, name) = (change(slowdown - 1.0), row_name(&row.key));
+    Some(format!("at most {size} ({name} under {})", row.variant))
+}
+
+/// Says how many variants have `verdict` on some workload. Returns `None` if no variant has.
+fn count_variants(analysis: &Analysis, verdict: Verdict, direction: &str) -> Option<String> {
+    let rows = || all_primaries(analysis).filter(|row| verdict_of(row) == Some(verdict));
+    let variants = rows().unique_by(|row| row.variant).count();
     Some(format!(
-        "{variants} of {} variants {} {word} than {baseline} on some workload, at most {} ({} under {}).",
-        all.len(),
+        "{variants} of {} variants {} {direction} than {} on some workload, {}.",
+        analysis.variant_comparisons.len(),
         if variants == 1 { "is" } else { "are" },
-        change(slowdown - 1.0),
-        row.key.workload,
-        row.variant
+        analysis.baseline,
+        largest_change(rows())?
     ))
 }
 
-fn of_workloads(analysis: &Analysis) -> String {
-    let (all, baseline) = (&analysis.variant_comparisons, analysis.baseline);
-    let moved = [(Verdict::Slower, "slower"), (Verdict::Faster, "faster")]
-        .map(|(verdict, word)| moved(analysis, verdict, word));
-    let lost_runs = analysis.dataset.failures().count() + analysis.dataset.saturations().count();
-    let verdicts = || {
-        all.iter()
-            .flat_map(VariantComparison::primaries)
-            .map(verdict_of)
-    };
-    let has_moved = |it: &Ranked| {
-        it.judgement
-            .is_some_and(|it| matches!(it.verdict, Verdict::Slower | Verdict::Faster))
-    };
-    match moved.into_iter().flatten().join(" ") {
-        some if !some.is_empty() => some,
-        _ if verdicts().all(|it| it.is_none()) && lost_runs > 0 => {
-            format!(
-                "No verdicts: they take figures from two boots of each variant, and {} failed or saturated.",
-                count(lost_runs, "run")
-            )
-        }
-        _ if all
-            .iter()
-            .flat_map(VariantComparison::primaries)
-            .all(|row| row.key.artefact) =>
-        {
-            "No verdicts: the lab has no estimate of cycles for these workloads.".into()
-        }
-        _ if verdicts().all(|it| it.is_none()) => {
-            "No verdicts: they take two boots of each variant, with the same workloads.".into()
-        }
-        _ if verdicts().all(|it| it == Some(Verdict::Within)) => format!(
-            "Every variant is within {} of {baseline} on every workload.",
-            analysis.margin
-        ),
-        _ => match ranked(analysis)
-            .into_iter()
-            .filter(has_moved)
-            .map(|it| it.comparison.variant)
-            .join(", ")
-        {
-            none if none.is_empty() => format!(
-                "No variant is shown to be slower or faster than {baseline} on any workload."
-            ),
-            some => format!(
-                "No one workload is shown to change, but taken together they do under {some}."
-            ),
-        },
+fn workloads_answer(analysis: &Analysis) -> String {
+    let (baseline, margin, dataset) = (analysis.baseline, analysis.margin, analysis.dataset);
+    let slower = count_variants(analysis, Verdict::Slower, "slower");
+    let faster = count_variants(analysis, Verdict::Faster, "faster");
+    let every_verdict_is = |verdict| all_primaries(analysis).all(|row| verdict_of(row) == verdict);
+    let lost_runs = dataset.failures().count() + dataset.saturations().count();
+    let changed_overall = (ranked(analysis).into_iter())
+        .filter(|it| is_proven(it.judgement))
+        .map(|it| it.comparison.variant)
+        .join(", ");
+    if slower.is_some() || faster.is_some() {
+        chain(slower, faster).join(" ")
+    } else if every_verdict_is(None) && lost_runs > 0 {
+        let runs = count(lost_runs, "run");
+        format!(
+            "No verdicts: a verdict needs results from two boots of each variant, and {runs} failed or saturated."
+        )
+    } else if all_primaries(analysis).all(|row| row.key.artefact) {
+        "No verdicts: the lab has no estimate of cycles for these workloads.".into()
+    } else if every_verdict_is(None) {
+        "No verdicts: a verdict needs two boots of each variant, with the same workloads.".into()
+    } else if every_verdict_is(Some(Verdict::Within)) {
+        format!("Every variant is within {margin} of {baseline} on every workload.")
+    } else if changed_overall.is_empty() {
+        format!("No variant is shown to be slower or faster than {baseline} on any workload.")
+    } else {
+        format!(
+            "No single workload is shown to change, but their geometric mean changes under {changed_overall}."
+        )
     }
 }
 
-/// The ranked table and the heat map.
-pub fn tables(analysis: &Analysis) -> Vec<Block> {
+/// Writes the table of ranked variants and the heat map, and explains how to read them.
+pub fn tables(doc: &mut Document, analysis: &Analysis) {
     let ranked = ranked(analysis);
-    let covered = |it: &Ranked| Some(it.comparison.geomean.as_ref()?.workloads);
-    let most = ranked.iter().filter_map(covered).max().unwrap_or(0);
-    let rows = (1..).zip(&ranked).map(|(rank, it): (usize, _)| {
-        let [slowdown, interval] = in_percent(it.estimate);
-        let fewer = covered(it).filter(|&some| some < most);
-        let fewer = fewer
-            .map(|some| format!(", on {some} of {most} workloads"))
-            .unwrap_or_default();
-        let verdict = match stand_in(analysis).map(|row| &it.comparison.comparisons[row]) {
-            Some(row) if row.key.artefact => Some(verdicts::verdict(row, analysis.margin)),
-            _ => (it.estimate).map(|_| judged(it.judgement, analysis.margin) + &fewer),
+    doc.table(ranked_table(analysis, &ranked));
+    let series = analysis.series.iter().enumerate();
+    let rows = series
+        .filter(|(_, it)| it.key.primary)
+        .map(|(row, series)| {
+            let cells = ranked.iter().map(|it| &it.comparison.comparisons[row]);
+            (row_name(&series.key), cells.map(heat_cell).collect())
+        });
+    let variants = ranked.iter().map(|it| it.comparison.variant.into());
+    doc.push(Block::HeatMap(HeatMap {
+        variants: variants.collect(),
+        rows: rows.collect(),
+    }));
+    let ranked_by = match fallback_row(analysis) {
+        Some(row) => analysis.series[row].key.workload.into(),
+        None => format!("the {GEOMEAN}"),
+    };
+    doc.paragraph(format!(
+        "Variants are compared with {} and ranked by {ranked_by}. An unmarked figure is a proven change, ~ means within {}, and ? means undecided.",
+        analysis.baseline, analysis.margin
+    ));
+}
+
+fn ranked_table(analysis: &Analysis, ranked: &[Ranked]) -> Table {
+    let workloads_in_mean = |it: &Ranked| Some(it.comparison.geomean.as_ref()?.workloads);
+    let all = ranked
+        .iter()
+        .filter_map(workloads_in_mean)
+        .max()
+        .unwrap_or(0);
+    let rows = (1_usize..).zip(ranked).map(|(rank, it)| {
+        let coverage = match workloads_in_mean(it) {
+            Some(some) if some < all => format!(", on {some} of {all} workloads"),
+            _ => String::new(),
         };
+        let verdict = match fallback_row(analysis).map(|row| &it.comparison.comparisons[row]) {
+            Some(row) if row.key.artefact => Some(row_verdict(row, analysis.margin)),
+            _ => (it.estimate).map(|_| judgement_text(it.judgement, analysis.margin) + &coverage),
+        };
+        let (name, [slowdown, interval]) = (it.comparison.variant, percent_cells(it.estimate));
         [
             format!("#{rank}"),
-            it.comparison.variant.into(),
+            name.into(),
             slowdown,
             interval,
             or_unknown(verdict),
@@ -227,36 +235,10 @@ pub fn tables(analysis: &Analysis) -> Vec<Block> {
         ("95% interval", Right),
         ("Verdict", Left),
     ];
-    let mut blocks = Vec::from_iter(table(columns, rows));
-
-    let primaries = analysis
-        .series
-        .iter()
-        .enumerate()
-        .filter(|(_, it)| it.key.primary);
-    let rows = primaries.map(|(row, series)| {
-        let cells = ranked
-            .iter()
-            .map(|it| heat(&it.comparison.comparisons[row]));
-        (label(&series.key), cells.collect())
-    });
-    blocks.push(Block::HeatMap(HeatMap {
-        variants: ranked
-            .iter()
-            .map(|it| it.comparison.variant.into())
-            .collect(),
-        rows: rows.collect(),
-    }));
-    blocks.push(Block::Paragraph(format!(
-        "Against {}, ranked by {}. A bare figure is a proven change; ~ is within {}, and ? is undecided.",
-        analysis.baseline,
-        measure(analysis),
-        analysis.margin
-    )));
-    blocks
+    Table::new(columns, rows)
 }
 
-fn heat(row: &Comparison) -> Heat {
+fn heat_cell(row: &Comparison) -> HeatCell {
     let mark = match verdict_of(row) {
         Some(Verdict::Slower | Verdict::Faster) => "",
         Some(Verdict::Within) => "~",
@@ -269,53 +251,40 @@ fn heat(row: &Comparison) -> Heat {
         None if sides.iter().any(|it| it.failures > 0) => "failed".into(),
         None => UNKNOWN.into(),
     };
-    Heat {
-        text,
-        proven: row.slowdown().filter(|_| mark.is_empty()),
-    }
+    let proven = row.slowdown().filter(|_| is_proven(row.judgement));
+    HeatCell { text, proven }
 }
 
-/// Nothing, unless lists of options were crossed. In `brief`, each option has its first row and the
-/// row of its largest proven change, and a range only where that is wider than the margin.
-pub fn effects(analysis: &Analysis, brief: bool) -> Vec<Block> {
-    fn name(option: &str) -> &str {
-        if option.is_empty() {
-            "no option"
-        } else {
-            option
-        }
+/// Writes the effect of each option, if the matrix crossed lists of options.
+///
+/// The `brief` form gives each option only its first row and the row of its largest proven change.
+/// It also omits ranges that are narrower than the margin.
+pub fn effects(doc: &mut Document, analysis: &Analysis, brief: bool) {
+    if analysis.effects.is_empty() {
+        return;
     }
-    let has_range = |it: &Effect| !brief || it.range[1] / it.range[0] > analysis.margin.ratio();
+    let shows_range = |it: &Effect| !brief || it.range[1] / it.range[0] > analysis.margin.ratio();
     let by_option = group_by(&analysis.effects, |it| (it.option, it.against));
-    let rows = by_option.iter().flat_map(|(&(option, _), effects)| {
-        let is_proven = |it: &&&Effect| {
-            it.judgement
-                .is_some_and(|it| matches!(it.verdict, Verdict::Slower | Verdict::Faster))
-        };
-        let most = effects
-            .iter()
-            .filter(is_proven)
-            .max_by(|a, b| a.estimate.log.abs().total_cmp(&b.estimate.log.abs()));
-        let shown = effects.iter().enumerate().filter(move |(place, it)| {
-            !brief || *place == 0 || most.is_some_and(|most| most.workload == it.workload)
-        });
-        shown.map(move |(place, effect)| {
-            let [slowdown, interval] = in_percent(Some(effect.estimate));
-            let range = effect.range.map(|it| change(it - 1.0)).join(" to ");
-            [
-                if place == 0 { name(option) } else { "" }.into(),
+    let mut rows = Vec::new();
+    for (&(option, _), effects) in &by_option {
+        let proven = effects.iter().filter(|it| is_proven(it.judgement));
+        let largest = proven.max_by(|a, b| a.estimate.log.abs().total_cmp(&b.estimate.log.abs()));
+        for (index, effect) in effects.iter().enumerate() {
+            if brief && index > 0 && largest.is_none_or(|it| it.workload != effect.workload) {
+                continue;
+            }
+            let [slowdown, interval] = percent_cells(Some(effect.estimate));
+            let ends = shows_range(effect).then_some(effect.range);
+            rows.push([
+                if index == 0 { option_name(option) } else { "" }.into(),
                 effect.workload.unwrap_or(GEOMEAN).into(),
                 slowdown,
                 interval,
-                if has_range(effect) {
-                    range
-                } else {
-                    UNKNOWN.into()
-                },
-                judged(effect.judgement, analysis.margin),
-            ]
-        })
-    });
+                range(ends, |end| change(end - 1.0)),
+                judgement_text(effect.judgement, analysis.margin),
+            ]);
+        }
+    }
     let columns = [
         ("Option", Left),
         ("Workload", Left),
@@ -324,45 +293,21 @@ pub fn effects(analysis: &Analysis, brief: bool) -> Vec<Block> {
         ("Range", Right),
         ("Verdict", Left),
     ];
-    let Some(table) = table(columns, rows) else {
-        return Vec::new();
-    };
-    let mut key = format!(
-        "Each option is set against the baseline's choice from its list ({}), averaged over the other lists.",
-        by_option
-            .keys()
-            .map(|(_, against)| name(against))
-            .unique()
-            .join("; ")
+    doc.table(Table::new(columns, rows));
+    let baseline_choices = by_option.keys().map(|(_, against)| option_name(against));
+    let mut text = format!(
+        "Each option is compared with the baseline's choice from the same list ({}), averaged over the choices from the other lists.",
+        baseline_choices.unique().join("; ")
     );
-    if analysis.effects.iter().any(has_range) {
-        key += " The range is over those: where it is much wider than the interval, the option's cost depends on the others.";
+    if analysis.effects.iter().any(shows_range) {
+        text += " The range is taken over those choices. If it is much wider than the interval, the option's cost depends on the other options.";
     }
-    vec![table, Block::Paragraph(key)]
+    doc.paragraph(text);
 }
 
-/// What opens a report of several variants.
-pub fn section(analysis: &Analysis) -> Vec<Block> {
-    if analysis.variant_comparisons.len() < 2 {
-        return Vec::new();
+fn option_name(option: &str) -> &str {
+    match option {
+        "" => "no option",
+        _ => option,
     }
-    let mut blocks = vec![Block::Heading("Variants ranked".into())];
-    // The mitigations' own section has given their answer.
-    blocks.extend(
-        analysis
-            .rankings
-            .is_empty()
-            .then(|| Block::Paragraph(answer(analysis))),
-    );
-    blocks.extend(tables(analysis));
-    blocks.extend(effects_section(analysis));
-    blocks
-}
-
-pub fn effects_section(analysis: &Analysis) -> Vec<Block> {
-    let mut blocks = effects(analysis, false);
-    if !blocks.is_empty() {
-        blocks.insert(0, Block::Heading("Each option's own effect".into()));
-    }
-    blocks
 }

@@ -1,356 +1,242 @@
-//! Where a variant's change in cycles or instructions went, and which costly operations it adds.
+//! The section that attributes a variant's change in cycles or instructions to causes, functions,
+//! layers and costly operations.
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 use strum::VariantArray;
 
-use super::causes;
-use crate::analysis::{
-    Analysis, Change, FunctionChange, ProfileChange, Undecided, VariantComparison, Verdict,
-};
-use crate::profile::{Activity, CostMetric, CountedEvent, Layer};
+use super::Report;
+use crate::analysis::{Analysis, Change, ProfileChange, VariantComparison};
+use crate::profile::{CostMetric, CountedEvent, Layer};
+use crate::report::changes::{changed_functions, changed_profiles};
 use crate::report::document::Align::{Left, Right};
-use crate::report::document::{Block, Table, UNKNOWN, or_unknown, table};
-use crate::report::numbers::{digits, signed};
+use crate::report::document::{Block, Document, Table, UNKNOWN};
+use crate::report::labels::{layer_name, metric_name};
+use crate::report::numbers::{added_cells, digits, per_unit, whole_percent};
+use crate::report::plot::functions;
 
-/// For each workload. `profile` lists them all.
-const MOST_FUNCTIONS: usize = 3;
-/// Of the whole change. A function that moved less is left out.
-const LEAST_SHARE: f64 = 0.02;
-/// A costly operation whose count moved by less than this share is left out.
-const LEAST_EVENT_CHANGE: f64 = 0.1;
-/// More columns than these do not fit a mail.
-const EVENTS_IN_A_TABLE: usize = 4;
+/// The most functions and causes listed for one workload. `xptibench profile` lists them all.
+const MAX_FUNCTIONS: usize = 3;
+const MAX_CAUSES: usize = 4;
+/// A cause is left out if it accounts for less than this share of its workload's change.
+const MIN_CAUSE_SHARE: f64 = 0.03;
+/// An event is left out if its count changed by less than this fraction.
+const MIN_EVENT_CHANGE: f64 = 0.1;
+/// A table with more event columns than this would not fit in a mail.
+const EVENTS_PER_TABLE: usize = 4;
 
-pub fn section(analysis: &Analysis, comparison: &VariantComparison) -> Vec<Block> {
-    if comparison.profiles.is_empty() {
-        return Vec::new();
-    }
-    let mut blocks = vec![Block::Heading(format!(
-        "Where it went: {}",
-        comparison.variant
-    ))];
-    blocks.extend(answer(comparison).map(Block::Paragraph));
-    blocks.extend(causes::table_of_causes(comparison));
-    blocks.extend(functions(comparison));
-    blocks.push(side_by_side(
-        analysis,
-        comparison,
-        layer_columns(comparison),
-    ));
-    let events = changed_events(comparison);
-    for some in events.chunks(EVENTS_IN_A_TABLE) {
-        let columns = [CountedEvent::SystemCalls]
-            .iter()
-            .chain(some)
-            .unique()
-            .map(|&event| {
-                let changes = comparison
-                    .profiles
-                    .iter()
-                    .filter_map(|profile| profile.event(event));
-                (capitalised(event.label()), changes.collect())
-            });
-        blocks.push(side_by_side(analysis, comparison, columns.collect()));
-    }
-    let metric = comparison.profiles[0].metric;
-    let mut key = format!(
-        "Costs are {} for each unit of work, and events are counted for each. Spinning is a vCPU \
-         waiting for another that shares its pCPU, and is not judged.",
-        metric_name(metric)
-    );
-    key += match (events.is_empty(), metric) {
-        (true, _) => " No costly operation, such as a CR3 write, is shown to differ by a tenth.",
-        (false, CostMetric::Instructions) => {
-            " Each costly operation counts as one instruction here, whatever it costs hardware."
+/// The name of a function or a cause, its change, and its share of the workload's change.
+type Contribution<'a> = (&'a str, &'a Change, f64);
+
+pub fn section(
+    doc: &mut Document,
+    &Report { analysis, .. }: &Report,
+    comparison: &VariantComparison,
+) {
+    let Some(metric) = comparison.profiles.first().map(|profile| profile.metric) else {
+        return;
+    };
+    let heading = format!("Where the cost went: {}", comparison.variant);
+    doc.subsection(heading, "where the cost went", |doc| {
+        doc.paragraphs(answer(comparison));
+        doc.blocks.extend(functions::gallery(comparison).map(Block::Gallery));
+        doc.table(contribution_table("Cause", comparison, main_causes));
+        doc.table(contribution_table("Function", comparison, main_functions));
+        doc.table(layer_table(analysis, comparison));
+        let events = changed_events(comparison, metric);
+        for events in events.chunks(EVENTS_PER_TABLE) {
+            doc.table(event_table(analysis, comparison, events));
         }
-        (false, CostMetric::Cycles) => "",
-    };
-    blocks.push(Block::Paragraph(
-        key + " `xptibench profile` lists every function.",
-    ));
-    blocks
-}
-
-pub fn metric_name(metric: CostMetric) -> &'static str {
-    match metric {
-        CostMetric::Cycles => "estimated cycles",
-        CostMetric::Instructions => "instructions",
-    }
-}
-
-/// The workloads with a verdict of slower or faster, with a small but real change, or with one
-/// that depends on the CPU.
-pub fn moved<'c, 'a>(
-    comparison: &'c VariantComparison<'a>,
-) -> impl Iterator<Item = &'c ProfileChange<'a>> {
-    comparison.profiles.iter().filter(|profile| {
-        let mut rows = comparison
-            .primaries()
-            .filter(|row| row.key.workload == profile.workload);
-        profile.total.is_real()
-            && rows.any(|row| {
-                row.judgement.is_some_and(|found| {
-                    matches!(found.verdict, Verdict::Slower | Verdict::Faster)
-                        || found.small_but_real
-                        || found.undecided == Some(Undecided::DependsOnCpu)
-                })
-            })
-    })
-}
-
-/// The functions that are shown to have changed, and by enough to matter.
-pub fn movers<'p, 'a>(
-    profile: &'p ProfileChange<'a>,
-) -> impl Iterator<Item = &'p FunctionChange<'a>> {
-    profile.functions(Activity::Work).filter(|function| {
-        function.change.is_real()
-            && profile
-                .share(function)
-                .is_some_and(|share| share.abs() >= LEAST_SHARE)
-    })
-}
-
-/// The workload that moved most, in a sentence or three.
-pub fn answer(comparison: &VariantComparison) -> Option<String> {
-    let text = brief_answer(comparison)?;
-    Some(match costly_operations(moved_most(comparison)?) {
-        Some(operations) => format!("{text} {operations}"),
-        None => text,
-    })
-}
-
-fn moved_most<'c, 'a>(comparison: &'c VariantComparison<'a>) -> Option<&'c ProfileChange<'a>> {
-    let size = |profile: &ProfileChange| {
-        (profile.total.value.variant / profile.total.value.baseline)
-            .ln()
-            .abs()
-    };
-    moved(comparison).max_by(|a, b| size(a).total_cmp(&size(b)))
-}
-
-/// What that workload added, from which causes, and in which function.
-pub fn brief_answer(comparison: &VariantComparison) -> Option<String> {
-    let most = moved_most(comparison)?;
-    let added = most.total.added.value;
-    let mut text = format!(
-        "{} takes {} {} {} for each {}",
-        most.workload,
-        digits(added.abs(), 3),
-        if added > 0.0 { "more" } else { "fewer" },
-        most.metric.name(),
-        most.unit_of_work
-    );
-    if let Some((first, share)) =
-        movers(most).find_map(|it| Some((it, most.share(it).filter(|share| *share > 0.0)?)))
-    {
-        text += &format!(", {} of them in {}", whole_percent(share), placed(first));
-        let steps =
-            (first.string_steps.variant - first.string_steps.baseline) / first.change.added.value;
-        if most.metric == CostMetric::Instructions && steps > 0.5 {
-            text +=
-                ". Most of those are steps of a string instruction, which cost hardware far less";
-        }
-    }
-    text.extend(causes::shares(most).map(|shares| format!(". By cause: {shares}")));
-    Some(text + ".")
-}
-
-fn placed(function: &FunctionChange) -> String {
-    match function.layer {
-        Layer::User => "user code".into(),
-        layer => format!("{}'s {}", layer_name(layer), function.name),
-    }
-}
-
-/// "For each system call, CR3 writes go from 2.0 to 6.0."
-fn costly_operations(profile: &ProfileChange) -> Option<String> {
-    let calls = profile.event(CountedEvent::SystemCalls)?.value;
-    // A workload that hardly makes system calls has its operations from elsewhere.
-    let by_call = calls.baseline.min(calls.variant) * 1e5 >= profile.total.value.baseline;
-    let (unit, divisors) = match by_call {
-        true => ("system call", [calls.baseline, calls.variant]),
-        false => (profile.unit_of_work, [1.0; 2]),
-    };
-    let costly = |event: &CountedEvent| {
-        *event == CountedEvent::TlbMisses
-            || (event.is_costly_operation() && *event != CountedEvent::Hypercalls)
-    };
-    let changed = profile
-        .events
-        .iter()
-        .filter(|(event, change)| costly(event) && has_moved(change));
-    let phrases = changed.filter_map(|(event, change)| {
-        let [baseline, variant] = [0, 1].map(|side| change.value.both()[side] / divisors[side]);
-        let figure = |count: f64| {
-            if count < 0.05 {
-                "0".into()
-            } else {
-                digits(count, 2)
+        let about_events = match (events.is_empty(), metric) {
+            (true, _) => " No costly operation, such as a CR3 write, is shown to change by 10% or more.",
+            (false, CostMetric::Instructions) => {
+                " Each costly operation counts as one instruction here, whatever it costs on hardware."
             }
+            (false, CostMetric::Cycles) => "",
         };
-        ((variant - baseline).abs() >= 0.1).then(|| {
-            format!(
-                "{} go from {} to {}",
-                event.label(),
-                figure(baseline),
-                figure(variant)
-            )
-        })
+        doc.paragraph(format!(
+            "Costs are {} per unit of work, and events are counts per unit of work. Spinning is a \
+             vCPU waiting for another that shares its pCPU, and does not affect any verdict.\
+             {about_events} `xptibench profile` lists every function.",
+            metric_name(metric)
+        ));
     });
-    let phrases = phrases.collect_vec();
-    (!phrases.is_empty()).then(|| format!("For each {unit}, {}.", phrases.join("; ")))
 }
 
-fn has_moved(change: &Change) -> bool {
-    change.is_real() && change.added.value.abs() > LEAST_EVENT_CHANGE * change.value.baseline
-}
-
-fn changed_events(comparison: &VariantComparison) -> Vec<CountedEvent> {
-    let has_changed = |event: &CountedEvent| {
-        comparison
-            .profiles
-            .iter()
-            .any(|profile| profile.event(*event).is_some_and(has_moved))
-    };
-    // Estimated cycles do not depend on the number of steps.
-    let is_in_cycles = comparison
-        .profiles
-        .iter()
-        .any(|it| it.metric == CostMetric::Cycles);
-    let events = CountedEvent::VARIANTS.iter().copied().filter(has_changed);
-    events
-        .filter(|event| !(is_in_cycles && *event == CountedEvent::StringSteps))
+/// Returns the causes with a significant change, largest first. Only estimated cycles have causes.
+fn main_causes<'a>(profile: &'a ProfileChange) -> Vec<Contribution<'a>> {
+    let total = profile.total.added.value;
+    (profile.causes.iter())
+        .map(|(cause, change)| (cause.name(), change, change.added.value / total))
+        .filter(|(_, change, share)| change.is_real() && share.abs() >= MIN_CAUSE_SHARE)
+        .take(MAX_CAUSES)
         .collect()
 }
 
-fn functions(comparison: &VariantComparison) -> Option<Block> {
-    let rows = moved(comparison).flat_map(|profile| {
-        let names = [profile.workload].into_iter().chain(std::iter::repeat(""));
-        movers(profile)
-            .take(MOST_FUNCTIONS)
-            .zip(names)
-            .map(|(function, workload)| {
-                let [added, interval] = added_cells(&function.change);
-                [
-                    workload.into(),
-                    function.name.into(),
-                    added,
-                    interval,
-                    or_unknown(profile.share(function).map(whole_percent)),
-                ]
+fn main_functions<'a>(profile: &'a ProfileChange) -> Vec<Contribution<'a>> {
+    let functions = changed_functions(profile).take(MAX_FUNCTIONS);
+    functions
+        .map(|(it, share)| (it.name, &it.change, share))
+        .collect()
+}
+
+fn contribution_table(
+    heading: &str,
+    comparison: &VariantComparison,
+    contributions: for<'a> fn(&'a ProfileChange) -> Vec<Contribution<'a>>,
+) -> Table {
+    let rows = changed_profiles(comparison).flat_map(|profile| {
+        contributions(profile)
+            .into_iter()
+            .map(|(name, change, share)| {
+                let ([added, interval], share) = (added_cells(change), whole_percent(share));
+                [profile.workload.into(), name.into(), added, interval, share]
             })
     });
     let columns = [
         ("Workload", Left),
-        ("Function", Left),
+        (heading, Left),
         ("Added", Right),
         ("95% interval", Right),
         ("Share", Right),
     ];
-    table(columns, rows)
+    Table::new(columns, rows).grouped()
 }
 
-pub fn added_cells(change: &Change) -> [String; 2] {
-    let interval = change
-        .added
-        .interval()
-        .map(|ends| ends.map(count).join(" to "));
-    [signed(change.added.value, count), or_unknown(interval)]
+/// Returns [`brief_answer`], followed by the costly operations that changed in that workload.
+pub fn answer(comparison: &VariantComparison) -> Option<String> {
+    let operations = costly_operations(most_changed(comparison)?);
+    Some(chain(brief_answer(comparison), operations).join(" "))
 }
 
-/// A count for each unit of work. Millions are cut short, and specks are zero.
-pub fn count(count: f64) -> String {
-    match count.abs() {
-        ..0.0005 => "0".into(),
-        ..0.1 => format!("{count:.3}"),
-        ..999_500.0 => digits(count, 3),
-        _ => format!("{}M", digits(count / 1e6, 3)),
+fn most_changed<'a>(comparison: &'a VariantComparison) -> Option<&'a ProfileChange<'a>> {
+    let size = |profile: &ProfileChange| {
+        let total = profile.total.value;
+        (total.variant / total.baseline).ln().abs()
+    };
+    changed_profiles(comparison).max_by(|a, b| size(a).total_cmp(&size(b)))
+}
+
+/// Describes the workload that changed most: the added cost, its top function and its causes.
+pub fn brief_answer(comparison: &VariantComparison) -> Option<String> {
+    let profile = most_changed(comparison)?;
+    let added = profile.total.added.value;
+    let mut text = format!(
+        "{} takes {} {} {} for each {}",
+        profile.workload,
+        digits(added.abs(), 3),
+        if added > 0.0 { "more" } else { "fewer" },
+        profile.metric.name(),
+        profile.unit_of_work
+    );
+    if let Some((top, share)) = changed_functions(profile).find(|(_, share)| *share > 0.0) {
+        let location = match top.layer {
+            Layer::User => "user code".into(),
+            layer => format!("{}'s {}", layer_name(layer), top.name),
+        };
+        text += &format!(", {} of them in {location}", whole_percent(share));
+        let added_steps = top.string_steps.variant - top.string_steps.baseline;
+        if profile.metric == CostMetric::Instructions && added_steps / top.change.added.value > 0.5
+        {
+            text += ". Most of those are iterations of a string instruction, which cost far less on hardware";
+        }
     }
-}
-
-pub fn whole_percent(share: f64) -> String {
-    match (100.0 * share).round() + 0.0 {
-        ..-999.0 => "below -999%".into(),
-        percent @ ..=999.0 => format!("{percent}%"),
-        _ => "over 999%".into(),
+    let causes = (main_causes(profile).into_iter())
+        .map(|(cause, _, share)| format!("{cause} {}", whole_percent(share)))
+        .join(", ");
+    if !causes.is_empty() {
+        text += &format!(". By cause: {causes}");
     }
+    Some(text + ".")
 }
 
-pub fn layer_name(layer: Layer) -> &'static str {
-    match layer {
-        Layer::Xen => "Xen",
-        Layer::Linux => "Linux",
-        Layer::User => "User",
-    }
+/// Returns a sentence such as "For each system call, CR3 writes go from 2.0 to 6.0."
+fn costly_operations(profile: &ProfileChange) -> Option<String> {
+    let calls = profile.event(CountedEvent::SystemCalls)?.value;
+    // If system calls are rare, they do not cause the operations, so count per unit of work.
+    let calls_are_frequent =
+        calls.baseline.min(calls.variant) * 1e5 >= profile.total.value.baseline;
+    let (unit, divisors) = match calls_are_frequent {
+        true => ("system call", [calls.baseline, calls.variant]),
+        false => (profile.unit_of_work, [1.0; 2]),
+    };
+    let is_costly = |event: CountedEvent| {
+        event == CountedEvent::TlbMisses
+            || (event.is_costly_operation() && event != CountedEvent::Hypercalls)
+    };
+    let events = profile.events.iter();
+    let changed = events.filter(|(event, change)| is_costly(*event) && has_changed(change));
+    let mut phrases = changed.filter_map(|(event, change)| {
+        let counts = [0, 1].map(|side| change.value.both()[side] / divisors[side]);
+        let [from, to] = counts.map(|count| digits(if count < 0.05 { 0.0 } else { count }, 2));
+        ((counts[1] - counts[0]).abs() >= 0.1)
+            .then(|| format!("{} go from {from} to {to}", event.label()))
+    });
+    let phrases = phrases.join("; ");
+    (!phrases.is_empty()).then(|| format!("For each {unit}, {phrases}."))
 }
 
-fn capitalised(label: &str) -> String {
-    let mut letters = label.chars();
-    letters
-        .next()
-        .into_iter()
-        .flat_map(char::to_uppercase)
-        .chain(letters)
+fn has_changed(event: &Change) -> bool {
+    event.is_real() && event.added.value.abs() > MIN_EVENT_CHANGE * event.value.baseline
+}
+
+/// Returns the events whose count changed in at least one workload.
+fn changed_events(comparison: &VariantComparison, metric: CostMetric) -> Vec<CountedEvent> {
+    let profiles = comparison.profiles.iter();
+    (CountedEvent::VARIANTS.iter().copied())
+        // Estimated cycles do not depend on the number of string steps.
+        .filter(|&event| !(metric == CostMetric::Cycles && event == CountedEvent::StringSteps))
+        .filter(|&event| {
+            profiles
+                .clone()
+                .any(|it| it.event(event).is_some_and(has_changed))
+        })
         .collect()
 }
 
-/// A heading, and a figure for each profiled workload.
-type Column<'c> = (String, Vec<&'c Change>);
-
-fn layer_columns<'c>(comparison: &'c VariantComparison) -> Vec<Column<'c>> {
-    let all = || comparison.profiles.iter();
-    let layers = (0..).zip(Layer::ALL).map(|(index, layer): (usize, _)| {
-        (
-            layer_name(layer).to_owned(),
-            all().map(|profile| &profile.layers[index].1).collect_vec(),
-        )
-    });
-    // Plain Linux has no Xen.
-    let layers = layers.filter(|(_, changes)| {
-        changes
-            .iter()
+fn layer_table(analysis: &Analysis, comparison: &VariantComparison) -> Table {
+    let (mut table, profiles) = (
+        paired_rows(analysis, comparison),
+        comparison.profiles.iter(),
+    );
+    for (index, layer) in Layer::ALL.into_iter().enumerate() {
+        let changes = profiles.clone().map(|profile| &profile.layers[index].1);
+        // A run without a hypervisor has nothing in the Xen layer.
+        if changes
+            .clone()
             .any(|it| it.value.baseline + it.value.variant > 0.0)
-    });
-    layers
-        .chain([(
-            "Spinning".into(),
-            all().map(|profile| &profile.spinning).collect(),
-        )])
-        .collect()
+        {
+            table.add_column(layer_name(layer), Right, changes.flat_map(paired_cells));
+        }
+    }
+    let spinning = profiles.flat_map(|profile| paired_cells(&profile.spinning));
+    table.add_column("Spinning", Right, spinning);
+    table
 }
 
-/// Two rows for each workload: the baseline's and the variant's.
-fn side_by_side(
+/// Lists the counts of `events`, after that of system calls for comparison.
+fn event_table(
     analysis: &Analysis,
     comparison: &VariantComparison,
-    columns: Vec<Column>,
-) -> Block {
-    let rows = comparison
-        .profiles
-        .iter()
-        .enumerate()
-        .flat_map(|(row, profile)| {
-            let (columns, names) = (
-                &columns,
-                [
-                    [profile.workload, analysis.baseline],
-                    ["", comparison.variant],
-                ],
-            );
-            (0..).zip(names).map(move |(side, names): (usize, _)| {
-                let counts = columns.iter().map(|(_, changes)| {
-                    changes
-                        .get(row)
-                        .map_or(UNKNOWN.into(), |change| count(*change.value.both()[side]))
-                });
-                names.map(String::from).into_iter().chain(counts).collect()
-            })
-        });
-    let rows = rows.collect();
-    let headings = columns.into_iter().map(|(heading, _)| (heading, Right));
-    let names = [("Workload".into(), Left), ("Variant".into(), Left)];
-    Block::Table(Table {
-        columns: names.into_iter().chain(headings).collect(),
-        rows,
-    })
+    events: &[CountedEvent],
+) -> Table {
+    let mut table = paired_rows(analysis, comparison);
+    for &event in chain(&[CountedEvent::SystemCalls], events).unique() {
+        let (initial, rest) = event.label().split_at(1);
+        let changes = comparison.profiles.iter().map(|it| it.event(event));
+        let cells = changes.flat_map(|it| it.map_or([UNKNOWN; 2].map(String::from), paired_cells));
+        table.add_column(&(initial.to_uppercase() + rest), Right, cells);
+    }
+    table
+}
+
+/// Starts a table with two rows for each profiled workload: the baseline's, then the variant's.
+fn paired_rows(analysis: &Analysis, comparison: &VariantComparison) -> Table {
+    let rows = comparison.profiles.iter().flat_map(|profile| {
+        [analysis.baseline, comparison.variant].map(|name| [profile.workload.into(), name.into()])
+    });
+    Table::new([("Workload", Left), ("Variant", Left)], rows).grouped()
+}
+
+fn paired_cells(change: &Change) -> [String; 2] {
+    change.value.both().map(|count| per_unit(*count))
 }

@@ -1,40 +1,74 @@
-//! Switch rates, and whether the workloads that switch more slow down more.
+//! The section that gives switch rates, and tests whether workloads that switch more slow down more.
 
+use super::Report;
 use crate::analysis::{Analysis, Correlation, CorrelationFinding, SwitchKind, VariantComparison};
 use crate::report::document::Align::{Left, Right};
-use crate::report::document::{Block, or_unknown, table};
+use crate::report::document::{Document, Table, or_unknown};
+use crate::report::labels::switch_name;
 use crate::report::numbers::{count, digits, p_value, percent, ratio};
+use crate::report::plot::{self, scatter};
 
-pub fn noun(kind: SwitchKind) -> &'static str {
-    match kind {
-        SwitchKind::Guest => "guest switches",
-        SwitchKind::Host => "host switches",
-        SwitchKind::Task => "Linux task switches",
-        SwitchKind::Full => "full switches",
-        SwitchKind::Lazy => "lazy switches",
-        SwitchKind::Neighbour => "neighbours' switches",
+pub fn section(
+    doc: &mut Document,
+    &Report { analysis, .. }: &Report,
+    comparison: &VariantComparison,
+) {
+    let Some(kind) = kind_to_show(analysis, comparison) else {
+        return;
+    };
+    let mut explanation = format!(
+        "These are {}. A slower variant does less work in a second, and so may switch less: \
+         compare the switches for each unit of work.",
+        switch_name(kind)
+    );
+    let dom0_shares = comparison
+        .primaries()
+        .filter_map(|row| row.sides.baseline.dom0_share);
+    if let Some(share) = dom0_shares.reduce(f64::max).map(percent) {
+        explanation +=
+            &format!(" dom0's share of the baseline's host switches is at most {share}.");
     }
+    let heading = format!("Switch rates: {}", comparison.variant);
+    doc.subsection(heading, "switch rates", |doc| {
+        let correlation = comparison.correlation.as_ref();
+        let draw = |width| scatter::plot(correlation?, width);
+        plot::add_figure(doc, draw, scatter::CAPTION);
+        doc.table(rate_table(comparison, kind));
+        doc.paragraph(explanation);
+        doc.table(neighbour_table(comparison));
+        doc.paragraphs(correlation.map(finding));
+    });
 }
 
-pub fn section(analysis: &Analysis, comparison: &VariantComparison) -> Vec<Block> {
-    let Some(kind) = kind(analysis, comparison) else {
-        return Vec::new();
+/// Returns the kind of switch that the correlation uses. If there is no correlation, because only
+/// probes were run, returns the most specific kind that was counted.
+fn kind_to_show(analysis: &Analysis, comparison: &VariantComparison) -> Option<SwitchKind> {
+    let candidates: &[SwitchKind] = match &comparison.correlation {
+        Some(correlation) => return Some(correlation.against),
+        None if analysis.dataset.no_hypervisor => &[SwitchKind::Task],
+        None => &[SwitchKind::Guest, SwitchKind::Host],
     };
-    let mut blocks = vec![Block::Heading(format!(
-        "Switch rates: {}",
-        comparison.variant
-    ))];
+    candidates.iter().copied().find(|&kind| {
+        let mut sides = comparison.primaries().flat_map(|row| row.sides.both());
+        sides.any(|side| side.switches(kind).per_second.is_some())
+    })
+}
+
+fn rate_cell(rate: Option<f64>) -> String {
+    or_unknown(rate.map(|rate| digits(rate, 3)))
+}
+
+fn rate_table(comparison: &VariantComparison, kind: SwitchKind) -> Table {
     let rows = comparison.primaries().filter_map(|row| {
         let [baseline, variant] = row.sides.both().map(|side| side.switches(kind));
         baseline.per_second.or(variant.per_second)?;
-        let figure = |figure: Option<f64>| or_unknown(figure.map(|figure| digits(figure, 3)));
         Some([
             row.key.workload.into(),
             or_unknown(row.slowdown().map(ratio)),
-            figure(baseline.per_second),
-            figure(variant.per_second),
-            figure(baseline.per_work),
-            figure(variant.per_work),
+            rate_cell(baseline.per_second),
+            rate_cell(variant.per_second),
+            rate_cell(baseline.per_work),
+            rate_cell(variant.per_work),
             or_unknown(row.key.unit_of_work().map(String::from)),
         ])
     });
@@ -47,57 +81,35 @@ pub fn section(analysis: &Analysis, comparison: &VariantComparison) -> Vec<Block
         ("Variant per unit", Right),
         ("Unit", Left),
     ];
-    blocks.extend(table(columns, rows));
-    let mut key = format!(
-        "These are {}. A slower variant does less work in a second, and so may switch less: \
-         compare the switches for each unit of work.",
-        noun(kind)
-    );
-    let dom0_shares = comparison
-        .primaries()
-        .filter_map(|row| row.sides.baseline.dom0_share);
-    if let Some(most) = dom0_shares.reduce(f64::max) {
-        key += &format!(
-            " dom0's share of the baseline's host switches is at most {}.",
-            percent(most)
-        );
-    }
-    blocks.push(Block::Paragraph(key));
-    blocks.extend(super::cpu_time::neighbours(comparison));
-    blocks.extend(
-        comparison
-            .correlation
-            .as_ref()
-            .map(finding)
-            .map(Block::Paragraph),
-    );
-    blocks
+    Table::new(columns, rows)
 }
 
-/// The switches of the correlation; with probes alone, the best one known.
-fn kind(analysis: &Analysis, comparison: &VariantComparison) -> Option<SwitchKind> {
-    let candidates: &[SwitchKind] = match &comparison.correlation {
-        Some(correlation) => return Some(correlation.against),
-        None if analysis.dataset.no_hypervisor => &[SwitchKind::Task],
-        None => &[SwitchKind::Guest, SwitchKind::Host],
-    };
-    let sides = comparison.primaries().flat_map(|row| row.sides.both());
-    let known = |&kind: &SwitchKind| {
-        sides
-            .clone()
-            .any(|side| side.switches(kind).per_second.is_some())
-    };
-    candidates.iter().copied().find(known)
+/// Gives the switch rate of the neighbour guests while each workload ran.
+fn neighbour_table(comparison: &VariantComparison) -> Table {
+    let rows = comparison.primaries().filter_map(|row| {
+        let rates = row
+            .sides
+            .map(|side| side.switches(SwitchKind::Neighbour).per_second);
+        rates.baseline.or(rates.variant)?;
+        let [baseline, variant] = [rates.baseline, rates.variant].map(rate_cell);
+        Some([row.key.workload.into(), baseline, variant])
+    });
+    let columns = [
+        ("Neighbours' switches during", Left),
+        ("Baseline per second", Right),
+        ("Variant per second", Right),
+    ];
+    Table::new(columns, rows)
 }
 
-/// The statistic, then a plain sentence that claims no more than it shows.
+/// States the rank correlation, and then the conclusion that it supports.
 pub fn finding(correlation: &Correlation) -> String {
     let points = count(correlation.points.len(), "workload");
     let mut text = String::new();
     if let Some(test) = correlation.test {
         text += &format!(
             "Slowdown against the baseline's {} a second: Spearman {:.3}, {}",
-            noun(correlation.against),
+            switch_name(correlation.against),
             test.spearman,
             p_value(test.p)
         );
@@ -109,7 +121,9 @@ pub fn finding(correlation: &Correlation) -> String {
     let between = "between switch rate and slowdown";
     text + &match correlation.finding() {
         CorrelationFinding::TooFew => {
-            format!("With {points}, nothing can be said of a link {between}; that takes six.")
+            format!(
+                "With {points}, nothing can be said of a link {between}; at least six are needed."
+            )
         }
         CorrelationFinding::NotEstablished => {
             format!("These {points} do not establish a link {between}.")

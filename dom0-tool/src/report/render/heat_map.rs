@@ -1,23 +1,23 @@
-//! The heat map of variants by workloads. Its figures say all that its colours do.
+//! Renders the heat map in HTML. Colour is never the only signal: every cell also has its figure.
 
 use maud::{Markup, html};
 
-use crate::report::document::{Heat, HeatMap, printable};
+use crate::report::document::{HeatCell, HeatMap, printable};
 
-/// With more variants, a column has no room for a name.
-const MOST_NAMED: usize = 8;
-/// The strongest tint, in percent, under which text is still easy to read.
-const STRONGEST: f64 = 55.0;
+/// With more variants than this, the columns are too narrow for names and show only ranks.
+const MAX_NAMED_VARIANTS: usize = 8;
+/// The strongest background tint, in percent, on which text is still easy to read.
+const MAX_TINT: f64 = 55.0;
 
-pub fn map(map: &HeatMap) -> Markup {
+pub fn render(map: &HeatMap) -> Markup {
     let cells = map.rows.iter().flat_map(|(_, cells)| cells);
     let sizes = cells.filter_map(|cell| Some(cell.proven?.ln().abs()));
-    // A map of changes of 1% must not look like one of changes of 50%.
+    // The scale extends to at least 25%, so that a map of 1% changes stays pale.
     let largest = sizes.fold(1.25_f64.ln(), f64::max);
-    let tint = |cell: &Heat| {
+    let tint = |cell: &HeatCell| {
         let log = cell.proven?.ln();
         let colour = if log > 0.0 { "slower" } else { "faster" };
-        let strength = STRONGEST * (0.15 + 0.85 * log.abs() / largest);
+        let strength = MAX_TINT * (0.15 + 0.85 * log.abs() / largest);
         Some(format!(
             "background: color-mix(in srgb, var(--{colour}) {strength:.0}%, var(--page))"
         ))
@@ -31,7 +31,7 @@ pub fn map(map: &HeatMap) -> Markup {
                         @for (rank, variant) in (1_usize..).zip(&map.variants) {
                             th.figure title=(printable(variant)) {
                                 "#" (rank)
-                                @if map.variants.len() <= MOST_NAMED { small { (printable(variant)) } }
+                                @if map.variants.len() <= MAX_NAMED_VARIANTS { small { (printable(variant)) } }
                             }
                         }
                     }
