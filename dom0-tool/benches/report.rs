@@ -1,6 +1,6 @@
-//! `xptibench report` on 100,000 samples and on ten times as many: time and peak memory.
+//! Measures the time and peak memory of `xptibench report` on 100,000 and on 1,000,000 samples.
 //!
-//! The peer is `sort` on the same file, which also reads every row and orders it.
+//! For comparison it also runs `sort` on the same file, which likewise reads and orders every row.
 #![expect(clippy::unwrap_used, reason = "test code")]
 
 use std::fs::File;
@@ -12,9 +12,8 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 const ROUNDS: usize = 5;
-const MOST_GROWTH: f64 = 12.0;
-/// Workloads and boots, each with 4 variants and 10 repeats. The two large tables grow in
-/// different ways.
+const MAX_GROWTH: f64 = 12.0;
+/// The numbers of workloads and of boots per variant. Every table has 4 variants and 10 repeats.
 const SMALL: [u32; 2] = [50, 50];
 const LARGE: [(&str, [u32; 2]); 2] = [("boots", [50, 500]), ("workloads", [500, 50])];
 
@@ -45,7 +44,7 @@ fn main() -> ExitCode {
             }
             let [[seconds, mb], [more_seconds, more_mb], [sort_seconds, _]] = best;
             let growth = [more_seconds / seconds, more_mb / mb];
-            let holds = growth.iter().all(|&growth| growth <= MOST_GROWTH);
+            let holds = growth.iter().all(|&growth| growth <= MAX_GROWTH);
             met &= holds;
             println!(
                 "  {format:5}  {seconds:.2} s ({:.1} x sort), {mb:.0} MB; then {more_seconds:.2} s ({:.1} x), {more_mb:.0} MB ({:.1} x){}",
@@ -85,8 +84,8 @@ fn report(table: &Path, format: &str) -> Command {
     command
 }
 
-/// CPU seconds, which other load on the machine disturbs less than it does the clock,
-/// and peak resident megabytes.
+/// Returns the command's CPU seconds and peak resident megabytes. Other load on the machine
+/// disturbs CPU time less than elapsed time.
 #[expect(clippy::zombie_processes, reason = "wait4 reaps the child")]
 fn measure(mut command: Command) -> [f64; 2] {
     let child = command.stdout(Stdio::null()).spawn().unwrap();

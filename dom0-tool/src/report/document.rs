@@ -4,10 +4,10 @@
 
 use maud::Markup;
 
+use super::table::Table;
+
 /// The most items that a list shows. The JSON report always has every item.
-pub const MAX_LIST_ITEMS: usize = 12;
-/// The text of a table cell whose value is not known.
-pub const UNKNOWN: &str = "-";
+const MAX_LIST_ITEMS: usize = 12;
 
 #[derive(Default)]
 pub struct Document {
@@ -155,79 +155,13 @@ impl Document {
     }
 }
 
-/// Returns the first [`MAX_LIST_ITEMS`] items, and then a line that counts the rest.
+/// Returns the first few items, and then a line that counts the rest.
 pub fn limited(mut items: impl Iterator<Item = String>) -> Vec<String> {
     let mut shown: Vec<_> = items.by_ref().take(MAX_LIST_ITEMS).collect();
     if let more @ 1.. = items.count() {
         shown.push(format!("and {more} more; --format json has them all"));
     }
     shown
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Align {
-    /// For text, which may be wrapped.
-    Left,
-    /// For numbers, which are wrapped only as a last resort.
-    Right,
-}
-
-#[derive(Debug)]
-pub struct Table {
-    pub columns: Vec<(String, Align)>,
-    pub rows: Vec<Vec<String>>,
-}
-
-impl Table {
-    pub fn new<const N: usize>(
-        columns: [(&str, Align); N],
-        rows: impl IntoIterator<Item = [String; N]>,
-    ) -> Self {
-        Self {
-            columns: columns.map(|(name, align)| (name.into(), align)).into(),
-            rows: rows.into_iter().map(Vec::from).collect(),
-        }
-    }
-
-    /// Appends a column. `cells` must have one cell for each row.
-    pub fn add_column(
-        &mut self,
-        heading: &str,
-        align: Align,
-        cells: impl IntoIterator<Item = String>,
-    ) {
-        self.columns.push((heading.into(), align));
-        for (row, cell) in self.rows.iter_mut().zip(cells) {
-            row.push(cell);
-        }
-    }
-
-    /// Blanks each cell of the first column that repeats the cell above it.
-    pub(super) fn grouped(mut self) -> Self {
-        for row in (1..self.rows.len()).rev() {
-            if self.rows[row][0] == self.rows[row - 1][0] {
-                self.rows[row][0].clear();
-            }
-        }
-        self
-    }
-
-    /// Removes every column, except the first, in which all cells are blank or unknown.
-    pub(super) fn without_empty_columns(mut self) -> Self {
-        for column in (1..self.columns.len()).rev() {
-            if self
-                .rows
-                .iter()
-                .all(|row| ["", UNKNOWN].contains(&&*row[column]))
-            {
-                self.columns.remove(column);
-                self.rows
-                    .iter_mut()
-                    .for_each(|row| drop(row.remove(column)));
-            }
-        }
-        self
-    }
 }
 
 /// A grid of slowdowns, with a row for each workload and a column for each variant.
@@ -246,25 +180,17 @@ pub struct HeatCell {
 impl HeatMap {
     /// Splits the map into plain tables of up to `max_variants` columns, headed by rank.
     pub fn tables(&self, max_variants: usize) -> impl Iterator<Item = Table> {
-        (0..self.variants.len())
-            .step_by(max_variants)
-            .map(move |first| {
-                let workloads = self.rows.iter().map(|(workload, _)| [workload.clone()]);
-                let mut table = Table::new([("Workload", Align::Left)], workloads);
-                for column in first..self.variants.len().min(first + max_variants) {
-                    let cells = self
-                        .rows
-                        .iter()
-                        .map(|(_, cells)| cells[column].text.clone());
-                    table.add_column(&format!("#{}", column + 1), Align::Right, cells);
-                }
-                table
-            })
+        let variants = self.variants.len();
+        (0..variants).step_by(max_variants).map(move |first| {
+            let mut table = Table::of(&self.rows).text("Workload", |(workload, _)| workload);
+            for column in first..variants.min(first + max_variants) {
+                table = table.number(&format!("#{}", column + 1), |(_, cells)| {
+                    &cells[column].text
+                });
+            }
+            table.build()
+        })
     }
-}
-
-pub fn or_unknown(cell: Option<String>) -> String {
-    cell.unwrap_or_else(|| UNKNOWN.into())
 }
 
 /// Replaces control characters, line breaks, bidirectional overrides and characters that XML forbids.

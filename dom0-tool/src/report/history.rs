@@ -8,11 +8,11 @@ use itertools::{Itertools, chain};
 use serde_json::{Value, json};
 
 use super::bisect_command::{bisect_command, margin_option};
-use super::document::Align::{Left, Right};
-use super::document::{Block, Document, Table, or_unknown};
+use super::document::{Block, Document};
 use super::numbers::{change, count, ratio, value};
 use super::plot;
 use super::render::{html, text::TERMINAL};
+use super::table::{Table, UNKNOWN};
 use crate::analysis::Margin;
 use crate::analysis::history::{NightlyRun, SHORTEST, Shift, Trend};
 
@@ -87,11 +87,11 @@ impl History {
     fn all_warnings(&self) -> Vec<String> {
         let with_outliers = self.trends.iter().filter(|it| !it.strays.is_empty());
         let outliers = with_outliers.map(|trend| {
-            let day = |&at: &usize| or_unknown(trend.runs[at].origin.day());
+            let day_of = |&at: &usize| day(&trend.runs[at]);
             format!(
                 "{}: the search for steps ignores runs that differ greatly from both neighbouring runs ({}).",
                 self.name(trend),
-                trend.strays.iter().map(day).join(", ")
+                trend.strays.iter().map(day_of).join(", ")
             )
         });
         self.warnings.iter().cloned().chain(outliers).collect()
@@ -126,33 +126,19 @@ impl History {
     }
 
     fn summary(&self) -> Table {
-        let rows = self.trends.iter().map(|trend| {
-            let [first, last] = [0, trend.runs.len() - 1].map(|at| &trend.runs[at]);
-            let steps = trend
-                .steps
-                .iter()
-                .map(|step| change(step.slowdown - 1.0))
-                .join(" ");
-            [
-                self.name(trend),
-                trend.runs.len().to_string(),
-                or_unknown(first.origin.day()),
-                value(first.value),
-                value(last.value),
-                trend.track.unit.clone(),
-                or_unknown(Some(steps).filter(|it| !it.is_empty())),
-            ]
-        });
-        let columns = [
-            ("Workload", Left),
-            ("Runs", Right),
-            ("Since", Left),
-            ("First", Right),
-            ("Last", Right),
-            ("Unit", Left),
-            ("Steps", Left),
-        ];
-        Table::new(columns, rows)
+        let steps = |trend: &Trend| {
+            let mut sizes = trend.steps.iter().map(|step| change(step.slowdown - 1.0));
+            (!trend.steps.is_empty()).then(|| sizes.join(" "))
+        };
+        Table::of(&self.trends)
+            .text("Workload", |trend| self.name(trend))
+            .number("Runs", |trend| trend.runs.len().to_string())
+            .text("Since", |trend| trend.runs.first()?.origin.day())
+            .number("First", |trend| Some(value(trend.runs.first()?.value)))
+            .number("Last", |trend| Some(value(trend.runs.last()?.value)))
+            .text("Unit", |trend| &trend.track.unit)
+            .text("Steps", steps)
+            .build()
     }
 
     fn json(&self) -> Value {
@@ -203,7 +189,7 @@ fn properties(Trend { track, .. }: &Trend) -> [&str; 7] {
 /// Gives a step's size and dates, and whatever else changed between the two runs.
 fn describe_step(trend: &Trend, step: &Shift) -> String {
     let [before, after] = step.between.map(|at| &trend.runs[at]);
-    let [from, to] = [before, after].map(|run| or_unknown(run.origin.day()));
+    let [from, to] = [before, after].map(day);
     let [low, high] = step.interval.map(ratio);
     let mut text = format!(
         "The slowdown between {from} and {to} is {} ({low} to {high}).",
@@ -230,6 +216,10 @@ fn describe_step(trend: &Trend, step: &Shift) -> String {
         _ => " At least one of the two runs names no commit, so there is nothing to bisect.",
     };
     text
+}
+
+fn day(run: &NightlyRun) -> String {
+    run.origin.day().unwrap_or(UNKNOWN.into())
 }
 
 fn run_json(run: &NightlyRun) -> Value {

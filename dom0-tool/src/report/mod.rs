@@ -21,6 +21,7 @@ pub mod profile;
 mod render;
 mod sections;
 mod svg;
+mod table;
 pub mod trace_table;
 pub mod try_run;
 mod verdict;
@@ -28,12 +29,13 @@ mod xml;
 
 use std::path::Path;
 
-pub use document::{Align, Table, printable};
+pub use document::printable;
 pub use numbers::count;
 pub(crate) use numbers::digits;
 pub use render::text::plain_table;
 pub use sections::gate_findings;
 pub use sections::notices::platform_caveats;
+pub use table::{Align, Table};
 
 use crate::analysis::{Analysis, Gate, Rules};
 use document::{Block, Document};

@@ -1,7 +1,6 @@
 //! Formats numbers for people to read.
 
-use super::document::or_unknown;
-use crate::analysis::{Change, Estimate, Interval};
+use crate::analysis::{Estimate, Interval};
 
 /// Formats a slowdown, or one end of its interval.
 pub fn ratio(value: f64) -> String {
@@ -134,35 +133,28 @@ pub fn whole_percent(share: f64) -> String {
     }
 }
 
-/// Returns the table cell `LOW to HIGH`, with each end formatted by `write`.
-pub fn range(ends: Option<[f64; 2]>, write: fn(f64) -> String) -> String {
-    or_unknown(ends.map(|ends| ends.map(write).join(" to ")))
+/// Formats a range as `LOW to HIGH`, with each end formatted by `write`.
+pub fn range(ends: Option<[f64; 2]>, write: fn(f64) -> String) -> Option<String> {
+    Some(ends?.map(write).join(" to "))
 }
 
-/// Returns the table cells for a slowdown and its interval, as ratios.
-pub fn ratio_cells(estimate: Option<Estimate>) -> [String; 2] {
-    let ends = estimate.and_then(|it| it.interval).map(|it| interval(&it));
-    [estimate.map(|it| ratio(it.slowdown())), ends].map(or_unknown)
+/// Formats an estimate's slowdown as a ratio, such as `1.250`.
+pub fn slowdown_ratio(estimate: Option<Estimate>) -> Option<String> {
+    Some(ratio(estimate?.slowdown()))
 }
 
-/// Returns the table cells for a slowdown and its interval, as percentages.
-pub fn percent_cells(estimate: Option<Estimate>) -> [String; 2] {
-    let write = |slowdown| change(slowdown - 1.0);
-    let ends = estimate
-        .and_then(|it| it.interval)
-        .map(|it| [it.low, it.high]);
-    [
-        or_unknown(estimate.map(|it| write(it.slowdown()))),
-        range(ends, write),
-    ]
+pub fn interval_ratios(estimate: Option<Estimate>) -> Option<String> {
+    Some(interval(&estimate?.interval?))
 }
 
-/// Returns the table cells for an added count per unit of work, and for its interval.
-pub fn added_cells(Change { added, .. }: &Change) -> [String; 2] {
-    [
-        signed(added.value, per_unit),
-        range(added.interval(), per_unit),
-    ]
+/// Formats an estimate's slowdown as a change, such as `+25.0%`.
+pub fn slowdown_percent(estimate: Option<Estimate>) -> Option<String> {
+    Some(change(estimate?.slowdown() - 1.0))
+}
+
+pub fn interval_percents(estimate: Option<Estimate>) -> Option<String> {
+    let Interval { low, high, .. } = estimate?.interval?;
+    range(Some([low - 1.0, high - 1.0]), change)
 }
 
 #[cfg(test)]

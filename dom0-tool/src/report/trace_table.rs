@@ -1,8 +1,8 @@
 //! The output of `xptibench trace` as text. A column for which the trace has no data is left out.
 
-use super::document::{Align, Table, or_unknown};
 use super::plain_table;
-use crate::trace::{Activity, Bin, Detail, DomId, Entries, Summary, SwitchKinds, Vcpu, Waits};
+use super::table::Table;
+use crate::trace::{Activity, Bin, Detail, DomId, Summary, SwitchKinds, Vcpu, Waits};
 
 const TIMELINE_ROWS: usize = 16;
 const BAR_WIDTH: f64 = 40.0;
@@ -16,9 +16,6 @@ struct TraceRow<'a> {
     detail: Option<&'a Detail>,
 }
 
-/// A column's heading, and the function that formats its cell in each row.
-type Column<T> = (&'static str, fn(&T) -> Option<String>);
-
 pub fn render(summary: &Summary) -> String {
     let host = TraceRow {
         name: "host".to_owned(),
@@ -29,23 +26,15 @@ pub fn render(summary: &Summary) -> String {
     };
     let mut rows = vec![host];
     rows.extend(pcpu_rows(summary).chain(domain_rows(summary)));
-    let entries = rows
-        .iter()
-        .filter_map(|row| Some((&*row.name, row.counts.entries.as_ref()?)));
-    let details = rows
-        .iter()
-        .filter_map(|row| Some((&*row.name, row.detail?)));
     let tables = [
-        table(
-            "Switches in",
-            &switch_columns(),
-            rows.iter().map(|row| (&*row.name, row)),
-        ),
-        table("Entries to Xen", &ENTRY_COLUMNS, entries),
-        table("Detail", &DETAIL_COLUMNS, details),
+        switch_table(&rows),
+        entry_table(&rows),
+        detail_table(&rows),
         timeline(summary),
     ];
-    let tables = tables.iter().flatten().map(plain_table);
+    let tables = (tables.into_iter().map(Table::without_empty_columns))
+        .filter(|table| table.columns.len() > 1)
+        .map(|table| plain_table(&table));
     let sections: Vec<_> = [overview(summary)].into_iter().chain(tables).collect();
     sections.join("\n")
 }
@@ -122,73 +111,55 @@ fn domain_rows(summary: &Summary) -> impl Iterator<Item = TraceRow<'_>> {
     })
 }
 
-fn switch_columns<'a>() -> [Column<TraceRow<'a>>; 10] {
-    [
-        ("all", |row| count(row.switches?)),
-        ("full", |row| count(row.kinds.full_switches?)),
-        ("lazy", |row| count(row.kinds.lazy_switches?)),
-        ("guest>guest", |row| count(row.counts.guest_to_guest?)),
-        ("guest>idle", |row| count(row.counts.guest_to_idle?)),
-        ("idle>guest", |row| count(row.counts.idle_to_guest?)),
-        ("?>guest", |row| {
-            count(row.counts.unknown_to_guest.filter(|n| *n > 0)?)
-        }),
-        ("scheduler runs", |row| count(row.counts.scheduler_runs?)),
-        ("wake-ups", |row| count(row.counts.wakeups?)),
-        ("wake calls", |row| count(row.counts.wake_calls?)),
-    ]
+fn switch_table(rows: &[TraceRow]) -> Table {
+    let unless_zero = |count: Option<u64>| count.filter(|it| *it > 0);
+    Table::of(rows)
+        .text("Switches in", |row| &row.name)
+        .number("all", |row| row.switches)
+        .number("full", |row| row.kinds.full_switches)
+        .number("lazy", |row| row.kinds.lazy_switches)
+        .number("guest>guest", |row| row.counts.guest_to_guest)
+        .number("guest>idle", |row| row.counts.guest_to_idle)
+        .number("idle>guest", |row| row.counts.idle_to_guest)
+        .number("?>guest", |row| unless_zero(row.counts.unknown_to_guest))
+        .number("scheduler runs", |row| row.counts.scheduler_runs)
+        .number("wake-ups", |row| row.counts.wakeups)
+        .number("wake calls", |row| row.counts.wake_calls)
+        .build()
 }
 
-const ENTRY_COLUMNS: [Column<Entries>; 8] = [
-    ("all", |entries| count(entries.total())),
-    ("irets", |entries| count(entries.irets)),
-    ("hypercalls", |entries| count(entries.hypercalls)),
-    ("page faults", |entries| count(entries.page_faults)),
-    ("traps", |entries| count(entries.traps)),
-    ("emulated", |entries| count(entries.emulated)),
-    ("PTE writes", |entries| count(entries.page_table_writes)),
-    ("fixups", |entries| count(entries.fixups)),
-];
-
-const DETAIL_COLUMNS: [Column<Detail>; 9] = [
-    ("migrations", |detail| count(detail.migrations)),
-    ("running s", |detail| seconds(detail.running_seconds?)),
-    ("runnable s", |detail| seconds(detail.runnable_seconds?)),
-    ("blocked s", |detail| seconds(detail.blocked_seconds?)),
-    ("offline s", |detail| {
-        seconds(detail.offline_seconds.filter(|time| *time > 0.0)?)
-    }),
-    ("wait p50 µs", |detail| wait(detail, |waits| waits.p50)),
-    ("p90", |detail| wait(detail, |waits| waits.p90)),
-    ("p99", |detail| wait(detail, |waits| waits.p99)),
-    ("max", |detail| wait(detail, |waits| waits.max)),
-];
-
-fn count(count: u64) -> Option<String> {
-    Some(count.to_string())
+fn entry_table(rows: &[TraceRow]) -> Table {
+    let rows = rows.iter();
+    Table::of(rows.filter_map(|row| Some((&row.name, row.counts.entries.as_ref()?))))
+        .text("Entries to Xen", |(name, _)| name)
+        .number("all", |(_, it)| it.total().to_string())
+        .number("irets", |(_, it)| &it.irets)
+        .number("hypercalls", |(_, it)| &it.hypercalls)
+        .number("page faults", |(_, it)| &it.page_faults)
+        .number("traps", |(_, it)| &it.traps)
+        .number("emulated", |(_, it)| &it.emulated)
+        .number("PTE writes", |(_, it)| &it.page_table_writes)
+        .number("fixups", |(_, it)| &it.fixups)
+        .build()
 }
 
-fn seconds(seconds: f64) -> Option<String> {
-    Some(format!("{seconds:.3}"))
-}
-
-fn wait(detail: &Detail, pick: fn(&Waits) -> f64) -> Option<String> {
-    Some(format!("{:.1}", pick(detail.wait_us.as_ref()?)))
-}
-
-/// Builds a table of the columns that have data, or returns `None` if no column has any.
-fn table<'a, T: 'a>(
-    title: &str,
-    columns: &[Column<T>],
-    rows: impl Iterator<Item = (&'a str, &'a T)>,
-) -> Option<Table> {
-    let (names, rows): (Vec<_>, Vec<_>) = rows.map(|(name, row)| ([name.into()], row)).unzip();
-    let mut table = Table::new([(title, Align::Left)], names);
-    for (heading, cell) in columns {
-        let cells = rows.iter().map(|row| or_unknown(cell(row)));
-        table.add_column(heading, Align::Right, cells);
-    }
-    Some(table.without_empty_columns()).filter(|table| table.columns.len() > 1)
+fn detail_table(rows: &[TraceRow]) -> Table {
+    let seconds = |time: Option<f64>| Some(format!("{:.3}", time?));
+    let offline = |it: &Detail| it.offline_seconds.filter(|time| *time > 0.0);
+    let wait =
+        |it: &Detail, pick: fn(&Waits) -> f64| Some(format!("{:.1}", pick(it.wait_us.as_ref()?)));
+    Table::of(rows.iter().filter_map(|row| Some((&row.name, row.detail?))))
+        .text("Detail", |(name, _)| name)
+        .number("migrations", |(_, it)| &it.migrations)
+        .number("running s", |(_, it)| seconds(it.running_seconds))
+        .number("runnable s", |(_, it)| seconds(it.runnable_seconds))
+        .number("blocked s", |(_, it)| seconds(it.blocked_seconds))
+        .number("offline s", |(_, it)| seconds(offline(it)))
+        .number("wait p50 µs", |(_, it)| wait(it, |waits| waits.p50))
+        .number("p90", |(_, it)| wait(it, |waits| waits.p90))
+        .number("p99", |(_, it)| wait(it, |waits| waits.p99))
+        .number("max", |(_, it)| wait(it, |waits| waits.max))
+        .build()
 }
 
 /// One row of the timeline, which merges consecutive bins.
@@ -201,7 +172,7 @@ struct Period {
     rate: Option<f64>,
 }
 
-fn timeline(summary: &Summary) -> Option<Table> {
+fn timeline(summary: &Summary) -> Table {
     let period = |bins: &[Bin]| {
         let switches = bins.iter().map(|bin| bin.switches).sum();
         let cycles = bins.iter().map(|bin| bin.cycles.0).sum::<u64>() as f64;
@@ -221,23 +192,18 @@ fn timeline(summary: &Summary) -> Option<Table> {
     };
     let bins_per_row = summary.timeline.len().div_ceil(TIMELINE_ROWS).max(1);
     let periods: Vec<_> = summary.timeline.chunks(bins_per_row).map(period).collect();
-    let columns: [Column<Period>; 2] = [
-        ("host switches", |period| count(period.switches)),
-        ("a second", |period| Some(format!("{:.0}", period.rate?))),
-    ];
-    let mut table = table(
-        "From",
-        &columns,
-        periods.iter().map(|period| (&*period.start, period)),
-    )?;
     let peak = periods
         .iter()
         .filter_map(|period| period.density)
         .fold(f64::MIN_POSITIVE, f64::max);
-    let bars = periods.iter().map(|period| match period.density {
+    let bar = |period: &Period| match period.density {
         Some(density) => "#".repeat((density / peak * BAR_WIDTH).round() as usize),
         None => "(incomplete)".to_owned(),
-    });
-    table.add_column("", Align::Left, bars);
-    Some(table)
+    };
+    Table::of(&periods)
+        .text("From", |period| &period.start)
+        .number("host switches", |period| &period.switches)
+        .number("a second", |period| Some(format!("{:.0}", period.rate?)))
+        .text("", bar)
+        .build()
 }

@@ -1,4 +1,4 @@
-//! The answer on one screen: the headline, `--brief`, and several variants at a glance.
+//! Tests the headline, `--brief`, and the overview of several variants.
 
 use itertools::Itertools;
 use xptibench::analysis::{Gate, Margin, Rules, analyse};
@@ -10,7 +10,7 @@ use crate::run::{HEADER, json, near, report, report_in, says, table, times};
 
 const SAME: &[f64] = &[1.0, 1.001, 0.999];
 
-fn by(factor: f64) -> Vec<f64> {
+fn slowed_by(factor: f64) -> Vec<f64> {
     SAME.iter().map(|time| time * factor).collect()
 }
 
@@ -21,7 +21,8 @@ fn brief(input: &str) -> String {
 #[test]
 fn a_quick_run_fits_a_screen_and_a_short_mail() {
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../results");
-    // A screen of 24 also holds the page's path and a prompt. Warnings come first, and may scroll off it.
+    // A 24-line screen must also hold the HTML report's path and a prompt. Warnings come first, and
+    // may scroll away.
     for (format, from, most) in [("table", "xpti-on is slower", 21), ("mail", "", 30)] {
         let text = report_in(&root, &["lab-quick", "--brief", "--format", format]).stdout;
         let counted = &text[text.find(from).unwrap()..];
@@ -32,7 +33,7 @@ fn a_quick_run_fits_a_screen_and_a_short_mail() {
 }
 
 #[test]
-fn a_brief_names_the_top_function_and_the_page_and_keeps_every_caution() {
+fn a_brief_names_the_top_function_and_the_page_and_keeps_every_notice() {
     let mut dataset = eventful(AWKWARD);
     crate::profile::add_profiles(&mut dataset, 1.0);
     dataset.interim = true;
@@ -61,7 +62,7 @@ fn a_brief_names_the_top_function_and_the_page_and_keeps_every_caution() {
 
 #[test]
 fn the_headline_hides_no_proven_change() {
-    let probes = [1.1, 1.18].map(by);
+    let probes = [1.1, 1.18].map(slowed_by);
     let input = table(&[
         ("w", SAME, SAME),
         ("probe-a", SAME, &probes[0]),
@@ -76,9 +77,9 @@ fn the_headline_hides_no_proven_change() {
     );
 
     let input = table(&[
-        ("a", SAME, &by(1.3)),
-        ("b", SAME, &by(0.8)),
-        ("c", SAME, &by(1.01)),
+        ("a", SAME, &slowed_by(1.3)),
+        ("b", SAME, &slowed_by(0.8)),
+        ("c", SAME, &slowed_by(1.01)),
     ]);
     says(
         &brief(&input),
@@ -89,11 +90,11 @@ fn the_headline_hides_no_proven_change() {
         ],
     );
     says(
-        &brief(&table(&[("b", SAME, &by(0.8))])),
+        &brief(&table(&[("b", SAME, &slowed_by(0.8))])),
         &["faster than base on 1 of 1 workload, by 20.0% (b)"],
     );
 
-    let tails = times("base", "w", SAME, "") + &times("new", "w", &by(2.0), "");
+    let tails = times("base", "w", SAME, "") + &times("new", "w", &slowed_by(2.0), "");
     let input = table(&[("w", SAME, SAME)]) + &tails.replace(",time,", ",p99,");
     says(
         &brief(&input),
@@ -102,18 +103,25 @@ fn the_headline_hides_no_proven_change() {
 }
 
 #[test]
-fn only_percentiles_that_did_not_move_are_folded_away() {
+fn only_percentiles_that_did_not_change_are_collapsed() {
     let metric = |name: &str, new: &[f64]| {
         (times("base", "w", SAME, "") + &times("new", "w", new, ""))
             .replace(",time,", &format!(",{name},"))
     };
-    let input = table(&[("w", SAME, SAME)]) + &metric("p50", SAME) + &metric("p99", &by(2.0));
+    let input =
+        table(&[("w", SAME, SAME)]) + &metric("p50", SAME) + &metric("p99", &slowed_by(2.0));
     let text = report(&[&input], &[]).stdout;
     assert!(text.contains("w p99") && !text.contains("w p50"), "{text}");
     for format in ["markdown", "html"] {
         let text = report(&[&input], &["--format", format]).stdout;
-        let (_, folded) = text.split_once("<details>").unwrap();
-        assert!(folded.split_once("</details>").unwrap().0.contains("w p50"));
+        let (_, collapsed) = text.split_once("<details>").unwrap();
+        assert!(
+            collapsed
+                .split_once("</details>")
+                .unwrap()
+                .0
+                .contains("w p50")
+        );
     }
 }
 
@@ -143,7 +151,7 @@ fn hopeless_noise_gets_no_number_of_boots_and_no_absurd_percentage() {
     }
 }
 
-/// `x` costs 50%; `y` costs 10% alone, and nothing beside `x`. Only `w` pays.
+/// Option `x` slows workload `w` by 50%. Option `y` slows it by 10%, but only without `x`.
 pub fn crossed() -> String {
     let variants = [
         ("", "", 1.0),
@@ -153,7 +161,7 @@ pub fn crossed() -> String {
     ];
     let rows = variants.map(|(x, y, cost)| {
         let (name, choices) = (format!("v{x}{y}"), format!(r#","[""{x}"",""{y}""]""#));
-        times(&name, "w", &by(cost), &choices) + &times(&name, "idle", SAME, &choices)
+        times(&name, "w", &slowed_by(cost), &choices) + &times(&name, "idle", SAME, &choices)
     });
     format!("{HEADER},xptibench_choices\n{}", rows.concat())
 }
@@ -172,7 +180,7 @@ fn several_variants_open_ranked_and_against_each_workload() {
 }
 
 #[test]
-fn each_crossed_option_has_its_own_effect_and_keeps_it_in_an_export() {
+fn each_crossed_option_has_an_effect_that_survives_an_export() {
     let found = json(&crossed());
     let effects = found["effects"].as_array().unwrap();
     let of = |option| {
@@ -225,8 +233,8 @@ fn junit_says_why_a_slower_row_passed() {
     assert_eq!(text.matches("It passes because").count(), 2);
 }
 
-/// Every combination of `x` and `y`. `cell` gives a slowdown of a workload's metric, or else what
-/// stands in the columns `failure` and `saturated_at`.
+/// Builds a table of every combination of `x` and `y`. For each workload and metric, `cell` returns
+/// either the slowdown or the text of the columns `failure` and `saturated_at`.
 fn two_by_two(cell: impl Fn([u8; 2], &str) -> Result<f64, &'static str>) -> String {
     let mut input = format!("{HEADER},failure,saturated_at,xptibench_choices\n");
     let metrics = [("a", "time"), ("a", "p99"), ("b", "time"), ("c", "time")];
@@ -244,32 +252,30 @@ fn two_by_two(cell: impl Fn([u8; 2], &str) -> Result<f64, &'static str>) -> Stri
 
 #[test]
 fn a_workload_that_one_variant_lost_still_counts_against_an_option() {
-    for (rest, cell, trouble) in [
+    for (rest, cell, problem) in [
         ("crashed,", "failed", "failed runs"),
         (",900", "saturated", "saturated runs"),
     ] {
-        let input = two_by_two(
-            |options, subject| match (options, subject.starts_with('a')) {
-                ([1, 1], true) => Err(rest),
-                ([1, 0], true) => Ok(1.5),
-                _ => Ok(1.0),
-            },
-        );
+        let input = two_by_two(|options, metric| match (options, metric.starts_with('a')) {
+            ([1, 1], true) => Err(rest),
+            ([1, 0], true) => Ok(1.5),
+            _ => Ok(1.0),
+        });
         let effects = json(&input)["effects"].clone();
         assert_eq!(effects[0]["option"], "x=1");
         near(&effects[0]["slowdown"], 1.5_f64.cbrt(), 1e-6);
         let text = brief(&input);
         says(
             &text,
-            &[&format!(" {cell} "), trouble, "on 2 of 3 workloads"],
+            &[&format!(" {cell} "), problem, "on 2 of 3 workloads"],
         );
     }
 }
 
 #[test]
 fn the_brief_of_several_variants_hides_no_other_metric_and_no_interaction() {
-    let input = two_by_two(|options, subject| {
-        Ok(if (options, subject) == ([0, 1], "a p99") {
+    let input = two_by_two(|options, metric| {
+        Ok(if (options, metric) == ([0, 1], "a p99") {
             3.0
         } else {
             1.0

@@ -10,7 +10,7 @@ use crate::fixture::{eventful, render};
 use crate::formats::AWKWARD;
 use crate::run::says;
 
-/// The page itself runs no script, so this one measures it from outside its frame.
+/// The report may not run scripts, so this script measures it from outside its iframe.
 const MEASURE: &str = "onload = () => {
     const page = frames[0].document, width = page.documentElement.clientWidth;
     const boxes = selector => [...page.querySelectorAll(selector)]
@@ -88,7 +88,8 @@ fn the_page_fits_a_desktop_and_a_phone() {
         }
         assert!(found["contents"] != 0 && found["contents"] == found["sections"]);
         assert!(found["smallest_text"].as_f64().unwrap() >= 11.0, "{found}");
-        // Three for each variant, a sweep, percentiles, and two for each of the 14 workloads.
+        // Each of the two variants has three plots, each of the 14 workloads has two, and there is
+        // one plot of a sweep and one of percentiles.
         assert_eq!(found["plots"], 6 + 1 + 1 + 28);
         says(
             found["answer"].as_str().unwrap(),

@@ -1,4 +1,4 @@
-//! The probes give back the costs that the fixture was built from.
+//! Tests that the probes recover the costs from which the fixture was built.
 
 use std::sync::Arc;
 
@@ -30,7 +30,7 @@ fn known_costs_are_recovered_and_name_the_driver() {
         ([0.0, 1220.0, 1245.0], "syscalls"),
         ([2000.0, 1220.0, 1245.0], "both"),
         ([0.0, 0.0, 0.0], "neither"),
-        // Real, but below the margin.
+        // This cost is real, but below the margin.
         ([0.0, 12.0, 0.0], "neither"),
     ];
     for (truth, driver) in cases {
@@ -84,7 +84,7 @@ fn slowdowns_are_split_by_cause_and_the_rest_is_stated() {
             &render(&dataset, format),
             &[
                 "ns per system call",
-                "The costs predict 60% of what stress-ng-msg lost",
+                "These costs predict 60% of the slowdown of stress-ng-msg",
                 "explained",
             ],
         );
@@ -115,7 +115,7 @@ fn on_the_wall_clock_added_time_is_shared_among_the_busy_cpus() {
 
 #[test]
 fn switches_per_operation_are_never_assumed() {
-    // What is left of the crossing probe's switches under the variant.
+    // Each case scales probe-pipe-cross's switches under the variant, or removes their count.
     let cases = [
         (None, "switches and operations counted"),
         (Some(0.0), "must share one pCPU"),
@@ -141,7 +141,7 @@ fn switches_per_operation_are_never_assumed() {
 }
 
 #[test]
-fn costs_take_all_five_probes() {
+fn costs_need_all_five_probes() {
     let mut dataset = with_costs([2000.0, 0.0, 0.0]);
     dataset.runs.retain(|run| &*run.workload != "probe-fault");
     dataset.workloads.shift_remove("probe-fault");
@@ -177,8 +177,8 @@ fn a_cause_that_explains_little_of_the_loss_is_not_named() {
 }
 
 #[test]
-fn full_and_lazy_switches_each_have_their_own_price() {
-    // In one operation: full switches, and lazy ones.
+fn full_and_lazy_switches_are_priced_separately() {
+    // Returns the number of full switches and of lazy switches in one operation.
     let kinds = |workload: &str| match workload {
         "probe-pipe-cross" => [2.0, 1.0],
         "probe-idle-wake" => [0.1, 1.9],

@@ -1,4 +1,4 @@
-//! Verdicts on estimated cycles, from made-up counts whose prices can be worked out by hand.
+//! Tests verdicts on estimated cycles, with synthetic counts whose prices can be worked out by hand.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,15 +21,15 @@ use crate::run::{near, report_in, says};
 
 const FUNCTION: u64 = 0xffff_82d0_4020_0000;
 const WORK: u64 = 1000;
-/// 2,000 cycles: 1,600 of instructions and 400 of TLB misses.
+/// The baseline costs 2,000 cycles: 1,600 for instructions and 400 for TLB misses.
 const BASE: Counts = &[(Ordinary, 2000), (TlbMiss, 20), (TlbMissWithPcid, 20)];
 /// The checksums of the function's two instructions. Only the first is ever executed.
 const SAME_CODE: [u32; 2] = [1, 2];
 
 type Counts<'a> = &'a [(Operation, u64)];
 
-/// Three boots of each variant, which is given by its counts for each operation and its code.
-/// Each variant is a build of its own.
+/// Builds three boots of each variant. A variant is a separate build, defined by its event counts
+/// per operation and the checksums of its code.
 fn dataset(variants: &[(Counts, [u32; 2])]) -> Dataset {
     let declared = DeclaredMetric {
         work: Some(Work::operations()),
@@ -44,10 +44,10 @@ fn dataset(variants: &[(Counts, [u32; 2])]) -> Dataset {
         workloads: [("calls".into(), declaration)].into(),
         ..Dataset::default()
     };
-    for (place, &(counts, code)) in variants.iter().enumerate() {
+    for (index, &(counts, code)) in variants.iter().enumerate() {
         for boot in 0..3 {
             let id = Arc::new(BootId {
-                variant: format!("v{place}").into(),
+                variant: format!("v{index}").into(),
                 host: None,
                 name: boot.to_string().into(),
                 paired_round: None,
@@ -56,7 +56,7 @@ fn dataset(variants: &[(Counts, [u32; 2])]) -> Dataset {
                 id: id.clone(),
                 cpu: "Haswell".into(),
                 xen_version: "4.17.5".into(),
-                build_id: place.to_string(),
+                build_id: index.to_string(),
                 command_line: String::new(),
                 mitigations: None,
                 facts: Vec::new(),
@@ -118,7 +118,7 @@ fn run(boot: Arc<BootId>, counts: Counts, [first, second]: [u32; 2], noise: u64)
     run
 }
 
-/// The baseline, and a build whose changed code runs and gives these counts.
+/// Compares the baseline with a build whose changed code runs and gives `counts`.
 fn against_base(counts: Counts) -> Dataset {
     dataset(&[(BASE, SAME_CODE), (counts, [9, 2])])
 }
@@ -151,7 +151,7 @@ fn a_cost_is_split_by_cause_and_has_its_price_range_and_its_figure_with_pcid() {
     let row = &report["comparisons"][0];
     near(&row["slowdown"], (1600.0 + 1600.0 + 800.0) / 2000.0, 1e-3);
     near(&row["slowdown_with_pcid"], (1600.0 + 800.0) / 2000.0, 1e-3);
-    // Expensive instructions and cheap misses and writes give the least; the reverse, the greatest.
+    // The slowdown is least when instructions are expensive and TLB misses and CR3 writes are cheap.
     near(
         &row["price_range"][0],
         (2400.0 + 800.0 + 560.0) / 2600.0,
@@ -196,7 +196,7 @@ fn a_cost_is_split_by_cause_and_has_its_price_range_and_its_figure_with_pcid() {
 
 #[test]
 fn a_trade_of_instructions_for_a_cr3_write_depends_on_the_cpu() {
-    // At typical prices it is 4% slower, or no different.
+    // At typical prices, the first count is 4% slower and the second makes no difference.
     for instructions in [1850, 1750] {
         let counts = [
             (Ordinary, instructions),
@@ -276,24 +276,24 @@ fn a_cover_letter_lists_costly_operations_and_sets_apart_what_never_ran() {
             (&fenced, [7, 9]),
         ]),
     }];
-    let commit = |place| Commit {
-        id: format!("v{place}"),
-        subject: format!("commit {place}"),
+    let commit = |index| Commit {
+        id: format!("v{index}"),
+        subject: format!("commit {index}"),
         parents: Vec::new(),
         uncommitted: false,
     };
-    let built = |place: usize| Built {
+    let built = |index: usize| Built {
         hypervisor: "xen".into(),
         tools: None,
         compiler: "gcc".into(),
         text_bytes: 0,
-        code: place.to_string(),
+        code: index.to_string(),
     };
     let letter = cover_letter(&Commits {
         repository: "xen".as_ref(),
         arguments: Vec::new(),
         all: &Vec::from_iter((0..4).map(commit)),
-        builds: &BTreeMap::from_iter((0..4).map(|place| (place, Ok(built(place))))),
+        builds: &BTreeMap::from_iter((0..4).map(|index| (index, Ok(built(index))))),
         steps: &steps,
         own_config: false,
         margin: Margin::default(),

@@ -1,4 +1,4 @@
-//! What a table declares of its workloads, and what is assumed where it does not.
+//! Tests the workload declarations in a CSV table, and the defaults for those that are missing.
 
 use itertools::Itertools;
 use xptibench::analysis::{Cause, Margin, MetricFault, analyse};
@@ -8,7 +8,8 @@ use xptibench::report::Format;
 use crate::fixture;
 use crate::run::{HEADER, Outcome, json, report, row, says, table};
 
-/// `time` is as it was, and `p99` has doubled. Each of `marks` is a metric and its `primary` cell.
+/// Builds a table in which `time` is unchanged and `p99` has doubled. Each of `marks` is a metric
+/// and the value of its `primary` column.
 fn two_metrics(marks: [(&str, &str); 2], boots: [u32; 3]) -> String {
     let mut text = format!("{HEADER},primary\n");
     for ((metric, mark), variant) in marks.into_iter().cartesian_product(["base", "new"]) {

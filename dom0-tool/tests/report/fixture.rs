@@ -1,4 +1,4 @@
-//! A dataset with everything that a run can produce, from known costs and seeded noise.
+//! Builds a dataset with everything that a run can produce, from known costs and seeded noise.
 
 use std::sync::Arc;
 
@@ -20,7 +20,8 @@ pub const WARNING: &str = "The trace of one run lost records.";
 /// A variant's name, and the nanoseconds that it adds to a switch, a system call and a fault.
 pub type Variant<'a> = (&'a str, [f64; 3]);
 
-/// A name, the baseline's nanoseconds an operation, and the switches, system calls and faults in one.
+/// Each workload's name, its nanoseconds per operation in the baseline, and its switches, system
+/// calls and page faults per operation.
 const WORKLOADS: [(&str, f64, [f64; 3]); 14] = [
     ("hackbench[groups=2]", 16_000.0, [0.04, 2.0, 0.01]),
     ("hackbench[groups=4]", 18_000.0, [0.08, 2.0, 0.01]),
@@ -34,7 +35,7 @@ const WORKLOADS: [(&str, f64, [f64; 3]); 14] = [
     ("probe-syscall", 1_100.0, [0.0, 1.0, 0.0]),
     ("probe-fault", 6_500.0, [0.0, 0.0, 1.0]),
     ("probe-pipe-same", 21_000.0, [0.01, 4.0, 0.0]),
-    // Not the two switches that one would assume.
+    // This is not 2 switches, so that code which assumes 2 gets the wrong cost.
     ("probe-pipe-cross", 40_000.0, [3.01, 4.0, 0.0]),
     ("probe-idle-wake", 30_000.0, [1.0, 1.0, 0.0]),
 ];
@@ -79,9 +80,9 @@ pub fn dataset(variants: &[Variant]) -> Dataset {
                 .zip(events)
                 .map(|(cost, count)| cost * count)
                 .sum();
-            let luck = 0.002 * normal(&mut random);
+            let boot_noise = 0.002 * normal(&mut random);
             for repeat in 1..=3 {
-                let nanoseconds = (base + added) * (luck + 0.001 * normal(&mut random)).exp();
+                let nanoseconds = (base + added) * (boot_noise + 0.001 * normal(&mut random)).exp();
                 dataset
                     .runs
                     .push(timed_run(&boot, workload, repeat, nanoseconds, events[0]));
@@ -120,7 +121,7 @@ fn declaration(workload: &str) -> Declaration {
     let groups = workload
         .strip_prefix("hackbench[groups=")
         .map(|rest| rest.trim_end_matches(']'));
-    let ours = workloads().iter().find(|ours| ours.name() == workload);
+    let known = workloads().iter().find(|known| known.name() == workload);
     let metric = |&(name, unit, better, _): &(&str, &str, Better, f64)| {
         let work = match workload.starts_with("probe") {
             true => Some(Work::operations()),
@@ -140,7 +141,7 @@ fn declaration(workload: &str) -> Declaration {
         )
     };
     Declaration {
-        role: ours.map_or(Role::Ordinary, |ours| ours.role()),
+        role: known.map_or(Role::Ordinary, |known| known.role()),
         primary: Some(metrics[0].0.into()),
         built_in: is_built_in(workload),
         sweep: groups.map(|groups| Sweep {
@@ -151,7 +152,7 @@ fn declaration(workload: &str) -> Declaration {
     }
 }
 
-/// A run of `OPERATIONS` operations that each take `nanoseconds`.
+/// Builds a run of `OPERATIONS` operations that each take `nanoseconds`.
 fn run(boot: &Arc<BootId>, workload: &str, pass: Pass, nanoseconds: f64) -> MeasuredRun {
     let tool = if is_built_in(workload) {
         "built in, xptibench 0.1.0"
@@ -229,7 +230,7 @@ fn entry_pass(
     run
 }
 
-/// Three variants, with a failed run and an outlier besides.
+/// Builds a dataset of three variants that also has a failed run and an outlier.
 pub fn eventful(names: [&str; 3]) -> Dataset {
     let costs = [[0.0; 3], [0.0, 1200.0, 1250.0], [2000.0, 0.0, 0.0]];
     let mut dataset = dataset(&names.into_iter().zip(costs).collect::<Vec<_>>());

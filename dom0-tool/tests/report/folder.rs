@@ -1,4 +1,4 @@
-//! A stored results folder as an input: its exports, their copies, and the files that it holds.
+//! Tests `report` on a stored results folder: its exports, duplicate inputs, and overwriting.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use crate::run::{Outcome, report, report_in, row};
 
-/// A scratch folder with a copy of a stored run of `quick` in `r`.
+/// Makes a temporary folder whose subfolder `r` is a copy of a stored run of `quick`.
 fn scratch() -> TempDir {
     let scratch = tempfile::tempdir().unwrap();
     let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/samples/format-1-quick");
@@ -33,7 +33,7 @@ fn a_users_workload_is_in_the_headline_whatever_its_name() {
     let file = scratch.path().join("r/plan.json");
     let mut plan: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
     let mut workloads = plan["workloads"].as_array_mut().unwrap().iter_mut();
-    // The same output, read by a user's pattern.
+    // Parse the same output as a user-defined workload.
     *workloads.find(|it| it["name"] == "hackbench").unwrap() = json!({
         "name": "probe-disk",
         "job": { "workload": "probe-disk", "own": {
@@ -64,7 +64,7 @@ fn no_copy_of_a_folders_boots_is_pooled_with_it() {
     let mut reader = csv::Reader::from_reader(exported.as_bytes());
     let header = reader.headers().unwrap().clone();
     let rows: Vec<_> = reader.records().map(Result::unwrap).collect();
-    // In reverse order, and with one column changed.
+    // Copies the table with its rows reversed and one column changed.
     let copy = |column: &str, change: fn(&str) -> String| {
         let mut writer = csv::Writer::from_writer(Vec::new());
         writer.write_record(&header).unwrap();
@@ -97,7 +97,7 @@ fn no_copy_of_a_folders_boots_is_pooled_with_it() {
         }
     }
 
-    // Its rows may still be spread over two tables.
+    // One folder's rows may still be split between two tables.
     let (header, rows) = exported.split_once('\n').unwrap();
     let (some, rest): (Vec<_>, Vec<_>) = rows.lines().partition(|row| row.contains(",hackbench,"));
     let halves = [some, rest].map(|rows| format!("{header}\n{}", rows.join("\n")));

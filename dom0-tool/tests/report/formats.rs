@@ -1,4 +1,4 @@
-//! What every format must carry, and what must stay text in it.
+//! Tests that every format carries the caveats, and escapes names that look like markup.
 
 use clap::ValueEnum;
 use quick_xml::events::Event;

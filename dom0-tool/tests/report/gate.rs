@@ -1,4 +1,4 @@
-//! The exit codes of `--fail-on-regression` and `--require-within`.
+//! Tests the exit codes of `--fail-on-regression` and `--require-within`.
 
 use crate::run::{HEADER, json, near, report, row, says, table, times};
 

@@ -1,4 +1,4 @@
-//! `xptibench report`, from its inputs to its formats and exit codes.
+//! Tests `xptibench report`, from its inputs to its formats and exit codes.
 #![expect(clippy::unwrap_used, clippy::expect_used, reason = "test code")]
 
 mod brief;

@@ -1,4 +1,4 @@
-//! `NAME=INPUT`, and `--workload`.
+//! Tests the `NAME=INPUT` syntax and `--workload`.
 
 use std::path::PathBuf;
 
@@ -25,7 +25,7 @@ fn repeating_a_name_adds_boots() {
     assert_eq!(row(&found, "w")["boots"]["baseline"], 2);
     near(&row(&found, "w")["slowdown"], 2.0, 1e-9);
 
-    // An existing path is a path.
+    // An argument that names an existing file is a path, even if it contains `=`.
     let found = report_in(root.path(), &["1", "k=v", "--format=json"]).json();
     assert_eq!(found["variants"], serde_json::json!(["1", "k=v"]));
 }

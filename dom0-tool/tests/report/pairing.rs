@@ -1,4 +1,4 @@
-//! Boots paired by round: against SciPy, by simulation, and with rounds that are not whole.
+//! Tests the pairing of boots by round: against SciPy, by simulation, and with incomplete rounds.
 
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
@@ -52,12 +52,12 @@ fn paired_intervals_and_p_values_agree_with_scipy() {
 
 #[test]
 fn the_paired_interval_covers_the_truth_with_and_without_drift() {
-    const TRIALS: u32 = 10_000;
+    const SIMULATIONS: u32 = 10_000;
     const TRUTH: f64 = 1.03;
     let mut random = ChaCha8Rng::seed_from_u64(7);
     for drift in [0.0, 0.025] {
         let mut covered = 0;
-        for _ in 0..TRIALS {
+        for _ in 0..SIMULATIONS {
             let mut host = Pair::<Vec<f64>>::default();
             for round in 0..5 {
                 let first = rand::RngExt::random::<bool>(&mut random);
@@ -71,7 +71,7 @@ fn the_paired_interval_covers_the_truth_with_and_without_drift() {
             let interval = estimate.interval.unwrap();
             covered += u32::from((interval.low..=interval.high).contains(&TRUTH));
         }
-        let coverage = f64::from(covered) / f64::from(TRIALS);
+        let coverage = f64::from(covered) / f64::from(SIMULATIONS);
         println!("paired, drift {drift} a boot: coverage {coverage}");
         assert!((0.94..0.97).contains(&coverage), "{drift}: {coverage}");
     }
@@ -101,7 +101,7 @@ fn a_round_that_lacks_a_side_is_left_out() {
 }
 
 #[test]
-fn pooled_inputs_keep_their_own_rounds() {
+fn pooled_inputs_keep_separate_rounds() {
     let slower = |times: [f64; 5]| times.map(|time| time * 1.3);
     let inputs = [
         rounds(&["a"], &BASE, &NEW),

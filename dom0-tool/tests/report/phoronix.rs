@@ -1,4 +1,4 @@
-//! Phoronix Test Suite files, in and out.
+//! Tests the import and export of Phoronix Test Suite files.
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -51,7 +51,7 @@ fn results_that_differ_only_in_arguments_stay_apart() {
 }
 
 #[test]
-fn an_odd_result_costs_only_itself() {
+fn a_bad_result_is_skipped_and_the_others_are_kept() {
     let again = "<Entry><Identifier>off</Identifier><Value>9</Value></Entry></Data>";
     for (input, phrase) in [
         (COMPOSITE.replace("8:12.5", "8:NaN"), "line 28: `NaN`"),
@@ -79,7 +79,7 @@ fn an_odd_result_costs_only_itself() {
 }
 
 #[test]
-fn a_mean_far_from_the_files_own_value_is_pointed_out() {
+fn a_mean_far_from_the_files_stated_value_is_pointed_out() {
     let warnings = |runs| json(&COMPOSITE.replace("8:12.5", runs))["warnings"].to_string();
     says(
         &warnings("1:19"),
@@ -130,8 +130,8 @@ fn an_export_holds_boot_means_and_keeps_its_slowdowns_and_labels() {
     for key in ["baseline", "emulated", "clock", "warnings"] {
         assert_eq!(after[key], before[key], "{key}");
     }
-    for (place, row) in before["comparisons"].as_array().unwrap().iter().enumerate() {
-        let back = &after["comparisons"][place];
+    for (index, row) in before["comparisons"].as_array().unwrap().iter().enumerate() {
+        let back = &after["comparisons"][index];
         assert_eq!(
             [&back["workload"], &back["metric"]],
             [&row["workload"], &row["metric"]]

@@ -1,4 +1,4 @@
-//! Reports find the functions that a made-up profile was given.
+//! Tests that reports find the changes planted in a synthetic profile.
 
 use std::sync::Arc;
 
@@ -16,8 +16,8 @@ use crate::run::{near, says};
 const INSTRUCTIONS: &str = "instructions";
 
 /// Under every variant but the first, stress-ng-msg has 1,000 more instructions an operation in one
-/// function, 100 fewer in another, and `spinning` times the spinning. Each boot does another amount
-/// of work.
+/// function, 100 fewer in another, and `spinning` times the spinning. Each run does a different
+/// amount of work.
 pub fn add_profiles(dataset: &mut Dataset, spinning: f64) {
     let mut random = ChaCha8Rng::seed_from_u64(3);
     let baseline = dataset.runs[0].boot.variant.clone();
@@ -123,7 +123,7 @@ fn the_function_that_grew_comes_first_with_its_clones_and_its_share() {
         0.003,
     );
     let profile = &report["profiles"][0];
-    let [first, second] = [0, 1].map(|place| &profile["functions"][place]);
+    let [first, second] = [0, 1].map(|index| &profile["functions"][index]);
     assert_eq!(
         [&first["name"], &first["layer"], &second["name"]],
         ["restore_all_guest", "xen", "do_iret"]

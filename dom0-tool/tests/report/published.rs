@@ -1,4 +1,4 @@
-//! The published tables give the figures that their numbers imply.
+//! Tests that the published tables give the figures that their numbers imply.
 
 use crate::run::{json, near, published, report, row, says};
 

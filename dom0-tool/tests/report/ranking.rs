@@ -1,10 +1,11 @@
-//! Mitigations that are left out in turn, and inputs whose levels differ.
+//! Tests the ranking of mitigations, and the pooling of inputs whose absolute values differ.
 
 use serde_json::Value;
 
 use crate::run::{HEADER, json, near, report, row, says};
 
-/// Leaving out `xpti` saves 30%, `rsb` 5% and `ibpb` nothing. All together leave `whole`.
+/// Leaving out `xpti` saves 30%, `rsb` 5% and `ibpb` nothing. With all three left out, the time
+/// is `whole` percent of the baseline's.
 fn left_out_in_turn(whole: f64) -> String {
     let mut input = format!("{HEADER},xptibench_leaves_out\n");
     let variants = [
@@ -14,10 +15,10 @@ fn left_out_in_turn(whole: f64) -> String {
         ("no-xpti", 70.0, "xpti"),
         ("none", whole, "xpti rsb ibpb"),
     ];
-    for (place, (variant, time, names)) in variants.into_iter().enumerate() {
+    for (index, (variant, time, names)) in variants.into_iter().enumerate() {
         for boot in 0..5 {
             let time =
-                time * [0.998, 1.002, 1.0, 0.999, 1.001][(boot * (place % 4 + 1) + place) % 5];
+                time * [0.998, 1.002, 1.0, 0.999, 1.001][(boot * (index % 4 + 1) + index) % 5];
             input += &format!("{variant},a,time,s,lower,{boot},1,{time},{names}\n");
         }
     }
@@ -41,8 +42,8 @@ fn mitigations_are_ranked_and_their_sum_is_set_against_the_whole() {
         says(
             &text,
             &[
-                "xpti is the expensive one, at 30.0%",
-                "On no workload is the sum",
+                "xpti costs the most, at 30.0%",
+                "consistent with the total on every workload",
             ],
         );
     }
@@ -53,14 +54,14 @@ fn mitigations_are_ranked_and_their_sum_is_set_against_the_whole() {
 
     says(
         &report(&[left_out_in_turn(50.0)], &[]).stdout,
-        &["do not add up to the whole on a, 35.0% against 50.0%"],
+        &["do not add up to the total on a, 35.0% against 50.0%"],
     );
     let from_another = report(&[&input], &["--format", "json", "--baseline", "none"]).json();
     assert_eq!(from_another["mitigations"], Value::Array(Vec::new()));
 }
 
 #[test]
-fn msr_sc_is_measured_against_the_variant_that_lacks_xens_own_bits() {
+fn msr_sc_is_measured_against_the_variant_that_lacks_xens_spec_ctrl_bits() {
     let mut input = format!("{HEADER},xptibench_leaves_out\n");
     for (variant, time, names) in [
         ("baseline", 100.0, ""),
@@ -113,19 +114,19 @@ fn a_mitigation_that_lacks_a_workload_lets_no_other_be_named_in_its_place() {
 }
 
 #[test]
-fn an_input_with_one_side_does_not_pool_nights_whose_levels_differ() {
+fn an_input_with_one_side_does_not_pool_runs_whose_levels_differ() {
     let inputs = [
-        night(1.0, [3, 3], 0),
-        night(1.3, [3, 3], 10),
-        night(1.3, [2, 0], 20),
+        scaled_run(1.0, [3, 3], 0),
+        scaled_run(1.3, [3, 3], 10),
+        scaled_run(1.3, [2, 0], 20),
     ];
     let found = report(&inputs, &["--format", "json"]).json();
     near(&found["comparisons"][0]["slowdown"], 1.05, 0.005);
     says(&found["warnings"].to_string(), &["has one side only"]);
 }
 
-/// The variant is 5% slower.
-fn night(level: f64, boots: [usize; 2], first: usize) -> String {
+/// Builds one run whose times are scaled by `level`, and in which the variant is 5% slower.
+fn scaled_run(level: f64, boots: [usize; 2], first: usize) -> String {
     let mut input = format!("{HEADER}\n");
     for (side, (variant, cost)) in [("base", 100.0), ("new", 105.0)].into_iter().enumerate() {
         for boot in first..first + boots[side] {
@@ -140,13 +141,13 @@ fn night(level: f64, boots: [usize; 2], first: usize) -> String {
 }
 
 #[test]
-fn nights_whose_levels_differ_are_compared_each_within_itself() {
+fn runs_whose_levels_differ_are_compared_separately() {
     let cases = [
-        vec![night(1.0, [3, 3], 0), night(1.3, [3, 3], 10)],
-        // Pooled, these would read 1.11.
-        vec![night(1.0, [4, 2], 0), night(1.3, [2, 3], 10)],
+        vec![scaled_run(1.0, [3, 3], 0), scaled_run(1.3, [3, 3], 10)],
+        // Pooling these boots would give a slowdown of 1.11.
+        vec![scaled_run(1.0, [4, 2], 0), scaled_run(1.3, [2, 3], 10)],
         (0..5)
-            .map(|n| night(1.0 + 0.1 * n as f64, [1, 1], n))
+            .map(|n| scaled_run(1.0 + 0.1 * n as f64, [1, 1], n))
             .collect(),
     ];
     for runs in cases {
@@ -161,7 +162,7 @@ fn nights_whose_levels_differ_are_compared_each_within_itself() {
         assert_eq!(back["comparisons"], found["comparisons"]);
     }
     let alike = report(
-        &[night(1.0, [3, 3], 0), night(1.0, [3, 3], 10)],
+        &[scaled_run(1.0, [3, 3], 0), scaled_run(1.0, [3, 3], 10)],
         &["--format", "json"],
     )
     .json();

@@ -24,7 +24,7 @@ impl Outcome {
     }
 }
 
-/// Whichever way the text is wrapped.
+/// Asserts that `text` contains each phrase, however it is wrapped.
 #[track_caller]
 pub fn says(text: &str, phrases: &[&str]) {
     let unwrapped = text.split_whitespace().collect::<Vec<_>>().join(" ");
@@ -47,7 +47,7 @@ pub fn published(name: &str) -> String {
     std::fs::read_to_string(folder.join(name)).unwrap()
 }
 
-/// The inputs become the files `1`, `2` and so on.
+/// Runs `report` with `options`. The inputs become the files `1`, `2` and so on.
 pub fn report(inputs: &[impl AsRef<[u8]>], options: &[&str]) -> Outcome {
     let folder = tempfile::tempdir().unwrap();
     let save = |(number, input): (u32, &_)| {
@@ -81,19 +81,19 @@ pub fn json(input: &str) -> Value {
     report(&[input], &["--format", "json"]).json()
 }
 
-/// The primary comparison of `workload`, for the first variant.
+/// Returns the primary comparison of `workload`, for the first variant.
 pub fn row<'a>(report: &'a Value, workload: &str) -> &'a Value {
     let mut rows = report["comparisons"].as_array().unwrap().iter();
     rows.find(|row| row["workload"] == workload).unwrap()
 }
 
-/// Rows of times, one boot for each, with `more` after each.
+/// Builds a CSV row for each boot's time, and appends `more` to each row.
 pub fn times(variant: &str, workload: &str, boots: &[f64], more: &str) -> String {
     let row = |(boot, time)| format!("{variant},{workload},time,s,lower,{boot},1,{time}{more}\n");
     (1..).zip(boots).map(row).collect()
 }
 
-/// A table of workloads, each with the times of `base` and of `new`.
+/// Builds a CSV table of workloads, each with the times of `base` and of `new`.
 pub fn table(workloads: &[(&str, &[f64], &[f64])]) -> String {
     let rows = (workloads.iter())
         .map(|(name, base, new)| times("base", name, base, "") + &times("new", name, new, ""));

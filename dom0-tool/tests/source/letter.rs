@@ -1,4 +1,4 @@
-//! A cover letter from a table, for what the lab's planted commits do not do.
+//! Tests a cover letter on failures that the lab's planted commits do not cause, using a CSV table.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -21,29 +21,29 @@ fn a_commit_at_which_a_workload_begins_to_fail_or_saturate_is_listed() {
     let all = ["HEAD~3", "HEAD~2", "HEAD~1", "HEAD"].map(|it| repository.commit(it).unwrap());
     let mut table =
         "variant,workload,metric,unit,better,boot,repeat,value,failure,saturated_at\n".to_owned();
-    for (place, boot, workload) in itertools::iproduct!(0..4, 1..=3, ["flat", "fault", "web"]) {
-        let result = match (workload, place, boot) {
+    for (index, boot, workload) in itertools::iproduct!(0..4, 1..=3, ["flat", "fault", "web"]) {
+        let result = match (workload, index, boot) {
             ("fault", 1.., 1) => ",it crashed,".to_owned(),
             ("web", 2.., _) => ",,900".to_owned(),
             _ => format!("100.0{boot},,"),
         };
-        let commit = all[place].short();
+        let commit = all[index].short();
         writeln!(table, "{commit},{workload},time,s,lower,{boot},1,{result}").unwrap();
     }
     let path = tree.beside("table.csv");
     std::fs::write(&path, table).unwrap();
-    let built = |place: usize| Built {
+    let built = |index: usize| Built {
         hypervisor: "xen".into(),
         tools: None,
         compiler: "gcc".into(),
         text_bytes: 1,
-        code: place.to_string(),
+        code: index.to_string(),
     };
     let commits = Commits {
         repository: Path::new("."),
         arguments: Vec::new(),
         all: &all,
-        builds: &BTreeMap::from_iter((0..4).map(|place| (place, Ok(built(place))))),
+        builds: &BTreeMap::from_iter((0..4).map(|index| (index, Ok(built(index))))),
         steps: &[Step {
             folder: "steps/001".into(),
             trial: None,

@@ -8,7 +8,7 @@ use crate::analysis::{ProfileChange, VariantComparison};
 use crate::report::changes::{changed_functions, changed_profiles};
 use crate::report::document::{Gallery, printable};
 use crate::report::labels::layer_name;
-use crate::report::numbers::{added_cells, per_unit, signed, whole_percent};
+use crate::report::numbers::{per_unit, range, signed, whole_percent};
 
 const MAX_BARS: usize = 6;
 /// The height of a function's name and its bar together.
@@ -48,7 +48,8 @@ fn plot(profile: &ProfileChange) -> Option<Plot> {
     let marks = html! {
         @for (row, (function, share)) in functions.iter().enumerate() {
             @let (top, added) = (ROW_HEIGHT * row as f64, function.change.added.value);
-            @let ([figure, interval], middle) = (added_cells(&function.change), top + 17.0 + BAR_HEIGHT / 2.0);
+            @let (figure, middle) = (signed(added, per_unit), top + 17.0 + BAR_HEIGHT / 2.0);
+            @let interval = range(function.change.added.interval(), per_unit).unwrap_or("no interval".into());
             @let share = whole_percent(*share);
             @let name = format!("{} ({})", function.name, layer_name(function.layer));
             (text("", [0.0, top + 12.0], &fitted(&name, NARROW - 110.0)))

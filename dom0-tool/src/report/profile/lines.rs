@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 use super::Selection;
 use crate::analysis::{Analysis, Count, Inside, MetricSeries, Spot};
 use crate::profile::{CostMetric, Line};
-use crate::report::document::Align::{Left, Right};
-use crate::report::document::{Table, printable};
+use crate::report::document::printable;
 use crate::report::labels::metric_name;
 use crate::report::numbers::per_unit;
 use crate::report::plain_table;
+use crate::report::table::Table;
 
 /// The function's cost in one workload, under each of the variants that are shown.
 struct Breakdown<'s, 'a> {
@@ -89,13 +89,13 @@ impl Breakdown<'_, '_> {
                     count.cost[self.metric];
             }
         }
-        let names = rows.keys().map(|location| match location {
-            Location::Line((file, line)) => [format!("{file}:{line}")],
-            Location::Offset(spot) => [format!("{}+{:#x}", spot.symbol, spot.offset)],
+        let heading = if by_line { "line" } else { "address" };
+        let mut table = Table::of(&rows).text(heading, |(location, _)| match location {
+            Location::Line((file, line)) => format!("{file}:{line}"),
+            Location::Offset(spot) => format!("{}+{:#x}", spot.symbol, spot.offset),
         });
-        let mut table = Table::new([(if by_line { "line" } else { "address" }, Left)], names);
         for (column, (variant, _)) in self.variants.iter().enumerate() {
-            table.add_column(variant, Right, rows.values().map(|it| per_unit(it[column])));
+            table = table.number(variant, |(_, costs)| per_unit(costs[column]));
         }
         let key = &self.series.key;
         let title = format!(
@@ -104,7 +104,7 @@ impl Breakdown<'_, '_> {
             metric_name(self.metric),
             key.unit_of_work().unwrap_or_default()
         );
-        format!("{}\n{}", printable(&title), plain_table(&table))
+        format!("{}\n{}", printable(&title), plain_table(&table.build()))
     }
 
     fn json(&self, function: &str) -> impl Iterator<Item = Value> {

@@ -9,12 +9,12 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::document::Align::{Left, Right};
-use super::document::{Document, Table, or_unknown, printable};
+use super::document::{Document, printable};
 use super::labels::{layer_name, metric_name};
-use super::numbers::{added_cells, per_unit, whole_percent};
+use super::numbers::{per_unit, range, signed, whole_percent};
 use super::render::text::{TERMINAL, plain_table};
 use super::sections;
+use super::table::Table;
 use crate::analysis::{Analysis, Change, FunctionChange, MetricSeries, ProfileChange};
 use crate::profile::{Activity, CostMetric};
 
@@ -105,54 +105,37 @@ pub fn render(selection: &Selection, format: Format) -> Option<String> {
 
 fn listing(analysis: &Analysis, column: usize, profile: &ProfileChange) -> String {
     let (baseline, variant) = (analysis.baseline, analysis.variants[column]);
-    let row = |name: &str, layer: &str, change: &Change, share: Option<f64>| {
-        let [added, interval] = added_cells(change);
-        let [before, after] = change.value.both().map(|value| per_unit(*value));
-        [
-            name.into(),
-            layer.into(),
-            before,
-            after,
-            added,
-            interval,
-            or_unknown(share.map(whole_percent)),
-        ]
-    };
-    let function = |it: &FunctionChange| {
+    let functions = [Activity::Work, Activity::Spinning].into_iter();
+    let functions = functions.flat_map(|it| profile.functions(it)).map(|it| {
         let layer = match it.activity {
             Activity::Work => layer_name(it.layer),
             Activity::Spinning => "spinning",
         };
-        row(it.name, layer, &it.change, profile.share(it))
-    };
-    let functions = profile
-        .functions(Activity::Work)
-        .chain(profile.functions(Activity::Spinning));
-    let columns = [
-        ("function", Left),
-        ("layer", Left),
-        (baseline, Right),
-        (variant, Right),
-        ("added", Right),
-        ("95% interval", Right),
-        ("share", Right),
-    ];
-    let total = row("(all but spinning)", "", &profile.total, None);
-    let mut table = Table::new(columns, [total].into_iter().chain(functions.map(function)));
+        (it.name, layer, &it.change, profile.share(it))
+    });
+    let total = ("(all but spinning)", "", &profile.total, None);
+    let mut table = Table::of([total].into_iter().chain(functions))
+        .text("function", |(name, ..)| name)
+        .text("layer", |(_, layer, ..)| layer)
+        .number(baseline, |(.., it, _)| per_unit(it.value.baseline));
     let mut title = format!(
         "{}, {} for each {}: {variant}",
         profile.workload,
         metric_name(profile.metric),
         profile.unit_of_work
     );
-    if column == 0 {
-        // The baseline has nothing to be compared with.
-        table.columns.truncate(3);
-        table.rows.iter_mut().for_each(|row| row.truncate(3));
-    } else {
+    // The baseline, in column 0, has nothing to be compared with.
+    if column > 0 {
         title += &format!(" against {baseline}");
+        table = table
+            .number(variant, |(.., it, _)| per_unit(it.value.variant))
+            .number("added", |(.., it, _)| signed(it.added.value, per_unit))
+            .number("95% interval", |(.., it, _)| {
+                range(it.added.interval(), per_unit)
+            })
+            .number("share", |(.., share)| share.map(whole_percent));
     }
-    format!("{}\n{}", printable(&title), plain_table(&table))
+    format!("{}\n{}", printable(&title), plain_table(&table.build()))
 }
 
 /// Returns one workload's profile as JSON, with at most `limit` working functions and `limit`

@@ -3,7 +3,8 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::heat_map;
-use crate::report::document::{Align, Block, Document, Plot, Section, Table, UNKNOWN, printable};
+use crate::report::document::{Block, Document, Plot, Section, printable};
+use crate::report::table::{Align, Table, UNKNOWN};
 use crate::report::{PRODUCER, plot};
 
 /// Content-Security-Policy: no scripts, no network.

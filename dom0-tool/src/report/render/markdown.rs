@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 
-use crate::report::document::{Align, Block, Document, Table, printable};
+use crate::report::document::{Block, Document, printable};
+use crate::report::table::{Align, Table};
 
 /// A heat map with more columns than this would not fit the width of a pull request.
 const HEAT_MAP_COLUMNS: usize = 10;

@@ -4,7 +4,8 @@ use itertools::{Itertools, chain, izip};
 use textwrap::{Options, WordSeparator, WordSplitter, WrapAlgorithm};
 use unicode_width::UnicodeWidthStr;
 
-use crate::report::document::{Align, Block, Document, Table, printable};
+use crate::report::document::{Block, Document, printable};
+use crate::report::table::{Align, Table};
 
 const COLUMN_GAP: &str = "  ";
 const INDENT: &str = "  ";

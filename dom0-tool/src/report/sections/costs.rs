@@ -5,10 +5,10 @@ use itertools::{Itertools, chain};
 
 use super::Report;
 use crate::analysis::{Analysis, Cost, CostDriver, Costs, NoSwitchCost, VariantComparison};
-use crate::report::document::Align::{Left, Right};
-use crate::report::document::{Document, Table, UNKNOWN, or_unknown};
+use crate::report::document::Document;
 use crate::report::labels::switch_name;
 use crate::report::numbers::{change, digits, range, ratio};
+use crate::report::table::Table;
 
 pub fn section(
     doc: &mut Document,
@@ -49,26 +49,16 @@ fn unit(costs: &Costs) -> &'static str {
 }
 
 fn cost_table(costs: &Costs) -> Table {
-    let rows = measured_costs(costs).map(|(event, cost)| {
-        let is_costlier = cost
-            .drives
-            .map_or(UNKNOWN, |it| if it { "yes" } else { "no" });
-        [
-            event.into(),
-            digits(cost.added.value, 3),
-            range(cost.added.interval(), |end| digits(end, 3)),
-            change(cost.share_of_probe),
-            is_costlier.into(),
-        ]
-    });
-    let columns = [
-        ("Event", Left),
-        (&*format!("Added {}", unit(costs)), Right),
-        ("95% interval", Right),
-        ("Probe's slowdown", Right),
-        ("Costlier", Left),
-    ];
-    Table::new(columns, rows)
+    let figure = |value| digits(value, 3);
+    let yes_or_no = |it| if it { "yes" } else { "no" };
+    let added = format!("Added {}", unit(costs));
+    Table::of(measured_costs(costs))
+        .text("Event", |(event, _)| event)
+        .number(&added, |(_, it)| figure(it.added.value))
+        .number("95% interval", |(_, it)| range(it.added.interval(), figure))
+        .number("Probe's slowdown", |(_, it)| change(it.share_of_probe))
+        .text("Costlier", |(_, it)| it.drives.map(yes_or_no))
+        .build()
 }
 
 /// Summarises the costs, or returns `None` if too few were measured to say what drives the slowdown.
@@ -164,41 +154,22 @@ fn predictions(doc: &mut Document, costs: &Costs) {
          to Xen, so their cost is not explained. A workload that reports only latencies has no \
          prediction.",
     );
-    let slowdowns = costs.predictions.iter().map(|row| {
-        [
-            row.workload.into(),
-            or_unknown(row.switches.map(change)),
-            or_unknown(row.syscalls.map(change)),
-            or_unknown(row.faults.map(change)),
-            change(row.predicted()),
-            change(row.measured),
-            change(row.unexplained()),
-        ]
-    });
-    let columns = [
-        ("Workload", Left),
-        ("vCPU switch", Right),
-        ("System call", Right),
-        ("Page fault", Right),
-        ("Total", Right),
-        ("Measured", Right),
-        ("Not explained", Right),
-    ];
-    doc.table(Table::new(columns, slowdowns));
+    let slowdowns = Table::of(&costs.predictions)
+        .text("Workload", |row| row.workload)
+        .number("vCPU switch", |row| row.switches.map(change))
+        .number("System call", |row| row.syscalls.map(change))
+        .number("Page fault", |row| row.faults.map(change))
+        .number("Total", |row| change(row.predicted()))
+        .number("Measured", |row| change(row.measured))
+        .number("Not explained", |row| change(row.unexplained()));
+    doc.table(slowdowns.build());
 
-    let rates = costs.predictions.iter().map(|row| {
-        let rates = row.per_second;
-        let [syscalls, faults, hypercalls, others] =
-            [rates.syscalls, rates.faults, rates.hypercalls, rates.others]
-                .map(|rate| digits(rate.round(), 1));
-        [row.workload.into(), syscalls, faults, hypercalls, others]
-    });
-    let columns = [
-        ("Entries to Xen a second", Left),
-        ("System calls", Right),
-        ("Page faults", Right),
-        ("Hypercalls", Right),
-        ("Others", Right),
-    ];
-    doc.table(Table::new(columns, rates));
+    let rate = |per_second: f64| digits(per_second.round(), 1);
+    let rates = Table::of(&costs.predictions)
+        .text("Entries to Xen a second", |row| row.workload)
+        .number("System calls", |row| rate(row.per_second.syscalls))
+        .number("Page faults", |row| rate(row.per_second.faults))
+        .number("Hypercalls", |row| rate(row.per_second.hypercalls))
+        .number("Others", |row| rate(row.per_second.others));
+    doc.table(rates.build());
 }

@@ -1,13 +1,14 @@
 //! The section that gives the absolute values and their variation, and lists failed runs and outliers.
 
-use super::{Report, cpu_time, notices};
-use crate::analysis::{Analysis, MetricKey, MetricSeries, Side};
+use super::cpu_time::{self, is_cpu_time};
+use super::{Report, notices};
+use crate::analysis::{Analysis, Cell, MetricKey, MetricSeries, Side};
 use crate::dataset::MeasuredRun;
 use crate::report::changes::is_secondary_percentile;
-use crate::report::document::Align::{Left, Right};
-use crate::report::document::{Document, Table, or_unknown};
+use crate::report::document::Document;
 use crate::report::labels::boot_name;
 use crate::report::numbers::{self, percent, with_unit};
+use crate::report::table::Table;
 
 pub fn section(doc: &mut Document, &Report { analysis, .. }: &Report) {
     doc.section("Measured values", |doc| {
@@ -51,56 +52,38 @@ fn values(doc: &mut Document, analysis: &Analysis) {
 }
 
 fn value_table(analysis: &Analysis, series: &[&MetricSeries]) -> Table {
-    let rows = series.iter().flat_map(|series| {
-        analysis
-            .variants
-            .iter()
-            .zip(&series.cells)
-            .map(|(&variant, cell)| {
-                let side = Side::of(cell, &series.key);
-                [
-                    series_name(&series.key),
-                    variant.into(),
-                    or_unknown(side.value.map(|value| with_unit(value, series.key.unit))),
-                    side.boots.to_string(),
-                    or_unknown(side.boot_sd.map(percent)),
-                    or_unknown(side.repeat_sd.map(percent)),
-                ]
-            })
-    });
-    let columns = [
-        ("Workload", Left),
-        ("Variant", Left),
-        ("Value", Right),
-        ("Boots", Right),
-        ("Boot SD", Right),
-        ("Repeat SD", Right),
-    ];
-    Table::new(columns, rows).grouped()
+    let cells = series.iter().flat_map(|it| each_variant(analysis, it));
+    let rows = cells.map(|(key, variant, cell)| (key, variant, Side::of(cell, key)));
+    Table::of(&Vec::from_iter(rows))
+        .text("Workload", |(key, ..)| series_name(key))
+        .text("Variant", |(_, variant, _)| variant)
+        .number("Value", |(key, _, it)| Some(with_unit(it.value?, key.unit)))
+        .number("Boots", |(.., it)| &it.boots)
+        .number("Boot SD", |(.., it)| it.boot_sd.map(percent))
+        .number("Repeat SD", |(.., it)| it.repeat_sd.map(percent))
+        .build()
+        .grouped()
+}
+
+fn each_variant<'a>(
+    analysis: &'a Analysis,
+    series: &'a MetricSeries,
+) -> impl Iterator<Item = (&'a MetricKey<'a>, &'a str, &'a Cell<'a>)> {
+    let cells = analysis.variants.iter().zip(&series.cells);
+    cells.map(|(&variant, cell)| (&series.key, variant, cell))
 }
 
 /// Lists the means of the metrics that get no verdict, except CPU times, which have a separate table.
 fn informational_table(analysis: &Analysis) -> Table {
-    let series = analysis
-        .unjudged
-        .iter()
-        .filter(|it| !cpu_time::is_cpu_time(it));
-    let rows = series.flat_map(|series| {
-        analysis
-            .variants
-            .iter()
-            .zip(&series.cells)
-            .map(|(&variant, cell)| {
-                let mean = cell.plain_mean().map(|it| with_unit(it, series.key.unit));
-                [series_name(&series.key), variant.into(), or_unknown(mean)]
-            })
-    });
-    let columns = [
-        ("For information", Left),
-        ("Variant", Left),
-        ("Mean", Right),
-    ];
-    Table::new(columns, rows).grouped()
+    let series = analysis.unjudged.iter().filter(|it| !is_cpu_time(it));
+    Table::of(series.flat_map(|it| each_variant(analysis, it)))
+        .text("For information", |(key, ..)| series_name(key))
+        .text("Variant", |(_, variant, _)| variant)
+        .number("Mean", |(key, _, it)| {
+            Some(with_unit(it.plain_mean()?, key.unit))
+        })
+        .build()
+        .grouped()
 }
 
 fn incidents(doc: &mut Document, analysis: &Analysis) {

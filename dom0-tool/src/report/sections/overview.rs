@@ -9,10 +9,10 @@ use crate::analysis::{
 use crate::report::changes::{
     changed_secondary_metrics, is_proven, largest, small_but_real, verdict_of,
 };
-use crate::report::document::Align::{Left, Right};
-use crate::report::document::{Block, Document, HeatCell, HeatMap, Table, UNKNOWN, or_unknown};
+use crate::report::document::{Block, Document, HeatCell, HeatMap};
 use crate::report::labels::{GEOMEAN, row_name};
-use crate::report::numbers::{change, count, percent_cells, range};
+use crate::report::numbers::{change, count, interval_percents, range, slowdown_percent};
+use crate::report::table::{Table, UNKNOWN};
 use crate::report::verdict::{judgement_text, row_verdict};
 
 pub fn section(doc: &mut Document, &Report { analysis, .. }: &Report) {
@@ -210,32 +210,23 @@ fn ranked_table(analysis: &Analysis, ranked: &[Ranked]) -> Table {
         .filter_map(workloads_in_mean)
         .max()
         .unwrap_or(0);
-    let rows = (1_usize..).zip(ranked).map(|(rank, it)| {
+    let verdict = |it: &Ranked| {
         let coverage = match workloads_in_mean(it) {
             Some(some) if some < all => format!(", on {some} of {all} workloads"),
             _ => String::new(),
         };
-        let verdict = match fallback_row(analysis).map(|row| &it.comparison.comparisons[row]) {
+        match fallback_row(analysis).map(|row| &it.comparison.comparisons[row]) {
             Some(row) if row.key.artefact => Some(row_verdict(row, analysis.margin)),
             _ => (it.estimate).map(|_| judgement_text(it.judgement, analysis.margin) + &coverage),
-        };
-        let (name, [slowdown, interval]) = (it.comparison.variant, percent_cells(it.estimate));
-        [
-            format!("#{rank}"),
-            name.into(),
-            slowdown,
-            interval,
-            or_unknown(verdict),
-        ]
-    });
-    let columns = [
-        ("", Right),
-        ("Variant", Left),
-        ("Slowdown", Right),
-        ("95% interval", Right),
-        ("Verdict", Left),
-    ];
-    Table::new(columns, rows)
+        }
+    };
+    Table::of((1_usize..).zip(ranked))
+        .number("", |(rank, _)| format!("#{rank}"))
+        .text("Variant", |(_, it)| it.comparison.variant)
+        .number("Slowdown", |(_, it)| slowdown_percent(it.estimate))
+        .number("95% interval", |(_, it)| interval_percents(it.estimate))
+        .text("Verdict", |(_, it)| verdict(it))
+        .build()
 }
 
 fn heat_cell(row: &Comparison) -> HeatCell {
@@ -269,31 +260,25 @@ pub fn effects(doc: &mut Document, analysis: &Analysis, brief: bool) {
     for (&(option, _), effects) in &by_option {
         let proven = effects.iter().filter(|it| is_proven(it.judgement));
         let largest = proven.max_by(|a, b| a.estimate.log.abs().total_cmp(&b.estimate.log.abs()));
-        for (index, effect) in effects.iter().enumerate() {
-            if brief && index > 0 && largest.is_none_or(|it| it.workload != effect.workload) {
-                continue;
-            }
-            let [slowdown, interval] = percent_cells(Some(effect.estimate));
-            let ends = shows_range(effect).then_some(effect.range);
-            rows.push([
-                if index == 0 { option_name(option) } else { "" }.into(),
-                effect.workload.unwrap_or(GEOMEAN).into(),
-                slowdown,
-                interval,
-                range(ends, |end| change(end - 1.0)),
-                judgement_text(effect.judgement, analysis.margin),
-            ]);
-        }
+        let is_largest =
+            |effect: &&&Effect| largest.is_some_and(|it| it.workload == effect.workload);
+        let others = effects[1..].iter().filter(|it| !brief || is_largest(it));
+        rows.push((option_name(option), effects[0]));
+        rows.extend(others.map(|&effect| ("", effect)));
     }
-    let columns = [
-        ("Option", Left),
-        ("Workload", Left),
-        ("Slowdown", Right),
-        ("95% interval", Right),
-        ("Range", Right),
-        ("Verdict", Left),
-    ];
-    doc.table(Table::new(columns, rows));
+    let ends = |it: &Effect| shows_range(it).then(|| it.range.map(|end| end - 1.0));
+    let table = Table::of(rows)
+        .text("Option", |(option, _)| option)
+        .text("Workload", |(_, it)| it.workload.unwrap_or(GEOMEAN))
+        .number("Slowdown", |(_, it)| slowdown_percent(Some(it.estimate)))
+        .number("95% interval", |(_, it)| {
+            interval_percents(Some(it.estimate))
+        })
+        .number("Range", |(_, it)| range(ends(it), change))
+        .text("Verdict", |(_, it)| {
+            judgement_text(it.judgement, analysis.margin)
+        });
+    doc.table(table.build());
     let baseline_choices = by_option.keys().map(|(_, against)| option_name(against));
     let mut text = format!(
         "Each option is compared with the baseline's choice from the same list ({}), averaged over the choices from the other lists.",

@@ -8,11 +8,11 @@ use super::Report;
 use crate::analysis::{Analysis, Change, ProfileChange, VariantComparison};
 use crate::profile::{CostMetric, CountedEvent, Layer};
 use crate::report::changes::{changed_functions, changed_profiles};
-use crate::report::document::Align::{Left, Right};
-use crate::report::document::{Block, Document, Table, UNKNOWN};
+use crate::report::document::{Block, Document};
 use crate::report::labels::{layer_name, metric_name};
-use crate::report::numbers::{added_cells, digits, per_unit, whole_percent};
+use crate::report::numbers::{digits, per_unit, range, signed, whole_percent};
 use crate::report::plot::functions;
+use crate::report::table::{Table, TableBuilder};
 
 /// The most functions and causes listed for one workload. `xptibench profile` lists them all.
 const MAX_FUNCTIONS: usize = 3;
@@ -24,8 +24,13 @@ const MIN_EVENT_CHANGE: f64 = 0.1;
 /// A table with more event columns than this would not fit in a mail.
 const EVENTS_PER_TABLE: usize = 4;
 
-/// The name of a function or a cause, its change, and its share of the workload's change.
-type Contribution<'a> = (&'a str, &'a Change, f64);
+/// The part of a workload's change that comes from one function or one cause.
+struct Contribution<'a> {
+    workload: &'a str,
+    name: &'a str,
+    change: &'a Change,
+    share: f64,
+}
 
 pub fn section(
     doc: &mut Document,
@@ -35,12 +40,13 @@ pub fn section(
     let Some(metric) = comparison.profiles.first().map(|profile| profile.metric) else {
         return;
     };
+    let changed = || changed_profiles(comparison);
     let heading = format!("Where the cost went: {}", comparison.variant);
     doc.subsection(heading, "where the cost went", |doc| {
         doc.paragraphs(answer(comparison));
         doc.blocks.extend(functions::gallery(comparison).map(Block::Gallery));
-        doc.table(contribution_table("Cause", comparison, main_causes));
-        doc.table(contribution_table("Function", comparison, main_functions));
+        doc.table(contribution_table("Cause", changed().flat_map(main_causes)));
+        doc.table(contribution_table("Function", changed().flat_map(main_functions)));
         doc.table(layer_table(analysis, comparison));
         let events = changed_events(comparison, metric);
         for events in events.chunks(EVENTS_PER_TABLE) {
@@ -63,43 +69,37 @@ pub fn section(
 }
 
 /// Returns the causes with a significant change, largest first. Only estimated cycles have causes.
-fn main_causes<'a>(profile: &'a ProfileChange) -> Vec<Contribution<'a>> {
-    let total = profile.total.added.value;
-    (profile.causes.iter())
-        .map(|(cause, change)| (cause.name(), change, change.added.value / total))
-        .filter(|(_, change, share)| change.is_real() && share.abs() >= MIN_CAUSE_SHARE)
-        .take(MAX_CAUSES)
-        .collect()
-}
-
-fn main_functions<'a>(profile: &'a ProfileChange) -> Vec<Contribution<'a>> {
-    let functions = changed_functions(profile).take(MAX_FUNCTIONS);
-    functions
-        .map(|(it, share)| (it.name, &it.change, share))
-        .collect()
-}
-
-fn contribution_table(
-    heading: &str,
-    comparison: &VariantComparison,
-    contributions: for<'a> fn(&'a ProfileChange) -> Vec<Contribution<'a>>,
-) -> Table {
-    let rows = changed_profiles(comparison).flat_map(|profile| {
-        contributions(profile)
-            .into_iter()
-            .map(|(name, change, share)| {
-                let ([added, interval], share) = (added_cells(change), whole_percent(share));
-                [profile.workload.into(), name.into(), added, interval, share]
-            })
+fn main_causes<'a>(profile: &'a ProfileChange) -> impl Iterator<Item = Contribution<'a>> {
+    let causes = profile.causes.iter().map(|(cause, change)| Contribution {
+        workload: profile.workload,
+        name: cause.name(),
+        change,
+        share: change.added.value / profile.total.added.value,
     });
-    let columns = [
-        ("Workload", Left),
-        (heading, Left),
-        ("Added", Right),
-        ("95% interval", Right),
-        ("Share", Right),
-    ];
-    Table::new(columns, rows).grouped()
+    let significant = causes.filter(|it| it.change.is_real() && it.share.abs() >= MIN_CAUSE_SHARE);
+    significant.take(MAX_CAUSES)
+}
+
+fn main_functions<'a>(profile: &'a ProfileChange) -> impl Iterator<Item = Contribution<'a>> {
+    let functions = changed_functions(profile).take(MAX_FUNCTIONS);
+    functions.map(|(function, share)| Contribution {
+        workload: profile.workload,
+        name: function.name,
+        change: &function.change,
+        share,
+    })
+}
+
+fn contribution_table<'a>(heading: &str, rows: impl Iterator<Item = Contribution<'a>>) -> Table {
+    let interval = |it: &Contribution| range(it.change.added.interval(), per_unit);
+    Table::of(&rows.collect_vec())
+        .text("Workload", |it| it.workload)
+        .text(heading, |it| it.name)
+        .number("Added", |it| signed(it.change.added.value, per_unit))
+        .number("95% interval", interval)
+        .number("Share", |it| whole_percent(it.share))
+        .build()
+        .grouped()
 }
 
 /// Returns [`brief_answer`], followed by the costly operations that changed in that workload.
@@ -140,8 +140,8 @@ pub fn brief_answer(comparison: &VariantComparison) -> Option<String> {
             text += ". Most of those are iterations of a string instruction, which cost far less on hardware";
         }
     }
-    let causes = (main_causes(profile).into_iter())
-        .map(|(cause, _, share)| format!("{cause} {}", whole_percent(share)))
+    let causes = main_causes(profile)
+        .map(|cause| format!("{} {}", cause.name, whole_percent(cause.share)))
         .join(", ");
     if !causes.is_empty() {
         text += &format!(". By cause: {causes}");
@@ -194,23 +194,21 @@ fn changed_events(comparison: &VariantComparison, metric: CostMetric) -> Vec<Cou
 }
 
 fn layer_table(analysis: &Analysis, comparison: &VariantComparison) -> Table {
-    let (mut table, profiles) = (
-        paired_rows(analysis, comparison),
-        comparison.profiles.iter(),
-    );
+    let mut table = paired_rows(analysis, comparison);
     for (index, layer) in Layer::ALL.into_iter().enumerate() {
-        let changes = profiles.clone().map(|profile| &profile.layers[index].1);
+        let mut costs = comparison
+            .profiles
+            .iter()
+            .map(|it| it.layers[index].1.value);
         // A run without a hypervisor has nothing in the Xen layer.
-        if changes
-            .clone()
-            .any(|it| it.value.baseline + it.value.variant > 0.0)
-        {
-            table.add_column(layer_name(layer), Right, changes.flat_map(paired_cells));
+        if costs.any(|it| it.baseline + it.variant > 0.0) {
+            table = table.number(layer_name(layer), |(it, side)| {
+                value(&it.layers[index].1, side)
+            });
         }
     }
-    let spinning = profiles.flat_map(|profile| paired_cells(&profile.spinning));
-    table.add_column("Spinning", Right, spinning);
-    table
+    let table = table.number("Spinning", |(it, side)| value(&it.spinning, side));
+    table.build().grouped()
 }
 
 /// Lists the counts of `events`, after that of system calls for comparison.
@@ -222,21 +220,23 @@ fn event_table(
     let mut table = paired_rows(analysis, comparison);
     for &event in chain(&[CountedEvent::SystemCalls], events).unique() {
         let (initial, rest) = event.label().split_at(1);
-        let changes = comparison.profiles.iter().map(|it| it.event(event));
-        let cells = changes.flat_map(|it| it.map_or([UNKNOWN; 2].map(String::from), paired_cells));
-        table.add_column(&(initial.to_uppercase() + rest), Right, cells);
+        let heading = initial.to_uppercase() + rest;
+        table = table.number(&heading, |(it, side)| Some(value(it.event(event)?, side)));
     }
-    table
+    table.build().grouped()
 }
 
-/// Starts a table with two rows for each profiled workload: the baseline's, then the variant's.
-fn paired_rows(analysis: &Analysis, comparison: &VariantComparison) -> Table {
-    let rows = comparison.profiles.iter().flat_map(|profile| {
-        [analysis.baseline, comparison.variant].map(|name| [profile.workload.into(), name.into()])
-    });
-    Table::new([("Workload", Left), ("Variant", Left)], rows).grouped()
+/// Starts a table with two rows for each profile: side 0 is the baseline, and side 1 the variant.
+fn paired_rows<'a>(
+    analysis: &Analysis,
+    comparison: &'a VariantComparison,
+) -> TableBuilder<(&'a ProfileChange<'a>, usize)> {
+    let names = [analysis.baseline, comparison.variant];
+    Table::of(comparison.profiles.iter().cartesian_product(0..2))
+        .text("Workload", |(profile, _)| profile.workload)
+        .text("Variant", |(_, side)| names[side])
 }
 
-fn paired_cells(change: &Change) -> [String; 2] {
-    change.value.both().map(|count| per_unit(*count))
+fn value(change: &Change, side: usize) -> String {
+    per_unit(*change.value.both()[side])
 }

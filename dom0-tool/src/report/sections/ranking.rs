@@ -5,10 +5,10 @@ use itertools::Itertools;
 use super::Report;
 use crate::analysis::{Analysis, Ranking, Saving};
 use crate::profile::CostMetric;
-use crate::report::document::Align::{Left, Right};
-use crate::report::document::{Document, Table, or_unknown};
+use crate::report::document::Document;
 use crate::report::labels::{GEOMEAN, PRICE_RANGE, WITH_PCID};
 use crate::report::numbers::{percent, range};
+use crate::report::table::Table;
 
 /// The chance, over all workloads together, of wrongly reporting that the costs do not add up.
 const FALSE_ALARM_RATE: f64 = 0.05;
@@ -37,35 +37,26 @@ pub fn section(doc: &mut Document, &Report { analysis, .. }: &Report) {
 }
 
 fn table(rankings: &[Ranking]) -> Table {
-    let mut rows = Vec::new();
-    for ranking in rankings {
-        let workload = ranking.workload.unwrap_or(GEOMEAN);
-        let row = |saving: &Saving| {
-            [
-                workload.into(),
-                saving.name.unwrap_or("all left out").into(),
-                percent(saving.share),
-                range(saving.interval, percent),
-                range(saving.price_range, percent),
-                or_unknown(saving.with_pcid.map(percent)),
-            ]
-        };
-        rows.extend(ranking.parts.iter().map(row));
-        if let Some(whole) = &ranking.whole {
-            let sum = percent(ranking.sum());
-            rows.push([workload, "sum of these", &sum, "", "", ""].map(String::from));
-            rows.push(row(whole));
-        }
-    }
-    let columns = [
-        ("Workload", Left),
-        ("Mitigation", Left),
-        ("Costs", Right),
-        ("95% interval", Right),
-        (PRICE_RANGE, Right),
-        (WITH_PCID, Right),
-    ];
-    Table::new(columns, rows).grouped()
+    // A row with no `Saving` is the sum of the rows above it.
+    let rows = rankings.iter().flat_map(|ranking| {
+        let totals = ranking.whole.iter().flat_map(|whole| [None, Some(whole)]);
+        let savings = ranking.parts.iter().map(Some).chain(totals);
+        savings.map(move |saving| (ranking, saving))
+    });
+    let name = |it: &Saving| it.name.unwrap_or("all left out").to_owned();
+    Table::of(rows)
+        .text("Workload", |(it, _)| it.workload.unwrap_or(GEOMEAN))
+        .text("Mitigation", |(_, it)| {
+            it.map_or("sum of these".into(), name)
+        })
+        .number("Costs", |(ranking, it)| {
+            percent(it.map_or(ranking.sum(), |it| it.share))
+        })
+        .number("95% interval", |(_, it)| range(it?.interval, percent))
+        .number(PRICE_RANGE, |(_, it)| range(it?.price_range, percent))
+        .number(WITH_PCID, |(_, it)| it?.with_pcid.map(percent))
+        .build()
+        .grouped()
 }
 
 /// Names the costliest mitigation, and says whether the separate costs add up to the total.

@@ -5,10 +5,10 @@ use itertools::{Itertools, chain};
 use super::Report;
 use crate::analysis::{Analysis, group_by};
 use crate::dataset::VerifiedBoot;
-use crate::report::document::Align::Left;
-use crate::report::document::{Block, Document, Table, or_unknown};
+use crate::report::document::{Block, Document};
 use crate::report::labels::boot_name;
 use crate::report::numbers::count;
+use crate::report::table::Table;
 
 /// Lists what was verified about the boots of each variant on each host, then the guests and tools.
 pub fn section(doc: &mut Document, &Report { analysis, .. }: &Report) {
@@ -77,27 +77,26 @@ fn guests_and_tools(doc: &mut Document, analysis: &Analysis) {
         .filter(|series| series.key.primary)
         .flat_map(|series| &series.cells)
         .filter_map(|cell| Some(cell.samples.first()?.run));
-    let guests = runs.clone().filter_map(|run| {
-        Some([&*run.boot.variant, run.conditions.guest.as_deref()?].map(String::from))
-    });
-    doc.table(Table::new(
-        [("Variant", Left), ("Guests", Left)],
-        guests.unique(),
-    ));
+    let guests = (runs.clone())
+        .filter_map(|run| Some((&*run.boot.variant, run.conditions.guest.as_deref()?)));
+    let table = Table::of(guests.unique())
+        .text("Variant", |(variant, _)| variant)
+        .text("Guests", |(_, guests)| guests);
+    doc.table(table.build());
 
-    let tools = runs.filter_map(|run| {
-        let [tool, parameters] = [&run.conditions.tool, &run.conditions.parameters]
-            .map(|it| it.as_deref().map(String::from));
-        (tool.is_some() || parameters.is_some()).then(|| {
-            [
-                run.workload.to_string(),
-                or_unknown(tool),
-                or_unknown(parameters),
-            ]
-        })
+    let tools = runs.map(|run| {
+        (
+            &run.workload,
+            &run.conditions.tool,
+            &run.conditions.parameters,
+        )
     });
-    let columns = [("Workload", Left), ("Tool", Left), ("Parameters", Left)];
-    doc.table(Table::new(columns, tools.unique()));
+    let known = tools.filter(|(_, tool, parameters)| tool.is_some() || parameters.is_some());
+    let table = Table::of(known.unique())
+        .text("Workload", |(workload, ..)| workload)
+        .text("Tool", |(_, tool, _)| tool.as_deref())
+        .text("Parameters", |(.., parameters)| parameters.as_deref());
+    doc.table(table.build());
 }
 
 /// Summarises the set-up in one sentence, for a brief, a cover letter or a bisection. The sentence

@@ -1,12 +1,14 @@
 //! The section that gives switch rates, and tests whether workloads that switch more slow down more.
 
 use super::Report;
-use crate::analysis::{Analysis, Correlation, CorrelationFinding, SwitchKind, VariantComparison};
-use crate::report::document::Align::{Left, Right};
-use crate::report::document::{Document, Table, or_unknown};
+use crate::analysis::{
+    Analysis, Comparison, Correlation, CorrelationFinding, SwitchKind, Switches, VariantComparison,
+};
+use crate::report::document::Document;
 use crate::report::labels::switch_name;
 use crate::report::numbers::{count, digits, p_value, percent, ratio};
 use crate::report::plot::{self, scatter};
+use crate::report::table::Table;
 
 pub fn section(
     doc: &mut Document,
@@ -48,58 +50,43 @@ fn kind_to_show(analysis: &Analysis, comparison: &VariantComparison) -> Option<S
         None if analysis.dataset.no_hypervisor => &[SwitchKind::Task],
         None => &[SwitchKind::Guest, SwitchKind::Host],
     };
-    candidates.iter().copied().find(|&kind| {
-        let mut sides = comparison.primaries().flat_map(|row| row.sides.both());
-        sides.any(|side| side.switches(kind).per_second.is_some())
-    })
+    let was_counted = |&kind: &SwitchKind| switch_counts(comparison, kind).next().is_some();
+    candidates.iter().copied().find(was_counted)
 }
 
-fn rate_cell(rate: Option<f64>) -> String {
-    or_unknown(rate.map(|rate| digits(rate, 3)))
+/// Returns the switches of one kind under the baseline and the variant, for each workload that has them.
+fn switch_counts<'a>(
+    comparison: &'a VariantComparison,
+    kind: SwitchKind,
+) -> impl Iterator<Item = (&'a Comparison<'a>, [Switches; 2])> {
+    let rows = comparison.primaries();
+    rows.map(move |row| (row, row.sides.both().map(|side| side.switches(kind))))
+        .filter(|(_, sides)| sides.iter().any(|it| it.per_second.is_some()))
+}
+
+fn rate(rate: Option<f64>) -> Option<String> {
+    Some(digits(rate?, 3))
 }
 
 fn rate_table(comparison: &VariantComparison, kind: SwitchKind) -> Table {
-    let rows = comparison.primaries().filter_map(|row| {
-        let [baseline, variant] = row.sides.both().map(|side| side.switches(kind));
-        baseline.per_second.or(variant.per_second)?;
-        Some([
-            row.key.workload.into(),
-            or_unknown(row.slowdown().map(ratio)),
-            rate_cell(baseline.per_second),
-            rate_cell(variant.per_second),
-            rate_cell(baseline.per_work),
-            rate_cell(variant.per_work),
-            or_unknown(row.key.unit_of_work().map(String::from)),
-        ])
-    });
-    let columns = [
-        ("Workload", Left),
-        ("Slowdown", Right),
-        ("Baseline per second", Right),
-        ("Variant per second", Right),
-        ("Baseline per unit", Right),
-        ("Variant per unit", Right),
-        ("Unit", Left),
-    ];
-    Table::new(columns, rows)
+    Table::of(switch_counts(comparison, kind))
+        .text("Workload", |(row, _)| row.key.workload)
+        .number("Slowdown", |(row, _)| row.slowdown().map(ratio))
+        .number("Baseline per second", |(_, [it, _])| rate(it.per_second))
+        .number("Variant per second", |(_, [_, it])| rate(it.per_second))
+        .number("Baseline per unit", |(_, [it, _])| rate(it.per_work))
+        .number("Variant per unit", |(_, [_, it])| rate(it.per_work))
+        .text("Unit", |(row, _)| row.key.unit_of_work())
+        .build()
 }
 
 /// Gives the switch rate of the neighbour guests while each workload ran.
 fn neighbour_table(comparison: &VariantComparison) -> Table {
-    let rows = comparison.primaries().filter_map(|row| {
-        let rates = row
-            .sides
-            .map(|side| side.switches(SwitchKind::Neighbour).per_second);
-        rates.baseline.or(rates.variant)?;
-        let [baseline, variant] = [rates.baseline, rates.variant].map(rate_cell);
-        Some([row.key.workload.into(), baseline, variant])
-    });
-    let columns = [
-        ("Neighbours' switches during", Left),
-        ("Baseline per second", Right),
-        ("Variant per second", Right),
-    ];
-    Table::new(columns, rows)
+    Table::of(switch_counts(comparison, SwitchKind::Neighbour))
+        .text("Neighbours' switches during", |(row, _)| row.key.workload)
+        .number("Baseline per second", |(_, [it, _])| rate(it.per_second))
+        .number("Variant per second", |(_, [_, it])| rate(it.per_second))
+        .build()
 }
 
 /// States the rank correlation, and then the conclusion that it supports.

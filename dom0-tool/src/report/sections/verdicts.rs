@@ -6,11 +6,14 @@ use super::{Edition, Report, headline};
 use crate::analysis::{Analysis, Comparison, VariantComparison, group_by};
 use crate::dataset::Method;
 use crate::report::changes::{is_beyond_margin, is_secondary_percentile};
-use crate::report::document::Align::{Left, Right};
-use crate::report::document::{Document, Table, UNKNOWN, or_unknown};
+use crate::report::document::Document;
 use crate::report::labels::{PRICE_RANGE, WITH_PCID, comparison_title, metric_name, row_name};
-use crate::report::numbers::{count, percent_at_most, percent_cells, ratio, ratio_cells};
+use crate::report::numbers::{
+    count, interval_percents, interval_ratios, percent_at_most, range, ratio, slowdown_percent,
+    slowdown_ratio,
+};
 use crate::report::plot::{self, forest};
+use crate::report::table::Table;
 use crate::report::verdict::{
     MAX_ADVISED_BOOTS, SummaryRow, advised_boots, explain_cpu_dependence, summary_rows,
 };
@@ -33,21 +36,13 @@ pub fn section(doc: &mut Document, report: &Report, comparison: &VariantComparis
 
 /// Returns the slowdown of each workload and of their mean, in percent.
 pub fn brief_table(analysis: &Analysis, comparison: &VariantComparison) -> Table {
-    let rows = summary_rows(comparison, analysis.margin)
-        .into_iter()
-        .map(|row| {
-            let [slowdown, interval] = percent_cells(row.estimate);
-            let [with_pcid, _] = percent_cells(row.with_pcid);
-            [row.name, slowdown, interval, with_pcid, row.verdict]
-        });
-    let columns = [
-        ("Workload", Left),
-        ("Slowdown", Right),
-        ("95% interval", Right),
-        (WITH_PCID, Right),
-        ("Verdict", Left),
-    ];
-    Table::new(columns, rows)
+    Table::of(&summary_rows(comparison, analysis.margin))
+        .text("Workload", |row| &row.name)
+        .number("Slowdown", |row| slowdown_percent(row.estimate))
+        .number("95% interval", |row| interval_percents(row.estimate))
+        .number(WITH_PCID, |row| slowdown_percent(row.with_pcid))
+        .text("Verdict", |row| &row.verdict)
+        .build()
 }
 
 /// Writes the tables of the primary metrics and their geometric mean, and explains how to read them.
@@ -61,58 +56,35 @@ pub fn primary_metrics(doc: &mut Document, analysis: &Analysis, comparison: &Var
     doc.paragraphs(comparison.primaries().filter_map(explain_cpu_dependence));
     if let Some(percent) = unseen_slow_percent(comparison) {
         doc.paragraph(format!(
-            "A verdict of \"within\" may miss a slowdown that affects only some boots. With so few \
+            "A \"Within\" verdict may miss a slowdown that affects only some boots. With so few \
              boots, up to {percent:.0}% of boots could be slow without any being seen (95% confidence)."
         ));
     }
 }
 
 fn verdict_table(first_heading: &str, rows: &[SummaryRow]) -> Table {
-    let rows = rows.iter().map(|row| {
-        let [slowdown, interval] = ratio_cells(row.estimate);
-        let apart = row
-            .estimate
-            .and_then(|it| it.interval)
-            .map(|it| percent_at_most(it.apart()));
-        [
-            row.name.clone(),
-            slowdown,
-            interval,
-            or_unknown(apart),
-            row.verdict.clone(),
-        ]
-    });
-    let columns = [
-        (first_heading, Left),
-        ("Slowdown", Right),
-        ("95% interval", Right),
-        ("Max apart", Right),
-        ("Verdict", Left),
-    ];
-    Table::new(columns, rows)
+    let max_apart = |row: &SummaryRow| Some(percent_at_most(row.estimate?.interval?.apart()));
+    Table::of(rows)
+        .text(first_heading, |row| &row.name)
+        .number("Slowdown", |row| slowdown_ratio(row.estimate))
+        .number("95% interval", |row| interval_ratios(row.estimate))
+        .number("Max apart", max_apart)
+        .text("Verdict", |row| &row.verdict)
+        .build()
 }
 
 /// Shows how each slowdown in estimated cycles would differ on other CPUs.
 fn other_cpus_table(rows: &[SummaryRow]) -> Table {
-    let rows = rows.iter().filter_map(|row| {
-        let (estimate, prices) = row.estimate.zip(row.price_range)?;
-        let [slowdown, least, greatest] =
-            [estimate, prices.least, prices.greatest].map(|it| ratio(it.slowdown()));
-        let [with_pcid, _] = ratio_cells(row.with_pcid);
-        Some([
-            row.name.clone(),
-            slowdown,
-            with_pcid,
-            format!("{least} to {greatest}"),
-        ])
-    });
-    let columns = [
-        ("On other CPUs", Left),
-        ("Slowdown", Right),
-        (WITH_PCID, Right),
-        (PRICE_RANGE, Right),
-    ];
-    Table::new(columns, rows)
+    let ends = |row: &SummaryRow| {
+        let prices = row.estimate.and(row.price_range)?;
+        Some([prices.least.slowdown(), prices.greatest.slowdown()])
+    };
+    Table::of(rows.iter().filter(|row| ends(row).is_some()))
+        .text("On other CPUs", |row| &row.name)
+        .number("Slowdown", |row| slowdown_ratio(row.estimate))
+        .number(WITH_PCID, |row| slowdown_ratio(row.with_pcid))
+        .number(PRICE_RANGE, |row| range(ends(row), ratio))
+        .build()
 }
 
 /// Returns the largest percentage of boots that could be slow despite a verdict of "within", or
@@ -205,31 +177,15 @@ fn secondary_metrics(doc: &mut Document, analysis: &Analysis, comparison: &Varia
 
 /// Gives each host's slowdown separately, when the input pools several hosts.
 fn host_table(comparison: &VariantComparison) -> Table {
-    let rows = comparison.primaries().flat_map(|row| {
-        row.hosts.iter().map(|host| {
-            let name = host.host.unwrap_or("unnamed host");
-            let [slowdown, interval] = ratio_cells(host.estimate);
-            let note = match host.counted {
-                true => UNKNOWN,
-                false => "left out: too few boots",
-            };
-            [
-                row_name(&row.key),
-                name.into(),
-                slowdown,
-                interval,
-                note.into(),
-            ]
-        })
-    });
-    let columns = [
-        ("Workload", Left),
-        ("Host", Left),
-        ("Slowdown", Right),
-        ("95% interval", Right),
-        ("Note", Left),
-    ];
-    Table::new(columns, rows)
+    let rows = comparison.primaries();
+    let left_out = "left out: too few boots";
+    Table::of(rows.flat_map(|row| row.hosts.iter().map(|host| (&row.key, host))))
+        .text("Workload", |(key, _)| row_name(key))
+        .text("Host", |(_, it)| it.host.unwrap_or("unnamed host"))
+        .number("Slowdown", |(_, it)| slowdown_ratio(it.estimate))
+        .number("95% interval", |(_, it)| interval_ratios(it.estimate))
+        .text("Note", |(_, it)| (!it.counted).then_some(left_out))
+        .build()
 }
 
 /// Names the metrics that get no verdict because they measure the emulator.
