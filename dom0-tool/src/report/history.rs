@@ -89,7 +89,7 @@ impl History {
         let outliers = with_outliers.map(|trend| {
             let day_of = |&at: &usize| day(&trend.runs[at]);
             format!(
-                "{}: the search for steps ignores runs that differ greatly from both neighbouring runs ({}).",
+                "{}: the search for steps ignores runs that differ greatly from both of their neighbours ({}).",
                 self.name(trend),
                 trend.strays.iter().map(day_of).join(", ")
             )

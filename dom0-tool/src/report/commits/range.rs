@@ -76,14 +76,20 @@ impl Commits<'_> {
         Some(&self.builds.values().flatten().next()?.compiler)
     }
 
-    /// Writes the caveats, the warnings and the set-up.
+    /// Writes the warnings, and then one paragraph with the caveats and the set-up.
     pub(super) fn write_closing(&self, doc: &mut Document, analysis: &Analysis) {
-        doc.notices(notices::caveats(analysis));
         doc.notices(notices::warnings(analysis));
-        let dataset = analysis.dataset;
-        let (Some(boot), Some(sample)) = (dataset.boots.first(), dataset.samples().next()) else {
-            return;
-        };
+        let caveats = notices::caveats(analysis).into_iter().map(String::from);
+        doc.paragraphs(
+            chain(caveats, self.setup(analysis)).reduce(|text, next| text + " " + &next),
+        );
+    }
+
+    fn setup(&self, analysis: &Analysis) -> Option<String> {
+        let (boot, sample) = (
+            analysis.dataset.boots.first()?,
+            analysis.dataset.samples().next()?,
+        );
         let fact = |wanted| {
             boot.facts
                 .iter()
@@ -105,7 +111,7 @@ impl Commits<'_> {
             [count(boots, "boot")],
             sample.run.origin.day(),
         );
-        doc.paragraphs(setup::summary(analysis, details));
+        setup::summary(analysis, details)
     }
 }
 
