@@ -1,15 +1,16 @@
 //! One variant against the baseline on one metric, within each host.
 
-use std::collections::BTreeMap;
+use strum::VariantArray;
 
-use super::price_range::{Compared, moved_events};
-use super::verdict::judge;
-use super::welch::variance;
+use super::hosts::{boots_to_count, by_host, counted_hosts, fewest_boots};
+use super::price_range::moved_events;
+use super::stats::{mean, pooled_sd};
+use super::verdict::{Criteria, judge};
+use super::weighted::WeightedComparison;
 use super::{
-    BootSamples, Cell, Estimate, Interval, Judgement, Margin, MetricKey, MetricSeries, Pair,
-    PriceRange, SwitchKind, Switches, mean,
+    BootSamples, Cell, Estimate, Interval, Judgement, MetricKey, MetricSeries, Pair, PriceRange,
+    SwitchKind, Switches,
 };
-use crate::dataset::Method;
 use crate::profile::PricedEvent;
 
 /// One row of a report.
@@ -54,7 +55,7 @@ pub struct Side {
     pub repeat_sd: Option<f64>,
     /// dom0's share of the host's switches.
     pub dom0_share: Option<f64>,
-    switches: [Switches; SwitchKind::ALL.len()],
+    switches: [Switches; SwitchKind::VARIANTS.len()],
 }
 
 impl Side {
@@ -74,10 +75,12 @@ impl Side {
             boots: boots.clone().count(),
             failures: cell.failures,
             saturated_at: cell.saturated_at,
-            boot_sd: pooled_sd(means.into_iter()),
-            repeat_sd: pooled_sd(boots.map(|boot| boot.logs().collect())),
+            boot_sd: pooled_sd(means.iter()).map(|(sd, _)| sd),
+            repeat_sd: pooled_sd(boots.map(|boot| Vec::from_iter(boot.logs()))).map(|(sd, _)| sd),
             dom0_share: super::switches::dom0_share(samples.clone()),
-            switches: SwitchKind::ALL.map(|kind| Switches::new(kind, key, samples.clone())),
+            switches: std::array::from_fn(|index| {
+                Switches::new(SwitchKind::VARIANTS[index], key, samples.clone())
+            }),
         }
     }
 
@@ -119,57 +122,11 @@ impl Comparison<'_> {
     }
 }
 
-pub(super) type Hosts<'a, T> = BTreeMap<Option<&'a str>, Pair<Vec<T>>>;
-
-/// Sorts both sides' boots, each given with its host and round, by host. Paired sides keep the
-/// rounds that both have, in the same order.
-pub(super) fn by_host<'a, T>(
-    [baseline, variant]: [impl Iterator<Item = (Option<&'a str>, Option<&'a str>, T)>; 2],
-    method: Method,
-) -> Hosts<'a, T> {
-    let mut hosts = Hosts::new();
-    let mut unmatched = BTreeMap::new();
-    for (host, round, boot) in baseline {
-        let sides = hosts.entry(host).or_default();
-        match method {
-            Method::Welch => sides.baseline.push(boot),
-            Method::Paired => drop(unmatched.insert((host, round), boot)),
-        }
-    }
-    for (host, round, boot) in variant {
-        let sides = hosts.entry(host).or_default();
-        let partner = unmatched.remove(&(host, round));
-        if method == Method::Welch || partner.is_some() {
-            sides.baseline.extend(partner);
-            sides.variant.push(boot);
-        }
-    }
-    hosts
-}
-
-/// The boots of a host's smaller side.
-pub(super) fn fewest_boots<T>(host: &Pair<Vec<T>>) -> usize {
-    host.baseline.len().min(host.variant.len())
-}
-
-/// How many boots a side a host needs to count. One that died after its first round must not
-/// take the interval away from the others.
-fn boots_to_count<T>(hosts: &Hosts<T>) -> usize {
-    hosts.values().map(fewest_boots).max().unwrap_or(0).min(2)
-}
-
-pub(super) fn counted_hosts<T>(hosts: Hosts<T>) -> Vec<Pair<Vec<T>>> {
-    let needed = boots_to_count(&hosts);
-    let hosts = hosts.into_values();
-    hosts.filter(|host| fewest_boots(host) >= needed).collect()
-}
-
 pub(super) fn compare<'a>(
     series: &MetricSeries<'a>,
     variant: &'a str,
     column: usize,
-    margin: Margin,
-    method: Method,
+    Criteria { margin, method }: Criteria,
 ) -> Comparison<'a> {
     let key = series.key;
     let cells = series.pair(column);
@@ -180,11 +137,11 @@ pub(super) fn compare<'a>(
         method,
     );
     let costs = |host: &Pair<Vec<BootSamples>>| {
-        host.map(|boots| (boots.iter().map(|boot| key.sign() * boot.log_mean())).collect())
+        host.map(|boots| (boots.iter().map(|boot| series.log_cost(boot))).collect())
     };
     // The runs that kept up are the lucky ones, so they do not speak for their variant.
     let comparable = cells.both().iter().all(|cell| cell.saturated_at.is_none());
-    let known_rounding = std::cell::LazyCell::new(|| log_rounding(series, column));
+    let known_rounding = std::cell::LazyCell::new(|| series.log_rounding(column));
     let estimate = |costs: &[Pair<Vec<f64>>]| {
         Estimate::by(method, costs, || *known_rounding).filter(|_| comparable)
     };
@@ -205,15 +162,13 @@ pub(super) fn compare<'a>(
     });
     let boots = used.iter().map(fewest_boots).min().unwrap_or(0);
     let uneven_failures = baseline.failures != variant_side.failures;
-    let compared = overall
-        .filter(|_| key.primary)
-        .map(|_| ([(series, 1.0)], [[0, column]]));
-    let compared = compared.as_ref().map(|(weighted, pairs)| Compared {
-        weighted,
-        pairs,
+    let compared = WeightedComparison {
+        weighted: &[(series, 1.0)],
+        pairs: &[[0, column]],
         method,
-    });
-    let price_range = compared.and_then(Compared::price_range);
+    };
+    let compared = (key.primary && overall.is_some()).then_some(compared);
+    let price_range = compared.and_then(WeightedComparison::price_range);
     Comparison {
         variant,
         key,
@@ -221,7 +176,7 @@ pub(super) fn compare<'a>(
         judgement: judge(overall, price_range, margin, boots, uneven_failures)
             .filter(|_| !key.artefact),
         price_range,
-        with_pcid: compared.and_then(Compared::with_pcid),
+        with_pcid: compared.and_then(WeightedComparison::with_pcid),
         moved_events: moved_events(series, column),
         sides: Pair {
             baseline,
@@ -229,38 +184,4 @@ pub(super) fn compare<'a>(
         },
         hosts: each_host,
     }
-}
-
-/// The standard deviation of values around their own group's mean.
-fn pooled_sd(groups: impl Iterator<Item = Vec<f64>>) -> Option<f64> {
-    let (mut squares, mut freedom) = (0.0, 0.0);
-    for group in groups {
-        if let Some(variance) = variance(&group) {
-            squares += variance * (group.len() - 1) as f64;
-            freedom += (group.len() - 1) as f64;
-        }
-    }
-    (freedom > 0.0).then(|| (squares / freedom).sqrt())
-}
-
-/// One in the last decimal that both sides' values are written with.
-pub(super) fn last_digit(series: &MetricSeries, column: usize) -> f64 {
-    let decimals = |value: f64| {
-        value
-            .to_string()
-            .split_once('.')
-            .map_or(0, |(_, d)| d.len())
-    };
-    let cells = series.pair(column);
-    let samples = cells.both().into_iter().flat_map(|cell| &cell.samples);
-    let most = samples.map(|sample| decimals(sample.value)).max();
-    0.1_f64.powf(most.unwrap_or(0) as f64)
-}
-
-/// How far rounding can have moved the log slowdown: half a step on each side. Two latencies
-/// that both print as 0.24 can be 4% apart.
-pub(super) fn log_rounding(series: &MetricSeries, column: usize) -> f64 {
-    let (step, cells) = (last_digit(series, column), series.pair(column));
-    let values = cells.both().into_iter().filter_map(|cell| cell.value());
-    values.map(|value| step / 2.0 / value).sum()
 }

@@ -5,12 +5,11 @@
 
 use itertools::Itertools;
 
-use super::compare::{by_host, counted_hosts, fewest_boots, log_rounding};
-use super::geomean::{boot_costs, weights};
-use super::price_range::Compared;
-use super::verdict::judge;
-use super::{Cell, Estimate, Judgement, Margin, MetricSeries};
-use crate::dataset::{Dataset, Method};
+use super::hosts::fewest_boots;
+use super::verdict::{Criteria, judge};
+use super::weighted::{Weighted, WeightedComparison, weights};
+use super::{Cell, Estimate, Judgement, MetricSeries};
+use crate::dataset::Dataset;
 
 #[derive(Debug)]
 pub struct Effect<'a> {
@@ -32,7 +31,7 @@ pub(super) fn effects<'a>(
     dataset: &'a Dataset,
     variants: &[&str],
     all: &[MetricSeries<'a>],
-    (margin, method): (Margin, Method),
+    criteria: Criteria,
 ) -> Vec<Effect<'a>> {
     let choices = variants.iter().map(|&variant| dataset.crossed.get(variant));
     let choices = choices.collect::<Option<Vec<_>>>().unwrap_or_default();
@@ -43,14 +42,14 @@ pub(super) fn effects<'a>(
     }) else {
         return Vec::new();
     };
-    let sampled = |series: &&MetricSeries| series.cells.iter().any(has_figure);
+    let sampled = |series: &&MetricSeries| series.cells.iter().any(has_value);
     let primaries = all
         .iter()
-        .filter(|it| it.key.primary && !it.key.artefact)
+        .filter(|it| it.key.decides_verdict())
         .filter(sampled);
     let mean = weights(primaries.clone().filter(|it| it.key.summarised()));
     let each = primaries.map(|series| (Some(series.key.workload), vec![(series, 1.0)]));
-    let subjects = mean
+    let rows = mean
         .map(|it| (None, it))
         .into_iter()
         .chain(each)
@@ -60,14 +59,14 @@ pub(super) fn effects<'a>(
     for (list, against) in baseline.iter().enumerate() {
         for option in choices.iter().map(|it| &it[list]).unique().skip(1) {
             let without = |column: usize| {
-                let mut twin = choices[column].clone();
-                twin[list] = against.clone();
-                Some([choices.iter().position(|it| **it == twin)?, column])
+                let mut reference = choices[column].clone();
+                reference[list] = against.clone();
+                Some([choices.iter().position(|it| **it == reference)?, column])
             };
             let with = choices.iter().positions(|it| it[list] == *option);
             let pairs = with.filter_map(without).collect_vec();
-            effects.extend(subjects.iter().filter_map(|(workload, weighted)| {
-                let (estimate, judgement, range) = average(weighted, &pairs, margin, method)?;
+            effects.extend(rows.iter().filter_map(|(workload, weighted)| {
+                let (estimate, judgement, range) = average(weighted, &pairs, criteria)?;
                 Some(Effect {
                     option,
                     against,
@@ -82,58 +81,45 @@ pub(super) fn effects<'a>(
     effects
 }
 
-fn has_figure(cell: &Cell) -> bool {
+fn has_value(cell: &Cell) -> bool {
     !cell.samples.is_empty() && cell.saturated_at.is_none()
 }
 
 /// Over those of the pairs of columns that have every figure.
 fn average(
-    weighted: &[(&MetricSeries, f64)],
+    weighted: &[Weighted],
     all_pairs: &[[usize; 2]],
-    margin: Margin,
-    method: Method,
+    Criteria { margin, method }: Criteria,
 ) -> Option<(Estimate, Option<Judgement>, [f64; 2])> {
-    let is_whole = |pair: &[usize; 2]| {
+    let is_complete = |pair: &[usize; 2]| {
         (weighted.iter().cartesian_product(pair))
-            .all(|((series, _), &column)| has_figure(&series.cells[column]))
+            .all(|((series, _), &column)| has_value(&series.cells[column]))
     };
-    let pairs = &all_pairs.iter().copied().filter(is_whole).collect_vec();
-    let hosts = |pair: &[usize; 2]| {
-        let sides = pair.map(|column| boot_costs(weighted, column).0.into_iter());
-        counted_hosts(by_host(sides, method))
+    let pairs = &all_pairs.iter().copied().filter(is_complete).collect_vec();
+    let compared = WeightedComparison {
+        weighted,
+        pairs,
+        method,
     };
-    let each = pairs.iter().map(hosts).collect_vec();
-    let alone = |hosts: &Vec<_>| Some(Estimate::by(method, hosts, || 0.0)?.slowdown());
-    let alone: Vec<_> = each.iter().map(alone).collect::<Option<_>>()?;
-    let range = alone.into_iter().minmax().into_option()?.into();
+    let slowdown_of_pair = |pairs| {
+        let hosts = WeightedComparison { pairs, ..compared }.boot_costs(MetricSeries::log_cost);
+        Some(Estimate::by(method, &hosts, || 0.0)?.slowdown())
+    };
+    let slowdowns: Option<Vec<_>> = pairs.chunks(1).map(slowdown_of_pair).collect();
+    let range = slowdowns?.into_iter().minmax().into_option()?.into();
 
-    let strata = each.concat();
-    let rounding = || {
-        let of_column = |column| {
-            weighted
-                .iter()
-                .map(|(series, weight)| weight * log_rounding(series, column))
-                .sum()
-        };
-        pairs
-            .iter()
-            .map(|pair| of_column(pair[1]))
-            .fold(0.0, f64::max)
-    };
-    let estimate = Estimate::by(method, &strata, rounding)?;
+    let strata = compared.boot_costs(MetricSeries::log_cost);
+    let estimate = Estimate::by(method, &strata, || compared.log_rounding())?;
     let uneven = pairs.len() < all_pairs.len()
         || (weighted.iter().cartesian_product(pairs))
             .any(|((series, _), &[a, b])| series.cells[a].failures != series.cells[b].failures);
     let boots = strata.iter().map(fewest_boots).min()?;
-    let price_range = Compared {
-        weighted,
-        pairs,
-        method,
-    }
-    .price_range();
-    Some((
-        estimate,
-        judge(Some(estimate), price_range, margin, boots, uneven),
-        range,
-    ))
+    let judgement = judge(
+        Some(estimate),
+        compared.price_range(),
+        margin,
+        boots,
+        uneven,
+    );
+    Some((estimate, judgement, range))
 }

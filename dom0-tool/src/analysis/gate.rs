@@ -2,8 +2,7 @@
 
 use serde::Serialize;
 
-use super::estimate::ratio;
-use super::welch::TAIL;
+use super::stats::{TAIL, ratio_from_log};
 use super::{Analysis, Comparison, Undecided, VariantComparison};
 
 /// What the user asked the gate to enforce.
@@ -73,7 +72,7 @@ impl<'a> Gate<'a> {
             .iter()
             .flat_map(VariantComparison::primaries);
         let tests = comparisons.clone().count() as f64;
-        let top = analysis.margin.ratio();
+        let threshold = analysis.margin.ratio();
         let row = |comparison: &'a Comparison<'a>| {
             // A row fails only at the most favourable prices, and passes only at the least favourable.
             let intervals = comparison
@@ -85,14 +84,14 @@ impl<'a> Gate<'a> {
                 .and_then(|judgement| judgement.undecided);
             // A lone regression has the smallest p, and meets Holm's strictest step.
             let excess = interval.map(|interval| interval.spread.detectable(TAIL / tests));
-            let detectable = excess.map(|excess| ratio(top.ln() + excess));
+            let detectable = excess.map(|excess| ratio_from_log(threshold.ln() + excess));
             GatedRow {
                 comparison,
-                p: interval.map(|interval| interval.p_above(top)),
+                p: interval.map(|interval| interval.p_above(threshold)),
                 adjusted_p: None,
                 detectable,
-                estimate_is_past_margin: comparison.slowdown().is_some_and(|it| it > top),
-                no_slower: intervals.is_some_and(|[_, greatest]| greatest.high <= top)
+                estimate_is_past_margin: comparison.slowdown().is_some_and(|it| it > threshold),
+                no_slower: intervals.is_some_and(|[_, greatest]| greatest.high <= threshold)
                     && undecided != Some(Undecided::NotExercised)
                     && !comparison.uneven_failures(),
             }

@@ -4,15 +4,14 @@ use std::collections::HashMap;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use unicode_normalization::UnicodeNormalization;
 use xptibench_workloads::Better;
 
 use super::series::boot_key;
-use super::{Cause, Cell, Limit, MetricFault, MetricKey, MetricSeries, Refusal, group_by};
+use super::{Cause, Cell, Limit, MetricFault, MetricKey, MetricSeries, Refusal};
 use crate::dataset::{Dataset, Declaration, Incident, MeasuredRun, Sample};
 
 /// Within this range no sum or ratio of values can overflow.
-const VALUES: std::ops::RangeInclusive<f64> = 1e-30..=1e30;
+const VALID_VALUES: std::ops::RangeInclusive<f64> = 1e-30..=1e30;
 
 /// Every variant's name, the baseline's first.
 pub(super) fn variants(dataset: &Dataset) -> Result<Vec<&str>, Refusal> {
@@ -24,7 +23,7 @@ pub(super) fn variants(dataset: &Dataset) -> Result<Vec<&str>, Refusal> {
 }
 
 /// One workload's runs, as they are sorted.
-struct Gathered<'a> {
+struct WorkloadSamples<'a> {
     /// By metric, with the first sample, which the others must be like.
     series: IndexMap<&'a str, (Sample<'a>, MetricSeries<'a>)>,
     /// For each variant, the failures and saturations that all its metrics share.
@@ -40,7 +39,7 @@ pub(super) fn group<'a>(
     let columns: HashMap<&str, usize> = variants.iter().copied().zip(0..).collect();
     let no_cells = || vec![Cell::default(); variants.len()];
     let mut gathered: Vec<_> = (dataset.workloads.iter())
-        .map(|_| Gathered {
+        .map(|_| WorkloadSamples {
             series: IndexMap::new(),
             incidents: no_cells(),
         })
@@ -48,28 +47,20 @@ pub(super) fn group<'a>(
 
     let mut metrics = 0;
     for run in &dataset.runs {
-        let Some((place, _, declaration)) = dataset.workloads.get_full(&run.workload) else {
-            return Err(Refusal::new(
-                dataset,
-                &[run],
-                Cause::Undeclared(run.workload.clone()),
-            ));
+        let Some((index, _, declaration)) = dataset.workloads.get_full(&run.workload) else {
+            let cause = Cause::Undeclared(run.workload.clone());
+            return Err(Refusal::new(dataset, &[run], cause));
         };
-        let (workload, column) = (&mut gathered[place], columns[&*run.boot.variant]);
+        let (workload, column) = (&mut gathered[index], columns[&*run.boot.variant]);
         note_incident(&mut workload.incidents[column], run);
         for sample in run.samples() {
-            let (first, series) = (workload.series.entry(&sample.measurement.metric))
-                .or_insert_with(|| {
-                    metrics += 1;
-                    let key = subject_of(sample, declaration);
-                    (
-                        sample,
-                        MetricSeries {
-                            key,
-                            cells: no_cells(),
-                        },
-                    )
-                });
+            let new_series = || {
+                metrics += 1;
+                let (key, cells) = (metric_key(sample, declaration), no_cells());
+                (sample, MetricSeries { key, cells })
+            };
+            let entry = workload.series.entry(&sample.measurement.metric);
+            let (first, series) = entry.or_insert_with(new_series);
             Limit::Cells.check(metrics * variants.len())?;
             check_sample(dataset, *first, sample)?;
             series.cells[column].samples.push(sample);
@@ -81,7 +72,7 @@ pub(super) fn group<'a>(
         let mut siblings: Vec<_> = workload.series.into_values().map(|it| it.1).collect();
         if !siblings.iter().any(|series| series.key.primary) {
             siblings.push(MetricSeries {
-                key: unmeasured(name, declaration),
+                key: placeholder_key(name, declaration),
                 cells: no_cells(),
             });
         }
@@ -89,7 +80,7 @@ pub(super) fn group<'a>(
         for mut series in siblings {
             for (cell, shared) in series.cells.iter_mut().zip(&workload.incidents) {
                 (cell.failures, cell.saturated_at) = (shared.failures, shared.saturated_at);
-                sort(dataset, cell)?;
+                sort_and_refuse_duplicates(dataset, cell)?;
             }
             all.push(series);
         }
@@ -107,36 +98,7 @@ fn note_incident(cell: &mut Cell, run: &MeasuredRun) {
     }
 }
 
-/// A name without its letter case, its choice of Unicode forms, or a full stop at its end.
-fn fold(name: &str) -> String {
-    let folded = name.trim_end_matches('.').nfkc();
-    folded.flat_map(char::to_lowercase).collect()
-}
-
-/// Warns of names that are most likely one name typed in two ways.
-pub(super) fn lookalikes(variants: &[&str], all: &[MetricSeries]) -> Vec<String> {
-    let workloads = all
-        .iter()
-        .map(|series| series.key.workload)
-        .unique()
-        .collect();
-    let metrics = (all.chunk_by(|a, b| a.key.workload == b.key.workload))
-        .map(|siblings| siblings.iter().map(|series| series.key.metric).collect());
-    let mut warnings = Vec::new();
-    for names in [variants.to_vec(), workloads].into_iter().chain(metrics) {
-        let folded: Vec<_> = names.iter().map(|name| (fold(name), name)).collect();
-        for (_, alike) in group_by(&folded, |(folded, _)| folded) {
-            if let [(_, a), (_, b), ..] = alike[..] {
-                warnings.push(format!(
-                    "\"{a}\" and \"{b}\" look like one name, but are kept apart."
-                ));
-            }
-        }
-    }
-    warnings
-}
-
-fn subject_of<'a>(sample: Sample<'a>, declaration: &'a Declaration) -> MetricKey<'a> {
+fn metric_key<'a>(sample: Sample<'a>, declaration: &'a Declaration) -> MetricKey<'a> {
     let measurement = sample.measurement;
     let declared = declaration.metrics.get(&measurement.metric);
     MetricKey {
@@ -150,12 +112,12 @@ fn subject_of<'a>(sample: Sample<'a>, declaration: &'a Declaration) -> MetricKey
         built_in: declaration.built_in,
         work: declared.and_then(|metric| metric.work.as_ref()),
         percentile: declared.and_then(|metric| metric.percentile.as_ref()),
-        ..unmeasured(&sample.run.workload, declaration)
+        ..placeholder_key(&sample.run.workload, declaration)
     }
 }
 
 /// Stands in for a primary metric that has no sample, so that the gate cannot overlook it.
-fn unmeasured<'a>(workload: &'a str, declaration: &'a Declaration) -> MetricKey<'a> {
+fn placeholder_key<'a>(workload: &'a str, declaration: &'a Declaration) -> MetricKey<'a> {
     MetricKey {
         workload,
         role: declaration.role,
@@ -175,20 +137,17 @@ fn unmeasured<'a>(workload: &'a str, declaration: &'a Declaration) -> MetricKey<
 fn check_sample(dataset: &Dataset, first: Sample, sample: Sample) -> Result<(), Refusal> {
     let refuse = |offenders: &[&MeasuredRun], fault| {
         let (workload, metric) = (sample.run.workload.clone(), sample.metric.clone());
-        Err(Refusal::new(
-            dataset,
-            offenders,
-            Cause::Metric {
-                workload,
-                metric,
-                fault,
-            },
-        ))
+        let cause = Cause::Metric {
+            workload,
+            metric,
+            fault,
+        };
+        Err(Refusal::new(dataset, offenders, cause))
     };
     let value = sample.value;
     let legal = match sample.informational {
-        true => value.abs() <= *VALUES.end(),
-        false => VALUES.contains(&value),
+        true => value.abs() <= *VALID_VALUES.end(),
+        false => VALID_VALUES.contains(&value),
     };
     if !legal {
         let fault = match value <= 0.0 && !sample.informational {
@@ -208,11 +167,11 @@ fn check_sample(dataset: &Dataset, first: Sample, sample: Sample) -> Result<(), 
     Ok(())
 }
 
-fn sort<'a>(dataset: &Dataset, cell: &mut Cell<'a>) -> Result<(), Refusal> {
+fn sort_and_refuse_duplicates<'a>(dataset: &Dataset, cell: &mut Cell<'a>) -> Result<(), Refusal> {
     let key = |sample: &Sample<'a>| (boot_key(sample), sample.repeat);
     cell.samples.sort_by_key(key);
     let mut neighbours = cell.samples.iter().tuple_windows();
-    let Some((sample, twin)) = neighbours.find(|(a, b)| key(a) == key(b)) else {
+    let Some((sample, duplicate)) = neighbours.find(|(a, b)| key(a) == key(b)) else {
         return Ok(());
     };
     let cause = Cause::Duplicate {
@@ -222,5 +181,5 @@ fn sort<'a>(dataset: &Dataset, cell: &mut Cell<'a>) -> Result<(), Refusal> {
         boot: sample.run.boot.name.clone(),
         repeat: sample.repeat,
     };
-    Err(Refusal::new(dataset, &[sample.run, twin.run], cause))
+    Err(Refusal::new(dataset, &[sample.run, duplicate.run], cause))
 }

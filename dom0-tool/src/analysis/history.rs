@@ -8,8 +8,8 @@ use std::sync::Arc;
 use itertools::Itertools;
 use xptibench_workloads::Better;
 
-use super::level::{Level, Noise};
-use super::{Analysis, Margin, group_by, mean};
+use super::stats::{GroupMean, PooledSd, mean};
+use super::{Analysis, Margin, group_by};
 use crate::dataset::{Clock, Origin, Text};
 
 /// The chance of marking any step in a history that has none.
@@ -76,10 +76,7 @@ pub struct Shift {
 
 /// The primary metric of each workload under each variant.
 pub fn runs_of(analysis: &Analysis, input: &Path) -> Vec<(Track, NightlyRun)> {
-    let judged = analysis
-        .series
-        .iter()
-        .filter(|it| it.key.primary && !it.key.artefact);
+    let judged = analysis.series.iter().filter(|it| it.key.decides_verdict());
     let cells = judged.cartesian_product(analysis.variants.iter().enumerate());
     let runs = cells.filter_map(|(series, (column, variant))| {
         let (cell, costs) = (&series.cells[column], series.log_costs(column));
@@ -241,14 +238,14 @@ fn shifts_without_strays(costs: &[f64], margin: Margin, level: f64) -> Vec<Shift
     let mut bounds = sums.partition(runs.ln() * robust_sd(costs).powi(2));
     loop {
         let stretches = bounds.windows(2).map(|it| &costs[it[0]..it[1]]);
-        let noise = Noise::of(stretches.clone());
+        let noise = PooledSd::of(stretches.clone());
         let pairs = stretches
-            .map(Level::of)
+            .map(GroupMean::of)
             .tuple_windows::<(_, _)>()
             .collect_vec();
         // Two-sided, at any night, and with any end for each further step.
         let tries = 2.0 * runs * runs.powi(i32::from(pairs.len() > 1));
-        let doubt = |(around, &(from, to)): (&[usize], &(Level, Level))| {
+        let doubt = |(around, &(from, to)): (&[usize], &(GroupMean, GroupMean))| {
             let (sign, halfway) = ((to.mean - from.mean).signum(), from.mean.midpoint(to.mean));
             // One wild night can lift the mean of a short stretch by itself.
             let is_held = |runs: &[f64], side: f64| {
@@ -275,7 +272,7 @@ fn shifts_without_strays(costs: &[f64], margin: Margin, level: f64) -> Vec<Shift
             settle(&mut bounds, &sums);
             continue;
         }
-        let shift = |(around, (from, to)): (&[usize], (Level, Level))| {
+        let shift = |(around, (from, to)): (&[usize], (GroupMean, GroupMean))| {
             let fit = |at| sums.squares(around[0], at) + sums.squares(at, around[2]);
             let worst = fit(around[1]) + PLAUSIBLE * noise.sd.powi(2);
             let plausible = (around[0] + 1..around[2]).filter(|&at| fit(at) <= worst);

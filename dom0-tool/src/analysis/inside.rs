@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Cell, mean};
-use crate::dataset::RunProfile;
+use super::Cell;
+use super::stats::mean;
 use crate::profile::{Activity, CostMetric, Layer, Line, PerMetric};
 
 /// The addresses that were executed, in the functions that were read with theirs.
@@ -34,13 +34,7 @@ pub struct Count<'a> {
 impl<'a> Inside<'a> {
     /// Nothing, if no run of the cell has a profile.
     pub fn new(cell: &Cell<'a>) -> Option<Self> {
-        let boots = cell.boots().map(|boot| {
-            let profiles = boot
-                .samples
-                .iter()
-                .filter_map(|sample| sample.run.profile.as_deref());
-            profiles.collect::<Vec<&RunProfile>>()
-        });
+        let boots = cell.boots().map(|boot| boot.profiles());
         let boots: Vec<_> = boots.filter(|profiles| !profiles.is_empty()).collect();
         let mut spots = BTreeMap::new();
         for (profile, repeats) in boots

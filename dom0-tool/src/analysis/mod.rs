@@ -1,78 +1,56 @@
 //! Samples to comparisons, correlations, costs and the CI gate. The method is in `docs/statistics.md`.
 
 pub mod bisection;
+mod checks;
 mod compare;
 mod correlation;
 mod costs;
 mod effects;
-mod estimate;
 mod exercise;
 mod gate;
 mod geomean;
 mod grouping;
 pub mod history;
+mod hosts;
 mod inside;
-mod level;
 mod outliers;
-mod pairing;
-mod pooling;
 mod prediction;
 mod price_range;
+mod probes;
 mod profile;
 mod ranking;
 mod refusal;
 mod series;
+pub(crate) mod stats;
 mod switches;
 mod verdict;
-mod welch;
+mod weighted;
 
 use std::hash::Hash;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use serde::Serialize;
 
 pub use compare::{Comparison, OnHost, Side};
-pub use correlation::{Correlation, CorrelationFinding, Point, RankTest};
-pub use costs::{Cost, CostDriver, Costs, NoSwitchCost};
+pub use correlation::{Correlation, CorrelationFinding, Point};
+pub use costs::{Cost, CostDriver, Costs, EntryRates, NoSwitchCost, Prediction};
 pub use effects::Effect;
-pub use estimate::{Estimate, Interval};
 pub use gate::{Gate, GateOutcome, GatedRow, Rules};
 pub use geomean::Geomean;
 pub use inside::{Count, Inside, Spot};
 pub use outliers::Outlier;
-pub use prediction::{EntryRates, Prediction};
 pub use price_range::PriceRange;
 pub use profile::{Change, FunctionChange, ProfileChange};
 pub use ranking::{Ranking, Saving};
-pub use refusal::{Aspect, Cause, Limit, MetricFault, Refusal};
+pub use refusal::{Cause, Limit, MetricFault, PoolingCondition, Refusal};
 pub use series::{BootSamples, Cell, MetricKey, MetricSeries};
+pub use stats::{Difference, Estimate, Interval, Pair, RankTest, Spread};
 pub use switches::{SwitchKind, Switches};
+use verdict::Criteria;
 pub use verdict::{BootsNeeded, Judgement, Margin, Undecided, Verdict};
-pub use welch::{Difference, Spread};
 
-use crate::dataset::{Clock, Dataset, Method};
+use crate::dataset::{Clock, Dataset, Method, Warning};
 use crate::profile::CostMetric;
-
-/// One figure for each side of a comparison.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct Pair<T> {
-    pub baseline: T,
-    pub variant: T,
-}
-
-impl<T> Pair<T> {
-    pub fn map<'s, U>(&'s self, mut convert: impl FnMut(&'s T) -> U) -> Pair<U> {
-        Pair {
-            baseline: convert(&self.baseline),
-            variant: convert(&self.variant),
-        }
-    }
-
-    pub fn both(&self) -> [&T; 2] {
-        [&self.baseline, &self.variant]
-    }
-}
 
 /// Everything that a report can say.
 #[derive(Debug)]
@@ -148,61 +126,36 @@ pub fn analyse(dataset: &Dataset, margin: Margin) -> Result<Analysis<'_>, Refusa
     let (unjudged, series): (Vec<_>, Vec<_>) = grouping::group(dataset, &variants)?
         .into_iter()
         .partition(|series| series.key.informational);
-    let (emulated, clock) = pooling::timing(dataset)?;
-    let mut warnings = dataset.warnings.clone();
-    warnings.extend(pooling::check(dataset, &series)?);
-    warnings.extend(grouping::lookalikes(&variants, &series));
-    let (method, unpaired) = pairing::method(dataset);
+    let (emulated, clock) = checks::pooling::timing(dataset)?;
+    let mut warnings = checks::pooling::check(dataset, &series)?;
+    warnings.extend(checks::names::lookalikes(&variants, &series));
+    let (method, unpaired) = checks::pairing::method(dataset);
     warnings.extend(unpaired);
 
-    let baseline = variants.first().copied().unwrap_or_default();
-    let comparison = |(index, &variant): (usize, &_)| {
-        let compare = |series| compare::compare(series, variant, index, margin, method);
-        let mut comparisons: Vec<_> = series.iter().map(compare).collect();
-        let mut geomean = geomean::geomean(&series, &comparisons, index, margin, method);
-        let profiles: Vec<_> = (series.iter().filter(|series| series.key.primary))
-            .filter_map(|series| ProfileChange::new(series, index))
-            .collect();
-        let exercised_by =
-            exercise::workloads_that_ran_changed_code(dataset, [baseline, variant], &profiles);
-        if exercised_by.as_ref().is_some_and(Vec::is_empty) {
-            let rows = comparisons.iter_mut().map(|row| &mut row.judgement);
-            let all = rows.chain(geomean.iter_mut().map(|mean| &mut mean.judgement));
-            all.flatten().for_each(Judgement::mark_not_exercised);
-        }
-        VariantComparison {
-            variant,
-            geomean,
-            correlation: correlation::correlate(&comparisons, dataset.no_hypervisor),
-            costs: costs::costs(dataset, &series, &comparisons, index, margin, method),
-            profiles,
-            exercised_by,
-            comparisons,
-        }
-    };
-    let variant_comparisons: Vec<_> = variants
-        .iter()
-        .enumerate()
-        .skip(1)
-        .map(comparison)
+    let criteria = Criteria { margin, method };
+    let variant_comparisons = (1..variants.len())
+        .map(|column| compare_variant(dataset, &variants, &series, column, criteria))
+        .collect_vec();
+    for comparison in &variant_comparisons {
+        warnings.extend(profile::spinning_warning(comparison));
+    }
+    // An exported table contains the warnings of its first analysis, so drop the duplicates.
+    let warnings = warnings.iter().map(Warning::to_string);
+    let warnings = (dataset.warnings.iter().cloned().chain(warnings))
+        .unique()
         .collect();
-    warnings.extend(
-        variant_comparisons
-            .iter()
-            .filter_map(profile::unlike_spinning),
-    );
-    // An exported table brings along the warnings of its first analysis.
-    let warnings = warnings.into_iter().unique().collect();
+
+    let baseline = variants.first().copied().unwrap_or_default();
     Ok(Analysis {
         dataset,
         baseline,
-        rankings: ranking::rank(dataset, baseline, &series, (&variant_comparisons, method)),
+        rankings: ranking::rank(dataset, baseline, &series, &variant_comparisons, method),
         margin,
         method,
         emulated,
         clock,
         variant_comparisons,
-        effects: effects::effects(dataset, &variants, &series, (margin, method)),
+        effects: effects::effects(dataset, &variants, &series, criteria),
         outliers: outliers::flag(&series),
         variants,
         series,
@@ -211,11 +164,37 @@ pub fn analyse(dataset: &Dataset, margin: Margin) -> Result<Analysis<'_>, Refusa
     })
 }
 
-/// The arithmetic mean, of anything but nothing.
-fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
-    let add = |(sum, count), value| (sum + value, count + 1.0);
-    let (sum, count) = values.into_iter().fold((0.0, 0.0), add);
-    (count > 0.0).then(|| sum / count)
+/// Compares the variant in `column` with the baseline, which is in column 0.
+fn compare_variant<'a>(
+    dataset: &'a Dataset,
+    variants: &[&'a str],
+    series: &[MetricSeries<'a>],
+    column: usize,
+    criteria: Criteria,
+) -> VariantComparison<'a> {
+    let (baseline, variant) = (variants[0], variants[column]);
+    let compare = |series| compare::compare(series, variant, column, criteria);
+    let mut comparisons: Vec<_> = series.iter().map(compare).collect();
+    let mut geomean = geomean::geomean(series, &comparisons, column, criteria);
+    let profiles: Vec<_> = (series.iter().filter(|series| series.key.primary))
+        .filter_map(|series| ProfileChange::new(series, column))
+        .collect();
+    let exercised_by =
+        exercise::workloads_that_ran_changed_code(dataset, [baseline, variant], &profiles);
+    if exercised_by.as_ref().is_some_and(Vec::is_empty) {
+        let rows = comparisons.iter_mut().map(|row| &mut row.judgement);
+        let all = rows.chain(geomean.iter_mut().map(|mean| &mut mean.judgement));
+        all.flatten().for_each(Judgement::mark_not_exercised);
+    }
+    VariantComparison {
+        variant,
+        geomean,
+        correlation: correlation::correlate(&comparisons, dataset.no_hypervisor),
+        costs: probes::costs(dataset, series, &comparisons, column, criteria),
+        profiles,
+        exercised_by,
+        comparisons,
+    }
 }
 
 /// Splits items by key, keeping the order in which the keys first appear.

@@ -3,45 +3,10 @@
 use itertools::Itertools;
 use xptibench_workloads::{CostProbe, Role};
 
-use super::switches::pooled;
-use super::{Comparison, Cost, Costs, MetricSeries, SwitchKind, Verdict};
+use super::stats::ratio_of_sums;
+use super::{Comparison, Cost, Costs, EntryRates, MetricSeries, Prediction, SwitchKind, Verdict};
 use crate::dataset::{Clock, Dataset, MeasuredRun, Pass, Sample, count};
 use crate::trace::Entries;
-
-/// The parts are fractions of the baseline's time, cycles or instructions: 0.25 makes a slowdown of 1.25.
-#[derive(Clone, Copy, Debug)]
-pub struct Prediction<'a> {
-    pub workload: &'a str,
-    pub role: Role,
-    pub measured: f64,
-    /// That is its verdict.
-    pub is_slower: bool,
-    /// Absent when the cost or the count is unknown, which leaves that part unexplained.
-    pub switches: Option<f64>,
-    pub syscalls: Option<f64>,
-    pub faults: Option<f64>,
-    pub per_second: EntryRates,
-}
-
-/// Entries to Xen in a second of the baseline's timed runs.
-#[derive(Clone, Copy, Debug, serde::Serialize)]
-pub struct EntryRates {
-    pub syscalls: f64,
-    pub faults: f64,
-    pub hypercalls: f64,
-    pub others: f64,
-}
-
-impl Prediction<'_> {
-    pub fn predicted(&self) -> f64 {
-        let parts = [self.switches, self.syscalls, self.faults];
-        parts.into_iter().flatten().sum()
-    }
-
-    pub fn unexplained(&self) -> f64 {
-        self.measured - self.predicted()
-    }
-}
 
 /// A system call leaves no record but the `iret` that ends it, and so do faults and traps.
 /// Returns from event upcalls cannot be told apart, so this is a little high.
@@ -50,7 +15,7 @@ fn syscalls(entries: &Entries) -> u64 {
     entries.irets.saturating_sub(exceptions)
 }
 
-fn others(entries: &Entries) -> u64 {
+fn other_entries(entries: &Entries) -> u64 {
     let kinds = [
         entries.traps,
         entries.emulated,
@@ -76,7 +41,7 @@ pub(super) fn predict<'a>(
             Role::Cost(CostProbe::IdleWake) => costs.per_lazy_switch.is_some(),
             role => matches!(role, Role::Cost(_)),
         };
-        series.key.primary && !series.key.artefact && !gave_a_cost
+        series.key.decides_verdict() && !gave_a_cost
     })
     .filter_map(|(series, row)| {
         let baseline = &*series.cells[0].samples.first()?.run.boot.variant;
@@ -97,14 +62,14 @@ fn prediction<'a>(
     let done = |run: &MeasuredRun| run.work_done(series.key.metric, work);
     let seconds = |run: &MeasuredRun| run.counts.get(count::SECONDS);
     let timed = &series.cells[0].samples;
-    let work_per_second = pooled(
+    let work_per_second = ratio_of_sums(
         timed
             .iter()
             .filter_map(|&Sample { run, .. }| done(run).zip(seconds(run))),
     )?;
     let rate = |count: fn(&Entries) -> u64| {
         let per_work =
-            pooled(passes.iter().filter_map(|pass| {
+            ratio_of_sums(passes.iter().filter_map(|pass| {
                 Some((count(pass.counts.entries.as_ref()?) as f64, done(pass)?))
             }));
         Some(per_work? * work_per_second)
@@ -113,7 +78,7 @@ fn prediction<'a>(
         syscalls: rate(syscalls)?,
         faults: rate(|entries| entries.page_faults)?,
         hypercalls: rate(|entries| entries.hypercalls)?,
-        others: rate(others)?,
+        others: rate(other_entries)?,
     };
 
     // Added time is shared among the busy CPUs, except that the instruction clock adds them up.
@@ -127,7 +92,7 @@ fn prediction<'a>(
             let used = passes
                 .iter()
                 .filter_map(|pass| pass.counts.get(count::GUEST_SECONDS).zip(seconds(pass)));
-            pooled(used)?.max(1.0)
+            ratio_of_sums(used)?.max(1.0)
         }
     };
     let part =

@@ -5,14 +5,14 @@
 
 use itertools::Itertools;
 
-use super::compare::{by_host, counted_hosts};
-use super::geomean::boot_costs_by;
-use super::{BootSamples, Estimate, MetricSeries, Pair, mean};
-use crate::dataset::{Method, Sample, count};
+use super::stats::mean;
+use super::weighted::WeightedComparison;
+use super::{BootSamples, Estimate, MetricSeries, Pair};
+use crate::dataset::{Sample, count};
 use crate::profile::{CostMetric, PerEvent, PricedEvent};
 
 /// The search for the extreme prices settles in two or three rounds.
-const MOST_ROUNDS: usize = 10;
+const MAX_ITERATIONS: usize = 10;
 
 /// The least and the greatest slowdown, each with the interval that the boots give at its prices.
 #[derive(Clone, Copy, Debug)]
@@ -21,15 +21,7 @@ pub struct PriceRange {
     pub greatest: Estimate,
 }
 
-/// Some workloads' cycles with their weights, and the pairs of columns that are compared.
-#[derive(Clone, Copy)]
-pub(super) struct Compared<'c, 'a> {
-    pub weighted: &'c [(&'c MetricSeries<'a>, f64)],
-    pub pairs: &'c [[usize; 2]],
-    pub method: Method,
-}
-
-impl Compared<'_, '_> {
+impl WeightedComparison<'_, '_> {
     pub fn slowdown(self) -> Option<Estimate> {
         self.estimate(|_| Some(1.0))
     }
@@ -81,11 +73,7 @@ impl Compared<'_, '_> {
                 each.map(|sample| factor(sample).map_or(f64::NAN, |it| (sample.value * it).ln()));
             series.key.sign() * mean(logs).unwrap_or(f64::NAN)
         };
-        let hosts = self.pairs.iter().flat_map(|pair| {
-            let sides = pair.map(|column| boot_costs_by(self.weighted, column, log_cost).0);
-            counted_hosts(by_host(sides.map(Vec::into_iter), self.method))
-        });
-        let hosts = hosts.collect_vec();
+        let hosts = self.boot_costs(log_cost);
         let is_known = (hosts.iter().flat_map(Pair::both).flatten()).all(|cost| cost.is_finite());
         is_known.then(|| Estimate::by(self.method, &hosts, || 0.0))?
     }
@@ -118,7 +106,7 @@ fn counts_per_work(series: &MetricSeries, columns: [usize; 2]) -> Option<Pair<Pe
 /// Moves each price to the end of its range that takes the slowdown in `direction`, until none moves.
 fn extreme_prices(counts: &[(Pair<PerEvent>, f64)], direction: f64) -> PerEvent {
     let mut prices = PerEvent::typical_prices();
-    for _ in 0..MOST_ROUNDS {
+    for _ in 0..MAX_ITERATIONS {
         let next = PerEvent::from_fn(|event| {
             let slopes = counts
                 .iter()
@@ -146,21 +134,21 @@ fn slope(counts: &Pair<PerEvent>, prices: &PerEvent, event: PricedEvent) -> f64 
 /// adds to each unit of work. The one whose price leaves the most doubt comes first.
 pub(super) fn moved_events(series: &MetricSeries, column: usize) -> Vec<(PricedEvent, f64)> {
     /// Of the doubt that the first event leaves.
-    const LEAST_SHARE: f64 = 0.1;
+    const MIN_SHARE: f64 = 0.1;
     let Some(Pair { baseline, variant }) = counts_per_work(series, [0, column]) else {
         return Vec::new();
     };
-    let doubt = |&(event, added): &(PricedEvent, f64)| {
+    let uncertainty = |&(event, added): &(PricedEvent, f64)| {
         added.abs() * (event.price().high - event.price().low)
     };
     let added = variant
         .iter()
         .map(|(event, count)| (event, count - baseline[event]));
     let mut added = added
-        .sorted_by(|a, b| doubt(b).total_cmp(&doubt(a)))
+        .sorted_by(|a, b| uncertainty(b).total_cmp(&uncertainty(a)))
         .collect_vec();
-    let least = added.first().map_or(0.0, doubt) * LEAST_SHARE;
-    added.retain(|it| doubt(it) > least);
+    let least = added.first().map_or(0.0, uncertainty) * MIN_SHARE;
+    added.retain(|it| uncertainty(it) > least);
     added
 }
 

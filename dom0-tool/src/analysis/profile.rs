@@ -7,14 +7,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::compare::{by_host, counted_hosts};
-use super::{BootSamples, Difference, MetricSeries, Pair, VariantComparison, mean};
-use crate::dataset::{Method, RunProfile};
+use super::hosts::{by_host, counted_hosts};
+use super::stats::mean;
+use super::{BootSamples, Difference, MetricSeries, Pair, VariantComparison};
+use crate::dataset::{Method, Warning};
 use crate::profile::{Activity, CostMetric, CountedEvent, CycleCause, Layer};
 
-/// Spinning differs widely if one side has this many times the other's, and the difference is this
-/// share of the baseline's work.
-const WIDE_SPINNING: (f64, f64) = (2.0, 0.1);
+/// A warning about spinning needs one side to spin this many times as much as the other.
+const SPINNING_RATIO: f64 = 2.0;
+/// The warning also needs the difference in spinning to be this share of the baseline's work.
+const SPINNING_SHARE: f64 = 0.1;
 
 /// One workload under one variant, against the baseline.
 #[derive(Debug)]
@@ -55,7 +57,7 @@ pub struct FunctionChange<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Key<'a> {
+enum ProfileKey<'a> {
     Total(Activity),
     Layer(Layer),
     CountedEvent(CountedEvent),
@@ -65,7 +67,7 @@ enum Key<'a> {
     Cause(CycleCause),
 }
 
-type Tally<'a> = BTreeMap<Key<'a>, f64>;
+type BootProfile<'a> = BTreeMap<ProfileKey<'a>, f64>;
 
 impl Change {
     /// The interval excludes no change.
@@ -75,9 +77,9 @@ impl Change {
 
     /// A stricter test, for a change that is picked out from among hundreds.
     pub fn is_beyond_doubt(&self) -> bool {
-        const LEVEL: f64 = 0.001;
+        const ALPHA: f64 = 0.001;
         let is_exact = (self.added.interval()).is_some_and(|[low, high]| low == high);
-        self.is_real() && (is_exact || self.added.p().is_some_and(|p| p < LEVEL))
+        self.is_real() && (is_exact || self.added.p().is_some_and(|p| p < ALPHA))
     }
 }
 
@@ -92,11 +94,11 @@ impl<'a> ProfileChange<'a> {
         (cells.both().iter().all(|cell| cell.saturated_at.is_none())).then_some(())?;
         let sides = cells.both().map(|cell| {
             cell.boots()
-                .filter_map(|boot| Some((boot.host, None, tally(&boot, metric)?)))
+                .filter_map(|boot| Some((boot.host, None, mean_profile(&boot, metric)?)))
         });
         let hosts = counted_hosts(by_host(sides, Method::Welch));
-        let of_boots = |key: Key<'a>| -> Vec<Pair<Vec<f64>>> {
-            let count = |boot: &Tally<'a>| boot.get(&key).copied().unwrap_or(0.0);
+        let of_boots = |key: ProfileKey<'a>| -> Vec<Pair<Vec<f64>>> {
+            let count = |boot: &BootProfile<'a>| boot.get(&key).copied().unwrap_or(0.0);
             (hosts
                 .iter()
                 .map(|host| host.map(|boots| boots.iter().map(count).collect())))
@@ -104,11 +106,8 @@ impl<'a> ProfileChange<'a> {
         };
         let value = |hosts: &[Pair<Vec<f64>>]| {
             let side = |side: usize| {
-                mean(
-                    hosts
-                        .iter()
-                        .filter_map(|host| mean(host.both()[side].iter().copied())),
-                )
+                let of_host = |host: &Pair<Vec<f64>>| mean(host.both()[side].iter().copied());
+                mean(hosts.iter().filter_map(of_host))
             };
             Some(Pair {
                 baseline: side(0)?,
@@ -120,19 +119,19 @@ impl<'a> ProfileChange<'a> {
             // Counts are exact, so boots that all agree leave no doubt.
             Some(Change {
                 value: value(&hosts)?,
-                added: Difference::new(&hosts, || 0.0)?,
+                added: Difference::new(Method::Welch, &hosts, || 0.0)?,
             })
         };
         let boots = hosts.iter().flat_map(Pair::both).flatten();
-        let keys: BTreeSet<Key> = boots.flat_map(|boot| boot.keys().copied()).collect();
+        let keys: BTreeSet<ProfileKey> = boots.flat_map(|boot| boot.keys().copied()).collect();
         let functions = keys.iter().filter_map(|&key| match key {
-            Key::Function(activity, layer, name) => Some(FunctionChange {
+            ProfileKey::Function(activity, layer, name) => Some(FunctionChange {
                 name,
                 layer,
                 activity,
                 change: change(key)?,
-                string_steps: value(&of_boots(Key::StringSteps(layer, name)))?,
-                tlb_misses: value(&of_boots(Key::TlbMisses(layer, name)))?,
+                string_steps: value(&of_boots(ProfileKey::StringSteps(layer, name)))?,
+                tlb_misses: value(&of_boots(ProfileKey::TlbMisses(layer, name)))?,
             }),
             _ => None,
         });
@@ -144,11 +143,11 @@ impl<'a> ProfileChange<'a> {
                 .then(y.1.total_cmp(&x.1))
         });
         let events = keys.iter().filter_map(|&key| match key {
-            Key::CountedEvent(event) => Some((event, change(key)?)),
+            ProfileKey::CountedEvent(event) => Some((event, change(key)?)),
             _ => None,
         });
         let causes = keys.iter().filter_map(|&key| match key {
-            Key::Cause(cause) => Some((cause, change(key)?)),
+            ProfileKey::Cause(cause) => Some((cause, change(key)?)),
             _ => None,
         });
         let causes =
@@ -157,13 +156,14 @@ impl<'a> ProfileChange<'a> {
             CostMetric::Cycles => Some(Self::in_metric(series, column, CostMetric::Instructions)?),
             CostMetric::Instructions => None,
         };
-        let [xen, linux, user] = Layer::ALL.map(|layer| Some((layer, change(Key::Layer(layer))?)));
+        let [xen, linux, user] =
+            Layer::ALL.map(|layer| Some((layer, change(ProfileKey::Layer(layer))?)));
         Some(Self {
             workload: key.workload,
             unit_of_work: key.unit_of_work()?,
-            total: change(Key::Total(Activity::Work))?,
+            total: change(ProfileKey::Total(Activity::Work))?,
             layers: [xen?, linux?, user?],
-            spinning: change(Key::Total(Activity::Spinning))?,
+            spinning: change(ProfileKey::Total(Activity::Spinning))?,
             metric,
             events: events.collect(),
             causes: causes.collect(),
@@ -195,24 +195,22 @@ impl<'a> ProfileChange<'a> {
         found.map(|(_, change)| change)
     }
 
-    fn spins_unlike(&self) -> bool {
+    fn spinning_differs(&self) -> bool {
         let Pair { baseline, variant } = self.spinning.value;
         let (less, more) = (baseline.min(variant), baseline.max(variant));
-        more > WIDE_SPINNING.0 * less && more - less > WIDE_SPINNING.1 * self.total.value.baseline
+        more > SPINNING_RATIO * less && more - less > SPINNING_SHARE * self.total.value.baseline
     }
 }
 
 /// The mean of a boot's profiled repeats.
-fn tally<'a>(boot: &BootSamples<'_, 'a>, metric: CostMetric) -> Option<Tally<'a>> {
-    let profiles: Vec<&RunProfile> = (boot.samples.iter())
-        .filter_map(|sample| sample.run.profile.as_deref())
-        .collect();
-    let mut tally = Tally::new();
+fn mean_profile<'a>(boot: &BootSamples<'_, 'a>, metric: CostMetric) -> Option<BootProfile<'a>> {
+    let profiles = boot.profiles();
+    let mut means = BootProfile::new();
     for profile in &profiles {
         let divisor = profile.work * profiles.len() as f64;
-        let mut add = |key, count: f64| *tally.entry(key).or_default() += count / divisor;
+        let mut add = |key, count: f64| *means.entry(key).or_default() += count / divisor;
         for (&event, &count) in &profile.counts.events {
-            add(Key::CountedEvent(event), count as f64);
+            add(ProfileKey::CountedEvent(event), count as f64);
         }
         let priced = profile
             .counts
@@ -221,40 +219,40 @@ fn tally<'a>(boot: &BootSamples<'_, 'a>, metric: CostMetric) -> Option<Tally<'a>
         let priced = priced.iter().flat_map(|counts| counts.as_run.iter());
         for (event, count) in priced.filter(|&(_, count)| count > 0.0) {
             let price = event.price();
-            add(Key::Cause(price.cause), count * price.typical);
+            add(ProfileKey::Cause(price.cause), count * price.typical);
         }
         for function in &profile.counts.functions {
             let (name, layer, activity) =
                 (function.source_name(), function.layer, function.activity);
             let cost = function.cost[metric];
-            add(Key::Function(activity, layer, name), cost);
-            add(Key::Total(activity), cost);
+            add(ProfileKey::Function(activity, layer, name), cost);
+            add(ProfileKey::Total(activity), cost);
             if activity == Activity::Work {
-                add(Key::Layer(layer), cost);
+                add(ProfileKey::Layer(layer), cost);
             }
             if function.string_steps > 0 {
-                add(Key::StringSteps(layer, name), function.string_steps as f64);
+                add(
+                    ProfileKey::StringSteps(layer, name),
+                    function.string_steps as f64,
+                );
             }
             if function.tlb_misses > 0 {
-                add(Key::TlbMisses(layer, name), function.tlb_misses as f64);
+                add(
+                    ProfileKey::TlbMisses(layer, name),
+                    function.tlb_misses as f64,
+                );
             }
         }
     }
-    (!profiles.is_empty()).then_some(tally)
+    (!profiles.is_empty()).then_some(means)
 }
 
-/// Spinning is not judged, but a variant may be its cause.
-pub(super) fn unlike_spinning(comparison: &VariantComparison) -> Option<String> {
-    let unlike = comparison
+/// Spinning does not count towards a verdict, so warn if the variant changes it a lot.
+pub(super) fn spinning_warning(comparison: &VariantComparison) -> Option<Warning> {
+    let differing = comparison
         .profiles
         .iter()
-        .filter(|profile| profile.spins_unlike());
-    let workloads = unlike.map(|profile| profile.workload).join(", ");
-    (!workloads.is_empty()).then(|| {
-        format!(
-            "Spinning differs widely between {} and the baseline in {workloads}. It is in no verdict; \
-             if the variant changes locking or scheduling, measure that on hardware.",
-            comparison.variant
-        )
-    })
+        .filter(|it| it.spinning_differs());
+    let workloads = differing.map(|profile| profile.workload).join(", ");
+    (!workloads.is_empty()).then(|| Warning::SpinningDiffers(comparison.variant.into(), workloads))
 }

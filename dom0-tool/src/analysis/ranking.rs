@@ -5,8 +5,7 @@
 
 use itertools::Itertools;
 
-use super::geomean::weights;
-use super::price_range::Compared;
+use super::weighted::{Weighted, WeightedComparison, weights};
 use super::{Difference, Estimate, MetricSeries, Pair, PriceRange, VariantComparison};
 use crate::dataset::{Dataset, Method, Text};
 
@@ -58,46 +57,32 @@ pub(super) fn rank<'a>(
     dataset: &'a Dataset,
     baseline: &str,
     all: &[MetricSeries<'a>],
-    (variant_comparisons, method): (&[VariantComparison<'a>], Method),
+    variants: &[VariantComparison<'a>],
+    method: Method,
 ) -> Vec<Ranking<'a>> {
     if dataset.left_out.contains_key(baseline) {
         return Vec::new();
     }
     let summarised = all.iter().filter(|series| series.key.summarised());
     let weighted = weights(summarised).unwrap_or_default();
-    let of_mean = ranking(
-        dataset,
-        (variant_comparisons, method),
-        None,
-        &weighted,
-        |comparison| {
-            // Means over different workloads cannot be ranked.
-            let covers_all = (all.iter().enumerate()).all(|(row, series)| {
-                let has_figure =
-                    |comparison: &VariantComparison| comparison.comparisons[row].estimate.is_some();
-                !series.key.summarised()
-                    || has_figure(comparison)
-                    || !variant_comparisons.iter().any(has_figure)
-            });
-            let mean = comparison.geomean.as_ref().filter(|_| covers_all)?;
-            Some((mean.estimate, mean.price_range, mean.with_pcid))
-        },
-    );
-    let primaries = all
-        .iter()
-        .enumerate()
-        .filter(|(_, series)| series.key.primary && !series.key.artefact);
-    let each = primaries.filter_map(|(row, series)| {
-        let mut found = ranking(
-            dataset,
-            (variant_comparisons, method),
-            Some(series.key.workload),
-            &[(series, 1.0)],
-            |comparison| {
-                let row = &comparison.comparisons[row];
-                Some((row.estimate?, row.price_range, row.with_pcid))
-            },
-        )?;
+    let of_mean = ranking(dataset, variants, method, None, &weighted, |comparison| {
+        // Means over different sets of workloads cannot be ranked.
+        let covers_all = all.iter().positions(|it| it.key.summarised()).all(|row| {
+            let has_estimate = |it: &VariantComparison| it.comparisons[row].estimate.is_some();
+            has_estimate(comparison) || !variants.iter().any(has_estimate)
+        });
+        let mean = comparison.geomean.as_ref().filter(|_| covers_all)?;
+        Some((mean.estimate, mean.price_range, mean.with_pcid))
+    });
+    let primaries = all.iter().positions(|series| series.key.decides_verdict());
+    let each = primaries.filter_map(|row| {
+        let (series, workload) = (&all[row], Some(all[row].key.workload));
+        let slowdowns = |comparison: &VariantComparison| {
+            let row = &comparison.comparisons[row];
+            Some((row.estimate?, row.price_range, row.with_pcid))
+        };
+        let weighted = [(series, 1.0)];
+        let mut found = ranking(dataset, variants, method, workload, &weighted, slowdowns)?;
         found.sum_less_whole = sum_less_whole(series, &found);
         Some(found)
     });
@@ -116,56 +101,54 @@ fn measured_by<'a>(variant: &str, left_out: &'a [Text]) -> Option<(&'a str, Vec<
 /// the series behind that.
 fn ranking<'a>(
     dataset: &'a Dataset,
-    (variant_comparisons, method): (&[VariantComparison<'a>], Method),
+    variants: &[VariantComparison<'a>],
+    method: Method,
     workload: Option<&'a str>,
-    weighted: &[(&MetricSeries<'a>, f64)],
+    weighted: &[Weighted<'_, 'a>],
     estimate: impl Fn(&VariantComparison) -> Option<(Estimate, Option<PriceRange>, Option<Estimate>)>,
 ) -> Option<Ranking<'a>> {
     let lacking_only = |names: &[&Text]| {
-        variant_comparisons.iter().zip(1..).find(|(comparison, _)| {
+        variants.iter().zip(1..).find(|(comparison, _)| {
             let left_out = dataset.left_out.get(comparison.variant);
             left_out.is_some_and(|it| it.iter().sorted().eq(names.iter().copied()))
         })
     };
-    let savings = variant_comparisons
-        .iter()
-        .zip(1..)
-        .filter_map(|(comparison, column)| {
-            let names = dataset.left_out.get(comparison.variant)?;
-            let (name, prerequisites) = measured_by(comparison.variant, names).unzip();
-            // `scale` is the reference's time as a share of the baseline's.
-            let (reference, scale, (estimate, prices, with_pcid)) = match prerequisites.as_deref() {
-                None | Some([]) => (0, 1.0, estimate(comparison)?),
-                Some(prerequisites) => {
-                    let (other, reference) = lacking_only(prerequisites)?;
-                    let compared = Compared {
-                        weighted,
-                        pairs: &[[reference, column]],
-                        method,
-                    };
-                    estimate(comparison)?;
-                    let figures = (
-                        compared.slowdown()?,
-                        compared.price_range(),
-                        compared.with_pcid(),
-                    );
-                    (reference, estimate(other)?.0.slowdown(), figures)
-                }
-            };
-            let share_of = |slowdown: f64| scale * (1.0 - slowdown);
-            let saved = |estimate: Estimate| share_of(estimate.slowdown());
-            let saving = Saving {
-                name,
-                variant: comparison.variant,
-                share: saved(estimate),
-                price_range: prices.map(|range| [range.greatest, range.least].map(saved)),
-                with_pcid: with_pcid.map(saved),
-                interval: estimate.interval.map(|it| [it.high, it.low].map(share_of)),
-                column,
-                reference,
-            };
-            Some((saving, names))
-        });
+    let savings = variants.iter().zip(1..).filter_map(|(comparison, column)| {
+        let names = dataset.left_out.get(comparison.variant)?;
+        let (name, prerequisites) = measured_by(comparison.variant, names).unzip();
+        // `scale` is the reference's time as a share of the baseline's.
+        let (reference, scale, (estimate, prices, with_pcid)) = match prerequisites.as_deref() {
+            None | Some([]) => (0, 1.0, estimate(comparison)?),
+            Some(prerequisites) => {
+                let (other, reference) = lacking_only(prerequisites)?;
+                let compared = WeightedComparison {
+                    weighted,
+                    pairs: &[[reference, column]],
+                    method,
+                };
+                estimate(comparison)?;
+                let figures = (
+                    compared.slowdown()?,
+                    compared.price_range(),
+                    compared.with_pcid(),
+                );
+                (reference, estimate(other)?.0.slowdown(), figures)
+            }
+        };
+        let share_of = |slowdown: f64| scale * (1.0 - slowdown);
+        let saved = |estimate: Estimate| share_of(estimate.slowdown());
+        let saving = Saving {
+            name,
+            variant: comparison.variant,
+            share: saved(estimate),
+            price_range: prices.map(|range| [range.greatest, range.least].map(saved)),
+            with_pcid: with_pcid.map(saved),
+            interval: estimate.interval.map(|it| [it.high, it.low].map(share_of)),
+            column,
+            reference,
+        };
+        Some((saving, names))
+    });
     let (parts, wholes): (Vec<_>, Vec<_>) = savings.partition(|(saving, _)| saving.name.is_some());
     let names = parts
         .iter()
@@ -224,5 +207,5 @@ fn sum_less_whole(series: &MetricSeries, ranking: &Ranking) -> Option<Difference
             .map(|round| parts.iter().map(|part| part[round]).sum())
             .collect(),
     };
-    Difference::by(Method::Paired, &[sides], || 0.0)
+    Difference::new(Method::Paired, &[sides], || 0.0)
 }

@@ -25,9 +25,18 @@ impl Refusal {
     }
 }
 
+impl From<Cause> for Refusal {
+    fn from(cause: Cause) -> Self {
+        Self {
+            cause: cause.into(),
+            runs: Vec::new(),
+        }
+    }
+}
+
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Cause {
-    #[error("the input has more than {} {}; report on a part of it", .0.most(), .0.noun())]
+    #[error("the input has more than {} {}; report on a part of it", .0.maximum(), .0.noun())]
     TooMany(Limit),
     #[error(
         "the input has runs of `{0}` but does not list it as a workload; list it, or remove them"
@@ -67,20 +76,20 @@ pub enum Cause {
     InstructionsWithCycles,
     #[error(
         "cannot pool samples of `{workload}` under `{variant}` that differ in {}: `{}` and `{}`; \
-         report on them separately", .aspect.noun(), .values[0], .values[1]
+         report on them separately", .condition.noun(), .values[0], .values[1]
     )]
     Unlike {
         variant: Text,
         workload: Text,
-        aspect: Aspect,
+        condition: PoolingCondition,
         values: [Text; 2],
     },
     #[error(
-        "cannot pool {whose} that differ in {what}: `{}` and `{}`; report on them separately, or \
+        "cannot pool {boots_of} that differ in {what}: `{}` and `{}`; report on them separately, or \
          give each input a name of its own, as NAME=INPUT", .values[0], .values[1]
     )]
     UnlikeBoots {
-        whose: String,
+        boots_of: String,
         what: &'static str,
         values: [String; 2],
     },
@@ -108,7 +117,7 @@ pub enum Limit {
 }
 
 impl Limit {
-    fn most(self) -> usize {
+    fn maximum(self) -> usize {
         match self {
             Self::Variants => 256,
             Self::Workloads => 2_000,
@@ -125,26 +134,23 @@ impl Limit {
     }
 
     pub(super) fn check(self, count: usize) -> Result<(), Refusal> {
-        match count <= self.most() {
+        match count <= self.maximum() {
             true => Ok(()),
-            false => Err(Refusal {
-                cause: Cause::TooMany(self).into(),
-                runs: Vec::new(),
-            }),
+            false => Err(Cause::TooMany(self).into()),
         }
     }
 }
 
 /// What must agree among one variant's runs of one workload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Aspect {
+pub enum PoolingCondition {
     Parameters,
     Tool,
     Guest,
     Secrets,
 }
 
-impl Aspect {
+impl PoolingCondition {
     pub(super) const ALL: [Self; 4] = [Self::Parameters, Self::Tool, Self::Guest, Self::Secrets];
 
     pub(super) fn noun(self) -> &'static str {

@@ -2,8 +2,8 @@
 
 use xptibench_workloads::{Better, Role, Work};
 
-use super::{Pair, mean};
-use crate::dataset::{Percentile, Sample, Sweep};
+use super::stats::{Pair, mean};
+use crate::dataset::{Percentile, RunProfile, Sample, Sweep};
 use crate::profile::CostMetric;
 
 /// One metric of one workload.
@@ -32,9 +32,14 @@ impl<'a> MetricKey<'a> {
         self.sweep.map_or(self.workload, |sweep| &sweep.family)
     }
 
+    /// Whether this is the metric that gives its workload a verdict.
+    pub(super) fn decides_verdict(&self) -> bool {
+        self.primary && !self.artefact
+    }
+
     /// Whether this counts in summaries over workloads. Probes isolate one cost on purpose.
     pub fn summarised(&self) -> bool {
-        self.primary && !self.role.is_probe() && !self.artefact
+        self.decides_verdict() && !self.role.is_probe()
     }
 
     /// Its metric, if this is a profiled run's cost for each unit of work.
@@ -73,9 +78,30 @@ impl<'a> MetricSeries<'a> {
     pub fn log_costs(&self, column: usize) -> Vec<f64> {
         let cell = &self.cells[column];
         let boots = cell.boots().filter(|_| cell.saturated_at.is_none());
-        boots
-            .map(|boot| self.key.sign() * boot.log_mean())
-            .collect()
+        boots.map(|boot| self.log_cost(&boot)).collect()
+    }
+
+    /// Returns the logarithm of a boot's cost, which is higher when the boot is slower.
+    pub(super) fn log_cost(&self, boot: &BootSamples) -> f64 {
+        self.key.sign() * boot.log_mean()
+    }
+
+    /// Returns the resolution of the values of the baseline and `column`, such as 0.01 if none
+    /// has more than two decimals.
+    pub(super) fn resolution(&self, column: usize) -> f64 {
+        let decimals = |text: String| text.split_once('.').map_or(0, |(_, digits)| digits.len());
+        let cells = self.pair(column);
+        let samples = cells.both().into_iter().flat_map(|cell| &cell.samples);
+        let most = samples.map(|it| decimals(it.value.to_string())).max();
+        0.1_f64.powf(most.unwrap_or(0) as f64)
+    }
+
+    /// Returns how far rounding can have moved the log slowdown, which is half the resolution on
+    /// each side. Two latencies that both print as 0.24 can be 4% apart.
+    pub(super) fn log_rounding(&self, column: usize) -> f64 {
+        let (resolution, cells) = (self.resolution(column), self.pair(column));
+        let values = cells.both().into_iter().filter_map(|cell| cell.value());
+        values.map(|value| resolution / 2.0 / value).sum()
     }
 
     pub(super) fn pair(&self, column: usize) -> Pair<&Cell<'a>> {
@@ -105,9 +131,19 @@ pub struct BootSamples<'c, 'a> {
     pub samples: &'c [Sample<'a>],
 }
 
-impl BootSamples<'_, '_> {
+impl<'a> BootSamples<'_, 'a> {
+    pub(super) fn profiles(&self) -> Vec<&'a RunProfile> {
+        let runs = self.samples.iter().map(|sample| sample.run);
+        runs.filter_map(|run| run.profile.as_deref()).collect()
+    }
+
     pub(super) fn logs(&self) -> impl Iterator<Item = f64> {
         self.samples.iter().map(|sample| sample.value.ln())
+    }
+
+    /// Returns the arithmetic mean of the repeats.
+    pub(super) fn plain_mean(&self) -> Option<f64> {
+        mean(self.samples.iter().map(|sample| sample.value))
     }
 
     /// The logarithm of the repeats' geometric mean.
@@ -129,8 +165,7 @@ impl<'a> Cell<'a> {
 
     /// The arithmetic mean over boots, for an informational metric, which may be zero.
     pub fn plain_mean(&self) -> Option<f64> {
-        let of_boot = |boot: BootSamples| mean(boot.samples.iter().map(|sample| sample.value));
-        mean(self.boots().filter_map(of_boot))
+        mean(self.boots().filter_map(|boot| boot.plain_mean()))
     }
 
     /// The geometric mean over boots.

@@ -3,10 +3,11 @@
 use serde::Serialize;
 
 use super::MetricKey;
+use super::stats::ratio_of_sums;
 use crate::dataset::{MeasuredRun, Sample, count};
 
 /// Which switches are meant. They are never mixed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::VariantArray)]
 pub enum SwitchKind {
     #[serde(rename = "guest_switch_rate")]
     Guest,
@@ -26,15 +27,6 @@ pub enum SwitchKind {
 }
 
 impl SwitchKind {
-    pub(super) const ALL: [Self; 6] = [
-        Self::Guest,
-        Self::Host,
-        Self::Task,
-        Self::Full,
-        Self::Lazy,
-        Self::Neighbour,
-    ];
-
     fn count(self, run: &MeasuredRun) -> Option<f64> {
         run.counts.get(match self {
             Self::Guest => count::GUEST_SWITCHES,
@@ -55,12 +47,6 @@ pub struct Switches {
     pub per_work: Option<f64>,
 }
 
-/// The sum of the first figures over the sum of the second.
-pub(super) fn pooled(runs: impl Iterator<Item = (f64, f64)>) -> Option<f64> {
-    let (above, below) = runs.fold((0.0, 0.0), |sum, run| (sum.0 + run.0, sum.1 + run.1));
-    Some(above / below).filter(|ratio| ratio.is_finite())
-}
-
 impl Switches {
     pub(super) fn new<'a>(
         kind: SwitchKind,
@@ -78,14 +64,14 @@ impl Switches {
             Some((switches, run.work_done(key.metric, key.work?)?))
         };
         Self {
-            per_work: pooled(runs.clone().filter_map(with_work)),
-            per_second: pooled(runs.map(|(switches, seconds, _)| (switches, seconds))),
+            per_work: ratio_of_sums(runs.clone().filter_map(with_work)),
+            per_second: ratio_of_sums(runs.map(|(switches, seconds, _)| (switches, seconds))),
         }
     }
 }
 
 pub(super) fn dom0_share<'a>(samples: impl Iterator<Item = Sample<'a>>) -> Option<f64> {
-    pooled(samples.filter_map(|Sample { run, .. }| {
+    ratio_of_sums(samples.filter_map(|Sample { run, .. }| {
         run.counts
             .get(count::DOM0_SWITCHES)
             .zip(run.counts.get(count::HOST_SWITCHES))

@@ -6,6 +6,14 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::{Estimate, Interval, PriceRange};
+use crate::dataset::Method;
+
+/// The settings that every comparison in one report shares.
+#[derive(Clone, Copy)]
+pub(super) struct Criteria {
+    pub margin: Margin,
+    pub method: Method,
+}
 
 /// The largest difference that does not matter.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -167,13 +175,13 @@ fn unseen_share(boots: usize) -> f64 {
 
 /// Supposes that the slowdown and the variation are as they were seen.
 fn boots_needed(interval: &Interval, margin: Margin, boots: usize) -> BootsNeeded {
-    const MOST: usize = 1000;
+    const MAX_BOOTS: usize = 1000;
     // An interval gives a verdict once it clears either no change or the edge of the margin.
     let room = (interval.log.abs()).max(margin.ratio().ln() - interval.log.abs());
     let too_few = |&count: &usize| interval.spread.detectable_with(count) > room;
-    let counts: Vec<usize> = (boots + 1..=MOST).collect();
+    let counts: Vec<usize> = (boots + 1..=MAX_BOOTS).collect();
     match counts.get(counts.partition_point(too_few)) {
         Some(&count) => BootsNeeded::About(count),
-        None => BootsNeeded::Over(MOST.max(boots)),
+        None => BootsNeeded::Over(MAX_BOOTS.max(boots)),
     }
 }

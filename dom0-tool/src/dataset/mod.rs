@@ -9,7 +9,9 @@ mod counts;
 mod declaration;
 mod origin;
 mod run;
+mod warning;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -21,6 +23,7 @@ pub use origin::Origin;
 pub use run::{
     BootId, Conditions, ExecutedCode, Incident, MeasuredRun, Measurement, Pass, RunProfile, Sample,
 };
+pub use warning::{VariantNames, Warning};
 
 /// A string that many samples share.
 pub type Text = Arc<str>;
@@ -104,11 +107,23 @@ impl Dataset {
         Some(all)
     }
 
+    pub fn warn(&mut self, warnings: impl IntoIterator<Item = Warning>) {
+        (self.warnings).extend(warnings.into_iter().map(|it| it.to_string()));
+    }
+
+    /// Replaces the identity of every boot. The runs of one boot still share one allocation.
     pub fn rename_boots(&mut self, new: impl Fn(&BootId) -> BootId) {
+        let mut renamed = HashMap::new();
         let ids = self.runs.iter_mut().map(|run| &mut run.boot);
         for id in ids.chain(self.boots.iter_mut().map(|boot| &mut boot.id)) {
-            *id = std::sync::Arc::new(new(id));
+            let entry = renamed.entry(Arc::clone(id));
+            *id = entry.or_insert_with(|| Arc::new(new(id))).clone();
         }
+    }
+
+    /// Returns the name of a workload's primary metric.
+    pub fn primary_of(&self, workload: &str) -> Option<&str> {
+        self.workloads.get(workload)?.primary.as_deref()
     }
 
     /// Every measurement of every timed run.

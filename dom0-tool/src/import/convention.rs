@@ -22,34 +22,30 @@ pub(super) struct Stated {
     pub work: IndexMap<Text, Option<Work>>,
 }
 
-/// The workloads of which convention had to settle something that another input may state.
-#[derive(Debug, Default)]
+/// Which properties of a workload came from convention, so that another input may override them.
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Assumed {
-    pub role: HashSet<Text>,
-    pub sweep: HashSet<Text>,
-    pub primary: HashSet<Text>,
+    pub role: bool,
+    pub sweep: bool,
+    pub primary: bool,
 }
 
 /// What convention goes by, in one workload's runs.
 #[derive(Default)]
-struct Seen<'a> {
+struct ObservedMetrics<'a> {
     built_in: bool,
     /// Each metric's work, and whether it is judged.
     metrics: IndexMap<&'a Text, (Option<Work>, bool)>,
 }
 
-impl<'a> Seen<'a> {
+impl<'a> ObservedMetrics<'a> {
     fn add(&mut self, run: &'a MeasuredRun) {
         let tool = run.conditions.tool.as_deref();
         self.built_in |= tool.is_some_and(|tool| tool.contains("built in"));
         for it in &run.measurements {
-            let first = || {
-                (
-                    Work::by_convention(&it.metric, &it.unit, it.better),
-                    !it.informational,
-                )
-            };
-            let (work, _) = self.metrics.entry(&it.metric).or_insert_with(first);
+            let work = || Work::by_convention(&it.metric, &it.unit, it.better);
+            let entry = self.metrics.entry(&it.metric);
+            let (work, _) = entry.or_insert_with(|| (work(), !it.informational));
             if run.counts.get(count::OPERATIONS).is_some() {
                 *work = Some(Work::operations());
             }
@@ -59,39 +55,31 @@ impl<'a> Seen<'a> {
 
 /// Declares the workloads of `loaded`'s runs, in the order of `stated`, which has them all.
 pub(super) fn declare(loaded: &mut Loaded, stated: IndexMap<Text, Stated>) {
-    let Loaded {
-        dataset, assumed, ..
-    } = loaded;
-    let mut seen: IndexMap<&str, Seen> = IndexMap::new();
+    let dataset = &mut loaded.dataset;
+    let mut seen: IndexMap<&str, ObservedMetrics> = IndexMap::new();
     for run in &dataset.runs {
         seen.entry(&run.workload).or_default().add(run);
     }
     for (name, mut stated) in stated {
         let seen = seen.swap_remove(&*name).unwrap_or_default();
-        assumed
-            .role
-            .extend(stated.role.is_none().then(|| name.clone()));
-        assumed
-            .sweep
-            .extend(stated.sweep.is_none().then(|| name.clone()));
-        assumed
-            .primary
-            .extend(stated.primary.is_none().then(|| name.clone()));
+        let assumed = Assumed {
+            role: stated.role.is_none(),
+            sweep: stated.sweep.is_none(),
+            primary: stated.primary.is_none(),
+        };
+        loaded.assumed.insert(name.clone(), assumed);
         let judged = seen.metrics.iter().filter(|(_, (_, judged))| *judged);
         let first = judged
             .map(|(&metric, _)| metric)
             .min_by_key(|&metric| stated.secondary.contains(metric));
         let primary = stated.primary.or(first.cloned());
         let metric = |(metric, (work, _)): (&Text, _)| {
-            let work = stated.work.swap_remove(metric).unwrap_or(work);
-            (
-                metric.clone(),
-                DeclaredMetric {
-                    work,
-                    percentile: percentile(metric),
-                    artefact: stated.artefacts.contains(metric),
-                },
-            )
+            let declared = DeclaredMetric {
+                work: stated.work.swap_remove(metric).unwrap_or(work),
+                percentile: percentile(metric),
+                artefact: stated.artefacts.contains(metric),
+            };
+            (metric.clone(), declared)
         };
         let declaration = Declaration {
             role: stated.role.unwrap_or_else(|| role(&name)),

@@ -6,7 +6,6 @@
 //! other on every sample of some variant that both have.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use indexmap::IndexMap;
 
@@ -25,44 +24,40 @@ pub(super) enum Overlap {
 }
 
 #[derive(PartialEq, Eq, Hash)]
-struct Key<'a> {
+struct SampleKey<'a> {
     names: [&'a str; 4],
     host: Option<&'a str>,
     repeat: u32,
 }
 
-fn keyed(dataset: &Dataset) -> impl Iterator<Item = (Key<'_>, (usize, Sample<'_>))> {
+fn keyed(dataset: &Dataset) -> impl Iterator<Item = (SampleKey<'_>, (usize, Sample<'_>))> {
     let runs = dataset.runs.iter().enumerate();
-    let samples = runs.flat_map(|(place, run)| run.samples().map(move |sample| (place, sample)));
-    samples.map(|(place, sample)| {
-        let BootId {
-            variant,
-            host,
-            name,
-            ..
-        } = &*sample.run.boot;
-        let key = Key {
+    let samples =
+        runs.flat_map(|(position, run)| run.samples().map(move |sample| (position, sample)));
+    samples.map(|(position, sample)| {
+        let (run, boot) = (sample.run, &*sample.run.boot);
+        let key = SampleKey {
             names: [
-                variant,
-                name,
-                &sample.run.workload,
+                &boot.variant,
+                &boot.name,
+                &run.workload,
                 &sample.measurement.metric,
             ],
             // A copy may have lost its `host` column.
-            host: host.as_deref().filter(|_| !is_named_by_a_plan(name)),
+            host: (boot.host.as_deref()).filter(|_| !is_named_by_a_plan(&boot.name)),
             repeat: sample.repeat,
         };
-        (key, (place, sample))
+        (key, (position, sample))
     })
 }
 
 /// An input, ready to be held against each earlier one.
-pub(super) struct Index<'a> {
+pub(super) struct SampleIndex<'a> {
     input: &'a Loaded,
-    samples: HashMap<Key<'a>, (usize, Sample<'a>)>,
+    samples: HashMap<SampleKey<'a>, (usize, Sample<'a>)>,
 }
 
-impl<'a> Index<'a> {
+impl<'a> SampleIndex<'a> {
     pub fn of(input: &'a Loaded) -> Self {
         Self {
             input,
@@ -71,24 +66,26 @@ impl<'a> Index<'a> {
     }
 
     pub fn overlap(&self, earlier: &'a Loaded) -> Overlap {
-        if let Some(boot) = averaged(earlier, self.input).or_else(|| averaged(self.input, earlier))
+        if let Some(boot) =
+            boot_averaged_in(earlier, self.input).or_else(|| boot_averaged_in(self.input, earlier))
         {
             return Overlap::Means(boot.clone());
         }
         // For each variant: its first shared sample, and whether all its shared samples agree.
         let mut shared = IndexMap::new();
-        for (key, (place, sample)) in keyed(&earlier.dataset) {
-            let Some(&(other_place, other)) = self.samples.get(&key) else {
+        for (key, (position, sample)) in keyed(&earlier.dataset) {
+            let Some(&(other_position, other)) = self.samples.get(&key) else {
                 continue;
             };
-            let (places, boot) = ([place, other_place], &sample.run.boot);
+            let (positions, boot) = ([position, other_position], &sample.run.boot);
             if is_named_by_a_plan(&boot.name) {
-                return Overlap::Copy(places);
+                return Overlap::Copy(positions);
             }
-            shared.entry(&boot.variant).or_insert((places, true)).1 &= sample.value == other.value;
+            shared.entry(&boot.variant).or_insert((positions, true)).1 &=
+                sample.value == other.value;
         }
         match shared.values().find(|(_, agree)| *agree) {
-            Some(&(places, _)) => Overlap::Copy(places),
+            Some(&(positions, _)) => Overlap::Copy(positions),
             None if shared.is_empty() => Overlap::None,
             None => Overlap::Names,
         }
@@ -96,7 +93,7 @@ impl<'a> Index<'a> {
 }
 
 /// A boot whose means are in `export`, and which `other` has too.
-fn averaged<'a>(export: &Loaded, other: &'a Loaded) -> Option<&'a Text> {
+fn boot_averaged_in<'a>(export: &Loaded, other: &'a Loaded) -> Option<&'a Text> {
     let boots: HashSet<_> = export.averaged_boots.iter().collect();
     let sampled = other.dataset.samples().map(|sample| &sample.run.boot.name);
     sampled
@@ -106,19 +103,13 @@ fn averaged<'a>(export: &Loaded, other: &'a Loaded) -> Option<&'a Text> {
 
 /// Keeps the boots of input `number` apart from those of the same names in other inputs.
 pub(super) fn rename_boots(input: &mut Dataset, number: usize) {
-    let mut renamed = HashMap::new();
-    let of_runs = input.runs.iter_mut().map(|run| &mut run.boot);
-    let boots = of_runs.chain(input.boots.iter_mut().map(|boot| &mut boot.id));
-    for boot in boots.filter(|boot| !is_named_by_a_plan(&boot.name)) {
-        let new = renamed.entry(Arc::clone(boot)).or_insert_with(|| {
-            let name = format!("{} of input {number}", boot.name).into();
-            Arc::new(BootId {
-                name,
-                paired_round: (boot.paired_round.as_ref())
-                    .map(|round| format!("{round} of input {number}").into()),
-                ..BootId::clone(boot)
-            })
-        });
-        *boot = Arc::clone(new);
-    }
+    let qualify = |name: &Text| format!("{name} of input {number}").into();
+    input.rename_boots(|boot| match is_named_by_a_plan(&boot.name) {
+        true => boot.clone(),
+        false => BootId {
+            name: qualify(&boot.name),
+            paired_round: boot.paired_round.as_ref().map(qualify),
+            ..boot.clone()
+        },
+    });
 }

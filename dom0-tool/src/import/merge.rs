@@ -1,20 +1,22 @@
 //! Joins the datasets of several inputs into one.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use xptibench_workloads::Amount;
 
+use super::checks::levels;
 use super::convention::Assumed;
-use super::copies::{Index, Overlap, rename_boots};
-use super::csv::{Column, NOTHING, role_name};
-use super::names::quote;
-use super::{Loaded, place};
-use crate::dataset::{Dataset, Declaration, Sweep, Text};
+use super::copies::{Overlap, SampleIndex, rename_boots};
+use super::csv::{Column, Keyword, NONE};
+use super::names::{list_up_to, quote};
+use super::{Loaded, file_and_line};
+use crate::dataset::{Dataset, Declaration, Sweep, Text, Warning};
 
 /// The most names that one message lists.
-const MOST_NAMED: usize = 20;
+const MAX_LISTED: usize = 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum MergeError {
@@ -69,28 +71,22 @@ pub(super) fn merge(
         return Err(MergeError::Baselines(a.clone(), b.clone()));
     }
     keep_boots_apart(&mut inputs)?;
-    super::levels::keep_apart(&mut inputs);
+    separate_if_levels_differ(&mut inputs);
 
     let mut all = Dataset {
         baseline: named.into_iter().next(),
         ..Dataset::default()
     };
-    let mut sources = Sources::default();
-    for (
-        path,
-        Loaded {
-            dataset: input,
-            assumed,
-            ..
-        },
-    ) in inputs
-    {
+    let mut stated_by = StatedBy::default();
+    for (path, loaded) in inputs {
+        let input = loaded.dataset;
         for (name, declaration) in input.workloads {
             let joined = all
                 .workloads
                 .entry(name.clone())
                 .or_insert_with(|| declaration.clone());
-            sources.join(&name, joined, declaration, path, &assumed)?;
+            let assumed = loaded.assumed.get(&name).copied().unwrap_or_default();
+            stated_by.join(&name, joined, declaration, path, assumed)?;
         }
         all.interim |= input.interim;
         all.no_hypervisor |= input.no_hypervisor;
@@ -107,11 +103,11 @@ pub(super) fn merge(
         all.notes.extend(input.notes);
     }
     all.variants = all.variants.into_iter().unique().collect();
-    all.notes.extend(assumed_primaries(&all, &sources));
+    all.notes.extend(assumed_primaries(&all, &stated_by));
 
     if let Some(name) = baseline {
         let Some(variant) = all.variants.iter().find(|variant| ***variant == *name) else {
-            let mut names = all.variants.iter().take(MOST_NAMED).map(|name| quote(name));
+            let mut names = all.variants.iter().take(MAX_LISTED).map(|name| quote(name));
             return Err(MergeError::NoSuchBaseline(name.into(), names.join(", ")));
         };
         all.baseline = Some(variant.clone());
@@ -123,7 +119,7 @@ pub(super) fn merge(
 fn keep_boots_apart(inputs: &mut [(&Path, Loaded)]) -> Result<(), MergeError> {
     let mut to_rename = Vec::new();
     for (position, (path, input)) in inputs.iter().enumerate().skip(1) {
-        let index = Index::of(input);
+        let index = SampleIndex::of(input);
         for (earlier_path, earlier) in &inputs[..position] {
             match index.overlap(earlier) {
                 Overlap::None => {}
@@ -135,8 +131,8 @@ fn keep_boots_apart(inputs: &mut [(&Path, Loaded)]) -> Result<(), MergeError> {
                     let boot = &input.dataset.runs[second].boot;
                     return Err(MergeError::Copy {
                         places: [
-                            place(earlier_path, earlier.lines.get(first)),
-                            place(path, input.lines.get(second)),
+                            file_and_line(earlier_path, earlier.lines.get(first)),
+                            file_and_line(path, input.lines.get(second)),
                         ],
                         variant: boot.variant.clone(),
                         boot: boot.name.clone(),
@@ -148,23 +144,44 @@ fn keep_boots_apart(inputs: &mut [(&Path, Loaded)]) -> Result<(), MergeError> {
     for position in to_rename.into_iter().dedup() {
         let (path, input) = &mut inputs[position];
         rename_boots(&mut input.dataset, position + 1);
-        if input.is_named {
-            continue;
+        if !input.is_named {
+            input
+                .dataset
+                .warn([Warning::BootNamesReused(path.to_path_buf())]);
         }
-        input.dataset.warnings.push(format!(
-            "{} names its boots as an earlier input does, but has other values. They are \
-             taken as further boots.",
-            path.display()
-        ));
     }
     Ok(())
 }
 
+/// If the inputs' levels differ, relabels their boots so that variants are compared within each
+/// input. Each input becomes a host, or a round if it has only one boot of each variant.
+fn separate_if_levels_differ(inputs: &mut [(&Path, Loaded)]) {
+    let datasets = inputs.iter().map(|(path, input)| (*path, &input.dataset));
+    let Some(shift) = levels::check(&datasets.collect_vec()) else {
+        return;
+    };
+    for ((_, input), number) in inputs.iter_mut().zip(1..) {
+        let label = format!("input {number}");
+        input.dataset.rename_boots(|boot| {
+            let mut boot = boot.clone();
+            match &boot.host {
+                _ if shift.inputs_are_single_rounds => {
+                    boot.paired_round = Some(label.as_str().into())
+                }
+                Some(host) => boot.host = Some(format!("{host}, {label}").into()),
+                None => boot.host = Some(label.as_str().into()),
+            }
+            boot
+        });
+    }
+    inputs[0].1.dataset.warn(shift.warnings);
+}
+
 /// The input that first stated something of a workload, by workload and by the column for it.
 #[derive(Default)]
-struct Sources<'a>(HashMap<(Text, Column), &'a Path>);
+struct StatedBy<'a>(HashMap<(Text, Column), &'a Path>);
 
-impl<'a> Sources<'a> {
+impl<'a> StatedBy<'a> {
     /// What an input states overrides what was assumed of another, and must agree with what another
     /// states. Of two assumptions the first holds.
     fn join(
@@ -173,51 +190,40 @@ impl<'a> Sources<'a> {
         joined: &mut Declaration,
         new: Declaration,
         path: &'a Path,
-        assumed: &Assumed,
+        assumed: Assumed,
     ) -> Result<(), MergeError> {
         let mut state = |column: Column, what, values: [String; 2]| match self
             .0
-            .get(&(workload.clone(), column))
+            .entry((workload.clone(), column))
         {
-            Some(&first) if values[0] != values[1] => Err(MergeError::Disagreement {
-                inputs: [first.into(), path.into()].into(),
+            Entry::Occupied(first) if values[0] != values[1] => Err(MergeError::Disagreement {
+                inputs: [first.get().into(), path.into()].into(),
                 workload: workload.clone(),
                 what,
                 column: column.name(),
                 values: values.into(),
             }),
-            Some(_) => Ok(()),
-            None => {
-                self.0.insert((workload.clone(), column), path);
+            entry => {
+                entry.or_insert(path);
                 Ok(())
             }
         };
-        if !assumed.role.contains(workload) {
-            state(
-                Column::Role,
-                "role",
-                [joined.role, new.role].map(|role| role_name(role).into()),
-            )?;
+        if !assumed.role {
+            let roles = [joined.role, new.role].map(|role| role.keyword().into());
+            state(Column::Role, "role", roles)?;
             joined.role = new.role;
         }
-        if !assumed.sweep.contains(workload) {
-            let name =
-                |sweep: &Option<Sweep>| sweep.as_ref().map_or(NOTHING.into(), Sweep::to_string);
-            state(
-                Column::Sweep,
-                "sweep",
-                [&joined.sweep, &new.sweep].map(name),
-            )?;
+        if !assumed.sweep {
+            let name = |it: &Option<Sweep>| it.as_ref().map_or(NONE.into(), Sweep::to_string);
+            let sweeps = [&joined.sweep, &new.sweep].map(name);
+            state(Column::Sweep, "sweep", sweeps)?;
             joined.sweep = new.sweep;
         }
         if let Some(primary) = new.primary {
             let so_far = joined.primary.get_or_insert_with(|| primary.clone());
-            if !assumed.primary.contains(workload) {
-                state(
-                    Column::Primary,
-                    "primary metric",
-                    [so_far.to_string(), primary.to_string()],
-                )?;
+            if !assumed.primary {
+                let metrics = [so_far.to_string(), primary.to_string()];
+                state(Column::Primary, "primary metric", metrics)?;
                 *so_far = primary;
             }
         }
@@ -237,26 +243,23 @@ impl<'a> Sources<'a> {
 }
 
 /// Says which metric was taken as primary, where no input said and there was a choice.
-fn assumed_primaries(all: &Dataset, sources: &Sources) -> Option<String> {
+fn assumed_primaries(all: &Dataset, stated_by: &StatedBy) -> Option<String> {
     let unstated = all.workloads.iter().filter(|(name, declaration)| {
         declaration.metrics.len() > 1
-            && !sources
+            && !stated_by
                 .0
                 .contains_key(&(Text::clone(name), Column::Primary))
     });
     let primaries: HashMap<_, _> = unstated
         .filter_map(|(name, it)| Some((name, it.primary.as_ref()?)))
         .collect();
-    let with_a_rival = all.samples().filter_map(|sample| {
+    let with_alternatives = all.samples().filter_map(|sample| {
         let (workload, primary) = primaries.get_key_value(&sample.run.workload)?;
         (!sample.informational && sample.metric != **primary).then_some((workload, primary))
     });
-    let mut taken =
-        (with_a_rival.unique()).map(|(workload, metric)| format!("{metric} for {workload}"));
-    let mut list = taken.by_ref().take(MOST_NAMED).join(", ");
-    if let more @ 1.. = taken.count() {
-        list += &format!(" and {more} more");
-    }
+    let taken =
+        (with_alternatives.unique()).map(|(workload, metric)| format!("{metric} for {workload}"));
+    let list = list_up_to(taken, MAX_LISTED);
     (!list.is_empty()).then(|| {
         format!(
             "No primary metric is marked, so the first was taken: {list}. To choose, mark one \

@@ -1,11 +1,11 @@
 //! The inputs of `report`, read by kind and joined into one dataset.
 
 mod argument;
+pub mod checks;
 mod convention;
 mod copies;
 pub mod csv;
 pub mod folder;
-mod levels;
 mod merge;
 mod names;
 mod overwrite;
@@ -14,6 +14,7 @@ mod pick;
 mod rename;
 pub mod saved;
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
@@ -33,20 +34,20 @@ use crate::dataset::{Dataset, Text};
 use crate::store::Folder;
 use crate::sys::text::decode;
 
-const LARGEST_FILE: u64 = 512 << 20;
+const MAX_FILE_BYTES: u64 = 512 << 20;
 /// In one file.
-const MOST_SAMPLES: usize = 5_000_000;
+const MAX_SAMPLES: usize = 5_000_000;
 
-const WHAT_WORKS: &str = "give a results folder, a CSV table, a Phoronix composite.xml, or \
+const ACCEPTED_INPUTS: &str = "give a results folder, a CSV table, a Phoronix composite.xml, or \
     `before=DIR after=DIR` with each boot's saved benchmark output in a subfolder";
 
 #[derive(Debug, thiserror::Error)]
 pub enum InputError {
     #[error("cannot read {0}")]
     Unreadable(PathBuf, #[source] io::Error),
-    #[error("{0} is larger than {mib} MiB; report on a part of it", mib = LARGEST_FILE >> 20)]
+    #[error("{0} is larger than {mib} MiB; report on a part of it", mib = MAX_FILE_BYTES >> 20)]
     TooLarge(PathBuf),
-    #[error("{0} is {1}; {WHAT_WORKS}")]
+    #[error("{0} is {1}; {ACCEPTED_INPUTS}")]
     OtherKind(PathBuf, String),
     #[error("{0} {1}")]
     Argument(PathBuf, &'static str),
@@ -60,7 +61,7 @@ pub enum InputError {
     #[error("{0} has more than {1} files; give a folder that holds only benchmark output")]
     TooManyFiles(PathBuf, usize),
     #[error(
-        "{0} holds results in folders of their own, such as {1}; give each of those as an input"
+        "{0} holds results in folders of their whole_path, such as {1}; give each of those as an input"
     )]
     Nested(PathBuf, PathBuf),
     #[error(
@@ -90,17 +91,17 @@ pub struct Loaded {
     files: Vec<Text>,
     /// The user gave it a variant's name, and so knows that it adds boots to any other of that name.
     is_named: bool,
-    assumed: Assumed,
+    assumed: HashMap<Text, Assumed>,
     /// The boots, by the names that their plan gave them, of which the input holds only means.
     averaged_boots: Vec<Text>,
 }
 
 /// Where the runs of a joined dataset came from.
 #[derive(Debug, Default)]
-pub struct Origins(Vec<Origin>);
+pub struct Origins(Vec<InputSpan>);
 
 #[derive(Debug)]
-struct Origin {
+struct InputSpan {
     path: PathBuf,
     positions: Range<usize>,
     files: Vec<Text>,
@@ -113,11 +114,14 @@ impl Origins {
         let input = self.0.iter().find(|it| it.positions.contains(&position))?;
         let index = position - input.positions.start;
         let file = input.files.get(index).map(|file| Path::new(&**file));
-        Some(place(file.unwrap_or(&input.path), input.lines.get(index)))
+        Some(file_and_line(
+            file.unwrap_or(&input.path),
+            input.lines.get(index),
+        ))
     }
 }
 
-fn place(path: &Path, line: Option<&u32>) -> String {
+fn file_and_line(path: &Path, line: Option<&u32>) -> String {
     match line {
         Some(line) => format!("{}, line {line}", path.display()),
         None => path.display().to_string(),
@@ -134,12 +138,12 @@ pub fn load(
     let opened: Vec<_> = inputs.iter().map(open).try_collect()?;
     check_each_is_given_once(inputs, &opened)?;
     let scans = opened.iter().filter_map(|it| match it {
-        Opened::Saved(variant, scan) => Some((&**variant, scan)),
-        Opened::Loaded(_) => None,
+        OpenedInput::Saved(variant, scan) => Some((&**variant, scan)),
+        OpenedInput::Loaded(_) => None,
     });
     let naming = Naming::new(&scans.collect_vec());
     let finish = |(input, opened): (&Input, _)| match opened {
-        Opened::Saved(variant, scan) => {
+        OpenedInput::Saved(variant, scan) => {
             let mut loaded = saved::load(&input.path, &variant, &scan, &naming);
             loaded.dataset.notes.extend((inputs.len() == 1).then(|| {
                 "A folder of saved output is one variant. To compare two, give `before=DIR \
@@ -148,7 +152,7 @@ pub fn load(
             }));
             loaded
         }
-        Opened::Loaded(loaded) => *loaded,
+        OpenedInput::Loaded(loaded) => *loaded,
     };
     let all = inputs.iter().zip(inputs.iter().zip(opened).map(finish));
     let mut all = all.collect_vec();
@@ -158,7 +162,7 @@ pub fn load(
     let (mut origins, mut start) = (Origins::default(), 0);
     for (input, loaded) in &all {
         let end = start + loaded.dataset.runs.len();
-        origins.0.push(Origin {
+        origins.0.push(InputSpan {
             path: input.path.clone(),
             positions: start..end,
             files: loaded.files.clone(),
@@ -171,16 +175,16 @@ pub fn load(
 }
 
 /// Saved output waits for the other inputs, with which it must agree on its workloads' names.
-enum Opened {
+enum OpenedInput {
     Loaded(Box<Loaded>),
     Saved(String, Scan),
 }
 
 /// `merge` knows a copy by its boots' names, which a new variant's name or a path would hide.
-fn check_each_is_given_once(inputs: &[Input], opened: &[Opened]) -> Result<(), InputError> {
-    let mut seen = std::collections::HashMap::new();
+fn check_each_is_given_once(inputs: &[Input], opened: &[OpenedInput]) -> Result<(), InputError> {
+    let mut seen = HashMap::new();
     for (input, opened) in inputs.iter().zip(opened) {
-        let is_hidden = input.name.is_some() || matches!(opened, Opened::Saved(..));
+        let is_hidden = input.name.is_some() || matches!(opened, OpenedInput::Saved(..));
         let real = input.path.canonicalize().ok();
         if let Some((first, was_hidden)) = real.and_then(|it| seen.insert(it, (input, is_hidden)))
             && (is_hidden || was_hidden)
@@ -191,7 +195,7 @@ fn check_each_is_given_once(inputs: &[Input], opened: &[Opened]) -> Result<(), I
     Ok(())
 }
 
-fn open(input: &Input) -> Result<Opened, InputError> {
+fn open(input: &Input) -> Result<OpenedInput, InputError> {
     let path = &*input.path;
     let composite = path.join(phoronix::FILE);
     if !path.is_dir() {
@@ -200,7 +204,7 @@ fn open(input: &Input) -> Result<Opened, InputError> {
         open_file(&composite, None)
     } else if Folder::is_at(path) || path.join(crate::store::INQUIRY).exists() {
         let dataset = Folder::open(path).and_then(|folder| folder::dataset(&folder));
-        Ok(Opened::Loaded(Box::new(Loaded {
+        Ok(OpenedInput::Loaded(Box::new(Loaded {
             dataset: dataset.map_err(InputError::Folder)?,
             ..Loaded::default()
         })))
@@ -216,12 +220,15 @@ fn open(input: &Input) -> Result<Opened, InputError> {
             return Err(InputError::OtherKind(path.into(), kind));
         }
         // Not its last part alone: `old/out` and `new/out` are two variants.
-        let own = || path.components().as_path().to_string_lossy().into_owned();
-        Ok(Opened::Saved(input.name.clone().unwrap_or_else(own), scan))
+        let whole_path = || path.components().as_path().to_string_lossy().into_owned();
+        Ok(OpenedInput::Saved(
+            input.name.clone().unwrap_or_else(whole_path),
+            scan,
+        ))
     }
 }
 
-fn open_file(path: &Path, name: Option<&str>) -> Result<Opened, InputError> {
+fn open_file(path: &Path, name: Option<&str>) -> Result<OpenedInput, InputError> {
     let other_kind = |kind: &str| Err(InputError::OtherKind(path.into(), kind.into()));
     let bytes = read(path)?;
     if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xd0\xcf\x11\xe0") {
@@ -237,7 +244,7 @@ fn open_file(path: &Path, name: Option<&str>) -> Result<Opened, InputError> {
         let scan = Scan::of_file(path, &text);
         match name {
             _ if scan.outputs.is_empty() => refusal,
-            Some(name) => Ok(Opened::Saved(name.into(), scan)),
+            Some(name) => Ok(OpenedInput::Saved(name.into(), scan)),
             None => Err(InputError::Nameless(path.into(), scan.tools())),
         }
     };
@@ -257,7 +264,7 @@ fn open_file(path: &Path, name: Option<&str>) -> Result<Opened, InputError> {
             table => table.map_err(|error| InputError::Csv(path.into(), error)),
         },
     };
-    Ok(Opened::Loaded(Box::new(loaded?)))
+    Ok(OpenedInput::Loaded(Box::new(loaded?)))
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, InputError> {
@@ -265,14 +272,14 @@ fn read(path: &Path) -> Result<Vec<u8>, InputError> {
     let file = File::open(path).map_err(unreadable)?;
     let size = file.metadata().map_err(unreadable)?.len();
     let mut bytes = Vec::new();
-    if size <= LARGEST_FILE {
+    if size <= MAX_FILE_BYTES {
         // A pipe has no size, so the reading is bounded too.
         bytes.reserve(size as usize);
-        file.take(LARGEST_FILE + 1)
+        file.take(MAX_FILE_BYTES + 1)
             .read_to_end(&mut bytes)
             .map_err(unreadable)?;
     }
-    match size.max(bytes.len() as u64) > LARGEST_FILE {
+    match size.max(bytes.len() as u64) > MAX_FILE_BYTES {
         true => Err(InputError::TooLarge(path.into())),
         false => Ok(bytes),
     }

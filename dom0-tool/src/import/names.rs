@@ -4,11 +4,25 @@ use std::collections::HashSet;
 use std::hash::Hash;
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use crate::dataset::Text;
 
 /// A cell for an error message: short, and harmless to a terminal.
 pub(super) fn quote(text: &str) -> String {
     xptibench_workloads::quote_up_to(text, 60)
+}
+
+/// Joins the first `limit` items with commas, and says how many more there are.
+pub(super) fn list_up_to(
+    mut items: impl Iterator<Item: std::fmt::Display>,
+    limit: usize,
+) -> String {
+    let list = items.by_ref().take(limit).join(", ");
+    match items.count() {
+        0 => list,
+        more => format!("{list} and {more} more"),
+    }
 }
 
 /// The longest name of a variant, workload, metric, boot or host, in bytes.

@@ -3,9 +3,6 @@
 //! An input of several variants cannot be pooled into one. Its own variants move into the names of
 //! its workloads instead, so that last week's `hackbench (xpti-on)` meets tonight's.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
 use itertools::Itertools;
 use xptibench_workloads::Role;
 
@@ -25,13 +22,13 @@ pub(super) fn rename(inputs: &mut [(&Input, Loaded)]) -> Result<(), InputError> 
             return Err(InputError::SeveralVariants(input.path.clone(), list));
         }
     }
-    let like_with_like = several.count() > 0;
+    let has_several_variants = several.count() > 0;
     for (input, loaded) in inputs {
         if let Some(name) = &input.name {
-            if like_with_like {
-                move_into_workloads(loaded);
+            if has_several_variants {
+                move_variants_into_workload_names(loaded);
             }
-            make_one_variant(loaded, name.as_str().into(), like_with_like);
+            make_one_variant(loaded, name.as_str().into(), has_several_variants);
         }
     }
     Ok(())
@@ -39,24 +36,16 @@ pub(super) fn rename(inputs: &mut [(&Input, Loaded)]) -> Result<(), InputError> 
 
 fn make_one_variant(loaded: &mut Loaded, variant: Text, had_several: bool) {
     let dataset = &mut loaded.dataset;
-    let mut renamed = HashMap::new();
-    let of_runs = dataset.runs.iter_mut().map(|run| &mut run.boot);
-    for boot in of_runs.chain(dataset.boots.iter_mut().map(|boot| &mut boot.id)) {
-        let new = renamed.entry(Arc::clone(boot)).or_insert_with(|| {
-            let name = match had_several && !is_named_by_a_plan(&boot.name) {
-                true => format!("{} of {}", boot.name, boot.variant).into(),
-                false => boot.name.clone(),
-            };
-            Arc::new(BootId {
-                variant: variant.clone(),
-                host: boot.host.clone(),
-                // Two inputs share no round.
-                paired_round: None,
-                name,
-            })
-        });
-        *boot = Arc::clone(new);
-    }
+    dataset.rename_boots(|boot| BootId {
+        variant: variant.clone(),
+        host: boot.host.clone(),
+        name: match had_several && !is_named_by_a_plan(&boot.name) {
+            true => format!("{} of {}", boot.name, boot.variant).into(),
+            false => boot.name.clone(),
+        },
+        // Boots from different inputs are never in the same round.
+        paired_round: None,
+    });
     (dataset.baseline, dataset.variants) = (None, vec![variant]);
     dataset.left_out.clear();
     dataset.not_exercised.clear();
@@ -64,10 +53,8 @@ fn make_one_variant(loaded: &mut Loaded, variant: Text, had_several: bool) {
     loaded.is_named = true;
 }
 
-fn move_into_workloads(loaded: &mut Loaded) {
-    let Loaded {
-        dataset, assumed, ..
-    } = loaded;
+fn move_variants_into_workload_names(loaded: &mut Loaded) {
+    let (dataset, assumed) = (&mut loaded.dataset, &mut loaded.assumed);
     let mut names = Names::default();
     let mut under = |name: &str, variant: &str| names.get(&format!("{name} ({variant})"));
     for run in &mut dataset.runs {
@@ -83,11 +70,7 @@ fn move_into_workloads(loaded: &mut Loaded) {
             if let Some(sweep) = &mut declaration.sweep {
                 sweep.family = under(&sweep.family, variant);
             }
-            for set in [&mut assumed.role, &mut assumed.sweep, &mut assumed.primary] {
-                if set.contains(&name) {
-                    set.insert(new.clone());
-                }
-            }
+            assumed.insert(new.clone(), assumed.get(&name).copied().unwrap_or_default());
             dataset.workloads.insert(new, declaration);
         }
     }

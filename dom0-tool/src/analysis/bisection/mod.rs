@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::level::{Level, Noise};
+use super::stats::{GroupMean, PooledSd};
 use super::{Estimate, Margin, Pair};
 
 /// Boots of each commit in all, at each look.
@@ -347,25 +347,25 @@ impl Search {
         self.look_at_pair(Purpose::Confirm)
     }
 
-    fn noise(&self) -> Noise {
-        Noise::of(self.samples.values())
+    fn noise(&self) -> PooledSd {
+        PooledSd::of(self.samples.values())
     }
 
     /// Of the first of `commits`, and of as many after it as agree with those before them.
-    fn level<'c>(&self, commits: impl Iterator<Item = &'c usize>) -> Level {
+    fn level<'c>(&self, commits: impl Iterator<Item = &'c usize>) -> GroupMean {
         let codes = itertools::Itertools::unique(commits.map(|commit| &self.code[commit]));
         self.noise()
             .plateau(codes.filter_map(|code| self.samples.get(code)))
     }
 
-    fn inner_levels(&self) -> [Level; 2] {
+    fn inner_levels(&self) -> [GroupMean; 2] {
         self.sides.both().map(|side| self.level(side.iter().rev()))
     }
 
     /// Whether the code is like the bracket's late end: nearer to it, and shown to differ from the
     /// other.
     fn side_of(&self, code: &str) -> Option<bool> {
-        let (middle, [early, late]) = (Level::of(self.samples.get(code)?), self.inner_levels());
+        let (middle, [early, late]) = (GroupMean::of(self.samples.get(code)?), self.inner_levels());
         let past_half = (middle.mean - early.mean.midpoint(late.mean)) * self.direction() > 0.0;
         let (lesser, greater) = match past_half {
             true => (early, middle),

@@ -1,20 +1,22 @@
-//! Finds a table's header, and with it the separator and the place of each column.
+//! Finds a table's header, and with it the separator and the position of each column.
 
 use csv::{ReaderBuilder, StringRecord};
+use itertools::Itertools;
+use strum::VariantArray;
 
 use super::{COUNT_PREFIX, Column, CsvError};
-use crate::dataset::Text;
+use crate::dataset::{Text, Warning};
 use crate::import::names::quote;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How far down the header may be, under titles and comments.
-pub(super) const HEADER_WITHIN: usize = 100;
-const LONGEST_HEADER: usize = 1 << 16;
+pub(super) const MAX_HEADER_LINE: usize = 100;
+const MAX_HEADER_BYTES: usize = 1 << 16;
 
-pub(super) struct Layout<'t> {
+pub(super) struct CsvLayout<'t> {
     pub separator: u8,
     pub header: StringRecord,
-    places: [Option<usize>; Column::ALL.len()],
+    positions: [Option<usize>; Column::VARIANTS.len()],
     /// The text below the header, and how many lines are above that.
     body: &'t str,
     lines_above: u32,
@@ -30,7 +32,7 @@ fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
 }
 
 /// A cell without its padding. A quote after a space is not the CSV parser's to remove.
-pub(super) fn bare(cell: &str) -> &str {
+pub(super) fn trim_cell(cell: &str) -> &str {
     let padded = cell.starts_with(' ');
     let cell = cell.trim();
     let quoted = cell
@@ -39,15 +41,15 @@ pub(super) fn bare(cell: &str) -> &str {
     quoted.filter(|_| padded).unwrap_or(cell)
 }
 
-impl<'t> Layout<'t> {
+impl<'t> CsvLayout<'t> {
     pub fn find(text: &'t str) -> Result<Self, CsvError> {
         let mut closest: Option<Self> = None;
         let mut offset = 0;
-        for (lines_above, line) in (1..).zip(text.split_inclusive('\n').take(HEADER_WITHIN)) {
+        for (lines_above, line) in (1..).zip(text.split_inclusive('\n').take(MAX_HEADER_LINE)) {
             offset += line.len();
             for separator in SEPARATORS
                 .into_iter()
-                .filter(|_| line.len() <= LONGEST_HEADER)
+                .filter(|_| line.len() <= MAX_HEADER_BYTES)
             {
                 let Some(Ok(header)) = reader(line, separator).records().next() else {
                     continue;
@@ -55,15 +57,17 @@ impl<'t> Layout<'t> {
                 let named: Vec<_> = header.iter().map(Column::named).collect();
                 let layout = Self {
                     separator,
-                    places: Column::ALL
-                        .map(|column| named.iter().position(|it| *it == Some(column))),
+                    positions: std::array::from_fn(|index| {
+                        named
+                            .iter()
+                            .position(|it| *it == Some(Column::VARIANTS[index]))
+                    }),
                     header,
                     body: &text[offset..],
                     lines_above,
                 };
                 if layout.missing().is_empty() {
-                    let count = |column| named.iter().filter(|it| **it == Some(column)).count();
-                    return match Column::ALL.into_iter().find(|&column| count(column) > 1) {
+                    return match named.iter().flatten().duplicates().next() {
                         Some(column) => Err(CsvError::ColumnTwice(lines_above, column.name())),
                         None => Ok(layout),
                     };
@@ -89,44 +93,42 @@ impl<'t> Layout<'t> {
     fn missing(&self) -> Vec<&'static str> {
         let required = Column::required().iter();
         required
-            .filter(|&&column| self.places[column as usize].is_none())
+            .filter(|&&column| self.positions[column as usize].is_none())
             .map(|column| column.name())
             .collect()
     }
 
     /// Empty where the table or the row lacks the column.
     pub fn cell<'r>(&self, record: &'r StringRecord, column: Column) -> &'r str {
-        let place = self.places[column as usize];
-        place.and_then(|place| record.get(place)).map_or("", bare)
+        let position = self.positions[column as usize];
+        position
+            .and_then(|position| record.get(position))
+            .map_or("", trim_cell)
     }
 
-    /// The place and name of each count that has no fixed column.
-    pub fn further_counts(&self) -> Vec<(usize, Text)> {
-        let named = |(place, heading): (usize, &str)| {
-            let heading = bare(heading).to_lowercase().replace(' ', "_");
-            Some((place, heading.strip_prefix(COUNT_PREFIX)?.into()))
+    /// The position and name of each count that has no fixed column.
+    pub fn extra_counts(&self) -> Vec<(usize, Text)> {
+        let named = |(position, heading): (usize, &str)| {
+            let heading = trim_cell(heading).to_lowercase().replace(' ', "_");
+            Some((position, heading.strip_prefix(COUNT_PREFIX)?.into()))
         };
         self.header.iter().enumerate().filter_map(named).collect()
     }
 
     /// Other columns are the user's and are ignored, but a misspelt one of ours would
     /// silently lose a label such as `emulated`.
-    pub fn misspellings(&self) -> impl Iterator<Item = String> {
+    pub fn misspellings(&self) -> impl Iterator<Item = Warning> {
         let unknown = self
             .header
             .iter()
             .filter(|heading| Column::named(heading).is_none());
         unknown.filter_map(|heading| {
             let lower = heading.trim().to_lowercase();
-            let meant = Column::ALL.into_iter().find(|&column| {
-                self.places[column as usize].is_none()
+            let meant = Column::VARIANTS.iter().find(|&&column| {
+                self.positions[column as usize].is_none()
                     && strsim::normalized_damerau_levenshtein(&lower, column.name()) >= 0.8
             })?;
-            Some(format!(
-                "The column {} is ignored. Did you mean `{}`?",
-                quote(heading),
-                meant.name()
-            ))
+            Some(Warning::MisspeltColumn(quote(heading), meant.name()))
         })
     }
 
@@ -145,7 +147,7 @@ impl<'t> Layout<'t> {
             let blank = rest.take_while(|&&byte| byte == b'\n').count();
             let line = self.lines_above + line as u32 + blank as u32;
 
-            let first = record.iter().map(bare).find(|cell| !cell.is_empty());
+            let first = record.iter().map(trim_cell).find(|cell| !cell.is_empty());
             let comment = |first: &str| {
                 (first.starts_with('#') || first.starts_with("```"))
                     && self.cell(&record, Column::Boot).is_empty()

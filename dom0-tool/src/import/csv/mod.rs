@@ -7,23 +7,34 @@ mod row;
 
 use std::sync::Arc;
 
-pub use columns::{COUNT_PREFIX, Column, NOTHING, amount_name, as_text, role_name};
+pub use columns::{COUNT_PREFIX, Column, Keyword, NONE, escape};
 use indexmap::map::Entry;
 use indexmap::{IndexMap, IndexSet};
-use layout::{HEADER_WITHIN, Layout};
+use layout::{CsvLayout, MAX_HEADER_LINE};
 use number::Notation;
-use row::Row;
+use row::CsvRow;
 use xptibench_workloads::Better;
 
 use super::convention::{self, Stated};
 use super::names::{Names, Shared, quote};
-use super::{Loaded, MOST_SAMPLES};
-use crate::dataset::{BootId, Conditions, Incident, MeasuredRun, Measurement, Origin, Pass, Text};
+use super::{Loaded, MAX_SAMPLES};
+use crate::dataset::{
+    BootId, Conditions, Incident, MeasuredRun, Measurement, Origin, Pass, Text, Warning,
+};
+
+/// The reader infers the table's decimal mark from these columns.
+const DECIMAL_COLUMNS: [Column; 5] = [
+    Column::Value,
+    Column::Seconds,
+    Column::Operations,
+    Column::HostSwitches,
+    Column::GuestSwitches,
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum CsvError {
     #[error(
-        "found no header in the first {HEADER_WITHIN} lines; a table needs the columns \
+        "found no header in the first {MAX_HEADER_LINE} lines; a table needs the columns \
          variant,workload,metric,unit,better,boot,repeat,value"
     )]
     NoHeader,
@@ -33,7 +44,7 @@ pub enum CsvError {
     ColumnTwice(u32, &'static str),
     #[error("the table has a header but no rows")]
     NoRows,
-    #[error("the table has more than {MOST_SAMPLES} rows; report on a part of it")]
+    #[error("the table has more than {MAX_SAMPLES} rows; report on a part of it")]
     TooManyRows,
     #[error(
         "line {0}: more cells than the header's {1}; put quotes round a cell that holds the separator, such as a number with a decimal comma"
@@ -66,20 +77,14 @@ pub enum CsvError {
 }
 
 pub fn read(text: &str) -> Result<Loaded, CsvError> {
-    let layout = Layout::find(text)?;
+    let layout = CsvLayout::find(text)?;
     let (mut notation, mut rows) = (Notation::default(), 0);
     layout.each_row(|_, record| {
-        for column in [
-            Column::Value,
-            Column::Seconds,
-            Column::Operations,
-            Column::HostSwitches,
-            Column::GuestSwitches,
-        ] {
+        for column in DECIMAL_COLUMNS {
             notation.learn(layout.cell(record, column));
         }
         rows += 1;
-        if rows > MOST_SAMPLES {
+        if rows > MAX_SAMPLES {
             Err(CsvError::TooManyRows)
         } else {
             Ok(())
@@ -89,15 +94,15 @@ pub fn read(text: &str) -> Result<Loaded, CsvError> {
         return Err(CsvError::NoRows);
     }
 
-    let mut table = Table {
+    let mut table = CsvReader {
         fixed_counts: Column::COUNTS.map(|column| column.name().into()),
-        further_counts: layout.further_counts(),
-        ..Table::default()
+        extra_counts: layout.extra_counts(),
+        ..CsvReader::default()
     };
-    table.loaded.dataset.warnings.extend(layout.misspellings());
+    table.loaded.dataset.warn(layout.misspellings());
     table.loaded.dataset.runs.reserve(rows);
     layout.each_row(|line, record| {
-        table.add(&Row {
+        table.add(&CsvRow {
             layout: &layout,
             notation,
             record,
@@ -110,7 +115,7 @@ pub fn read(text: &str) -> Result<Loaded, CsvError> {
 }
 
 #[derive(Default)]
-struct Table {
+struct CsvReader {
     loaded: Loaded,
     names: Names,
     boots: Shared<BootId>,
@@ -121,18 +126,15 @@ struct Table {
     variants: IndexSet<Text>,
     workloads: IndexMap<Text, Stated>,
     fixed_counts: [Text; Column::COUNTS.len()],
-    further_counts: Vec<(usize, Text)>,
+    extra_counts: Vec<(usize, Text)>,
 }
 
-impl Table {
-    fn add(&mut self, row: &Row) -> Result<(), CsvError> {
+impl CsvReader {
+    fn add(&mut self, row: &CsvRow) -> Result<(), CsvError> {
         row.check_shape()?;
-        let says_more = self.add_labels(row)?;
-        if says_more
-            && Column::required()
-                .iter()
-                .all(|&column| row.text(column).is_none())
-        {
+        let has_note_or_warning = self.add_table_properties(row)?;
+        let is_empty = |&column: &Column| row.text(column).is_none();
+        if has_note_or_warning && Column::required().iter().all(is_empty) {
             return Ok(());
         }
 
@@ -202,43 +204,38 @@ impl Table {
                 informational: better.is_none(),
                 value: row.number(Column::Value)?,
             }];
-            run.counts = row.counts(&self.fixed_counts, &self.further_counts)?;
+            run.counts = row.counts(&self.fixed_counts, &self.extra_counts)?;
         }
-        self.add_statements(row, &run)?;
+        self.add_workload_properties(row, &run)?;
         self.loaded.dataset.runs.push(run);
         self.loaded.lines.push(row.line);
         Ok(())
     }
 
     /// Takes what a row says of its workload and its metric.
-    fn add_statements(&mut self, row: &Row, run: &MeasuredRun) -> Result<(), CsvError> {
+    fn add_workload_properties(&mut self, row: &CsvRow, run: &MeasuredRun) -> Result<(), CsvError> {
         let stated = self.workloads.entry(run.workload.clone()).or_default();
-        agree(&mut stated.role, row.role()?, row, Column::Role)?;
-        agree(&mut stated.sweep, row.sweep()?, row, Column::Sweep)?;
-        stated.built_in = stated.built_in.max(row.flag(Column::BuiltIn)?);
-        let Some(Measurement {
-            metric,
-            informational,
-            ..
-        }) = run.measurements.first()
-        else {
+        set_or_check(
+            &mut stated.role,
+            row.keyword(Column::Role)?,
+            row,
+            Column::Role,
+        )?;
+        set_or_check(&mut stated.sweep, row.sweep()?, row, Column::Sweep)?;
+        stated.built_in = stated.built_in.max(row.keyword(Column::BuiltIn)?);
+        let Some(measurement) = run.measurements.first() else {
             return Ok(());
         };
+        let metric = &measurement.metric;
         if let Some(work) = row.work()? {
-            let mut earlier = Some(
-                stated
-                    .work
-                    .entry(metric.clone())
-                    .or_insert_with(|| work.clone())
-                    .clone(),
-            );
-            agree(&mut earlier, Some(work), row, Column::Work)?;
+            let mut earlier = stated.work.insert(metric.clone(), work.clone());
+            set_or_check(&mut earlier, Some(work), row, Column::Work)?;
         }
-        if row.flag(Column::Artefact)? == Some(true) {
+        if row.keyword(Column::Artefact)? == Some(true) {
             stated.artefacts.insert(metric.clone());
         }
-        match row.flag(Column::Primary)? {
-            Some(true) if *informational => Err(row.fault(
+        match row.keyword(Column::Primary)? {
+            Some(true) if measurement.informational => Err(row.fault(
                 Column::Primary,
                 "marks a metric that is better in neither direction; mark one that can be judged",
             )),
@@ -260,21 +257,21 @@ impl Table {
     }
 
     /// Takes what a row says of the whole table, and tells whether it has a note or a warning.
-    fn add_labels(&mut self, row: &Row) -> Result<bool, CsvError> {
+    fn add_table_properties(&mut self, row: &CsvRow) -> Result<bool, CsvError> {
         let dataset = &mut self.loaded.dataset;
-        dataset.interim |= row.flag(Column::Interim)? == Some(true);
-        dataset.no_hypervisor |= row.flag(Column::NoHypervisor)? == Some(true);
+        dataset.interim |= row.keyword(Column::Interim)? == Some(true);
+        dataset.no_hypervisor |= row.keyword(Column::NoHypervisor)? == Some(true);
         if let Some(name) = row.optional_name(Column::Baseline)?
             && **dataset.baseline.get_or_insert_with(|| name.into()) != *name
         {
             return Err(CsvError::Baselines(row.line, quote(name)));
         }
         let warning = row.text(Column::Warning);
-        dataset.warnings.extend(warning.map(String::from));
+        dataset.warn(warning.map(|text| Warning::Imported(text.into())));
         Ok(warning.or(row.text(Column::Note)).is_some())
     }
 
-    fn origin(&mut self, row: &Row) -> Result<Arc<Origin>, CsvError> {
+    fn origin(&mut self, row: &CsvRow) -> Result<Arc<Origin>, CsvError> {
         let mut text = |column| row.text(column).map(|text| self.names.get(text));
         Ok(self.origins.get(Origin {
             date: row.date()?,
@@ -284,11 +281,11 @@ impl Table {
         }))
     }
 
-    fn conditions(&mut self, row: &Row) -> Result<Arc<Conditions>, CsvError> {
+    fn conditions(&mut self, row: &CsvRow) -> Result<Arc<Conditions>, CsvError> {
         let mut text = |column| row.text(column).map(|text| self.names.get(text));
         Ok(self.conditions.get(Conditions {
-            emulated: row.flag(Column::Emulated)?,
-            clock: row.clock()?,
+            emulated: row.keyword(Column::Emulated)?,
+            clock: row.keyword(Column::Clock)?,
             parameters: text(Column::Parameters),
             tool: text(Column::Tool),
             guest: text(Column::Guest),
@@ -297,21 +294,21 @@ impl Table {
     }
 }
 
-/// Keeps what a row says, if anything, unless an earlier row said otherwise.
-fn agree<T: PartialEq>(
+/// Keeps what a row says, if anything, unless an earlier row stated otherwise.
+fn set_or_check<T: PartialEq>(
     earlier: &mut Option<T>,
-    said: Option<T>,
-    row: &Row,
+    stated: Option<T>,
+    row: &CsvRow,
     column: Column,
 ) -> Result<(), CsvError> {
-    match (&earlier, said) {
-        (Some(earlier), Some(said)) if *earlier != said => {
+    match (&earlier, stated) {
+        (Some(earlier), Some(stated)) if *earlier != stated => {
             return Err(row.fault(
                 column,
                 "differs from an earlier row of this workload; keep one",
             ));
         }
-        (None, said) => *earlier = said,
+        (None, stated) => *earlier = stated,
         _ => {}
     }
     Ok(())

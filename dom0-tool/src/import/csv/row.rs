@@ -2,20 +2,20 @@
 
 use csv::StringRecord;
 use itertools::Itertools;
-use xptibench_workloads::{Amount, Better, CostProbe, Role, Work};
+use xptibench_workloads::{Amount, Better, Work};
 
-use super::columns::from_text;
-use super::layout::{Layout, bare};
+use super::columns::unescape;
+use super::layout::{CsvLayout, trim_cell};
 use super::number::Notation;
-use super::{COUNT_PREFIX, Column, CsvError, NOTHING, amount_name, role_name};
-use crate::dataset::{Clock, Counts, Sweep, Text};
+use super::{COUNT_PREFIX, Column, CsvError, Keyword, NONE};
+use crate::dataset::{Counts, Sweep, Text};
 use crate::import::convention;
 use crate::import::names::{LONGEST_NAME, quote};
 
 /// How spreadsheets and statistics packages write "unknown".
 const UNKNOWN: [&str; 7] = ["", "-", "na", "n/a", "#n/a", "null", "none"];
 /// Whole numbers above this are not exact as floats.
-const LARGEST_COUNT: f64 = 9e15;
+const MAX_COUNT: f64 = 9e15;
 
 fn is_known(cell: &str) -> bool {
     !UNKNOWN
@@ -23,47 +23,28 @@ fn is_known(cell: &str) -> bool {
         .any(|unknown| cell.eq_ignore_ascii_case(unknown))
 }
 
-pub(super) struct Row<'r> {
-    pub layout: &'r Layout<'r>,
+pub(super) struct CsvRow<'r> {
+    pub layout: &'r CsvLayout<'r>,
     pub notation: Notation,
     pub record: &'r StringRecord,
     pub line: u32,
 }
 
-impl<'r> Row<'r> {
+impl<'r> CsvRow<'r> {
     /// Refuses rows whose cells have slipped out of their columns.
     pub fn check_shape(&self) -> Result<(), CsvError> {
-        let (line, width) = (self.line, self.layout.header.len());
-        let swallowed_rows = |cell: &str| {
-            let separators = |line: &str| {
-                line.bytes()
-                    .filter(|&byte| byte == self.layout.separator)
-                    .count()
-            };
-            cell.lines()
-                .skip(1)
-                .any(|line| separators(line) + 1 >= Column::required().len())
-        };
-        if self.record.as_slice().contains('\n') && self.record.iter().any(swallowed_rows) {
-            return Err(CsvError::OpenQuote(line));
+        let separator = char::from(self.layout.separator);
+        let is_a_row = |line: &str| line.split(separator).count() >= Column::required().len();
+        let contains_rows = |cell: &str| cell.lines().skip(1).any(is_a_row);
+        if self.record.as_slice().contains('\n') && self.record.iter().any(contains_rows) {
+            return Err(CsvError::OpenQuote(self.line));
         }
         // Trailing separators give the header nameless columns, which must stay empty too.
-        let named = width
-            - self
-                .layout
-                .header
-                .iter()
-                .rev()
-                .take_while(|it| bare(it).is_empty())
-                .count();
-        match self
-            .record
-            .iter()
-            .skip(named)
-            .any(|cell| !bare(cell).is_empty())
-        {
-            true => Err(CsvError::TooManyCells(line, named)),
-            false => Ok(()),
+        let (header, is_empty) = (&self.layout.header, |cell: &str| trim_cell(cell).is_empty());
+        let width = header.len() - header.iter().rev().take_while(|it| is_empty(it)).count();
+        match self.record.iter().skip(width).all(is_empty) {
+            true => Ok(()),
+            false => Err(CsvError::TooManyCells(self.line, width)),
         }
     }
 
@@ -82,7 +63,7 @@ impl<'r> Row<'r> {
 
     /// Free text, if the cell has any.
     pub fn text(&self, column: Column) -> Option<&'r str> {
-        Some(from_text(self.cell(column))).filter(|text| !text.is_empty())
+        Some(unescape(self.cell(column))).filter(|text| !text.is_empty())
     }
 
     pub fn optional_name(&self, column: Column) -> Result<Option<&'r str>, CsvError> {
@@ -149,72 +130,58 @@ impl<'r> Row<'r> {
         Ok(self.whole(Column::Repeat, u32::MAX.into())? as u32)
     }
 
-    /// `fixed` has the names of [`Column::COUNTS`], and `further` is [`Layout::further_counts`].
-    pub fn counts(&self, fixed: &[Text], further: &[(usize, Text)]) -> Result<Counts, CsvError> {
+    /// `fixed` has the names of [`Column::COUNTS`], and `extra` is [`CsvLayout::extra_counts`].
+    pub fn counts(&self, fixed: &[Text], extra: &[(usize, Text)]) -> Result<Counts, CsvError> {
         let mut counts = Counts::default();
         for (column, name) in Column::COUNTS.into_iter().zip(fixed) {
             let value = match column {
                 Column::Seconds | Column::Operations => self.positive(column)?,
-                _ if self.has(column) => Some(self.whole(column, LARGEST_COUNT)? as f64),
+                _ if self.has(column) => Some(self.whole(column, MAX_COUNT)? as f64),
                 _ => None,
             };
             counts.extend(value.map(|value| (name.clone(), value)));
         }
-        for (place, name) in further {
-            let Some(cell) = self
-                .record
-                .get(*place)
-                .map(bare)
-                .filter(|cell| is_known(cell))
-            else {
+        for (position, name) in extra {
+            let cell = self.record.get(*position).map_or("", trim_cell);
+            if !is_known(cell) {
                 continue;
-            };
-            let fault = |fault: String| CsvError::Cell {
+            }
+            let fault = |fault: &str| CsvError::Cell {
                 line: self.line,
                 column: format!("{COUNT_PREFIX}{name}"),
                 cell: quote(cell),
-                fault,
+                fault: fault.into(),
             };
-            match self.notation.read(cell, self.layout.separator == b';') {
-                Ok(value) if (0.0..=1e30).contains(&value) => counts.set(name.clone(), value),
-                Ok(_) => {
-                    return Err(fault(
-                        "must be from 0 to 1e30; leave it empty if unknown".into(),
-                    ));
-                }
-                Err(error) => return Err(fault(error.to_string())),
+            let value = self.notation.read(cell, self.layout.separator == b';');
+            let value = value.map_err(|error| fault(&error.to_string()))?;
+            if !(0.0..=1e30).contains(&value) {
+                return Err(fault("must be from 0 to 1e30; leave it empty if unknown"));
             }
+            counts.set(name.clone(), value);
         }
         Ok(counts)
     }
 
-    /// The one of `all` that the cell names, if it is not empty.
-    fn one_of<T: Copy>(
-        &self,
-        column: Column,
-        all: impl Iterator<Item = T> + Clone,
-        name: fn(T) -> &'static str,
-    ) -> Result<Option<T>, CsvError> {
+    /// Reads a cell that holds a keyword. Returns `None` if the cell is empty or says "unknown".
+    pub fn keyword<T: Keyword>(&self, column: Column) -> Result<Option<T>, CsvError> {
         let cell = self.cell(column);
-        match all.clone().find(|&it| name(it).eq_ignore_ascii_case(cell)) {
-            None if self.has(column) => {
-                Err(self.fault(column, format!("must be {}", all.map(name).join(" or "))))
-            }
+        let matches =
+            |value: &T| (value.spellings().iter()).any(|it| it.eq_ignore_ascii_case(cell));
+        match T::ALL.iter().copied().find(matches) {
+            None if self.has(column) => Err(self.not_a_keyword::<T>(column)),
             found => Ok(found),
         }
     }
 
-    pub fn role(&self) -> Result<Option<Role>, CsvError> {
-        let all = [Role::Ordinary, Role::Probe, Role::Cost(CostProbe::IdleWake)]
-            .into_iter()
-            .chain(CostProbe::ALL.map(Role::Cost));
-        self.one_of(Column::Role, all, role_name)
+    fn not_a_keyword<T: Keyword>(&self, column: Column) -> CsvError {
+        let keywords = T::ALL.iter().map(|value| value.keyword()).join(" or ");
+        self.fault(column, format!("must be {keywords}"))
     }
 
     /// `Some(None)` where the row says that its workload is no sweep.
     pub fn sweep(&self) -> Result<Option<Option<Sweep>>, CsvError> {
         match self.optional_name(Column::Sweep)? {
-            Some(text) if text.eq_ignore_ascii_case(NOTHING) => Ok(Some(None)),
+            Some(text) if text.eq_ignore_ascii_case(NONE) => Ok(Some(None)),
             Some(text) if is_known(text) => match convention::sweep(text) {
                 None => Err(self.fault(
                     Column::Sweep,
@@ -228,56 +195,20 @@ impl<'r> Row<'r> {
 
     /// `Some(None)` where the row says that its metric has no unit of work.
     pub fn work(&self) -> Result<Option<Option<Work>>, CsvError> {
-        let all = [
-            Some(Amount::Operations),
-            Some(Amount::Fixed),
-            Some(Amount::Rate),
-            None,
-        ];
         let unit = self.optional_name(Column::UnitOfWork)?.unwrap_or_default();
         let work = |amount| Work {
             unit: unit.into(),
             amount,
         };
-        let amount = self.one_of(Column::Work, all.into_iter(), amount_name)?;
+        let amount = self.keyword::<Option<Amount>>(Column::Work)?;
         Ok(amount.map(|amount| amount.map(work)))
     }
 
-    /// The meaning of the cell among `choices`, whose first spellings the error offers.
-    fn choice<T: Copy>(&self, column: Column, choices: &[(&[&str], T)]) -> Result<T, CsvError> {
-        let cell = self.name(column)?;
-        let spelt = |spellings: &[&str]| spellings.iter().any(|it| it.eq_ignore_ascii_case(cell));
-        let found = choices.iter().find(|choice| spelt(choice.0));
-        found.map(|choice| choice.1).ok_or_else(|| {
-            let offered: Vec<_> = choices.iter().map(|choice| choice.0[0]).collect();
-            self.fault(column, format!("must be {}", offered.join(" or ")))
-        })
-    }
-
-    /// Nothing for an informational metric.
+    /// Reads the required `better` column. Returns `None` for an informational metric.
     pub fn better(&self) -> Result<Option<Better>, CsvError> {
-        let choices: [(&[&str], _); 3] = [
-            (
-                &["higher", "high", "hib", "more", "higher is better"],
-                Some(Better::Higher),
-            ),
-            (
-                &["lower", "low", "lib", "less", "lower is better"],
-                Some(Better::Lower),
-            ),
-            (&["neither"], None),
-        ];
-        self.choice(Column::Better, &choices)
-    }
-
-    pub fn flag(&self, column: Column) -> Result<Option<bool>, CsvError> {
-        let choices: [(&[&str], _); 2] = [
-            (&["true", "yes", "y", "t", "1", "wahr", "vrai"], true),
-            (&["false", "no", "n", "f", "0", "falsch", "faux"], false),
-        ];
-        self.has(column)
-            .then(|| self.choice(column, &choices))
-            .transpose()
+        self.name(Column::Better)?;
+        let better = self.keyword(Column::Better)?;
+        better.ok_or_else(|| self.not_a_keyword::<Option<Better>>(Column::Better))
     }
 
     /// A day alone stands for its start in UTC.
@@ -290,15 +221,5 @@ impl<'r> Row<'r> {
                 "must be like 2026-03-01 or 2026-03-01T02:00:00Z",
             )
         })
-    }
-
-    pub fn clock(&self) -> Result<Option<Clock>, CsvError> {
-        let choices: [(&[&str], _); 2] = [
-            (&["instructions"], Clock::Instructions),
-            (&["wall"], Clock::Wall),
-        ];
-        self.has(Column::Clock)
-            .then(|| self.choice(Column::Clock, &choices))
-            .transpose()
     }
 }

@@ -5,17 +5,22 @@ pub mod damage;
 mod profiles;
 pub mod reading;
 mod runs;
-mod surroundings;
-pub mod warnings;
 
 use std::sync::Arc;
 
 use anyhow::Result;
+use indexmap::IndexMap;
+use itertools::Itertools;
 
-use crate::dataset::{BootId, Dataset, Incident, MeasuredRun, Method, Origin, Pass, VerifiedBoot};
-use crate::plan::Plan;
+use super::checks::environment::{self, on_off};
+pub use super::checks::variants as warnings;
+use super::checks::{self, runs::RunChecks};
+use crate::dataset::{
+    BootId, Dataset, Incident, MeasuredRun, Method, Origin, Pass, Text, VerifiedBoot,
+};
+use crate::plan::{Plan, Variant};
 use crate::profile::Function;
-use crate::store::{Attempt, Folder};
+use crate::store::{Attempt, Folder, State};
 use crate::xen::GuestType;
 
 pub fn dataset(folder: &Folder) -> Result<Dataset> {
@@ -30,125 +35,100 @@ pub fn dataset_with_addresses(
     let (plan, state) = (&folder.plan, folder.state()?);
     let mut dataset = Dataset {
         baseline: Some(plan.baseline.as_str().into()),
-        variants: plan
-            .variants
-            .iter()
-            .map(|variant| variant.name.as_str().into())
-            .collect(),
-        workloads: plan
-            .workloads
-            .iter()
+        variants: (plan.variants.iter().map(|it| it.name.as_str().into())).collect(),
+        workloads: (plan.workloads.iter())
             .map(|workload| (workload.name.as_str().into(), runs::declare(plan, workload)))
             .collect(),
         interim: !state.pending.is_empty(),
         no_hypervisor: plan.is_plain_linux(),
-        crossed: (plan.variants.iter().filter(|it| !it.choices.is_empty()))
-            .map(|it| {
-                (
-                    it.name.as_str().into(),
-                    it.choices
-                        .iter()
-                        .map(|choice| choice.as_str().into())
-                        .collect(),
-                )
-            })
-            .collect(),
-        left_out: (plan
-            .variants
-            .iter()
-            .filter(|variant| !variant.leaves_out.is_empty()))
-        .map(|variant| {
-            (
-                variant.name.as_str().into(),
-                variant
-                    .leaves_out
-                    .iter()
-                    .map(|name| name.as_str().into())
-                    .collect(),
-            )
-        })
-        .collect(),
+        crossed: lists_by_variant(plan, |variant| &variant.choices),
+        left_out: lists_by_variant(plan, |variant| &variant.leaves_out),
         ..Dataset::default()
     };
-    let counted: Vec<&Attempt> = (0..plan.slots.len())
+    let analysed: Vec<&Attempt> = (0..plan.slots.len())
         .filter_map(|slot| state.analysed(slot))
         .collect();
-    let mut of_runs = warnings::OfRuns::default();
-    let mut profiles = profiles::Reader::new(folder, wanted);
-    for attempt in &counted {
-        let of_boot = profiles.open(attempt);
-        let verified = boot(folder, attempt);
+    let mut run_checks = RunChecks::default();
+    let mut profiles = profiles::ProfileReader::new(folder, wanted);
+    for attempt in &analysed {
+        let boot_profiles = profiles.open(attempt);
+        let boot = verified_boot(folder, attempt);
         let origin = origin(plan, attempt);
         let passes = counted::CountedPasses::read(folder, attempt)?;
         for stored in folder.runs(attempt) {
-            let (run, mut result) = stored?;
-            of_runs.add(plan, attempt.slot, run, &result);
-            let planned = plan.slots[attempt.slot].runs[run];
-            passes.fill(plan, planned, &mut result);
-            let workload = &plan.workloads[planned.workload];
-            let conditions = runs::conditions(plan, attempt.slot, workload);
-            let record = MeasuredRun::new(
-                verified.id.clone(),
-                workload.name.as_str().into(),
-                planned.pass,
-                conditions,
-            );
-            let record = MeasuredRun {
-                origin: origin.clone(),
-                ..record
+            let (index, mut result) = stored?;
+            let planned = plan.slots[attempt.slot].runs[index];
+            let counting_failure = match planned.pass {
+                Pass::Counted => reading::undone(&result, &plan.job_of(planned)),
+                Pass::Repeat(_) | Pass::Entries => None,
             };
-            runs::add(&mut dataset, record, (plan, &workload.job), &result);
+            run_checks.add(plan, attempt.slot, planned, &result, counting_failure);
+            passes.fill(plan, planned, &mut result);
+
+            let workload = &plan.workloads[planned.workload];
+            let name = workload.name.as_str().into();
+            let conditions = runs::conditions(plan, attempt.slot, workload);
+            let mut run = MeasuredRun::new(boot.id.clone(), name, planned.pass, conditions);
+            run.origin = origin.clone();
+            runs::add(&mut dataset, run, (plan, &workload.job), &result);
             if let Pass::Repeat(_) = planned.pass {
                 let timed = profiles::TimedRun {
-                    index: run,
+                    index,
                     variant: plan.variant_of(attempt.slot),
                     job: &workload.job,
                     guests: result.outcomes.len(),
                 };
-                profiles.add_to_last_run(&mut dataset, &of_boot, &timed);
+                profiles.add_to_last_run(&mut dataset, &boot_profiles, &timed);
             }
         }
-        dataset.boots.push(verified);
+        dataset.boots.push(boot);
     }
-    for (&slot, reason) in state
-        .gave_up
-        .iter()
-        .filter(|(slot, _)| state.analysed(**slot).is_none())
-    {
-        let tried = state.attempts.iter().rfind(|attempt| attempt.slot == slot);
-        let boot = tried.map_or_else(
-            || format!("{}-slot-{slot}", plan.id),
-            |tried| folder.boot_label(tried.boot),
-        );
-        let boot = boot_id(plan, slot, &boot);
-        let reason = reason.lines().take(3).collect::<Vec<_>>().join(" ");
-        let incident = Incident::Failed(format!("the boot failed: {reason}").into());
-        dataset
-            .runs
-            .extend(dataset.workloads.keys().map(|workload| MeasuredRun {
-                incident: Some(incident.clone()),
-                ..MeasuredRun::new(
-                    boot.clone(),
-                    workload.clone(),
-                    Pass::UNNUMBERED,
-                    Arc::default(),
-                )
-            }));
-    }
+    add_failed_boots(&mut dataset, folder, &state);
     runs::finish(&mut dataset, plan);
-    dataset.warnings = warnings::after_running(plan, &state, &counted, of_runs);
-    dataset
-        .warnings
-        .extend(surroundings::warnings(plan, &counted));
+    dataset.warn(damage::warnings(plan, &state));
+    dataset.warn(checks::boots(plan, &analysed));
+    dataset.warn(run_checks.finish(&state));
     profiles.finish(&mut dataset);
+    dataset.warnings = dataset.warnings.drain(..).unique().collect();
     Ok(dataset)
+}
+
+/// Maps the name of each variant to its `list`, unless that list is empty.
+fn lists_by_variant(plan: &Plan, list: fn(&Variant) -> &[String]) -> IndexMap<Text, Vec<Text>> {
+    let texts = |variant| list(variant).iter().map(|it| it.as_str().into()).collect();
+    (plan.variants.iter().filter(|it| !list(it).is_empty()))
+        .map(|variant| (variant.name.as_str().into(), texts(variant)))
+        .collect()
+}
+
+/// Records a failed run of every workload for each slot that was abandoned with no usable boot.
+fn add_failed_boots(dataset: &mut Dataset, folder: &Folder, state: &State) {
+    for (&slot, reason) in &state.gave_up {
+        if state.analysed(slot).is_some() {
+            continue;
+        }
+        let name = match state.attempts.iter().rfind(|attempt| attempt.slot == slot) {
+            Some(last_attempt) => folder.boot_label(last_attempt.boot),
+            None => format!("{}-slot-{slot}", folder.plan.id),
+        };
+        let boot = boot_id(&folder.plan, slot, &name);
+        let reason = format!("the boot failed: {}", reason.lines().take(3).join(" "));
+        for workload in dataset.workloads.keys().cloned() {
+            let mut run =
+                MeasuredRun::new(boot.clone(), workload, Pass::UNNUMBERED, Arc::default());
+            run.incident = Some(Incident::Failed(reason.as_str().into()));
+            dataset.runs.push(run);
+        }
+    }
 }
 
 /// A build that xptibench did not make speaks for itself.
 fn origin(plan: &Plan, attempt: &Attempt) -> Arc<Origin> {
     let built = plan.variant_of(attempt.slot).built_from.as_ref();
     let xen = attempt.host().and_then(|host| host.xen.as_ref());
-    let text = |ours: Option<&String>, xens: Option<&String>| Some(ours.or(xens)?.as_str().into());
+    let text = |from_plan: Option<&String>, from_xen: Option<&String>| {
+        Some(from_plan.or(from_xen)?.as_str().into())
+    };
     Arc::new(Origin {
         date: Some(plan.created),
         commit: text(
@@ -173,51 +153,35 @@ fn boot_id(plan: &Plan, slot: usize, name: &str) -> Arc<BootId> {
     })
 }
 
-fn boot(folder: &Folder, attempt: &Attempt) -> VerifiedBoot {
+fn verified_boot(folder: &Folder, attempt: &Attempt) -> VerifiedBoot {
     let variant = folder.plan.variant_of(attempt.slot);
     let host = attempt.host().cloned().unwrap_or_default();
     let guest = attempt.guest().cloned().unwrap_or_default();
     let xen = host.xen.as_ref();
-    let on_off = |on: bool| if on { "on" } else { "off" }.to_owned();
     let is_pv = variant.guest.shape.kind == GuestType::Pv || folder.plan.runs_in_dom0();
-    let of_linux = |label| {
-        if xen.is_some() {
-            format!("Guest {label}")
-        } else {
-            format!("Linux {label}")
-        }
-    };
-    let facts = [
-        (
-            "XPTI".to_owned(),
-            xen.and_then(|xen| xen.xpti).map(|xpti| xpti.to_string()),
-        ),
-        (
-            "PCID".to_owned(),
-            xen.filter(|_| is_pv).map(|xen| on_off(xen.pcid)),
-        ),
-        ("Scheduler".to_owned(), xen.map(|xen| xen.scheduler.clone())),
-        (
-            "Granularity".to_owned(),
-            xen.and_then(|xen| xen.granularity.clone()),
-        ),
-        (
-            "Debug build".to_owned(),
-            xen.and_then(|xen| xen.debug)
-                .map(|debug| if debug { "yes" } else { "no" }.to_owned()),
-        ),
-        ("pCPUs".to_owned(), Some(host.pcpus.to_string())),
-        ("dom0 kernel".to_owned(), xen.map(|_| host.kernel.clone())),
-        (of_linux("kernel"), guest.kernel),
-        (
-            of_linux("command line"),
-            guest.command_line.filter(|_| xen.is_some()),
-        ),
-        (of_linux("clocksource"), guest.clocksource),
-        (of_linux("PTI"), guest.pti.map(on_off)),
-        (of_linux("LSMs"), guest.lsms),
-        ("QEMU".to_owned(), folder.qemu_version(attempt.boot)),
+    let yes_no = |yes: bool| if yes { "yes" } else { "no" }.to_owned();
+    let host_facts = [
+        ("XPTI", xen.and_then(|xen| Some(xen.xpti?.to_string()))),
+        ("PCID", xen.filter(|_| is_pv).map(|xen| on_off(xen.pcid))),
+        ("Scheduler", xen.map(|xen| xen.scheduler.clone())),
+        ("Granularity", xen.and_then(|xen| xen.granularity.clone())),
+        ("Debug build", xen.and_then(|xen| xen.debug).map(yes_no)),
+        ("pCPUs", Some(host.pcpus.to_string())),
+        ("dom0 kernel", xen.map(|_| host.kernel.clone())),
     ];
+    let linux_facts = [
+        ("kernel", guest.kernel),
+        ("command line", guest.command_line.filter(|_| xen.is_some())),
+        ("clocksource", guest.clocksource),
+        ("PTI", guest.pti.map(on_off)),
+        ("LSMs", guest.lsms),
+    ];
+    let linux = if xen.is_some() { "Guest" } else { "Linux" };
+    let facts = (host_facts
+        .map(|(label, value)| (label.to_owned(), value))
+        .into_iter())
+    .chain(linux_facts.map(|(label, value)| (format!("{linux} {label}"), value)))
+    .chain([("QEMU".to_owned(), folder.qemu_version(attempt.boot))]);
     VerifiedBoot {
         id: boot_id(&folder.plan, attempt.slot, &folder.boot_label(attempt.boot)),
         cpu: host.cpu.clone(),
@@ -228,15 +192,13 @@ fn boot(folder: &Folder, attempt: &Attempt) -> VerifiedBoot {
             .map_or(&host.kernel_command_line, |xen| &xen.command_line)
             .split(' ')
             .filter(|word| !word.starts_with(crate::store::MARK))
-            .collect::<Vec<_>>()
             .join(" "),
         mitigations: xen
             .and_then(|xen| xen.mitigations_with(None))
             .map(|in_force| in_force.to_string()),
         facts: facts
-            .into_iter()
             .filter_map(|(label, value)| Some((label, value?)))
-            .chain(surroundings::facts(attempt))
+            .chain(environment::facts(attempt))
             .collect(),
     }
 }

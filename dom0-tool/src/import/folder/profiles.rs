@@ -7,7 +7,8 @@ use itertools::Itertools;
 use xptibench_workloads::{Amount, Better, Job, Work};
 
 use crate::dataset::{
-    Dataset, Declaration, DeclaredMetric, ExecutedCode, MeasuredRun, Measurement, RunProfile, count,
+    Dataset, Declaration, DeclaredMetric, ExecutedCode, MeasuredRun, Measurement, RunProfile,
+    Warning, count,
 };
 use crate::plan::{Plan, Variant};
 use crate::profile::{Activity, CostMetric, Function, Layer, PerEvent, Profile};
@@ -15,12 +16,12 @@ use crate::store::{Attempt, Folder, Profiles};
 use crate::xen::GuestType;
 
 /// Reads a folder's profiles, and remembers what was missing.
-pub struct Reader<'a> {
+pub struct ProfileReader<'a> {
     folder: &'a Folder,
     /// The plan's primary metric.
     metric: CostMetric,
-    wants_addresses: &'a dyn Fn(&str, &Function) -> bool,
-    warnings: Vec<String>,
+    keeps_addresses: &'a dyn Fn(&str, &Function) -> bool,
+    warnings: Vec<Warning>,
 }
 
 /// One timed run of a boot.
@@ -33,15 +34,15 @@ pub struct TimedRun<'a> {
     pub guests: usize,
 }
 
-impl<'a> Reader<'a> {
-    pub fn new(folder: &'a Folder, wants_addresses: &'a dyn Fn(&str, &Function) -> bool) -> Self {
+impl<'a> ProfileReader<'a> {
+    pub fn new(folder: &'a Folder, keeps_addresses: &'a dyn Fn(&str, &Function) -> bool) -> Self {
         Self {
             folder,
             metric: folder
                 .plan
                 .primary_metric
                 .unwrap_or(CostMetric::Instructions),
-            wants_addresses,
+            keeps_addresses,
             warnings: Vec::new(),
         }
     }
@@ -49,17 +50,13 @@ impl<'a> Reader<'a> {
     pub fn open(&mut self, attempt: &Attempt) -> Profiles<'a> {
         let metric = self.metric.name();
         let profiles = self.folder.profiles(attempt.id()).unwrap_or_else(|error| {
-            self.warnings.push(format!(
-                "Boot {} is left out of the counts of {metric}: {error:#}.",
-                attempt.boot
-            ));
+            let (boot, reason) = (attempt.boot.to_string(), format!("{error:#}"));
+            (self.warnings).push(Warning::UnreadableBootProfile(boot, metric, reason));
             Profiles::Unplanned
         });
         if let Profiles::Absent(why) = &profiles {
-            self.warnings.push(format!(
-                "Some or all boots have no counts of {metric}, functions or costly operations, since {}.",
-                why.trim_end_matches('.')
-            ));
+            let reason = why.trim_end_matches('.').into();
+            self.warnings.push(Warning::NoProfiles(metric, reason));
         }
         profiles
     }
@@ -81,7 +78,7 @@ impl<'a> Reader<'a> {
             (Ok(Some(mut profile)), Some(declaration)) => {
                 let executed = executed_code(profiles, &profile, timed.variant);
                 for function in &mut profile.functions {
-                    if !(self.wants_addresses)(&run.workload, function) {
+                    if !(self.keeps_addresses)(&run.workload, function) {
                         function.addresses = Vec::new();
                     }
                 }
@@ -94,11 +91,11 @@ impl<'a> Reader<'a> {
                     }));
                 }
             }
-            (Err(error), _) => self.warnings.push(format!(
-                "A run of {} under {} is left out of the counts of {}: {error:#}.",
-                run.workload,
-                run.boot.variant,
-                self.metric.name()
+            (Err(error), _) => self.warnings.push(Warning::UnreadableRunProfile(
+                run.workload.clone(),
+                run.boot.variant.clone(),
+                self.metric.name(),
+                format!("{error:#}"),
             )),
             _ => {}
         }
@@ -106,7 +103,7 @@ impl<'a> Reader<'a> {
 
     /// Call this once every run has been added.
     pub fn finish(self, dataset: &mut Dataset) {
-        dataset.warnings.extend(self.warnings.into_iter().unique());
+        dataset.warn(self.warnings);
         let plan = &self.folder.plan;
         if plan.estimates_cycles() {
             judge_only_cycles(dataset, plan);
@@ -242,11 +239,6 @@ fn work_in_window(
     }
     // The rate is another metric's, so the amount is kept as a count.
     run.counts.set(count::OPERATIONS, done);
-    Some((
-        Work {
-            amount: Amount::Operations,
-            ..work
-        },
-        done,
-    ))
+    let amount = Amount::Operations;
+    Some((Work { amount, ..work }, done))
 }

@@ -105,10 +105,9 @@ pub fn add(
         {
             run.measurements = metrics.into_iter().map(Measurement::from).collect();
         }
-        // Without that pass there is no prediction, but no sample is lost.
-        (Pass::Entries, _) => return,
-        // The timed runs have its counts.
-        (Pass::Counted, _) => return,
+        // A failed entry pass loses only a prediction, and no sample. The counts of a counted pass
+        // have already been copied to the timed runs.
+        (Pass::Entries | Pass::Counted, _) => return,
     }
     dataset.runs.push(run);
 }

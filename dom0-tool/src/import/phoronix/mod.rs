@@ -8,23 +8,24 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use xml::{Node, Xml};
+use xml::{Xml, XmlElement};
 use xptibench_workloads::{Better, Role};
 
 use super::convention::{self, Stated};
 use super::names::{LONGEST_NAME, Names, quote};
-use super::{Loaded, MOST_SAMPLES};
+use super::{Loaded, MAX_SAMPLES};
 use crate::dataset::{
     BootId, Clock, Conditions, Incident, MeasuredRun, Measurement, Pass, Text, VerifiedBoot,
+    Warning,
 };
 
 /// The Phoronix Test Suite keeps each result in a folder, under this name.
 pub(super) const FILE: &str = "composite.xml";
 
 /// The most results that one warning lists.
-const MOST_NAMED: usize = 5;
+const MAX_LISTED: usize = 5;
 /// The share of the file's own value by which ours may differ without remark.
-const FAR: f64 = 0.05;
+const VALUE_TOLERANCE: f64 = 0.05;
 
 #[derive(Debug, thiserror::Error)]
 pub enum PhoronixError {
@@ -50,7 +51,7 @@ pub enum PhoronixError {
     Repeated(u32, String),
     #[error("line {0}: an earlier result of this name has another version or direction")]
     Unlike(u32),
-    #[error("the file has more than {MOST_SAMPLES} values; report on a part of it")]
+    #[error("the file has more than {MAX_SAMPLES} values; report on a part of it")]
     TooManySamples,
     #[error("the file has no bar-graph result that is better when higher or when lower")]
     NoResults,
@@ -87,61 +88,55 @@ pub fn read(text: &str) -> Result<Loaded, PhoronixError> {
     if !root.name().eq_ignore_ascii_case("PhoronixTestSuite") {
         return Err(PhoronixError::OtherXml(quote(root.name())));
     }
-    let mut file = File::default();
+    let mut reader = PhoronixReader::default();
     for system in root.all("System") {
-        file.add_system(system)?;
+        reader.add_system(system)?;
     }
     let (results, skipped): (Vec<_>, Vec<_>) = root
         .all("Result")
         .partition(|&result| direction(result).is_some());
-    let ours = root
+    let is_export = root
         .all("Generated")
         .any(|it| it.text("TestClient").starts_with("xptibench"));
-    let mut odd = Vec::new();
-    for (&result, [workload, metric]) in results.iter().zip(names(&results, ours)) {
-        match file.add_result(result, &workload, &metric) {
+    let mut invalid = Vec::new();
+    for (&result, [workload, metric]) in results.iter().zip(names(&results, is_export)) {
+        match reader.add_result(result, &workload, &metric) {
             Err(error @ PhoronixError::TooManySamples) => return Err(error),
-            Err(error) => odd.push((workload, error)),
+            Err(error) => invalid.push((workload, error)),
             Ok(()) => {}
         }
     }
 
-    let dataset = &mut file.loaded.dataset;
+    let dataset = &mut reader.loaded.dataset;
     if dataset.runs.is_empty() {
-        let first = odd.into_iter().next();
+        let first = invalid.into_iter().next();
         return Err(first.map_or(PhoronixError::NoResults, |(_, error)| error));
     }
-    let odd = (odd.iter()).map(|(workload, error)| format!("{} at {error}", quote(workload)));
-    (dataset.warnings).extend(listed("Left out of the Phoronix results:", odd));
-    dataset.warnings.extend(listed(
-        "The geometric mean of the runs is used, and is far from the Phoronix file's own value, \
-         so those runs differ widely or are not what the value is of:",
-        file.far_from_stated.drain(..),
-    ));
+    let invalid =
+        (invalid.iter()).map(|(workload, error)| format!("{} at {error}", quote(workload)));
+    dataset.warn(listed(invalid).map(Warning::InvalidPhoronixResults));
+    dataset.warn(listed(reader.far_from_stated.drain(..)).map(Warning::PhoronixValueDiffers));
     if let Some(first) = skipped.first() {
-        dataset.warnings.push(format!(
-            "Left out {} of the Phoronix results, such as {}: only bar graphs that are better \
-             when higher or when lower can be compared.",
-            skipped.len(),
-            quote(&first.text("Title"))
-        ));
+        let example = quote(&first.text("Title"));
+        dataset.warn([Warning::UnsupportedPhoronixResults(skipped.len(), example)]);
     }
     dataset.variants = dataset.variants.drain(..).unique().collect();
-    convention::declare(&mut file.loaded, file.workloads);
-    Ok(file.loaded)
+    convention::declare(&mut reader.loaded, reader.workloads);
+    Ok(reader.loaded)
 }
 
-fn listed(introduction: &str, mut items: impl Iterator<Item = String>) -> Option<String> {
-    let shown = items.by_ref().take(MOST_NAMED).join(". ");
+/// Writes the first few items as sentences, and says how many more there are.
+fn listed(mut items: impl Iterator<Item = String>) -> Option<String> {
+    let shown = items.by_ref().take(MAX_LISTED).join(". ");
     let more = match items.count() {
         0 => String::new(),
         more => format!(" And {more} more."),
     };
-    (!shown.is_empty()).then(|| format!("{introduction} {shown}.{more}"))
+    (!shown.is_empty()).then(|| format!("{shown}.{more}"))
 }
 
 /// Each run's value. An entry that failed has none.
-fn values(entry: Node) -> Result<Vec<f64>, PhoronixError> {
+fn values(entry: XmlElement) -> Result<Vec<f64>, PhoronixError> {
     let texts = [entry.text("RawString"), entry.text("Value")];
     let text = texts.iter().find(|it| !it.is_empty());
     let words = text.into_iter().flat_map(|it| it.split(':')).map(str::trim);
@@ -155,16 +150,16 @@ fn values(entry: Node) -> Result<Vec<f64>, PhoronixError> {
     words.filter(|word| !word.is_empty()).map(value).collect()
 }
 
-/// Ours and the file's, if they are further apart than its rounding and [`FAR`] explain. The
+/// Ours and the file's, if they are further apart than its rounding and [`VALUE_TOLERANCE`] explain. The
 /// Phoronix Test Suite's own value is as a rule the arithmetic mean.
-fn far_from_stated(entry: Node, values: &[f64]) -> Option<String> {
+fn far_from_stated(entry: XmlElement, values: &[f64]) -> Option<String> {
     let stated = entry.text("Value");
     let decimals = stated.split_once('.').map_or(0, |(_, it)| it.len());
     let rounding = 0.5 * 0.1_f64.powf(decimals as f64);
-    let ours = (values.iter().map(|it| it.ln()).sum::<f64>() / values.len() as f64).exp();
-    let theirs = stated.parse::<f64>().ok()?;
-    ((ours - theirs).abs() > rounding + FAR * theirs.abs())
-        .then(|| format!("{ours:.*} against {theirs}", decimals.clamp(2, 9)))
+    let mean = (values.iter().map(|it| it.ln()).sum::<f64>() / values.len() as f64).exp();
+    let stated = stated.parse::<f64>().ok()?;
+    ((mean - stated).abs() > rounding + VALUE_TOLERANCE * stated.abs())
+        .then(|| format!("{mean:.*} against {stated}", decimals.clamp(2, 9)))
 }
 
 fn only_boot(variant: &Text) -> Arc<BootId> {
@@ -176,7 +171,7 @@ fn only_boot(variant: &Text) -> Arc<BootId> {
     })
 }
 
-fn direction(result: Node) -> Option<Better> {
+fn direction(result: XmlElement) -> Option<Better> {
     let is = |name, text: &str| result.text(name).eq_ignore_ascii_case(text);
     match is("DisplayFormat", "BAR_GRAPH") || is("DisplayFormat", "") {
         true if is("Proportion", "HIB") => Some(Better::Higher),
@@ -187,35 +182,23 @@ fn direction(result: Node) -> Option<Better> {
 
 /// Each result's workload and metric. Results of one test that differ only in scale are metrics
 /// of one workload.
-fn names(results: &[Node], ours: bool) -> Vec<[String; 2]> {
-    fn title(result: Node) -> String {
+fn names(results: &[XmlElement], is_export: bool) -> Vec<[String; 2]> {
+    fn title(result: XmlElement) -> String {
         let parts = [result.text("Title"), result.text("Description")];
-        parts
-            .into_iter()
-            .filter(|part| !part.is_empty())
-            .collect::<Vec<_>>()
-            .join(": ")
+        parts.iter().filter(|part| !part.is_empty()).join(": ")
     }
-    fn test(result: Node) -> [String; 2] {
+    fn test(result: XmlElement) -> [String; 2] {
         [result.text("Identifier"), result.text("Arguments")]
     }
     let titles: Vec<_> = results.iter().map(|&result| title(result)).collect();
-    let alike = titles
+    let tests = titles
         .iter()
-        .zip(results)
-        .into_group_map_by(|(title, _)| *title);
-    let shared: HashMap<_, _> = (alike.into_iter())
-        .map(|(title, alike)| {
-            (
-                title,
-                alike
-                    .iter()
-                    .any(|other| test(*other.1) != test(*alike[0].1)),
-            )
-        })
+        .zip(results.iter().map(|&result| test(result)));
+    let title_is_ambiguous: HashMap<_, _> = (tests.into_group_map().into_iter())
+        .map(|(title, tests)| (title, !tests.iter().all_equal()))
         .collect();
-    let name = |(&result, title): (&Node, &String)| {
-        if ours {
+    let name = |(&result, title): (&XmlElement, &String)| {
+        if is_export {
             return [result.text("Arguments"), result.text("Description")];
         }
         let scale = result.text("Scale");
@@ -224,19 +207,17 @@ fn names(results: &[Node], ours: bool) -> Vec<[String; 2]> {
             "" => "result",
             scale => scale,
         };
-        match shared[title] {
-            true => [
-                format!("{title} ({})", test(result).join(" ").trim()),
-                metric.into(),
-            ],
-            false => [title.clone(), metric.into()],
-        }
+        let workload = match title_is_ambiguous[title] {
+            true => format!("{title} ({})", test(result).join(" ").trim()),
+            false => title.clone(),
+        };
+        [workload, metric.into()]
     };
     results.iter().zip(&titles).map(name).collect()
 }
 
 #[derive(Default)]
-struct File {
+struct PhoronixReader {
     loaded: Loaded,
     names: Names,
     systems: HashMap<Text, Conditions>,
@@ -251,11 +232,11 @@ struct File {
     far_from_stated: Vec<String>,
 }
 
-impl File {
+impl PhoronixReader {
     fn name(
         &mut self,
         name: &str,
-        node: Node,
+        node: XmlElement,
         element: &'static str,
     ) -> Result<Text, PhoronixError> {
         match name.len() {
@@ -264,7 +245,7 @@ impl File {
         }
     }
 
-    fn add_system(&mut self, system: Node) -> Result<(), PhoronixError> {
+    fn add_system(&mut self, system: XmlElement) -> Result<(), PhoronixError> {
         let variant = self.name(&system.text("Identifier"), system, "Identifier")?;
         // The JSON is optional, and other programs' need not have our shape.
         let labels: Labels = serde_json::from_str(&system.text("JSON")).unwrap_or_default();
@@ -272,7 +253,7 @@ impl File {
         self.loaded.averaged_boots.extend(labels.boots);
         let dataset = &mut self.loaded.dataset;
         dataset.interim |= labels.interim;
-        dataset.warnings.extend(labels.warnings);
+        dataset.warn(labels.warnings.into_iter().map(Warning::Imported));
         dataset.variants.push(variant.clone());
         let hardware = system.text("Hardware");
         let cpu = hardware
@@ -289,22 +270,19 @@ impl File {
                 .map(|key| (key.into(), system.text(key)))
                 .into(),
         });
-        let (emulated, clock) = (labels.emulated, labels.clock);
-        self.systems.insert(
-            variant,
-            Conditions {
-                emulated,
-                clock,
-                ..Conditions::default()
-            },
-        );
+        let conditions = Conditions {
+            emulated: labels.emulated,
+            clock: labels.clock,
+            ..Conditions::default()
+        };
+        self.systems.insert(variant, conditions);
         Ok(())
     }
 
     /// Adds all of a result or, with an error, none of it.
     fn add_result(
         &mut self,
-        result: Node,
+        result: XmlElement,
         workload: &str,
         metric: &str,
     ) -> Result<(), PhoronixError> {
@@ -320,12 +298,8 @@ impl File {
         };
         let (tool, parameters) = (known(&tool), known(&result.text("Arguments")));
         let better = direction(result).unwrap_or(Better::Lower);
-        let subject = [workload.clone(), metric.clone()];
-        if self
-            .directions
-            .get(&subject)
-            .is_some_and(|it| *it != better)
-        {
+        let series = [workload.clone(), metric.clone()];
+        if self.directions.get(&series).is_some_and(|it| *it != better) {
             return Err(PhoronixError::Unlike(result.line()));
         }
 
@@ -348,7 +322,7 @@ impl File {
             entries.insert(variant, (entry, conditions, values(entry)?));
         }
 
-        self.directions.insert(subject, better);
+        self.directions.insert(series, better);
         let stated = self.workloads.entry(workload.clone()).or_default();
         if let Some(labels) = self.labelled.get(&workload) {
             stated.role = Some(labels.role);
@@ -364,7 +338,7 @@ impl File {
             self.far_from_stated.extend(far);
 
             let (boot, dataset) = (only_boot(&variant), &mut self.loaded.dataset);
-            if dataset.runs.len() + values.len() > MOST_SAMPLES {
+            if dataset.runs.len() + values.len() > MAX_SAMPLES {
                 return Err(PhoronixError::TooManySamples);
             }
             dataset.variants.push(variant);

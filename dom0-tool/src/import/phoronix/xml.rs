@@ -6,7 +6,7 @@ use xptibench_workloads::quote_up_to;
 use super::PhoronixError;
 
 /// Elements, and the text in and between them.
-const MOST_NODES: u32 = 6_000_000;
+const MAX_NODES: u32 = 6_000_000;
 
 pub(super) struct Xml<'t> {
     document: Document<'t>,
@@ -22,12 +22,12 @@ impl<'t> Xml<'t> {
         let text = whole.trim_start();
         let lines_above = whole[..whole.len() - text.len()].matches('\n').count() as u32;
         let options = ParsingOptions {
-            nodes_limit: MOST_NODES,
+            nodes_limit: MAX_NODES,
             ..ParsingOptions::default()
         };
         let document =
             Document::parse_with_options(text, options).map_err(|error| match error {
-                Error::NodesLimitReached => PhoronixError::TooLarge(MOST_NODES),
+                Error::NodesLimitReached => PhoronixError::TooLarge(MAX_NODES),
                 Error::DtdDetected => PhoronixError::Doctype,
                 Error::UnclosedRootNode | Error::UnexpectedEndOfStream => PhoronixError::CutShort,
                 Error::UnexpectedDeclaration(at) => {
@@ -46,8 +46,8 @@ impl<'t> Xml<'t> {
         })
     }
 
-    pub fn root(&self) -> Node<'_> {
-        Node {
+    pub fn root(&self) -> XmlElement<'_> {
+        XmlElement {
             xml: self,
             element: self.document.root_element(),
         }
@@ -55,12 +55,12 @@ impl<'t> Xml<'t> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Node<'x> {
+pub(super) struct XmlElement<'x> {
     xml: &'x Xml<'x>,
     element: roxmltree::Node<'x, 'x>,
 }
 
-impl<'x> Node<'x> {
+impl<'x> XmlElement<'x> {
     pub fn name(self) -> &'x str {
         self.element.tag_name().name()
     }

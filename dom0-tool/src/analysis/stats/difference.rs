@@ -1,18 +1,15 @@
 //! Welch's or the paired t for the difference between two sets of boots, averaged over hosts.
 
-use statrs::distribution::{ContinuousCDF, StudentsT};
-
-use super::{Pair, mean};
+use super::student::{critical_value, p_value};
+use super::{Pair, TAIL, mean, variance};
 use crate::dataset::Method;
 
-/// The chance that the truth lies beyond one given end of an interval.
-pub(super) const TAIL: f64 = 0.025;
 /// The chance of success that "boots needed" and "could have caught" aim for.
 const POWER: f64 = 0.8;
 /// A standard error below this share of the values is floating-point residue, not variation.
 const NO_VARIATION: f64 = 1e-12;
 /// The least half-width of an interval that rests on the values' last digit.
-const FINEST: f64 = 1e-6;
+const MIN_HALF_WIDTH: f64 = 1e-6;
 
 /// The variant's mean less the baseline's.
 #[derive(Clone, Copy, Debug)]
@@ -38,14 +35,10 @@ pub struct Spread {
 }
 
 impl Difference {
-    /// Takes, for each host, one figure for every boot on each side. `rounding` gives the most
-    /// that rounded values can move the difference, and is asked only if no boots differ.
-    pub fn new(hosts: &[Pair<Vec<f64>>], rounding: impl FnOnce() -> f64) -> Option<Self> {
-        Self::by(Method::Welch, hosts, rounding)
-    }
-
-    /// Paired sides list the same rounds in the same order.
-    pub fn by(
+    /// Takes, for each host, one value for every boot on each side. With the paired method, both
+    /// sides must list the same rounds in the same order. `rounding` returns the most that rounded
+    /// values can move the difference, and is called only if all boots gave the same value.
+    pub fn new(
         method: Method,
         hosts: &[Pair<Vec<f64>>],
         rounding: impl FnOnce() -> f64,
@@ -110,9 +103,9 @@ impl Spread {
             true => terms.iter().map(|term| term.1).sum(),
             false => satterthwaite(&terms),
         };
-        let t = t_beyond(TAIL, degrees_of_freedom);
+        let t = critical_value(TAIL, degrees_of_freedom);
         if from_rounding {
-            standard_error = rounding().max(FINEST) / t;
+            standard_error = rounding().max(MIN_HALF_WIDTH) / t;
         }
         Some(Self {
             half_width: t * standard_error,
@@ -125,32 +118,24 @@ impl Spread {
     }
 
     /// The one-sided p-value of a difference that lies `excess` above the one tested for.
-    pub(super) fn p(&self, excess: f64) -> f64 {
-        let t = excess / self.standard_error;
-        student(self.degrees_of_freedom).map_or(1.0, |student| student.sf(t))
+    pub(crate) fn p(&self, excess: f64) -> f64 {
+        p_value(excess / self.standard_error, self.degrees_of_freedom)
     }
 
     /// The smallest true excess that a one-sided test at `level` finds four times in five.
-    pub(super) fn detectable(&self, level: f64) -> f64 {
-        errors_to_detect(level, self.degrees_of_freedom) * self.standard_error
+    pub(crate) fn detectable(&self, level: f64) -> f64 {
+        standard_errors_to_detect(level, self.degrees_of_freedom) * self.standard_error
     }
 
     /// The same for an end of the 95% interval, in a fresh run of `boots` a side.
-    pub(super) fn detectable_with(&self, boots: usize) -> f64 {
+    pub(crate) fn detectable_with(&self, boots: usize) -> f64 {
         let freedom = self.freedom_per_boot * (boots - 1) as f64;
-        errors_to_detect(TAIL, freedom) * (self.variance_per_boot / boots as f64).sqrt()
+        standard_errors_to_detect(TAIL, freedom) * (self.variance_per_boot / boots as f64).sqrt()
     }
 }
 
-fn errors_to_detect(level: f64, degrees_of_freedom: f64) -> f64 {
-    t_beyond(level, degrees_of_freedom) + t_beyond(1.0 - POWER, degrees_of_freedom)
-}
-
-/// The sample variance, of two values or more.
-pub(super) fn variance(values: &[f64]) -> Option<f64> {
-    let centre = mean(values.iter().copied())?;
-    let squares: f64 = values.iter().map(|value| (value - centre).powi(2)).sum();
-    (values.len() > 1).then(|| squares / (values.len() - 1) as f64)
+fn standard_errors_to_detect(level: f64, degrees_of_freedom: f64) -> f64 {
+    critical_value(level, degrees_of_freedom) + critical_value(1.0 - POWER, degrees_of_freedom)
 }
 
 fn satterthwaite(terms: &[(f64, f64)]) -> f64 {
@@ -158,13 +143,4 @@ fn satterthwaite(terms: &[(f64, f64)]) -> f64 {
     let shares = terms.iter().map(|(u, df)| (u / total).powi(2) / df);
     // `max` also turns the NaN of no variance at all into the most cautious answer.
     shares.sum::<f64>().recip().max(1.0)
-}
-
-fn student(degrees_of_freedom: f64) -> Option<StudentsT> {
-    StudentsT::new(0.0, 1.0, degrees_of_freedom).ok()
-}
-
-/// The value that Student's t exceeds with the chance `tail`.
-fn t_beyond(tail: f64, degrees_of_freedom: f64) -> f64 {
-    student(degrees_of_freedom).map_or(f64::INFINITY, |student| -student.inverse_cdf(tail))
 }

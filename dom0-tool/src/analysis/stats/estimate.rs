@@ -4,7 +4,7 @@ use super::{Difference, Pair, Spread};
 use crate::dataset::Method;
 
 /// Keeps the ends of an interval from two wildly different boots finite and above zero.
-const WIDEST: f64 = 700.0;
+const MAX_LOG: f64 = 700.0;
 
 /// A slowdown, held as its logarithm.
 #[derive(Clone, Copy, Debug)]
@@ -21,7 +21,7 @@ pub struct Interval {
     pub high: f64,
     /// Of the slowdown's logarithm.
     pub spread: Spread,
-    pub(super) log: f64,
+    pub(crate) log: f64,
 }
 
 impl Estimate {
@@ -39,10 +39,10 @@ impl Estimate {
         hosts: &[Pair<Vec<f64>>],
         rounding: impl FnOnce() -> f64,
     ) -> Option<Self> {
-        let Difference { value: log, spread } = Difference::by(method, hosts, rounding)?;
+        let Difference { value: log, spread } = Difference::new(method, hosts, rounding)?;
         let interval = spread.map(|spread| Interval {
-            low: ratio(log - spread.half_width),
-            high: ratio(log + spread.half_width),
+            low: ratio_from_log(log - spread.half_width),
+            high: ratio_from_log(log + spread.half_width),
             spread,
             log,
         });
@@ -62,6 +62,7 @@ impl Interval {
     }
 }
 
-pub(super) fn ratio(log: f64) -> f64 {
-    log.clamp(-WIDEST, WIDEST).exp()
+/// Converts a logarithm to a ratio that is finite and above zero.
+pub fn ratio_from_log(log: f64) -> f64 {
+    log.clamp(-MAX_LOG, MAX_LOG).exp()
 }
