@@ -1,4 +1,4 @@
-//! One variant against the baseline on one metric, within each host.
+//! Compares one variant with the baseline on one metric.
 
 use strum::VariantArray;
 
@@ -21,22 +21,23 @@ pub struct Comparison<'a> {
     /// Absent when no host has samples of both sides, or when a run saturated.
     pub estimate: Option<Estimate>,
     pub judgement: Option<Judgement>,
-    /// This and the next two fields are for estimated cycles only.
+    /// This field and the next two are set only for estimated cycles.
     pub price_range: Option<PriceRange>,
     pub with_pcid: Option<Estimate>,
-    /// With the count that the variant adds to each unit of work.
+    /// The priced events whose counts changed, with the count that the variant adds to each unit of
+    /// work.
     pub moved_events: Vec<(PricedEvent, f64)>,
     pub sides: Pair<Side>,
-    /// Each host's own figure, when there are several.
+    /// The result on each host. This is empty if there is only one host.
     pub hosts: Vec<OnHost<'a>>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct OnHost<'a> {
     pub host: Option<&'a str>,
-    /// Absent when the host lacks a side.
+    /// Absent when the host has boots of only one side.
     pub estimate: Option<Estimate>,
-    /// Whether it has enough boots to count in the overall figure.
+    /// Whether the host has enough boots to count in the overall estimate.
     pub counted: bool,
 }
 
@@ -51,7 +52,7 @@ pub struct Side {
     pub saturated_at: Option<f64>,
     /// The standard deviation of the boots' log means: 0.01 is about 1%.
     pub boot_sd: Option<f64>,
-    /// The same of the repeats around their own boot's mean.
+    /// The standard deviation of the repeats' logarithms around the mean of their boot.
     pub repeat_sd: Option<f64>,
     /// dom0's share of the host's switches.
     pub dom0_share: Option<f64>,
@@ -63,7 +64,7 @@ impl Side {
         self.switches[kind as usize]
     }
 
-    /// From the boots of `cell` that count, host by host.
+    /// Summarises the boots in `hosts`, which are those of `cell` that the comparison uses.
     fn new(hosts: &[&[BootSamples]], cell: &Cell, key: &MetricKey) -> Self {
         let boots = hosts.iter().copied().flatten();
         let means: Vec<Vec<f64>> = (hosts.iter())
@@ -84,7 +85,7 @@ impl Side {
         }
     }
 
-    /// From every boot of `cell`.
+    /// Summarises every boot of `cell`.
     pub fn of(cell: &Cell, key: &MetricKey) -> Self {
         let boots: Vec<_> = cell.boots().collect();
         let hosts: Vec<_> = boots.chunk_by(|a, b| a.host == b.host).collect();
@@ -101,8 +102,8 @@ impl Comparison<'_> {
         self.estimate?.interval
     }
 
-    /// The intervals at the prices that give the least and the greatest slowdown. Both are the one
-    /// interval where the figure is not priced.
+    /// Returns the intervals at the prices that give the least and the greatest slowdown. For a
+    /// metric other than estimated cycles, both are the ordinary interval.
     pub fn extreme_intervals(&self) -> Option<[Interval; 2]> {
         match self.price_range {
             Some(range) => Some([range.least.interval?, range.greatest.interval?]),
@@ -110,7 +111,7 @@ impl Comparison<'_> {
         }
     }
 
-    /// One side had failed runs that the other did not.
+    /// Whether the two sides had different numbers of failed runs.
     pub fn uneven_failures(&self) -> bool {
         self.sides.baseline.failures != self.sides.variant.failures
     }
@@ -139,7 +140,7 @@ pub(super) fn compare<'a>(
     let costs = |host: &Pair<Vec<BootSamples>>| {
         host.map(|boots| (boots.iter().map(|boot| series.log_cost(boot))).collect())
     };
-    // The runs that kept up are the lucky ones, so they do not speak for their variant.
+    // If any run saturated, the remaining runs are a biased sample, so give no estimate.
     let comparable = cells.both().iter().all(|cell| cell.saturated_at.is_none());
     let known_rounding = std::cell::LazyCell::new(|| series.log_rounding(column));
     let estimate = |costs: &[Pair<Vec<f64>>]| {

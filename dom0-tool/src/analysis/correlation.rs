@@ -1,31 +1,33 @@
-//! Do the workloads that switch more slow down more? Spearman's rank correlation.
+//! Tests whether the workloads that switch more often also slow down more.
 
 use super::stats::mean;
 use super::{Comparison, Interval, RankTest, SwitchKind, group_by};
 
-/// With fewer points even a perfect order says little.
+/// With fewer points, even a perfect rank order is weak evidence.
 const MIN_POINTS: usize = 6;
 const ALPHA: f64 = 0.05;
 
 #[derive(Debug)]
 pub struct Correlation<'a> {
     pub against: SwitchKind,
-    pub points: Vec<Point<'a>>,
-    /// Absent with under three points, or when either figure is the same for all.
+    pub points: Vec<CorrelationPoint<'a>>,
+    /// Absent with fewer than three points, or if all points have the same rate or the same
+    /// slowdown.
     pub test: Option<RankTest>,
 }
 
-/// One workload, or the geometric centre of one sweep.
+/// One workload, or the geometric mean of the points of one sweep.
 #[derive(Clone, Copy, Debug)]
-pub struct Point<'a> {
+pub struct CorrelationPoint<'a> {
     pub workload: &'a str,
-    /// The baseline's: the variant's own rate is partly an effect of its slowdown.
+    /// The switch rate under the baseline. The variant's rate is not used, because the slowdown
+    /// itself changes it.
     pub rate: f64,
     pub slowdown: f64,
     pub interval: Option<Interval>,
 }
 
-/// What a correlation allows one to say.
+/// The conclusion that a correlation supports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CorrelationFinding {
@@ -65,9 +67,9 @@ pub(super) fn correlate<'a>(
     })
 }
 
-fn points<'a>(comparisons: &[Comparison<'a>], kind: SwitchKind) -> Vec<Point<'a>> {
+fn points<'a>(comparisons: &[Comparison<'a>], kind: SwitchKind) -> Vec<CorrelationPoint<'a>> {
     let point = |row: &Comparison<'a>| {
-        Some(Point {
+        Some(CorrelationPoint {
             workload: row.key.family(),
             rate: row.sides.baseline.switches(kind).per_second?,
             slowdown: row.slowdown()?,
@@ -75,9 +77,9 @@ fn points<'a>(comparisons: &[Comparison<'a>], kind: SwitchKind) -> Vec<Point<'a>
         })
     };
     let rows = comparisons.iter().filter(|row| row.key.summarised());
-    let centre = |(workload, sweep): (&'a str, Vec<Point<'a>>)| match sweep[..] {
+    let centre = |(workload, sweep): (&'a str, Vec<CorrelationPoint<'a>>)| match sweep[..] {
         [only] => Some(only),
-        _ => Some(Point {
+        _ => Some(CorrelationPoint {
             workload,
             rate: mean(sweep.iter().map(|point| point.rate.ln()))?.exp(),
             slowdown: mean(sweep.iter().map(|point| point.slowdown.ln()))?.exp(),

@@ -1,4 +1,5 @@
-//! What a variant adds to one vCPU switch, one system call and one page fault, from the probes.
+//! What a variant adds to one vCPU switch, one system call and one page fault, and which of these
+//! explains the workloads' slowdown. `probes` and `prediction` compute the values.
 
 use serde::Serialize;
 use xptibench_workloads::Role;
@@ -6,18 +7,20 @@ use xptibench_workloads::Role;
 use super::stats::ratio_of_sums;
 use super::{Difference, SwitchKind};
 
-/// The share of a loss that a cause must explain to be named.
+/// A cause is named only if it explains this share of the slowdown.
 const MIN_EXPLAINED_SHARE: f64 = 0.5;
-/// Beside another cause, one must explain this share of some workload's loss.
+/// If switches and system calls both cost more, each must explain this share of some workload's
+/// slowdown to be named.
 const MIN_SECONDARY_SHARE: f64 = 0.25;
 
-/// What is added to one event, in the unit of its [`Costs`].
+/// The cost that a variant adds to one event, in the unit of the enclosing [`Costs`].
 #[derive(Clone, Copy, Debug)]
 pub struct Cost {
     pub added: Difference,
     /// The fraction by which this cost alone slows its own probe.
     pub share_of_probe: f64,
-    /// The interval is above zero and the share above the margin. Unknown without an interval.
+    /// Whether the interval is above zero and the share is above the margin. `None` if there is no
+    /// interval.
     pub drives: Option<bool>,
 }
 
@@ -28,7 +31,7 @@ pub enum CostDriver {
     Syscalls,
     Both,
     Neither,
-    /// One or both cost more, but that explains little of what the workloads lost.
+    /// Switches or system calls cost more, but this explains little of the workloads' slowdown.
     Unexplained,
 }
 
@@ -36,33 +39,35 @@ pub enum CostDriver {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum NoSwitchCost {
     NotCounted,
-    /// The switches that crossing adds to a round trip.
+    /// Crossing between vCPUs adds only this many switches to a round trip.
     TooFew(f64),
-    /// The same, in the baseline and in the variant.
+    /// Crossing adds different numbers of switches under the baseline and under the variant.
     Unlike(f64, f64),
 }
 
 #[derive(Debug)]
 pub struct Costs<'a> {
-    /// Whether they are in estimated cycles, and not in nanoseconds.
+    /// Whether the costs are in estimated cycles rather than nanoseconds.
     pub in_cycles: bool,
-    /// Where they are, the same costs on the instruction clock, without predictions.
+    /// If the costs are in cycles, this has the same costs on the instruction clock, without
+    /// predictions.
     pub in_nanoseconds: Option<Box<Self>>,
     pub per_switch: Result<Cost, NoSwitchCost>,
-    /// `per_switch` by kind, where the kinds were counted. The lazy one takes `probe-idle-wake`.
+    /// This field and the next split `per_switch` by kind, if the kinds were counted. The lazy cost
+    /// needs `probe-idle-wake`.
     pub per_full_switch: Option<Cost>,
     pub per_lazy_switch: Option<Cost>,
     pub per_syscall: Option<Cost>,
     pub per_fault: Option<Cost>,
-    /// The switches that `per_switch` is for.
+    /// The kind of switch that `per_switch` refers to.
     pub kind: SwitchKind,
-    /// The slowdown of plain arithmetic, where it changed by more than the margin.
+    /// The slowdown of the arithmetic control probe, if it changed by more than the margin.
     pub control_moved: Option<f64>,
     pub predictions: Vec<Prediction<'a>>,
 }
 
 impl Costs<'_> {
-    /// A cause is named unless it is shown to explain less than [`MIN_EXPLAINED_SHARE`] of the loss.
+    /// Names the cause of the slowdown, unless it explains less than [`MIN_EXPLAINED_SHARE`] of it.
     pub fn driver(&self) -> Option<CostDriver> {
         match self.costlier()? {
             CostDriver::Neither => Some(CostDriver::Neither),
@@ -82,7 +87,7 @@ impl Costs<'_> {
         }
     }
 
-    /// Those that are shown to be slower, and are no probes.
+    /// Returns the predictions for the workloads, other than probes, whose verdict is "slower".
     fn slower_workloads(&self) -> impl Iterator<Item = &Prediction<'_>> {
         self.predictions
             .iter()
@@ -104,8 +109,8 @@ impl Costs<'_> {
         Some(self.per_switch.ok()?.drives? || lazy_drives)
     }
 
-    /// The share of their loss that the dearer switches and system calls predict, over the
-    /// workloads that are shown to be slower. Nothing, if none of those has a prediction.
+    /// Returns the share of the slower workloads' slowdown that costlier switches and system calls
+    /// predict. Returns `None` if no slower workload has a prediction.
     pub fn explained(&self) -> Option<f64> {
         let part = |drives: Option<bool>, part: Option<f64>| {
             part.filter(|_| drives == Some(true)).unwrap_or(0.0)
@@ -113,12 +118,13 @@ impl Costs<'_> {
         ratio_of_sums(self.slower_workloads().map(|row| {
             let predicted = part(self.switches_cost_more(), row.switches)
                 + part(self.per_syscall.and_then(|cost| cost.drives), row.syscalls);
-            // What is overpredicted for one workload explains nothing of another.
+            // Cap each prediction, so that an excess for one workload cannot explain another's
+            // slowdown.
             (predicted.min(row.measured), row.measured)
         }))
     }
 
-    /// By the probes alone.
+    /// Returns which events cost more, according to the probes alone.
     fn costlier(&self) -> Option<CostDriver> {
         Some(
             match (self.switches_cost_more()?, self.per_syscall?.drives?) {
@@ -131,13 +137,14 @@ impl Costs<'_> {
     }
 }
 
-/// The parts are fractions of the baseline's time, cycles or instructions: 0.25 makes a slowdown of 1.25.
+/// One workload's slowdown, split by cause. Each part is a fraction of the baseline's time, cycles
+/// or instructions, so 0.25 means a slowdown of 1.25.
 #[derive(Clone, Copy, Debug)]
 pub struct Prediction<'a> {
     pub workload: &'a str,
     pub role: Role,
     pub measured: f64,
-    /// That is its verdict.
+    /// Whether the workload's verdict is "slower".
     pub is_slower: bool,
     /// Absent when the cost or the count is unknown, which leaves that part unexplained.
     pub switches: Option<f64>,
@@ -146,7 +153,7 @@ pub struct Prediction<'a> {
     pub per_second: EntryRates,
 }
 
-/// Entries to Xen in a second of the baseline's timed runs.
+/// Entries to Xen per second of the baseline's timed runs.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct EntryRates {
     pub syscalls: f64,

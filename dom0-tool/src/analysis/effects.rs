@@ -1,7 +1,9 @@
-//! Each option's own effect, where the variants are every combination of some lists of options.
+//! Estimates the effect of each option, when the variants are all the combinations of several lists
+//! of options.
 //!
-//! An option is set against the baseline's choice from its list once for each combination of the
-//! other lists, and those comparisons are averaged as hosts are. They share no boot.
+//! An option is compared with the baseline's choice from the same list, once for each combination
+//! of the other lists. These comparisons share no boots, so they are averaged in the same way as
+//! hosts.
 
 use itertools::Itertools;
 
@@ -13,7 +15,7 @@ use crate::dataset::Dataset;
 
 #[derive(Debug)]
 pub struct Effect<'a> {
-    /// Empty for a list's choice of no option.
+    /// Empty if the choice is to pass no option.
     pub option: &'a str,
     /// The baseline's choice from the same list.
     pub against: &'a str,
@@ -21,12 +23,12 @@ pub struct Effect<'a> {
     pub workload: Option<&'a str>,
     pub estimate: Estimate,
     pub judgement: Option<Judgement>,
-    /// Its least and its greatest slowdown, over the combinations of the other lists.
+    /// The option's least and greatest slowdown over the combinations of the other lists.
     pub range: [f64; 2],
 }
 
-/// For each option, the geometric mean's and then each workload's. With one list there are none,
-/// since they would repeat the comparisons.
+/// Returns each option's effect on the geometric mean, followed by its effect on each workload.
+/// With only one list there are no effects, because they would repeat the comparisons.
 pub(super) fn effects<'a>(
     dataset: &'a Dataset,
     variants: &[&str],
@@ -85,7 +87,8 @@ fn has_value(cell: &Cell) -> bool {
     !cell.samples.is_empty() && cell.saturated_at.is_none()
 }
 
-/// Over those of the pairs of columns that have every figure.
+/// Averages the slowdown over the pairs of columns in which every workload has a value. Returns the
+/// estimate, its judgement, and the range of the pairs' slowdowns.
 fn average(
     weighted: &[Weighted],
     all_pairs: &[[usize; 2]],

@@ -1,5 +1,5 @@
-//! Whether the code in which two builds of Xen differ ran while they were measured. If it did not,
-//! the workloads say nothing about its cost.
+//! Checks whether the code in which two builds of Xen differ ran during the measurement. If it did
+//! not, the workloads say nothing about its cost.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -10,17 +10,18 @@ use super::{FunctionChange, ProfileChange};
 use crate::dataset::{Dataset, ExecutedCode};
 use crate::profile::{Activity, FunctionCode, Layer};
 
-/// Boot-time code and patched alternatives can change what a function executes without changing its
-/// own bytes. That is taken to have happened if its instructions moved by this share of themselves,
+/// Boot-time code and alternatives patching can change what a function executes without changing
+/// its bytes in the binary. A function therefore also counts as changed if its instruction count
+/// moved by this share of itself, and by [`SHARE_OF_WHOLE`].
 const SHARE_OF_FUNCTION: f64 = 0.2;
-/// and by this share of all instructions.
+/// The share of all instructions by which such a function's count must move.
 const SHARE_OF_WHOLE: f64 = 0.0025;
 
 /// One variant's profiled runs, by workload.
-type Runs<'a> = Vec<(&'a str, &'a ExecutedCode)>;
+type ProfiledRuns<'a> = Vec<(&'a str, &'a ExecutedCode)>;
 
-/// The workloads in which changed code ran, under either variant. `None` unless the variants are
-/// different builds with the same settings, and the code of both is known.
+/// Returns the workloads in which changed code ran under either variant. Returns `None` unless the
+/// variants are different builds with the same settings, and the code of both is known.
 pub(super) fn workloads_that_ran_changed_code<'a>(
     dataset: &'a Dataset,
     variants: [&str; 2],
@@ -52,7 +53,7 @@ pub(super) fn workloads_that_ran_changed_code<'a>(
     });
     let by_effect = profiles
         .iter()
-        .filter(|profile| executes_otherwise(profile));
+        .filter(|profile| instruction_counts_changed(profile));
     let all = by_code
         .into_iter()
         .flatten()
@@ -60,7 +61,7 @@ pub(super) fn workloads_that_ran_changed_code<'a>(
     Some(all.unique().collect())
 }
 
-fn runs_of<'a>(dataset: &'a Dataset, variant: &str) -> Option<Runs<'a>> {
+fn runs_of<'a>(dataset: &'a Dataset, variant: &str) -> Option<ProfiledRuns<'a>> {
     let runs = dataset
         .runs
         .iter()
@@ -70,8 +71,8 @@ fn runs_of<'a>(dataset: &'a Dataset, variant: &str) -> Option<Runs<'a>> {
     Some(known.collect_vec()).filter(|runs| !runs.is_empty())
 }
 
-/// The functions that ran, by name.
-fn functions<'a>(runs: &Runs<'a>) -> BTreeMap<&'a str, Vec<&'a FunctionCode>> {
+/// Returns the functions that ran, by name. Static functions can share a name.
+fn functions<'a>(runs: &ProfiledRuns<'a>) -> BTreeMap<&'a str, Vec<&'a FunctionCode>> {
     let all = runs.iter().flat_map(|(_, executed)| &executed.code.0);
     let mut by_name = BTreeMap::<_, Vec<_>>::new();
     for function in all.unique_by(|function| function.start) {
@@ -80,15 +81,17 @@ fn functions<'a>(runs: &Runs<'a>) -> BTreeMap<&'a str, Vec<&'a FunctionCode>> {
     by_name
 }
 
-/// A function that ran on one side only is left out. Either chance decided that, or the change to
-/// its caller is found.
-fn changed_addresses(runs: &Runs, others: &Runs) -> Vec<Range<u64>> {
-    let (ours, theirs) = (functions(runs), functions(others));
-    let changed = ours.iter().flat_map(|(name, functions)| {
-        // With unequal numbers of namesakes, some have no counterpart that ran.
-        let namesakes = theirs.get(name).filter(|it| it.len() == functions.len());
+/// Returns the address ranges in `runs` whose code differs from that in `others`. A function that
+/// ran on one side only is left out: either it ran by chance, or its caller changed and is found.
+fn changed_addresses(runs: &ProfiledRuns, others: &ProfiledRuns) -> Vec<Range<u64>> {
+    let (this_side, other_side) = (functions(runs), functions(others));
+    let changed = this_side.iter().flat_map(|(name, functions)| {
+        // If the sides ran different numbers of functions with this name, they cannot be matched.
+        let counterparts = other_side
+            .get(name)
+            .filter(|it| it.len() == functions.len());
         functions.iter().filter_map(move |function| {
-            let each = namesakes?
+            let each = counterparts?
                 .iter()
                 .map(|other| function.differences_from(other));
             each.min_by_key(Vec::len)
@@ -104,7 +107,7 @@ fn executed_any(executed: &ExecutedCode, range: &Range<u64>) -> bool {
     (executed.addresses.get(first)).is_some_and(|address| range.contains(address))
 }
 
-fn executes_otherwise(profile: &ProfileChange) -> bool {
+fn instruction_counts_changed(profile: &ProfileChange) -> bool {
     let profile = profile.in_instructions();
     let has_moved = |FunctionChange { change, layer, .. }: &FunctionChange| {
         let least = (SHARE_OF_FUNCTION * change.value.baseline)

@@ -1,4 +1,5 @@
-//! The CI gate: tests of "slower by more than the margin", with Holm's correction.
+//! The CI gate. It tests each row for "slower by more than the margin", with Holm's correction for
+//! multiple tests.
 
 use serde::Serialize;
 
@@ -25,7 +26,7 @@ pub enum GateOutcome {
     Passed,
     Regression,
     NotWithin,
-    /// An estimate is past the margin, and its row is not decided.
+    /// An estimate is beyond the margin, but the test of its row is not significant.
     Inconclusive,
     /// The plan is unfinished, or a row has no interval.
     Undecided,
@@ -35,24 +36,24 @@ pub enum GateOutcome {
 #[derive(Debug)]
 pub struct GatedRow<'a> {
     pub comparison: &'a Comparison<'a>,
-    /// One-sided, before Holm's correction.
+    /// The one-sided p-value, before Holm's correction.
     pub p: Option<f64>,
     pub adjusted_p: Option<f64>,
-    /// The smallest true slowdown that would fail this row four times in five.
+    /// The smallest true slowdown that would fail this row with 80% probability.
     pub detectable: Option<f64>,
-    /// Shown to be no slower than the margin.
+    /// Whether the variant is shown to be slower by at most the margin.
     pub no_slower: bool,
     estimate_is_past_margin: bool,
 }
 
 impl GatedRow<'_> {
-    /// The level is that of one end of the printed interval, so a row that fails the gate always
-    /// has the verdict "slower", by more than the margin.
+    /// The significance level matches one end of the printed interval, so a row that fails the gate
+    /// always has the verdict "slower by more than the margin".
     pub fn regressed(&self) -> bool {
         self.adjusted_p.is_some_and(|p| p < TAIL)
     }
 
-    /// It looks like a regression, and is not shown to be one.
+    /// Whether the estimate suggests a regression that the test does not confirm.
     pub fn is_inconclusive(&self) -> bool {
         self.estimate_is_past_margin && !self.regressed()
     }
@@ -74,7 +75,8 @@ impl<'a> Gate<'a> {
         let tests = comparisons.clone().count() as f64;
         let threshold = analysis.margin.ratio();
         let row = |comparison: &'a Comparison<'a>| {
-            // A row fails only at the most favourable prices, and passes only at the least favourable.
+            // A row fails only if it regresses even at the most favourable prices, and passes only
+            // if it is within the margin even at the least favourable.
             let intervals = comparison
                 .extreme_intervals()
                 .filter(|_| !comparison.key.artefact);
@@ -82,7 +84,8 @@ impl<'a> Gate<'a> {
             let undecided = comparison
                 .judgement
                 .and_then(|judgement| judgement.undecided);
-            // A lone regression has the smallest p, and meets Holm's strictest step.
+            // A single regression has the smallest p-value, so it is tested at Holm's strictest
+            // level.
             let excess = interval.map(|interval| interval.spread.detectable(TAIL / tests));
             let detectable = excess.map(|excess| ratio_from_log(threshold.ln() + excess));
             GatedRow {
@@ -113,7 +116,7 @@ impl<'a> Gate<'a> {
         }
     }
 
-    /// Nothing, unless the user asked for a gate.
+    /// Returns `None` if the user did not ask for a gate.
     pub fn outcome(&self) -> Option<GateOutcome> {
         let any = |test: fn(&GatedRow<'a>) -> bool| self.rows.iter().any(test);
         (self.rules != Rules::default()).then(|| {

@@ -11,13 +11,13 @@ use super::{Comparison, Estimate, Judgement, MetricSeries, PriceRange};
 
 #[derive(Debug)]
 pub struct Geomean {
-    /// How many workloads it covers; a sweep counts once.
+    /// The number of workloads in the mean. A sweep counts once.
     pub workloads: usize,
     pub estimate: Estimate,
     pub judgement: Option<Judgement>,
     pub price_range: Option<PriceRange>,
     pub with_pcid: Option<Estimate>,
-    /// Boots that lack a workload, and so are not behind the interval.
+    /// The number of boots that lack a workload, and so are left out of the interval.
     pub partial_boots: usize,
 }
 

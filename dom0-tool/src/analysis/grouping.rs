@@ -13,7 +13,7 @@ use crate::dataset::{Dataset, Declaration, Incident, MeasuredRun, Sample};
 /// Within this range no sum or ratio of values can overflow.
 const VALID_VALUES: std::ops::RangeInclusive<f64> = 1e-30..=1e30;
 
-/// Every variant's name, the baseline's first.
+/// Returns the name of every variant, with the baseline first.
 pub(super) fn variants(dataset: &Dataset) -> Result<Vec<&str>, Refusal> {
     let names = (dataset.baseline.iter().chain(&dataset.variants))
         .chain(dataset.runs.iter().map(|run| &run.boot.variant));
@@ -22,15 +22,17 @@ pub(super) fn variants(dataset: &Dataset) -> Result<Vec<&str>, Refusal> {
     Ok(names)
 }
 
-/// One workload's runs, as they are sorted.
+/// The samples of one workload, while they are being grouped.
 struct WorkloadSamples<'a> {
-    /// By metric, with the first sample, which the others must be like.
+    /// Each metric's series, with its first sample. Later samples must match that sample's unit and
+    /// direction.
     series: IndexMap<&'a str, (Sample<'a>, MetricSeries<'a>)>,
-    /// For each variant, the failures and saturations that all its metrics share.
+    /// Each variant's failures and saturations, which apply to all of the workload's metrics.
     incidents: Vec<Cell<'a>>,
 }
 
-/// One series for each metric: workloads in the input's order, each one's primary metric first.
+/// Returns one series for each metric. Workloads are in the input's order, and each workload's
+/// primary metric comes first.
 pub(super) fn group<'a>(
     dataset: &'a Dataset,
     variants: &[&str],
@@ -116,7 +118,8 @@ fn metric_key<'a>(sample: Sample<'a>, declaration: &'a Declaration) -> MetricKey
     }
 }
 
-/// Stands in for a primary metric that has no sample, so that the gate cannot overlook it.
+/// Returns the key for a primary metric that has no sample, so that the gate still sees the
+/// workload.
 fn placeholder_key<'a>(workload: &'a str, declaration: &'a Declaration) -> MetricKey<'a> {
     MetricKey {
         workload,

@@ -1,5 +1,5 @@
-//! Many runs of one matrix over time, and the steps in them. The unit of evidence is the night,
-//! since all the boots of one night share its weather.
+//! Finds step changes in many runs of one matrix over time, such as nightly runs. The boots of one
+//! run are correlated, so each run is one sample.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -12,18 +12,19 @@ use super::stats::{GroupMean, PooledSd, mean};
 use super::{Analysis, Margin, group_by};
 use crate::dataset::{Clock, Origin, Text};
 
-/// The chance of marking any step in a history that has none.
-const FALSE_MARK: f64 = 0.01;
-/// A level needs this many nights, so that one bad night is no step.
+/// The probability of reporting any step in a history that has none.
+const ALPHA: f64 = 0.01;
+/// A segment between two steps needs this many runs, so that one bad run is not reported as a step.
 pub const SHORTEST: usize = 2;
-/// A step may lie wherever the fit is worse than the best by no more than this many variances.
-const PLAUSIBLE: f64 = 10.0;
-/// A night that lies this many standard deviations beyond both of its neighbours is a stray.
-const STRAY: f64 = 6.0;
+/// A step's position is plausible if its sum of squares exceeds the best by at most this many
+/// variances.
+const PLAUSIBLE_VARIANCES: f64 = 10.0;
+/// A run is an outlier if it lies this many standard deviations beyond both of its neighbours.
+const OUTLIER_SDS: f64 = 6.0;
 
-/// What must be the same from night to night.
+/// Identifies a trend. Runs belong to one trend only if they agree on all of these fields.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Track {
+pub struct TrendKey {
     pub variant: String,
     pub workload: String,
     pub metric: String,
@@ -37,51 +38,52 @@ pub struct Track {
     pub secrets: Option<Text>,
 }
 
-/// One input's figure for one track.
+/// One input's result for one trend.
 #[derive(Clone, Debug)]
 pub struct NightlyRun {
     pub input: PathBuf,
     pub origin: Arc<Origin>,
     /// The benchmark program and its version.
     pub tool: Option<Text>,
-    /// What its first boot found in force, by label.
+    /// The settings that the run's first boot found in force, by label.
     pub settings: BTreeMap<String, String>,
-    /// Its matrix has other variants too.
+    /// Whether the run's matrix has other variants too.
     pub one_of_several: bool,
     pub value: f64,
     pub boots: usize,
-    /// The logarithm of the value as a cost.
+    /// The logarithm of the value, negated if higher values are better.
     cost: f64,
 }
 
 #[derive(Debug)]
 pub struct Trend {
-    pub track: Track,
-    /// The oldest first.
+    pub track: TrendKey,
+    /// The runs, with the oldest first.
     pub runs: Vec<NightlyRun>,
     pub steps: Vec<Shift>,
-    /// The nights that the search for steps left out.
+    /// The indices of the outlying runs, which the search for steps left out.
     pub strays: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Shift {
-    /// The first night on the new level.
+    /// The index of the first run on the new level.
     pub at: usize,
-    /// The last night that is surely on the old level, and the first that is surely on the new.
+    /// The last run that is certainly on the old level, and the first that is certainly on the new
+    /// level.
     pub between: [usize; 2],
     pub slowdown: f64,
     pub interval: [f64; 2],
 }
 
-/// The primary metric of each workload under each variant.
-pub fn runs_of(analysis: &Analysis, input: &Path) -> Vec<(Track, NightlyRun)> {
+/// Returns the result for the primary metric of each workload under each variant.
+pub fn runs_of(analysis: &Analysis, input: &Path) -> Vec<(TrendKey, NightlyRun)> {
     let judged = analysis.series.iter().filter(|it| it.key.decides_verdict());
     let cells = judged.cartesian_product(analysis.variants.iter().enumerate());
     let runs = cells.filter_map(|(series, (column, variant))| {
         let (cell, costs) = (&series.cells[column], series.log_costs(column));
         let run = cell.samples.first()?.run;
-        let track = Track {
+        let track = TrendKey {
             variant: (*variant).into(),
             workload: series.key.workload.into(),
             metric: series.key.metric.into(),
@@ -101,7 +103,7 @@ pub fn runs_of(analysis: &Analysis, input: &Path) -> Vec<(Track, NightlyRun)> {
             let mitigations = (boot.mitigations.clone()).map(|on| ("mitigations".to_owned(), on));
             (boot.facts.iter().cloned().chain([line, cpu])).chain(mitigations)
         });
-        let night = NightlyRun {
+        let nightly_run = NightlyRun {
             settings: settings.collect(),
             input: input.to_owned(),
             origin: run.origin.clone(),
@@ -111,23 +113,24 @@ pub fn runs_of(analysis: &Analysis, input: &Path) -> Vec<(Track, NightlyRun)> {
             boots: costs.len(),
             cost: mean(costs)?,
         };
-        Some((track, night))
+        Some((track, nightly_run))
     });
     runs.collect()
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "{} and {} are of one day, and one has no time of day, so their order is not known; give each \
+    "{} and {} have the same date, and one has no time of day, so their order is not known; give each \
      run its time in `xptibench_date`, such as 2026-03-01T14:00:00Z, or leave one out",
     .0[0].display(), .0[1].display()
 )]
 pub struct UnknownOrder([PathBuf; 2]);
 
-/// `nights` are sorted by date, and one that has only a day has that day's first instant.
+/// Refuses runs whose order is ambiguous. `runs` are sorted by date, and a run that gives only a
+/// day has midnight UTC as its time.
 fn check_order(runs: &[NightlyRun]) -> Result<(), UnknownOrder> {
-    let is_day_only = |night: &NightlyRun| {
-        (night.origin.date).is_some_and(|it| it.as_nanosecond() % 86_400_000_000_000 == 0)
+    let is_day_only = |run: &NightlyRun| {
+        (run.origin.date).is_some_and(|it| it.as_nanosecond() % 86_400_000_000_000 == 0)
     };
     let unordered = runs
         .iter()
@@ -139,32 +142,34 @@ fn check_order(runs: &[NightlyRun]) -> Result<(), UnknownOrder> {
 }
 
 pub fn trends(
-    mut runs: Vec<(Track, NightlyRun)>,
+    mut runs: Vec<(TrendKey, NightlyRun)>,
     margin: Margin,
 ) -> Result<Vec<Trend>, UnknownOrder> {
-    runs.sort_by_key(|(_, night)| night.origin.date);
+    runs.sort_by_key(|(_, run)| run.origin.date);
     let tracks = group_by(runs, |(track, _)| track.clone());
-    let level = FALSE_MARK / tracks.len() as f64;
+    let alpha = ALPHA / tracks.len() as f64;
     let trends = tracks.into_iter().map(|(track, runs)| {
-        let mut runs = runs.into_iter().map(|(_, night)| night).collect_vec();
+        let mut runs = runs.into_iter().map(|(_, run)| run).collect_vec();
         check_order(&runs)?;
-        // Two that began at one instant are one run, whatever rounding did to a copy's figures.
+        // Runs with the same start time and commit are copies, even if rounding changed their
+        // values.
         runs.dedup_by(|a, b| a.origin.date == b.origin.date && a.origin.commit == b.origin.commit);
-        let costs = runs.iter().map(|night| night.cost).collect_vec();
+        let costs = runs.iter().map(|run| run.cost).collect_vec();
         Ok(Trend {
             track,
-            steps: shifts(&costs, margin, level),
-            strays: strays(&costs, margin),
+            steps: shifts(&costs, margin, alpha),
+            strays: outliers(&costs, margin),
             runs,
         })
     });
     trends.collect()
 }
 
-/// Sums from which the scatter of any stretch follows at once.
-struct Sums(Vec<[f64; 2]>);
+/// Prefix sums of the costs and of their squares, which give any segment's sum of squared
+/// deviations in constant time.
+struct PrefixSums(Vec<[f64; 2]>);
 
-impl Sums {
+impl PrefixSums {
     fn of(costs: &[f64]) -> Self {
         let mut sums = vec![[0.0; 2]];
         for (cost, at) in costs.iter().map(|cost| cost - costs[0]).zip(0..) {
@@ -178,7 +183,8 @@ impl Sums {
         squares - sum * sum / (to - from) as f64
     }
 
-    /// The bounds of the stretches that fit best, when each costs `penalty`.
+    /// Returns the segment boundaries that minimise the squared deviations plus `penalty` for each
+    /// segment.
     fn partition(&self, penalty: f64) -> Vec<usize> {
         let count = self.0.len() - 1;
         let mut best = vec![(f64::INFINITY, 0); count + 1];
@@ -193,88 +199,93 @@ impl Sums {
     }
 }
 
-/// The median jump of normal noise is 0.954 of its standard deviation, whatever steps there are.
+/// Estimates the standard deviation from the median difference between neighbours, which steps
+/// barely affect. For normal noise, that median is 0.954 standard deviations.
 fn robust_sd(costs: &[f64]) -> f64 {
     let jumps = costs.windows(2).map(|pair| (pair[1] - pair[0]).abs());
     let jumps = jumps.sorted_by(f64::total_cmp).collect_vec();
     (jumps[jumps.len() / 2] / 0.954).max(1e-6)
 }
 
-/// One of these would swell the spread that every step is tested with.
-fn strays(costs: &[f64], margin: Margin) -> Vec<usize> {
+/// Returns the indices of the outliers, which would otherwise inflate the standard deviation that
+/// every step is tested against.
+fn outliers(costs: &[f64], margin: Margin) -> Vec<usize> {
     if costs.len() <= 2 * SHORTEST {
         return Vec::new();
     }
-    let least = (STRAY * robust_sd(costs)).max(margin.ratio().ln());
-    let is_stray = |&at: &usize| {
+    let least = (OUTLIER_SDS * robust_sd(costs)).max(margin.ratio().ln());
+    let is_outlier = |&at: &usize| {
         let first = at.saturating_sub(1).min(costs.len() - 3);
         let nearest = (first..first + 3).filter(|&other| other != at);
         [1.0, -1.0]
             .iter()
             .any(|side| (nearest.clone()).all(|other| (costs[at] - costs[other]) * side > least))
     };
-    (0..costs.len()).filter(is_stray).collect()
+    (0..costs.len()).filter(is_outlier).collect()
 }
 
-fn shifts(costs: &[f64], margin: Margin, level: f64) -> Vec<Shift> {
-    let strays = strays(costs, margin);
-    let kept = (0..costs.len()).filter(|at| !strays.contains(at));
-    let (places, costs): (Vec<usize>, Vec<f64>) = kept.map(|at| (at, costs[at])).unzip();
-    let found = shifts_without_strays(&costs, margin, level).into_iter();
+fn shifts(costs: &[f64], margin: Margin, alpha: f64) -> Vec<Shift> {
+    let outliers = outliers(costs, margin);
+    let kept = (0..costs.len()).filter(|at| !outliers.contains(at));
+    let (indices, costs): (Vec<usize>, Vec<f64>) = kept.map(|at| (at, costs[at])).unzip();
+    let found = shifts_without_outliers(&costs, margin, alpha).into_iter();
     let placed = found.map(|shift| Shift {
-        at: places[shift.at],
-        between: shift.between.map(|at| places[at]),
+        at: indices[shift.at],
+        between: shift.between.map(|at| indices[at]),
         ..shift
     });
     placed.collect()
 }
 
-/// Proposes generously, and then drops the weakest step until all that are left pass their test.
-fn shifts_without_strays(costs: &[f64], margin: Margin, level: f64) -> Vec<Shift> {
+/// Starts with too many steps, and removes the least significant one until all that remain pass
+/// their test.
+fn shifts_without_outliers(costs: &[f64], margin: Margin, alpha: f64) -> Vec<Shift> {
     if costs.len() < 2 * SHORTEST {
         return Vec::new();
     }
-    let (sums, runs) = (Sums::of(costs), costs.len() as f64);
-    let mut bounds = sums.partition(runs.ln() * robust_sd(costs).powi(2));
+    let (sums, count) = (PrefixSums::of(costs), costs.len() as f64);
+    let mut bounds = sums.partition(count.ln() * robust_sd(costs).powi(2));
     loop {
-        let stretches = bounds.windows(2).map(|it| &costs[it[0]..it[1]]);
-        let noise = PooledSd::of(stretches.clone());
-        let pairs = stretches
+        let segments = bounds.windows(2).map(|it| &costs[it[0]..it[1]]);
+        let noise = PooledSd::of(segments.clone());
+        let pairs = segments
             .map(GroupMean::of)
             .tuple_windows::<(_, _)>()
             .collect_vec();
-        // Two-sided, at any night, and with any end for each further step.
-        let tries = 2.0 * runs * runs.powi(i32::from(pairs.len() > 1));
-        let doubt = |(around, &(from, to)): (&[usize], &(GroupMean, GroupMean))| {
+        // Bonferroni correction: a step can go in either direction and be at any run. With several
+        // steps, its segment can also end at any run.
+        let tests = 2.0 * count * count.powi(i32::from(pairs.len() > 1));
+        let adjusted_p = |(around, &(from, to)): (&[usize], &(GroupMean, GroupMean))| {
             let (sign, halfway) = ((to.mean - from.mean).signum(), from.mean.midpoint(to.mean));
-            // One wild night can lift the mean of a short stretch by itself.
-            let is_held = |runs: &[f64], side: f64| {
+            // One extreme run can move the mean of a short segment, so require several runs on each
+            // side of the midpoint.
+            let has_enough_runs = |runs: &[f64], side: f64| {
                 runs.iter()
                     .filter(|&cost| (cost - halfway) * side > 0.0)
                     .count()
                     >= SHORTEST
             };
-            match is_held(&costs[around[0]..around[1]], -sign)
-                && is_held(&costs[around[1]..around[2]], sign)
+            match has_enough_runs(&costs[around[0]..around[1]], -sign)
+                && has_enough_runs(&costs[around[1]..around[2]], sign)
             {
-                true => noise.p(from, to, sign) * tries,
+                true => noise.p(from, to, sign) * tests,
                 false => f64::INFINITY,
             }
         };
         let weakest = bounds
             .windows(3)
             .zip(&pairs)
-            .map(doubt)
+            .map(adjusted_p)
             .enumerate()
             .max_by(|a, b| a.1.total_cmp(&b.1));
-        if let Some((index, _)) = weakest.filter(|(_, doubt)| *doubt >= level) {
+        if let Some((index, _)) = weakest.filter(|(_, adjusted_p)| *adjusted_p >= alpha) {
             bounds.remove(index + 1);
-            settle(&mut bounds, &sums);
+            refit_boundaries(&mut bounds, &sums);
             continue;
         }
         let shift = |(around, (from, to)): (&[usize], (GroupMean, GroupMean))| {
             let fit = |at| sums.squares(around[0], at) + sums.squares(at, around[2]);
-            let worst = fit(around[1]) + PLAUSIBLE * noise.sd.powi(2);
+            let worst = fit(around[1]) + PLAUSIBLE_VARIANCES * noise.sd.powi(2);
             let plausible = (around[0] + 1..around[2]).filter(|&at| fit(at) <= worst);
             let (first, last) = plausible.minmax().into_option()?;
             let (change, half_width) = (to.mean - from.mean, noise.half_width(from, to));
@@ -289,8 +300,8 @@ fn shifts_without_strays(costs: &[f64], margin: Margin, level: f64) -> Vec<Shift
     }
 }
 
-/// Moves each inner bound to where it fits best between its neighbours.
-fn settle(bounds: &mut [usize], sums: &Sums) {
+/// Moves each inner boundary to the position between its neighbours that fits best.
+fn refit_boundaries(bounds: &mut [usize], sums: &PrefixSums) {
     for index in 1..bounds.len() - 1 {
         let (from, to) = (bounds[index - 1], bounds[index + 1]);
         let fit = |at: &usize| sums.squares(from, *at) + sums.squares(*at, to);
@@ -307,62 +318,63 @@ mod tests {
     use super::*;
     use crate::analysis::bisection::tests::normal;
 
-    /// 30 nights, each the mean of three boots that differ by 2%.
-    fn marks(seed: u64, steps: &[(usize, f64)]) -> Vec<Shift> {
+    /// Returns the steps found in 30 simulated runs. Each run is the mean of three boots with a
+    /// standard deviation of 2%.
+    fn steps_found(seed: u64, steps: &[(usize, f64)]) -> Vec<Shift> {
         let mut random = ChaCha8Rng::seed_from_u64(seed);
-        let costs = (0..30).map(|night| {
-            let passed = steps.iter().filter(|step| step.0 <= night);
+        let costs = (0..30).map(|run| {
+            let passed = steps.iter().filter(|step| step.0 <= run);
             passed.map(|step| step.1.ln()).sum::<f64>() + 0.02 / 3_f64.sqrt() * normal(&mut random)
         });
-        shifts(&costs.collect_vec(), Margin::default(), FALSE_MARK)
+        shifts(&costs.collect_vec(), Margin::default(), ALPHA)
     }
 
-    fn holds(shift: &Shift, night: usize) -> bool {
-        shift.between[0] < night && night <= shift.between[1]
+    fn contains(shift: &Shift, run: usize) -> bool {
+        shift.between[0] < run && run <= shift.between[1]
     }
 
     #[test]
-    fn a_step_of_5_percent_is_marked_and_flat_nights_are_not() {
-        const TRIALS: u64 = 1000;
-        let false_marks = (0..TRIALS)
-            .filter(|&seed| !marks(seed, &[]).is_empty())
+    fn a_step_of_5_percent_is_found_and_a_flat_history_has_none() {
+        const SIMULATIONS: u64 = 1000;
+        let false_positives = (0..SIMULATIONS)
+            .filter(|&seed| !steps_found(seed, &[]).is_empty())
             .count();
-        let found = (0..TRIALS).filter(|&seed| {
-            let night = 3 + seed as usize % 25;
-            matches!(&marks(seed, &[(night, 1.05)])[..], [only] if holds(only, night))
+        let found = (0..SIMULATIONS).filter(|&seed| {
+            let run = 3 + seed as usize % 25;
+            matches!(&steps_found(seed, &[(run, 1.05)])[..], [only] if contains(only, run))
         });
         let found = found.count();
-        println!("of {TRIALS}: {found} found, {false_marks} flat ones marked");
-        assert!(found >= 970 && false_marks <= 10);
+        println!("of {SIMULATIONS}: {found} found, {false_positives} flat ones marked");
+        assert!(found >= 970 && false_positives <= 10);
     }
 
     #[test]
     fn a_loss_and_its_repair_are_two_steps() {
-        let found = marks(1, &[(10, 1.08), (18, 1.0 / 1.08)]);
+        let found = steps_found(1, &[(10, 1.08), (18, 1.0 / 1.08)]);
         assert!(
-            matches!(&found[..], [a, b] if holds(a, 10) && holds(b, 18) && b.slowdown < 1.0),
+            matches!(&found[..], [a, b] if contains(a, 10) && contains(b, 18) && b.slowdown < 1.0),
             "{found:?}"
         );
     }
 
     #[test]
-    fn one_bad_night_hides_no_step() {
-        for night in [0, 5, 14, 15, 16, 29] {
-            let found = marks(3, &[(night, 2.0), (night + 1, 0.5), (15, 1.05)]);
+    fn one_bad_run_does_not_hide_a_step() {
+        for run in [0, 5, 14, 15, 16, 29] {
+            let found = steps_found(3, &[(run, 2.0), (run + 1, 0.5), (15, 1.05)]);
             assert!(
-                matches!(&found[..], [only] if holds(only, 15) && (only.slowdown - 1.05).abs() < 0.015),
-                "{night}: {found:?}"
+                matches!(&found[..], [only] if contains(only, 15) && (only.slowdown - 1.05).abs() < 0.015),
+                "{run}: {found:?}"
             );
         }
     }
 
     #[test]
-    fn one_bad_night_is_no_step_and_nor_is_a_change_within_the_margin() {
-        for night in [0, 1, 14, 28, 29] {
-            let found = marks(2, &[(night, 1.3), (night + 1, 1.0 / 1.3)]);
-            assert!(found.is_empty(), "{night}: {found:?}");
+    fn neither_one_bad_run_nor_a_change_within_the_margin_is_a_step() {
+        for run in [0, 1, 14, 28, 29] {
+            let found = steps_found(2, &[(run, 1.3), (run + 1, 1.0 / 1.3)]);
+            assert!(found.is_empty(), "{run}: {found:?}");
         }
-        let exact = |step: f64| shifts(&[0.0, 0.0, 0.0, step, step], Margin::default(), FALSE_MARK);
+        let exact = |step: f64| shifts(&[0.0, 0.0, 0.0, step, step], Margin::default(), ALPHA);
         assert_eq!([0.0, 0.01, 0.03].map(|step| exact(step).len()), [0, 0, 1]);
     }
 }

@@ -7,8 +7,8 @@ use crate::dataset::Method;
 
 pub(super) type Hosts<'a, T> = BTreeMap<Option<&'a str>, Pair<Vec<T>>>;
 
-/// Sorts both sides' boots, each given with its host and round, by host. Paired sides keep the
-/// rounds that both have, in the same order.
+/// Groups the boots of both sides by host. Each boot is given as (host, round, boot). The paired
+/// method keeps only the rounds that both sides have, in the same order.
 pub(super) fn by_host<'a, T>(
     [baseline, variant]: [impl Iterator<Item = (Option<&'a str>, Option<&'a str>, T)>; 2],
     method: Method,
@@ -33,13 +33,13 @@ pub(super) fn by_host<'a, T>(
     hosts
 }
 
-/// The boots of a host's smaller side.
+/// Returns the number of boots on the side that has fewer.
 pub(super) fn fewest_boots<T>(host: &Pair<Vec<T>>) -> usize {
     host.baseline.len().min(host.variant.len())
 }
 
-/// How many boots a side a host needs to count. One that died after its first round must not
-/// take the interval away from the others.
+/// Returns how many boots of each side a host needs to be included. A host that failed after its
+/// first round has no variance, so including it would leave the whole comparison with no interval.
 pub(super) fn boots_to_count<T>(hosts: &Hosts<T>) -> usize {
     hosts.values().map(fewest_boots).max().unwrap_or(0).min(2)
 }

@@ -1,4 +1,4 @@
-//! One variant's costs in one workload, address by address.
+//! Breaks down one variant's cost in one workload by instruction address.
 
 use std::collections::BTreeMap;
 
@@ -6,33 +6,33 @@ use super::Cell;
 use super::stats::mean;
 use crate::profile::{Activity, CostMetric, Layer, Line, PerMetric};
 
-/// The addresses that were executed, in the functions that were read with theirs.
+/// The cost of each executed address, for the functions whose addresses were read.
 pub struct Inside<'a> {
     /// The mean units of work in a run.
     pub work: f64,
     pub spots: BTreeMap<Spot<'a>, Count<'a>>,
 }
 
-/// An address in terms that hold from one boot to the next, KASLR or not.
+/// An address as a symbol and an offset, which stay the same between boots even with KASLR.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Spot<'a> {
     pub layer: Layer,
-    /// With any suffix of a clone.
+    /// The symbol's name, including a compiler's clone suffix such as `.isra.0`.
     pub symbol: &'a str,
     pub offset: u64,
 }
 
 pub struct Count<'a> {
-    /// For each unit of work, as a mean over boots.
+    /// The cost for each unit of work, as a mean over boots.
     pub cost: PerMetric,
-    /// In the first run that executed it.
+    /// The virtual address in the first run that executed it.
     pub address: u64,
     pub line: Option<&'a Line>,
     pub activity: Activity,
 }
 
 impl<'a> Inside<'a> {
-    /// Nothing, if no run of the cell has a profile.
+    /// Returns `None` if no run in the cell has a profile.
     pub fn new(cell: &Cell<'a>) -> Option<Self> {
         let boots = cell.boots().map(|boot| boot.profiles());
         let boots: Vec<_> = boots.filter(|profiles| !profiles.is_empty()).collect();

@@ -1,4 +1,5 @@
-//! Samples to comparisons, correlations, costs and the CI gate. The method is in `docs/statistics.md`.
+//! Turns a dataset's samples into comparisons, correlations, costs and the CI gate. Start at
+//! [`analyse`]. `docs/statistics.md` gives the method.
 
 pub mod bisection;
 mod checks;
@@ -32,7 +33,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 pub use compare::{Comparison, OnHost, Side};
-pub use correlation::{Correlation, CorrelationFinding, Point};
+pub use correlation::{Correlation, CorrelationFinding, CorrelationPoint};
 pub use costs::{Cost, CostDriver, Costs, EntryRates, NoSwitchCost, Prediction};
 pub use effects::Effect;
 pub use gate::{Gate, GateOutcome, GatedRow, Rules};
@@ -52,7 +53,7 @@ pub use verdict::{BootsNeeded, Judgement, Margin, Undecided, Verdict};
 use crate::dataset::{Clock, Dataset, Method, Warning};
 use crate::profile::CostMetric;
 
-/// Everything that a report can say.
+/// The results that every report is made from.
 #[derive(Debug)]
 pub struct Analysis<'a> {
     pub dataset: &'a Dataset,
@@ -61,41 +62,43 @@ pub struct Analysis<'a> {
     pub method: Method,
     pub emulated: bool,
     pub clock: Option<Clock>,
-    /// Every variant, the baseline first: the order of each series' cells.
+    /// Every variant, with the baseline first. A variant's index here is called its column, and
+    /// indexes the cells of each series.
     pub variants: Vec<&'a str>,
     pub series: Vec<MetricSeries<'a>>,
     /// The informational metrics, which are shown and never judged.
     pub unjudged: Vec<MetricSeries<'a>>,
-    /// One for each variant but the baseline.
+    /// One entry for each variant other than the baseline.
     pub variant_comparisons: Vec<VariantComparison<'a>>,
     /// Empty unless variants leave mitigations out.
     pub rankings: Vec<Ranking<'a>>,
     /// Empty unless the variants cross several lists of options.
     pub effects: Vec<Effect<'a>>,
     pub outliers: Vec<Outlier<'a>>,
-    /// The input's warnings, then those of the analysis.
+    /// The text of the input's warnings, followed by those of the analysis.
     pub warnings: Vec<String>,
 }
 
-/// One variant against the baseline.
+/// The comparison of one variant with the baseline on every metric.
 #[derive(Debug)]
 pub struct VariantComparison<'a> {
     pub variant: &'a str,
-    /// One for each series, in the same order.
+    /// One entry for each of [`Analysis::series`], in the same order.
     pub comparisons: Vec<Comparison<'a>>,
     pub geomean: Option<Geomean>,
     /// Absent when no switches were counted.
     pub correlation: Option<Correlation<'a>>,
-    /// Absent without the probes.
+    /// Absent unless the matrix ran the cost probes.
     pub costs: Option<Costs<'a>>,
-    /// One for each workload that was profiled on both sides.
+    /// One entry for each workload that was profiled on both sides.
     pub profiles: Vec<ProfileChange<'a>>,
-    /// Where the two differ only in their build of Xen: the workloads in which changed code ran.
+    /// The workloads in which changed code ran. This is set only if the two sides differ in nothing
+    /// but their build of Xen.
     pub exercised_by: Option<Vec<&'a str>>,
 }
 
 impl Analysis<'_> {
-    /// What the profiled workloads are judged on, if there are any.
+    /// Returns the metric that the profiled workloads are judged on, if any were profiled.
     pub fn cost_metric(&self) -> Option<CostMetric> {
         let primaries = self.series.iter().filter(|series| series.key.primary);
         primaries

@@ -1,4 +1,4 @@
-//! Each workload's slowdown as the probes' costs predict it, by cause.
+//! Predicts each workload's slowdown from the probes' costs and the workload's event rates.
 
 use itertools::Itertools;
 use xptibench_workloads::{CostProbe, Role};
@@ -8,8 +8,9 @@ use super::{Comparison, Cost, Costs, EntryRates, MetricSeries, Prediction, Switc
 use crate::dataset::{Clock, Dataset, MeasuredRun, Pass, Sample, count};
 use crate::trace::Entries;
 
-/// A system call leaves no record but the `iret` that ends it, and so do faults and traps.
-/// Returns from event upcalls cannot be told apart, so this is a little high.
+/// Estimates the number of system calls. The trace records only the `iret` hypercall that ends one,
+/// and faults and traps end with `iret` too. Returns from event upcalls cannot be subtracted, so
+/// the estimate is a little high.
 fn syscalls(entries: &Entries) -> u64 {
     let exceptions = entries.page_faults.saturating_add(entries.traps);
     entries.irets.saturating_sub(exceptions)
@@ -25,7 +26,7 @@ fn other_entries(entries: &Entries) -> u64 {
     kinds.into_iter().fold(0, u64::saturating_add)
 }
 
-/// One for each workload with an entry pass and a known amount of work.
+/// Returns a prediction for each workload that has an entry pass and a known amount of work.
 pub(super) fn predict<'a>(
     dataset: &Dataset,
     all: &[MetricSeries<'a>],
@@ -35,7 +36,7 @@ pub(super) fn predict<'a>(
     let passes = (dataset.runs.iter().filter(|run| run.pass == Pass::Entries))
         .into_group_map_by(|&run| (&*run.workload, &*run.boot.variant));
     let rows = all.iter().zip(comparisons);
-    // The costs would predict the probes that they come from by construction.
+    // Skip the probes that the costs came from, because they would match by construction.
     rows.filter(|(series, _)| {
         let gave_a_cost = match series.key.role {
             Role::Cost(CostProbe::IdleWake) => costs.per_lazy_switch.is_some(),
@@ -45,7 +46,7 @@ pub(super) fn predict<'a>(
     })
     .filter_map(|(series, row)| {
         let baseline = &*series.cells[0].samples.first()?.run.boot.variant;
-        // The work is the same under both, so the variant's pass will do for a missing one.
+        // Both sides do the same work, so use the variant's entry pass if the baseline has none.
         let of = |variant| passes.get(&(row.key.workload, variant));
         prediction(series, row, of(baseline).or(of(row.variant))?, costs)
     })
@@ -81,9 +82,11 @@ fn prediction<'a>(
         others: rate(other_entries)?,
     };
 
-    // Added time is shared among the busy CPUs, except that the instruction clock adds them up.
+    // Added time is divided among the busy CPUs. The instruction clock is the exception, because it
+    // sums the time of all CPUs.
     let busy_cpus = match timed.first()?.run.conditions.clock {
-        // A profile's cost leaves out idle time and spinning. Its unit cancels with the probes'.
+        // Use the profiled cost, which excludes idle time and spinning. It has the same unit as the
+        // probes' costs, so the unit cancels.
         _ if series.key.cost_metric().is_some() => {
             row.sides.baseline.value? * 1e-9 * work_per_second
         }
@@ -98,7 +101,7 @@ fn prediction<'a>(
     let part =
         |cost: Option<Cost>, rate: Option<f64>| Some(cost?.added.value * 1e-9 * rate? / busy_cpus);
     let of_switches = |cost, kind| part(cost, row.sides.baseline.switches(kind).per_second);
-    // Where the kinds were counted, a lazy switch is never given the price of a full one.
+    // If full and lazy switches were counted separately, price each kind separately.
     let switches = match of_switches(costs.per_full_switch, SwitchKind::Full) {
         Some(full) => {
             Some(full + of_switches(costs.per_lazy_switch, SwitchKind::Lazy).unwrap_or(0.0))

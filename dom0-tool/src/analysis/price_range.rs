@@ -1,7 +1,8 @@
-//! How far an estimated slowdown moves as each price moves between its low and its high value.
+//! Finds how far an estimated slowdown moves when each event's price in cycles moves between its
+//! low and its high value.
 //!
-//! Each price moves by itself. The slowdown is greatest when the events that a variant has
-//! relatively more of are expensive and all others are cheap, and least in the opposite case.
+//! The prices vary independently. The slowdown is greatest when the events that the variant has
+//! relatively more of are expensive and all others are cheap. It is least in the opposite case.
 
 use itertools::Itertools;
 
@@ -11,7 +12,7 @@ use super::{BootSamples, Estimate, MetricSeries, Pair};
 use crate::dataset::{Sample, count};
 use crate::profile::{CostMetric, PerEvent, PricedEvent};
 
-/// The search for the extreme prices settles in two or three rounds.
+/// The search for the extreme prices usually converges in two or three iterations.
 const MAX_ITERATIONS: usize = 10;
 
 /// The least and the greatest slowdown, each with the interval that the boots give at its prices.
@@ -26,7 +27,7 @@ impl WeightedComparison<'_, '_> {
         self.estimate(|_| Some(1.0))
     }
 
-    /// Nothing, unless every sample is of estimated cycles and has its counts.
+    /// Returns `None` unless every sample is in estimated cycles and has its event counts.
     pub fn price_range(self) -> Option<PriceRange> {
         let counts = (self.weighted.iter().cartesian_product(self.pairs))
             .map(|(&(series, weight), pair)| Some((counts_per_work(series, *pair)?, weight)));
@@ -45,8 +46,8 @@ impl WeightedComparison<'_, '_> {
         })
     }
 
-    /// The slowdown on a CPU with PCID. Nothing, if no run had XPTI or KPTI, since PCID then changes
-    /// nothing that is modelled.
+    /// Returns the slowdown on a CPU with PCID. Returns `None` if no run had XPTI or KPTI, because
+    /// PCID then changes nothing in the model.
     pub fn with_pcid(self) -> Option<Estimate> {
         let typical = PerEvent::typical_prices();
         let factor = |sample: &Sample| {
@@ -65,7 +66,8 @@ impl WeightedComparison<'_, '_> {
         self.estimate(factor).filter(|_| differs)
     }
 
-    /// With each sample multiplied by its `factor`. Nothing, if any has none.
+    /// Estimates the slowdown with each sample multiplied by its `factor`. Returns `None` if any
+    /// sample has no factor.
     fn estimate(self, factor: impl Fn(&Sample) -> Option<f64>) -> Option<Estimate> {
         let log_cost = |series: &MetricSeries, boot: &BootSamples| {
             let each = boot.samples.iter();
@@ -83,7 +85,7 @@ fn is_in_cycles(series: &MetricSeries) -> bool {
     series.key.cost_metric() == Some(CostMetric::Cycles)
 }
 
-/// The mean count of each priced event for each unit of work, in the two columns.
+/// Returns the mean count of each priced event per unit of work, in each of the two columns.
 fn counts_per_work(series: &MetricSeries, columns: [usize; 2]) -> Option<Pair<PerEvent>> {
     is_in_cycles(series).then_some(())?;
     let typical = PerEvent::typical_prices();
@@ -124,16 +126,17 @@ fn extreme_prices(counts: &[(Pair<PerEvent>, f64)], direction: f64) -> PerEvent 
     prices
 }
 
-/// The derivative of the slowdown's logarithm by the event's price.
+/// Returns the derivative of the log slowdown with respect to the event's price.
 fn slope(counts: &Pair<PerEvent>, prices: &PerEvent, event: PricedEvent) -> f64 {
     let shares = counts.map(|side| side[event] / side.cycles_at(prices));
     shares.variant - shares.baseline
 }
 
-/// The events whose counts differ between the baseline and `column`, with the count that the variant
-/// adds to each unit of work. The one whose price leaves the most doubt comes first.
+/// Returns the events whose counts differ between the baseline and `column`, with the count that
+/// the variant adds to each unit of work. They are sorted by how much uncertainty their price range
+/// causes, with the most first.
 pub(super) fn moved_events(series: &MetricSeries, column: usize) -> Vec<(PricedEvent, f64)> {
-    /// Of the doubt that the first event leaves.
+    /// An event is listed if it causes more than this share of the first event's uncertainty.
     const MIN_SHARE: f64 = 0.1;
     let Some(Pair { baseline, variant }) = counts_per_work(series, [0, column]) else {
         return Vec::new();

@@ -15,13 +15,13 @@ use super::{
 use crate::dataset::Dataset;
 use crate::profile::CostMetric;
 
-/// With fewer added switches a round trip, the crossing probe's vCPUs did not share a pCPU.
+/// If crossing adds fewer switches per round trip, the probe's vCPUs did not share a pCPU.
 const MIN_SWITCHES: f64 = 0.5;
-/// The sides may differ by this share in switches a round trip. Beyond it, the difference in
-/// time is one of how many switches there are and not of what each costs.
+/// The two sides may differ by this share in switches per round trip. Beyond it, the difference in
+/// time reflects the number of switches rather than the cost of each.
 const SWITCH_COUNT_TOLERANCE: f64 = 0.1;
 
-/// Nothing, unless the dataset has all five probes.
+/// Returns `None` unless the dataset has all five required probes.
 pub(super) fn costs<'a>(
     dataset: &Dataset,
     all: &[MetricSeries<'a>],
@@ -44,7 +44,7 @@ pub(super) fn costs<'a>(
     Some(costs)
 }
 
-/// `is_chosen` picks one metric of each probe.
+/// Computes the costs from the metric of each probe that `is_chosen` selects.
 fn from_probes<'a>(
     all: &[MetricSeries<'a>],
     comparisons: &[Comparison<'a>],
@@ -60,7 +60,7 @@ fn from_probes<'a>(
     let (same, cross) = (find(CostProbe::PipeSame)?, find(CostProbe::PipeCross)?);
     let fault = find(CostProbe::Fault)?;
 
-    // Xen does its work for every switch, those to the idle domain included.
+    // Prefer host switches, because Xen also does work for a switch to the idle domain.
     let kind = match cross.1.sides.baseline.switches(SwitchKind::Host).per_work {
         Some(_) => SwitchKind::Host,
         None => SwitchKind::Guest,
@@ -74,7 +74,8 @@ fn from_probes<'a>(
     let per_switch = added_switches(same.1, cross.1, kind)
         .and_then(|switches| cost_of_crossing(switches).ok_or(NoSwitchCost::NotCounted));
 
-    // Each probe's added time is its full switches times their cost, plus the same of its lazy ones.
+    // A probe's added time is (full switches × full cost) + (lazy switches × lazy cost). The
+    // crossing and idle-wake probes give two such equations, which are solved below.
     let kinds = |row: &Comparison| {
         let count = |kind| row.sides.variant.switches(kind).per_work;
         count(SwitchKind::Full).zip(count(SwitchKind::Lazy))
@@ -84,21 +85,21 @@ fn from_probes<'a>(
         .map(|(cross, same)| (cross.0 - same.0, cross.1 - same.1));
     let crossing = crossing.filter(|(full, _)| per_switch.is_ok() && *full >= MIN_SWITCHES);
     let idle_wake = find(CostProbe::IdleWake).and_then(|(idle, row)| {
-        // Its latency has only the way out of idle, where its profile has both directions.
+        // This probe's latency covers only leaving idle, but its profile also covers entering idle.
         let directions = if idle.key.cost_metric().is_some() {
             1.0
         } else {
             2.0
         };
         let (full, lazy) = kinds(row)?;
-        // Where its vCPU cannot keep a pCPU to itself, it is no probe of lazy switches.
+        // If its vCPU did not have a pCPU to itself, the probe does not measure lazy switches.
         (lazy >= MIN_SWITCHES && lazy > 2.0 * full)
             .then(|| (idle, full, (lazy + full) / directions - full))
     });
     let (per_full_switch, per_lazy_switch) = match (crossing, idle_wake) {
         (Some((full, lazy)), Some((idle, idle_full, idle_lazy))) => {
             let determinant = full * idle_lazy - lazy * idle_full;
-            // A nap is one system call besides.
+            // Each sleep of the idle-wake probe also makes one system call, so subtract that.
             let terms = |crossing: f64, idle_wake: f64| {
                 [
                     (cross.0, crossing),
@@ -132,7 +133,7 @@ fn from_probes<'a>(
     })
 }
 
-/// How many more switches a round trip takes when it crosses between vCPUs.
+/// Returns how many more switches a round trip takes when it crosses between vCPUs.
 fn added_switches(
     same: &Comparison,
     cross: &Comparison,
@@ -152,14 +153,15 @@ fn added_switches(
     }
 }
 
-/// What the variant adds to a weighted sum of probes' latencies. `probe` has `events` in one operation.
+/// Returns what the variant adds to a weighted sum of the probes' latencies. `events` is how often
+/// the event happens in one operation of `probe`.
 fn cost<'a>(
     (probe, events): (&MetricSeries<'a>, f64),
     terms: &[Weighted<'_, 'a>],
     column: usize,
     criteria: Criteria,
 ) -> Option<Cost> {
-    // Probes share their boot's luck, so the sum is taken within each boot.
+    // The probes of one boot are correlated, so the sum is taken within each boot.
     let sides = [0, column].map(|column| {
         let by_boot = |(term, weight): &Weighted<'_, 'a>| -> HashMap<_, _> {
             let boots = term.cells[column].boots();

@@ -1,7 +1,7 @@
-//! Where a change in cycles or instructions went: by cause, by layer, by function and by event.
+//! Breaks down a change in cycles or instructions by cause, by layer, by function and by event.
 //!
-//! Every figure is a count for each unit of work. A boot's is the mean of its repeats, and as
-//! everywhere the interval comes from the differences between boots.
+//! Every value is a count per unit of work. A boot's value is the mean of its repeats, and
+//! intervals come from the differences between boots.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,23 +18,25 @@ const SPINNING_RATIO: f64 = 2.0;
 /// The warning also needs the difference in spinning to be this share of the baseline's work.
 const SPINNING_SHARE: f64 = 0.1;
 
-/// One workload under one variant, against the baseline.
+/// The change in one workload's profile between the baseline and one variant.
 #[derive(Debug)]
 pub struct ProfileChange<'a> {
     pub workload: &'a str,
     pub unit_of_work: &'a str,
     /// The unit of every change here, except those of events.
     pub metric: CostMetric,
-    /// The judged cost: the sum of the layers, and of the causes.
+    /// The cost that the verdict is based on. It equals the sum of the layers, and also the sum of
+    /// the causes.
     pub total: Change,
     pub layers: [(Layer, Change); 3],
     pub spinning: Change,
     pub events: Vec<(CountedEvent, Change)>,
-    /// Those that work, and then those that spin. The largest change comes first in each.
+    /// The functions that do work, followed by those that spin. In each group, the largest change
+    /// comes first.
     functions: Vec<FunctionChange<'a>>,
-    /// The largest change comes first. A change in instructions has none.
+    /// The largest change comes first. This is empty if the metric is instructions.
     pub causes: Vec<(CycleCause, Change)>,
-    /// The same change in instructions, where this one is in cycles.
+    /// The same change measured in instructions, if this one is in cycles.
     instructions: Option<Box<Self>>,
 }
 
@@ -44,14 +46,16 @@ pub struct Change {
     pub added: Difference,
 }
 
-/// Functions of one layer that share a name count as one, and so do a function's clones.
+/// The change in one function. Functions in one layer that share a name are merged, and so are the
+/// compiler's clones of a function.
 #[derive(Debug)]
 pub struct FunctionChange<'a> {
     pub name: &'a str,
     pub layer: Layer,
     pub activity: Activity,
     pub change: Change,
-    /// Those of its instructions that are steps of a string instruction.
+    /// How many of the function's instructions are iterations of a string instruction such as REP
+    /// MOVSB.
     pub string_steps: Pair<f64>,
     pub tlb_misses: Pair<f64>,
 }
@@ -70,12 +74,13 @@ enum ProfileKey<'a> {
 type BootProfile<'a> = BTreeMap<ProfileKey<'a>, f64>;
 
 impl Change {
-    /// The interval excludes no change.
+    /// Whether the interval excludes zero.
     pub fn is_real(&self) -> bool {
         (self.added.interval()).is_some_and(|[low, high]| low > 0.0 || high < 0.0)
     }
 
-    /// A stricter test, for a change that is picked out from among hundreds.
+    /// Whether the change passes a stricter test, which suits a function picked from among
+    /// hundreds.
     pub fn is_beyond_doubt(&self) -> bool {
         const ALPHA: f64 = 0.001;
         let is_exact = (self.added.interval()).is_some_and(|[low, high]| low == high);
@@ -84,7 +89,7 @@ impl Change {
 }
 
 impl<'a> ProfileChange<'a> {
-    /// Nothing, unless `series` is of a cost that has profiles on both sides.
+    /// Returns `None` unless `series` is in cycles or instructions and has profiles on both sides.
     pub fn new(series: &MetricSeries<'a>, column: usize) -> Option<Self> {
         Self::in_metric(series, column, series.key.cost_metric()?)
     }
@@ -116,7 +121,7 @@ impl<'a> ProfileChange<'a> {
         };
         let change = |key| {
             let hosts = of_boots(key);
-            // Counts are exact, so boots that all agree leave no doubt.
+            // Counts are exact, so there is no rounding to allow for.
             Some(Change {
                 value: value(&hosts)?,
                 added: Difference::new(Method::Welch, &hosts, || 0.0)?,
@@ -176,15 +181,15 @@ impl<'a> ProfileChange<'a> {
         self.instructions.as_deref().unwrap_or(self)
     }
 
-    /// The largest change first.
+    /// Returns the functions with this activity, with the largest change first.
     pub fn functions(&self, activity: Activity) -> impl Iterator<Item = &FunctionChange<'a>> {
         self.functions
             .iter()
             .filter(move |function| function.activity == activity)
     }
 
-    /// A function's part of the whole change, where that whole is shown to be one. The parts of
-    /// functions that moved the other way are negative.
+    /// Returns a function's share of the total change, if the total change is significant. The
+    /// share is negative for a function that moved in the opposite direction.
     pub fn share(&self, function: &FunctionChange) -> Option<f64> {
         (function.activity == Activity::Work && self.total.is_real())
             .then(|| function.change.added.value / self.total.added.value)
@@ -202,7 +207,7 @@ impl<'a> ProfileChange<'a> {
     }
 }
 
-/// The mean of a boot's profiled repeats.
+/// Returns the mean profile of a boot's repeats, per unit of work.
 fn mean_profile<'a>(boot: &BootSamples<'_, 'a>, metric: CostMetric) -> Option<BootProfile<'a>> {
     let profiles = boot.profiles();
     let mut means = BootProfile::new();

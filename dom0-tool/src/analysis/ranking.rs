@@ -1,7 +1,8 @@
-//! Mitigations in order of what each costs, from variants that leave one out at a time.
+//! Ranks mitigations by cost, using variants that each leave one out.
 //!
-//! A mitigation's cost is the share of the baseline's time that goes when it is left out. Unlike
-//! ratios, such shares add up where costs are independent, so their sum can be set against the whole.
+//! A mitigation's cost is the share of the baseline's time that leaving it out saves. Unlike
+//! ratios, these shares add up if the costs are independent, so their sum can be compared with the
+//! saving from leaving all of them out.
 
 use itertools::Itertools;
 
@@ -13,18 +14,18 @@ use crate::dataset::{Dataset, Method, Text};
 pub struct Ranking<'a> {
     /// `None` for the geometric mean over workloads.
     pub workload: Option<&'a str>,
-    /// The dearest first.
+    /// One saving for each mitigation, with the largest first.
     pub parts: Vec<Saving<'a>>,
-    /// The mitigations that lack a figure which others have.
+    /// The mitigations that have no result for this workload.
     pub unranked: Vec<&'a str>,
-    /// Of leaving all those out together.
+    /// The saving from leaving out all the ranked mitigations together.
     pub whole: Option<Saving<'a>>,
     pub sum_less_whole: Option<Difference>,
 }
 
 #[derive(Debug)]
 pub struct Saving<'a> {
-    /// The mitigation's. The whole has none.
+    /// The name of the mitigation, or `None` for [`Ranking::whole`].
     pub name: Option<&'a str>,
     pub variant: &'a str,
     pub share: f64,
@@ -34,7 +35,8 @@ pub struct Saving<'a> {
     /// The share on a CPU with PCID, for estimated cycles.
     pub with_pcid: Option<f64>,
     column: usize,
-    /// The variant that it is measured against: the baseline, or one that lacks its prerequisites.
+    /// The column that the saving is measured against. This is the baseline, unless other
+    /// mitigations had to be left out first.
     reference: usize,
 }
 
@@ -51,8 +53,8 @@ impl Ranking<'_> {
     }
 }
 
-/// The geometric mean's, if there is one, and then each workload's. Nothing, unless the baseline is
-/// the variant that leaves nothing out.
+/// Returns the ranking by the geometric mean, if there is one, followed by a ranking for each
+/// workload. Returns no rankings if the baseline itself leaves out a mitigation.
 pub(super) fn rank<'a>(
     dataset: &'a Dataset,
     baseline: &str,
@@ -89,7 +91,7 @@ pub(super) fn rank<'a>(
     of_mean.into_iter().chain(each).collect()
 }
 
-/// The mitigation that a variant measures, and the others that had to be left out with it.
+/// Returns the mitigation that a variant measures, and the others that had to be left out with it.
 fn measured_by<'a>(variant: &str, left_out: &'a [Text]) -> Option<(&'a str, Vec<&'a Text>)> {
     let is_it = |name: &&Text| left_out.len() == 1 || variant.strip_prefix("no-") == Some(name);
     let name = left_out.iter().find(is_it)?;
@@ -97,8 +99,8 @@ fn measured_by<'a>(variant: &str, left_out: &'a [Text]) -> Option<(&'a str, Vec<
     Some((name, others.sorted().collect()))
 }
 
-/// `estimate` gives a contrast's slowdown, its price range, and the slowdown with PCID. `weighted` are
-/// the series behind that.
+/// Builds one ranking. `estimate` returns a variant's slowdown, its price range and its slowdown
+/// with PCID. `weighted` lists the series that those were computed from.
 fn ranking<'a>(
     dataset: &'a Dataset,
     variants: &[VariantComparison<'a>],
@@ -179,7 +181,8 @@ fn ranking<'a>(
     .filter(|ranking| !ranking.parts.is_empty())
 }
 
-/// Every share has the baseline's noise in it, so each round gives one sum and one whole.
+/// Returns the sum of the savings minus the saving of the whole. All savings share the baseline's
+/// noise, so the difference is taken within each round.
 fn sum_less_whole(series: &MetricSeries, ranking: &Ranking) -> Option<Difference> {
     let boots = |column: usize| series.cells[column].boots().collect_vec();
     let baseline = boots(0);

@@ -1,4 +1,4 @@
-//! Why a dataset cannot be analysed.
+//! The reasons why a dataset cannot be analysed, with their messages.
 
 use crate::dataset::{Dataset, MeasuredRun, Text};
 
@@ -50,7 +50,7 @@ pub enum Cause {
     },
     #[error(
         "duplicate sample: `{metric}` of `{workload}` under `{variant}`, boot {boot}, repeat {repeat}; \
-         remove the copy, or give a separate boot or repeat a number of its own"
+         remove the copy, or give each boot and repeat a unique number"
     )]
     Duplicate {
         variant: Text,
@@ -86,7 +86,7 @@ pub enum Cause {
     },
     #[error(
         "cannot pool {boots_of} that differ in {what}: `{}` and `{}`; report on them separately, or \
-         give each input a name of its own, as NAME=INPUT", .values[0], .values[1]
+         give each input a different name, as NAME=INPUT", .values[0], .values[1]
     )]
     UnlikeBoots {
         boots_of: String,
@@ -107,12 +107,12 @@ pub enum MetricFault {
     TwoDirections,
 }
 
-/// What a report has only so much room for.
+/// A quantity that is limited, to bound the size of a report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {
     Variants,
     Workloads,
-    /// Variants times metrics.
+    /// The number of variants multiplied by the number of metrics.
     Cells,
 }
 
@@ -141,7 +141,7 @@ impl Limit {
     }
 }
 
-/// What must agree among one variant's runs of one workload.
+/// A condition that must be the same in all of one variant's runs of one workload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PoolingCondition {
     Parameters,

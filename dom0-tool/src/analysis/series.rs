@@ -6,28 +6,30 @@ use super::stats::{Pair, mean};
 use crate::dataset::{Percentile, RunProfile, Sample, Sweep};
 use crate::profile::CostMetric;
 
-/// One metric of one workload.
+/// Identifies and describes one metric of one workload.
 #[derive(Clone, Copy, Debug)]
 pub struct MetricKey<'a> {
     pub workload: &'a str,
     pub role: Role,
     pub sweep: Option<&'a Sweep>,
-    /// Empty, like `unit`, when the workload has no sample to name it.
+    /// The name of the metric. This and `unit` are empty if the workload has no samples.
     pub metric: &'a str,
     pub unit: &'a str,
     pub better: Better,
     pub primary: bool,
     pub informational: bool,
-    /// It measures the emulator's clock or the lab's shared pCPU. It is compared, but gets no verdict.
+    /// Whether the metric reflects the emulator's clock or the lab's shared pCPU. Such a metric is
+    /// compared, but gets no verdict.
     pub artefact: bool,
-    /// The benchmark is part of xptibench, and not the program of that name.
+    /// Whether the benchmark is built into xptibench, rather than the external program of that
+    /// name.
     pub built_in: bool,
     pub work: Option<&'a Work>,
     pub percentile: Option<&'a Percentile>,
 }
 
 impl<'a> MetricKey<'a> {
-    /// The name that the points of a sweep share.
+    /// Returns the name of the sweep that this workload belongs to, or else the workload's name.
     pub fn family(&self) -> &'a str {
         self.sweep.map_or(self.workload, |sweep| &sweep.family)
     }
@@ -37,12 +39,14 @@ impl<'a> MetricKey<'a> {
         self.primary && !self.artefact
     }
 
-    /// Whether this counts in summaries over workloads. Probes isolate one cost on purpose.
+    /// Whether this counts in summaries over workloads. Probes do not, because each isolates one
+    /// cost on purpose.
     pub fn summarised(&self) -> bool {
         self.decides_verdict() && !self.role.is_probe()
     }
 
-    /// Its metric, if this is a profiled run's cost for each unit of work.
+    /// Returns the cost metric, if this is a profiled run's cycles or instructions per unit of
+    /// work.
     pub fn cost_metric(&self) -> Option<CostMetric> {
         let is_it = |it: &CostMetric| self.metric == it.name() && self.unit.starts_with(it.name());
         CostMetric::ALL
@@ -55,7 +59,8 @@ impl<'a> MetricKey<'a> {
         self.work.map(|work| &*work.unit)
     }
 
-    /// Turns the logarithm of a value into that of a cost, and back.
+    /// Returns the factor that converts the logarithm of a value to that of a cost: -1 if higher is
+    /// better.
     pub(super) fn sign(&self) -> f64 {
         if self.better == Better::Higher {
             -1.0
@@ -65,16 +70,17 @@ impl<'a> MetricKey<'a> {
     }
 }
 
-/// The samples of one subject.
+/// The samples of one metric of one workload, under every variant.
 #[derive(Debug)]
 pub struct MetricSeries<'a> {
     pub key: MetricKey<'a>,
-    /// One for each variant, the baseline's first.
+    /// One cell for each variant, with the baseline first.
     pub cells: Vec<Cell<'a>>,
 }
 
 impl<'a> MetricSeries<'a> {
-    /// One for each of a variant's boots. There are none if a run saturated.
+    /// Returns the log cost of each boot of the variant in `column`. Returns none if a run
+    /// saturated.
     pub fn log_costs(&self, column: usize) -> Vec<f64> {
         let cell = &self.cells[column];
         let boots = cell.boots().filter(|_| cell.saturated_at.is_none());
@@ -112,7 +118,7 @@ impl<'a> MetricSeries<'a> {
     }
 }
 
-/// One variant's samples of one subject.
+/// One variant's samples of one metric of one workload.
 #[derive(Clone, Debug, Default)]
 pub struct Cell<'a> {
     /// Sorted by host, boot and repeat, so that no figure depends on the order of the input.
@@ -122,7 +128,7 @@ pub struct Cell<'a> {
     pub saturated_at: Option<f64>,
 }
 
-/// The repeats of one boot: the unit of evidence.
+/// The repeats of one boot. The boot is the statistical unit.
 #[derive(Clone, Copy, Debug)]
 pub struct BootSamples<'c, 'a> {
     pub host: Option<&'a str>,
@@ -174,7 +180,7 @@ impl<'a> Cell<'a> {
     }
 }
 
-/// The length comes first so that boot 10 follows boot 9.
+/// Returns the key that sorts boots. The name's length comes first, so that boot 10 follows boot 9.
 pub(super) fn boot_key<'a>(sample: &Sample<'a>) -> (Option<&'a str>, usize, &'a str) {
     let boot = &sample.run.boot;
     (boot.host.as_deref(), boot.name.len(), &boot.name)

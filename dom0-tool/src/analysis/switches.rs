@@ -1,4 +1,4 @@
-//! Switch rates, and switches per unit of work.
+//! Computes context switches per second and per unit of work.
 
 use serde::Serialize;
 
@@ -6,7 +6,7 @@ use super::MetricKey;
 use super::stats::ratio_of_sums;
 use crate::dataset::{MeasuredRun, Sample, count};
 
-/// Which switches are meant. They are never mixed.
+/// The kinds of context switch that are counted. Counts of different kinds are never mixed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::VariantArray)]
 pub enum SwitchKind {
     #[serde(rename = "guest_switch_rate")]
@@ -18,10 +18,10 @@ pub enum SwitchKind {
     /// The host switches that load a vCPU's state.
     #[serde(rename = "full_switch_rate")]
     Full,
-    /// The other host switches.
+    /// The host switches that do not load a vCPU's state.
     #[serde(rename = "lazy_switch_rate")]
     Lazy,
-    /// Into the vCPUs of the neighbours, which are no part of `Guest`.
+    /// The switches into the neighbour guests' vCPUs, which `Guest` does not include.
     #[serde(rename = "neighbour_switch_rate")]
     Neighbour,
 }
@@ -43,7 +43,7 @@ impl SwitchKind {
 #[derive(Clone, Copy, Debug)]
 pub struct Switches {
     pub per_second: Option<f64>,
-    /// For each [`MetricKey::unit_of_work`].
+    /// The switches per [`MetricKey::unit_of_work`].
     pub per_work: Option<f64>,
 }
 

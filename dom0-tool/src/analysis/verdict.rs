@@ -1,4 +1,5 @@
-//! Verdicts: what one interval says against the margin.
+//! Turns an interval and a margin into a verdict: slower, faster, within the margin, or
+//! inconclusive.
 
 use std::fmt;
 use std::str::FromStr;
@@ -26,7 +27,7 @@ impl Margin {
         self.percent / 100.0
     }
 
-    /// The top of the band; its reciprocal is the bottom.
+    /// Returns the largest slowdown within the margin. Its reciprocal is the smallest.
     pub fn ratio(self) -> f64 {
         1.0 + self.fraction()
     }
@@ -42,7 +43,7 @@ impl FromStr for Margin {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        // A bare 0.5 could mean 0.5% or 50%, and a CI gate would hang on the guess.
+        // A bare 0.5 could mean 0.5% or 50%, and a wrong guess would silently change a CI gate.
         let number = (text.trim().strip_suffix('%'))
             .ok_or("write the margin with a percent sign, such as 2% or 0.5%")?;
         match number.trim().replace(',', ".").parse::<f64>() {
@@ -76,7 +77,7 @@ pub enum BootsNeeded {
     Over(usize),
 }
 
-/// Why a row is inconclusive, where more boots would not help.
+/// The reason why a row is inconclusive, if more boots would not help.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Undecided {
     /// The interval gives a verdict at the typical prices, but not over their whole range.
@@ -91,19 +92,21 @@ pub struct Judgement {
     pub verdict: Verdict,
     /// The whole interval lies outside the margin.
     pub beyond_margin: bool,
-    /// Within the margin, yet the interval excludes no change.
+    /// The interval is within the margin, but excludes a slowdown of 1.
     pub small_but_real: bool,
-    /// What the interval says, where failed runs make it unsafe to say so.
+    /// The verdict that the interval gives, if it is withheld because one side had more failed
+    /// runs.
     pub withheld: Option<Verdict>,
     pub undecided: Option<Undecided>,
     pub boots_needed: Option<BootsNeeded>,
-    /// With `Within`: the share of boots that could be slow although none was drawn.
+    /// For a `Within` verdict, the share of boots that could be slow without any having been
+    /// sampled.
     pub unseen_slow_share: Option<f64>,
 }
 
 impl Judgement {
-    /// With no changed code run, only a change beyond the margin stands. The layout of the code or
-    /// a setting made at boot can cause one.
+    /// Makes the verdict inconclusive because no changed code ran. A change beyond the margin keeps
+    /// its verdict, because code layout or a setting made at boot can cause one.
     pub(super) fn mark_not_exercised(&mut self) {
         if !self.beyond_margin {
             *self = Self {
@@ -119,8 +122,9 @@ impl Judgement {
     }
 }
 
-/// `boots` is the smaller side's count; `uneven_failures`, that one side failed more often. With
-/// `prices`, the verdict must hold from the least slowdown's low end to the greatest one's high end.
+/// Judges an estimate. `boots` is the number of boots on the smaller side, and `uneven_failures`
+/// says that one side failed more often. If `prices` is given, the verdict must hold over the whole
+/// price range.
 pub(super) fn judge(
     estimate: Option<Estimate>,
     prices: Option<PriceRange>,
@@ -148,7 +152,7 @@ pub(super) fn judge(
     let verdict = verdict_on(low, high);
     let depends_on_cpu = verdict == Verdict::Inconclusive
         && verdict_on(interval.low, interval.high) != Verdict::Inconclusive;
-    // The runs that failed may have been the slow ones.
+    // Withhold a favourable verdict, because the runs that failed may have been the slow ones.
     let withhold = uneven_failures && matches!(verdict, Verdict::Within | Verdict::Faster);
     let more_boots_help =
         verdict == Verdict::Inconclusive && !depends_on_cpu && !interval.spread.from_rounding;
@@ -167,18 +171,20 @@ pub(super) fn judge(
     })
 }
 
-/// The share of boots that `boots` independent ones all miss one time in twenty. No interval
-/// allows for a kind of boot that was never drawn, such as one with an unlucky memory layout.
+/// Returns the share of slow boots that a sample of `boots` would miss entirely 5% of the time. An
+/// interval cannot allow for a kind of boot that was never sampled, such as one with an unlucky
+/// memory layout.
 fn unseen_share(boots: usize) -> f64 {
     1.0 - 0.05_f64.powf((boots as f64).recip())
 }
 
-/// Supposes that the slowdown and the variation are as they were seen.
+/// Estimates the boots needed for a verdict, assuming the observed slowdown and variance.
 fn boots_needed(interval: &Interval, margin: Margin, boots: usize) -> BootsNeeded {
     const MAX_BOOTS: usize = 1000;
-    // An interval gives a verdict once it clears either no change or the edge of the margin.
-    let room = (interval.log.abs()).max(margin.ratio().ln() - interval.log.abs());
-    let too_few = |&count: &usize| interval.spread.detectable_with(count) > room;
+    // An interval gives a verdict once it excludes either a slowdown of 1 or the edge of the
+    // margin.
+    let distance = (interval.log.abs()).max(margin.ratio().ln() - interval.log.abs());
+    let too_few = |&count: &usize| interval.spread.detectable_with(count) > distance;
     let counts: Vec<usize> = (boots + 1..=MAX_BOOTS).collect();
     match counts.get(counts.partition_point(too_few)) {
         Some(&count) => BootsNeeded::About(count),

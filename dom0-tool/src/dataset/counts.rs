@@ -1,6 +1,7 @@
-//! What was counted in a run's window, by name.
+//! The named counts, such as switches and operations, that were taken during a run's measurement
+//! window.
 //!
-//! The journal, the dataset and the CSV table all carry whatever names a source gives, so a new
+//! The journal, the dataset and the CSV table all keep whatever names a source gives, so a new
 //! count needs no code here.
 
 use indexmap::IndexMap;
@@ -19,21 +20,21 @@ pub mod count {
     pub const SECONDS: &str = "seconds";
     /// Linux's context switches between tasks, in the guests.
     pub const TASK_SWITCHES: &str = "task_switches";
-    /// What the workload did in the window, where it counts that.
+    /// The operations that the workload completed in the window, if it counts them.
     pub const OPERATIONS: &str = "operations";
-    /// The window's estimated cycles, had the lab's CPU had PCID.
+    /// The cycles estimated for the window on a CPU with PCID.
     pub const CYCLES_WITH_PCID: &str = "cycles_with_pcid";
-    /// Before the key of a priced event. These counts leave out spinning.
+    /// The prefix for the count of a priced event. These counts exclude spinning.
     pub const PRICED: &str = "priced_";
 }
 
-/// A count that is absent is unknown, never zero.
+/// The counts of one run. A count that is absent is unknown, never zero.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Counts {
     #[serde(flatten, serialize_with = "write", deserialize_with = "read")]
     named: Vec<(Text, f64)>,
-    /// Guest switches in equal parts of the window.
+    /// The number of guest switches in each of several equal parts of the window.
     pub timeline: Box<[u64]>,
     /// Entries to Xen by kind, in the pass that traces them.
     pub entries: Option<Box<Entries>>,
@@ -50,14 +51,14 @@ impl Counts {
         match self.named.iter_mut().find(|count| count.0 == name) {
             Some(count) => count.1 = value,
             None => {
-                // A large table has millions of these, so none keeps room to spare.
+                // A large table has millions of these vectors, so avoid spare capacity.
                 self.named.reserve_exact(1);
                 self.named.push((name, value));
             }
         }
     }
 
-    /// Nothing, unless the run's cycles were estimated.
+    /// Returns the counts of the priced events, or `None` if the run's cycles were not estimated.
     pub fn priced(&self) -> Option<PerEvent> {
         let count = |event: PricedEvent| self.get(&format!("{}{}", count::PRICED, event.key()));
         let counts = PerEvent::from_fn(|event| count(event).unwrap_or(0.0));
@@ -92,7 +93,7 @@ impl<N: Into<Text>> FromIterator<(N, f64)> for Counts {
     }
 }
 
-/// Whole numbers are written without a point, as format 1 has them.
+/// Writes whole numbers without a decimal point, as results format 1 does.
 fn write<S: Serializer>(named: &[(Text, f64)], serializer: S) -> Result<S::Ok, S::Error> {
     let number = |value: f64| match value as u64 {
         whole if whole as f64 == value => Value::from(whole),
@@ -101,7 +102,8 @@ fn write<S: Serializer>(named: &[(Text, f64)], serializer: S) -> Result<S::Ok, S
     serializer.collect_map(named.iter().map(|(name, value)| (name, number(*value))))
 }
 
-/// Format 1 writes `null` for what was not counted, and may gain keys that are no counts.
+/// Reads the numeric keys and ignores the others. Results format 1 writes `null` for what was not
+/// counted.
 fn read<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<(Text, f64)>, D::Error> {
     let keys = IndexMap::<Text, Value>::deserialize(deserializer)?.into_iter();
     let numbers = keys.filter_map(|(name, value)| Some((name, value.as_f64()?)));

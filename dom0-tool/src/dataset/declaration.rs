@@ -1,4 +1,4 @@
-//! What the plan knew of a workload.
+//! What the plan or the input declares about a workload: its role, its metrics and its sweep.
 
 use std::fmt;
 
@@ -11,9 +11,11 @@ use super::Text;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Declaration {
     pub role: Role,
-    /// The metric that the headline and the gate go by. `None` if no run gave one to judge.
+    /// The metric that the headline and the gate use. `None` if no run gave a metric that can be
+    /// judged.
     pub primary: Option<Text>,
-    /// The benchmark is part of xptibench, and not the program of that name.
+    /// Whether the benchmark is built into xptibench, rather than the external program of that
+    /// name.
     pub built_in: bool,
     pub sweep: Option<Sweep>,
     pub metrics: IndexMap<Text, DeclaredMetric>,
@@ -21,19 +23,20 @@ pub struct Declaration {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DeclaredMetric {
-    /// What counts are divided by in this metric's row.
+    /// The unit of work that counts are divided by in this metric's row.
     pub work: Option<Work>,
     pub percentile: Option<Percentile>,
-    /// It measures the emulator's clock or the lab's shared pCPU, and so gets no verdict.
+    /// Whether the metric reflects the emulator's clock or the lab's shared pCPU, and so gets no
+    /// verdict.
     pub artefact: bool,
 }
 
-/// A metric's place in a distribution that other metrics share.
+/// Marks a metric as one percentile of a distribution.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Percentile {
-    /// What is distributed, such as `request`. Empty if the workload has one distribution.
+    /// The name of the distribution, such as `request`. Empty if the workload has only one.
     pub of: Text,
-    /// From 0 to 100.
+    /// The percentile, from 0 to 100.
     pub rank: f64,
 }
 
@@ -47,7 +50,7 @@ pub struct Sweep {
 }
 
 impl Sweep {
-    /// `point` is like `groups=4,loops=10`. Nothing, if it sets no parameter.
+    /// Parses a `point` such as `groups=4,loops=10`. Returns `None` if it sets no parameter.
     pub fn at(family: &str, point: &str) -> Option<Self> {
         let settings = point
             .split(',')
@@ -62,7 +65,7 @@ impl Sweep {
     }
 }
 
-/// `hackbench[groups=4,loops=10]`
+/// Formats the point as `hackbench[groups=4,loops=10]`.
 impl fmt::Display for Sweep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let settings = (self.settings.iter()).map(|(name, value)| format!("{name}={value}"));

@@ -1,9 +1,9 @@
-//! Runs and what is known about them: what `import` makes and `analysis` takes.
+//! The data model between `import`, which produces it, and `analysis`, which reads it.
 //!
-//! A [`MeasuredRun`] is one execution of a workload in one boot. It has a [`Pass`], named [`Counts`], and
-//! a [`Measurement`] for each metric. A measurement of a timed run is a [`Sample`]. What the plan
-//! knew of each workload is in its [`Declaration`], so nothing downstream reads a meaning into a
-//! name or into the order of the runs.
+//! A [`MeasuredRun`] is one execution of a workload in one boot. It has a [`Pass`], named
+//! [`Counts`], and a [`Measurement`] for each metric. A measurement of a timed run is a [`Sample`].
+//! Each workload has a [`Declaration`], so later code never has to infer a meaning from a name or
+//! from the order of the runs.
 
 mod counts;
 mod declaration;
@@ -31,17 +31,17 @@ pub type Text = Arc<str>;
 /// The informational metrics that every run has, in seconds.
 pub const CPU_TIMES: [&str; 3] = ["user_time", "system_time", "steal_time"];
 
-/// What measured time.
+/// The clock that timed the runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Clock {
-    /// The lab's: one nanosecond an instruction.
+    /// The emulated lab's clock, which advances by one nanosecond for each instruction.
     #[default]
     Instructions,
     Wall,
 }
 
-/// How boots give an interval. A plan fixes it before any is measured.
+/// The statistical method for intervals. A plan fixes it before any boot is measured.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Method {
@@ -57,31 +57,33 @@ pub enum Method {
 pub struct Dataset {
     /// The baseline that the input names, if it names one.
     pub baseline: Option<Text>,
-    /// In the input's order, including variants that have no sample.
+    /// The variants in the input's order, including those that have no sample.
     pub variants: Vec<Text>,
-    /// In the input's order, including workloads that have no sample.
-    /// Each point of a sweep is a workload with a name of its own: `hackbench[groups=4]`.
+    /// The workloads in the input's order, including those that have no sample. Each point of a
+    /// sweep is a separate workload, such as `hackbench[groups=4]`.
     pub workloads: IndexMap<Text, Declaration>,
     /// The input is a plan that has not been finished.
     pub interim: bool,
     /// Linux ran with no hypervisor, so its task switches are the only switches there are.
     pub no_hypervisor: bool,
-    /// For each variant that is the baseline less some mitigations, their names.
+    /// The mitigations that each variant leaves out, for variants that leave out any.
     pub left_out: IndexMap<Text, Vec<Text>>,
-    /// For each variant that is one combination of some lists of options, its choice from each.
+    /// The option that each variant takes from each list, for variants that combine several lists
+    /// of options.
     pub crossed: IndexMap<Text, Vec<Text>>,
-    /// For each variant that an exported table says was not exercised, the baseline that this holds against.
+    /// Maps each variant that an exported table marks as not exercised to the baseline that it was
+    /// compared with.
     pub not_exercised: IndexMap<Text, Text>,
     pub runs: Vec<MeasuredRun>,
     pub boots: Vec<VerifiedBoot>,
-    /// Reasons for doubt, in whole sentences that every report must show.
+    /// The text of each [`Warning`]. Every report must show them.
     pub warnings: Vec<String>,
-    /// What was assumed where the input did not say, likewise.
+    /// Sentences that say what was assumed where the input was silent. Every report must show them.
     pub notes: Vec<String>,
 }
 
 impl Dataset {
-    /// Only two of its variants.
+    /// Returns a copy that has only these two variants.
     pub fn between(&self, baseline: &str, variant: &str) -> Self {
         let is_kept = |boot: &BootId| [baseline, variant].contains(&&*boot.variant);
         let mut pair = self.clone();
@@ -92,7 +94,8 @@ impl Dataset {
         pair
     }
 
-    /// The boots of several plans that have the same variants and workloads. None is paired by round.
+    /// Joins the datasets of several plans that have the same variants and workloads. The result is
+    /// not paired by round.
     pub fn joined<'a>(mut parts: impl Iterator<Item = &'a Self>) -> Option<Self> {
         let mut all = parts.next()?.clone();
         for part in parts {
@@ -139,7 +142,8 @@ impl Dataset {
         })
     }
 
-    /// The runs that could not keep up, and the requests a second that they reached.
+    /// Returns the runs that could not keep up with their request rate, and the rate that each
+    /// reached.
     pub fn saturations(&self) -> impl Iterator<Item = (&MeasuredRun, f64)> {
         self.runs.iter().filter_map(|run| match run.incident {
             Some(Incident::Saturated(rate)) => Some((run, rate)),
@@ -156,8 +160,8 @@ pub struct VerifiedBoot {
     pub xen_version: String,
     pub build_id: String,
     pub command_line: String,
-    /// Those that Xen has in force, apart from XPTI.
+    /// The mitigations that Xen has in force, apart from XPTI.
     pub mitigations: Option<String>,
-    /// Further findings as label and value: `("XPTI", "dom0 on, domU on")`.
+    /// Other verified settings as label and value, such as `("XPTI", "dom0 on, domU on")`.
     pub facts: Vec<(String, String)>,
 }

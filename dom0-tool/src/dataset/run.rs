@@ -9,35 +9,37 @@ use xptibench_workloads::{Amount, Better, Metric, Work};
 use super::{Clock, Counts, Origin, Text, count};
 use crate::profile::{Code, Profile};
 
-/// Which physical boot is meant.
+/// Identifies one boot of one host.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct BootId {
     pub variant: Text,
     pub host: Option<Text>,
-    /// Tells it from the other boots of this variant on this host.
+    /// Distinguishes the boot from the other boots of this variant on this host.
     pub name: Text,
-    /// Names its round among those of this host, if boots are to be paired by round.
+    /// The name of the boot's round on this host, if boots are paired by round.
     pub paired_round: Option<Text>,
 }
 
-/// What a run is made for.
+/// The purpose of a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Pass {
     /// A timed run, numbered from 1.
     Repeat(u32),
-    /// A short untimed run under xentrace. Its counts go to the timed runs of its boot.
+    /// A short untimed run under xentrace. Its counts are scaled and copied to the timed runs of
+    /// its boot.
     Counted,
     /// An untimed run that counts entries to Xen, which disturbs the workload.
     Entries,
 }
 
 impl Pass {
-    /// For a timed run that gave no sample, where the input does not say which repeat it was.
+    /// The pass of a timed run that gave no sample, if the input does not say which repeat it was.
     pub const UNNUMBERED: Self = Self::Repeat(0);
 }
 
-/// A table has a row for each metric, and so gives one such record for each metric of a run.
+/// One execution of a workload in one boot. A CSV table has a row for each metric, and each row
+/// becomes a separate `MeasuredRun`.
 #[derive(Clone, Debug)]
 pub struct MeasuredRun {
     pub boot: Arc<BootId>,
@@ -46,10 +48,10 @@ pub struct MeasuredRun {
     pub conditions: Arc<Conditions>,
     pub origin: Arc<Origin>,
     pub counts: Counts,
-    /// Those of an untimed pass are no samples, and only tell how much work it did.
+    /// In an untimed pass, the measurements are not samples, and only show how much work was done.
     pub measurements: Vec<Measurement>,
     pub incident: Option<Incident>,
-    /// Where its cycles and instructions went. A table has none.
+    /// The breakdown of the run's cycles and instructions. Runs from a CSV table have none.
     pub profile: Option<Arc<RunProfile>>,
 }
 
@@ -57,9 +59,9 @@ pub struct MeasuredRun {
 pub struct RunProfile {
     /// The units of work that were done in the profile's window.
     pub work: f64,
-    /// Functions have their addresses only where the reader asked for them.
+    /// A function keeps its per-address counts only if the caller of the import asked for them.
     pub counts: Profile,
-    /// Known where the variant names its own hypervisor.
+    /// This is known only if the variant names a hypervisor binary.
     pub executed: Option<ExecutedCode>,
 }
 
@@ -68,18 +70,20 @@ pub struct RunProfile {
 pub struct ExecutedCode {
     /// The functions that ran in any window of the boot.
     pub code: Arc<Code>,
-    /// In order.
+    /// The executed addresses, in ascending order.
     pub addresses: Vec<u64>,
-    /// Equal for two variants that differ in nothing but their build of Xen and its tools.
+    /// A fingerprint that is equal for two variants if they differ only in their build of Xen and
+    /// its tools.
     pub settings: Text,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Incident {
-    /// Why the run gave no sample. A boot that failed whole counts once for each workload.
+    /// The run gave no sample, for this reason. A failed boot counts as one failed run of each
+    /// workload.
     Failed(Text),
-    /// The requests a second reached by a run that could not keep up with its fixed rate. Its
-    /// latency is that of a growing queue, so the workload is not compared.
+    /// The run could not keep up with its fixed request rate, and reached only this many requests
+    /// per second. Its latency measures a growing queue, so the workload is not compared.
     Saturated(f64),
 }
 
@@ -89,7 +93,8 @@ pub struct Measurement {
     pub metric: Text,
     pub unit: Text,
     pub better: Better,
-    /// Shown but given no verdict, like a CPU share: zero is legal, and `better` means nothing.
+    /// Whether the metric is shown without a verdict, as CPU time is. Its value may be zero, and
+    /// `better` is ignored.
     pub informational: bool,
     pub value: f64,
 }
@@ -106,7 +111,7 @@ impl From<Metric> for Measurement {
     }
 }
 
-/// What must agree before samples are pooled. `None` is unknown.
+/// The conditions that must agree before samples are pooled. A field is `None` if it is unknown.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Conditions {
     pub emulated: Option<bool>,
@@ -117,12 +122,12 @@ pub struct Conditions {
     pub tool: Option<Text>,
     /// The guests' shape: `1 x pv, 16 vCPUs, 512 MiB`.
     pub guest: Option<Text>,
-    /// A digest of what `parameters` hides. It is never exported.
+    /// A digest of the secret values that `parameters` leaves out. It is never exported.
     pub secrets: Option<Text>,
 }
 
 impl MeasuredRun {
-    /// With nothing measured or counted yet.
+    /// Creates a run that has no measurements or counts yet.
     pub fn new(boot: Arc<BootId>, workload: Text, pass: Pass, conditions: Arc<Conditions>) -> Self {
         static UNKNOWN: LazyLock<Arc<Origin>> = LazyLock::new(Arc::default);
         Self {
@@ -143,7 +148,8 @@ impl MeasuredRun {
         found.map(|measurement| measurement.value)
     }
 
-    /// How many units of `work`, which `metric` is a figure for, the run did in its window.
+    /// Returns how many units of `work` the run did in its window. If the work is a rate, `metric`
+    /// names that rate.
     pub fn work_done(&self, metric: &str, work: &Work) -> Option<f64> {
         match work.amount {
             Amount::Operations => self.counts.get(count::OPERATIONS),
@@ -152,7 +158,7 @@ impl MeasuredRun {
         }
     }
 
-    /// None, unless the run was timed.
+    /// Returns the run's samples. An untimed run has none.
     pub fn samples(&self) -> impl Iterator<Item = Sample<'_>> + Clone {
         let (repeat, timed) = match self.pass {
             Pass::Repeat(repeat) => (repeat, &self.measurements[..]),

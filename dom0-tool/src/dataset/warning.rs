@@ -11,7 +11,10 @@ use super::Text;
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Warning {
     // Damage to a results folder.
-    #[error("Boot {boot} ({variant}, round {round}) is damaged and left out: {reason}.{}", if *.is_pending { " `xptibench resume` boots it again." } else { "" })]
+    #[error(
+        "Boot {boot} ({variant}, round {round}) is damaged and left out: {reason}.{}",
+        if *.is_pending { " `xptibench resume` boots it again." } else { "" }
+    )]
     DamagedBoot {
         boot: String,
         variant: String,
@@ -20,7 +23,8 @@ pub enum Warning {
         is_pending: bool,
     },
     #[error(
-        "The folder's journal.jsonl is missing or cut short. These boots were found by their own journals, but any record of failed boots is lost: {0}."
+        "The folder's journal.jsonl is missing or cut short. These boots were found through their \
+         per-boot journals, but any record of failed boots is lost: {0}."
     )]
     TruncatedJournal(String),
     #[error("boots/{0} holds no boot of this plan, and is left out.")]
@@ -28,7 +32,8 @@ pub enum Warning {
 
     // Variants that differ by more or less than the matrix intended.
     #[error(
-        "The builds of {0} differ in configuration ({1}), which contributes to any difference between them."
+        "The builds of {0} differ in configuration ({1}), which contributes to any difference \
+         between them."
     )]
     BuildConfigsDiffer(VariantNames, String),
     #[error("The boots of {0} differ in build, kernel or state: the host changed during the run.")]
@@ -38,19 +43,23 @@ pub enum Warning {
     #[error("Xen rejected one of the host's own options: {0}")]
     XenRejectedOption(String),
     #[error(
-        "Linux lists `{option}` of {variant} among the options that it does not know; check the spelling."
+        "Linux lists `{option}` of {variant} among the options that it does not know; check the \
+         spelling."
     )]
     UnknownLinuxOption { option: String, variant: String },
     #[error(
-        "{0} differ in Linux's KPTI. The instruction clock cannot see most of its cost, which is in CR3 writes and TLB refills."
+        "{0} differ in Linux's KPTI. The instruction clock cannot see most of its cost, which is \
+         in CR3 writes and TLB refills."
     )]
     KptiOnInstructionClock(VariantNames),
     #[error(
-        "{0} differ in their speculation controls, yet Xen logs the same mitigations for both: the CPU may lack the feature, or the host's own options may override it."
+        "{0} differ in their speculation controls, yet Xen logs the same mitigations for both: \
+         the CPU may lack the feature, or the host's own options may override it."
     )]
     SpeculationControlsHadNoEffect(VariantNames),
     #[error(
-        "Only one of {0} is a debug build, and its assertions contribute to any difference between them."
+        "Only one of {0} is a debug build, and its assertions contribute to any difference \
+         between them."
     )]
     OneDebugBuild(VariantNames),
     #[error("{0} differ in domU XPTI, which cannot reach workloads in dom0.")]
@@ -73,18 +82,27 @@ pub enum Warning {
     MitigationStillOn(String, String),
 
     // The host environment.
-    #[error("Boot {} and boot {} differ in a setting that no variant changes, which contributes to any difference. {label}: \"{}\" and \"{}\".", .boots[0], .boots[1], .values[0], .values[1])]
+    #[error(
+        "Boot {} and boot {} differ in a setting that no variant changes, which contributes to \
+         any difference. {label}: \"{}\" and \"{}\".",
+        .boots[0], .boots[1], .values[0], .values[1]
+    )]
     HostSettingDiffers {
         boots: [String; 2],
         label: &'static str,
         values: [String; 2],
     },
-    #[error("Boot {} and boot {} differ in the mitigations that Linux chose for itself, whose cost contributes to any difference: {changes}.", .boots[0], .boots[1])]
+    #[error(
+        "Boot {} and boot {} differ in the mitigations that Linux chose for itself, whose cost \
+         contributes to any difference: {changes}.",
+        .boots[0], .boots[1]
+    )]
     LinuxMitigationsDiffer { boots: [String; 2], changes: String },
     #[error("The host's own `{0}` stays in force in every variant.")]
     HostOptionStays(String),
     #[error(
-        "Xen uses FRED, whose entry code may not implement XPTI even though the log reports it; give every variant fred=0."
+        "Xen uses FRED, whose entry code may not implement XPTI even though the log reports it; \
+         give every variant fred=0."
     )]
     XptiWithFred,
 
@@ -106,7 +124,8 @@ pub enum Warning {
     #[error("Some or all boots have no counts of {0}, functions or costly operations, since {1}.")]
     NoProfiles(&'static str, String),
     #[error(
-        "Spinning differs widely between {0} and the baseline in {1}. No verdict includes spinning; if the variant changes locking or scheduling, measure that on hardware."
+        "Spinning differs widely between {0} and the baseline in {1}. No verdict includes \
+         spinning; if the variant changes locking or scheduling, measure that on hardware."
     )]
     SpinningDiffers(String, String),
 
@@ -119,21 +138,25 @@ pub enum Warning {
     #[error("Left out of the Phoronix results: {0}")]
     InvalidPhoronixResults(String),
     #[error(
-        "The geometric mean of the runs is used, and is far from the Phoronix file's own value, so those runs vary widely or the value was not computed from them: {0}"
+        "The geometric mean of the runs is used, and is far from the value that the Phoronix file \
+         states, so those runs vary widely or the value was not computed from them: {0}"
     )]
     PhoronixValueDiffers(String),
     #[error(
-        "Left out {0} of the Phoronix results, such as {1}: only bar graphs that are better when higher or when lower can be compared."
+        "Left out {0} of the Phoronix results, such as {1}: only bar graphs that are better when \
+         higher or when lower can be compared."
     )]
     UnsupportedPhoronixResults(usize, String),
 
     // Samples that are pooled or compared.
     #[error(
-        "{0} names its boots as an earlier input does, but has other values. They are taken as further boots."
+        "{0} names its boots as an earlier input does, but has other values. They are taken as \
+         further boots."
     )]
     BootNamesReused(PathBuf),
     #[error(
-        "The inputs' levels differ: under every variant, {workload} reads {percent:.0}% higher in {high} than in {low}. Variants are compared within each input."
+        "The inputs' levels differ: under every variant, {workload} reads {percent:.0}% higher in \
+         {high} than in {low}. Variants are compared within each input."
     )]
     InputLevelsDiffer {
         workload: String,
@@ -146,15 +169,18 @@ pub enum Warning {
     #[error("\"{0}\" and \"{1}\" look like one name, but are treated as two.")]
     SimilarNames(String, String),
     #[error(
-        "No boots are paired by round, because boot {0} of {1} has no round. Report on paired inputs by themselves."
+        "No boots are paired by round, because boot {0} of {1} has no round. Report on paired \
+         inputs by themselves."
     )]
     BootWithoutRound(Text, Text),
     #[error(
-        "No boots are paired by round, because round {0} has two boots of {1}. Give each round a unique name."
+        "No boots are paired by round, because round {0} has two boots of {1}. Give each round a \
+         unique name."
     )]
     RoundWithTwoBoots(Text, Text),
     #[error(
-        "Some samples of {workload} under {variant} do not state their {condition}; they are pooled with those that have \"{value}\"."
+        "Some samples of {workload} under {variant} do not state their {condition}; they are \
+         pooled with those that have \"{value}\"."
     )]
     ConditionNotStated {
         workload: Text,
@@ -162,7 +188,11 @@ pub enum Warning {
         condition: &'static str,
         value: Text,
     },
-    #[error("{workload} differs in {condition}: \"{}\" in the baseline, \"{}\" under {variant}. Its slowdown includes that difference.", .values[0], .values[1])]
+    #[error(
+        "{workload} differs in {condition}: \"{}\" in the baseline, \"{}\" under {variant}. Its \
+         slowdown includes that difference.",
+        .values[0], .values[1]
+    )]
     ConditionDiffers {
         workload: Text,
         variant: Text,

@@ -1,4 +1,4 @@
-//! One `[NAME=]INPUT` of the command line.
+//! Parses one `[NAME=]INPUT` argument of the command line.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -9,14 +9,15 @@ use super::names::LONGEST_NAME;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Input {
-    /// The variant that all of it is to be.
+    /// The variant name to give to all of the input's samples.
     pub name: Option<String>,
     pub path: PathBuf,
 }
 
 impl Input {
-    /// A path that exists is a path, whatever is in it. A name may have `=` in it too, as in
-    /// `xpti=off=runs/a`, so the name ends at the first `=` that an existing path follows.
+    /// An argument that names an existing path is always a path, even if it contains `=`. A name
+    /// may contain `=` too, as in `xpti=off=runs/a`, so the name ends at the first `=` that is
+    /// followed by an existing path.
     pub fn new(argument: &OsStr) -> Result<Self, InputError> {
         let (bytes, whole) = (argument.as_bytes(), Path::new(argument));
         let exists = |path: &Path| path.symlink_metadata().is_ok();
@@ -25,7 +26,7 @@ impl Input {
             let name = String::from_utf8_lossy(&bytes[..at]).trim().to_owned();
             (
                 name,
-                at_home(Path::new(OsStr::from_bytes(&bytes[at + 1..]))),
+                expand_tilde(Path::new(OsStr::from_bytes(&bytes[at + 1..]))),
             )
         });
         let likely = splits
@@ -56,8 +57,8 @@ impl Input {
     }
 }
 
-/// Not every shell expands a `~` that follows `=`.
-fn at_home(path: &Path) -> PathBuf {
+/// Expands a leading `~`, because not every shell does so after `=`.
+fn expand_tilde(path: &Path) -> PathBuf {
     match (path.strip_prefix("~"), std::env::home_dir()) {
         (Ok(rest), Some(home)) if !path.exists() => home.join(rest),
         _ => path.into(),

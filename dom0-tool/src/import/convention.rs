@@ -1,4 +1,5 @@
-//! What names mean by convention, for inputs that say no more than the names.
+//! Infers a workload's role, sweep and primary metric from naming conventions, for inputs that do
+//! not state them.
 
 use std::collections::HashSet;
 
@@ -8,7 +9,7 @@ use xptibench_workloads::{Role, Work, workloads};
 use super::Loaded;
 use crate::dataset::{Declaration, DeclaredMetric, MeasuredRun, Percentile, Sweep, Text, count};
 
-/// What a table or a Phoronix file says of one workload. `None` is left to convention.
+/// What an input states about one workload. A field that is `None` is inferred by convention.
 #[derive(Default)]
 pub(super) struct Stated {
     pub role: Option<Role>,
@@ -18,7 +19,7 @@ pub(super) struct Stated {
     pub artefacts: HashSet<Text>,
     pub built_in: Option<bool>,
     pub sweep: Option<Option<Sweep>>,
-    /// By metric.
+    /// The unit of work of each metric. `None` states that the metric has none.
     pub work: IndexMap<Text, Option<Work>>,
 }
 
@@ -30,7 +31,7 @@ pub(super) struct Assumed {
     pub primary: bool,
 }
 
-/// What convention goes by, in one workload's runs.
+/// What one workload's runs show about its metrics.
 #[derive(Default)]
 struct ObservedMetrics<'a> {
     built_in: bool,
@@ -53,7 +54,8 @@ impl<'a> ObservedMetrics<'a> {
     }
 }
 
-/// Declares the workloads of `loaded`'s runs, in the order of `stated`, which has them all.
+/// Adds a declaration to `loaded` for each workload in `stated`, in that order. `stated` must list
+/// every workload that has runs.
 pub(super) fn declare(loaded: &mut Loaded, stated: IndexMap<Text, Stated>) {
     let dataset = &mut loaded.dataset;
     let mut seen: IndexMap<&str, ObservedMetrics> = IndexMap::new();
@@ -92,22 +94,23 @@ pub(super) fn declare(loaded: &mut Loaded, stated: IndexMap<Text, Stated>) {
     }
 }
 
-/// The catalogue's role for one of its names. Any other `probe-` is a probe.
+/// Returns the role of a workload that xptibench knows. Any other name that starts with `probe-` is
+/// a probe.
 fn role(workload: &str) -> Role {
-    match workloads().iter().find(|ours| ours.name() == workload) {
-        Some(ours) => ours.role(),
+    match workloads().iter().find(|known| known.name() == workload) {
+        Some(known) => known.role(),
         None if workload.starts_with("probe-") => Role::Probe,
         None => Role::Ordinary,
     }
 }
 
-/// From `hackbench[groups=4,loops=10]`.
+/// Parses a workload name such as `hackbench[groups=4,loops=10]`.
 pub(super) fn sweep(workload: &str) -> Option<Sweep> {
     let (family, point) = workload.strip_suffix(']')?.split_once('[')?;
     Sweep::at(family, point)
 }
 
-/// From a metric such as `p99.5` or `request_p99`.
+/// Parses a metric name such as `p99.5` or `request_p99`.
 pub(super) fn percentile(metric: &str) -> Option<Percentile> {
     let (of, last) = metric.rsplit_once('_').unwrap_or(("", metric));
     let rank = last.strip_prefix('p')?.parse().ok()?;

@@ -1,9 +1,10 @@
-//! Tells an input that repeats another's boots from one that adds boots under the same names.
+//! Distinguishes an input that duplicates another's boots from one that has new boots with the same
+//! names.
 //!
-//! A boot that a plan named is the same boot wherever it turns up, so a second sample of it is a
-//! copy whatever its value. Any other name, such as `1`, means something only within its input: two
-//! sittings may each number their boots from 1. There, an input is a copy if it agrees with the
-//! other on every sample of some variant that both have.
+//! A boot name that a plan generated is globally unique, so a second sample of that boot is a
+//! duplicate whatever its value. Any other name, such as `1`, is unique only within its input,
+//! because two experiments may each number their boots from 1. With such names, an input is a
+//! duplicate if it agrees with the other input on every shared sample of some variant.
 
 use std::collections::{HashMap, HashSet};
 
@@ -12,14 +13,15 @@ use indexmap::IndexMap;
 use super::{Loaded, is_named_by_a_plan};
 use crate::dataset::{BootId, Dataset, Sample, Text};
 
-/// How one input stands to an earlier one.
+/// The relation between an input and an earlier one.
 pub(super) enum Overlap {
     None,
-    /// They use the same names for different boots.
+    /// The inputs use the same names for different boots.
     Names,
-    /// The positions of a run of the earlier input and of its copy.
+    /// The input is a duplicate. These are the indices of one run in the earlier input and in this
+    /// one.
     Copy([usize; 2]),
-    /// One holds the means of this boot, and the other its samples or its means.
+    /// One input is an export with the means of this boot, and the other input has the same boot.
     Means(Text),
 }
 
@@ -51,7 +53,7 @@ fn keyed(dataset: &Dataset) -> impl Iterator<Item = (SampleKey<'_>, (usize, Samp
     })
 }
 
-/// An input, ready to be held against each earlier one.
+/// An input's samples, indexed so that they can be compared with each earlier input.
 pub(super) struct SampleIndex<'a> {
     input: &'a Loaded,
     samples: HashMap<SampleKey<'a>, (usize, Sample<'a>)>,
@@ -71,7 +73,7 @@ impl<'a> SampleIndex<'a> {
         {
             return Overlap::Means(boot.clone());
         }
-        // For each variant: its first shared sample, and whether all its shared samples agree.
+        // Record each variant's first shared sample, and whether all of its shared samples agree.
         let mut shared = IndexMap::new();
         for (key, (position, sample)) in keyed(&earlier.dataset) {
             let Some(&(other_position, other)) = self.samples.get(&key) else {
@@ -92,7 +94,7 @@ impl<'a> SampleIndex<'a> {
     }
 }
 
-/// A boot whose means are in `export`, and which `other` has too.
+/// Returns a boot whose means are in `export`, and which `other` also has.
 fn boot_averaged_in<'a>(export: &Loaded, other: &'a Loaded) -> Option<&'a Text> {
     let boots: HashSet<_> = export.averaged_boots.iter().collect();
     let sampled = other.dataset.samples().map(|sample| &sample.run.boot.name);
@@ -101,7 +103,7 @@ fn boot_averaged_in<'a>(export: &Loaded, other: &'a Loaded) -> Option<&'a Text> 
         .find(|name| boots.contains(name))
 }
 
-/// Keeps the boots of input `number` apart from those of the same names in other inputs.
+/// Renames the boots of input `number`, so that they do not collide with those of other inputs.
 pub(super) fn rename_boots(input: &mut Dataset, number: usize) {
     let qualify = |name: &Text| format!("{name} of input {number}").into();
     input.rename_boots(|boot| match is_named_by_a_plan(&boot.name) {

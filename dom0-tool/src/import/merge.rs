@@ -28,7 +28,7 @@ pub enum MergeError {
     Hypervisors(PathBuf, PathBuf),
     #[error(
         "{} and {}: duplicate sample: both hold boot {} of {}, which can count only once; leave out \
-         the copy, or give a separate boot a name of its own", .places[0], .places[1], quote(.boot), quote(.variant)
+         the copy, or give each boot a unique name", .places[0], .places[1], quote(.boot), quote(.variant)
     )]
     Copy {
         places: [String; 2],
@@ -115,7 +115,8 @@ pub(super) fn merge(
     Ok(all)
 }
 
-/// Refuses copies, and renames the boots of an input that only shares their names with another.
+/// Refuses duplicate inputs, and renames the boots of an input that only reuses another's boot
+/// names.
 fn keep_boots_apart(inputs: &mut [(&Path, Loaded)]) -> Result<(), MergeError> {
     let mut to_rename = Vec::new();
     for (position, (path, input)) in inputs.iter().enumerate().skip(1) {
@@ -177,13 +178,14 @@ fn separate_if_levels_differ(inputs: &mut [(&Path, Loaded)]) {
     inputs[0].1.dataset.warn(shift.warnings);
 }
 
-/// The input that first stated something of a workload, by workload and by the column for it.
+/// Records which input first stated each property of a workload. A property is identified by its
+/// CSV column.
 #[derive(Default)]
 struct StatedBy<'a>(HashMap<(Text, Column), &'a Path>);
 
 impl<'a> StatedBy<'a> {
-    /// What an input states overrides what was assumed of another, and must agree with what another
-    /// states. Of two assumptions the first holds.
+    /// Merges the declaration `new` into `joined`. A stated property overrides an assumed one, and
+    /// two stated properties must agree. If both are assumed, the first is kept.
     fn join(
         &mut self,
         workload: &Text,
@@ -242,7 +244,8 @@ impl<'a> StatedBy<'a> {
     }
 }
 
-/// Says which metric was taken as primary, where no input said and there was a choice.
+/// Returns a note that lists the primary metrics that were assumed, for workloads that had more
+/// than one candidate.
 fn assumed_primaries(all: &Dataset, stated_by: &StatedBy) -> Option<String> {
     let unstated = all.workloads.iter().filter(|(name, declaration)| {
         declaration.metrics.len() > 1

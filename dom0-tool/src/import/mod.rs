@@ -1,4 +1,5 @@
-//! The inputs of `report`, read by kind and joined into one dataset.
+//! Reads the inputs of `report` and joins them into one dataset. An input is a results folder, a
+//! CSV table, a Phoronix result or saved benchmark output.
 
 mod argument;
 pub mod checks;
@@ -35,7 +36,7 @@ use crate::store::Folder;
 use crate::sys::text::decode;
 
 const MAX_FILE_BYTES: u64 = 512 << 20;
-/// In one file.
+/// The most samples that one file may have.
 const MAX_SAMPLES: usize = 5_000_000;
 
 const ACCEPTED_INPUTS: &str = "give a results folder, a CSV table, a Phoronix composite.xml, or \
@@ -87,12 +88,13 @@ pub struct Loaded {
     pub dataset: Dataset,
     /// The line of each run, where the input has lines.
     pub lines: Vec<u32>,
-    /// The file of each run, where the input is a folder of such.
+    /// The file of each run, if the input is a folder of saved output.
     files: Vec<Text>,
-    /// The user gave it a variant's name, and so knows that it adds boots to any other of that name.
+    /// Whether the user named the input, and so expects it to add boots to other inputs of that
+    /// name.
     is_named: bool,
     assumed: HashMap<Text, Assumed>,
-    /// The boots, by the names that their plan gave them, of which the input holds only means.
+    /// The boots for which the input has only means, by the names that their plan generated.
     averaged_boots: Vec<Text>,
 }
 
@@ -128,8 +130,8 @@ fn file_and_line(path: &Path, line: Option<&u32>) -> String {
     }
 }
 
-/// Reads and joins the inputs. `baseline` overrides the one that they name, and any `workloads` are
-/// the only ones kept.
+/// Reads and joins the inputs. `baseline` overrides the baseline that they name. If `workloads` is
+/// not empty, only those workloads are kept.
 pub fn load(
     inputs: &[Input],
     baseline: Option<&str>,
@@ -174,20 +176,22 @@ pub fn load(
     Ok((merge(all.collect(), baseline)?, origins))
 }
 
-/// Saved output waits for the other inputs, with which it must agree on its workloads' names.
+/// Saved output is loaded only after every input has been opened, because its workloads must get
+/// the same names in all inputs.
 enum OpenedInput {
     Loaded(Box<Loaded>),
     Saved(String, Scan),
 }
 
-/// `merge` knows a copy by its boots' names, which a new variant's name or a path would hide.
+/// Refuses a path that is given twice, in the cases that `merge` would miss. `merge` detects
+/// duplicates by variant and boot names, which differ for a named input or saved output.
 fn check_each_is_given_once(inputs: &[Input], opened: &[OpenedInput]) -> Result<(), InputError> {
     let mut seen = HashMap::new();
     for (input, opened) in inputs.iter().zip(opened) {
-        let is_hidden = input.name.is_some() || matches!(opened, OpenedInput::Saved(..));
+        let is_renamed = input.name.is_some() || matches!(opened, OpenedInput::Saved(..));
         let real = input.path.canonicalize().ok();
-        if let Some((first, was_hidden)) = real.and_then(|it| seen.insert(it, (input, is_hidden)))
-            && (is_hidden || was_hidden)
+        if let Some((first, was_renamed)) = real.and_then(|it| seen.insert(it, (input, is_renamed)))
+            && (is_renamed || was_renamed)
         {
             return Err(InputError::Twice(first.path.clone(), input.path.clone()));
         }
@@ -219,7 +223,7 @@ fn open(input: &Input) -> Result<OpenedInput, InputError> {
             );
             return Err(InputError::OtherKind(path.into(), kind));
         }
-        // Not its last part alone: `old/out` and `new/out` are two variants.
+        // Use the whole path as the name, because `old/out` and `new/out` are different variants.
         let whole_path = || path.components().as_path().to_string_lossy().into_owned();
         Ok(OpenedInput::Saved(
             input.name.clone().unwrap_or_else(whole_path),
@@ -236,7 +240,7 @@ fn open_file(path: &Path, name: Option<&str>) -> Result<OpenedInput, InputError>
     }
     let mut text = decode(&bytes);
     drop(bytes);
-    // Spreadsheets and web pages put these in numbers and names, where they mean a space.
+    // Spreadsheets and web pages put no-break spaces in numbers and names.
     if text.contains('\u{a0}') {
         text = text.replace('\u{a0}', " ");
     }
@@ -273,7 +277,7 @@ fn read(path: &Path) -> Result<Vec<u8>, InputError> {
     let size = file.metadata().map_err(unreadable)?.len();
     let mut bytes = Vec::new();
     if size <= MAX_FILE_BYTES {
-        // A pipe has no size, so the reading is bounded too.
+        // A pipe reports no size, so limit the read as well.
         bytes.reserve(size as usize);
         file.take(MAX_FILE_BYTES + 1)
             .read_to_end(&mut bytes)

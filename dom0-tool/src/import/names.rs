@@ -1,4 +1,4 @@
-//! Names and values that many runs share, and the quoting of names in errors.
+//! Interns the names and values that many runs share, and formats names for messages.
 
 use std::collections::HashSet;
 use std::hash::Hash;
@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use crate::dataset::Text;
 
-/// A cell for an error message: short, and harmless to a terminal.
+/// Quotes text for a message, shortened and made safe for a terminal.
 pub(super) fn quote(text: &str) -> String {
     xptibench_workloads::quote_up_to(text, 60)
 }

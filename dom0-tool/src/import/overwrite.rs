@@ -1,4 +1,4 @@
-//! Which files make up an input, so that no report is written over one.
+//! Determines which files belong to an input, so that a report never overwrites one.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 use super::{phoronix, saved};
 use crate::store::{self, Folder};
 
-/// Device and inode, which are the same by whatever symbolic or hard link a file is reached.
+/// Returns the device and inode numbers, which identify a file through any symbolic or hard link.
 fn identity(path: &Path) -> Option<(u64, u64)> {
     let found = fs::metadata(path)
         .ok()
@@ -22,7 +22,7 @@ pub fn is_part_of(file: &Path, input: &Path) -> bool {
     let mut parts = vec![input.to_owned(), input.join(phoronix::FILE)];
     if Folder::is_at(input) {
         let walk = |name| WalkDir::new(input.join(name)).follow_links(true);
-        // What cannot be listed cannot be read as results either.
+        // Ignore errors: a directory that cannot be listed cannot be read as results either.
         let entries = store::CONTENTS.into_iter().flat_map(walk).flatten();
         parts.extend(entries.map(|entry| entry.path().to_owned()));
     }
@@ -42,7 +42,8 @@ pub fn is_part_of(file: &Path, input: &Path) -> bool {
     if file.exists() {
         return file.is_file() && is_part(file);
     }
-    // A new file would pass for one of the run's own below the folder's top, or under a reserved name.
+    // A new file would be mistaken for part of the results if it is in a subdirectory of them, or
+    // has a reserved name.
     let folder = Path::new(".").join(file).with_file_name("");
     let is_reserved = store::CONTENTS.iter().any(|name| file.ends_with(name));
     is_part(&folder) && (is_reserved || identity(&folder) != identity(input))

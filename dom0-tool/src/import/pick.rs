@@ -1,4 +1,4 @@
-//! `--workload`: keeps only some of the inputs' workloads.
+//! Implements `--workload`, which keeps only some of the inputs' workloads.
 
 use itertools::Itertools;
 
@@ -6,7 +6,8 @@ use super::names::quote;
 use super::{Input, InputError, Loaded};
 use crate::dataset::Declaration;
 
-/// A sweep's name picks all its points, and `hackbench` picks `hackbench (xpti-on)`.
+/// Whether `wanted` selects a workload. A sweep's name selects all of its points, and `hackbench`
+/// selects `hackbench (xpti-on)`.
 fn picks(wanted: &str, name: &str, declaration: &Declaration) -> bool {
     let family = declaration.sweep.as_ref().map(|sweep| &*sweep.family);
     [name].into_iter().chain(family).any(|name| {

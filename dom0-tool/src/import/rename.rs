@@ -1,7 +1,8 @@
-//! Makes each input that was given a name that one variant.
+//! Implements `NAME=INPUT`, which makes all of an input's samples one variant.
 //!
-//! An input of several variants cannot be pooled into one. Its own variants move into the names of
-//! its workloads instead, so that last week's `hackbench (xpti-on)` meets tonight's.
+//! An input with several variants cannot be pooled into one. Its variant names are appended to its
+//! workload names instead, so that `hackbench (xpti-on)` in one input is compared with `hackbench
+//! (xpti-on)` in another.
 
 use itertools::Itertools;
 use xptibench_workloads::Role;
@@ -16,8 +17,8 @@ pub(super) fn rename(inputs: &mut [(&Input, Loaded)]) -> Result<(), InputError> 
     for (input, loaded) in several.clone() {
         let variants = &loaded.dataset.variants;
         let others = named().filter(|(other, _)| other.name != input.name);
-        let mut theirs = others.flat_map(|(_, other)| &other.dataset.variants);
-        if !theirs.any(|variant| variants.contains(variant)) {
+        let mut other_variants = others.flat_map(|(_, other)| &other.dataset.variants);
+        if !other_variants.any(|variant| variants.contains(variant)) {
             let list = variants.iter().take(5).map(|name| quote(name)).join(", ");
             return Err(InputError::SeveralVariants(input.path.clone(), list));
         }
@@ -63,7 +64,7 @@ fn move_variants_into_workload_names(loaded: &mut Loaded) {
     for (name, declaration) in std::mem::take(&mut dataset.workloads) {
         for variant in &dataset.variants {
             let (new, mut declaration) = (under(&name, variant), declaration.clone());
-            // A cost is worked out from one probe of each kind.
+            // Costs need exactly one probe of each kind, so these copies cannot be used for them.
             if declaration.role.is_probe() {
                 declaration.role = Role::Probe;
             }

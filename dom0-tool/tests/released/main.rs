@@ -1,4 +1,5 @@
-//! Today's program gives every key, value and exit code that a released one gave. See README.md.
+//! Checks that the current program gives every key, value and exit code that the released versions
+//! gave. See README.md.
 
 #![cfg(test)]
 
@@ -34,7 +35,7 @@ fn saved(release: &str) -> Vec<Saved> {
     lines.map(Result::unwrap).collect()
 }
 
-/// A CSV table becomes a list of rows by column name, so that it too may gain columns.
+/// Parses output as JSON. A CSV table becomes a list of objects, so that new columns are allowed.
 fn parse(command: &str, stdout: &[u8]) -> Value {
     if !command.contains("--format csv") {
         return serde_json::from_slice(stdout)
@@ -54,7 +55,7 @@ fn is_blank(prose: &Value) -> bool {
     *prose == json!("") || *prose == json!([])
 }
 
-/// Each part of `then` that `now` lacks or has changed.
+/// Lists each part of the released output, `then`, that the current output lacks or has changed.
 fn losses(path: &str, then: &Value, now: &Value) -> Vec<String> {
     let same = match (then, now) {
         _ if PROSE.iter().any(|key| path.ends_with(key)) => is_blank(then) || !is_blank(now),

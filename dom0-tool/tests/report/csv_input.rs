@@ -1,4 +1,4 @@
-//! Tables as people save them, and tables that must be refused.
+//! Tests that CSV tables are read in the forms that people save them in, and that bad ones are refused.
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -102,7 +102,7 @@ fn other_files_are_refused_with_what_is_wanted() {
 }
 
 #[test]
-fn likely_slips_are_warned_of() {
+fn likely_typos_get_a_warning() {
     let input =
         table(&[("w", &[1.0], &[2.0]), ("W", &[1.0], &[2.0])]).replace("value", "value,emulted");
     says(

@@ -1,8 +1,8 @@
-//! Several inputs and hosts, and the samples that must not be pooled.
+//! Tests how samples from several inputs and hosts are pooled, and which are refused.
 
 use crate::run::{HEADER, json, near, report, row, says, table, times};
 
-/// Both variants, with one further column.
+/// Returns a table of both variants that has `cell` in one extra column.
 fn with(column: &str, cell: &str, base: &[f64], new: &[f64]) -> String {
     let more = format!(",{cell}");
     format!(
@@ -92,7 +92,7 @@ fn variants_on_different_hosts_are_not_compared() {
 }
 
 #[test]
-fn a_second_sitting_adds_boots_but_a_copy_is_refused() {
+fn a_second_experiment_adds_boots_but_a_copy_is_refused() {
     let first = table(&[("w", &[10.0, 10.1], &[11.0, 11.1])]);
     let second = table(&[("w", &[10.2, 10.3], &[11.2, 11.3])]);
     let found = report(&[&first, &second], &["--format", "json"]).json();
@@ -101,7 +101,7 @@ fn a_second_sitting_adds_boots_but_a_copy_is_refused() {
         found["warnings"][0].as_str().unwrap(),
         &["taken as further boots"],
     );
-    // One value in common is chance, but one value corrected does not make a copy new.
+    // One shared value can be chance, but a copy with one corrected value is still a copy.
     let by_chance = second.replace("10.2", "10");
     assert_eq!(report(&[&first, &by_chance], &[]).code, 0);
     report(&[&first, &first.replace("11.1", "11.2")], &[]).refused_with(&["duplicate sample"]);
@@ -110,7 +110,7 @@ fn a_second_sitting_adds_boots_but_a_copy_is_refused() {
 }
 
 #[test]
-fn without_a_hypervisor_the_switches_are_linuxs_own() {
+fn without_a_hypervisor_task_switches_are_used() {
     let input = with(
         "task_switches,seconds,no_hypervisor",
         "500,2,true",

@@ -1,4 +1,4 @@
-//! The intervals and tests: against SciPy, by simulation, and at the edges.
+//! Checks the intervals and statistical tests against SciPy, by simulation, and on degenerate input.
 
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
@@ -53,7 +53,7 @@ fn rank_tests_agree_with_scipy() {
         let [x, y]: [Vec<f64>; 2] = ["x", "y"].map(|key| from_value(case[key].clone()).unwrap());
         let test = RankTest::new(&x, &y).unwrap();
         near(&case["spearman"], test.spearman, 1e-6);
-        // Above eight points both sample the permutations.
+        // Above eight points both programs sample the permutations at random.
         near(&case["p"], test.p, if test.exact { 1e-6 } else { 0.01 });
         assert_eq!(test.exact, x.len() <= 8);
         for (end, found) in test.leave_one_out.unwrap().into_iter().enumerate() {
@@ -64,7 +64,7 @@ fn rank_tests_agree_with_scipy() {
 
 #[test]
 fn the_interval_covers_the_truth_with_few_boots() {
-    const TRIALS: u32 = 10_000;
+    const SIMULATIONS: u32 = 10_000;
     const TRUTH: f64 = 1.1;
     let mut random = ChaCha8Rng::seed_from_u64(7);
     for (counts, boot_sds) in [
@@ -75,7 +75,7 @@ fn the_interval_covers_the_truth_with_few_boots() {
         ([5, 5], [0.01, 0.04]),
     ] {
         let mut covered = 0;
-        for _ in 0..TRIALS {
+        for _ in 0..SIMULATIONS {
             let [baseline, variant] = [(0, 0.0), (1, TRUTH.ln())].map(|(side, centre)| {
                 let mut boot = || {
                     let repeats: f64 = (0..3).map(|_| 0.01 * normal(&mut random)).sum();
@@ -89,7 +89,7 @@ fn the_interval_covers_the_truth_with_few_boots() {
                 .unwrap();
             covered += u32::from((interval.low..=interval.high).contains(&TRUTH));
         }
-        let coverage = f64::from(covered) / f64::from(TRIALS);
+        let coverage = f64::from(covered) / f64::from(SIMULATIONS);
         println!("{counts:?} boots, boot SD {boot_sds:?}: coverage {coverage}");
         assert!(coverage >= 0.94, "{counts:?}: {coverage}");
         // With unequal boots the interval is wide on purpose.
@@ -196,7 +196,7 @@ fn the_geometric_mean_counts_a_sweep_once_and_no_probe() {
 }
 
 #[test]
-fn a_within_from_few_boots_says_what_share_could_be_slow_unseen() {
+fn a_within_verdict_from_few_boots_says_how_many_slow_boots_it_could_miss() {
     let steady =
         |boots: u32| Vec::from_iter((0..boots).map(|boot| 100.0 + f64::from(boot) / 100.0));
     let text = |input: &str| report(&[input], &[]).stdout;

@@ -1,9 +1,10 @@
-//! A bisection under noise. [`Search`] is told what was built and measured, and says what to do
-//! next; it does neither itself. The method is in `docs/statistics.md`.
+//! Bisects a range of commits when measurements are noisy. [`Search`] is a state machine: it says
+//! what to build or measure next, and the caller reports the result. `docs/statistics.md` gives the
+//! method.
 //!
-//! Commits are known by their place in the range, from 0 for the first. A boot's figure is the
-//! logarithm of its cost. Every decision is taken at one of a few planned *looks*, each with twice
-//! the boots of the last and its own share of the chance of error.
+//! A commit is identified by its index in the range, starting at 0. Each boot gives one value, the
+//! logarithm of its cost. Every decision is a group sequential test: it is made in up to four
+//! stages, each of which doubles the number of boots and uses a share of the allowed error rate.
 
 #[cfg(test)]
 pub(super) mod tests;
@@ -15,41 +16,45 @@ use serde::{Deserialize, Serialize};
 use super::stats::{GroupMean, PooledSd};
 use super::{Estimate, Margin, Pair};
 
-/// Boots of each commit in all, at each look.
-const LOOKS_AT_A_PAIR: [u32; 4] = [3, 6, 12, 24];
-const LOOKS_AT_A_MIDDLE: [u32; 4] = [2, 4, 8, 16];
-/// The chance that ends which do not differ are said to.
-const FALSE_START: f64 = 0.05;
-/// The chance that one step goes on in the wrong half.
-pub const WRONG_TURN: f64 = 0.004;
-/// The chance that a commit which changes nothing is confirmed.
+/// The total number of boots of each commit after each stage of a test.
+const PAIR_STAGES: [u32; 4] = [3, 6, 12, 24];
+const MIDDLE_STAGES: [u32; 4] = [2, 4, 8, 16];
+/// The probability of reporting a difference between ends that do not differ.
+const ENDS_ALPHA: f64 = 0.05;
+/// The probability that one bisection step continues in the wrong half.
+const STEP_ALPHA: f64 = 0.004;
+/// The probability of confirming a commit that changes nothing.
 pub const FALSE_CONFIRMATION: f64 = 0.01;
-/// Of the whole change. A part that is smaller is not worth a mention, or a verdict of guilt.
-const LEAST_SHARE: f64 = 0.15;
+/// A change below this share of the whole change is neither reported nor blamed on a commit.
+const MIN_SHARE: f64 = 0.15;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Purpose {
+    /// Test whether the first and the last commit differ.
     Ends,
+    /// Find which end a commit inside the bracket performs like.
     Middle,
+    /// Test the final bracket with fresh boots.
     Confirm,
 }
 
-/// Boots to make in shuffled rounds.
+/// A set of boots that the caller must make, in shuffled order.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BisectionRound {
     pub purpose: Purpose,
-    /// The middle comes first in its trial.
+    /// When a middle commit is being tested, it comes first.
     pub commits: Vec<usize>,
-    /// Of each commit.
+    /// The number of boots of each commit.
     pub boots: u32,
-    /// All of the matrix's, until one is chosen.
+    /// `None` means every workload of the matrix, because the search has not yet chosen one.
     pub workload: Option<String>,
 }
 
-/// By workload and commit, a figure for each boot.
+/// The log cost of each boot, by workload and then by commit.
 pub type Figures = BTreeMap<String, BTreeMap<usize, Vec<f64>>>;
 
+/// What the search needs the caller to do next.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Need {
     Build(usize),
@@ -59,19 +64,19 @@ pub enum Need {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer {
-    /// The ends are the same code.
+    /// The first and the last commit build to the same code.
     SameCode,
     /// This end does not build, boot or run.
     BrokenEnd(usize),
-    /// The ends are shown to be within the margin.
+    /// The ends are shown to be within the margin of each other.
     Alike,
-    /// After the last look the ends are neither shown to differ nor to be alike.
+    /// After the last stage, the ends are shown neither to differ nor to be within the margin.
     NotShown,
-    /// The change is in [`Search::bracket`], whose middle stayed unclear.
+    /// The change is in [`Search::bracket`], but its middle commit could not be assigned to a side.
     Unclear,
     /// Fresh boots do not show the change across the bracket.
     Unconfirmed,
-    /// Fresh boots show it. The bracket holds one commit, or skipped ones before it too.
+    /// Fresh boots show the change. The bracket holds one commit, plus any skipped ones before it.
     Confirmed,
 }
 
@@ -82,30 +87,38 @@ pub struct Remainder {
     pub slowdown: f64,
 }
 
+/// The boots so far of the two commits being compared, which are the ends or the bracket.
+#[derive(Default)]
+struct PairTest {
+    boots: Figures,
+    stages: usize,
+}
+
 pub struct Search {
     margin: Margin,
     last: usize,
     need: Need,
     workload: Option<String>,
-    /// Once a workload is chosen from several: the others that differed, the clearest last.
+    /// The other workloads whose ends differed, by ascending t statistic. This is set when the
+    /// search chooses one workload from several.
     runners_up: Option<Vec<String>>,
-    /// By commit.
+    /// An identifier of the code that each commit built to.
     code: BTreeMap<usize, String>,
     skipped: BTreeSet<usize>,
-    /// By code, for the chosen workload.
+    /// The log costs of the chosen workload, by code identifier.
     samples: BTreeMap<String, Vec<f64>>,
-    /// By code, how many looks a middle has had.
-    looks: BTreeMap<String, usize>,
-    /// What the pair in hand has given, the ends or the bracket, and in how many looks.
-    fresh: (Figures, usize),
-    /// The commits found to be like the first and like the last, from the outside in.
+    /// The number of stages that each middle commit has had, by code identifier.
+    stages: BTreeMap<String, usize>,
+    pair_under_test: PairTest,
+    /// The commits that perform like the first commit and like the last, from the outside in.
     sides: Pair<Vec<usize>>,
-    turns: u32,
+    steps_taken: u32,
     ends: Option<Estimate>,
 }
 
 impl Search {
-    /// `count` includes both ends. `workload` is given if there is only one.
+    /// `count` is the number of commits, including both ends. `workload` is given if the matrix has
+    /// only one.
     pub fn new(count: usize, workload: Option<String>, margin: Margin) -> Self {
         let last = count - 1;
         Self {
@@ -117,13 +130,13 @@ impl Search {
             code: BTreeMap::new(),
             skipped: BTreeSet::new(),
             samples: BTreeMap::new(),
-            looks: BTreeMap::new(),
-            fresh: Default::default(),
+            stages: BTreeMap::new(),
+            pair_under_test: Default::default(),
             sides: Pair {
                 baseline: vec![0],
                 variant: vec![last],
             },
-            turns: 0,
+            steps_taken: 0,
             ends: None,
         }
     }
@@ -136,22 +149,24 @@ impl Search {
         self.workload.as_deref()
     }
 
-    /// The last commit against the first, once they are shown to differ.
+    /// Returns the slowdown of the last commit against the first, once they are shown to differ.
     pub fn ends(&self) -> Option<Estimate> {
         self.ends
     }
 
-    /// The last commit known to be like the first, and the first known to be like the last.
+    /// Returns the last commit known to perform like the first, and the first commit known to
+    /// perform like the last.
     pub fn bracket(&self) -> [usize; 2] {
         self.sides.both().map(|side| side[side.len() - 1])
     }
 
-    /// The most that the chance can be of having gone into a wrong half so far.
+    /// Returns an upper bound on the probability that any step so far chose the wrong half.
     pub fn chance_of_a_wrong_turn(&self) -> f64 {
-        f64::from(self.turns) * WRONG_TURN
+        f64::from(self.steps_taken) * STEP_ALPHA
     }
 
-    /// Answers [`Need::Build`]. Commits with one `code` are measured as one. `None` did not build.
+    /// Answers [`Need::Build`]. Commits with the same `code` share their measurements. `None` means
+    /// that the commit did not build.
     pub fn built(&mut self, commit: usize, code: Option<String>) {
         match code {
             Some(code) => drop(self.code.insert(commit, code)),
@@ -161,21 +176,21 @@ impl Search {
             _ if self.ends.is_some() => self.narrow(),
             _ if self.skipped.contains(&commit) => Need::Nothing(Answer::BrokenEnd(commit)),
             [Some(first), Some(last)] if first == last => Need::Nothing(Answer::SameCode),
-            [Some(_), Some(_)] => self.look_at_pair(Purpose::Ends),
+            [Some(_), Some(_)] => self.measure_pair(Purpose::Ends),
             _ => Need::Build(self.last),
         };
     }
 
     /// Answers [`Need::Measure`].
-    pub fn measured(&mut self, trial: &BisectionRound, figures: Figures) {
+    pub fn measured(&mut self, round: &BisectionRound, figures: Figures) {
         let has_figures = |commit: &usize| {
             (figures.values()).any(|of| of.get(commit).is_some_and(|boots| !boots.is_empty()))
         };
-        let silent = trial.commits.iter().copied().find(|it| !has_figures(it));
-        self.need = match (trial.purpose, silent) {
+        let failed = round.commits.iter().copied().find(|it| !has_figures(it));
+        self.need = match (round.purpose, failed) {
             (Purpose::Ends, Some(end)) => Need::Nothing(Answer::BrokenEnd(end)),
             (Purpose::Confirm, Some(_)) => Need::Nothing(Answer::Unconfirmed),
-            (Purpose::Middle, Some(middle)) if middle == trial.commits[0] => {
+            (Purpose::Middle, Some(middle)) if middle == round.commits[0] => {
                 self.skipped.insert(middle);
                 self.narrow()
             }
@@ -184,64 +199,73 @@ impl Search {
                     let code = &self.code[&commit];
                     self.samples.entry(code.clone()).or_default().extend(boots);
                 }
-                let middle = self.code[&trial.commits[0]].clone();
-                *self.looks.entry(middle).or_default() += 1;
+                let middle = self.code[&round.commits[0]].clone();
+                *self.stages.entry(middle).or_default() += 1;
                 self.narrow()
             }
             (Purpose::Ends, None) => {
-                self.add_look(figures);
+                self.add_stage(figures);
                 self.judge_ends()
             }
             (Purpose::Confirm, None) => {
-                self.add_look(figures);
+                self.add_stage(figures);
                 self.judge_bracket()
             }
         };
     }
 
-    fn add_look(&mut self, figures: Figures) {
+    fn add_stage(&mut self, figures: Figures) {
         for (workload, commits) in figures {
-            let so_far = self.fresh.0.entry(workload).or_default();
+            let so_far = self.pair_under_test.boots.entry(workload).or_default();
             for (commit, boots) in commits {
                 so_far.entry(commit).or_default().extend(boots);
             }
         }
-        self.fresh.1 += 1;
+        self.pair_under_test.stages += 1;
     }
 
-    fn trial(&self, purpose: Purpose, commits: Vec<usize>, looks: &[u32], look: usize) -> Need {
-        let before = look.checked_sub(1).map_or(0, |last| looks[last]);
+    fn request_round(
+        &self,
+        purpose: Purpose,
+        commits: Vec<usize>,
+        stages: &[u32],
+        stage: usize,
+    ) -> Need {
+        let before = stage.checked_sub(1).map_or(0, |last| stages[last]);
         Need::Measure(BisectionRound {
             purpose,
             commits,
-            boots: looks[look] - before,
+            boots: stages[stage] - before,
             workload: self.workload.clone(),
         })
     }
 
-    fn look_at_pair(&self, purpose: Purpose) -> Need {
-        self.trial(
+    fn measure_pair(&self, purpose: Purpose) -> Need {
+        self.request_round(
             purpose,
             self.bracket().into(),
-            &LOOKS_AT_A_PAIR,
-            self.fresh.1,
+            &PAIR_STAGES,
+            self.pair_under_test.stages,
         )
     }
 
-    /// The pair's boots so far, for each workload.
-    fn fresh_pairs(&self) -> impl Iterator<Item = (&String, Pair<Vec<f64>>)> {
-        self.fresh.0.iter().map(|(workload, commits)| {
-            let boots = |commit| commits.get(&commit).cloned().unwrap_or_default();
-            let [baseline, variant] = self.bracket().map(boots);
-            (workload, Pair { baseline, variant })
-        })
+    /// Returns the boots so far of the pair under test, for each workload.
+    fn pair_boots(&self) -> impl Iterator<Item = (&String, Pair<Vec<f64>>)> {
+        self.pair_under_test
+            .boots
+            .iter()
+            .map(|(workload, commits)| {
+                let boots = |commit| commits.get(&commit).cloned().unwrap_or_default();
+                let [baseline, variant] = self.bracket().map(boots);
+                (workload, Pair { baseline, variant })
+            })
     }
 
     fn judge_ends(&mut self) -> Need {
-        let (margin, workloads) = (self.margin.ratio(), self.fresh.0.len());
-        let level = FALSE_START / (2 * LOOKS_AT_A_PAIR.len() * workloads) as f64;
-        // More boots will not give a figure to a workload that an end cannot run.
-        let pairs = self.fresh_pairs();
+        let (margin, workloads) = (self.margin.ratio(), self.pair_under_test.boots.len());
+        let alpha = ENDS_ALPHA / (2 * PAIR_STAGES.len() * workloads) as f64;
+        // Ignore a workload that one end cannot run, because more boots would not help.
+        let pairs = self.pair_boots();
         let mut pairs =
             (pairs.filter(|(_, it)| it.both().iter().all(|end| !end.is_empty()))).peekable();
         let (mut differing, mut alike) = (Vec::new(), pairs.peek().is_some());
@@ -254,29 +278,30 @@ impl Search {
             };
             alike &= margin.recip() <= interval.low && interval.high <= margin;
             let size = estimate.log.abs();
-            if size >= margin.ln() && interval.spread.p(size) < level {
-                let clarity = size / interval.spread.standard_error;
-                differing.push((clarity, workload.clone(), estimate, boots));
+            if size >= margin.ln() && interval.spread.p(size) < alpha {
+                let t = size / interval.spread.standard_error;
+                differing.push((t, workload.clone(), estimate, boots));
             }
         }
-        // A difference of many errors takes the fewest boots to follow.
+        // Pick the largest t statistic, because it needs the fewest boots.
         differing.sort_by(|a, b| a.0.total_cmp(&b.0));
         let Some((_, workload, estimate, boots)) = differing.pop() else {
-            if !alike && self.fresh.1 < LOOKS_AT_A_PAIR.len() {
-                return self.look_at_pair(Purpose::Ends);
+            if !alike && self.pair_under_test.stages < PAIR_STAGES.len() {
+                return self.measure_pair(Purpose::Ends);
             }
             return match self.runners_up.as_mut().map(Vec::pop) {
-                Some(Some(next)) => self.try_alone(next),
+                Some(Some(next)) => self.measure_alone(next),
                 None if alike => Need::Nothing(Answer::Alike),
-                // One workload alone cannot show that all are alike.
+                // The last test covered one workload, so it cannot show that all are within the
+                // margin.
                 _ => Need::Nothing(Answer::NotShown),
             };
         };
         if self.workload.is_none() {
             self.runners_up = Some(differing.into_iter().map(|it| it.1).collect());
-            return self.try_alone(workload);
+            return self.measure_alone(workload);
         }
-        self.fresh = Default::default();
+        self.pair_under_test = Default::default();
         self.ends = Some(estimate);
         for (end, boots) in [(0, boots.baseline), (self.last, boots.variant)] {
             self.samples.insert(self.code[&end].clone(), boots);
@@ -284,10 +309,11 @@ impl Search {
         self.narrow()
     }
 
-    /// The best of several is flattered by its luck, and ran in other company than it will.
-    fn try_alone(&mut self, workload: String) -> Need {
-        (self.workload, self.fresh) = (Some(workload), Default::default());
-        self.look_at_pair(Purpose::Ends)
+    /// Measures a workload again by itself. Picking the best workload biases its estimate, and the
+    /// other workloads in those boots may have affected it.
+    fn measure_alone(&mut self, workload: String) -> Need {
+        (self.workload, self.pair_under_test) = (Some(workload), Default::default());
+        self.measure_pair(Purpose::Ends)
     }
 
     fn is_skipped(&self, commit: usize) -> bool {
@@ -296,8 +322,8 @@ impl Search {
         self.skipped.contains(&commit) || self.skipped.iter().any(shares_code)
     }
 
-    /// The commit farthest from the bracket's ends and from any that was skipped, since those
-    /// come in runs.
+    /// Returns the commit farthest from the bracket's ends and from any skipped commit, because
+    /// broken commits tend to be adjacent.
     fn middle(&self) -> Option<usize> {
         let [low, high] = self.bracket();
         let inner = (low + 1..high).filter(|&commit| self.is_skipped(commit));
@@ -306,17 +332,17 @@ impl Search {
         (widest[1] - widest[0] > 1).then(|| widest[0].midpoint(widest[1]))
     }
 
-    /// No number of the middle's boots can make up for a level that is poorly known, so from the
-    /// third look on, such an end of the bracket is booted too.
-    fn look_at_middle(&self, middle: usize, look: usize) -> Need {
+    /// More boots of the middle commit do not help if an end of the bracket has few boots. From the
+    /// third stage on, such an end is therefore booted too.
+    fn measure_middle(&self, middle: usize, stage: usize) -> Need {
         let ends = self.bracket().into_iter().zip(self.inner_levels());
-        let weak =
-            ends.filter(|(_, level)| look >= 2 && level.count < f64::from(LOOKS_AT_A_MIDDLE[look]));
-        let commits = [middle].into_iter().chain(weak.map(|(end, _)| end));
-        self.trial(Purpose::Middle, commits.collect(), &LOOKS_AT_A_MIDDLE, look)
+        let undersampled =
+            ends.filter(|(_, level)| stage >= 2 && level.count < f64::from(MIDDLE_STAGES[stage]));
+        let commits = [middle].into_iter().chain(undersampled.map(|(end, _)| end));
+        self.request_round(Purpose::Middle, commits.collect(), &MIDDLE_STAGES, stage)
     }
 
-    /// Takes every turn that the boots so far allow.
+    /// Narrows the bracket as far as the boots so far allow, and returns what is needed next.
     fn narrow(&mut self) -> Need {
         while let Some(middle) = self.middle() {
             let Some(code) = self.code.get(&middle) else {
@@ -326,16 +352,16 @@ impl Search {
                 [true, _] => false,
                 [_, true] => true,
                 _ => {
-                    let look = self.looks.get(code).copied().unwrap_or(0);
+                    let stage = self.stages.get(code).copied().unwrap_or(0);
                     match self.side_of(code) {
                         Some(is_late) => {
-                            self.turns += 1;
+                            self.steps_taken += 1;
                             is_late
                         }
-                        None if look == LOOKS_AT_A_MIDDLE.len() => {
+                        None if stage == MIDDLE_STAGES.len() => {
                             return Need::Nothing(Answer::Unclear);
                         }
-                        None => return self.look_at_middle(middle, look),
+                        None => return self.measure_middle(middle, stage),
                     }
                 }
             };
@@ -344,17 +370,18 @@ impl Search {
                 false => self.sides.baseline.push(middle),
             }
         }
-        self.look_at_pair(Purpose::Confirm)
+        self.measure_pair(Purpose::Confirm)
     }
 
-    fn noise(&self) -> PooledSd {
+    fn pooled_sd(&self) -> PooledSd {
         PooledSd::of(self.samples.values())
     }
 
-    /// Of the first of `commits`, and of as many after it as agree with those before them.
+    /// Returns the mean of the first of `commits`, merged with the following ones up to the first
+    /// that differs significantly.
     fn level<'c>(&self, commits: impl Iterator<Item = &'c usize>) -> GroupMean {
         let codes = itertools::Itertools::unique(commits.map(|commit| &self.code[commit]));
-        self.noise()
+        self.pooled_sd()
             .plateau(codes.filter_map(|code| self.samples.get(code)))
     }
 
@@ -362,8 +389,8 @@ impl Search {
         self.sides.both().map(|side| self.level(side.iter().rev()))
     }
 
-    /// Whether the code is like the bracket's late end: nearer to it, and shown to differ from the
-    /// other.
+    /// Returns whether `code` performs like the bracket's later end. It belongs to the nearer end
+    /// once it is shown to differ from the other. Until then the result is `None`.
     fn side_of(&self, code: &str) -> Option<bool> {
         let (middle, [early, late]) = (GroupMean::of(self.samples.get(code)?), self.inner_levels());
         let past_half = (middle.mean - early.mean.midpoint(late.mean)) * self.direction() > 0.0;
@@ -371,42 +398,43 @@ impl Search {
             true => (early, middle),
             false => (middle, late),
         };
-        let p = self.noise().p(lesser, greater, self.direction());
-        (p < WRONG_TURN / LOOKS_AT_A_MIDDLE.len() as f64).then_some(past_half)
+        let p = self.pooled_sd().p(lesser, greater, self.direction());
+        (p < STEP_ALPHA / MIDDLE_STAGES.len() as f64).then_some(past_half)
     }
 
-    /// 1 for a loss, and -1 for a gain.
+    /// Returns 1 if the last commit is slower than the first, and -1 if it is faster.
     fn direction(&self) -> f64 {
         self.ends.map_or(1.0, |ends| ends.log.signum())
     }
 
-    /// The bracket's late end against its early one, from the confirming boots alone.
+    /// Returns the slowdown across the bracket, computed from the confirming boots only.
     pub fn confirmation(&self) -> Option<Estimate> {
-        let (_, boots) = self.fresh_pairs().next().filter(|_| self.ends.is_some())?;
+        let (_, boots) = self.pair_boots().next().filter(|_| self.ends.is_some())?;
         Estimate::new(&[boots], || 0.0)
     }
 
     fn judge_bracket(&self) -> Need {
-        let least = LEAST_SHARE * self.ends.map_or(0.0, |ends| ends.log.abs());
-        let level = FALSE_CONFIRMATION / LOOKS_AT_A_PAIR.len() as f64;
+        let least = MIN_SHARE * self.ends.map_or(0.0, |ends| ends.log.abs());
+        let alpha = FALSE_CONFIRMATION / PAIR_STAGES.len() as f64;
         let [early, late] = self.inner_levels();
         let expected = (late.mean - early.mean) * self.direction();
         if let Some(interval) = self.confirmation().and_then(|it| it.interval) {
             let size = interval.log * self.direction();
-            if size >= least && interval.spread.p(size) < level {
+            if size >= least && interval.spread.p(size) < alpha {
                 return Need::Nothing(Answer::Confirmed);
             }
-            if interval.spread.p(least.max(expected / 2.0) - size) < level {
+            if interval.spread.p(least.max(expected / 2.0) - size) < alpha {
                 return Need::Nothing(Answer::Unconfirmed);
             }
         }
-        match self.fresh.1 == LOOKS_AT_A_PAIR.len() {
+        match self.pair_under_test.stages == PAIR_STAGES.len() {
             true => Need::Nothing(Answer::Unconfirmed),
-            false => self.look_at_pair(Purpose::Confirm),
+            false => self.measure_pair(Purpose::Confirm),
         }
     }
 
-    /// The changes before and after the bracket that are shown, and large enough to matter.
+    /// Returns the changes before and after the bracket that are significant and large enough to
+    /// report.
     pub fn remainders(&self) -> Vec<Remainder> {
         let Some(ends) = self.ends else {
             return Vec::new();
@@ -416,8 +444,8 @@ impl Search {
         let parts = [([0, low], first, early), ([high, self.last], late, last)];
         let shown = parts.into_iter().filter_map(|(between, from, to)| {
             let change = to.mean - from.mean;
-            let p = self.noise().p(from, to, change.signum());
-            (change.abs() >= LEAST_SHARE * ends.log.abs() && p < WRONG_TURN / 2.0).then(|| {
+            let p = self.pooled_sd().p(from, to, change.signum());
+            (change.abs() >= MIN_SHARE * ends.log.abs() && p < STEP_ALPHA / 2.0).then(|| {
                 Remainder {
                     between,
                     slowdown: change.exp(),

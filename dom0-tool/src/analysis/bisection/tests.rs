@@ -1,4 +1,4 @@
-//! The search against seeded noise. These try its arithmetic; `tests/lab` tries it on Xen.
+//! Tests the search against simulated, seeded noise. `tests/lab` tests it on Xen.
 
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -6,26 +6,26 @@ use rand_chacha::ChaCha8Rng;
 use super::*;
 
 #[derive(Default)]
-struct History {
+struct SimulatedRange {
     commits: usize,
     /// Each commit that changes the cost, with its slowdown.
     steps: Vec<(usize, f64)>,
     sd: f64,
     unbuildable: Vec<usize>,
     unbootable: Vec<usize>,
-    /// These have their parent's code.
-    comments: Vec<usize>,
-    /// Added to every figure from the second trial on.
+    /// The commits that build to the same code as their parent.
+    comment_only: Vec<usize>,
+    /// This is added to every log cost after the first round.
     drift: f64,
 }
 
-struct Found {
+struct BisectionResult {
     search: Search,
     answer: Answer,
     boots: u32,
 }
 
-impl Found {
+impl BisectionResult {
     fn culprit(&self) -> Option<usize> {
         let [low, high] = self.search.bracket();
         (self.answer == Answer::Confirmed && low + 1 == high).then_some(high)
@@ -37,7 +37,7 @@ pub fn normal(random: &mut ChaCha8Rng) -> f64 {
     (-2.0 * (1.0 - a).ln()).sqrt() * (std::f64::consts::TAU * b).cos()
 }
 
-impl History {
+impl SimulatedRange {
     fn quiet(steps: &[(usize, f64)]) -> Self {
         Self {
             commits: 32,
@@ -47,86 +47,86 @@ impl History {
         }
     }
 
-    fn bisect(&self, seed: u64) -> Found {
+    fn bisect(&self, seed: u64) -> BisectionResult {
         let mut random = ChaCha8Rng::seed_from_u64(seed);
         let mut search = Search::new(self.commits + 1, Some("w".into()), Margin::default());
         let mut boots = 0;
         loop {
             match search.need().clone() {
                 Need::Nothing(answer) => {
-                    return Found {
+                    return BisectionResult {
                         search,
                         answer,
                         boots,
                     };
                 }
                 Need::Build(commit) => {
-                    let code = (0..=commit).rfind(|it| !self.comments.contains(it));
+                    let code = (0..=commit).rfind(|it| !self.comment_only.contains(it));
                     let code = code.filter(|_| !self.unbuildable.contains(&commit));
                     search.built(commit, code.map(|code| code.to_string()));
                 }
-                Need::Measure(trial) => {
+                Need::Measure(round) => {
                     let drift = if boots == 0 { 0.0 } else { self.drift };
                     let mut figures = BTreeMap::new();
-                    for &commit in trial
+                    for &commit in round
                         .commits
                         .iter()
                         .filter(|it| !self.unbootable.contains(it))
                     {
                         let passed = self.steps.iter().filter(|step| step.0 <= commit);
                         let cost = drift + passed.map(|step| step.1.ln()).sum::<f64>();
-                        let draws = (0..trial.boots).map(|_| cost + self.sd * normal(&mut random));
+                        let draws = (0..round.boots).map(|_| cost + self.sd * normal(&mut random));
                         figures.insert(commit, draws.collect());
                     }
-                    boots += trial.boots * trial.commits.len() as u32;
-                    search.measured(&trial, [("w".into(), figures)].into());
+                    boots += round.boots * round.commits.len() as u32;
+                    search.measured(&round, [("w".into(), figures)].into());
                 }
             }
         }
     }
 }
 
-fn noisy(steps: Vec<(usize, f64)>) -> History {
-    History {
+fn noisy(steps: Vec<(usize, f64)>) -> SimulatedRange {
+    SimulatedRange {
         commits: 64,
         steps,
         sd: 0.02,
-        ..History::default()
+        ..SimulatedRange::default()
     }
 }
 
 #[test]
-fn under_noise_like_hardwares_a_wrong_commit_is_named_in_under_one_trial_in_a_hundred() {
-    const TRIALS: usize = 2048;
+fn with_realistic_noise_under_1_percent_of_searches_blame_the_wrong_commit() {
+    const SIMULATIONS: usize = 2048;
     let (mut right, mut wrong, mut boots) = (0, 0, Vec::new());
-    for trial in 0..TRIALS {
-        let planted = 1 + trial % 64;
-        let found = noisy(vec![(planted, 1.05)]).bisect(trial as u64);
+    for seed in 0..SIMULATIONS {
+        let planted = 1 + seed % 64;
+        let found = noisy(vec![(planted, 1.05)]).bisect(seed as u64);
         right += usize::from(found.culprit() == Some(planted));
         wrong += usize::from(found.culprit().is_some_and(|named| named != planted));
         boots.push(found.boots);
     }
     boots.sort_unstable();
-    let [median, most] = [TRIALS / 2, TRIALS * 95 / 100].map(|rank| boots[rank]);
+    let [median, most] = [SIMULATIONS / 2, SIMULATIONS * 95 / 100].map(|rank| boots[rank]);
     println!(
-        "of {TRIALS}: {right} right, {wrong} wrong; boots: median {median}, 95th percentile {most}"
+        "of {SIMULATIONS}: {right} right, {wrong} wrong; boots: median {median}, 95th percentile {most}"
     );
-    assert!(wrong * 100 < TRIALS && right * 100 > TRIALS * 95);
+    assert!(wrong * 100 < SIMULATIONS && right * 100 > SIMULATIONS * 95);
 }
 
 #[test]
 fn noise_alone_names_no_commit() {
     let named = (0..500).filter(|&seed| noisy(Vec::new()).bisect(seed).culprit().is_some());
     assert_eq!(named.count(), 0);
-    let found = History::quiet(&[]).bisect(0);
+    let found = SimulatedRange::quiet(&[]).bisect(0);
     assert_eq!((found.answer, found.boots), (Answer::Alike, 6));
 }
 
 #[test]
-fn a_loss_or_a_gain_is_found_at_every_place() {
-    for (place, slowdown) in itertools::iproduct!(1..=32, [1.03, 0.9]) {
-        let found = History::quiet(&[(place, slowdown)]).bisect(place as u64);
-        assert_eq!((found.culprit(), found.boots), (Some(place), 22));
+fn a_slowdown_or_a_speedup_is_found_at_every_commit() {
+    for (commit, slowdown) in itertools::iproduct!(1..=32, [1.03, 0.9]) {
+        let found = SimulatedRange::quiet(&[(commit, slowdown)]).bisect(commit as u64);
+        assert_eq!((found.culprit(), found.boots), (Some(commit), 22));
         let confirmed = found.search.confirmation().unwrap().slowdown();
         assert!((confirmed - slowdown).abs() < 0.005, "{confirmed}");
         assert_eq!(found.search.remainders(), []);
@@ -135,10 +135,10 @@ fn a_loss_or_a_gain_is_found_at_every_place() {
 
 #[test]
 fn broken_commits_are_stepped_round_and_are_candidates_if_they_hide_the_change() {
-    let with = |place| History {
+    let with = |commit| SimulatedRange {
         unbuildable: vec![16, 17],
         unbootable: vec![8, 24],
-        ..History::quiet(&[(place, 1.03)])
+        ..SimulatedRange::quiet(&[(commit, 1.03)])
     };
     assert_eq!(with(19).bisect(0).culprit(), Some(19));
     let hidden = with(17).bisect(0);
@@ -147,7 +147,7 @@ fn broken_commits_are_stepped_round_and_are_candidates_if_they_hide_the_change()
         (hidden.answer, hidden.search.bracket()),
         (Answer::Confirmed, [15, 18])
     );
-    let end = History {
+    let end = SimulatedRange {
         unbootable: vec![32],
         ..with(5)
     };
@@ -156,13 +156,13 @@ fn broken_commits_are_stepped_round_and_are_candidates_if_they_hide_the_change()
 
 #[test]
 fn commits_with_the_same_code_take_no_boots() {
-    let mut history = History {
-        comments: (1..=32).filter(|&commit| commit != 11).collect(),
-        ..History::quiet(&[(11, 1.03)])
+    let mut history = SimulatedRange {
+        comment_only: (1..=32).filter(|&commit| commit != 11).collect(),
+        ..SimulatedRange::quiet(&[(11, 1.03)])
     };
     let found = history.bisect(0);
     assert_eq!((found.culprit(), found.boots), (Some(11), 12));
-    history.comments.push(11);
+    history.comment_only.push(11);
     let found = history.bisect(0);
     assert_eq!((found.answer, found.boots), (Answer::SameCode, 0));
 }
@@ -170,7 +170,7 @@ fn commits_with_the_same_code_take_no_boots() {
 #[test]
 fn a_shared_loss_gives_the_larger_part_and_where_the_rest_is() {
     for (larger, smaller) in [(5, 20), (20, 5), (16, 17), (32, 1)] {
-        let found = History::quiet(&[(larger, 1.04), (smaller, 1.02)]).bisect(1);
+        let found = SimulatedRange::quiet(&[(larger, 1.04), (smaller, 1.02)]).bisect(1);
         assert_eq!(found.culprit(), Some(larger));
         let [rest] = found.search.remainders()[..] else {
             panic!("{:?}", found.search.remainders());
@@ -182,14 +182,14 @@ fn a_shared_loss_gives_the_larger_part_and_where_the_rest_is() {
 
 #[test]
 fn a_host_that_drifts_misleads_the_search_but_not_the_confirmation() {
-    let history = History {
+    let history = SimulatedRange {
         drift: 0.05,
-        ..History::quiet(&[(20, 1.03)])
+        ..SimulatedRange::quiet(&[(20, 1.03)])
     };
     assert_eq!(history.bisect(0).answer, Answer::Unconfirmed);
 }
 
-/// Three commits and several workloads, up to the first look at the ends.
+/// Returns a search over three commits and several workloads that is about to measure its ends.
 fn at_the_ends() -> Search {
     let mut search = Search::new(3, None, Margin::default());
     search.built(0, Some("a".into()));
@@ -209,10 +209,10 @@ fn tell<const N: usize>(
     search: &mut Search,
     figures: [(&str, BTreeMap<usize, Vec<f64>>); N],
 ) -> Need {
-    let Need::Measure(trial) = search.need().clone() else {
+    let Need::Measure(round) = search.need().clone() else {
         panic!("{:?}", search.need());
     };
-    search.measured(&trial, figures.map(|(name, it)| (name.into(), it)).into());
+    search.measured(&round, figures.map(|(name, it)| (name.into(), it)).into());
     search.need().clone()
 }
 

@@ -1,10 +1,12 @@
-//! Whether boots are paired by round. That follows from what the input states, never from its values.
+//! Decides whether boots are paired by round. The decision depends on what the input states, and
+//! never on its values.
 
 use std::collections::HashMap;
 
 use crate::dataset::{Dataset, Method, Warning};
 
-/// The method for the whole report, and a warning if rounds were stated but cannot be used.
+/// Returns the method for the whole report, and a warning if the input states rounds that cannot be
+/// used.
 pub fn method(dataset: &Dataset) -> (Method, Option<Warning>) {
     let boots = || dataset.samples().map(|sample| &*sample.run.boot);
     if boots().all(|boot| boot.paired_round.is_none()) {

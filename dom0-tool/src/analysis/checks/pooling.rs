@@ -13,12 +13,12 @@ fn emulated(run: &MeasuredRun) -> Option<bool> {
     }
 }
 
-/// Whether the samples are emulated, and their clock. All of them must agree.
+/// Returns whether the samples are emulated, and their clock. All samples must agree on both.
 pub fn timing(dataset: &Dataset) -> Result<(bool, Option<Clock>), Refusal> {
     let sampled = || dataset.samples().map(|sample| sample.run);
     let find = |wanted: &dyn Fn(&MeasuredRun) -> bool| sampled().find(|run| wanted(run));
 
-    // A sample that does not say may be from hardware, so it cannot join emulated ones either.
+    // An unmarked sample may come from hardware, so it cannot be pooled with emulated ones either.
     let lab = find(&|run| emulated(run) == Some(true));
     if let (Some(lab), Some(other)) = (lab, find(&|run| emulated(run) != Some(true))) {
         let cause = match emulated(other) {
@@ -36,7 +36,7 @@ pub fn timing(dataset: &Dataset) -> Result<(bool, Option<Clock>), Refusal> {
         };
         return Err(Refusal::new(dataset, &[first, other], cause));
     }
-    // The same workload may have been given two names, so this is checked over all of them.
+    // One workload may appear under two names, so check this across all workloads.
     let judged_on = |metric: CostMetric| {
         find(&|run| on_icount(run) && dataset.primary_of(&run.workload) == Some(metric.name()))
     };
@@ -48,13 +48,14 @@ pub fn timing(dataset: &Dataset) -> Result<(bool, Option<Clock>), Refusal> {
     Ok((lab.is_some(), clock))
 }
 
-/// Checks each variant's samples of each workload, and gives warnings about lesser doubts.
+/// Refuses samples of one variant and workload whose conditions differ. Warns if some samples do
+/// not state a condition, or if a variant differs from the baseline in one.
 pub fn check(dataset: &Dataset, all: &[MetricSeries]) -> Result<Vec<Warning>, Refusal> {
     let mut warnings = Vec::new();
     for siblings in all.chunk_by(|a, b| a.key.workload == b.key.workload) {
         let workload = siblings[0].key.workload;
         for condition in PoolingCondition::ALL {
-            // Changing the guest is what some variants are for.
+            // Some variants exist to change the guest, so that difference is expected.
             let (name, should_match_baseline) =
                 (condition.noun(), condition != PoolingCondition::Guest);
             let mut baseline = None;
@@ -102,7 +103,8 @@ pub fn check(dataset: &Dataset, all: &[MetricSeries]) -> Result<Vec<Warning>, Re
     Ok(warnings)
 }
 
-/// Folders from different days can use one name for different machines or builds.
+/// Refuses boots that share a host's or a variant's name but not its CPU, build or command line.
+/// Folders from different days can reuse a name.
 fn check_boots(boots: &[VerifiedBoot]) -> Result<(), Refusal> {
     let agree =
         |boots: &[&VerifiedBoot], boots_of: &str, what, field: fn(&VerifiedBoot) -> String| {
@@ -134,7 +136,7 @@ fn check_boots(boots: &[VerifiedBoot]) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// Without the words that only tell xptibench which boot it is in.
+/// Returns the command line without the `xptibench.` options, which only identify the boot.
 fn command_line_options(boot: &VerifiedBoot) -> String {
     let words = boot.command_line.split_whitespace();
     words

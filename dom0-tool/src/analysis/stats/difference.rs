@@ -1,17 +1,18 @@
-//! Welch's or the paired t for the difference between two sets of boots, averaged over hosts.
+//! The difference between two sets of boots, averaged over hosts, with Welch's or the paired t
+//! interval.
 
 use super::student::{critical_value, p_value};
 use super::{Pair, TAIL, mean, variance};
 use crate::dataset::Method;
 
-/// The chance of success that "boots needed" and "could have caught" aim for.
+/// The statistical power that "boots needed" and "could have caught" assume.
 const POWER: f64 = 0.8;
-/// A standard error below this share of the values is floating-point residue, not variation.
+/// A standard error below this share of the values is floating-point error, not variation.
 const NO_VARIATION: f64 = 1e-12;
-/// The least half-width of an interval that rests on the values' last digit.
+/// The smallest half-width of an interval that is derived from the rounding of the values.
 const MIN_HALF_WIDTH: f64 = 1e-6;
 
-/// The variant's mean less the baseline's.
+/// The variant's mean minus the baseline's mean.
 #[derive(Clone, Copy, Debug)]
 pub struct Difference {
     pub value: f64,
@@ -19,18 +20,18 @@ pub struct Difference {
     pub spread: Option<Spread>,
 }
 
-/// How well a [`Difference`] is known.
+/// The uncertainty of a [`Difference`].
 #[derive(Clone, Copy, Debug)]
 pub struct Spread {
-    /// Of the 95% interval.
+    /// The half-width of the 95% interval.
     pub half_width: f64,
     pub standard_error: f64,
     pub degrees_of_freedom: f64,
-    /// Every boot gave the same value, so the width is that of the values' rounding.
+    /// Whether every boot gave the same value, so that the width comes from the values' rounding.
     pub from_rounding: bool,
-    /// The squared standard error that one boot a side would have.
+    /// The squared standard error that one boot on each side would give.
     variance_per_boot: f64,
-    /// What each further boot a side would add to the degrees of freedom.
+    /// The degrees of freedom that each additional boot on both sides would add.
     freedom_per_boot: f64,
 }
 
@@ -52,7 +53,7 @@ impl Difference {
         })
     }
 
-    /// Two-sided, against no difference.
+    /// Returns the two-sided p-value for the hypothesis of no difference.
     pub fn p(&self) -> Option<f64> {
         Some(2.0 * self.spread?.p(self.value.abs()))
     }
@@ -86,7 +87,8 @@ impl Spread {
             if host.baseline.len() == host.variant.len() {
                 terms.extend([(a / m, m - 1.0), (b / n, n - 1.0)]);
             } else {
-                // Welch's own degrees of freedom cover too seldom with few and unequal boots.
+                // With few and unequal boots, Welch's degrees of freedom give intervals that are
+                // too narrow, so use those of the smaller side.
                 terms.push((a / m + b / n, m.min(n) - 1.0));
             }
             single_boot_terms.extend([(a, 1.0), (b, 1.0)]);
@@ -117,17 +119,18 @@ impl Spread {
         })
     }
 
-    /// The one-sided p-value of a difference that lies `excess` above the one tested for.
+    /// Returns the one-sided p-value of a difference that lies `excess` above the null hypothesis.
     pub(crate) fn p(&self, excess: f64) -> f64 {
         p_value(excess / self.standard_error, self.degrees_of_freedom)
     }
 
-    /// The smallest true excess that a one-sided test at `level` finds four times in five.
+    /// Returns the smallest true excess that a one-sided test at `level` detects with 80% power.
     pub(crate) fn detectable(&self, level: f64) -> f64 {
         standard_errors_to_detect(level, self.degrees_of_freedom) * self.standard_error
     }
 
-    /// The same for an end of the 95% interval, in a fresh run of `boots` a side.
+    /// Returns the smallest true difference that a new run with `boots` on each side would detect
+    /// with 80% power, using a 95% interval.
     pub(crate) fn detectable_with(&self, boots: usize) -> f64 {
         let freedom = self.freedom_per_boot * (boots - 1) as f64;
         standard_errors_to_detect(TAIL, freedom) * (self.variance_per_boot / boots as f64).sqrt()
@@ -141,6 +144,6 @@ fn standard_errors_to_detect(level: f64, degrees_of_freedom: f64) -> f64 {
 fn satterthwaite(terms: &[(f64, f64)]) -> f64 {
     let total: f64 = terms.iter().map(|term| term.0).sum();
     let shares = terms.iter().map(|(u, df)| (u / total).powi(2) / df);
-    // `max` also turns the NaN of no variance at all into the most cautious answer.
+    // With no variance the sum is NaN, which `max` turns into the most conservative value.
     shares.sum::<f64>().recip().max(1.0)
 }

@@ -1,12 +1,13 @@
-//! The slowdown and its interval: a difference between the logarithms of costs.
+//! A slowdown and its interval, computed as a difference between the logarithms of costs.
 
 use super::{Difference, Pair, Spread};
 use crate::dataset::Method;
 
-/// Keeps the ends of an interval from two wildly different boots finite and above zero.
+/// Clamping a logarithm to this keeps an interval finite and above zero, even for two wildly
+/// different boots.
 const MAX_LOG: f64 = 700.0;
 
-/// A slowdown, held as its logarithm.
+/// A slowdown, stored as its logarithm.
 #[derive(Clone, Copy, Debug)]
 pub struct Estimate {
     pub log: f64,
@@ -19,7 +20,7 @@ pub struct Estimate {
 pub struct Interval {
     pub low: f64,
     pub high: f64,
-    /// Of the slowdown's logarithm.
+    /// The uncertainty of the slowdown's logarithm.
     pub spread: Spread,
     pub(crate) log: f64,
 }
@@ -29,7 +30,7 @@ impl Estimate {
         self.log.exp()
     }
 
-    /// As [`Difference::new`], from the log cost of every boot.
+    /// Calls [`Self::by`] with Welch's method.
     pub fn new(hosts: &[Pair<Vec<f64>>], rounding: impl FnOnce() -> f64) -> Option<Self> {
         Self::by(Method::Welch, hosts, rounding)
     }
@@ -51,7 +52,7 @@ impl Estimate {
 }
 
 impl Interval {
-    /// The two sides are no more than this fraction apart.
+    /// Returns the largest relative difference, in either direction, that the interval allows.
     pub fn apart(&self) -> f64 {
         self.high.max(self.low.recip()) - 1.0
     }

@@ -8,15 +8,15 @@ use rand_chacha::ChaCha8Rng;
 /// With up to this many points, the test tries every permutation.
 const MAX_POINTS_FOR_EXACT_P: usize = 8;
 const SHUFFLES: usize = 19_999;
-/// More points than this get fewer shuffles in proportion, so that the time stays bounded.
+/// With more points than this, the number of shuffles falls in proportion, which bounds the time.
 const MAX_POINTS_FOR_ALL_SHUFFLES: usize = 100;
 
 #[derive(Clone, Copy, Debug)]
 pub struct RankTest {
     pub spearman: f64,
-    /// Two-sided, by permutation.
+    /// The two-sided p-value of the permutation test.
     pub p: f64,
-    /// Every permutation was tried, rather than a seeded sample.
+    /// Whether every permutation was tried, rather than a seeded random sample.
     pub exact: bool,
     /// The lowest and highest coefficient with any one point left out.
     pub leave_one_out: Option<[f64; 2]>,
@@ -41,10 +41,11 @@ impl RankTest {
     }
 }
 
-/// For each value, how many are below it less how many are above. That is twice its mid-rank
-/// less the mean: a whole number, so permutations compare exactly.
+/// Returns, for each value, the number of smaller values minus the number of larger ones. This is
+/// twice the distance of its mid-rank from the mean rank. It is an integer, so permutations can be
+/// compared exactly.
 fn centred_ranks(values: &[f64]) -> Vec<i64> {
-    // Equal ratios can differ in their last bits after passing through logarithms.
+    // Treat nearly equal values as ties, because logarithms can change the last bits of a ratio.
     let order = |a: f64, b: f64| match (a - b).abs() <= 1e-12 * a.abs().max(b.abs()) {
         true => 0,
         false => a.total_cmp(&b) as i64,

@@ -10,7 +10,8 @@ use crate::store::Attempt;
 use crate::xen::options::name_of;
 use crate::xen::{GuestType, Options, Xpti};
 
-/// Options whose effect shows in what is recorded of a boot.
+/// The effect of these options is recorded in each boot, so boots are compared on the effect and
+/// not on the option.
 const VERIFIED_XEN_OPTIONS: [&str; 5] = ["xpti", "pcid", "sched", "sched-gran", "smt"];
 const VERIFIED_LINUX_OPTIONS: [&str; 4] = ["pti", "nopti", "lsm", "security"];
 
@@ -64,8 +65,8 @@ pub(super) fn check(plan: &Plan, boots: &[&Attempt]) -> Vec<Warning> {
     warnings
 }
 
-/// All that can make one boot differ from another: what was seen of it, and what was asked of it
-/// that cannot be seen.
+/// Everything that can make one boot differ from another: its recorded state, and the options whose
+/// effect is not recorded.
 #[derive(PartialEq)]
 struct BootConfiguration<'a> {
     xen: Option<XenState<'a>>,
@@ -73,10 +74,10 @@ struct BootConfiguration<'a> {
     guest_kernel: Option<&'a str>,
     pti: Option<bool>,
     lsms: Option<&'a str>,
-    /// For Xen, dom0 and Linux.
+    /// The options of Xen, of dom0's kernel and of the guest's kernel whose effect is not recorded.
     unverified_options: [Vec<&'a str>; 3],
     guests: String,
-    /// Kernel, xl.cfg and tools.
+    /// The paths of the guest kernel, the xl.cfg and the Xen tools.
     attachments: [Option<&'a Path>; 3],
     counters: Counters,
 }

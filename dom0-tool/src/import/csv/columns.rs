@@ -94,7 +94,7 @@ impl Column {
         &Self::VARIANTS[..=Self::Value as usize]
     }
 
-    /// Whatever the letter case, and with spaces, hyphens or nothing between the words.
+    /// Finds the column for a heading, ignoring letter case, spaces and punctuation.
     pub(super) fn named(heading: &str) -> Option<Self> {
         let letters = |text: &str| -> String {
             text.chars()
@@ -172,14 +172,14 @@ fn looks_like_a_formula(text: &str) -> bool {
         .starts_with(['=', '+', '-', '@'])
 }
 
-/// A cell that a spreadsheet shows as text, on one line.
+/// Escapes text so that a spreadsheet shows it literally, on one line.
 pub fn escape(text: &str) -> String {
     let guard = if looks_like_a_formula(text) { "'" } else { "" };
     let chars = text.chars().map(|c| if c.is_control() { ' ' } else { c });
     guard.chars().chain(chars).collect()
 }
 
-/// Undoes [`escape`].
+/// Removes the leading apostrophe that [`escape`] adds.
 pub(super) fn unescape(cell: &str) -> &str {
     let bare = cell.strip_prefix('\'');
     bare.filter(|bare| looks_like_a_formula(bare))

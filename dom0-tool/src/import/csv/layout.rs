@@ -1,4 +1,4 @@
-//! Finds a table's header, and with it the separator and the position of each column.
+//! Finds a CSV table's header, which gives the separator and the position of each column.
 
 use csv::{ReaderBuilder, StringRecord};
 use itertools::Itertools;
@@ -9,7 +9,7 @@ use crate::dataset::{Text, Warning};
 use crate::import::names::quote;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
-/// How far down the header may be, under titles and comments.
+/// The header must be within this many lines of the top. Titles and comments may come before it.
 pub(super) const MAX_HEADER_LINE: usize = 100;
 const MAX_HEADER_BYTES: usize = 1 << 16;
 
@@ -17,7 +17,7 @@ pub(super) struct CsvLayout<'t> {
     pub separator: u8,
     pub header: StringRecord,
     positions: [Option<usize>; Column::VARIANTS.len()],
-    /// The text below the header, and how many lines are above that.
+    /// The text below the header. `lines_above` is the number of lines before that text.
     body: &'t str,
     lines_above: u32,
 }
@@ -31,7 +31,7 @@ fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
     builder.from_reader(text.as_bytes())
 }
 
-/// A cell without its padding. A quote after a space is not the CSV parser's to remove.
+/// Trims a cell. The CSV parser does not remove quotes that follow a space, so this does.
 pub(super) fn trim_cell(cell: &str) -> &str {
     let padded = cell.starts_with(' ');
     let cell = cell.trim();
@@ -80,7 +80,7 @@ impl<'t> CsvLayout<'t> {
                 }
             }
         }
-        // A line with most of the names was meant as the header.
+        // A line that has at least half of the required names was probably meant as the header.
         match closest.filter(|layout| layout.missing().len() <= Column::required().len() / 2) {
             Some(layout) => Err(CsvError::MissingColumns(
                 layout.lines_above,
@@ -98,7 +98,7 @@ impl<'t> CsvLayout<'t> {
             .collect()
     }
 
-    /// Empty where the table or the row lacks the column.
+    /// Returns a cell, which is empty if the table or the row lacks the column.
     pub fn cell<'r>(&self, record: &'r StringRecord, column: Column) -> &'r str {
         let position = self.positions[column as usize];
         position
@@ -106,7 +106,7 @@ impl<'t> CsvLayout<'t> {
             .map_or("", trim_cell)
     }
 
-    /// The position and name of each count that has no fixed column.
+    /// Returns the position and name of each count that has no fixed column.
     pub fn extra_counts(&self) -> Vec<(usize, Text)> {
         let named = |(position, heading): (usize, &str)| {
             let heading = trim_cell(heading).to_lowercase().replace(' ', "_");
@@ -115,8 +115,8 @@ impl<'t> CsvLayout<'t> {
         self.header.iter().enumerate().filter_map(named).collect()
     }
 
-    /// Other columns are the user's and are ignored, but a misspelt one of ours would
-    /// silently lose a label such as `emulated`.
+    /// Warns about headings that look like a misspelt column. Unknown columns are ignored, so a
+    /// misspelling would silently lose a label such as `emulated`.
     pub fn misspellings(&self) -> impl Iterator<Item = Warning> {
         let unknown = self
             .header
@@ -132,14 +132,14 @@ impl<'t> CsvLayout<'t> {
         })
     }
 
-    /// Visits each row with its line number, but for blank rows, comments and repeated headers.
+    /// Visits each row with its line number. Blank rows, comments and repeated headers are skipped.
     pub fn each_row(
         &self,
         mut visit: impl FnMut(u32, &StringRecord) -> Result<(), CsvError>,
     ) -> Result<(), CsvError> {
         let (mut reader, mut record) = (reader(self.body, self.separator), StringRecord::new());
         while reader.read_record(&mut record)? {
-            // A record's position is that of the blank lines before it.
+            // The csv crate reports the position of the blank lines before a record, so skip those.
             let (line, byte) = record
                 .position()
                 .map_or((0, 0), |at| (at.line(), at.byte()));

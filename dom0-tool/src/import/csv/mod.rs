@@ -1,4 +1,4 @@
-//! Reads a CSV table of samples, as people and spreadsheets save them.
+//! Reads a CSV table of samples, in any of the forms in which people and spreadsheets save one.
 
 mod columns;
 mod layout;
@@ -119,7 +119,7 @@ struct CsvReader {
     loaded: Loaded,
     names: Names,
     boots: Shared<BootId>,
-    /// By variant, host and boot.
+    /// The paired round of each boot, by variant, host and boot name.
     rounds: IndexMap<(Text, Option<Text>, Text), Option<Text>>,
     conditions: Shared<Conditions>,
     origins: Shared<Origin>,
@@ -212,7 +212,7 @@ impl CsvReader {
         Ok(())
     }
 
-    /// Takes what a row says of its workload and its metric.
+    /// Records what a row states about its workload and its metric.
     fn add_workload_properties(&mut self, row: &CsvRow, run: &MeasuredRun) -> Result<(), CsvError> {
         let stated = self.workloads.entry(run.workload.clone()).or_default();
         set_or_check(
@@ -256,7 +256,8 @@ impl CsvReader {
         }
     }
 
-    /// Takes what a row says of the whole table, and tells whether it has a note or a warning.
+    /// Records what a row states about the whole table. Returns whether the row has a note or a
+    /// warning.
     fn add_table_properties(&mut self, row: &CsvRow) -> Result<bool, CsvError> {
         let dataset = &mut self.loaded.dataset;
         dataset.interim |= row.keyword(Column::Interim)? == Some(true);
@@ -294,7 +295,7 @@ impl CsvReader {
     }
 }
 
-/// Keeps what a row says, if anything, unless an earlier row stated otherwise.
+/// Stores the value that a row states, and fails if an earlier row stated a different one.
 fn set_or_check<T: PartialEq>(
     earlier: &mut Option<T>,
     stated: Option<T>,

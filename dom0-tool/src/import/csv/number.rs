@@ -1,7 +1,8 @@
-//! Numbers as spreadsheets write them: with a decimal point or comma, and grouped thousands.
+//! Parses numbers as spreadsheets write them, with a decimal point or comma and with thousands
+//! separators.
 
-/// What separates thousands in any notation.
-const SPACES: [char; 5] = [' ', '\u{202f}', '\u{2009}', '\'', '\u{2019}'];
+/// These characters separate thousands whatever the decimal mark is.
+const THOUSANDS_SEPARATORS: [char; 5] = [' ', '\u{202f}', '\u{2009}', '\'', '\u{2019}'];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NumberError {
@@ -13,18 +14,19 @@ pub enum NumberError {
     Ambiguous,
 }
 
-/// What a table has shown of its decimal mark. Only cells such as `1,234` depend on it.
+/// The decimal marks that a table's unambiguous cells use. They decide how to read a cell such as
+/// `1,234`.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Notation {
     points: bool,
     commas: bool,
 }
 
-/// The number in `cell`, if `mark` is the decimal mark.
+/// Parses `cell` with `mark` as the decimal mark.
 fn read_with(cell: &str, mark: char) -> Option<f64> {
     let other = if mark == '.' { ',' } else { '.' };
     let (whole, fraction) = cell.split_once(mark).unwrap_or((cell, ""));
-    let separates = |c: char| c == other || SPACES.contains(&c);
+    let separates = |c: char| c == other || THOUSANDS_SEPARATORS.contains(&c);
     let value: f64 = if !whole.contains(separates) && (mark == '.' || !cell.contains(mark)) {
         cell.parse().ok()?
     } else {
@@ -53,7 +55,8 @@ impl Notation {
         }
     }
 
-    /// `semicolons` is whether they separate the cells, as they do where commas mark decimals.
+    /// Parses a cell. `semicolons` says that semicolons separate the table's cells, which suggests
+    /// a decimal comma.
     pub fn read(self, cell: &str, semicolons: bool) -> Result<f64, NumberError> {
         match (read_with(cell, '.'), read_with(cell, ',')) {
             (None, None) => Err(NumberError::Unreadable),

@@ -1,4 +1,4 @@
-//! One row of a table, cell by cell.
+//! Reads and validates the cells of one row of a CSV table.
 
 use csv::StringRecord;
 use itertools::Itertools;
@@ -31,7 +31,7 @@ pub(super) struct CsvRow<'r> {
 }
 
 impl<'r> CsvRow<'r> {
-    /// Refuses rows whose cells have slipped out of their columns.
+    /// Refuses a row that has an unclosed quote, or more cells than the header.
     pub fn check_shape(&self) -> Result<(), CsvError> {
         let separator = char::from(self.layout.separator);
         let is_a_row = |line: &str| line.split(separator).count() >= Column::required().len();
@@ -61,7 +61,7 @@ impl<'r> CsvRow<'r> {
         }
     }
 
-    /// Free text, if the cell has any.
+    /// Returns the text of a cell, or `None` if it is empty.
     pub fn text(&self, column: Column) -> Option<&'r str> {
         Some(unescape(self.cell(column))).filter(|text| !text.is_empty())
     }
@@ -81,7 +81,8 @@ impl<'r> CsvRow<'r> {
             .ok_or(CsvError::Empty(self.line, column.name()))
     }
 
-    /// `1`, `01` and `1.0` are one boot, or one round.
+    /// Reads the name of a boot or a round. Numbers are normalised, so `1`, `01` and `1.0` are the
+    /// same name.
     pub fn label(&self, column: Column) -> Result<&'r str, CsvError> {
         let name = self.name(column)?;
         let whole = match name.split_once(['.', ',']) {
@@ -130,7 +131,8 @@ impl<'r> CsvRow<'r> {
         Ok(self.whole(Column::Repeat, u32::MAX.into())? as u32)
     }
 
-    /// `fixed` has the names of [`Column::COUNTS`], and `extra` is [`CsvLayout::extra_counts`].
+    /// Reads the row's counts. `fixed` has the names of [`Column::COUNTS`], and `extra` comes from
+    /// [`CsvLayout::extra_counts`].
     pub fn counts(&self, fixed: &[Text], extra: &[(usize, Text)]) -> Result<Counts, CsvError> {
         let mut counts = Counts::default();
         for (column, name) in Column::COUNTS.into_iter().zip(fixed) {
@@ -178,7 +180,8 @@ impl<'r> CsvRow<'r> {
         self.fault(column, format!("must be {keywords}"))
     }
 
-    /// `Some(None)` where the row says that its workload is no sweep.
+    /// Returns `Some(None)` if the row states that its workload is not a sweep, and `None` if it
+    /// does not say.
     pub fn sweep(&self) -> Result<Option<Option<Sweep>>, CsvError> {
         match self.optional_name(Column::Sweep)? {
             Some(text) if text.eq_ignore_ascii_case(NONE) => Ok(Some(None)),
@@ -193,7 +196,8 @@ impl<'r> CsvRow<'r> {
         }
     }
 
-    /// `Some(None)` where the row says that its metric has no unit of work.
+    /// Returns `Some(None)` if the row states that its metric has no unit of work, and `None` if it
+    /// does not say.
     pub fn work(&self) -> Result<Option<Option<Work>>, CsvError> {
         let unit = self.optional_name(Column::UnitOfWork)?.unwrap_or_default();
         let work = |amount| Work {
@@ -211,7 +215,7 @@ impl<'r> CsvRow<'r> {
         better.ok_or_else(|| self.not_a_keyword::<Option<Better>>(Column::Better))
     }
 
-    /// A day alone stands for its start in UTC.
+    /// Reads the date. A date with no time means midnight UTC.
     pub fn date(&self) -> Result<Option<jiff::Timestamp>, CsvError> {
         let cell = self.cell(Column::Date);
         let read = || cell.parse().or_else(|_| format!("{cell}T00:00Z").parse());

@@ -1,7 +1,7 @@
-//! Gives a boot's timed runs the switch counts of its counted passes.
+//! Copies the switch counts of a boot's counted passes to its timed runs.
 //!
-//! A counted pass is shorter, and slowed by the trace. What carries over to a timed run is how many
-//! switches each unit of work takes.
+//! A counted pass is shorter than a timed run, and tracing slows it down. Its counts are therefore
+//! scaled by the amount of work, and not by the time.
 
 use std::collections::HashMap;
 
@@ -12,10 +12,10 @@ use crate::dataset::{Counts, Pass, count};
 use crate::plan::{Plan, PlannedRun};
 use crate::store::{Attempt, Folder, RunResult};
 
-/// By the index of their workload.
-pub struct CountedPasses(HashMap<usize, Counted>);
+/// The counted passes of one boot, by the index of their workload.
+pub struct CountedPasses(HashMap<usize, CountedPass>);
 
-struct Counted {
+struct CountedPass {
     counts: Counts,
     work: f64,
 }
@@ -32,7 +32,7 @@ impl CountedPasses {
                     let (job, share) = plan.workloads[run.workload].job.shortened();
                     let work = work_done(&job, share, &result);
                     let counts = result.counted.counts;
-                    passes.extend(work.map(|work| (run.workload, Counted { counts, work })));
+                    passes.extend(work.map(|work| (run.workload, CountedPass { counts, work })));
                 }
             }
         }
@@ -44,35 +44,37 @@ impl CountedPasses {
         if let (Pass::Repeat(_), Some(pass)) = (run.pass, self.0.get(&run.workload))
             && let Some(work) = work_done(&plan.workloads[run.workload].job, 1.0, result)
         {
-            carry_over(&pass.counts, work / pass.work, &mut result.counted.counts);
+            copy_scaled_counts(&pass.counts, work / pass.work, &mut result.counted.counts);
         }
     }
 }
 
-/// `times` is the timed run's work over the counted pass's.
-fn carry_over(counted: &Counts, times: f64, timed: &mut Counts) {
+/// Scales the counts of a counted pass and adds them to `timed`. `work_ratio` is the timed run's
+/// work divided by the counted pass's work.
+fn copy_scaled_counts(counted: &Counts, work_ratio: f64, timed: &mut Counts) {
     let seconds = |counts: &Counts| counts.get(count::SECONDS);
-    let longer = seconds(timed).zip(seconds(counted)).map(|(a, b)| a / b);
+    let time_ratio = seconds(timed).zip(seconds(counted)).map(|(a, b)| a / b);
     for (name, value) in counted.iter() {
         let scaled = match name {
             _ if timed.get(name).is_some() => None,
-            // Tracing runs on the guests' time, so only their share of it carries over.
-            count::GUEST_SECONDS => longer.map(|longer| value * longer),
-            // A neighbour works for as long as the run lasts.
-            count::NEIGHBOUR_SWITCHES => longer.map(|longer| (value * longer).round()),
-            count::DOM0_SECONDS => Some(value * times),
-            // A table takes only whole counts.
-            _ => Some((value * times).round()),
+            // Tracing inflates the guests' CPU time, so keep only its ratio to the elapsed time.
+            count::GUEST_SECONDS => time_ratio.map(|time_ratio| value * time_ratio),
+            // A neighbour works for the whole run, so its switches scale with time.
+            count::NEIGHBOUR_SWITCHES => time_ratio.map(|time_ratio| (value * time_ratio).round()),
+            count::DOM0_SECONDS => Some(value * work_ratio),
+            // The CSV format accepts only whole numbers for these counts.
+            _ => Some((value * work_ratio).round()),
         };
         timed.extend(scaled.map(|scaled| (name, scaled)));
     }
     let parts = counted.timeline.iter();
     timed.timeline = parts
-        .map(|&it| (it as f64 * times).round() as u64)
+        .map(|&it| (it as f64 * work_ratio).round() as u64)
         .collect();
 }
 
-/// In a unit that all runs of one workload share. `share` is of the whole job.
+/// Returns the work that a run did, in a unit that all runs of the workload share. `share` is the
+/// fraction of the full job that `job` does.
 fn work_done(job: &Job, share: f64, result: &RunResult) -> Option<f64> {
     if super::reading::undone(result, job).is_some() {
         return None;
@@ -116,7 +118,8 @@ mod tests {
         result
     }
 
-    /// The guest switches and guest seconds of a timed run of 10 s, beside a pass of 4 s.
+    /// Returns the guest switches and guest seconds that a timed run of 10 s gets from a counted
+    /// pass of 4 s.
     fn filled(workload: &str, short: &str, whole: &str) -> Option<[f64; 2]> {
         let job = Job::new(workload, &BTreeMap::new(), Size::Full).unwrap();
         let (shortened, share) = job.shortened();
@@ -126,8 +129,8 @@ mod tests {
             &[(count::SECONDS, 4.0), (keys[0], 600.0), (keys[1], 2.0)],
         );
         let mut timed = result(whole, &[(count::SECONDS, 10.0)]);
-        let times = work_done(&job, 1.0, &timed)? / work_done(&shortened, share, &pass)?;
-        carry_over(&pass.counted.counts, times, &mut timed.counted.counts);
+        let work_ratio = work_done(&job, 1.0, &timed)? / work_done(&shortened, share, &pass)?;
+        copy_scaled_counts(&pass.counted.counts, work_ratio, &mut timed.counted.counts);
         assert_eq!(timed.counted.counts.get(count::SECONDS), Some(10.0));
         Some(keys.map(|key| timed.counted.counts.get(key).unwrap()))
     }

@@ -1,4 +1,5 @@
-//! From a folder's journals to a dataset. Raw outputs are parsed here, each time they are read.
+//! Reads a results folder's journals into a dataset. The benchmarks' raw output is parsed each time
+//! the folder is read.
 
 mod counted;
 pub mod damage;
@@ -27,7 +28,8 @@ pub fn dataset(folder: &Folder) -> Result<Dataset> {
     dataset_with_addresses(folder, &|_, _| false)
 }
 
-/// A function of a workload's profile keeps its addresses if `wanted`. They are most of its size.
+/// Reads a folder, and keeps the per-address counts of the functions for which `wanted(workload,
+/// function)` is true. Those counts make up most of a profile's size.
 pub fn dataset_with_addresses(
     folder: &Folder,
     wanted: &dyn Fn(&str, &Function) -> bool,
@@ -122,7 +124,8 @@ fn add_failed_boots(dataset: &mut Dataset, folder: &Folder, state: &State) {
     }
 }
 
-/// A build that xptibench did not make speaks for itself.
+/// Returns a boot's origin. If xptibench did not build the hypervisor, the commit and compiler are
+/// those that Xen reports.
 fn origin(plan: &Plan, attempt: &Attempt) -> Arc<Origin> {
     let built = plan.variant_of(attempt.slot).built_from.as_ref();
     let xen = attempt.host().and_then(|host| host.xen.as_ref());
@@ -187,7 +190,7 @@ fn verified_boot(folder: &Folder, attempt: &Attempt) -> VerifiedBoot {
         cpu: host.cpu.clone(),
         xen_version: xen.map(|xen| xen.version.clone()).unwrap_or_default(),
         build_id: xen.map(|xen| xen.build_id.clone()).unwrap_or_default(),
-        // The mark differs in every boot, and is no setting.
+        // Leave out the option that identifies the boot, because it differs in every boot.
         command_line: xen
             .map_or(&host.kernel_command_line, |xen| &xen.command_line)
             .split(' ')

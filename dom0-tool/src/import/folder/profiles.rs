@@ -1,5 +1,5 @@
-//! Gives a profiled run its cycles and instructions for each unit of work. The plan's primary
-//! metric then decides for its workload.
+//! Adds cycles and instructions per unit of work to each profiled run. The plan's primary metric
+//! then becomes the primary metric of the run's workload.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::profile::{Activity, CostMetric, Function, Layer, PerEvent, Profile};
 use crate::store::{Attempt, Folder, Profiles};
 use crate::xen::GuestType;
 
-/// Reads a folder's profiles, and remembers what was missing.
+/// Reads a folder's profiles, and collects warnings about missing ones.
 pub struct ProfileReader<'a> {
     folder: &'a Folder,
     /// The plan's primary metric.
@@ -26,11 +26,11 @@ pub struct ProfileReader<'a> {
 
 /// One timed run of a boot.
 pub struct TimedRun<'a> {
-    /// Its index in the slot.
+    /// The run's index in its slot.
     pub index: usize,
     pub variant: &'a Variant,
     pub job: &'a Job,
-    /// How many guests each did its work.
+    /// The number of guests that each ran the job.
     pub guests: usize,
 }
 
@@ -61,7 +61,8 @@ impl<'a> ProfileReader<'a> {
         profiles
     }
 
-    /// `timed` is the last of the dataset's runs, and of the boot of `profiles`.
+    /// Adds a profile to the dataset's last run, which `timed` describes. `profiles` must belong to
+    /// that run's boot.
     pub fn add_to_last_run(
         &mut self,
         dataset: &mut Dataset,
@@ -132,7 +133,8 @@ fn executed_code(
     })
 }
 
-/// Returns the units of work that were done in the window. Nothing is added where that is unknown.
+/// Adds the cost metrics to a run, and returns the units of work done in its window. Adds nothing
+/// if the amount of work is unknown.
 fn add_costs(
     declaration: &mut Declaration,
     run: &mut MeasuredRun,
@@ -143,7 +145,7 @@ fn add_costs(
         Some(_) => &[CostMetric::Cycles, CostMetric::Instructions][..],
         None => &[CostMetric::Instructions],
     };
-    // A user's command may report a figure of such a name.
+    // Do not overwrite a metric of the same name from a user-defined command.
     if metrics.iter().any(|it| run.value_of(it.name()).is_some()) {
         return None;
     }
@@ -177,8 +179,9 @@ fn add_costs(
     Some(done)
 }
 
-/// Every other figure is read from the instruction clock, which charges nothing for a TLB miss and
-/// a nanosecond for each byte of a REP MOVSB. It can have the wrong sign, so it gets no verdict.
+/// Marks every metric other than cycles as an artefact. Those metrics come from the instruction
+/// clock, which charges nothing for a TLB miss and a nanosecond for each byte of a REP MOVSB, so a
+/// change in them can have the wrong sign.
 fn judge_only_cycles(dataset: &mut Dataset, plan: &Plan) {
     let profiled = dataset.runs.iter().filter(|run| run.profile.is_some());
     let profiled = profiled.map(|run| &run.workload).unique().collect_vec();
@@ -192,7 +195,7 @@ fn judge_only_cycles(dataset: &mut Dataset, plan: &Plan) {
     }
     let why = match plan.neighbour {
         Some(_) => "the lab cannot tell a neighbour's work from the measured guest's",
-        None => "estimating cycles takes a profile, and one count of the work that was done in it",
+        None => "estimating cycles needs a profile and a single measure of the work done",
     };
     if !unjudged.is_empty() {
         dataset.notes.push(format!(
@@ -215,8 +218,9 @@ fn unchecked_guest_types(plan: &Plan) -> Option<String> {
     })
 }
 
-/// A benchmark that reports several rates or times ran several tests in its window, and none of
-/// them is the work of the whole.
+/// Returns the unit and the amount of work done in a run's window. Returns `None` if the benchmark
+/// reports several rates or times, because it then ran several tests, and no single one accounts
+/// for the whole window.
 fn work_in_window(
     declaration: &Declaration,
     run: &mut MeasuredRun,
@@ -237,7 +241,7 @@ fn work_in_window(
     if work.amount != Amount::Rate {
         return Some((work, done));
     }
-    // The rate is another metric's, so the amount is kept as a count.
+    // The cost metrics cannot refer to another metric's rate, so store the amount as a count.
     run.counts.set(count::OPERATIONS, done);
     let amount = Amount::Operations;
     Some((Work { amount, ..work }, done))

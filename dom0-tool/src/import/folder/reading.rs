@@ -1,22 +1,23 @@
-//! What a run's raw output says.
+//! Parses a run's raw output into metrics, or into the reason why the run failed.
 
 use xptibench_workloads::{Better, Job, Metric};
 
 use crate::dataset::CPU_TIMES;
 use crate::store::RunResult;
 
-/// A neighbour pauses between the rounds of its workload.
-const LEAST_BUSY: f64 = 0.9;
+/// A neighbour guest must be busy for this share of a run. It is below 1 because a neighbour pauses
+/// between the rounds of its workload.
+const MIN_NEIGHBOUR_BUSY: f64 = 0.9;
 
-/// Why a run did not have the neighbours that it should.
-fn neighbours_fault(run: &RunResult) -> Option<String> {
+/// Returns the reason, if a neighbour guest failed or was idle for too long.
+fn neighbour_failure(run: &RunResult) -> Option<String> {
     let mut rounds = run.neighbours.iter().filter_map(|it| it.last.as_ref());
     let failure = rounds.find_map(|round| match round.output.check_status() {
         _ if round.timed_out => Some("a neighbour's workload hung".to_owned()),
         ended => ended.err().map(|error| format!("in a neighbour, {error}")),
     });
     let idlest = run.neighbours.iter().map(|it| it.busy).reduce(f64::min);
-    failure.or(idlest.filter(|&busy| busy < LEAST_BUSY).map(|busy| {
+    failure.or(idlest.filter(|&busy| busy < MIN_NEIGHBOUR_BUSY).map(|busy| {
         format!(
             "a neighbour was busy for only {:.0}% of the run; give it a longer or heavier workload",
             (busy * 100.0).floor()
@@ -24,7 +25,7 @@ fn neighbours_fault(run: &RunResult) -> Option<String> {
     }))
 }
 
-/// User, system and steal time, as the mean over the guests.
+/// Returns the user, system and steal time, each as a mean over the guests.
 pub fn cpu_times(run: &RunResult) -> Vec<Metric> {
     let each = run
         .outcomes
@@ -41,7 +42,7 @@ pub fn cpu_times(run: &RunResult) -> Vec<Metric> {
     each.map_or_else(Vec::new, |each| [0, 1, 2].map(|at| mean(&each, at)).into())
 }
 
-/// The reason, if a benchmark that ended well had not got its workers going in time.
+/// Returns the reason, if a benchmark exited normally but its workers did not start in time.
 pub fn stall(run: &RunResult, job: &Job) -> Option<String> {
     run.outputs().find_map(|output| match job.read(&output) {
         Err(error @ xptibench_workloads::ReadError::Stalled(_)) => Some(error.to_string()),
@@ -49,16 +50,17 @@ pub fn stall(run: &RunResult, job: &Job) -> Option<String> {
     })
 }
 
-/// Why a run did not do its work. One that was only too short for a figure did.
+/// Returns the reason, if a run did not do its work. A run that was merely too short to give a
+/// metric did do its work.
 pub fn undone(run: &RunResult, job: &Job) -> Option<String> {
     let is_done = run.lost.is_none()
         && !run.timed_out()
-        && neighbours_fault(run).is_none()
+        && neighbour_failure(run).is_none()
         && run.outputs().all(|output| job.check_done(&output).is_ok());
     metrics(run, job).err().filter(|_| !is_done)
 }
 
-/// The mean over the guests, or why the run gives no number.
+/// Returns each metric as a mean over the guests, or the reason why the run has no metrics.
 pub fn metrics(run: &RunResult, job: &Job) -> Result<Vec<Metric>, String> {
     if let Some(reason) = &run.lost {
         return Err(reason.clone());
@@ -76,7 +78,7 @@ pub fn metrics(run: &RunResult, job: &Job) -> Result<Vec<Metric>, String> {
         .outputs()
         .map(|output| job.read(&output).map_err(|error| format!("{error}{hint}")));
     let each: Vec<Vec<Metric>> = each.collect::<Result<_, _>>()?;
-    neighbours_fault(run).map_or(Ok(()), Err)?;
+    neighbour_failure(run).map_or(Ok(()), Err)?;
     let mean = |metric: &Metric| {
         let value_in =
             |metrics: &Vec<Metric>| Some(metrics.iter().find(|m| m.name == metric.name)?.value);

@@ -1,7 +1,7 @@
-//! From one run's stored output and counts to its record in a dataset.
+//! Converts one run's stored output and counts to a [`MeasuredRun`].
 //!
-//! A metric that is derived from counts, as `dom0_cpu` is, is added in [`add`]: push it to the
-//! run's metrics, and name it in the declaration's `primary` if it is to decide.
+//! To derive a new metric from counts, as `dom0_cpu` is derived, push it to the run's metrics in
+//! [`add`]. To base the verdict on it, also set the declaration's `primary`.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::import::convention;
 use crate::plan::{Plan, PlannedWorkload};
 use crate::store::RunResult;
 
-/// What the plan says of a workload. Its metrics are declared as its runs are read.
+/// Declares a workload from the plan. Its metrics are added as its runs are read.
 pub fn declare(plan: &Plan, workload: &PlannedWorkload) -> Declaration {
     let sweep =
         (workload.point.as_deref()).and_then(|point| Sweep::at(workload.job.workload(), point));
@@ -36,7 +36,7 @@ pub fn declare(plan: &Plan, workload: &PlannedWorkload) -> Declaration {
 
 pub fn conditions(plan: &Plan, slot: usize, workload: &PlannedWorkload) -> Arc<Conditions> {
     let (variant, in_dom0) = (plan.variant_of(slot), workload.job.is_in_dom0());
-    // Nothing is known of the programs in a guest made from a user's xl.cfg.
+    // The tool's version is unknown in a guest that is made from a user's xl.cfg.
     let tool = workload
         .tool
         .as_deref()
@@ -51,7 +51,7 @@ pub fn conditions(plan: &Plan, slot: usize, workload: &PlannedWorkload) -> Arc<C
     })
 }
 
-/// Fills `run` from what was stored of it, and adds it to the dataset.
+/// Fills `run` from its stored result, and adds it to the dataset.
 pub fn add(
     dataset: &mut Dataset,
     mut run: MeasuredRun,
@@ -82,7 +82,8 @@ pub fn add(
             }
             let guests = result.outcomes.len();
             if let Some((done, unit)) = work_of_all(job, &metrics, &run.counts, guests) {
-                // A rate is one guest's and the counts are of all, so the work is counted for all.
+                // A rate is per guest but the counts cover all guests, so record the work of all
+                // guests.
                 if guests > 1 {
                     run.counts.set(count::OPERATIONS, done);
                 }
@@ -92,7 +93,7 @@ pub fn add(
             for metric in &metrics {
                 declare_metric(declaration, job, metric, &run.counts);
             }
-            // A user's command may report a figure of such a name.
+            // Do not overwrite a metric of the same name from a user-defined command.
             let mut times = reading::cpu_times(result);
             times.retain(|time| !metrics.iter().any(|it| it.name == time.name));
             metrics.extend(times);
@@ -124,7 +125,8 @@ fn declare_metric(declaration: &mut Declaration, job: &Job, metric: &Metric, cou
     }
 }
 
-/// The work of all guests together, and its unit: counted, or else from the first rate.
+/// Returns the work of all guests together, and its unit. It comes from the count of operations, or
+/// else from the first rate.
 fn work_of_all(
     job: &Job,
     metrics: &[Metric],
@@ -146,7 +148,7 @@ fn work_of_all(
 /// Whether the job gives dom0's backends work. Otherwise dom0's CPU time is only noise.
 fn loads_dom0(plan: &Plan, job: &Job) -> bool {
     let has_users_disks = plan.variants.iter().any(|it| it.guest.config.is_some());
-    // Folders up to format 2 keep the figure that they had for every workload of the user's.
+    // Results formats 1 and 2 reported `dom0_cpu` for every user-defined workload, and still must.
     let may_use_disks = job.user().is_some() && (has_users_disks || plan.format < 3);
     job.does_io() || may_use_disks && !job.is_in_dom0()
 }
@@ -162,7 +164,8 @@ fn dom0_cost(done: f64, unit: &str, counts: &Counts) -> Option<Metric> {
     })
 }
 
-/// Settles what takes all the runs to know.
+/// Makes the adjustments that depend on all the runs, such as dropping steal time if it is always
+/// zero.
 pub fn finish(dataset: &mut Dataset, plan: &Plan) {
     let [.., steal] = CPU_TIMES;
     let is_steal = |it: &Measurement| it.informational && *it.metric == *steal;
@@ -185,8 +188,8 @@ pub fn finish(dataset: &mut Dataset, plan: &Plan) {
             }
         }
     }
-    // A percentile can be below the benchmark's resolution. Zero has no ratio, so that metric is
-    // shown and not judged.
+    // A percentile below the benchmark's resolution reads as zero. No ratio can be formed with
+    // zero, so such a metric is shown without a verdict.
     let zeroes: HashSet<_> = (dataset.samples().filter(|sample| sample.value <= 0.0))
         .map(|sample| (sample.run.workload.clone(), sample.metric.clone()))
         .collect();
@@ -195,7 +198,8 @@ pub fn finish(dataset: &mut Dataset, plan: &Plan) {
             it.informational |= zeroes.contains(&(run.workload.clone(), it.metric.clone()));
         }
     }
-    // Where every run saturated, the benchmark gave nothing to judge, and a derived metric stands in.
+    // If every run saturated, the benchmark gave no metric to judge, so use a derived metric as the
+    // primary.
     for sample in dataset
         .runs
         .iter()

@@ -1,4 +1,5 @@
-//! Reads a Phoronix Test Suite `composite.xml`. It knows no boots, so each system is one boot.
+//! Reads a Phoronix Test Suite `composite.xml`. The format does not record boots, so each system
+//! counts as one boot.
 
 mod xml;
 
@@ -24,7 +25,7 @@ pub(super) const FILE: &str = "composite.xml";
 
 /// The most results that one warning lists.
 const MAX_LISTED: usize = 5;
-/// The share of the file's own value by which ours may differ without remark.
+/// The mean of the runs may differ from the file's stated value by this share without a warning.
 const VALUE_TOLERANCE: f64 = 0.05;
 
 #[derive(Debug, thiserror::Error)]
@@ -33,7 +34,7 @@ pub enum PhoronixError {
     Syntax(u32, String),
     #[error("the file is cut short; copy it again")]
     CutShort,
-    #[error("line {0}: a second document follows the first; give each as a file of its own")]
+    #[error("line {0}: a second document follows the first; give each as a separate file")]
     SecondDocument(u32),
     #[error("the file has a DOCTYPE, which no result file has; remove it")]
     Doctype,
@@ -57,7 +58,8 @@ pub enum PhoronixError {
     NoResults,
 }
 
-/// What xptibench adds to a system's JSON, so that its labels survive the trip.
+/// The keys that xptibench adds to a system's JSON, so that an exported file can be read back with
+/// its labels.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Labels {
@@ -71,7 +73,7 @@ pub struct Labels {
     pub warnings: Vec<String>,
     #[serde(rename = "xptibench-workloads")]
     pub workloads: IndexMap<Text, WorkloadLabels>,
-    /// The boots behind the file's means, by the names that their plan gave them.
+    /// The boots that the file's means were computed from, by the names that their plan generated.
     #[serde(rename = "xptibench-boots")]
     pub boots: Vec<Text>,
 }
@@ -135,7 +137,7 @@ fn listed(mut items: impl Iterator<Item = String>) -> Option<String> {
     (!shown.is_empty()).then(|| format!("{shown}.{more}"))
 }
 
-/// Each run's value. An entry that failed has none.
+/// Returns the value of each run. A failed entry has no values.
 fn values(entry: XmlElement) -> Result<Vec<f64>, PhoronixError> {
     let texts = [entry.text("RawString"), entry.text("Value")];
     let text = texts.iter().find(|it| !it.is_empty());
@@ -150,8 +152,8 @@ fn values(entry: XmlElement) -> Result<Vec<f64>, PhoronixError> {
     words.filter(|word| !word.is_empty()).map(value).collect()
 }
 
-/// Ours and the file's, if they are further apart than its rounding and [`VALUE_TOLERANCE`] explain. The
-/// Phoronix Test Suite's own value is as a rule the arithmetic mean.
+/// Describes the mean of `values` and the file's stated value, if they differ by more than rounding
+/// and [`VALUE_TOLERANCE`] allow. The Phoronix Test Suite usually states the arithmetic mean.
 fn far_from_stated(entry: XmlElement, values: &[f64]) -> Option<String> {
     let stated = entry.text("Value");
     let decimals = stated.split_once('.').map_or(0, |(_, it)| it.len());
@@ -180,8 +182,8 @@ fn direction(result: XmlElement) -> Option<Better> {
     }
 }
 
-/// Each result's workload and metric. Results of one test that differ only in scale are metrics
-/// of one workload.
+/// Returns each result's workload and metric names. Results of one test that differ only in scale
+/// are metrics of one workload. `is_export` says that xptibench wrote the file.
 fn names(results: &[XmlElement], is_export: bool) -> Vec<[String; 2]> {
     fn title(result: XmlElement) -> String {
         let parts = [result.text("Title"), result.text("Description")];
@@ -225,9 +227,9 @@ struct PhoronixReader {
     workloads: IndexMap<Text, Stated>,
     /// The workload, metric and system of each entry so far.
     entries: HashSet<[Text; 3]>,
-    /// By workload and metric.
+    /// The direction of each metric, by workload and metric.
     directions: HashMap<[Text; 2], Better>,
-    /// By workload and system.
+    /// The conditions of the runs, by workload and system.
     conditions: HashMap<[Text; 2], Arc<Conditions>>,
     far_from_stated: Vec<String>,
 }
@@ -247,7 +249,7 @@ impl PhoronixReader {
 
     fn add_system(&mut self, system: XmlElement) -> Result<(), PhoronixError> {
         let variant = self.name(&system.text("Identifier"), system, "Identifier")?;
-        // The JSON is optional, and other programs' need not have our shape.
+        // The JSON is optional, and other programs write different keys.
         let labels: Labels = serde_json::from_str(&system.text("JSON")).unwrap_or_default();
         self.labelled.extend(labels.workloads);
         self.loaded.averaged_boots.extend(labels.boots);
@@ -279,7 +281,7 @@ impl PhoronixReader {
         Ok(())
     }
 
-    /// Adds all of a result or, with an error, none of it.
+    /// Adds a whole result. If the result is invalid, nothing is added.
     fn add_result(
         &mut self,
         result: XmlElement,
@@ -290,7 +292,7 @@ impl PhoronixReader {
         let metric = self.name(metric, result, "Scale")?;
         let unit = self.names.get(&result.text("Scale"));
         let tool = [result.text("Identifier"), result.text("AppVersion")].join(" ");
-        // In a file of ours these two hold the workload's name, and say nothing more.
+        // In a file that xptibench exported, these fields only repeat the workload's name.
         let known = |text: &str| {
             Some(text.trim())
                 .filter(|it| !it.is_empty() && *it != &*workload)

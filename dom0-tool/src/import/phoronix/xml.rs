@@ -1,18 +1,20 @@
-//! What the reader needs of XML beyond roxmltree: names in any letter case, and line numbers.
+//! Wraps roxmltree to match element names in any letter case and to give line numbers quickly.
 
 use roxmltree::{Document, Error, ParsingOptions};
 use xptibench_workloads::quote_up_to;
 
 use super::PhoronixError;
 
-/// Elements, and the text in and between them.
+/// The limit counts both elements and text nodes.
 const MAX_NODES: u32 = 6_000_000;
 
 pub(super) struct Xml<'t> {
     document: Document<'t>,
-    /// Where each line ends. roxmltree would count from the top for every entry.
+    /// The offset of each line's end. roxmltree would rescan the text from the start for every line
+    /// number.
     line_ends: Vec<usize>,
-    /// The blank lines before the document, which XML forbids and pasting adds.
+    /// The number of blank lines before the document. XML forbids them, but pasted files often have
+    /// them.
     lines_above: u32,
 }
 
@@ -78,7 +80,7 @@ impl<'x> XmlElement<'x> {
         children.filter(move |child| child.name().eq_ignore_ascii_case(name))
     }
 
-    /// The text of the child called `name`, or none.
+    /// Returns the text of the first child called `name`, or an empty string.
     pub fn text(self, name: &'static str) -> String {
         let parts = self
             .all(name)

@@ -1,5 +1,5 @@
-//! What a report says when boots are not what their matrix meant. Each test edits a real folder,
-//! in which boot 1 is the variant and boot 2 the baseline.
+//! Tests the warnings about boots that differ from what their matrix intended. Each test edits a copy
+//! of a real results folder, in which boot 1 is the variant and boot 2 is the baseline.
 
 use std::fs;
 
@@ -26,9 +26,9 @@ fn edit(lab: &Lab, boot: u32, kind: &str, change: impl Fn(&mut Value)) {
 }
 
 #[test]
-fn each_doubt_is_raised_only_by_its_cause() {
+fn each_warning_is_raised_only_by_its_cause() {
     assert_eq!(
-        copy_of("format-1", "no-doubt").report()["warnings"],
+        copy_of("format-1", "no-warning").report()["warnings"],
         json!([])
     );
     let cases = [
@@ -44,12 +44,12 @@ fn each_doubt_is_raised_only_by_its_cause() {
             "the host's own options",
         ),
     ];
-    for (key, value, doubt) in cases {
-        let lab = copy_of("format-1", "doubt");
+    for (key, value, warning) in cases {
+        let lab = copy_of("format-1", "warning");
         edit(&lab, 1, "verified", |step| {
             step["host"]["xen"][key] = value.clone()
         });
-        assert_warns(&lab.report(), doubt);
+        assert_warns(&lab.report(), warning);
     }
 }
 
@@ -100,7 +100,7 @@ fn dom0_xpti_reaches_only_io_and_only_in_a_pv_dom0() {
     edit(&lab, 1, "verified", |step| {
         step["host"]["xen"]["xpti"]["domu"] = json!(false)
     });
-    // A command of the user's own may do I/O.
+    // A user-defined command may do I/O.
     assert_eq!(lab.report()["warnings"], json!([]));
 
     let mut plan: Value =
@@ -116,7 +116,7 @@ fn dom0_xpti_reaches_only_io_and_only_in_a_pv_dom0() {
 }
 
 #[test]
-fn second_tries_are_counted() {
+fn retried_runs_are_counted() {
     let lab = copy_of("format-1", "second-try");
     edit(&lab, 1, "run-finished", |step| {
         if step["run"] == 0 {
@@ -127,7 +127,7 @@ fn second_tries_are_counted() {
 }
 
 #[test]
-fn variants_that_differ_only_in_their_tools_are_not_twins() {
+fn variants_that_differ_only_in_their_tools_are_not_identical() {
     let lab = copy_of("format-1", "tools");
     edit(&lab, 1, "verified", |step| {
         step["host"]["xen"]["xpti"] = json!({"dom0": false, "domu": false})
@@ -140,7 +140,7 @@ fn variants_that_differ_only_in_their_tools_are_not_twins() {
 }
 
 #[test]
-fn boots_that_differ_in_what_nobody_set_are_doubted() {
+fn boots_that_differ_in_their_host_environment_get_a_warning() {
     let cases = [
         (
             "verified",
@@ -178,8 +178,8 @@ fn boots_that_differ_in_what_nobody_set_are_doubted() {
             "spectre_v2",
         ),
     ];
-    for (kind, part, ours, theirs, doubt) in cases {
-        let lab = copy_of("format-1", "surroundings");
+    for (kind, part, ours, theirs, warning) in cases {
+        let lab = copy_of("format-1", "environment");
         let give = |boot, keys: &Value| {
             edit(&lab, boot, kind, |step| {
                 step.pointer_mut(part)
@@ -193,7 +193,7 @@ fn boots_that_differ_in_what_nobody_set_are_doubted() {
         give(2, &ours);
         assert_eq!(lab.report()["warnings"], json!([]));
         give(2, &theirs);
-        assert_warns(&lab.report(), doubt);
+        assert_warns(&lab.report(), warning);
     }
 }
 
