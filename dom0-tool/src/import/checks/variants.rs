@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use xptibench_workloads::Job;
+
 use crate::dataset::{Clock, VariantNames, Warning};
 use crate::import::names::list_up_to;
 use crate::plan::{Counters, Plan, Variant};
@@ -199,8 +201,13 @@ fn against_baseline(
         warnings.push(Warning::Dom0XptiWithoutPv(pair(), kind.into()));
     } else if in_baseline.dom0 != in_variant.dom0
         && !domu_xpti_matters
-        && !plan.jobs().any(|job| job.does_io() || job.is_in_dom0())
+        && !plan.jobs().any(may_use_dom0)
     {
         warnings.push(Warning::Dom0XptiWithoutIo(pair()));
     }
+}
+
+/// A user-defined command may do I/O without declaring it.
+fn may_use_dom0(job: &Job) -> bool {
+    job.does_io() || job.is_in_dom0() || job.user().is_some()
 }
