@@ -13,7 +13,15 @@ use serde_json::{Map, Value, json};
 const LAST_DIGITS: f64 = 1e-12;
 
 /// The keys and columns that hold sentences for people. They must stay, but may be reworded.
-const PROSE: [&str; 5] = [".caveats", ".warnings", ".notes", ".note", ".warning"];
+const PROSE: [&str; 7] = [
+    ".caveats",
+    ".warnings",
+    ".notes",
+    ".note",
+    ".warning",
+    ".xptibench_note",
+    ".xptibench_warning",
+];
 
 #[derive(Deserialize)]
 struct Saved {
