@@ -30,9 +30,6 @@ const HEADINGS: [(&str, &str); 6] = [
     ("Checking another host", "xl-info xl-dmesg grub-cfg"),
 ];
 
-/// These `builtin` commands supervise other programs inside a guest. Users never type them.
-const INTERNAL_BUILTINS: [&str; 6] = ["serve", "client", "own", "run", "steady", "perf"];
-
 /// Returns the examples that open a command's help. A test checks that each of them parses.
 fn examples(command: &str) -> &'static [&'static str] {
     match command {
@@ -83,12 +80,7 @@ pub fn lay_out(program: Command) -> Command {
         .mut_subcommands(lay_out_command)
 }
 
-fn lay_out_command(mut command: Command) -> Command {
-    if command.get_name() == "builtin" {
-        for name in INTERNAL_BUILTINS {
-            command = command.mut_subcommand(name, |internal| internal.hide(true));
-        }
-    }
+fn lay_out_command(command: Command) -> Command {
     with_examples(command).mut_args(lay_out_flag)
 }
 

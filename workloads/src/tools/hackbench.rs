@@ -41,7 +41,7 @@ const GROUPS: Parameter = Parameter::integer(
 const LOOPS: Parameter = Parameter::integer(
     "loops",
     "messages from each sender to each receiver",
-    [50_000, 70],
+    [50_000, 150],
     1..=100_000_000,
 );
 const BYTES: Parameter = Parameter::integer("bytes", "size of a message", [100, 100], 1..=65_536);

@@ -54,8 +54,6 @@ pub(super) const TOOL: Tool = Tool {
         Workload {
             name: "probe-exec",
             summary: "One fork, and an exec of a program that exits at once",
-            // The result depends on the `true` that the guest has installed.
-            is_built_in: false,
             invocation: |settings| Invocation {
                 needs: Needs::program("true", "coreutils"),
                 ..invocation(settings)

@@ -29,7 +29,7 @@ pub(super) const TOOL: Tool = Tool {
                 let [sleep, spin] = [SLEEPTIME, CPUTIME].map(|it| settings.integer(it));
                 // The round that is in progress when the time is up is finished first.
                 let last_round = Duration::from_micros(sleep.saturating_add(spin));
-                invocation_2018(settings, args!["-s", sleep, "-c", spin], last_round)
+                invocation_2018(settings, LENGTH, args!["-s", sleep, "-c", spin], last_round)
             },
             read: |_, text| latencies(&SchbenchReport::parse(text)?, "`sleeptime` and `cputime`"),
             operations: wake_ups,
@@ -40,7 +40,7 @@ pub(super) const TOOL: Tool = Tool {
             summary: "Futex hand-offs between threads, by the 2018 algorithm",
             parameters: &[PIPE_LENGTH, MESSAGE_THREADS, THREADS, BYTES, STEADY],
             invocation: |settings| {
-                invocation_2018(settings, args!["-p", settings.value(BYTES)], Duration::ZERO)
+                invocation_2018(settings, PIPE_LENGTH, args!["-p", settings.value(BYTES)], Duration::ZERO)
             },
             read: read_pipe,
             // The throughput is that of one worker, so it does not give the total work.
@@ -78,7 +78,7 @@ const SCHBENCH: Workload = Workload {
 
 const STEADY: Parameter = Parameter::STEADY;
 /// The lab default gives over the 1,000 samples that a p99 needs.
-const LENGTH: Parameter = length(150);
+const LENGTH: Parameter = length(250);
 const PIPE_LENGTH: Parameter = length(45);
 
 const fn length(lab: u64) -> Parameter {
@@ -99,14 +99,14 @@ const PARAMETERS_2023: [Parameter; 8] = [
     Parameter::choice("sums", "where partial sums are stored", &["memory"]),
 ];
 
-fn invocation_2018(settings: &Settings, options: Vec<String>, overrun: Duration) -> Invocation {
+fn invocation_2018(settings: &Settings, length: Parameter, options: Vec<String>, overrun: Duration) -> Invocation {
     let [milliseconds, dispatchers, workers] =
-        [LENGTH, MESSAGE_THREADS, THREADS].map(|it| settings.integer(it));
+        [length, MESSAGE_THREADS, THREADS].map(|it| settings.integer(it));
     let seconds = milliseconds as f64 / 1000.0;
     let command = args!["schbench", "-r", seconds, "-m", dispatchers, "-t", workers];
     let program = Program::BuiltIn([command, options, settings.options(&[STEADY])].concat());
     Invocation {
-        length: Some(Length::of(LENGTH, 20)),
+        length: Some(Length::of(length, 20)),
         ..Invocation::new(program, Duration::from_millis(milliseconds) + overrun)
     }
 }
