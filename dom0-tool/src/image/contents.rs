@@ -16,7 +16,7 @@ use super::{GUEST, IN_LAB, ImageRequirements, KERNEL, LAB, PACKED_KERNEL, XEN, h
 use crate::sys::say;
 use crate::xen::{Build, Release, toolset};
 
-/// The lab machine reaches the results folder over 9p.
+/// The modules with which the lab machine mounts the results folder over 9p.
 const SHARE_MODULES: [&str; 5] = ["virtio_ring", "virtio", "virtio_pci", "9pnet_virtio", "9p"];
 const DOM0_MODULES: [&str; 5] = [
     "xen-evtchn",

@@ -128,7 +128,7 @@ pub(super) fn user_files(requirements: &ImageRequirements) -> Result<BTreeMap<St
             (count, bytes) = (count + 1, bytes + meta.len());
             ensure!(
                 bytes <= MAX_USER_BYTES && count <= MAX_USER_FILES,
-                "a matrix's `files` can hold 2 GiB in {MAX_USER_FILES} files; for more, use a guest with its own `config`"
+                "a matrix's `files` can hold 2 GiB in {MAX_USER_FILES} files; for more, use a guest that boots from a `config` file"
             );
             let contents = meta.is_file().then(|| Checksum::of(found.path()));
             descriptions.push(format!(

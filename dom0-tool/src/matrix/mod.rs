@@ -226,7 +226,7 @@ impl Matrix {
                 }
                 if job.scratch_disk().is_some() && has_config {
                     return Err(format!(
-                        "{name} formats a scratch disk, so it does not run in a guest with its own `config`"
+                        "{name} formats a scratch disk, so it cannot run in a guest that boots from a `config` file"
                     ));
                 }
             }

@@ -275,7 +275,7 @@ fn check_guest(variant: &VariantKeys) -> std::result::Result<(), &'static str> {
     }
     if guest.config.is_some() && (guest.kernel.is_some() || !guest.linux.is_empty()) {
         return Err(
-            "a guest with its own `config` takes its kernel and options from there; \
+            "a guest with a `config` file takes its kernel and options from that file; \
                     remove `kernel` and `linux`, or give each variant a config",
         );
     }

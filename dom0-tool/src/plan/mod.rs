@@ -44,6 +44,7 @@ pub const FORMAT: u32 = 3;
 /// The prefix of every [`Plan::tag`].
 pub const TAG: &str = "xptibench-";
 
+/// Everything that an experiment will boot and run, in order.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub format: u32,

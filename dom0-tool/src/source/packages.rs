@@ -36,7 +36,7 @@ const TOOLS: [(Prerequisite, &str); 9] = [
     (Header(&["uuid/uuid.h"]), "uuid-dev"),
     (Header(&["curses.h"]), "libncurses-dev"),
     (Header(&["zlib.h"]), "zlib1g-dev"),
-    // Without these two, the tools build but cannot unpack a PV guest's kernel.
+    // Without liblzma and libzstd, the tools build but cannot unpack a PV guest's kernel.
     (Header(&["lzma.h"]), "liblzma-dev"),
     (Header(&["zstd.h"]), "libzstd-dev"),
 ];

@@ -43,7 +43,7 @@ pub struct CheckedCounts {
     pub counts: Counts,
     /// Xen's perf counters (`xenperf`), over a slightly wider window than the run.
     pub perf: Option<Totals>,
-    /// The trace's counts over that wider window.
+    /// The trace's counts over the same window as `perf`.
     pub traced_beside_perf: Option<Totals>,
     /// The reason why the trace gave no counts, if it did not.
     pub void: Option<String>,
