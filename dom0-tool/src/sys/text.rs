@@ -5,23 +5,26 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use charset_normalizer_rs::entity::NormalizerSettings;
 
-/// In the encoding that a byte-order mark names, or else in the one that chardetng finds, and with
-/// every line ending made `\n`. Nothing within a line is changed.
+/// The supported encodings. UTF-16 needs a byte-order mark. Windows-1252 accepts any bytes.
+const ENCODINGS: [&str; 4] = ["utf-8", "utf-16le", "utf-16be", "windows-1252"];
+
+/// Decodes text in one of the supported encodings, and converts every line ending to `\n`.
 pub fn decode(bytes: &[u8]) -> String {
-    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    // An en dash and a space are valid in UTF-8 and in no double-byte encoding. Leading with them
-    // keeps `µs` in Windows-1252 from being guessed as Big5.
-    detector.feed("– ".as_bytes(), false);
-    detector.feed(bytes, true);
-    // A table has few letters to go by. A western top-level domain favours Windows-1252.
-    let encoding: &encoding_rs::Encoding = detector.guess(Some(b"de"), Utf8Detection::Allow);
-    let (text, ..) = encoding.decode(bytes);
-    match text.contains('\r') {
-        true => text.replace("\r\n", "\n").replace('\r', "\n"),
-        false => text.into_owned(),
-    }
+    let settings = NormalizerSettings {
+        include_encodings: ENCODINGS.map(String::from).into(),
+        // Do not sample the text for natural language, so that the first valid encoding wins.
+        // Tables and terminal output are not prose, and sampling misjudges them.
+        chunk_size: 0,
+        // Ignore any `charset=` in the text, which may be part of a user's command.
+        preemptive_behaviour: false,
+        ..NormalizerSettings::default()
+    };
+    let matches = charset_normalizer_rs::from_bytes(bytes, Some(settings)).unwrap_or_default();
+    let text = matches.get_best().and_then(|best| best.decoded_payload());
+    let text = text.unwrap_or_default();
+    text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// Reads and decodes at most `largest_mib` MiB of text. The result has Unix line endings and no
@@ -70,7 +73,7 @@ mod tests {
     }
 
     #[test]
-    fn windows_1252_is_found_from_little_text() {
+    fn short_tables_read_the_same_in_every_supported_encoding() {
         let lines = [
             "w,p99,us,1\u{a0}234",
             "a\u{a0}b",
@@ -80,11 +83,39 @@ mod tests {
             "café,größe",
             "25 °C – hot",
             "xen’s ±2",
+            "\x1b[1m±\x1b[0m 12 µs",
+            "charset=windows-1252,µs",
         ];
-        for line in lines {
-            let text = format!("variant,unit\n{}", format!("{line}\n").repeat(8));
-            let (bytes, ..) = encoding_rs::WINDOWS_1252.encode(&text);
-            assert_eq!(decode(&bytes), text);
+        for (line, rows) in itertools::iproduct!(lines, [1, 8]) {
+            assert_decodes(&format!(
+                "variant,unit\n{}",
+                format!("{line}\n").repeat(rows)
+            ));
+        }
+    }
+
+    #[test]
+    fn empty_and_large_files_are_decoded() {
+        assert_decodes("");
+        assert_decodes(&format!("{}w,p99,µs,12\n", "w,p99,ms,12\n".repeat(100_000)));
+    }
+
+    fn assert_decodes(text: &str) {
+        let with_bom = format!("\u{feff}{text}");
+        let utf_16 = |bytes: fn(u16) -> [u8; 2]| with_bom.encode_utf16().flat_map(bytes).collect();
+        let encoded: [(&str, Vec<u8>); 5] = [
+            (
+                "Windows-1252",
+                encoding_rs::WINDOWS_1252.encode(text).0.into(),
+            ),
+            ("UTF-8", text.into()),
+            ("UTF-8 with a BOM", with_bom.clone().into()),
+            ("UTF-16LE", utf_16(u16::to_le_bytes)),
+            ("UTF-16BE", utf_16(u16::to_be_bytes)),
+        ];
+        for (encoding, bytes) in encoded {
+            let decoded = decode(&bytes);
+            assert!(decoded == text, "{encoding}: {decoded:.200}");
         }
     }
 }
