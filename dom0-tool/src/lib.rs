@@ -5,23 +5,26 @@
 //! `import` turns that into a `Dataset`, from which come an `Analysis` and every report.
 //! `docs/architecture.md` has the terms and the layers.
 //!
-//! This library is internal and has no stable interface; the commands and their files do.
+//! This library is internal. Only the commands and their files have a stable interface, and a module
+//! is public only where a test or a benchmark uses it.
 
 pub mod analysis;
 pub mod cli;
 pub mod dataset;
-pub mod experiment;
-pub mod host;
+mod experiment;
+mod host;
 pub mod image;
 pub mod import;
 pub mod matrix;
-pub mod measure;
-pub mod plan;
+mod measure;
+mod plan;
 pub mod profile;
 pub mod report;
 pub mod source;
-pub mod store;
+mod store;
 pub mod sys;
 pub mod trace;
 pub mod units;
 pub mod xen;
+
+pub use host::lab::inside as lab_init;

@@ -3,7 +3,7 @@
 
 use std::process::ExitCode;
 
-use xptibench::host::lab::inside as lab;
+use xptibench::lab_init as lab;
 use xptibench_agent::init;
 
 fn main() -> ExitCode {

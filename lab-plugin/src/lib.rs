@@ -26,7 +26,7 @@ mod window;
 pub use layer::Layer;
 pub use mark::Mark;
 pub use operation::Operation;
-pub use recording::{Damage, Recording, Site};
+pub use recording::{CountKey, Damage, Recording};
 pub use window::MeasuredWindow;
 
 /// The environment variable that tells the plugin which API version to declare. QEMU checks the

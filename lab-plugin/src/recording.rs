@@ -17,13 +17,13 @@ const FORMAT_1: &[u8] = b"xptibench profile 1\n";
 
 /// One operation at one address of the lab machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Site {
+pub struct CountKey {
     /// The virtual address. All user addresses are recorded as 0, because many programs share them.
     pub address: u64,
     pub operation: Operation,
 }
 
-impl Site {
+impl CountKey {
     pub fn new(address: u64, operation: Operation) -> Self {
         let is_user = Layer::of(address) == Layer::User;
         Self {
@@ -39,7 +39,7 @@ pub struct Recording {
     pub boot: String,
     pub run: usize,
     /// The count at each site. `decode` guarantees that the sum of the counts fits in 64 bits.
-    pub counts: BTreeMap<Site, u64>,
+    pub counts: BTreeMap<CountKey, u64>,
 }
 
 /// A reason why a recording cannot be decoded.
@@ -123,7 +123,7 @@ impl Recording {
             let zigzag = take()?;
             count = count.wrapping_add((zigzag >> 1) ^ (zigzag & 1).wrapping_neg());
             total = total.checked_add(count).ok_or(Damage::Inconsistent)?;
-            counts.push((Site { address, operation }, count));
+            counts.push((CountKey { address, operation }, count));
         }
         let in_order = counts.is_sorted_by(|a, b| a.0 < b.0);
         if take()? != total || numbers.next().is_some() || !in_order {
@@ -148,7 +148,7 @@ mod tests {
 
     fn recordings() -> impl Strategy<Value = Recording> {
         let site = (any::<u64>(), select(Operation::ALL))
-            .prop_map(|(address, operation)| Site { address, operation });
+            .prop_map(|(address, operation)| CountKey { address, operation });
         (any::<usize>(), btree_map(site, 0..1_u64 << 56, 0..40)).prop_map(|(run, counts)| {
             Recording {
                 boot: "c39860-0001".into(),

@@ -28,8 +28,10 @@ pub struct Parser {
     pub(crate) skipped_runs_warning: Option<&'static str>,
     /// Parses a file whose runs are interleaved, such as a table with a row for each run. Returns
     /// `None` for a file of consecutive runs.
-    pub(crate) interleaved_runs: fn(&str) -> Option<Result<Vec<SavedRun>, ReadError>>,
+    pub(crate) interleaved_runs: fn(&str) -> Option<SavedRuns>,
 }
+
+type SavedRuns = Result<Vec<SavedRun>, ReadError>;
 
 impl Parser {
     /// Creates a parser for `xptibench parse`. For `report` to find the tool's output in saved

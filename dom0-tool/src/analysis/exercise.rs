@@ -112,7 +112,7 @@ fn instruction_counts_changed(profile: &ProfileChange) -> bool {
     let has_moved = |FunctionChange { change, layer, .. }: &FunctionChange| {
         let least = (SHARE_OF_FUNCTION * change.value.baseline)
             .max(SHARE_OF_WHOLE * profile.total.value.baseline);
-        *layer == Layer::Xen && change.is_beyond_doubt() && change.added.value.abs() > least
+        *layer == Layer::Xen && change.is_highly_significant() && change.added.value.abs() > least
     };
     profile.functions(Activity::Work).any(has_moved)
 }

@@ -15,7 +15,7 @@ use crate::dataset::{Clock, Origin, Text};
 /// The probability of reporting any step in a history that has none.
 const ALPHA: f64 = 0.01;
 /// A segment between two steps needs this many runs, so that one bad run is not reported as a step.
-pub const SHORTEST: usize = 2;
+pub const MIN_SEGMENT_RUNS: usize = 2;
 /// A step's position is plausible if its sum of squares exceeds the best by at most this many
 /// variances.
 const PLAUSIBLE_VARIANCES: f64 = 10.0;
@@ -62,7 +62,7 @@ pub struct Trend {
     pub runs: Vec<NightlyRun>,
     pub steps: Vec<Shift>,
     /// The indices of the outlying runs, which the search for steps left out.
-    pub strays: Vec<usize>,
+    pub outliers: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -158,7 +158,7 @@ pub fn trends(
         Ok(Trend {
             track,
             steps: shifts(&costs, margin, alpha),
-            strays: outliers(&costs, margin),
+            outliers: outliers(&costs, margin),
             runs,
         })
     });
@@ -189,8 +189,8 @@ impl PrefixSums {
         let count = self.0.len() - 1;
         let mut best = vec![(f64::INFINITY, 0); count + 1];
         best[0].0 = 0.0;
-        for to in SHORTEST..=count {
-            let fits = (0..=to - SHORTEST)
+        for to in MIN_SEGMENT_RUNS..=count {
+            let fits = (0..=to - MIN_SEGMENT_RUNS)
                 .map(|from| (best[from].0 + self.squares(from, to) + penalty, from));
             best[to] = fits.min_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or(best[to]);
         }
@@ -210,7 +210,7 @@ fn robust_sd(costs: &[f64]) -> f64 {
 /// Returns the indices of the outliers, which would otherwise inflate the standard deviation that
 /// every step is tested against.
 fn outliers(costs: &[f64], margin: Margin) -> Vec<usize> {
-    if costs.len() <= 2 * SHORTEST {
+    if costs.len() <= 2 * MIN_SEGMENT_RUNS {
         return Vec::new();
     }
     let least = (OUTLIER_SDS * robust_sd(costs)).max(margin.ratio().ln());
@@ -240,7 +240,7 @@ fn shifts(costs: &[f64], margin: Margin, alpha: f64) -> Vec<Shift> {
 /// Starts with too many steps, and removes the least significant one until all that remain pass
 /// their test.
 fn shifts_without_outliers(costs: &[f64], margin: Margin, alpha: f64) -> Vec<Shift> {
-    if costs.len() < 2 * SHORTEST {
+    if costs.len() < 2 * MIN_SEGMENT_RUNS {
         return Vec::new();
     }
     let (sums, count) = (PrefixSums::of(costs), costs.len() as f64);
@@ -263,7 +263,7 @@ fn shifts_without_outliers(costs: &[f64], margin: Margin, alpha: f64) -> Vec<Shi
                 runs.iter()
                     .filter(|&cost| (cost - halfway) * side > 0.0)
                     .count()
-                    >= SHORTEST
+                    >= MIN_SEGMENT_RUNS
             };
             match has_enough_runs(&costs[around[0]..around[1]], -sign)
                 && has_enough_runs(&costs[around[1]..around[2]], sign)
@@ -305,7 +305,8 @@ fn refit_boundaries(bounds: &mut [usize], sums: &PrefixSums) {
     for index in 1..bounds.len() - 1 {
         let (from, to) = (bounds[index - 1], bounds[index + 1]);
         let fit = |at: &usize| sums.squares(from, *at) + sums.squares(*at, to);
-        let best = (from + SHORTEST..=to - SHORTEST).min_by(|a, b| fit(a).total_cmp(&fit(b)));
+        let best = (from + MIN_SEGMENT_RUNS..=to - MIN_SEGMENT_RUNS)
+            .min_by(|a, b| fit(a).total_cmp(&fit(b)));
         bounds[index] = best.unwrap_or(bounds[index]);
     }
 }

@@ -32,8 +32,8 @@ use std::hash::Hash;
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-pub use compare::{Comparison, OnHost, Side};
-pub use correlation::{Correlation, CorrelationFinding, CorrelationPoint};
+pub use compare::{Comparison, Side};
+pub use correlation::{Correlation, CorrelationFinding};
 pub use costs::{Cost, CostDriver, Costs, EntryRates, NoSwitchCost, Prediction};
 pub use effects::Effect;
 pub use gate::{Gate, GateOutcome, GatedRow, Rules};
@@ -45,7 +45,7 @@ pub use profile::{Change, FunctionChange, ProfileChange};
 pub use ranking::{Ranking, Saving};
 pub use refusal::{Cause, Limit, MetricFault, PoolingCondition, Refusal};
 pub use series::{BootSamples, Cell, MetricKey, MetricSeries};
-pub use stats::{Difference, Estimate, Interval, Pair, RankTest, Spread};
+pub use stats::{Difference, Estimate, Interval, Pair, RankTest};
 pub use switches::{SwitchKind, Switches};
 use verdict::Criteria;
 pub use verdict::{BootsNeeded, Judgement, Margin, Undecided, Verdict};
@@ -143,8 +143,11 @@ pub fn analyse(dataset: &Dataset, margin: Margin) -> Result<Analysis<'_>, Refusa
         warnings.extend(profile::spinning_warning(comparison));
     }
     // An exported table contains the warnings of its first analysis, so drop the duplicates.
-    let warnings = warnings.iter().map(Warning::to_string);
-    let warnings = (dataset.warnings.iter().cloned().chain(warnings))
+    let warnings = dataset
+        .warnings
+        .iter()
+        .chain(&warnings)
+        .map(Warning::to_string)
         .unique()
         .collect();
 

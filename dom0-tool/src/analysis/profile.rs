@@ -81,7 +81,7 @@ impl Change {
 
     /// Whether the change passes a stricter test, which suits a function picked from among
     /// hundreds.
-    pub fn is_beyond_doubt(&self) -> bool {
+    pub fn is_highly_significant(&self) -> bool {
         const ALPHA: f64 = 0.001;
         let is_exact = (self.added.interval()).is_some_and(|[low, high]| low == high);
         self.is_real() && (is_exact || self.added.p().is_some_and(|p| p < ALPHA))

@@ -13,7 +13,7 @@ use crate::experiment::{
 };
 use crate::host::Departure;
 use crate::host::checks::Severity;
-use crate::import::folder::warnings;
+use crate::import::checks::variants;
 use crate::store;
 use crate::sys::files::as_argument;
 use crate::sys::say;
@@ -47,7 +47,7 @@ pub fn start(
     let experiment = Experiment::create(&RealBackend, preflight, commits, out, departure)?;
     announce(out);
     if let Experiment::Plan(runner) = &experiment {
-        for warning in warnings::before_running(runner.plan()) {
+        for warning in variants::before_running(runner.plan()) {
             say!("warning: {warning}");
         }
     }

@@ -11,7 +11,7 @@ use crate::report::{Table, plain_table};
 use crate::sys::interrupt;
 use crate::trace::{Follower, LiveCounts};
 use crate::units::{DomId, Mhz};
-use crate::xen::xentrace::{Buffer, Events};
+use crate::xen::xentrace::{Buffer, EventMask};
 use crate::xen::{self, Domain, Tools, XenRole};
 
 #[derive(clap::Args)]
@@ -46,7 +46,7 @@ fn watch(args: &Args) -> Result<()> {
         "a run is measuring, and Xen allows only one trace reader; follow it with `xptibench status`"
     );
     interrupt::catch()?;
-    let (mut tracer, pipe) = tools.trace_live(Buffer::for_host(&info, Events::Switches))?;
+    let (mut tracer, pipe) = tools.trace_live(Buffer::for_host(&info, EventMask::Switches))?;
     // `follower` is declared after `tracer`, so it is dropped first. That closes the pipe, so that
     // xentrace cannot block on it while it is being stopped.
     let mut follower = Follower::new(pipe);

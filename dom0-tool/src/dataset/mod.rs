@@ -77,7 +77,7 @@ pub struct Dataset {
     pub runs: Vec<MeasuredRun>,
     pub boots: Vec<VerifiedBoot>,
     /// The text of each [`Warning`]. Every report must show them.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
     /// Sentences that say what was assumed where the input was silent. Every report must show them.
     pub notes: Vec<String>,
 }
@@ -111,7 +111,7 @@ impl Dataset {
     }
 
     pub fn warn(&mut self, warnings: impl IntoIterator<Item = Warning>) {
-        (self.warnings).extend(warnings.into_iter().map(|it| it.to_string()));
+        self.warnings.extend(warnings);
     }
 
     /// Replaces the identity of every boot. The runs of one boot still share one allocation.

@@ -30,6 +30,14 @@ pub enum Warning {
     #[error("boots/{0} holds no boot of this plan, and is left out.")]
     ForeignBootFolder(String),
 
+    // Saved benchmark output.
+    #[error("Left out {files}: {reason}.")]
+    FilesLeftOut { files: String, reason: String },
+    #[error("{files}: {text}.")]
+    AboutFiles { files: String, text: String },
+    #[error("{copy} has every figure that {original} has, and is left out as a copy.")]
+    CopiedOutput { copy: PathBuf, original: PathBuf },
+
     // Variants that differ by more or less than the matrix intended.
     #[error(
         "The builds of {0} differ in configuration ({1}), which contributes to any difference \

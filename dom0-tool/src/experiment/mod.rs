@@ -43,9 +43,8 @@ pub use eta::roughly;
 pub use outcome::{Aborted, Error, ExperimentOutcome};
 use plan_runner::PlanRunner;
 pub use preflight::{ExperimentOptions, Preflight};
-pub use progress::interim_table;
 pub use revisions::Revisions;
-pub use status::{BootState, BootStatus, ExperimentState, ExperimentStatus};
+pub use status::{BootStatus, ExperimentState, ExperimentStatus};
 pub use try_run::TryRun;
 
 /// The Xen commits that a new experiment builds.

@@ -101,7 +101,7 @@ impl PlanRunner {
         let state = self.locked.state()?;
         if !state.pending.is_empty() {
             restore_image(&self.locked, self.spare_image.as_deref())?;
-            self.host.equip(&self.locked)?;
+            self.host.prepare(&self.locked)?;
         }
         interrupt::catch()?;
         driver::drive(&mut self.locked, &mut *self.host, &state, self.shows_runs)

@@ -297,7 +297,7 @@ impl Preflight {
                 if let Some(image) = image {
                     image.copy_to(&folder.work())?;
                 }
-                host::of(&folder.plan, host::Departure::Reboot).equip(folder)
+                host::of(&folder.plan, host::Departure::Reboot).prepare(folder)
             };
             // From here on, a signal takes effect only once the folder can be resumed.
             interrupt::catch().map_err(|error| Error::Host(error.into()))?;

@@ -27,7 +27,7 @@ pub trait Host {
     }
 
     /// Adds the files that this kind of host needs to the work folder, beside the image.
-    fn equip(&self, _folder: &Folder) -> Result<()> {
+    fn prepare(&self, _folder: &Folder) -> Result<()> {
         Ok(())
     }
 

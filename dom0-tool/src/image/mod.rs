@@ -31,7 +31,7 @@ pub use archive::unpack;
 pub(crate) use cache::Cache;
 pub use checksum::{Checksum, digest};
 pub use damage::Damaged;
-pub use obtain::{ResolvedImage, obtain, resolve_without_building};
+pub use obtain::{ResolvedImage, digest_of_files, obtain, resolve_without_building};
 
 /// The kernel as an ELF file, which boots without unpacking itself.
 pub const KERNEL: &str = "vmlinux";

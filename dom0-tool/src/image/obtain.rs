@@ -117,31 +117,38 @@ fn write_manifest(
 /// Returns a digest of each of the user's files and folders, keyed by [`files_key`]. The digest
 /// does not depend on the machine or on where the files are.
 pub(super) fn user_files(requirements: &ImageRequirements) -> Result<BTreeMap<String, String>> {
-    let (mut digests, mut count, mut bytes) = (BTreeMap::new(), 0, 0);
+    let mut digests = BTreeMap::new();
     let roots = requirements.needs.iter().flat_map(|needs| &needs.files);
     for root in roots.unique() {
-        let mut descriptions = Vec::new();
-        let walk = walkdir::WalkDir::new(root).follow_links(true);
-        for found in walk.sort_by_file_name() {
-            let found = found?;
-            let meta = found.metadata()?;
-            (count, bytes) = (count + 1, bytes + meta.len());
-            ensure!(
-                bytes <= MAX_USER_BYTES && count <= MAX_USER_FILES,
-                "a matrix's `files` can hold 2 GiB in {MAX_USER_FILES} files; for more, use a guest that boots from a `config` file"
-            );
-            let contents = meta.is_file().then(|| Checksum::of(found.path()));
-            descriptions.push(format!(
-                "{:?} {:o} {:?}",
-                found.path().strip_prefix(root)?,
-                fs::metadata(found.path())?.permissions().mode() & 0o105,
-                contents.transpose()?.map(|it| it.sha256)
-            ));
-        }
         let entry = digests.entry(files_key(root)).or_insert_with(String::new);
-        *entry += &digest(descriptions);
+        *entry += &digest_of_files(root)?;
     }
     Ok(digests)
+}
+
+/// Returns a digest of the names, modes and contents of a file, or of all files in a folder.
+pub fn digest_of_files(root: &Path) -> Result<String> {
+    let (mut count, mut bytes) = (0, 0);
+    let mut descriptions = Vec::new();
+    let walk = walkdir::WalkDir::new(root).follow_links(true);
+    for found in walk.sort_by_file_name() {
+        let found = found?;
+        let meta = found.metadata()?;
+        (count, bytes) = (count + 1, bytes + meta.len());
+        ensure!(
+            bytes <= MAX_USER_BYTES && count <= MAX_USER_FILES,
+            "{} is over the limit of 2 GiB in {MAX_USER_FILES} files; name a smaller folder, or keep large `files` in a guest that boots from a `config` file",
+            root.display()
+        );
+        let contents = meta.is_file().then(|| Checksum::of(found.path()));
+        descriptions.push(format!(
+            "{:?} {:o} {:?}",
+            found.path().strip_prefix(root)?,
+            fs::metadata(found.path())?.permissions().mode() & 0o105,
+            contents.transpose()?.map(|it| it.sha256)
+        ));
+    }
+    Ok(digest(descriptions))
 }
 
 /// Compiles a crate into the cache, unless it is there already, and returns its program.

@@ -206,7 +206,7 @@ fn open(input: &Input) -> Result<OpenedInput, InputError> {
         open_file(path, input.name.as_deref())
     } else if composite.is_file() {
         open_file(&composite, None)
-    } else if Folder::is_at(path) || path.join(crate::store::INQUIRY).exists() {
+    } else if Folder::is_at(path) || path.join(crate::store::RANGE_CONFIG).exists() {
         let dataset = Folder::open(path).and_then(|folder| folder::dataset(&folder));
         Ok(OpenedInput::Loaded(Box::new(Loaded {
             dataset: dataset.map_err(InputError::Folder)?,

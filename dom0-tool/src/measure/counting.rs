@@ -15,10 +15,11 @@ use super::guests::Ping;
 use crate::dataset::{Counts, count};
 use crate::plan::{Counters, Pass};
 use crate::store::CheckedCounts;
-use crate::trace::{Cycles, DomId, Mhz, SpanSummary, count_span};
+use crate::trace::{SpanSummary, count_span};
+use crate::units::{Cycles, DomId, Mhz};
 use crate::xen::Tools;
 use crate::xen::xenperf::{Reading, Totals};
-use crate::xen::xentrace::{Buffer, Events, Tracer};
+use crate::xen::xentrace::{Buffer, EventMask, Tracer};
 
 const TIMELINE_BINS: usize = 50;
 
@@ -49,9 +50,9 @@ impl Recorder {
     /// report.
     pub fn begin(&self, pass: Pass, is_watched: bool) -> Result<ActiveCount<'_>> {
         let events = if pass == Pass::Entries {
-            Events::Entries
+            EventMask::Entries
         } else {
-            Events::Switches
+            EventMask::Switches
         };
         let trace = || self.tools.trace_to(&self.trace_file, events, self.buffer);
         let is_traced = is_watched && self.source.needs_xentrace();
@@ -254,7 +255,7 @@ mod tests {
             tools: Tools::default(),
             source: Counters::Trace,
             has_perf: false,
-            buffer: Buffer::for_host(&info, Events::Switches),
+            buffer: Buffer::for_host(&info, EventMask::Switches),
             cpu_mhz: Mhz::new(info.cpu_mhz).unwrap(),
             dom0_offset: Some(0),
             core_scheduling: false,

@@ -11,7 +11,8 @@ use std::time::Duration;
 use anyhow::Result;
 use xptibench_workloads::Moment;
 
-use crate::trace::{Cycles, DomId, Mhz, switches_into};
+use crate::trace::switches_into;
+use crate::units::{Cycles, DomId, Mhz};
 use crate::xen::Tools;
 use crate::xen::xentrace::Buffer;
 

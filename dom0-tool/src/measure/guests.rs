@@ -21,7 +21,7 @@ use crate::plan::{GuestRole, Member, Plan};
 use crate::sys::interrupt;
 use crate::sys::say;
 use crate::units::DomId;
-use crate::xen::config::{Config, Source};
+use crate::xen::config::{BootSource, GuestConfig};
 use crate::xen::{Domain, GuestType, Options, Tools};
 
 /// The time allowed for a guest's boot. A user's guest may check its disks first.
@@ -100,7 +100,7 @@ impl<'a> Guests<'a> {
     pub async fn connect(work: &'a BootMeasurement<'a>, tools: Tools) -> Result<Self> {
         let store = Store::connect().await.context("cannot reach xenstored")?;
         let released = store.watch("@releaseDomain").await?;
-        if !work.is_disposable() {
+        if !work.plan().has_disposable_machine() {
             remove_leftovers(work.plan(), &tools)?;
         }
         let members = work.plan().members(work.variant());
@@ -198,17 +198,17 @@ impl<'a> Guests<'a> {
             .map_or(work.image.join(usual), |file| work.files.join(file));
         let ramdisk = work.image.join(image::GUEST);
         let command_line = command_line(work, &guest.linux);
-        let config = Config {
+        let config = GuestConfig {
             name: &name,
             shape: guest.shape,
             cpus: guest.cpus.as_deref(),
             source: users.as_ref().map_or(
-                Source::Image {
+                BootSource::Image {
                     kernel: &kernel,
                     ramdisk: &ramdisk,
                     command_line: &command_line,
                 },
-                |(text, disks)| Source::User { text, disks },
+                |(text, disks)| BootSource::User { text, disks },
             ),
             disk: self.disks[index].as_ref().map(|disk| &*disk.0),
             bridge: (self.bridge.as_ref().map(|bridge| &*bridge.0))
@@ -387,7 +387,7 @@ impl Drop for Guests<'_> {
     fn drop(&mut self) {
         // A disk or a bridge cannot go while a guest has it.
         let is_in_the_way = self.disks.iter().any(Option::is_some) || self.bridge.is_some();
-        if (is_in_the_way || !self.work.is_disposable())
+        if (is_in_the_way || !self.work.plan().has_disposable_machine())
             && let Err(error) = self.destroy()
         {
             say!("warning: a guest is still there; `xptibench abort` removes it: {error:#}");

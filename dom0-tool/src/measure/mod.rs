@@ -88,12 +88,6 @@ impl BootMeasurement<'_> {
         self.plan().variant_of(self.attempt.slot)
     }
 
-    /// Whether the machine exists only for this attempt, as in the lab. It then has no other
-    /// domains and needs no cleaning up, which saves slow calls of `xl`.
-    fn is_disposable(&self) -> bool {
-        self.plan().profiled
-    }
-
     fn boot_folder(&self) -> PathBuf {
         self.folder.boot_folder(self.attempt.boot)
     }

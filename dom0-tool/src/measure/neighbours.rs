@@ -6,7 +6,7 @@ use xptibench_agent::protocol::Load;
 use xptibench_workloads::Moment;
 
 use crate::store::NeighbourRun;
-use crate::trace::Cycles;
+use crate::units::Cycles;
 
 /// `place` converts a reading of the neighbour's clock to the host's clock.
 pub fn during(

@@ -64,10 +64,10 @@ impl<'a> OnXen<'a> {
         // free memory.
         if source.needs_xentrace() && linux.dom0_type.as_deref() == Some("PVH") {
             dom0_offset = dom0_clock::measure(&tools, buffer, cpu_mhz, &work.boot_folder())?;
-        } else if source.needs_xentrace() && !work.is_disposable() {
+        } else if source.needs_xentrace() && !work.plan().has_disposable_machine() {
             tools.trace_briefly(buffer)?;
         }
-        let (power, made) = match work.is_disposable() {
+        let (power, made) = match work.plan().has_disposable_machine() {
             true => (Power::default(), Buffer::made(&boot_log)),
             false => (tools.power(), tools.trace_buffer()?),
         };
@@ -88,7 +88,7 @@ impl<'a> OnXen<'a> {
             variant.name
         );
         let is_crowded = (plan.members(variant).iter()).any(|it| it.guest.shape.vcpus > info.pcpus);
-        let uses_fast_boot = plan.profiled && is_crowded && xen.scheduler == "credit2";
+        let uses_fast_boot = plan.uses_fast_boot() && is_crowded && xen.scheduler == "credit2";
         let host = HostFacts {
             pcpus: info.pcpus,
             xen: Some(xen),
@@ -102,7 +102,7 @@ impl<'a> OnXen<'a> {
         if plan.records_profiles() {
             save_xen_symbols(work)?;
         }
-        if !work.is_disposable() {
+        if !work.plan().has_disposable_machine() {
             check_alone(plan, &tools)?;
         }
         let runtime = super::runtime()?;
@@ -312,7 +312,7 @@ fn in_dom0(root: &Dom0Root, job: &Job, deadline: Duration) -> Result<(Vec<Ping>,
 
 impl Runner for OnXen<'_> {
     fn run(&mut self, job: &Job, pass: Pass, index: usize) -> Result<RunResult> {
-        if !self.work.is_disposable() {
+        if !self.work.plan().has_disposable_machine() {
             check_alone(self.work.plan(), &self.counter.tools)?;
         }
         if !self.guests.are_up() {

@@ -29,10 +29,9 @@ use crate::matrix::Platform;
 pub use crate::matrix::{Counters, CpuModel, Lab};
 use crate::profile::{CostMetric, Pricing};
 use crate::xen::options::{boolean, name_of};
-use crate::xen::xentrace::Events;
+use crate::xen::xentrace::EventMask;
 use crate::xen::{Build, BuiltFrom, GuestType, Options, Release};
 pub use attachment::Attachment;
-pub use format::FormatError;
 pub use guest::Guest;
 pub use members::{GuestRole, Member, Neighbour};
 pub use resolved_matrix::{PlanContext, ResolvedMatrix};
@@ -317,13 +316,13 @@ impl Plan {
     }
 
     /// Returns the largest set of events that any run traces. The trace buffer is sized for it.
-    pub fn widest_events(&self) -> Events {
+    pub fn widest_events(&self) -> EventMask {
         let first_round = self.slots.iter().take(self.variants.len());
         let mut runs = first_round.flat_map(|slot| &slot.runs);
         if runs.any(|run| run.pass == Pass::Entries) {
-            Events::Entries
+            EventMask::Entries
         } else {
-            Events::Switches
+            EventMask::Switches
         }
     }
 

@@ -28,7 +28,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray};
 use xptibench_lab_plugin::Operation;
-pub use xptibench_lab_plugin::{Damage, Layer, Recording};
+pub use xptibench_lab_plugin::{Layer, Recording};
 
 pub use activity::Activity;
 pub use code::{Code, FunctionCode};
@@ -196,7 +196,7 @@ impl Profile {
 
 #[cfg(test)]
 mod tests {
-    use xptibench_lab_plugin::Site;
+    use xptibench_lab_plugin::CountKey;
 
     use super::*;
 
@@ -225,7 +225,8 @@ mod tests {
         let recording = Recording {
             boot: String::new(),
             run: 0,
-            counts: (counts.map(|(address, operation, n)| (Site { address, operation }, n))).into(),
+            counts: (counts.map(|(address, operation, n)| (CountKey { address, operation }, n)))
+                .into(),
         };
         let pricing = Pricing {
             linux_is_pv: true,

@@ -14,7 +14,7 @@ use super::plot;
 use super::render::{html, text::TERMINAL};
 use super::table::{Table, UNKNOWN};
 use crate::analysis::Margin;
-use crate::analysis::history::{NightlyRun, SHORTEST, Shift, Trend};
+use crate::analysis::history::{MIN_SEGMENT_RUNS, NightlyRun, Shift, Trend};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -85,13 +85,13 @@ impl History {
 
     /// Returns the inputs' warnings, and one for each trend that has outliers.
     fn all_warnings(&self) -> Vec<String> {
-        let with_outliers = self.trends.iter().filter(|it| !it.strays.is_empty());
+        let with_outliers = self.trends.iter().filter(|it| !it.outliers.is_empty());
         let outliers = with_outliers.map(|trend| {
             let day_of = |&at: &usize| day(&trend.runs[at]);
             format!(
                 "{}: the search for steps ignores runs that differ greatly from both of their neighbours ({}).",
                 self.name(trend),
-                trend.strays.iter().map(day_of).join(", ")
+                trend.outliers.iter().map(day_of).join(", ")
             )
         });
         self.warnings.iter().cloned().chain(outliers).collect()
@@ -99,7 +99,7 @@ impl History {
 
     /// Reports each trend whose newest run is an outlier, since that run may be the start of a step.
     fn newest_outliers(&self) -> impl Iterator<Item = String> {
-        let ends_in_outlier = |trend: &&Trend| trend.strays.contains(&(trend.runs.len() - 1));
+        let ends_in_outlier = |trend: &&Trend| trend.outliers.contains(&(trend.runs.len() - 1));
         self.trends.iter().filter(ends_in_outlier).map(|trend| {
             let [before, last] = [2, 1].map(|back| value(trend.runs[trend.runs.len() - back].value));
             format!(
@@ -113,9 +113,9 @@ impl History {
         let steps = self.trends.iter().map(|trend| trend.steps.len()).sum();
         let margin = self.margin;
         match self.trends.iter().map(|trend| trend.runs.len()).max() {
-            Some(longest) if longest < 2 * SHORTEST => format!(
+            Some(longest) if longest < 2 * MIN_SEGMENT_RUNS => format!(
                 "A step cannot be shown in fewer than {} runs.",
-                2 * SHORTEST
+                2 * MIN_SEGMENT_RUNS
             ),
             _ if steps == 0 => format!("No step of {margin} or more is shown."),
             _ => format!(

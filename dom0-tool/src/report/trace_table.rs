@@ -2,7 +2,8 @@
 
 use super::plain_table;
 use super::table::Table;
-use crate::trace::{Activity, Bin, Detail, DomId, Summary, SwitchKinds, Vcpu, Waits};
+use crate::trace::{Activity, Bin, Detail, Summary, SwitchKinds, Vcpu, Waits};
+use crate::units::DomId;
 
 const TIMELINE_ROWS: usize = 16;
 const BAR_WIDTH: f64 = 40.0;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use fs_err as fs;
 
 use super::journal::Journal;
-use super::{Folder, INQUIRY, JOURNAL, LOCK, LockedFolder, PLAN, WORK, lock};
+use super::{Folder, JOURNAL, LOCK, LockedFolder, PLAN, RANGE_CONFIG, WORK, lock};
 use crate::plan::{Plan, ResolvedMatrix};
 use crate::sys::files::{self, as_argument, make_private_folder, replace_file};
 
@@ -36,7 +36,7 @@ pub fn check_unused(root: &Path) -> Result<()> {
     let empty = fs::read_dir(root).is_ok_and(|mut entries| entries.next().is_none());
     let shown = root.display();
     ensure!(
-        !Folder::is_at(root) && !root.join(INQUIRY).exists(),
+        !Folder::is_at(root) && !root.join(RANGE_CONFIG).exists(),
         "{shown} already holds a run; continue it with `xptibench resume {}`, or choose another --out",
         as_argument(root)
     );

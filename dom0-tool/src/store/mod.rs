@@ -21,7 +21,9 @@ use nix::unistd::Pid;
 
 use crate::plan::Plan;
 use crate::sys::files::{as_argument, sync_folder_of};
-pub use attempt::{Attempt, Damage};
+pub use attempt::Attempt;
+#[cfg(test)]
+pub use attempt::Damage;
 pub use create::{MATRIX, check_unused};
 use journal::Journal;
 pub use profiles::Profiles;
@@ -36,7 +38,7 @@ pub use state::State;
 pub const MARK: &str = "xptibench.boot=";
 
 /// The configuration file of a series or bisection. Such a folder has it instead of `plan.json`.
-pub const INQUIRY: &str = "inquiry.json";
+pub const RANGE_CONFIG: &str = "inquiry.json";
 const PLAN: &str = "plan.json";
 const LOCK: &str = "lock";
 const JOURNAL: &str = "journal.jsonl";
@@ -72,7 +74,7 @@ impl Folder {
             "{shown} is not a folder; name one that `xptibench run` made"
         );
         ensure!(
-            !root.join(INQUIRY).exists(),
+            !root.join(RANGE_CONFIG).exists(),
             "{shown} holds a series or a bisection; name one of the folders in its `steps`"
         );
         ensure!(

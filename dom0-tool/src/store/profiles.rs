@@ -279,7 +279,7 @@ fn compress(file: &Path, bytes: &[u8]) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use xptibench_lab_plugin::{Operation, Site};
+    use xptibench_lab_plugin::{CountKey, Operation};
 
     use super::*;
 
@@ -306,7 +306,7 @@ mod tests {
                 boot: folder.boot_label(ATTEMPT.boot),
                 run,
                 counts: [(
-                    Site::new(0xffff_82d0_4020_0004, Operation::Ordinary),
+                    CountKey::new(0xffff_82d0_4020_0004, Operation::Ordinary),
                     100 + run as u64,
                 )]
                 .into(),

@@ -36,5 +36,3 @@ pub use summary::{
     Activity, Bin, Detail, DomainSummary, PcpuSummary, RecordSource, Summary, SwitchKinds,
     TraceWarning, VcpuSummary, Waits,
 };
-
-pub use crate::units::{Cycles, DomId, Mhz};

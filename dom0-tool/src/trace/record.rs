@@ -92,7 +92,11 @@ impl TraceEvent {
     #[inline(always)]
     pub fn switched_in(self) -> Option<Vcpu> {
         match self {
-            Self::Runstate { vcpu, new, .. } if new == Runstate::Running => Some(vcpu),
+            Self::Runstate {
+                vcpu,
+                new: Runstate::Running,
+                ..
+            } => Some(vcpu),
             _ => None,
         }
     }

@@ -94,7 +94,11 @@ pub fn count_span(
                 let inside = span.contains(&tsc);
                 events.push(tsc, event, true);
                 match event {
-                    TraceEvent::Runstate { vcpu, new, .. } if new == Runstate::Running => {
+                    TraceEvent::Runstate {
+                        vcpu,
+                        new: Runstate::Running,
+                        ..
+                    } => {
                         pcpu.runs_guest = guests.contains(&vcpu.domain());
                         pcpu.running = Some((vcpu.domain(), tsc));
                         counts.core_scheduling |= vcpu.is_other_pcpus_idle(piece.window.pcpu);
@@ -109,7 +113,11 @@ pub fn count_span(
                             }
                         }
                     }
-                    TraceEvent::Runstate { vcpu, old, .. } if old == Runstate::Running => {
+                    TraceEvent::Runstate {
+                        vcpu,
+                        old: Runstate::Running,
+                        ..
+                    } => {
                         let since = pcpu.running.take().map_or(span.start, |(_, since)| since);
                         counts.add_running_time(vcpu.domain(), since..tsc, &span, guests);
                     }

@@ -37,18 +37,18 @@ const EVENT_CHANNELS_PER_VCPU: u32 = 8;
 const MAX_VCPUS_WITH_DEFAULT_CHANNELS: u32 = 1023 / EVENT_CHANNELS_PER_VCPU;
 
 /// The configuration of a domain that xptibench creates.
-pub struct Config<'a> {
+pub struct GuestConfig<'a> {
     pub name: &'a str,
     pub shape: Shape,
     /// The hard affinity, as a `cpus` list.
     pub cpus: Option<&'a str>,
-    pub source: Source<'a>,
+    pub source: BootSource<'a>,
     pub disk: Option<&'a Path>,
     pub bridge: Option<&'a str>,
 }
 
 /// What the guest boots: xptibench's image, or a guest that the user supplies.
-pub enum Source<'a> {
+pub enum BootSource<'a> {
     Image {
         kernel: &'a Path,
         ramdisk: &'a Path,
@@ -68,7 +68,7 @@ pub fn scratch_device(is_users_guest: bool) -> &'static str {
     if is_users_guest { "xvdp" } else { "xvda" }
 }
 
-impl Config<'_> {
+impl GuestConfig<'_> {
     /// Returns the text of the xl.cfg. xl uses the last setting of each key, so appending settings
     /// to the user's file overrides it.
     pub fn text(&self) -> Result<String> {
@@ -77,12 +77,12 @@ impl Config<'_> {
         match self.source {
             // Remove the network interfaces. Otherwise this copy of the user's guest would take the
             // original's IP address and repeat its work.
-            Source::User {
+            BootSource::User {
                 text: users_text, ..
             } => {
                 writeln!(text, "{users_text}\n\n# Set by xptibench:\nvif = []")?;
             }
-            Source::Image {
+            BootSource::Image {
                 kernel,
                 ramdisk,
                 command_line,
@@ -106,11 +106,11 @@ impl Config<'_> {
         match (self.cpus, &self.source) {
             (
                 None,
-                Source::User {
+                BootSource::User {
                     text: users_text, ..
                 },
             ) if setting(users_text, "cpus_soft").is_some() => {}
-            (None, Source::User { .. }) => writeln!(text, "cpus_soft = \"all\"")?,
+            (None, BootSource::User { .. }) => writeln!(text, "cpus_soft = \"all\"")?,
             (cpus, _) => {
                 let cpus = quote(cpus.unwrap_or("all"))?;
                 writeln!(text, "cpus = {cpus}\ncpus_soft = {cpus}")?;
@@ -121,14 +121,16 @@ impl Config<'_> {
             writeln!(text, "max_event_channels = {channels}")?;
         }
         let mut disks = match self.source {
-            Source::User { disks, .. } => disks.iter().map(VirtualDisk::specification).collect(),
-            Source::Image { .. } => Vec::new(),
+            BootSource::User { disks, .. } => {
+                disks.iter().map(VirtualDisk::specification).collect()
+            }
+            BootSource::Image { .. } => Vec::new(),
         };
         if let Some(disk) = self.disk {
             // `target` takes the rest of the string, commas included.
             disks.push(format!(
                 "format=raw,vdev={},access=rw,backendtype=phy,target={}",
-                scratch_device(matches!(self.source, Source::User { .. })),
+                scratch_device(matches!(self.source, BootSource::User { .. })),
                 utf8(disk)?
             ));
         }
@@ -241,7 +243,7 @@ mod tests {
                 vcpus,
                 memory: Mebibytes(512),
             };
-            let config = Config {
+            let config = GuestConfig {
                 name: "a",
                 shape,
                 cpus,
@@ -251,12 +253,12 @@ mod tests {
             };
             config.text().unwrap()
         };
-        let image = || Source::Image {
+        let image = || BootSource::Image {
             kernel: Path::new("k"),
             ramdisk: Path::new("r"),
             command_line: "",
         };
-        let users = |text| Source::User { text, disks: &[] };
+        let users = |text| BootSource::User { text, disks: &[] };
         let value = |text: &str, key| setting(text, key).map(str::to_owned);
         for (cpus, source, soft) in [
             (None, image(), "all"),

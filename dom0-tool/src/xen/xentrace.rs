@@ -19,7 +19,7 @@ const RESERVE_MB: &str = "64";
 const PAGES_PER_MIB: u64 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Events {
+pub enum EventMask {
     /// Runstate changes only, the smallest mask that gives switches and scheduler runs.
     Switches,
     /// Runstate changes, and every entry to Xen from a PV guest.
@@ -32,14 +32,14 @@ pub struct Buffer(u64);
 
 impl Buffer {
     /// Chooses a size for a host on which no guests are about to be created.
-    pub fn for_host(info: &XlInfo, events: Events) -> Self {
+    pub fn for_host(info: &XlInfo, events: EventMask) -> Self {
         Self::beside(Mebibytes(0), info, events)
     }
 
     /// Chooses a size that uses at most half of the memory that will be free once `guests` exist.
     /// If the guests do not fit in the free memory, dom0 is ballooned for them, so it all counts as
     /// spare.
-    pub fn beside(guests: Mebibytes, info: &XlInfo, events: Events) -> Self {
+    pub fn beside(guests: Mebibytes, info: &XlInfo, events: EventMask) -> Self {
         let (ids, free) = (u64::from(info.cpu_ids), info.free_memory.0);
         let spare = free.checked_sub(guests.0).unwrap_or(free);
         let affordable = spare * PAGES_PER_MIB / 2 / ids;
@@ -49,8 +49,12 @@ impl Buffer {
     /// Returns the ideal size. 2 MiB holds half a second of records at 100,000 switches per second
     /// on a pCPU, and entries to Xen need more. Xen limits the total number of pages to a 16-bit
     /// index.
-    pub fn wanted(cpu_ids: u64, events: Events) -> Self {
-        let pages = if events == Events::Entries { 4096 } else { 512 };
+    pub fn wanted(cpu_ids: u64, events: EventMask) -> Self {
+        let pages = if events == EventMask::Entries {
+            4096
+        } else {
+            512
+        };
         Self(pages.min(60_000 / cpu_ids.max(1)))
     }
 
@@ -82,10 +86,10 @@ impl Tools {
         Ok(Buffer::made(&BootLog(&self.boot_log()?)))
     }
 
-    fn xentrace(&self, events: Events, buffer: Buffer) -> Command {
+    fn xentrace(&self, events: EventMask, buffer: Buffer) -> Command {
         let mask = match events {
-            Events::Switches => "0x21000",
-            Events::Entries => "0x221000",
+            EventMask::Switches => "0x21000",
+            EventMask::Entries => "0x221000",
         };
         // Xen keeps the CPU mask (-c) and the event mask (-e) after xentrace exits, so always set
         // both. Xen wakes xentrace when a buffer is half full, so a long poll interval (-s) is
@@ -97,7 +101,7 @@ impl Tools {
     }
 
     /// Starts tracing to `file`, and returns once the first records have been written.
-    pub fn trace_to(&self, file: &Path, events: Events, buffer: Buffer) -> Result<Tracer> {
+    pub fn trace_to(&self, file: &Path, events: EventMask, buffer: Buffer) -> Result<Tracer> {
         Self::start(self.xentrace(events, buffer).args(["-r", RESERVE_MB]), file)
     }
 
@@ -119,7 +123,7 @@ impl Tools {
     /// Starts tracing to a pipe, and returns the pipe's read end with the tracer.
     pub fn trace_live(&self, buffer: Buffer) -> Result<(Tracer, ChildStdout)> {
         refuse_second_reader()?;
-        let mut command = self.xentrace(Events::Switches, buffer);
+        let mut command = self.xentrace(EventMask::Switches, buffer);
         let mut tracer = Tracer::spawn(command.arg("/dev/stdout").stdout(Stdio::piped()))?;
         let pipe = tracer.child.as_mut().and_then(|child| child.stdout.take());
         Ok((tracer, pipe.context("xentrace has no output")?))
@@ -139,7 +143,7 @@ impl Tools {
     ) -> Result<(Vec<u8>, T)> {
         let file = tempfile::NamedTempFile::new_in("/run")?;
         // Do not pass `RESERVE_MB`: a small dom0's /run is smaller than that.
-        let mut tracer = Self::start(&mut self.xentrace(Events::Switches, buffer), file.path())?;
+        let mut tracer = Self::start(&mut self.xentrace(EventMask::Switches, buffer), file.path())?;
         let result = action();
         tracer.stop()?;
         Ok((fs::read(file.path())?, result))
@@ -221,7 +225,7 @@ mod tests {
         let mut info = XlInfo::parse(include_str!("../../tests/samples/xl-info.txt")).unwrap();
         let mut pages = |cpu_ids, free| {
             (info.cpu_ids, info.free_memory) = (cpu_ids, Mebibytes(free));
-            Buffer::beside(Mebibytes(10_240), &info, Events::Switches).0
+            Buffer::beside(Mebibytes(10_240), &info, EventMask::Switches).0
         };
         // Without dom0_mem, Xen keeps 128 MiB.
         assert_eq!([pages(32, 128), pages(64, 128)], [512, 256]);

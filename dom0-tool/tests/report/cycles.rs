@@ -11,9 +11,9 @@ use xptibench::dataset::{
 };
 use xptibench::profile::{Activity, CostMetric, PerEvent, Pricing, Profile, Recording, Symbols};
 use xptibench::report::Format;
-use xptibench::report::commits::{Commits, Step, cover_letter};
+use xptibench::report::commits::{Commits, MeasuredStep, cover_letter};
 use xptibench::source::{Built, Commit};
-use xptibench_lab_plugin::{Operation, Operation::*, Site};
+use xptibench_lab_plugin::{CountKey, Operation, Operation::*};
 use xptibench_workloads::{Better, Work};
 
 use crate::fixture::{json, render};
@@ -71,7 +71,7 @@ fn dataset(variants: &[(Counts, [u32; 2])]) -> Dataset {
 fn run(boot: Arc<BootId>, counts: Counts, [first, second]: [u32; 2], noise: u64) -> MeasuredRun {
     let site = |&(operation, count): &(Operation, u64)| {
         let noise = if operation == Ordinary { noise } else { 0 };
-        (Site::new(FUNCTION, operation), count * WORK + noise)
+        (CountKey::new(FUNCTION, operation), count * WORK + noise)
     };
     let recording = Recording {
         boot: String::new(),
@@ -266,9 +266,9 @@ fn a_cost_that_boot_time_code_causes_is_reported_though_no_changed_code_ran() {
 #[test]
 fn a_cover_letter_lists_costly_operations_and_sets_apart_what_never_ran() {
     let fenced = [(Ordinary, 2000), (TlbMiss, 20), (Fence, 1)];
-    let steps = [Step {
+    let steps = [MeasuredStep {
         folder: "steps/001".into(),
-        trial: None,
+        round: None,
         dataset: dataset(&[
             (BASE, SAME_CODE),
             (BASE, [1, 9]),
@@ -295,7 +295,7 @@ fn a_cover_letter_lists_costly_operations_and_sets_apart_what_never_ran() {
         all: &Vec::from_iter((0..4).map(commit)),
         builds: &BTreeMap::from_iter((0..4).map(|index| (index, Ok(built(index))))),
         steps: &steps,
-        own_config: false,
+        has_custom_config: false,
         margin: Margin::default(),
     });
     let wanted = [

@@ -50,7 +50,7 @@ pub fn normal(random: &mut ChaCha8Rng) -> f64 {
 pub fn dataset(variants: &[Variant]) -> Dataset {
     let mut random = ChaCha8Rng::seed_from_u64(1);
     let mut dataset = Dataset {
-        warnings: vec![WARNING.into()],
+        warnings: vec![xptibench::dataset::Warning::Imported(WARNING.into())],
         workloads: WORKLOADS
             .map(|(name, ..)| (name.into(), declaration(name)))
             .into(),

@@ -62,7 +62,7 @@ fn a_run_with_no_samples_still_has_a_report() {
     let dataset = Dataset {
         variants,
         workloads,
-        warnings: vec![WARNING.into()],
+        warnings: vec![xptibench::dataset::Warning::Imported(WARNING.into())],
         ..Dataset::default()
     };
     for &format in Format::value_variants()

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use xptibench::analysis::Margin;
 use xptibench::import::{Input, load};
-use xptibench::report::commits::{Commits, Step, cover_letter};
+use xptibench::report::commits::{Commits, MeasuredStep, cover_letter};
 use xptibench::source::Built;
 
 use crate::tree::Tree;
@@ -44,12 +44,12 @@ fn a_commit_at_which_a_workload_begins_to_fail_or_saturate_is_listed() {
         arguments: Vec::new(),
         all: &all,
         builds: &BTreeMap::from_iter((0..4).map(|index| (index, Ok(built(index))))),
-        steps: &[Step {
+        steps: &[MeasuredStep {
             folder: "steps/001".into(),
-            trial: None,
+            round: None,
             dataset: load(&[Input { name: None, path }], None, &[]).unwrap().0,
         }],
-        own_config: false,
+        has_custom_config: false,
         margin: Margin::default(),
     };
     let letter = cover_letter(&commits).unwrap().text;

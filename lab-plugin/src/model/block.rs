@@ -3,7 +3,7 @@
 use std::cell::{Cell, OnceCell};
 use std::collections::{BTreeMap, HashMap};
 
-use crate::{Layer, Operation, Site};
+use crate::{CountKey, Layer, Operation};
 
 pub const PAGE_SIZE: u64 = 4096;
 const BLOCKS_PER_ALLOCATION: usize = 1 << 16;
@@ -130,7 +130,7 @@ impl CodeBlocks {
 
     /// Sums counter values by address and operation. `values` must be in the order of
     /// [`Self::read`].
-    pub fn by_site(&self, values: &[u64]) -> BTreeMap<Site, u64> {
+    pub fn by_site(&self, values: &[u64]) -> BTreeMap<CountKey, u64> {
         let mut counts = BTreeMap::new();
         let mut values = values.iter().copied();
         for block in &self.in_order {
@@ -139,7 +139,7 @@ impl CodeBlocks {
                 let observations = OBSERVATIONS.into_iter().zip(&mut values);
                 let all = observations.chain([(instruction.operation, executions)]);
                 for (operation, count) in all.filter(|&(_, count)| count > 0) {
-                    let site = Site::new(instruction.address, operation);
+                    let site = CountKey::new(instruction.address, operation);
                     *counts.entry(site).or_default() += count;
                 }
             }

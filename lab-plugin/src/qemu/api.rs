@@ -157,8 +157,8 @@ impl Api {
     pub fn with_bytes<T>(&self, instruction: Insn, read: impl FnOnce(&[u8]) -> T) -> T {
         let size = (self.size)(instruction).min(MAX_INSTRUCTION_BYTES);
         match self.data {
-            // SAFETY: QEMU keeps that many bytes there until the translation is over.
             InsnData::Borrowed(data) => {
+                // SAFETY: QEMU keeps that many bytes there until the translation is over.
                 read(unsafe { slice::from_raw_parts(data(instruction), size) })
             }
             InsnData::Copied(data) => {

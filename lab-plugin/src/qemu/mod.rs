@@ -8,7 +8,7 @@
 //! | `cpus=N` | The number of emulated CPUs |
 //! | `global_pages=on` | Xen gives global pages to PV guests that have no XPTI |
 //! | `linux_entry=START-END` | The addresses of Linux's entry code, in hexadecimal |
-//! | `trial=on` | Checks compatibility: QEMU exits once the plugin has found the API's functions |
+//! | `check_api=on` | Checks compatibility: QEMU exits once the plugin has found the API's functions |
 
 mod api;
 
@@ -107,7 +107,7 @@ unsafe extern "C" fn qemu_plugin_install(
         .collect();
     let install = || {
         let api = Api::find(id, info.version)?;
-        if arguments.iter().any(|word| word == "trial=on") {
+        if arguments.iter().any(|word| word == "check_api=on") {
             // SAFETY: `_exit` touches no memory. It skips QEMU's exit handlers, which need a
             // machine.
             unsafe { _exit(0) }

@@ -2,9 +2,10 @@
 //!
 //! These types are a stored format: they may only gain variants, and fields that have defaults.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use xptibench_workloads::Size;
@@ -19,7 +20,7 @@ use crate::plan::ResolvedMatrix;
 use crate::source::{Range, Repository};
 use crate::xen::Options;
 
-pub const FORMAT: u32 = 2;
+pub const FORMAT: u32 = 3;
 
 /// Everything that the user asked for. It is written once and never changes.
 #[derive(Serialize, Deserialize)]
@@ -33,6 +34,10 @@ pub struct RangeConfig {
     pub options: ExperimentOptions,
     #[serde(flatten)]
     pub builder: CommitBuilder,
+    /// The digest of each kernel, xl.cfg and toolstack that the matrix names. Every step reads these
+    /// files again, and must find them unchanged.
+    #[serde(default)]
+    pub file_digests: BTreeMap<PathBuf, String>,
     /// The base of the range comes first. Elsewhere a commit is known by its index in this list.
     pub commits: Range,
 }
@@ -89,6 +94,7 @@ impl RangeConfig {
             template,
             options,
             builder: CommitBuilder::new(repository, cache, &matrix)?,
+            file_digests: BTreeMap::new(),
             commits,
         })
     }
@@ -106,6 +112,26 @@ impl RangeConfig {
 
     pub(super) fn matrix(&self) -> Result<Matrix> {
         self.template.matrix(self.options.lab)
+    }
+
+    pub(super) fn record_file_digests(&mut self, preflight: &Preflight) -> Result<()> {
+        for attachment in &preflight.resolved.attachments {
+            let path = std::path::absolute(&attachment.original)?;
+            self.file_digests
+                .insert(path.clone(), image::digest_of_files(&path)?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_files_are_unchanged(&self) -> Result<()> {
+        for (path, digest) in &self.file_digests {
+            ensure!(
+                image::digest_of_files(path)? == *digest,
+                "{} has changed since the first step; put it back, or start again",
+                path.display()
+            );
+        }
+        Ok(())
     }
 
     /// Decides whether toolstacks are built. A bisection decides from the two ends of its range.

@@ -14,7 +14,7 @@ use crate::host::reboot::unit;
 use crate::image::Image;
 use crate::plan::Site;
 use crate::source::Built;
-use crate::store::{self, Folder, INQUIRY as CONFIG_FILE, PlanEvent};
+use crate::store::{self, Folder, PlanEvent, RANGE_CONFIG as CONFIG_FILE};
 use crate::sys::files::{make_private_folder, replace_file};
 use crate::sys::interrupt;
 
@@ -72,6 +72,9 @@ impl RangeFolder {
         preflight: &Preflight,
     ) -> Result<(), Error> {
         config.choose_tools(preflight)?;
+        config
+            .record_file_digests(preflight)
+            .map_err(Error::Input)?;
         preflight.with_image(|image| {
             Self::write(root, &config, &preflight.preview.site, image)
                 .with_context(|| format!("cannot make the results folder {}", root.display()))

@@ -180,6 +180,7 @@ impl<'b> RangeRunner<'b> {
             }
             return Ok(runner);
         }
+        self.state.config.check_files_are_unchanged()?;
         let matrix = (self.state).step_matrix(spec, |commit| Ok(self.build(commit)?))?;
         let options = ExperimentOptions {
             image,

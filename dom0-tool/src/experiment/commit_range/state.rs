@@ -14,7 +14,7 @@ use crate::dataset::Dataset;
 use crate::experiment::eta::roughly;
 use crate::matrix::Matrix;
 use crate::plan::Plan;
-use crate::report::commits::{self, Commits, Conclusion, Step};
+use crate::report::commits::{self, Commits, Conclusion, MeasuredStep};
 use crate::source::Built;
 use crate::store::journal::Reader;
 use crate::store::{Folder, PlanEvent};
@@ -26,7 +26,7 @@ pub struct RangeState {
     /// Maps each commit that was tried to its build, or to the compiler's first error.
     pub builds: BTreeMap<usize, Result<Built, String>>,
     /// The steps that [`Self::next_action`] has so far found to be finished.
-    pub steps: Vec<Step>,
+    pub steps: Vec<MeasuredStep>,
     /// The journal's last record, unless that is a build.
     pub last_event: Option<PlanEvent>,
     /// The search of a bisection. A series has none.
@@ -186,9 +186,9 @@ impl RangeState {
                 search.measured(round, figures);
             }
         }
-        self.steps.push(Step {
+        self.steps.push(MeasuredStep {
             folder: RangeFolder::step_name(self.steps.len()),
-            trial: spec.round,
+            round: spec.round,
             dataset,
         });
         Ok(())
@@ -284,7 +284,7 @@ impl RangeState {
             all: &config.commits,
             builds: &self.builds,
             steps: &self.steps,
-            own_config: config.builder.config.is_some(),
+            has_custom_config: config.builder.config.is_some(),
             margin: config.margin,
         };
         Ok(match &self.search {

@@ -489,6 +489,19 @@ fn a_bisection_stops_if_the_compiler_or_a_commits_code_changes() {
 }
 
 #[test]
+fn a_bisection_stops_if_a_file_that_the_matrix_names_changes() {
+    let rig = RangeRig::new(BISECT, &[100.0, 100.0, 120.0]);
+    let kernel = rig.root.join("kernel");
+    fs::write(&kernel, "first").unwrap();
+    let digest = crate::image::digest_of_files(&kernel).unwrap();
+    rig.edit_config(|config| config["file_digests"] = json!({ kernel.to_str().unwrap(): digest }));
+    fs::write(&kernel, "second").unwrap();
+    rig.assert_stops("kernel has changed since the first step");
+    fs::write(&kernel, "first").unwrap();
+    rig.conclude();
+}
+
+#[test]
 fn a_step_that_does_not_follow_from_the_earlier_ones_is_refused() {
     let rig = RangeRig::new(BISECT, &[100.0, 100.0, 120.0]);
     rig.conclude();

@@ -275,7 +275,7 @@ impl Mechanism for Machine {
         Ok(BootEnding::Complete)
     }
 
-    fn equip(&self, _: &Folder) -> Result<()> {
+    fn prepare(&self, _: &Folder) -> Result<()> {
         Ok(())
     }
 }

@@ -11,7 +11,7 @@ use crate::measure::{UsersGuest, is_measuring_dom0, tuning};
 use crate::plan::{Plan, Site, TAG};
 use crate::sys::{files, text};
 use crate::units::Mebibytes;
-use crate::xen::xentrace::{Buffer, Events};
+use crate::xen::xentrace::{Buffer, EventMask};
 use crate::xen::{BootLog, Domain, GuestType, Release, Tools, XlInfo, config, toolset};
 
 /// A trace buffer of this size holds about a tenth of a second of probe-pipe-cross.
@@ -114,7 +114,7 @@ impl HostCheck {
         let room = files::free_mebibytes(Path::new(".")).map(Mebibytes);
         if let Some(room) = room
             .ok()
-            .filter(|room| events == Events::Entries && *room < ENTRIES_TRACE)
+            .filter(|room| events == EventMask::Entries && *room < ENTRIES_TRACE)
         {
             self.warn(
                 format!("a trace of entries to Xen can take {ENTRIES_TRACE}, and the disk of this folder has {room} free"),

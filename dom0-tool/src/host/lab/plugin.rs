@@ -79,7 +79,7 @@ pub fn accepted_version(qemu: &Path) -> Result<i32> {
         let mut command = Command::new(qemu);
         command.args(["-nodefaults", "-no-user-config", "-display", "none"]);
         command.args(["-machine", "none", "-accel", "tcg"]);
-        load(&mut command, version, "trial=on")?;
+        load(&mut command, version, "check_api=on")?;
         let finished = process::finish(&mut command, LOAD_TIMEOUT)?;
         if finished.status.success() {
             return Ok(version);

@@ -17,7 +17,7 @@ use crate::store::{AttemptId, Folder, MARK};
 use crate::sys::process;
 use crate::units::Mebibytes;
 use crate::xen::GuestType;
-use crate::xen::xentrace::Events;
+use crate::xen::xentrace::EventMask;
 
 pub const SERIAL_LOG: &str = "serial.log";
 pub const QEMU_LOG: &str = "qemu.log";
@@ -52,9 +52,9 @@ pub fn linux_options(plan: &Plan) -> Vec<&'static str> {
     let may_move = plan.has_guests(GuestType::Hvm) || names_a_kernel;
     let has_erms = matches!(plan.site, Site::Lab(lab) if lab.cpu != CpuModel::Qemu64);
     let mut options = vec![LINUX_OPTIONS];
-    options.extend(plan.profiled.then_some(NO_FTRACE));
+    options.extend(plan.uses_fast_boot().then_some(NO_FTRACE));
     options.extend(has_erms.then_some(NO_ERMS));
-    options.extend((plan.profiled && may_move).then_some("nokaslr"));
+    options.extend((plan.uses_profiler() && may_move).then_some("nokaslr"));
     options
 }
 
@@ -214,7 +214,7 @@ fn add_xen(qemu: &mut Command, folder: &Folder, lab: Lab, slot: usize, linux: &s
     let members = plan.members(variant);
     let total = |of: fn(&Member) -> u64| members.iter().map(of).sum::<u64>();
     let disks = total(|it| it.disk.map_or(0, |size| size.0));
-    let trace = if plan.widest_events() == Events::Entries {
+    let trace = if plan.widest_events() == EventMask::Entries {
         512
     } else {
         128
@@ -246,7 +246,7 @@ fn add_xen(qemu: &mut Command, folder: &Folder, lab: Lab, slot: usize, linux: &s
     // real time.
     let smt = if lab.threads > 1 { " smt=1" } else { "" };
     // Xen polls its platform timer to calibrate others, and QEMU is slowest to read the HPET.
-    let timer = if plan.profiled {
+    let timer = if plan.uses_fast_boot() {
         " clocksource=acpi"
     } else {
         ""
@@ -263,7 +263,7 @@ fn add_xen(qemu: &mut Command, folder: &Folder, lab: Lab, slot: usize, linux: &s
         "-append",
         format!("{options} {LOG_OPTIONS} {}", variant.xen).trim(),
     ]);
-    let lean = if plan.profiled { LEAN_DOM0 } else { "" };
+    let lean = if plan.uses_fast_boot() { LEAN_DOM0 } else { "" };
     let dom0 = format!("console=hvc0 {linux} {lean} {}", variant.dom0)
         .split_whitespace()
         .collect::<Vec<_>>()

@@ -18,14 +18,14 @@ const WEIGHT: f64 = 0.3;
 /// Returns the factor to apply to the plan's time estimate. It is 1 before the first boot, and for
 /// any other clock than the instruction clock.
 pub fn slowness(plan: &Plan) -> f64 {
-    let cache = Cache::find().ok().filter(|_| plan.profiled);
+    let cache = Cache::find().ok().filter(|_| plan.uses_profiler());
     cache
         .and_then(|cache| read(&cache.lab_speed()))
         .unwrap_or(1.0)
 }
 
 pub(super) fn remember(plan: &Plan, slot: usize, took: Duration) {
-    if let Some(cache) = Cache::find().ok().filter(|_| plan.profiled) {
+    if let Some(cache) = Cache::find().ok().filter(|_| plan.uses_profiler()) {
         update(
             &cache.lab_speed(),
             took.div_duration_f64(plan.boot_time(slot)),

@@ -39,8 +39,8 @@ pub trait Mechanism {
         attempt: AttemptId,
         watcher: &mut dyn Watcher,
     ) -> Result<BootEnding>;
-    /// As [`Host::equip`].
-    fn equip(&self, folder: &Folder) -> Result<()>;
+    /// As [`Host::prepare`].
+    fn prepare(&self, folder: &Folder) -> Result<()>;
 }
 
 pub struct Rebooter<M>(pub M);
@@ -90,8 +90,8 @@ impl<M: Mechanism> Host for Rebooter<M> {
         self.0.boot_id()
     }
 
-    fn equip(&self, folder: &Folder) -> Result<()> {
-        self.0.equip(folder)
+    fn prepare(&self, folder: &Folder) -> Result<()> {
+        self.0.prepare(folder)
     }
 
     fn recover(

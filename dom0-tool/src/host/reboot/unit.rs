@@ -100,10 +100,6 @@ pub fn is_decided() -> bool {
     Path::new(DECIDED).exists()
 }
 
-pub fn resumes(folder: &Folder) -> bool {
-    owner().is_some_and(|owner| Path::new(&owner) == folder.root)
-}
-
 pub(super) fn resumes_another(folder: &Folder) -> bool {
     owner().is_some_and(|owner| Path::new(&owner) != folder.root && Path::new(&owner).exists())
 }

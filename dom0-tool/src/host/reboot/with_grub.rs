@@ -86,7 +86,7 @@ impl Mechanism for WithGrub {
         here::measure(folder, attempt, watcher)
     }
 
-    fn equip(&self, folder: &Folder) -> Result<()> {
+    fn prepare(&self, folder: &Folder) -> Result<()> {
         // An earlier process may have decided to stay in this boot.
         if self.marked_boot(folder).is_some() {
             unit::set_decided(false)?;

@@ -14,7 +14,6 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::checks::environment::{self, on_off};
-pub use super::checks::variants as warnings;
 use super::checks::{self, runs::RunChecks};
 use crate::dataset::{
     BootId, Dataset, Incident, MeasuredRun, Method, Origin, Pass, Text, VerifiedBoot,
@@ -91,7 +90,6 @@ pub fn dataset_with_addresses(
     dataset.warn(checks::boots(plan, &analysed));
     dataset.warn(run_checks.finish(&state));
     profiles.finish(&mut dataset);
-    dataset.warnings = dataset.warnings.drain(..).unique().collect();
     Ok(dataset)
 }
 

@@ -175,7 +175,7 @@ pub fn finish(dataset: &mut Dataset, plan: &Plan) {
             run.measurements.retain(|it| !is_steal(it));
         }
     }
-    if plan.profiled && !plan.records_profiles() && !plan.estimates_cycles() {
+    if plan.uses_profiler() && !plan.records_profiles() && !plan.estimates_cycles() {
         dataset.notes.push(
             "The lab cannot tell a neighbour's instructions from the measured guest's, so each workload is \
              judged on its own metric, which includes its waits for the pCPU."

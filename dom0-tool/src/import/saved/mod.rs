@@ -19,7 +19,7 @@ use self::naming::{FoundTest, found_tests};
 use super::Loaded;
 use super::convention::{self, Stated};
 use super::names::{Names, Shared};
-use crate::dataset::{BootId, Conditions, Incident, MeasuredRun, Measurement, Pass, Text};
+use crate::dataset::{BootId, Conditions, Incident, MeasuredRun, Measurement, Pass, Text, Warning};
 
 /// Loads the samples of one input. They all belong to `variant`.
 pub(super) fn load(root: &Path, variant: &str, scan: &Scan, naming: &Naming) -> Loaded {
@@ -70,17 +70,15 @@ pub(super) fn load(root: &Path, variant: &str, scan: &Scan, naming: &Naming) -> 
     dataset.notes = notes;
     let unread = scan.unread.iter().map(|(file, why)| (why, file.display()));
     for (why, files) in unread.into_group_map().into_iter().sorted_by_key(|it| it.0) {
-        (dataset.warnings).push(format!("Left out {}: {why}.", files.iter().join(", ")));
+        let (files, reason) = (files.iter().join(", "), why.to_string());
+        dataset.warn([Warning::FilesLeftOut { files, reason }]);
     }
-    for (warning, files) in warnings {
+    for (text, files) in warnings {
         let files = files.iter().map(|file| file.display()).join(", ");
-        dataset.warnings.push(format!("{files}: {warning}."));
+        dataset.warn([Warning::AboutFiles { files, text }]);
     }
-    for [copy, original] in &scan.copies {
-        let (copy, original) = (copy.display(), original.display());
-        (dataset.warnings).push(format!(
-            "{copy} has every figure that {original} has, and is left out as a copy."
-        ));
+    for [copy, original] in scan.copies.iter().cloned() {
+        dataset.warn([Warning::CopiedOutput { copy, original }]);
     }
     convention::declare(&mut loaded, workloads);
     loaded

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::failures::{describe_failed_runs, does_not_build, does_not_run, failed_runs};
-use super::range::{Commits, Conclusion, Step};
+use super::range::{Commits, Conclusion, MeasuredStep};
 use super::rows::{commit_line, comparison_lines, top_functions};
 use crate::analysis::bisection::{Answer, FALSE_CONFIRMATION, Need, Purpose, Search};
 use crate::analysis::{Analysis, Comparison, Refusal, Side, Undecided, VariantComparison, analyse};
@@ -40,8 +40,9 @@ pub fn bisection(commits: &Commits, search: &Search) -> Result<Conclusion, Refus
         Need::Nothing(answer) => *answer,
         _ => Answer::Unclear,
     };
-    let round = |step: &Step| step.trial.clone().map(|it| (it.purpose, it.workload));
-    let is_pair = |step: &&Step| round(step).is_some_and(|(purpose, _)| purpose != Purpose::Middle);
+    let round = |step: &MeasuredStep| step.round.clone().map(|it| (it.purpose, it.workload));
+    let is_pair =
+        |step: &&MeasuredStep| round(step).is_some_and(|(purpose, _)| purpose != Purpose::Middle);
     let last = commits.steps.iter().rfind(is_pair);
     // The last pair may have been measured in several steps, whose boots are pooled.
     let steps =
@@ -244,9 +245,9 @@ impl Finding<'_> {
         }
     }
 
-    fn step_json(&self, step: &Step) -> Value {
+    fn step_json(&self, step: &MeasuredStep) -> Value {
         let analysis = analyse(&step.dataset, self.commits.margin).ok();
-        let round = step.trial.as_ref();
+        let round = step.round.as_ref();
         let commits = round
             .into_iter()
             .flat_map(|it| &it.commits)

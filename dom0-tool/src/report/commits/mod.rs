@@ -8,4 +8,4 @@ mod rows;
 
 pub use bisection::bisection;
 pub use cover_letter::cover_letter;
-pub use range::{Commits, Conclusion, Step};
+pub use range::{Commits, Conclusion, MeasuredStep};

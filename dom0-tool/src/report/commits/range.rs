@@ -21,18 +21,18 @@ pub struct Commits<'a> {
     pub all: &'a [Commit],
     /// Each build, or its first compiler error, by the commit's index in `all`.
     pub builds: &'a BTreeMap<usize, Result<Built, String>>,
-    pub steps: &'a [Step],
+    pub steps: &'a [MeasuredStep],
     /// Whether the user supplied Xen's `.config`.
-    pub own_config: bool,
+    pub has_custom_config: bool,
     pub margin: Margin,
 }
 
 /// One finished plan of a series or a bisection. Each variant is named after its commit.
-pub struct Step {
+pub struct MeasuredStep {
     /// The plan's results folder, relative to the folder of the whole series or bisection.
     pub folder: String,
     /// The bisection round that this plan measured. A series has none.
-    pub trial: Option<BisectionRound>,
+    pub round: Option<BisectionRound>,
     pub dataset: Dataset,
 }
 
@@ -47,7 +47,7 @@ pub struct Conclusion {
     pub details: Option<String>,
 }
 
-impl Step {
+impl MeasuredStep {
     /// Returns the name of the workload's primary metric.
     pub fn primary_of(&self, workload: &str) -> Option<&str> {
         self.dataset.workloads.get(workload)?.primary.as_deref()
@@ -96,7 +96,7 @@ impl Commits<'_> {
                 .find(|(label, _)| label == wanted)
                 .map(|(_, value)| &**value)
         };
-        let build = match (self.own_config, fact("Debug build") == Some("yes")) {
+        let build = match (self.has_custom_config, fact("Debug build") == Some("yes")) {
             (true, true) => "debug build with a custom config",
             (true, false) => "custom config",
             (false, true) => "debug build",

@@ -81,7 +81,7 @@ pub fn changed_operations<'a>(
     });
     let changed = all.filter(|(_, event, change)| {
         event.is_costly_operation()
-            && change.is_beyond_doubt()
+            && change.is_highly_significant()
             && fraction(change) >= MIN_OPERATION_CHANGE
     });
     let by_event = group_by(changed, |(_, event, _)| *event).into_values();

@@ -55,14 +55,14 @@ pub fn plot(trend: &Trend, width: f64) -> Plot {
             (text("strong halo", [start, top + 10.0 + LINE_HEIGHT * row as f64], &label))
         }
         @for (from, to) in bounds.tuple_windows() {
-            @let kept = (from..to).filter(|index| !trend.strays.contains(index));
+            @let kept = (from..to).filter(|index| !trend.outliers.contains(index));
             @let logs = kept.map(|index| runs[index].value.ln()).collect_vec();
             @let level = (logs.iter().sum::<f64>() / logs.len() as f64).exp();
             (line("whisker unsure", frame.point([from as f64 - 0.5, level]), frame.point([to as f64 - 0.5, level])))
         }
         @for (index, run) in runs.iter().enumerate() {
             @let commit = run.origin.short_commit().unwrap_or_default();
-            (dot(if trend.strays.contains(&index) { "unsure" } else { "within" }, frame.point([index as f64, run.value]), &format!("{} {commit}: {}", day(index), value(run.value))))
+            (dot(if trend.outliers.contains(&index) { "unsure" } else { "within" }, frame.point([index as f64, run.value]), &format!("{} {commit}: {}", day(index), value(run.value))))
         }
     };
     frame.plot(["run, by date", &trend.track.unit], marks)

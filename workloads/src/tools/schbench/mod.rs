@@ -40,7 +40,12 @@ pub(super) const TOOL: Tool = Tool {
             summary: "Futex hand-offs between threads, by the 2018 algorithm",
             parameters: &[PIPE_LENGTH, MESSAGE_THREADS, THREADS, BYTES, STEADY],
             invocation: |settings| {
-                invocation_2018(settings, PIPE_LENGTH, args!["-p", settings.value(BYTES)], Duration::ZERO)
+                invocation_2018(
+                    settings,
+                    PIPE_LENGTH,
+                    args!["-p", settings.value(BYTES)],
+                    Duration::ZERO,
+                )
             },
             read: read_pipe,
             // The throughput is that of one worker, so it does not give the total work.
@@ -99,7 +104,12 @@ const PARAMETERS_2023: [Parameter; 8] = [
     Parameter::choice("sums", "where partial sums are stored", &["memory"]),
 ];
 
-fn invocation_2018(settings: &Settings, length: Parameter, options: Vec<String>, overrun: Duration) -> Invocation {
+fn invocation_2018(
+    settings: &Settings,
+    length: Parameter,
+    options: Vec<String>,
+    overrun: Duration,
+) -> Invocation {
     let [milliseconds, dispatchers, workers] =
         [length, MESSAGE_THREADS, THREADS].map(|it| settings.integer(it));
     let seconds = milliseconds as f64 / 1000.0;
