@@ -2,7 +2,7 @@
 
 use crate::kit::{self, DIST, IMAGE, PROJECT, XPTI, assert_has, matrix};
 use crate::machine::{Firmware, Machine};
-use crate::unattended::OWN_GUEST;
+use crate::unattended::CUSTOM_GUEST;
 
 const SIGNAL: &str = "kill -s $signal $(systemctl show -p MainPID --value xptibench-resume)";
 
@@ -36,10 +36,10 @@ fn a_users_guest_is_refused_while_it_runs_and_keeps_its_disks() {
     let service = format!("{PROJECT}/packaging/xptibench-agent.service");
     host.copy_in(service.as_ref(), "/root/xptibench-agent.service");
     host.add_disk("guest.img");
-    let two_disks = OWN_GUEST.replace("rw\"]", "rw\", \"/root/data.img,raw,xvdb,rw\"]");
+    let two_disks = CUSTOM_GUEST.replace("rw\"]", "rw\", \"/root/data.img,raw,xvdb,rw\"]");
     host.write("/root/mine.cfg", &two_disks);
     // A script stands for storage that no overlay can cover.
-    let scripted = OWN_GUEST.replace("xvda,rw", "xvda,rw,script=block");
+    let scripted = CUSTOM_GUEST.replace("xvda,rw", "xvda,rw,script=block");
     host.write("/root/scripted.cfg", &scripted);
     for name in ["mine", "scripted"] {
         host.write(

@@ -4,7 +4,7 @@ use crate::kit::{DEB, IMAGE, assert_has, matrix};
 use crate::machine::{Firmware, Machine, states};
 
 /// CRLF, and no last newline.
-const USERS_OWN: &str = "# Caf\u{e9}\r\nmenuentry 'Mine' {\n\thalt\n}";
+const CUSTOM_CFG: &str = "# Caf\u{e9}\r\nmenuentry 'Mine' {\n\thalt\n}";
 
 const VARIANTS: &str = r#"
 [[variant]]
@@ -19,7 +19,7 @@ xen = "xpti=no-dom0,domu"
 hypervisor = "my-xen.gz"
 "#;
 
-pub const OWN_GUEST: &str = r#"
+pub const CUSTOM_GUEST: &str = r#"
 name = "mine"
 memory = 256
 kernel = "/root/image/vmlinux"
@@ -32,7 +32,7 @@ fn installed(name: &str, firmware: Firmware, prepare: impl FnOnce(&Machine)) -> 
     let mut host = Machine::new(name, firmware, 4);
     host.copy_in(&DEB, "/root/xptibench.deb");
     host.copy_in_image(&IMAGE);
-    host.write("/boot/grub/custom.cfg", USERS_OWN);
+    host.write("/boot/grub/custom.cfg", CUSTOM_CFG);
     prepare(&host);
     host.start();
     host.ok("dpkg -i xptibench.deb");
@@ -68,7 +68,7 @@ fn runs_to_its_report(host: &mut Machine) {
         ],
     );
     assert!(!seen.contains(" noreboot ") && seen.contains(" noreboot=0"));
-    assert_eq!(host.ok("cat /boot/grub/custom.cfg"), USERS_OWN);
+    assert_eq!(host.ok("cat /boot/grub/custom.cfg"), CUSTOM_CFG);
     host.assert_as_it_was();
 }
 
@@ -89,7 +89,7 @@ fn on_bios() {
     let mut host = installed("bios", Firmware::Bios, |host| {
         let variants = format!("{VARIANTS}[variant.guest]\nconfig = \"mine.cfg\"\n");
         host.write("/root/matrix.toml", &matrix("", &variants));
-        host.write("/root/mine.cfg", OWN_GUEST);
+        host.write("/root/mine.cfg", CUSTOM_GUEST);
         host.add_disk("guest.img");
     });
     host.ok("mount /dev/vdb /mnt; dpkg --root=/mnt -i xptibench.deb; \

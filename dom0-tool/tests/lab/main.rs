@@ -12,7 +12,7 @@ mod kernels;
 mod lab;
 mod listing;
 mod mitigations;
-mod own_builds;
+mod custom_builds;
 mod planning;
 mod profiles;
 mod refusal;

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use crate::lab::{Lab, interval, number, profile, row};
-use crate::own_builds::variant;
+use crate::custom_builds::variant;
 
 #[test]
 #[ignore = "slow: make test-slow"]

@@ -1,4 +1,4 @@
-//! Users' own workloads, dom0 and neighbours, on real Xen.
+//! User-defined workloads, workloads in dom0 and neighbours, on real Xen.
 
 use std::fs;
 use std::time::Instant;

@@ -40,7 +40,7 @@ fn measure() -> Result<()> {
         "/results",
         "trans=virtio,version=9p2000.L,msize=512000",
     )
-    .context("a lab kernel of your own needs 9p and virtio built in")?;
+    .context("a custom lab kernel needs 9p and virtio built in")?;
     let folder = Folder::open(Path::new("/results"))?;
     let line = fs::read_to_string("/proc/cmdline")?;
     let slot = line
