@@ -37,7 +37,7 @@
         cmd: >-
           set -o pipefail;
           { echo {{ [rounds | default(2) | int, options | default('')] | to_json | quote }};
-          sha256sum <{{ matrix | quote }};
+          cat {{ matrix | quote }} {{ program | quote }} | sha256sum;
           for folder in {{ [files | default(''), image | default('')] | select | map('quote') | join(' ') }}; do
           (cd "$folder" && find -L . -type f -print0 | LC_ALL=C sort -z | xargs -0r sha256sum) || exit;
           done; } | sha256sum | cut -c-64
@@ -52,7 +52,8 @@
     - name: Look for an earlier run
       ansible.builtin.raw: >-
         cd {{ place | quote }} 2>/dev/null && test -e run/plan.json &&
-        bin/{{ program | basename | quote }} status run | head -n 1 | grep -o '^[a-z]*' && cat inputs.sha256
+        { bin/{{ program | basename | quote }} status run | head -n 1 | grep -o '^[a-z][a-z]*' || echo unknown; } &&
+        cat inputs.sha256
       register: earlier
       changed_when: false
       failed_when: false
@@ -64,9 +65,9 @@
     - name: Check that its inputs have not changed
       ansible.builtin.assert:
         quiet: true
-        that: state == 'new' or inputs.stdout in earlier.stdout_lines
+        that: state == 'new' or state != 'unknown' and inputs.stdout in earlier.stdout_lines
         fail_msg: >-
-          The run in {{ place }} was not made from this matrix, these files, this image and these options.
+          The run in {{ place }} was not made from this matrix, these files, this image, this tool and these options.
           Give another `out` for a new run, or put the inputs back.
 
     - name: Ask once before any reboot
@@ -134,7 +135,8 @@
       retries: "{{ (hours | default(48) | float * 3600 / poll_seconds | default(120) | int) | int }}"
       until: >-
         status.rc == 0 and (status.stdout | from_json).state != 'running'
-        and (not (status.stdout | from_json).in_variant or (status.stdout | from_json).state == 'aborted')
+        and (not (status.stdout | from_json).in_variant or (status.stdout | from_json).state == 'aborted'
+        or '--stay' in options | default(''))
 
     - name: Pack the results
       ansible.builtin.raw: cd {{ place | quote }} && tar -czf run.tar.gz -C run --exclude=./work .

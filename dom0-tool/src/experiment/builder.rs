@@ -84,7 +84,7 @@ impl CommitBuilder {
         variant.tools = built.tools.as_deref().map(named).or(variant.tools.take());
         variant.built_from = Some(BuiltFrom {
             repository: self.repository.to_string_lossy().into(),
-            commit: commit.for_the_record(),
+            commit: commit.recorded_id(),
             compiler: built.compiler.clone(),
         });
     }
@@ -116,7 +116,7 @@ fn available_tools(preflight: &Preflight) -> Result<impl Fn(Release) -> bool + u
     let lab_release = match &options.image {
         _ if !is_lab => None,
         Some(folder) => {
-            Image::open(folder)?.check_serves(&requirements)?;
+            Image::open(folder)?.check_meets(&requirements)?;
             Build::read(&folder.join(image::XEN))?.release
         }
         None => {

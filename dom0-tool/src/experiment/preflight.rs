@@ -260,7 +260,7 @@ impl Preflight {
     fn given_image(&self) -> Result<Option<Image>, Error> {
         let open = |folder: &Path| {
             let (image, requirements) = (Image::open(folder)?, self.preview.image_requirements());
-            image.check_serves(&requirements)?;
+            image.check_meets(&requirements)?;
             image.check_has_files_of(&requirements)?;
             Ok(image)
         };

@@ -35,7 +35,7 @@ pub fn restore_image(folder: &Folder, spare: Option<&Path>) -> Result<()> {
     }
     let requirements = plan.image_requirements();
     let install = |image: &Image| {
-        image.check_serves(&requirements)?;
+        image.check_meets(&requirements)?;
         if let Some(package) = Versions::from(&image.manifest).lacks(plan) {
             bail!("the other boots ran {package}, and this image has another version");
         }

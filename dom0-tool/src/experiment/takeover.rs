@@ -20,8 +20,14 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(900);
 const QUIET_WAIT: Duration = Duration::from_secs(2);
 
 /// Tells the running process, which is about to be stopped, not to reboot the host itself.
+///
+/// If there is no such process, nothing is recorded yet. The unit's last stop action then still
+/// reboots the host if this process dies too.
 pub fn take_over(folder: &Folder) -> Result<()> {
-    marked_boot(&folder.plan).map_or(Ok(()), |_| unit::set_decided(true))
+    match marked_boot(&folder.plan).and(store::holder(&folder.root)) {
+        Some(_) => unit::set_decided(true),
+        None => Ok(()),
+    }
 }
 
 /// Returns whether `abort` has called [`take_over`], and so decides whether the host reboots.

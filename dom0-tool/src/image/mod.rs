@@ -156,7 +156,7 @@ impl Image {
     }
 
     /// Checks that this image meets a plan's requirements.
-    pub fn check_serves(&self, requirements: &ImageRequirements) -> Result<()> {
+    pub fn check_meets(&self, requirements: &ImageRequirements) -> Result<()> {
         let made_for = &self.manifest.made_for;
         // The manifest has the paths of the user's files on the machine that built the image, so
         // only file names are compared.

@@ -167,7 +167,7 @@ fn metrics(table: &TomlTable<'_>) -> Result<(UserMetric, Vec<UserMetric>)> {
     let mut single = ["pattern", "metric", "unit", "better"].into_iter();
     if let Some(stray) = single.find_map(|key| table.get(key)) {
         return Err(stray.error(format!(
-            "`{}` stands beside `metrics`; move it into that list",
+            "`{}` cannot be used together with `metrics`; move it into that list",
             stray.key
         )));
     }

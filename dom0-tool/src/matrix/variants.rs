@@ -207,7 +207,9 @@ fn read_variant(node: TomlNode<'_>, common: &VariantKeys, base: &Path) -> Result
     variant.hypervisor = table.read("hypervisor", |node| node.path(base))?;
     variant.rev = table.read("rev", Revision::read)?;
     if variant.rev.is_some() && variant.hypervisor.is_some() {
-        return Err(node.error("`rev` stands in place of `hypervisor`; keep one of them"));
+        return Err(
+            node.error("`rev` and `hypervisor` both choose the hypervisor; keep one of them")
+        );
     }
     let tools = table.read("tools", |node| node.path(base))?;
     variant.tools = tools.or(variant.tools);

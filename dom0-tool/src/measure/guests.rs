@@ -17,7 +17,7 @@ use super::devices::{Bridge, Disk};
 use super::overlay::Overlay;
 use super::{BootMeasurement, UsersGuest};
 use crate::image;
-use crate::plan::{GuestRole, Member, Plan};
+use crate::plan::{GuestRole, Member, Plan, TAG};
 use crate::sys::interrupt;
 use crate::sys::say;
 use crate::units::DomId;
@@ -35,12 +35,21 @@ const OPTIONS: &str = "console=hvc0 quiet oops=panic";
 /// client guest has the next one.
 pub const SERVER: &str = "198.18.0.1";
 
-/// Ends the name of a domain that writes to the user's real disks, so that any process knows to shut
-/// it down first.
-const ON_REAL_DISKS: &str = "-real-disks";
+/// A guest that writes to the user's real disks keeps its name, so that xl refuses to start it a
+/// second time. It is recognised by a UUID that starts with these bytes, which spell "xptibench".
+const REAL_DISKS_UUID: &str = "78707469-6265-6e63-6800-000000";
+
+fn real_disks_uuid(plan: &Plan) -> String {
+    format!("{REAL_DISKS_UUID}{}", plan.id)
+}
 
 pub fn is_ours(plan: &Plan, domain: &Domain) -> bool {
-    domain.name.starts_with(&format!("{}-", plan.tag()))
+    domain.name.starts_with(&format!("{}-", plan.tag())) || domain.uuid == real_disks_uuid(plan)
+}
+
+/// Whether any run of xptibench made the domain.
+pub fn is_of_any_run(domain: &Domain) -> bool {
+    domain.name.starts_with(TAG) || domain.uuid.starts_with(REAL_DISKS_UUID)
 }
 
 /// Removes what a killed run of this plan left. Other domains are never touched.
@@ -53,7 +62,7 @@ pub fn remove_leftovers(plan: &Plan, tools: &Tools) -> Result<()> {
 
 fn remove_domains(plan: &Plan, tools: &Tools) -> Result<()> {
     for domain in tools.domains()?.iter().filter(|it| is_ours(plan, it)) {
-        if domain.name.ends_with(ON_REAL_DISKS)
+        if domain.uuid == real_disks_uuid(plan)
             && !domain.ended
             && !tools.shut_down(domain.id).unwrap_or(false)
         {
@@ -137,15 +146,15 @@ impl<'a> Guests<'a> {
         self.up.len() == self.members.len()
     }
 
-    pub fn ids(&self, parts: &[GuestRole]) -> Vec<DomId> {
+    pub fn ids(&self, roles: &[GuestRole]) -> Vec<DomId> {
         let all = self.up.iter().zip(&self.members);
-        let wanted = all.filter(|(_, member)| parts.contains(&member.part));
+        let wanted = all.filter(|(_, member)| roles.contains(&member.role));
         wanted.map(|(guest, _)| guest.id).collect()
     }
 
     /// Returns the indexes of the neighbours, which are the last members.
     fn neighbours(&self) -> Range<usize> {
-        (self.members).partition_point(|it| it.part != GuestRole::Neighbour)..self.members.len()
+        (self.members).partition_point(|it| it.role != GuestRole::Neighbour)..self.members.len()
     }
 
     pub fn consoles(&self) -> String {
@@ -177,13 +186,18 @@ impl<'a> Guests<'a> {
     }
 
     async fn create(&mut self, index: usize) -> Result<()> {
-        let (work, Member { guest, part, .. }) = (self.work, self.members[index]);
+        let (work, Member { guest, role, .. }) = (self.work, self.members[index]);
         self.made += 1;
         let mut name = format!("{}-{}", work.plan().tag(), self.made);
-        let mut users = None;
+        let (mut users, mut uuid) = (None, None);
         if let Some(file) = guest.config.as_ref().map(|file| work.files.join(file)) {
             let checked = UsersGuest::check(&file, &self.tools)?;
-            name.extend(checked.uncovered_storage().map(|_| ON_REAL_DISKS));
+            if checked.uncovered_storage().is_some() {
+                (name, uuid) = (
+                    checked.name().to_owned(),
+                    Some(real_disks_uuid(work.plan())),
+                );
+            }
             let disks = checked.disks(&name, &work.scratch, &mut self.overlays)?;
             users = Some((crate::sys::text::read_settings(&file)?, disks));
         }
@@ -200,6 +214,7 @@ impl<'a> Guests<'a> {
         let command_line = command_line(work, &guest.linux);
         let config = GuestConfig {
             name: &name,
+            uuid: uuid.as_deref(),
             shape: guest.shape,
             cpus: guest.cpus.as_deref(),
             source: users.as_ref().map_or(
@@ -212,7 +227,7 @@ impl<'a> Guests<'a> {
             ),
             disk: self.disks[index].as_ref().map(|disk| &*disk.0),
             bridge: (self.bridge.as_ref().map(|bridge| &*bridge.0))
-                .filter(|_| part != GuestRole::Neighbour),
+                .filter(|_| role != GuestRole::Neighbour),
         }
         .text()?;
         let file = work.boot_folder().join(format!("guest-{}.cfg", self.made));

@@ -63,7 +63,7 @@ impl Dom0Root {
         make_open_folder(&root)?;
         make_open_folder(&root.join(DISK))?;
         // Writeback would otherwise fall in the first runs.
-        nix::unistd::syncfs(fs::File::open(&root)?)?;
+        crate::sys::files::sync_file_system(&root)?;
         Ok(Self { root, _marker })
     }
 

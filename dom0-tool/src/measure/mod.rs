@@ -31,7 +31,7 @@ use crate::store::journal::Journal;
 use crate::store::{AttemptId, BootEnding, BootEvent, Folder, HostFacts, RunResult};
 use crate::sys::interrupt::{self, Interrupted};
 use crate::xen::Tools;
-pub use guests::remove_leftovers;
+pub use guests::{is_of_any_run, remove_leftovers};
 pub use in_dom0::is_measuring_dom0;
 pub use on_xen::check_alone;
 pub use users_guest::UsersGuest;

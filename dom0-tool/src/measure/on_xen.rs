@@ -148,7 +148,7 @@ impl<'a> OnXen<'a> {
                     .map(|Affinity { hard, soft }| format!("hard {hard}, soft {soft}"));
                 found.placement = Some(each.join("; "));
             }
-            facts.extend((member.part != GuestRole::Neighbour).then_some(found));
+            facts.extend((member.role != GuestRole::Neighbour).then_some(found));
         }
         thread::sleep(SETTLE);
         Ok(facts)
@@ -161,8 +161,9 @@ impl<'a> OnXen<'a> {
         let pcpus = if guest.cpus.is_some() { 1 } else { self.pcpus };
         let share = (pcpus / guest.count).clamp(1, guest.shape.vcpus);
         // More guests than pCPUs take turns.
-        let deadline =
-            job.deadline(share) * guest.count.div_ceil(pcpus) * self.work.plan().crowding();
+        let deadline = job.deadline(share)
+            * guest.count.div_ceil(pcpus)
+            * self.work.plan().neighbour_slowdown();
         let mut environment = Vec::new();
         environment.extend(job.scratch_disk().map(|_| {
             (
@@ -238,7 +239,7 @@ impl<'a> OnXen<'a> {
         let load = plan.neighbour.as_ref();
         let load = load.map(|it| self.tasks(&it.workload.job, &it.guest).swap_remove(0));
         let tasks = self.tasks(job, &self.work.variant().guest);
-        let is_watched = plan.watches(slot, plan.slots[slot].runs[index]);
+        let is_watched = plan.counts_switches_during(slot, plan.slots[slot].runs[index]);
         let counting = self.counter.begin(pass, is_watched)?;
         let talk = self.runtime.block_on(async {
             let loaded = match load {
@@ -246,7 +247,7 @@ impl<'a> OnXen<'a> {
                 None => Vec::new(),
             };
             let ran = match self.dom0.as_ref().filter(|_| job.is_in_dom0()) {
-                Some(root) => in_dom0(root, job, job.deadline(1) * plan.crowding())?,
+                Some(root) => in_dom0(root, job, job.deadline(1) * plan.neighbour_slowdown())?,
                 None => {
                     let (count, deadline) = (tasks.len(), tasks[0].deadline);
                     let pings = self.guests.prepare(tasks).await?;

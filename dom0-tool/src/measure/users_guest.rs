@@ -1,4 +1,4 @@
-//! A guest that is made from the user's own xl.cfg, and whose disks must come to no harm.
+//! Protects the disks of a guest that the user's xl.cfg defines.
 
 use std::path::Path;
 
@@ -19,6 +19,16 @@ impl UsersGuest {
     pub fn check(file: &Path, tools: &Tools) -> Result<Self> {
         let config = tools.parse_config(file)?;
         let name = &config.identity.name;
+        let mut local = config
+            .disks
+            .iter()
+            .filter(|disk| disk.is_local() && disk.is_writable());
+        if let Some(disk) = local.find(|disk| !disk.target.starts_with('/')) {
+            bail!(
+                "the disk {} of the guest {name} has a relative path; give its absolute path",
+                disk.target
+            );
+        }
         for running in tools.running_configs()? {
             if let Some(what) = config.clash_with(&running) {
                 bail!(
@@ -30,7 +40,7 @@ impl UsersGuest {
         if let Some(storage) = config.uncovered_storage() {
             ensure!(
                 !Path::new(SAVED_DOMAINS).join(name).exists(),
-                "the guest {name} is saved in {SAVED_DOMAINS}, and would write to {storage} behind that copy's back; restore it and shut it down"
+                "the guest {name} is saved in {SAVED_DOMAINS}, and would write to {storage} while that saved copy still depends on it; restore it and shut it down"
             );
         } else {
             let mut writable = config.disks.iter().filter(|disk| disk.is_writable());
@@ -39,12 +49,16 @@ impl UsersGuest {
         Ok(Self { config })
     }
 
-    /// What keeps it from running on overlays. It then runs on its real disks, and must be shut down.
+    pub fn name(&self) -> &str {
+        &self.config.identity.name
+    }
+
+    /// Names the device that keeps the guest from running on overlays. The guest then runs on its real disks, and must be shut down.
     pub fn uncovered_storage(&self) -> Option<String> {
         self.config.uncovered_storage()
     }
 
-    /// The disks to give it as the domain `name`. The overlays among them are added to `overlays`.
+    /// Returns the disks to give the guest. Their overlays are named after `name`, and added to `overlays`.
     pub fn disks(
         &self,
         name: &str,

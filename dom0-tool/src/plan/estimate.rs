@@ -29,7 +29,7 @@ impl Plan {
 
     pub fn run_time(&self, slot: usize, run: PlannedRun) -> Duration {
         let (job, guests) = (self.job_of(run), self.variant_of(slot).guest.count);
-        let guests = guests * self.crowding();
+        let guests = guests * self.neighbour_slowdown();
         match self.clock() {
             // The instruction clock counts the instructions of all pCPUs, so more pCPUs save no
             // time.

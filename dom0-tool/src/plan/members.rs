@@ -23,7 +23,7 @@ pub enum GuestRole {
 /// One guest of a boot.
 #[derive(Clone, Copy)]
 pub struct Member<'a> {
-    pub part: GuestRole,
+    pub role: GuestRole,
     pub guest: &'a Guest,
     pub disk: Option<Mebibytes>,
 }
@@ -33,8 +33,8 @@ impl Plan {
     /// Linux counts as a measured guest.
     pub fn members<'a>(&'a self, variant: &'a Variant) -> Vec<Member<'a>> {
         let (guest, mut all) = (&variant.guest, Vec::new());
-        let mut add = |count: u32, part, guest, disk| {
-            all.extend((0..count).map(|_| Member { part, guest, disk }));
+        let mut add = |count: u32, role, guest, disk| {
+            all.extend((0..count).map(|_| Member { role, guest, disk }));
         };
         if self.runs_in_guests() {
             add(guest.count, GuestRole::Measured, guest, self.scratch_disk());
@@ -92,7 +92,7 @@ impl Plan {
     }
 
     /// Returns the factor by which a run may take longer because its neighbours share the pCPUs.
-    pub fn crowding(&self) -> u32 {
+    pub fn neighbour_slowdown(&self) -> u32 {
         self.neighbour.as_ref().map_or(1, |it| 1 + it.guest.count)
     }
 }

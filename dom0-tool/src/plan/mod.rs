@@ -271,7 +271,7 @@ impl Plan {
     /// Returns the mitigation options on the host's command line, `usual`, that stay in force in at
     /// least one variant. A variant can override `xpti` with a boolean; the other options
     /// accumulate.
-    pub fn lasting_controls<'a>(&self, usual: &'a str) -> Vec<&'a str> {
+    pub fn inherited_mitigation_options<'a>(&self, usual: &'a str) -> Vec<&'a str> {
         let sets_xpti =
             |variant: &Variant| variant.xen.values("xpti").any(|it| boolean(it).is_some());
         let stays_in_force = |word: &&str| match name_of(word) {
@@ -296,7 +296,7 @@ impl Plan {
 
     /// Whether Xen's context switches are counted during this run. A timed run is not traced if its
     /// workload has a separate counted pass.
-    pub fn watches(&self, slot: usize, run: PlannedRun) -> bool {
+    pub fn counts_switches_during(&self, slot: usize, run: PlannedRun) -> bool {
         let pass = Pass::Counted;
         !matches!(run.pass, Pass::Repeat(_))
             || !self.slots[slot].runs.contains(&PlannedRun { pass, ..run })

@@ -34,7 +34,7 @@ impl Commit {
 
     /// Returns the id to store in results. Like Xen's changeset string, uncommitted work is
     /// `HEAD-dirty`, with HEAD's full id.
-    pub fn for_the_record(&self) -> String {
+    pub fn recorded_id(&self) -> String {
         match self.parents.first().filter(|_| self.uncommitted) {
             Some(head) => format!("{head}-dirty"),
             None => self.id.clone(),
@@ -213,9 +213,8 @@ fn normalize_in_tree(path: &Path) -> Option<String> {
 impl Repository {
     pub fn open(path: &Path, cache: &Path) -> Result<Self> {
         let ask = |question: &[&str]| {
-            output(git()?.arg("-C").arg(path).arg("rev-parse").args(question)).with_context(|| {
-                format!("{} is no git repository that can be read", path.display())
-            })
+            output(git()?.arg("-C").arg(path).arg("rev-parse").args(question))
+                .with_context(|| format!("{} is not a readable git repository", path.display()))
         };
         let objects = Objects {
             folder: fs::canonicalize(path.join(ask(&["--git-path", "objects"])?))?,
@@ -243,7 +242,7 @@ impl Repository {
             UNCOMMITTED => self.snapshot().context("cannot read the uncommitted work")?,
             _ => self.verify(revision).and_then(|id| self.verify(&format!("{id}^{{commit}}"))).with_context(|| {
                 format!(
-                    "{revision:?} is no commit of {}; give a hash, a branch, a tag or {UNCOMMITTED}",
+                    "{revision:?} is not a commit of {}; give a hash, a branch, a tag or {UNCOMMITTED}",
                     self.path.display()
                 )
             })?,

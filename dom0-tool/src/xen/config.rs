@@ -39,6 +39,7 @@ const MAX_VCPUS_WITH_DEFAULT_CHANNELS: u32 = 1023 / EVENT_CHANNELS_PER_VCPU;
 /// The configuration of a domain that xptibench creates.
 pub struct GuestConfig<'a> {
     pub name: &'a str,
+    pub uuid: Option<&'a str>,
     pub shape: Shape,
     /// The hard affinity, as a `cpus` list.
     pub cpus: Option<&'a str>,
@@ -98,6 +99,9 @@ impl GuestConfig<'_> {
             }
         }
         writeln!(text, "name = {}", quote(self.name)?)?;
+        if let Some(uuid) = self.uuid {
+            writeln!(text, "uuid = {}", quote(uuid)?)?;
+        }
         writeln!(text, "type = \"{}\"", guest.kind)?;
         writeln!(text, "vcpus = {}\nmemory = {}", guest.vcpus, guest.memory.0)?;
         // Set `cpus_soft` to disable libxl's automatic NUMA placement, which depends on the memory
@@ -245,6 +249,7 @@ mod tests {
             };
             let config = GuestConfig {
                 name: "a",
+                uuid: None,
                 shape,
                 cpus,
                 source,

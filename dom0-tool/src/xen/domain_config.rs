@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -12,6 +13,8 @@ pub struct DomainConfig {
     #[serde(rename = "c_info")]
     pub identity: Identity,
     pub disks: Vec<VirtualDisk>,
+    #[serde(rename = "b_info")]
+    build: Value,
     pcidevs: Vec<IgnoredAny>,
     usbdevs: Vec<IgnoredAny>,
     p9s: Vec<IgnoredAny>,
@@ -43,7 +46,7 @@ pub struct VirtualDisk {
 }
 
 impl DomainConfig {
-    /// What a running domain has of this one's, such that the two must not run together.
+    /// Names what this guest shares with a running domain, if the two must not run together.
     pub fn clash_with(&self, running: &Self) -> Option<String> {
         let (ours, theirs) = (&self.identity, &running.identity);
         if ours.name == theirs.name {
@@ -60,7 +63,7 @@ impl DomainConfig {
         Some(format!("disk {}", shared.target))
     }
 
-    /// The first thing that the guest can write to and that no overlay can cover.
+    /// Names the first device that the guest can write to and that no overlay can cover.
     ///
     /// Then none of its disks may have an overlay, since a file system can span several devices.
     pub fn uncovered_storage(&self) -> Option<String> {
@@ -80,6 +83,20 @@ impl DomainConfig {
             )
         }))
         .or(device.map(|(_, name)| name.to_owned()))
+        .or(self
+            .device_model_has_storage()
+            .then(|| "devices that its device model attaches".into()))
+    }
+
+    /// Whether QEMU is given extra arguments, which may name a drive, or a USB device of the host's.
+    fn device_model_has_storage(&self) -> bool {
+        let has_arguments = |key| self.build[key].as_array().is_some_and(|it| !it.is_empty());
+        let hvm = &self.build["type.hvm"];
+        let usb_devices = format!("{} {}", hvm["usbdevice"], hvm["usbdevice_list"]);
+        ["extra", "extra_pv", "extra_hvm"]
+            .into_iter()
+            .any(has_arguments)
+            || ["host:", "disk:"].iter().any(|it| usb_devices.contains(it))
     }
 }
 
@@ -88,10 +105,12 @@ impl VirtualDisk {
         self.readwrite != 0
     }
 
-    fn is_local(&self) -> bool {
-        self.script.is_none()
-            && self.backend_domname.is_none()
-            && Path::new(&self.target).is_absolute()
+    /// Whether dom0 serves it from a file or a block device, through the default hotplug script.
+    pub fn is_local(&self) -> bool {
+        matches!(self.script.as_deref(), None | Some("block"))
+            && matches!(self.backend_domname.as_deref(), None | Some("0" | "Domain-0"))
+            // QEMU also takes targets such as `rbd:pool/image`.
+            && (self.target.starts_with('/') || !self.target.contains(':'))
     }
 
     /// One disk can have several paths: through links, or as /dev/VG/LV and /dev/mapper/VG-LV.
@@ -106,16 +125,18 @@ impl VirtualDisk {
         self.target == other.target || identity(self).is_some_and(|it| Some(it) == identity(other))
     }
 
-    /// The same disk of the guest's, served from another file or device.
+    /// Returns this disk as it would be if it were served from another file or device.
     pub fn served_from(&self, target: &Path, format: &str) -> Self {
         Self {
             target: target.display().to_string(),
             format: format.into(),
+            // blktap cannot serve a qcow2 overlay.
+            backend: self.backend.clone().filter(|it| it != "tap"),
             ..self.clone()
         }
     }
 
-    /// An item of xl.cfg's `disk`.
+    /// Formats the disk as an item of xl.cfg's `disk`.
     pub fn specification(&self) -> String {
         let access = if self.is_writable() { "rw" } else { "ro" };
         let mut text = format!("vdev={},access={access},", self.vdev);
@@ -170,6 +191,21 @@ mod tests {
         );
         assert_eq!(clash("db", disk(&file, 0), disk(&link, 0)), None);
         assert_eq!(clash("db", disk(&file, 1), disk(&other, 1)), None);
+    }
+
+    #[test]
+    fn no_overlay_covers_what_the_device_model_attaches() {
+        let is_covered = |build: Value| {
+            let config: DomainConfig = serde_json::from_value(json!({ "b_info": build })).unwrap();
+            config.uncovered_storage().is_none()
+        };
+        assert!(is_covered(json!({ "type.hvm": { "usbdevice": "tablet" } })));
+        assert!(!is_covered(
+            json!({ "type.hvm": { "usbdevice_list": ["host:3.1"] } })
+        ));
+        assert!(!is_covered(
+            json!({ "extra": ["-drive", "file=/data.img"] })
+        ));
     }
 
     #[test]

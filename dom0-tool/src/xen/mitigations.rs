@@ -395,6 +395,7 @@ impl Mitigations {
         requests(options).into_iter().find(|(setting, request)| {
             self.logged_scopes.contains(&setting.scope)
                 && !request.where_possible
+                && !self.locked.contains(&setting.name)
                 && self.value(setting) != request.value
                 && !(request.value.is_some() && self.is_omitted_from_log(setting))
         })

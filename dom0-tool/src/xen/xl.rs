@@ -25,6 +25,7 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(300);
 pub struct Domain {
     pub name: String,
     pub id: DomId,
+    pub uuid: String,
     pub memory: Mebibytes,
     /// It has shut down or crashed, or is being destroyed.
     pub ended: bool,
@@ -70,7 +71,7 @@ impl Tools {
 
     /// Lists the domains, starting with dom0.
     pub fn domains(&self) -> Result<Vec<Domain>> {
-        parse_list(&self.xl(&["list"], QUERY_TIMEOUT)?)
+        parse_list(&self.xl(&["list", "-v"], QUERY_TIMEOUT)?)
     }
 
     /// Creates a domain. No xl process stays to monitor it, so it is neither destroyed nor
@@ -168,12 +169,13 @@ fn parse_list(text: &str) -> Result<Vec<Domain>> {
     let domain = |line: &str| {
         // A name may hold spaces, so the columns are counted from the right.
         let words: Vec<&str> = line.split_whitespace().collect();
-        let [name @ .., id, memory, _, state, _] = words.as_slice() else {
+        let [name @ .., id, memory, _, state, _, uuid, _, _] = words.as_slice() else {
             return None;
         };
         Some(Domain {
             name: name.join(" "),
             id: DomId(id.parse().ok()?),
+            uuid: (*uuid).to_owned(),
             memory: Mebibytes(memory.parse().ok()?),
             ended: state.get(3..)? != "---",
         })
@@ -210,12 +212,13 @@ mod tests {
 
     #[test]
     fn lists_domains_whatever_their_names() {
-        let text = "Name ID Mem VCPUs\tState\tTime(s)\n\
-                    Domain-0      0  1024     2     r-----      48.1\n\
-                    web 1         7   512    16     ---sc-       1.0\n";
+        let text = "Name ID Mem VCPUs\tState\tTime(s) UUID Reason-Code Security Label\n\
+                    Domain-0      0  1024     2     r-----      48.1 00-00 - -\n\
+                    web 1         7   512    16     ---sc-       1.0 12-34 3 -\n";
         let domains = parse_list(text).unwrap();
         assert!(!domains[0].ended && domains[1].ended);
         assert_eq!((&*domains[1].name, domains[1].id), ("web 1", DomId(7)));
+        assert_eq!(domains[1].uuid, "12-34");
         assert!(parse_list("Name\nnonsense\n").is_err());
     }
 

@@ -39,7 +39,7 @@ fn a_users_guest_is_refused_while_it_runs_and_keeps_its_disks() {
     let two_disks = CUSTOM_GUEST.replace("rw\"]", "rw\", \"/root/data.img,raw,xvdb,rw\"]");
     host.write("/root/mine.cfg", &two_disks);
     // A script stands for storage that no overlay can cover.
-    let scripted = CUSTOM_GUEST.replace("xvda,rw", "xvda,rw,script=block");
+    let scripted = CUSTOM_GUEST.replace("xvda,rw", "xvda,rw,script=/etc/xen/scripts/block");
     host.write("/root/scripted.cfg", &scripted);
     for name in ["mine", "scripted"] {
         host.write(

@@ -122,7 +122,7 @@ fn the_trace_agrees_with_xens_own_counters() {
 
 #[test]
 #[ignore = "slow: make test-slow"]
-fn an_own_build_with_its_tools_runs_beside_debian_13s() {
+fn a_custom_build_with_its_tools_runs_beside_debian_13s() {
     let head = "boots = 1\nrepeats = 1\nworkloads = ['stress-ng-msg']\nguest.vcpus = 2\n\
                 workload.stress-ng-msg = { steady = false, seconds = 1 }\n\
                 [[variant]]\nname = 'packaged'\nxen = 'xpti=false'\n";

@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use crate::commits::{REPO, git};
-use crate::lab::{Lab, XPTI_OFF_AND_ON, number, profile, row};
 use crate::custom_builds::variant;
+use crate::lab::{Lab, XPTI_OFF_AND_ON, number, profile, row};
 
 const ONE_BOOT: &str = "boots = 1\nrepeats = 1\ncounters = 'none'\n";
 

@@ -3,6 +3,7 @@
 
 mod commits;
 mod comparison;
+mod custom_builds;
 mod cycle_model;
 mod damage;
 mod exactness;
@@ -12,7 +13,6 @@ mod kernels;
 mod lab;
 mod listing;
 mod mitigations;
-mod custom_builds;
 mod planning;
 mod profiles;
 mod refusal;

@@ -3,8 +3,8 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use crate::lab::{Lab, interval, number, profile, row};
 use crate::custom_builds::variant;
+use crate::lab::{Lab, interval, number, profile, row};
 
 #[test]
 #[ignore = "slow: make test-slow"]

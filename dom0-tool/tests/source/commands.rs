@@ -84,11 +84,11 @@ fn mistakes_are_named_before_anything_is_built_or_made() {
     )
     .unwrap();
     for (args, text) in [
-        ("series . a..b", "is no git repository"),
+        ("series . a..b", "is not a readable git repository"),
         ("series REPO HEAD", "is no range; write BASE..TIP"),
         ("series REPO HEAD~...HEAD", "is no range"),
         ("series REPO HEAD..", "name the older commit first"),
-        ("bisect REPO HEAD~ nowhere", "\"nowhere\" is no commit"),
+        ("bisect REPO HEAD~ nowhere", "\"nowhere\" is not a commit"),
         (
             "bisect REPO HEAD~ HEAD --workload probe-syscal",
             "did you mean `probe-syscall`?",
@@ -100,8 +100,11 @@ fn mistakes_are_named_before_anything_is_built_or_made() {
         ("series REPO HEAD~.. --matrix bare", "there is no Xen"),
         ("series REPO HEAD~.. --matrix config", "line 2: "),
         ("run no-source", "line 4: `rev` needs a repository"),
-        ("run no-rev", "line 5: \"nowhere\" is no commit"),
-        ("run both", "`rev` stands in place of `hypervisor`"),
+        ("run no-rev", "line 5: \"nowhere\" is not a commit"),
+        (
+            "run both",
+            "`rev` and `hypervisor` both choose the hypervisor",
+        ),
     ] {
         let [_, said] = exits(2, &mut command(&tree, &format!("{args} --lab --out out")));
         assert!(said.contains(text), "{args}: {said}");

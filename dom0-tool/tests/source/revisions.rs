@@ -23,7 +23,7 @@ fn uncommitted_work_is_built_and_no_byte_of_the_repository_changes() {
     let before = tree.contents();
 
     let work = tree.open().commit(UNCOMMITTED).unwrap();
-    assert_eq!(work.for_the_record(), format!("{head}-dirty"));
+    assert_eq!(work.recorded_id(), format!("{head}-dirty"));
     let built = tree.build(UNCOMMITTED);
     assert_ne!(built.code, tree.build("HEAD").code);
     assert!(tree.contents() == before);
@@ -51,7 +51,7 @@ fn a_revision_is_never_an_option_or_a_command() {
     ] {
         let error = repository.commit(&revision).unwrap_err().to_string();
         assert!(
-            error.starts_with(&format!("{revision:?} is no commit")),
+            error.starts_with(&format!("{revision:?} is not a commit")),
             "{error}"
         );
     }

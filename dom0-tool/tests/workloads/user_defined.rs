@@ -258,7 +258,7 @@ fn a_mistake_in_the_table_is_named_with_its_line() {
         ),
         (
             "metrics = [{ name = 'a' }]\nunit = 's'",
-            "line 6: `unit` stands beside `metrics`",
+            "line 6: `unit` cannot be used together with `metrics`",
         ),
         (
             "operations = 0",

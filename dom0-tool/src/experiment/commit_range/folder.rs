@@ -104,7 +104,7 @@ impl RangeFolder {
             if let Site::Grub { .. } = site {
                 unit::provide_program(&folder.root, &folder.work())?;
             }
-            nix::unistd::syncfs(fs::File::open(root)?)?;
+            crate::sys::files::sync_file_system(root)?;
             let json = serde_json::to_vec_pretty(config)?;
             anyhow::Ok(replace_file(&root.join(CONFIG_FILE), &json)?)
         };

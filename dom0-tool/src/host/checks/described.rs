@@ -261,7 +261,7 @@ impl HostCheck {
             self.usual_options.clone(),
             log.built_in_command_line().unwrap_or_default(),
         );
-        for word in plan.lasting_controls(&options) {
+        for word in plan.inherited_mitigation_options(&options) {
             let whose = if built_in.split(' ').any(|it| it == word) {
                 "Xen's built-in"
             } else {

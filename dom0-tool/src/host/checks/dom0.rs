@@ -7,8 +7,8 @@ use std::path::Path;
 use super::variants::{self, TOOLS_FIX};
 use super::{Description, HostCheck};
 use crate::host::xen_options;
-use crate::measure::{UsersGuest, is_measuring_dom0, tuning};
-use crate::plan::{Plan, Site, TAG};
+use crate::measure::{UsersGuest, is_measuring_dom0, is_of_any_run, tuning};
+use crate::plan::{Plan, Site};
 use crate::sys::{files, text};
 use crate::units::Mebibytes;
 use crate::xen::xentrace::{Buffer, EventMask};
@@ -193,6 +193,6 @@ impl HostCheck {
 /// Whether any run has a guest up or is measuring dom0. Starting another trace would then corrupt
 /// that run's counts.
 pub fn is_measuring(tools: &Tools) -> bool {
-    let ours = |domain: &Domain| domain.is_a_guest() && domain.name.starts_with(TAG);
+    let ours = |domain: &Domain| domain.is_a_guest() && is_of_any_run(domain);
     is_measuring_dom0() || tools.domains().is_ok_and(|all| all.iter().any(ours))
 }

@@ -125,7 +125,7 @@ impl LabMachine {
                         .get(run)
                         .map(|run| &plan.workloads[run.workload].job);
                     self.deadline += job.map_or(Duration::ZERO, |job| {
-                        job.deadline(1) * guests * plan.crowding() * SLOWEST_EMULATION
+                        job.deadline(1) * guests * plan.neighbour_slowdown() * SLOWEST_EMULATION
                     });
                 }
                 _ => {}

@@ -138,9 +138,10 @@ impl<M: Mechanism> Host for Rebooter<M> {
         if self.0.marked_boot(folder).is_none() {
             return Ok(());
         }
+        let is_armed = self.0.is_armed(folder)?;
         let obstacle = match self.0.decide_departure()? {
             Departure::Stay => String::new(),
-            Departure::Reboot if self.0.is_armed(folder)? => {
+            Departure::Reboot if is_armed => {
                 "GRUB would boot a variant again, so the host will not be rebooted. ".into()
             }
             Departure::Reboot => match self.0.check_may_reboot(folder) {

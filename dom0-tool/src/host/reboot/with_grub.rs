@@ -57,7 +57,7 @@ impl Mechanism for WithGrub {
             // The GRUB entry is removed first. Booted without the unit, it would stay up with a
             // mitigation off.
             grub::disarm(&folder.plan, &self.usual)
-                .and(unit::remove())
+                .and_then(|()| unit::remove())
                 .and(deadline)
         };
         entry.and(here::clean_up(folder))

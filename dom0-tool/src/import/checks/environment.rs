@@ -114,7 +114,7 @@ pub fn check(plan: &Plan, boots: &[&Attempt]) -> Vec<Warning> {
         }
     }
     warnings.extend(check_linux_mitigations(plan, boots));
-    for option in plan.lasting_controls(&plan.usual_options) {
+    for option in plan.inherited_mitigation_options(&plan.usual_options) {
         warnings.push(Warning::HostOptionStays(option.to_string()));
     }
     let mut hypervisors = boots.iter().filter_map(|boot| boot.host()?.xen.as_ref());
