@@ -70,8 +70,9 @@ mod tests {
     /// Plays the marks with a single counter, whose value is the square of the mark's position.
     fn runs(marks: &[Mark]) -> Vec<(usize, Vec<u64>)> {
         let mut window = MeasuredWindow::default();
-        let each = marks.iter().zip(0..);
-        each.filter_map(|(&mark, at)| window.mark(mark, || vec![at * at]))
+        let numbered_marks = marks.iter().zip(0..);
+        numbered_marks
+            .filter_map(|(&mark, at)| window.mark(mark, || vec![at * at]))
             .collect()
     }
 

@@ -67,10 +67,21 @@ pub struct Parameter {
     pub(crate) lab_default_unless: &'static [&'static str],
 }
 
+/// The default values of an integer parameter: on a real host, and in the lab.
+#[derive(Clone, Copy)]
+pub(crate) struct Defaults {
+    pub full: u64,
+    pub lab: u64,
+}
+
 impl Parameter {
     /// The length of a workload that runs for a fixed time.
-    pub(crate) const SECONDS: Self =
-        Self::integer("seconds", "length of the run", [30, 1], 1..=86_400);
+    pub(crate) const SECONDS: Self = Self::integer(
+        "seconds",
+        "length of the run",
+        Defaults { full: 30, lab: 1 },
+        1..=86_400,
+    );
     pub(crate) const STEADY: Self = Self::new(
         "steady",
         "exclude the creation of worker tasks from all counts",
@@ -95,11 +106,10 @@ impl Parameter {
         }
     }
 
-    /// The two defaults are for full size and for the lab.
     pub(crate) const fn integer(
         name: &'static str,
         help: &'static str,
-        [full, lab]: [u64; 2],
+        Defaults { full, lab }: Defaults,
         range: RangeInclusive<u64>,
     ) -> Self {
         let (least, most) = (*range.start(), *range.end());
@@ -114,7 +124,12 @@ impl Parameter {
 
     /// The length of a built-in benchmark's run, which is 5 seconds at full size.
     pub(crate) const fn milliseconds(help: &'static str, lab: u64) -> Self {
-        Self::integer("milliseconds", help, [5000, lab], 10..=3_600_000)
+        Self::integer(
+            "milliseconds",
+            help,
+            Defaults { full: 5000, lab },
+            10..=3_600_000,
+        )
     }
 
     pub(crate) const fn flag(name: &'static str, help: &'static str) -> Self {
@@ -188,9 +203,9 @@ pub(crate) struct Length {
 }
 
 impl Length {
-    pub const SECONDS: Self = Self::of(Parameter::SECONDS, 1);
+    pub const SECONDS: Self = Self::with_minimum(Parameter::SECONDS, 1);
 
-    pub const fn of(parameter: Parameter, shortest: u64) -> Self {
+    pub const fn with_minimum(parameter: Parameter, shortest: u64) -> Self {
         Self {
             parameter,
             shortest,

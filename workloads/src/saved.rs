@@ -38,6 +38,10 @@ pub struct UnreadableRun {
 /// Identifies a line that a run prints at most once. The number orders the stages of a run, and the
 /// text distinguishes such lines within one stage.
 pub type Landmark<'a> = Option<(usize, &'a str)>;
+/// The stage of a line that a tool prints before its work.
+pub const RUN_HEADER: usize = 0;
+/// The stage of a line that a tool prints after its work.
+pub const RUN_RESULT: usize = 1;
 
 /// Removes a line's indentation, mail quoting, and any progress text that a carriage return erased.
 pub fn bare(line: &str) -> &str {

@@ -50,11 +50,11 @@ pub(super) fn effects<'a>(
         .filter(|it| it.key.decides_verdict())
         .filter(sampled);
     let mean = weights(primaries.clone().filter(|it| it.key.summarised()));
-    let each = primaries.map(|series| (Some(series.key.workload), vec![(series, 1.0)]));
+    let per_workload = primaries.map(|series| (Some(series.key.workload), vec![(series, 1.0)]));
     let rows = mean
         .map(|it| (None, it))
         .into_iter()
-        .chain(each)
+        .chain(per_workload)
         .collect_vec();
 
     let mut effects = Vec::new();

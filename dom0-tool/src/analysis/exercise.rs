@@ -12,10 +12,10 @@ use crate::profile::{Activity, FunctionCode, Layer};
 
 /// Boot-time code and alternatives patching can change what a function executes without changing
 /// its bytes in the binary. A function therefore also counts as changed if its instruction count
-/// moved by this share of itself, and by [`SHARE_OF_WHOLE`].
-const SHARE_OF_FUNCTION: f64 = 0.2;
+/// moved by this share of itself, and by [`MIN_SHARE_OF_WHOLE`].
+const MIN_SHARE_OF_FUNCTION: f64 = 0.2;
 /// The share of all instructions by which such a function's count must move.
-const SHARE_OF_WHOLE: f64 = 0.0025;
+const MIN_SHARE_OF_WHOLE: f64 = 0.0025;
 
 /// One variant's profiled runs, by workload.
 type ProfiledRuns<'a> = Vec<(&'a str, &'a ExecutedCode)>;
@@ -42,22 +42,24 @@ pub(super) fn workloads_that_ran_changed_code<'a>(
         .iter()
         .filter(|boot| variants.contains(&&*boot.id.variant));
     let is_one_build = boots.map(|boot| &boot.build_id).all_equal();
-    (settings.all_equal() && !is_one_build).then_some(())?;
+    if is_one_build || !settings.all_equal() {
+        return None;
+    }
 
-    let by_code = [(&baseline, &variant), (&variant, &baseline)].map(|(runs, others)| {
+    let ran_changed_bytes = [(&baseline, &variant), (&variant, &baseline)].map(|(runs, others)| {
         let changed = changed_addresses(runs, others);
         let ran_it = move |(_, executed): &&(_, &ExecutedCode)| {
             changed.iter().any(|range| executed_any(executed, range))
         };
         runs.iter().filter(ran_it).map(|&(workload, _)| workload)
     });
-    let by_effect = profiles
+    let count_changed = profiles
         .iter()
         .filter(|profile| instruction_counts_changed(profile));
-    let all = by_code
+    let all = ran_changed_bytes
         .into_iter()
         .flatten()
-        .chain(by_effect.map(|it| it.workload));
+        .chain(count_changed.map(|it| it.workload));
     Some(all.unique().collect())
 }
 
@@ -91,10 +93,10 @@ fn changed_addresses(runs: &ProfiledRuns, others: &ProfiledRuns) -> Vec<Range<u6
             .get(name)
             .filter(|it| it.len() == functions.len());
         functions.iter().filter_map(move |function| {
-            let each = counterparts?
+            let differences = counterparts?
                 .iter()
                 .map(|other| function.differences_from(other));
-            each.min_by_key(Vec::len)
+            differences.min_by_key(Vec::len)
         })
     });
     changed.flatten().collect()
@@ -110,9 +112,11 @@ fn executed_any(executed: &ExecutedCode, range: &Range<u64>) -> bool {
 fn instruction_counts_changed(profile: &ProfileChange) -> bool {
     let profile = profile.in_instructions();
     let has_moved = |FunctionChange { change, layer, .. }: &FunctionChange| {
-        let least = (SHARE_OF_FUNCTION * change.value.baseline)
-            .max(SHARE_OF_WHOLE * profile.total.value.baseline);
-        *layer == Layer::Xen && change.is_highly_significant() && change.added.value.abs() > least
+        let threshold = (MIN_SHARE_OF_FUNCTION * change.value.baseline)
+            .max(MIN_SHARE_OF_WHOLE * profile.total.value.baseline);
+        *layer == Layer::Xen
+            && change.is_highly_significant()
+            && change.added.value.abs() > threshold
     };
     profile.functions(Activity::Work).any(has_moved)
 }

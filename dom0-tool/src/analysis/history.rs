@@ -213,13 +213,13 @@ fn outliers(costs: &[f64], margin: Margin) -> Vec<usize> {
     if costs.len() <= 2 * MIN_SEGMENT_RUNS {
         return Vec::new();
     }
-    let least = (OUTLIER_SDS * robust_sd(costs)).max(margin.ratio().ln());
+    let threshold = (OUTLIER_SDS * robust_sd(costs)).max(margin.ratio().ln());
     let is_outlier = |&at: &usize| {
         let first = at.saturating_sub(1).min(costs.len() - 3);
         let nearest = (first..first + 3).filter(|&other| other != at);
-        [1.0, -1.0]
-            .iter()
-            .any(|side| (nearest.clone()).all(|other| (costs[at] - costs[other]) * side > least))
+        [1.0, -1.0].iter().any(|side| {
+            (nearest.clone()).all(|other| (costs[at] - costs[other]) * side > threshold)
+        })
     };
     (0..costs.len()).filter(is_outlier).collect()
 }

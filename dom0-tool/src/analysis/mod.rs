@@ -67,7 +67,7 @@ pub struct Analysis<'a> {
     pub variants: Vec<&'a str>,
     pub series: Vec<MetricSeries<'a>>,
     /// The informational metrics, which are shown and never judged.
-    pub unjudged: Vec<MetricSeries<'a>>,
+    pub informational: Vec<MetricSeries<'a>>,
     /// One entry for each variant other than the baseline.
     pub variant_comparisons: Vec<VariantComparison<'a>>,
     /// Empty unless variants leave mitigations out.
@@ -126,7 +126,7 @@ impl<'a> VariantComparison<'a> {
 /// Compares every variant with the dataset's baseline, or else with its first variant.
 pub fn analyse(dataset: &Dataset, margin: Margin) -> Result<Analysis<'_>, Refusal> {
     let variants = grouping::variants(dataset)?;
-    let (unjudged, series): (Vec<_>, Vec<_>) = grouping::group(dataset, &variants)?
+    let (informational, series): (Vec<_>, Vec<_>) = grouping::group(dataset, &variants)?
         .into_iter()
         .partition(|series| series.key.informational);
     let (emulated, clock) = checks::pooling::timing(dataset)?;
@@ -165,7 +165,7 @@ pub fn analyse(dataset: &Dataset, margin: Margin) -> Result<Analysis<'_>, Refusa
         outliers: outliers::flag(&series),
         variants,
         series,
-        unjudged,
+        informational,
         warnings,
     })
 }

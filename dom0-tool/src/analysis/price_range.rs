@@ -70,9 +70,9 @@ impl WeightedComparison<'_, '_> {
     /// sample has no factor.
     fn estimate(self, factor: impl Fn(&Sample) -> Option<f64>) -> Option<Estimate> {
         let log_cost = |series: &MetricSeries, boot: &BootSamples| {
-            let each = boot.samples.iter();
-            let logs =
-                each.map(|sample| factor(sample).map_or(f64::NAN, |it| (sample.value * it).ln()));
+            let samples = boot.samples.iter();
+            let logs = samples
+                .map(|sample| factor(sample).map_or(f64::NAN, |it| (sample.value * it).ln()));
             series.key.sign() * mean(logs).unwrap_or(f64::NAN)
         };
         let hosts = self.boot_costs(log_cost);
@@ -87,7 +87,9 @@ fn is_in_cycles(series: &MetricSeries) -> bool {
 
 /// Returns the mean count of each priced event per unit of work, in each of the two columns.
 fn counts_per_work(series: &MetricSeries, columns: [usize; 2]) -> Option<Pair<PerEvent>> {
-    is_in_cycles(series).then_some(())?;
+    if !is_in_cycles(series) {
+        return None;
+    }
     let typical = PerEvent::typical_prices();
     let [baseline, variant] = columns.map(|column| {
         let samples = &series.cells[column].samples;
@@ -150,8 +152,8 @@ pub(super) fn moved_events(series: &MetricSeries, column: usize) -> Vec<(PricedE
     let mut added = added
         .sorted_by(|a, b| uncertainty(b).total_cmp(&uncertainty(a)))
         .collect_vec();
-    let least = added.first().map_or(0.0, uncertainty) * MIN_SHARE;
-    added.retain(|it| uncertainty(it) > least);
+    let threshold = added.first().map_or(0.0, uncertainty) * MIN_SHARE;
+    added.retain(|it| uncertainty(it) > threshold);
     added
 }
 

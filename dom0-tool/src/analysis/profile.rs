@@ -96,7 +96,9 @@ impl<'a> ProfileChange<'a> {
 
     fn in_metric(series: &MetricSeries<'a>, column: usize, metric: CostMetric) -> Option<Self> {
         let (key, cells) = (&series.key, series.pair(column));
-        (cells.both().iter().all(|cell| cell.saturated_at.is_none())).then_some(())?;
+        if cells.both().iter().any(|cell| cell.saturated_at.is_some()) {
+            return None;
+        }
         let sides = cells.both().map(|cell| {
             cell.boots()
                 .filter_map(|boot| Some((boot.host, None, mean_profile(&boot, metric)?)))

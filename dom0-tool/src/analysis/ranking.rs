@@ -77,7 +77,7 @@ pub(super) fn rank<'a>(
         Some((mean.estimate, mean.price_range, mean.with_pcid))
     });
     let primaries = all.iter().positions(|series| series.key.decides_verdict());
-    let each = primaries.filter_map(|row| {
+    let per_workload = primaries.filter_map(|row| {
         let (series, workload) = (&all[row], Some(all[row].key.workload));
         let slowdowns = |comparison: &VariantComparison| {
             let row = &comparison.comparisons[row];
@@ -88,7 +88,7 @@ pub(super) fn rank<'a>(
         found.sum_less_whole = sum_less_whole(series, &found);
         Some(found)
     });
-    of_mean.into_iter().chain(each).collect()
+    of_mean.into_iter().chain(per_workload).collect()
 }
 
 /// Returns the mitigation that a variant measures, and the others that had to be left out with it.
@@ -192,10 +192,10 @@ fn sum_less_whole(series: &MetricSeries, ranking: &Ranking) -> Option<Difference
             .iter()
             .map(|boot| (boot.host, boot.round))
             .eq(baseline.iter().map(|boot| (boot.host, boot.round)));
-        let each = boots.iter().zip(&baseline).map(|(boot, base)| {
+        let savings = boots.iter().zip(&baseline).map(|(boot, base)| {
             -(series.key.sign() * (boot.log_mean() - base.log_mean())).exp_m1()
         });
-        are_rounds.then(|| each.collect_vec())
+        are_rounds.then(|| savings.collect_vec())
     };
     let shares = |saving: &Saving| {
         let both = saved_by(saving.column)?

@@ -145,9 +145,9 @@ pub(super) fn judge(
             Verdict::Inconclusive
         }
     };
-    let least = prices.and_then(|range| range.least.interval);
+    let at_least_slowdown = prices.and_then(|range| range.least.interval);
     let greatest = prices.and_then(|range| range.greatest.interval);
-    let low = least.map_or(interval.low, |it| it.low.min(interval.low));
+    let low = at_least_slowdown.map_or(interval.low, |it| it.low.min(interval.low));
     let high = greatest.map_or(interval.high, |it| it.high.max(interval.high));
     let verdict = verdict_on(low, high);
     let depends_on_cpu = verdict == Verdict::Inconclusive

@@ -72,8 +72,9 @@ impl<'a> WeightedComparison<'_, 'a> {
     /// Returns how far the rounding of the values can have moved the log slowdown.
     pub fn log_rounding(self) -> f64 {
         let of_pair = |&[_, column]: &[usize; 2]| {
-            let each = self.weighted.iter();
-            each.map(|(series, weight)| weight * series.log_rounding(column))
+            let weighted = self.weighted.iter();
+            weighted
+                .map(|(series, weight)| weight * series.log_rounding(column))
                 .sum()
         };
         self.pairs.iter().map(of_pair).fold(0.0, f64::max)

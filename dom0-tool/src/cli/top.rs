@@ -132,6 +132,7 @@ mod tests {
             name: "web".into(),
             id: DomId(3),
             memory: Mebibytes(512),
+            uuid: String::new(),
             ended: false,
         }];
         let text = screen(&at(100, 50), &at(700, 250), 2.0, &domains);

@@ -53,7 +53,9 @@ pub(super) fn decompress(program: &str, package: &str, file: &Path) -> Result<Ve
 /// Finds a bzImage's compressed payload through the x86 boot protocol's setup header.
 fn payload(bytes: &[u8]) -> Option<&[u8]> {
     let word = |at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?) as usize);
-    (bytes.get(0x202..0x206)? == b"HdrS").then_some(())?;
+    if bytes.get(0x202..0x206)? != b"HdrS" {
+        return None;
+    }
     let start = (usize::from(bytes[0x1f1]) + 1) * 512 + word(0x248)?;
     bytes.get(start..start + word(0x24c)?)
 }

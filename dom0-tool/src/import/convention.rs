@@ -18,6 +18,7 @@ pub(super) struct Stated {
     pub secondary: HashSet<Text>,
     pub artefacts: HashSet<Text>,
     pub built_in: Option<bool>,
+    /// `Some(None)` states that the workload is not part of a sweep.
     pub sweep: Option<Option<Sweep>>,
     /// The unit of work of each metric. `None` states that the metric has none.
     pub work: IndexMap<Text, Option<Work>>,
@@ -123,10 +124,10 @@ pub(super) fn percentile(metric: &str) -> Option<Percentile> {
 /// Whether `boot` is a plan's random id and a boot's number, like `3fa9c1-0004`. Such a name means
 /// the same boot in every input.
 pub fn is_named_by_a_plan(boot: &str) -> bool {
-    let is = |text: &str, least, digit: fn(&u8) -> bool| {
+    let is_digits = |text: &str, least, digit: fn(&u8) -> bool| {
         text.len() >= least && text.as_bytes().iter().all(digit)
     };
     boot.split_once('-').is_some_and(|(id, number)| {
-        is(id, 6, u8::is_ascii_hexdigit) && is(number, 4, u8::is_ascii_digit)
+        is_digits(id, 6, u8::is_ascii_hexdigit) && is_digits(number, 4, u8::is_ascii_digit)
     })
 }

@@ -235,8 +235,8 @@ impl Matrix {
     }
 
     fn check_run_count(&self) -> std::result::Result<(), String> {
-        let each = self.workloads.len() * self.repeats as usize;
-        match each * self.variants.len() * self.boots as usize {
+        let runs_per_boot = self.workloads.len() * self.repeats as usize;
+        match runs_per_boot * self.variants.len() * self.boots as usize {
             runs if runs > Self::MAX_RUNS => Err(format!(
                 "the matrix makes {runs} runs, and the limit is {}; lower `boots` or `repeats`",
                 Self::MAX_RUNS

@@ -171,12 +171,12 @@ fn metrics(table: &TomlTable<'_>) -> Result<(UserMetric, Vec<UserMetric>)> {
             stray.key
         )));
     }
-    let each = list.items().into_iter().map(|item| {
+    let metrics = list.items().into_iter().map(|item| {
         let table = item.table(METRIC_KEYS)?;
         table.require("name", "\"time\"")?;
         metric(&table, "name")
     });
-    let mut all = each.collect::<Result<Vec<_>>>()?.into_iter();
+    let mut all = metrics.collect::<Result<Vec<_>>>()?.into_iter();
     let primary = all
         .next()
         .ok_or_else(|| list.must_be("a list of one metric or more"))?;

@@ -84,11 +84,11 @@ impl Recorder {
 
     /// Returns the host's time from the earliest start of these runs to their latest end.
     pub fn window(&self, runs: &[(Ping, &Outcome)]) -> Option<Range<Cycles>> {
-        let each = runs.iter().map(|&(ping, outcome)| {
+        let windows = runs.iter().map(|&(ping, outcome)| {
             let window = outcome.window();
             self.place(window.start, ping)..self.place(window.end, ping)
         });
-        let all = each.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+        let all = windows.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
         all.filter(|all| !all.is_empty())
     }
 

@@ -144,9 +144,9 @@ impl<'a> OnXen<'a> {
             verify::guest(member.guest, &found).map_err(|why| verify::refusal(variant, &why))?;
             if self.numa_nodes > 1 {
                 let affinities = self.counter.tools.affinities(id)?;
-                let mut each = (affinities.iter().unique())
+                let mut placements = (affinities.iter().unique())
                     .map(|Affinity { hard, soft }| format!("hard {hard}, soft {soft}"));
-                found.placement = Some(each.join("; "));
+                found.placement = Some(placements.join("; "));
             }
             facts.extend((member.role != GuestRole::Neighbour).then_some(found));
         }

@@ -78,8 +78,8 @@ impl Plan {
 
     /// Returns the total memory of a variant's guests.
     pub fn guest_memory(&self, variant: &Variant) -> Mebibytes {
-        let each = self.members(variant).into_iter();
-        Mebibytes(each.map(|it| it.guest.shape.memory.0).sum())
+        let members = self.members(variant).into_iter();
+        Mebibytes(members.map(|it| it.guest.shape.memory.0).sum())
     }
 
     /// Returns [`Self::guest_memory`] plus a generous allowance for Xen's page tables and vCPU

@@ -96,8 +96,10 @@ impl FunctionCode {
     /// Diffs the two functions, and returns the addresses of the instructions that only `self` has.
     pub fn differences_from(&self, other: &Self) -> Vec<Range<u64>> {
         let [ours, theirs] = [self, other].map(|function| {
-            let each = function.instructions.iter();
-            each.map(|instruction| instruction.checksum).collect_vec()
+            let instructions = function.instructions.iter();
+            instructions
+                .map(|instruction| instruction.checksum)
+                .collect_vec()
         });
         let edits = capture_diff_slices(Algorithm::Myers, &ours, &theirs).into_iter();
         let changed = edits.filter(|edit| edit.tag() != DiffTag::Equal);

@@ -108,7 +108,9 @@ impl<'a> Tokens<'a> {
         let text: Vec<&[u8]> = table.split(|&byte| byte == 0).take(256).collect();
         let mut expected = 0;
         for token in 0..=u8::MAX {
-            (offset(token)? == expected).then_some(())?;
+            if offset(token)? != expected {
+                return None;
+            }
             expected += text.get(usize::from(token))?.len() + 1;
         }
         let end = index + 512;
@@ -120,13 +122,14 @@ impl<'a> Tokens<'a> {
 /// markers.
 fn names(tables: &[u8], align: usize) -> Option<Vec<&[u8]>> {
     let count = usize::try_from(u32::from_le_bytes(word(tables, 0)?)).ok()?;
-    (257..tables.len() / 2).contains(&count).then_some(())?;
+    if !(257..tables.len() / 2).contains(&count) {
+        return None;
+    }
     let (mut names, mut markers, mut at) = (Vec::new(), Vec::new(), 0);
     let packed = &tables[align..];
-    tables[4..align]
-        .iter()
-        .all(|&padding| padding == 0)
-        .then_some(())?;
+    if !tables[4..align].iter().all(|&padding| padding == 0) {
+        return None;
+    }
     for index in 0..count {
         if index % 256 == 0 {
             markers.extend((at as u32).to_le_bytes());
@@ -157,8 +160,8 @@ fn offsets(tables: &[u8], count: usize) -> Option<Vec<i64>> {
 /// Returns `None` if the result is implausible.
 fn relative_addresses(tables: &[u8], count: usize, start: u64) -> Option<Vec<u64>> {
     let positions = (0..).map(|index| start.checked_add(4 * index));
-    let each = offsets(tables, count)?.into_iter().zip(positions);
-    let addresses = each.map(|(offset, position)| position?.checked_add_signed(offset));
+    let symbols = offsets(tables, count)?.into_iter().zip(positions);
+    let addresses = symbols.map(|(offset, position)| position?.checked_add_signed(offset));
     let addresses: Vec<u64> = addresses.collect::<Option<_>>()?;
     // The kernel's code precedes the tables. Base-relative offsets, misread as self-relative, would
     // place it at or after them.

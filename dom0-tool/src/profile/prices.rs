@@ -164,8 +164,8 @@ impl PerEvent {
 
     /// Treats `self` as counts, and returns their total cost in cycles at `prices`.
     pub fn cycles_at(&self, prices: &Self) -> f64 {
-        let each = self.0.iter().zip(prices.0);
-        each.map(|(count, price)| count * price).sum()
+        let counts_and_prices = self.0.iter().zip(prices.0);
+        counts_and_prices.map(|(count, price)| count * price).sum()
     }
 }
 

@@ -59,7 +59,7 @@ fn records(
         .map(|(run, rate)| (run, Column::SaturatedAt, rate.to_string()));
     let mut incidents = (failures.chain(saturations)).into_group_map_by(|it| &*it.0.workload);
 
-    let all = analysis.series.iter().chain(&analysis.unjudged);
+    let all = analysis.series.iter().chain(&analysis.informational);
     let workloads = group_by(all, |series| series.key.workload).into_iter();
     workloads.flat_map(move |(workload, all)| {
         let samples = all.into_iter().flat_map(move |series| {

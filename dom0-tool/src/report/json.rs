@@ -111,7 +111,8 @@ fn price(event: &PricedEvent) -> Value {
     })
 }
 
-/// Returns the keys that are null unless the metric is estimated cycles.
+/// Returns the keys that say how the slowdown would differ on other CPUs. They are null unless the
+/// metric is estimated cycles.
 fn on_other_cpus(prices: Option<PriceRange>, with_pcid: Option<Estimate>) -> Value {
     json!({
         "price_range": prices.map(|range| [range.least.slowdown(), range.greatest.slowdown()]),
@@ -124,10 +125,10 @@ fn judgement(judgement: Option<Judgement>) -> Value {
         Some(BootsNeeded::About(boots)) => Some(boots),
         Some(BootsNeeded::Over(_)) | None => None,
     };
-    let is = |reason| judgement.map(|judgement| judgement.undecided == Some(reason));
+    let is_undecided_by = |reason| judgement.map(|judgement| judgement.undecided == Some(reason));
     json!({
-        "depends_on_cpu": is(Undecided::DependsOnCpu),
-        "not_exercised": is(Undecided::NotExercised),
+        "depends_on_cpu": is_undecided_by(Undecided::DependsOnCpu),
+        "not_exercised": is_undecided_by(Undecided::NotExercised),
         "verdict": judgement.map(|judgement| judgement.verdict),
         "beyond_margin": judgement.map(|judgement| judgement.beyond_margin),
         "small_but_real": judgement.map(|judgement| judgement.small_but_real),
@@ -238,14 +239,16 @@ fn costs(comparison: &VariantComparison) -> Option<Value> {
         })
     });
     let in_unit = |unit: &str, costs: Option<&Costs>| {
-        let each = [
+        let cost_by_event = [
             ("switch", costs.and_then(|it| it.per_switch.ok())),
             ("full_switch", costs.and_then(|it| it.per_full_switch)),
             ("lazy_switch", costs.and_then(|it| it.per_lazy_switch)),
             ("syscall", costs.and_then(|it| it.per_syscall)),
             ("fault", costs.and_then(|it| it.per_fault)),
         ];
-        Value::from_iter(each.map(|(event, added)| (format!("per_{event}_{unit}"), cost(added))))
+        Value::from_iter(
+            cost_by_event.map(|(event, added)| (format!("per_{event}_{unit}"), cost(added))),
+        )
     };
     let (in_cycles, in_nanoseconds) = match costs.in_cycles {
         true => (Some(costs), costs.in_nanoseconds.as_deref()),
@@ -313,7 +316,7 @@ fn gate(gate: &Gate) -> Value {
 }
 
 fn informational(analysis: &Analysis) -> Value {
-    list(analysis.unjudged.iter().flat_map(|series| {
+    list(analysis.informational.iter().flat_map(|series| {
         let (key, cells) = (series.key, analysis.variants.iter().zip(&series.cells));
         cells.map(move |(variant, cell)| {
             json!({

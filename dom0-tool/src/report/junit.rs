@@ -64,7 +64,9 @@ pub fn render(analysis: &Analysis, gate: &Gate) -> Result<String, RenderError> {
 /// Explains reason a row passes the gate although its verdict is "slower".
 fn why_it_passes(row: &GatedRow, analysis: &Analysis, gate: &Gate) -> Option<String> {
     let (margin, judgement) = (analysis.margin, row.comparison.judgement?);
-    (judgement.verdict == Verdict::Slower).then_some(())?;
+    if judgement.verdict != Verdict::Slower {
+        return None;
+    }
     let reason = match judgement.beyond_margin {
         true => format!(
             "after Holm's correction for {} it is not shown to be over {margin} slower (adjusted {}, and a failure needs p < 0.025)",

@@ -59,19 +59,20 @@ fn without_padding(text: &[u8], symbols: impl Iterator<Item = (u64, u64)>) -> u6
     const FILL: [u8; 2] = [0x90, 0xcc];
     let ends = [(0, 0), (text.len() as u64, 0)];
     let sizes = symbols.chain(ends).into_grouping_map().max();
-    let each = sizes
-        .into_iter()
-        .sorted()
-        .tuple_windows()
-        .map(|((start, size), (end, _))| {
-            let bytes = text.get(start as usize..end as usize).unwrap_or_default();
-            match size {
-                0 => (bytes.iter().rposition(|it| !FILL.contains(it)))
-                    .map_or(0, |last| last as u64 + 1),
-                size => size.min(bytes.len() as u64),
-            }
-        });
-    each.sum()
+    let function_sizes =
+        sizes
+            .into_iter()
+            .sorted()
+            .tuple_windows()
+            .map(|((start, size), (end, _))| {
+                let bytes = text.get(start as usize..end as usize).unwrap_or_default();
+                match size {
+                    0 => (bytes.iter().rposition(|it| !FILL.contains(it)))
+                        .map_or(0, |last| last as u64 + 1),
+                    size => size.min(bytes.len() as u64),
+                }
+            });
+    function_sizes.sum()
 }
 
 #[cfg(test)]

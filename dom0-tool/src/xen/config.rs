@@ -105,7 +105,7 @@ impl GuestConfig<'_> {
         writeln!(text, "type = \"{}\"", guest.kind)?;
         writeln!(text, "vcpus = {}\nmemory = {}", guest.vcpus, guest.memory.0)?;
         // Set `cpus_soft` to disable libxl's automatic NUMA placement, which depends on the memory
-        // that is free in this boot. Only a list in `cpus` would also do that. Memory is then
+        // that is free in this boot. `cpus` disables it only if written as a list. Memory is then
         // striped over the nodes of the given pCPUs.
         match (self.cpus, &self.source) {
             (
@@ -157,7 +157,7 @@ fn utf8(path: &Path) -> Result<&str> {
 fn quote(text: &str) -> Result<String> {
     ensure!(
         !text.contains(char::is_control),
-        "xl.cfg cannot hold {text:?}; rename it"
+        "{text:?} contains a control character, which xl.cfg cannot hold; remove it"
     );
     let escaped = text.replace('\\', "\\\\").replace('"', "\\\"");
     Ok(format!("\"{escaped}\""))
@@ -189,28 +189,28 @@ pub fn autoballoon(xl_conf: &str, command_line: &str) -> bool {
 
 /// Counts the pCPUs that a `cpus` list allows. All NUMA nodes are assumed to be the same size.
 pub fn count_cpus(list: &str, info: &super::XlInfo) -> u32 {
-    let (ids, mut allowed) = (info.cpu_ids, std::collections::BTreeSet::new());
+    let (cpu_id_count, mut allowed) = (info.cpu_ids, std::collections::BTreeSet::new());
     for part in list.split(',') {
         let bare = part.trim_start_matches('^');
         let ends = bare
             .trim_start_matches("nodes:")
             .trim_start_matches("node:");
-        let width = if ends == bare {
+        let cpus_per_item = if ends == bare {
             1
         } else {
-            ids / info.numa_nodes.max(1)
+            cpu_id_count / info.numa_nodes.max(1)
         };
         let mut ends = ends.split('-').filter_map(|end| end.parse::<u32>().ok());
-        let range = ends.next().map_or(0..ids, |first| {
-            first * width..(ends.next().unwrap_or(first) + 1) * width
+        let range = ends.next().map_or(0..cpu_id_count, |first| {
+            first * cpus_per_item..(ends.next().unwrap_or(first) + 1) * cpus_per_item
         });
         match part.starts_with('^') {
             true => allowed.retain(|cpu| !range.contains(cpu)),
-            false => allowed.extend(range.take_while(|&cpu| cpu < ids)),
+            false => allowed.extend(range.take_while(|&cpu| cpu < cpu_id_count)),
         }
     }
-    // Parked SMT siblings keep their ids, so scale by the share of ids that are online.
-    (allowed.len() as u32 * info.pcpus).div_ceil(ids)
+    // Parked SMT siblings keep their cpu_id_count, so scale by the share of cpu_id_count that are online.
+    (allowed.len() as u32 * info.pcpus).div_ceil(cpu_id_count)
 }
 
 fn shape(text: &str) -> Result<Shape> {

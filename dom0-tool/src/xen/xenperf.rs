@@ -32,11 +32,11 @@ impl Reading {
         let counter = |wanted: &str| {
             let values = text.lines().find_map(|line| {
                 let (name, values) = line.split_once("T=")?;
-                let each = values
+                let per_cpu = values
                     .split_whitespace()
                     .skip(1)
                     .map(|value| value.parse().ok());
-                (name.trim() == wanted).then(|| each.collect())?
+                (name.trim() == wanted).then(|| per_cpu.collect())?
             });
             values.with_context(|| format!("xenperf shows no `{wanted}`"))
         };

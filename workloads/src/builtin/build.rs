@@ -12,15 +12,25 @@ use super::corpus::Random;
 use super::options::ParameterArg;
 use super::supervise::{ScratchOptions, output};
 use crate::Parameter;
+use crate::parameter::Defaults;
 use crate::process::command;
 
-pub const FILES: Parameter = Parameter::integer("files", "source files", [1000, 4], 1..=10_000);
-pub const FUNCTIONS: Parameter =
-    Parameter::integer("functions", "functions in each file", [20, 2], 1..=1000);
+pub const FILES: Parameter = Parameter::integer(
+    "files",
+    "source files",
+    Defaults { full: 1000, lab: 4 },
+    1..=10_000,
+);
+pub const FUNCTIONS: Parameter = Parameter::integer(
+    "functions",
+    "functions in each file",
+    Defaults { full: 20, lab: 2 },
+    1..=1000,
+);
 pub const JOBS: Parameter = Parameter::integer(
     "jobs",
     "compilers at a time; 0 is one for each vCPU",
-    [0, 0],
+    Defaults { full: 0, lab: 0 },
     0..=4096,
 );
 

@@ -11,6 +11,7 @@ use super::options::ParameterArg;
 use super::supervise::{Process, ScratchOptions};
 use super::{Meter, corpus};
 use crate::Parameter;
+use crate::parameter::Defaults;
 use crate::process::command;
 
 pub const CODEC: Parameter = Parameter::choice(
@@ -18,10 +19,14 @@ pub const CODEC: Parameter = Parameter::choice(
     "the program, run on one thread at its default level",
     &["zstd", "gzip", "bzip2", "xz"],
 );
-pub const MEBIBYTES: Parameter =
-    Parameter::integer("mebibytes", "size of the text", [64, 2], 1..=4096);
+pub const MEBIBYTES: Parameter = Parameter::integer(
+    "mebibytes",
+    "size of the text",
+    Defaults { full: 64, lab: 2 },
+    1..=4096,
+);
 
-pub const fn passes(defaults: [u64; 2]) -> Parameter {
+pub(crate) const fn passes(defaults: Defaults) -> Parameter {
     Parameter::integer("passes", "times to process the text", defaults, 1..=100_000)
 }
 
@@ -31,7 +36,7 @@ pub struct Options {
     codec: String,
     #[arg(long, parameter = MEBIBYTES)]
     mebibytes: u64,
-    #[arg(long, parameter = passes([1, 1]))]
+    #[arg(long, parameter = passes(Defaults { full: 1, lab: 1 }))]
     passes: u64,
     /// Time decompression instead
     #[arg(long)]

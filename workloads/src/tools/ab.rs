@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Tool;
 use super::shared::{CLIENT, URL, serve, with_cpu_usage};
 use crate::builtin::serve::page_size;
-use crate::parameter::Length;
+use crate::parameter::{Defaults, Length};
 use crate::reading::{check_errors, failed, field, lines, number, only_line, positive};
 use crate::saved::{labelled, one_test, starts_by_phrases};
 use crate::workload::{Invocation, Settings, args};
@@ -39,10 +39,18 @@ pub(super) const TOOL: Tool = Tool {
 const REQUESTS: Parameter = Parameter::integer(
     "requests",
     "total requests",
-    [100_000, 400],
+    Defaults {
+        full: 100_000,
+        lab: 400,
+    },
     100..=100_000_000,
 );
-const CLIENTS: Parameter = Parameter::integer("clients", "concurrent requests", [4, 4], 1..=100);
+const CLIENTS: Parameter = Parameter::integer(
+    "clients",
+    "concurrent requests",
+    Defaults { full: 4, lab: 4 },
+    1..=100,
+);
 const BYTES: Parameter = page_size(100 << 10);
 
 fn invocation(settings: &Settings) -> Invocation {
@@ -56,7 +64,7 @@ fn invocation(settings: &Settings) -> Invocation {
     ]);
     Invocation {
         needs: apache.and_program("ab", "apache2-utils"),
-        length: Some(Length::of(REQUESTS, 1000)),
+        length: Some(Length::with_minimum(REQUESTS, 1000)),
         ..serve(
             settings,
             args!["apache", "--bytes", bytes],

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Tool;
 use super::shared::{DISK, built_in, printed_metric};
 use crate::builtin::compress::{CODEC, MEBIBYTES, passes};
-use crate::parameter::Length;
+use crate::parameter::{Defaults, Length};
 use crate::workload::{Invocation, Settings, args};
 use crate::{Better, Needs, Parameter, Workload};
 
@@ -33,8 +33,8 @@ const COMPRESS: Workload = Workload {
     ..Workload::DEFAULT
 };
 
-const COMPRESSIONS: Parameter = passes([10, 3]);
-const DECOMPRESSIONS: Parameter = passes([40, 8]);
+const COMPRESSIONS: Parameter = passes(Defaults { full: 10, lab: 3 });
+const DECOMPRESSIONS: Parameter = passes(Defaults { full: 40, lab: 8 });
 
 fn invocation(settings: &Settings) -> Invocation {
     let (codec, mebibytes) = (settings.text(CODEC), settings.integer(MEBIBYTES));
@@ -58,7 +58,7 @@ fn invocation(settings: &Settings) -> Invocation {
         .saturating_add(preparation);
     Invocation {
         needs: Needs::program(&codec, package),
-        length: Some(Length::of(passes, 1)),
+        length: Some(Length::with_minimum(passes, 1)),
         ..built_in(settings, command, mebibytes.saturating_mul(3), duration)
     }
 }

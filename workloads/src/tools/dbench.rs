@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use super::Tool;
 use super::shared::disk_size;
-use crate::parameter::Length;
+use crate::parameter::{Defaults, Length};
 use crate::reading::{check_errors, count_before, field, number, only_line};
-use crate::saved::{bare, one_test, starts_by_landmarks};
+use crate::saved::{RUN_HEADER, RUN_RESULT, bare, one_test, starts_by_landmarks};
 use crate::workload::{Invocation, Settings, args};
 use crate::{Metric, Needs, Parameter, Parsed, Parser, Program, ReadError, Workload};
 
@@ -26,8 +26,8 @@ pub(super) const TOOL: Tool = Tool {
         is_signature: |line| line.starts_with("dbench version") || is_result(line),
         run_starts: |all| {
             starts_by_landmarks(all, |line| match line.contains("dbench version") {
-                true => Some((0, "")),
-                false => is_result(bare(line)).then_some((1, "")),
+                true => Some((RUN_HEADER, "")),
+                false => is_result(bare(line)).then_some((RUN_RESULT, "")),
             })
         },
         setting: |line| {
@@ -44,10 +44,15 @@ pub(super) const TOOL: Tool = Tool {
 const SECONDS: Parameter = Parameter::integer(
     "seconds",
     "length of the run; from 5, a fifth more is warm-up",
-    [30, 2],
+    Defaults { full: 30, lab: 2 },
     2..=86_400,
 );
-const CLIENTS: Parameter = Parameter::integer("clients", "processes", [4, 4], 1..=1024);
+const CLIENTS: Parameter = Parameter::integer(
+    "clients",
+    "processes",
+    Defaults { full: 4, lab: 4 },
+    1..=1024,
+);
 
 const RECORDING: &str = "/usr/share/dbench/client.txt";
 /// The maximum size of one client's files.
@@ -62,7 +67,7 @@ fn invocation(settings: &Settings) -> Invocation {
     Invocation {
         needs: Needs::program("dbench", "dbench").and_paths(&[RECORDING]),
         scratch_disk: Some(disk),
-        length: Some(Length::of(SECONDS, 1)),
+        length: Some(Length::with_minimum(SECONDS, 1)),
         ..Invocation::new(Program::BuiltIn(command), duration)
     }
 }

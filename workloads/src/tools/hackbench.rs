@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use super::Tool;
 use super::shared::{SHORTEST_SECONDS, steady};
-use crate::parameter::Length;
+use crate::parameter::{Defaults, Length};
 use crate::reading::{count_before, failed, lines, number, quote, set_once};
-use crate::saved::{Landmark, bare, one_test, starts_by_landmarks};
+use crate::saved::{Landmark, RUN_HEADER, RUN_RESULT, bare, one_test, starts_by_landmarks};
 use crate::workload::{Invocation, Settings, args};
 use crate::{Metric, Needs, Parameter, ParameterKind, Parsed, Parser, ReadError, Workload};
 
@@ -35,16 +35,27 @@ pub(super) const TOOL: Tool = Tool {
 const GROUPS: Parameter = Parameter::integer(
     "groups",
     "groups of 20 senders and 20 receivers",
-    [4, 1],
+    Defaults { full: 4, lab: 1 },
     1..=1000,
 );
 const LOOPS: Parameter = Parameter::integer(
     "loops",
     "messages from each sender to each receiver",
-    [50_000, 150],
+    Defaults {
+        full: 50_000,
+        lab: 150,
+    },
     1..=100_000_000,
 );
-const BYTES: Parameter = Parameter::integer("bytes", "size of a message", [100, 100], 1..=65_536);
+const BYTES: Parameter = Parameter::integer(
+    "bytes",
+    "size of a message",
+    Defaults {
+        full: 100,
+        lab: 100,
+    },
+    1..=65_536,
+);
 /// The lab uses threads, because a PV process's exit costs as much as a hundred messages.
 const THREADS: Parameter = Parameter::new(
     "threads",
@@ -66,7 +77,8 @@ fn invocation(settings: &Settings) -> Invocation {
     let last_task = format!("--from-child={}", senders.saturating_mul(2));
     let program = steady(settings, vec![last_task], command);
 
-    // A 100-byte message took 17 us of pCPU time in the lab, and a similar time in the 2018 report.
+    // A 100-byte message took 17 us of pCPU time in the lab, and a similar time in the
+    // measurements of XPTI that were posted to xen-devel in 2018.
     // Starting a task takes a few milliseconds.
     let message_ns = bytes.saturating_add(17_000);
     let sending_ns = loops.saturating_mul(SENDERS).saturating_mul(message_ns);
@@ -74,7 +86,7 @@ fn invocation(settings: &Settings) -> Invocation {
     Invocation {
         needs: Needs::program("hackbench", "rt-tests"),
         parallelism: senders,
-        length: Some(Length::of(LOOPS, 6)),
+        length: Some(Length::with_minimum(LOOPS, 6)),
         ..Invocation::new(program, Duration::from_nanos(total_ns))
     }
 }
@@ -100,8 +112,8 @@ fn read(settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
     }
 }
 
-/// Counts messages. Without `steady` the window includes the creation of the tasks, so the unit of
-/// work is the whole run.
+/// Returns the number of messages. Returns `None` without `steady`, because the measurement then
+/// includes the creation of the tasks.
 fn operations(settings: &Settings, _text: &str) -> Option<u64> {
     let messages = settings.integer(GROUPS) * settings.integer(LOOPS) * SENDERS * SENDERS;
     settings.flag(Parameter::STEADY).then_some(messages)
@@ -137,7 +149,7 @@ fn parse(text: &str) -> Result<Parsed, ReadError> {
     let mut parsed = Parsed::from(vec![Metric::time("time", seconds, "s")]);
     if seconds < SHORTEST_SECONDS {
         parsed.warnings.push(format!(
-            "hackbench took {seconds} s and counts whole milliseconds; raise its loops"
+            "hackbench took only {seconds} s, too short for its resolution of 1 ms; raise its loops"
         ));
     }
     Ok(parsed)
@@ -159,16 +171,16 @@ fn is_failure(line: &str) -> bool {
 
 fn landmark(line: &str) -> Landmark<'_> {
     if line.starts_with("Running ") && line.contains("(== ") && line.contains(" tasks") {
-        return Some((0, ""));
+        return Some((RUN_HEADER, ""));
     }
     // Other logs have a `Time:` too, but seldom with three decimals and no unit.
     let (seconds, decimals) = line.strip_prefix("Time:")?.trim().split_once('.')?;
     let is_digits = |text: &str| text.parse::<u32>().is_ok();
-    (is_digits(seconds) && is_digits(decimals) && decimals.len() == 3).then_some((1, ""))
+    (is_digits(seconds) && is_digits(decimals) && decimals.len() == 3).then_some((RUN_RESULT, ""))
 }
 
 fn setting(line: &str) -> Option<String> {
-    if !matches!(landmark(line), Some((0, _))) {
+    if !matches!(landmark(line), Some((RUN_HEADER, _))) {
         return Some(line.strip_prefix("Each sender will pass ")?.to_owned());
     }
     let kind = match line.split(' ').nth(2).filter(|_| line.contains(" mode ")) {

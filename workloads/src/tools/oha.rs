@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::Tool;
 use super::shared::{CLIENT, CONNECTIONS, HTTP_THREADS, URL, http_threads, serve, with_cpu_usage};
 use crate::builtin::serve::PAGE_SIZE;
-use crate::parameter::Length;
+use crate::parameter::{Defaults, Length};
 use crate::reading::{json, quote};
 use crate::saved::{one_test, starts_by_landmarks};
 use crate::workload::{Invocation, Settings, args};
@@ -46,8 +46,15 @@ pub(super) const TOOL: Tool = Tool {
     }],
 };
 
-const RATE: Parameter =
-    Parameter::integer("rate", "requests a second", [10_000, 1000], 10..=10_000_000);
+const RATE: Parameter = Parameter::integer(
+    "rate",
+    "requests a second",
+    Defaults {
+        full: 10_000,
+        lab: 1000,
+    },
+    10..=10_000_000,
+);
 
 const OHA_VERSION: &str = "1.16.0";
 /// If less than this fraction of the requests was answered, a queue was growing, and the latency

@@ -2,7 +2,7 @@
 
 use super::Tool;
 use crate::reading::{cells, lines, number, quote, set_once};
-use crate::saved::{bare, one_test, starts_by_landmarks};
+use crate::saved::{RUN_HEADER, RUN_RESULT, bare, one_test, starts_by_landmarks};
 use crate::{Better, Metric, Parsed, Parser, ReadError};
 
 pub(super) const TOOL: Tool = Tool {
@@ -12,8 +12,8 @@ pub(super) const TOOL: Tool = Tool {
         is_signature,
         run_starts: |all| {
             starts_by_landmarks(all, |line| match line.contains(TITLE) {
-                true => Some((0, "")),
-                false => Some((1, event_of_row(bare(line))?)),
+                true => Some((RUN_HEADER, "")),
+                false => Some((RUN_RESULT, event_of_row(bare(line))?)),
             })
         },
         setting: |line| {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Tool;
 use super::shared::{DISK, disk_option, disk_size, serve, with_cpu_usage};
-use crate::parameter::Length;
+use crate::parameter::{Defaults, Length};
 use crate::reading::{check_errors, failed, field, lines, only_line, positive, quote, set_once};
 use crate::saved::{labelled, one_test, starts_by_phrases};
 use crate::workload::{Invocation, Settings, args};
@@ -45,12 +45,22 @@ pub(super) const TOOL: Tool = Tool {
     }],
 };
 
-const CLIENTS: Parameter = Parameter::integer("clients", "connections", [8, 4], 1..=256);
-const THREADS: Parameter = Parameter::integer("threads", "threads of pgbench", [2, 2], 1..=256);
+const CLIENTS: Parameter = Parameter::integer(
+    "clients",
+    "connections",
+    Defaults { full: 8, lab: 4 },
+    1..=256,
+);
+const THREADS: Parameter = Parameter::integer(
+    "threads",
+    "threads of pgbench",
+    Defaults { full: 2, lab: 2 },
+    1..=256,
+);
 const SCALE: Parameter = Parameter::integer(
     "scale",
     "size of the tables, in 100,000 accounts",
-    [10, 1],
+    Defaults { full: 10, lab: 1 },
     1..=10_000,
 );
 const SCRIPT: Parameter = Parameter::choice(

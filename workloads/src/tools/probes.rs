@@ -114,7 +114,7 @@ fn invocation(settings: &Settings) -> Invocation {
     let command = args!["probe", settings.workload.name.trim_start_matches("probe-")];
     let duration = Duration::from_millis(settings.integer(MILLISECONDS));
     Invocation {
-        length: Some(Length::of(settings.workload.parameters[0], 20)),
+        length: Some(Length::with_minimum(settings.workload.parameters[0], 20)),
         ..built_in(settings, command, 0, duration)
     }
 }

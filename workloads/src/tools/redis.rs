@@ -1,4 +1,4 @@
-//! Redis under redis-benchmark, as in the 2018 report on KPTI.
+//! Redis under redis-benchmark, as in the published measurement of KPTI in `results/published`.
 //!
 //! Redis does little for a request except read and write a socket, so it is close to the worst case
 //! for a real service. Pipelining spreads those system calls over many requests. The parser reads
@@ -10,9 +10,9 @@ use std::time::Duration;
 use super::Tool;
 use super::shared::{CLIENT, SHORTEST_SECONDS, serve, with_cpu_usage};
 use crate::builtin::serve::VALUE_BYTES;
-use crate::parameter::Length;
+use crate::parameter::{Defaults, Length};
 use crate::reading::{cells, check_errors, lines, number, positive, slug};
-use crate::saved::{Landmark, bare, starts_by_landmarks};
+use crate::saved::{Landmark, RUN_HEADER, RUN_RESULT, bare, starts_by_landmarks};
 use crate::workload::{Invocation, Settings, args};
 use crate::{Metric, Needs, Parameter, Parsed, Parser, ReadError, SavedTest, Workload};
 
@@ -66,26 +66,54 @@ pub(super) const TOOL: Tool = Tool {
 };
 
 const PLAIN: Workload = Workload {
-    parameters: &parameters([1_000_000, 6000], 1),
+    parameters: &parameters(
+        Defaults {
+            full: 1_000_000,
+            lab: 6000,
+        },
+        1,
+    ),
     invocation,
     read,
     operations: |settings, _| Some(settings.integer(requests(settings))),
     ..Workload::DEFAULT
 };
 const PIPELINED: Workload = Workload {
-    parameters: &parameters([10_000_000, 48_000], 32),
+    parameters: &parameters(
+        Defaults {
+            full: 10_000_000,
+            lab: 48_000,
+        },
+        32,
+    ),
     ..PLAIN
 };
 
-const fn parameters(requests: [u64; 2], depth: u64) -> [Parameter; 6] {
+const fn parameters(requests: Defaults, depth: u64) -> [Parameter; 6] {
     [
         Parameter::integer("requests", "total requests", requests, 100..=2_000_000_000),
-        Parameter::integer("pipeline", "requests sent at once", [depth; 2], 1..=10_000),
-        Parameter::integer("clients", "connections", [50, 50], 1..=4000),
+        Parameter::integer(
+            "pipeline",
+            "requests sent at once",
+            Defaults {
+                full: depth,
+                lab: depth,
+            },
+            1..=10_000,
+        ),
+        Parameter::integer(
+            "clients",
+            "connections",
+            Defaults { full: 50, lab: 50 },
+            1..=4000,
+        ),
         Parameter::integer(
             "keys",
             "keys to pick from at random",
-            [1_000_000, 5000],
+            Defaults {
+                full: 1_000_000,
+                lab: 5000,
+            },
             1..=100_000_000,
         ),
         VALUE_BYTES,
@@ -119,7 +147,7 @@ fn invocation(settings: &Settings) -> Invocation {
     Invocation {
         needs: Needs::program("redis-server", "redis-server")
             .and_program("redis-benchmark", "redis-tools"),
-        length: Some(Length::of(requests(settings), 10_000)),
+        length: Some(Length::with_minimum(requests(settings), 10_000)),
         ..serve(settings, server, client.concat(), duration)
     }
 }
@@ -332,12 +360,12 @@ fn parse(text: &str) -> Result<Parsed, ReadError> {
 fn landmark(line: &str) -> Landmark<'_> {
     let is_command = |name: &str| name.starts_with(|c: char| c.is_ascii_alphabetic());
     if let Some(name) = line.strip_prefix("====== ") {
-        return Some((1, name));
+        return Some((RUN_RESULT, name));
     }
     if let Some((before, _)) = line.split_once(" requests per second") {
         let (name, rate) = before.rsplit_once(": ")?;
         let is_result = name != "throughput summary" && rate.trim().parse::<f64>().is_ok();
-        return (is_result && is_command(name)).then_some((1, name));
+        return (is_result && is_command(name)).then_some((RUN_RESULT, name));
     }
     let is_header = |&separator: &u8| {
         let names = cells(&line.to_lowercase(), separator);
@@ -346,11 +374,11 @@ fn landmark(line: &str) -> Landmark<'_> {
             .all(|it| names.contains(&(*it).to_owned()))
     };
     if (line.contains("rps") || line.contains("RPS")) && b",;\t".iter().any(is_header) {
-        return Some((0, ""));
+        return Some((RUN_HEADER, ""));
     }
     let (name, rest) = line.strip_prefix('"')?.split_once("\",\"")?;
     let (_, decimals) = rest.split('"').next()?.split_once('.')?;
     let is_capitals = name.starts_with(|c: char| c.is_ascii_uppercase())
         && name.split(' ').next()?.chars().all(|c| !c.is_lowercase());
-    (is_capitals && decimals.len() == 2).then_some((1, name))
+    (is_capitals && decimals.len() == 2).then_some((RUN_RESULT, name))
 }

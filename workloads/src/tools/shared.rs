@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::labels::CPU_LABEL;
+use crate::parameter::Defaults;
 use crate::reading::{figure, lines, number};
 use crate::workload::{Invocation, Settings, args};
 use crate::{Better, Metric, Parameter, Program, ReadError};
@@ -19,11 +20,15 @@ pub const CLIENT: Parameter = Parameter::choice(
 pub const CONNECTIONS: Parameter = Parameter::integer(
     "connections",
     "connections, all kept open",
-    [64, 16],
+    Defaults { full: 64, lab: 16 },
     1..=2000,
 );
-pub const HTTP_THREADS: Parameter =
-    Parameter::integer("threads", "threads of the client", [2, 2], 1..=256);
+pub const HTTP_THREADS: Parameter = Parameter::integer(
+    "threads",
+    "threads of the client",
+    Defaults { full: 2, lab: 2 },
+    1..=256,
+);
 
 /// The one page that each web server serves. The supervisor fills in the host and the port.
 pub const URL: &str = "http://{host}:{port}/page";

@@ -9,7 +9,7 @@ use crate::builtin::unix::{LENGTH_OF_EACH, TEST};
 use crate::builtin::unix_index::{EIGHT, OTHERS, UnixTest};
 use crate::parameter::Length;
 use crate::reading::{count_before, failed, lines, positive, quote, slug};
-use crate::saved::{one_test, starts_by_landmarks};
+use crate::saved::{RUN_HEADER, RUN_RESULT, one_test, starts_by_landmarks};
 use crate::workload::{Invocation, Settings, args};
 use crate::{Better, Metric, Needs, Parameter, Parsed, Parser, ReadError, Workload};
 
@@ -41,8 +41,8 @@ pub(super) const TOOL: Tool = Tool {
         },
         run_starts: |all| {
             starts_by_landmarks(all, |line| match line.contains("BYTE UNIX Benchmarks") {
-                true => Some((0, "")),
-                false => line.contains(" parallel cop").then_some((1, line)),
+                true => Some((RUN_HEADER, "")),
+                false => line.contains(" parallel cop").then_some((RUN_RESULT, line)),
             })
         },
         tests: |_, metrics| one_test("unixbench", metrics),
@@ -60,7 +60,7 @@ fn invocation(settings: &Settings, length: Parameter, tests: u32) -> Invocation 
     let duration = Duration::from_millis(settings.integer(length)) * tests;
     Invocation {
         needs: needs.and_program("sh", "dash").and_program("grep", "grep"),
-        length: Some(Length::of(length, 50)),
+        length: Some(Length::with_minimum(length, 50)),
         ..built_in(settings, args!["unix"], 16, duration)
     }
 }

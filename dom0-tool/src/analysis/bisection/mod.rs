@@ -414,16 +414,16 @@ impl Search {
     }
 
     fn judge_bracket(&self) -> Need {
-        let least = MIN_SHARE * self.ends.map_or(0.0, |ends| ends.log.abs());
+        let min_effect = MIN_SHARE * self.ends.map_or(0.0, |ends| ends.log.abs());
         let alpha = FALSE_CONFIRMATION / PAIR_STAGES.len() as f64;
         let [early, late] = self.inner_levels();
         let expected = (late.mean - early.mean) * self.direction();
         if let Some(interval) = self.confirmation().and_then(|it| it.interval) {
             let size = interval.log * self.direction();
-            if size >= least && interval.spread.p(size) < alpha {
+            if size >= min_effect && interval.spread.p(size) < alpha {
                 return Need::Nothing(Answer::Confirmed);
             }
-            if interval.spread.p(least.max(expected / 2.0) - size) < alpha {
+            if interval.spread.p(min_effect.max(expected / 2.0) - size) < alpha {
                 return Need::Nothing(Answer::Unconfirmed);
             }
         }

@@ -75,9 +75,9 @@ fn mebibytes(file: &Path) -> u64 {
 pub fn check_guest_memory(plan: &Plan, image: &Path) -> Result<()> {
     let needed = Mebibytes(LINUX_MIB + 2 * mebibytes(&image.join(image::GUEST)));
     let members = plan.variants.iter().flat_map(|it| plan.members(it));
-    let least = members.map(|it| it.guest.shape.memory).min();
+    let smallest_guest = members.map(|it| it.guest.shape.memory).min();
     ensure!(
-        least.is_none_or(|least| least >= needed),
+        smallest_guest.is_none_or(|smallest_guest| smallest_guest >= needed),
         "these workloads' image needs guests of {needed} or more; raise `memory` in [lab] and [guest]"
     );
     Ok(())

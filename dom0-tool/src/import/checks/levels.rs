@@ -34,10 +34,14 @@ pub fn check(inputs: &[(&Path, &Dataset)]) -> Option<LevelShift> {
     if inputs.len() < 2 || samples.all(|it| it.run.boot.paired_round.is_some()) {
         return None;
     }
-    let each = inputs.iter().map(|it| boot_means(it.1)).collect_vec();
-    let keys = each.iter().flat_map(BTreeMap::keys).unique().collect_vec();
+    let means_by_input = inputs.iter().map(|it| boot_means(it.1)).collect_vec();
+    let keys = means_by_input
+        .iter()
+        .flat_map(BTreeMap::keys)
+        .unique()
+        .collect_vec();
     let gaps = keys.iter().filter_map(|&key @ &(_, workload)| {
-        let known = (each.iter().enumerate())
+        let known = (means_by_input.iter().enumerate())
             .filter_map(|(index, input)| Some((index, input.get(key)?)))
             // With a single variant, an input's level cannot be told from the variant's effect.
             .filter(|(_, variants)| variants.len() > 1);
@@ -52,9 +56,10 @@ pub fn check(inputs: &[(&Path, &Dataset)]) -> Option<LevelShift> {
         high: inputs[high].0.into(),
         low: inputs[low].0.into(),
     }];
-    let one_sided = (each.iter()).positions(|it| it.values().all(|variants| variants.len() < 2));
+    let one_sided =
+        (means_by_input.iter()).positions(|it| it.values().all(|variants| variants.len() < 2));
     warnings.extend(one_sided.map(|index| Warning::OneSidedInput(inputs[index].0.into())));
-    let mut cells = each.iter().flat_map(BTreeMap::values).flatten();
+    let mut cells = means_by_input.iter().flat_map(BTreeMap::values).flatten();
     Some(LevelShift {
         warnings,
         inputs_are_single_rounds: cells.all(|(_, boots)| boots.len() == 1),
@@ -79,7 +84,9 @@ fn boot_means(dataset: &Dataset) -> BTreeMap<(Option<&str>, &str), BootMeans<'_>
 fn gap(inputs: &[(usize, &BootMeans)], alpha: f64) -> Option<([usize; 2], f64)> {
     let in_all = |variant: &&str| inputs.iter().all(|(_, it)| it.contains_key(variant));
     let variants = (inputs.first()?.1.keys().copied().filter(in_all)).collect_vec();
-    (variants.len() > 1 && inputs.len() > 1).then_some(())?;
+    if variants.len() < 2 || inputs.len() < 2 {
+        return None;
+    }
     let cell = |input: &BootMeans, variant: &str| (&input[variant]).mean();
     let level = |input: &BootMeans| variants.iter().map(|it| cell(input, it)).mean();
 

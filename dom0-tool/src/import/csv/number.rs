@@ -9,7 +9,7 @@ pub enum NumberError {
     #[error("is not a finite number; correct it or remove the row")]
     Unreadable,
     #[error(
-        "could have a decimal mark or a thousands separator; write the numbers without thousands separators, or this one with a fourth decimal"
+        "could have a decimal mark or a thousands separator; write the numbers without thousands separators, or add a trailing zero if this one is a decimal"
     )]
     Ambiguous,
 }

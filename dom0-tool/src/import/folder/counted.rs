@@ -80,7 +80,7 @@ fn work_done(job: &Job, share: f64, result: &RunResult) -> Option<f64> {
         return None;
     }
     let seconds = result.counted.counts.get(count::SECONDS)?;
-    let each = result.outputs().map(|output| {
+    let per_guest = result.outputs().map(|output| {
         if let Some(operations) = job.operations(&output) {
             return operations as f64;
         }
@@ -89,7 +89,7 @@ fn work_done(job: &Job, share: f64, result: &RunResult) -> Option<f64> {
             .find(|metric| job.work(metric).is_some_and(|it| it.amount == Amount::Rate));
         rate.map_or(share, |rate| rate.value * seconds)
     });
-    Some(each.sum()).filter(|&work| work > 0.0)
+    Some(per_guest.sum()).filter(|&work| work > 0.0)
 }
 
 #[cfg(test)]

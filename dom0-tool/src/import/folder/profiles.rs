@@ -185,23 +185,23 @@ fn add_costs(
 fn judge_only_cycles(dataset: &mut Dataset, plan: &Plan) {
     let profiled = dataset.runs.iter().filter(|run| run.profile.is_some());
     let profiled = profiled.map(|run| &run.workload).unique().collect_vec();
-    let mut unjudged = Vec::new();
+    let mut informational = Vec::new();
     for (workload, declaration) in &mut dataset.workloads {
         let has_cycles = profiled.contains(&workload);
         for (name, metric) in &mut declaration.metrics {
             metric.artefact = !(has_cycles && **name == *CostMetric::Cycles.name());
         }
-        unjudged.extend((!has_cycles && declaration.primary.is_some()).then_some(workload));
+        informational.extend((!has_cycles && declaration.primary.is_some()).then_some(workload));
     }
     let why = match plan.neighbour {
         Some(_) => "the lab cannot tell a neighbour's work from the measured guest's",
         None => "estimating cycles needs a profile and a single measure of the work done",
     };
-    if !unjudged.is_empty() {
+    if !informational.is_empty() {
         dataset.notes.push(format!(
             "There is no verdict on {}, since {why}. The figures shown are from the instruction \
              clock, and may not even have the sign that hardware would give.",
-            unjudged.iter().join(", ")
+            informational.iter().join(", ")
         ));
     }
 }

@@ -27,19 +27,23 @@ fn neighbour_failure(run: &RunResult) -> Option<String> {
 
 /// Returns the user, system and steal time, each as a mean over the guests.
 pub fn cpu_times(run: &RunResult) -> Vec<Metric> {
-    let each = run
+    let per_guest = run
         .outcomes
         .iter()
         .map(|it| Some(it.window().usage.cpu?.seconds()));
-    let each = each.collect::<Option<Vec<_>>>().filter(|it| !it.is_empty());
-    let mean = |each: &[[f64; 3]], at: usize| Metric {
+    let per_guest = per_guest
+        .collect::<Option<Vec<_>>>()
+        .filter(|it| !it.is_empty());
+    let mean = |per_guest: &[[f64; 3]], at: usize| Metric {
         name: CPU_TIMES[at].into(),
-        value: each.iter().map(|times| times[at]).sum::<f64>() / each.len() as f64,
+        value: per_guest.iter().map(|times| times[at]).sum::<f64>() / per_guest.len() as f64,
         unit: "s".into(),
         better: Better::Lower,
         informational: true,
     };
-    each.map_or_else(Vec::new, |each| [0, 1, 2].map(|at| mean(&each, at)).into())
+    per_guest.map_or_else(Vec::new, |per_guest| {
+        [0, 1, 2].map(|at| mean(&per_guest, at)).into()
+    })
 }
 
 /// Returns the reason, if a benchmark exited normally but its workers did not start in time.
@@ -74,21 +78,21 @@ pub fn metrics(run: &RunResult, job: &Job) -> Result<Vec<Metric>, String> {
         }
         _ => "",
     };
-    let each = run
+    let per_guest = run
         .outputs()
         .map(|output| job.read(&output).map_err(|error| format!("{error}{hint}")));
-    let each: Vec<Vec<Metric>> = each.collect::<Result<_, _>>()?;
+    let per_guest: Vec<Vec<Metric>> = per_guest.collect::<Result<_, _>>()?;
     neighbour_failure(run).map_or(Ok(()), Err)?;
     let mean = |metric: &Metric| {
         let value_in =
             |metrics: &Vec<Metric>| Some(metrics.iter().find(|m| m.name == metric.name)?.value);
-        let sum: f64 = each.iter().map(value_in).sum::<Option<f64>>()?;
+        let sum: f64 = per_guest.iter().map(value_in).sum::<Option<f64>>()?;
         Some(Metric {
-            value: sum / each.len() as f64,
+            value: sum / per_guest.len() as f64,
             ..metric.clone()
         })
     };
-    let means: Vec<Metric> = each
+    let means: Vec<Metric> = per_guest
         .first()
         .ok_or("no guest reported")?
         .iter()

@@ -174,10 +174,10 @@ fn only_boot(variant: &Text) -> Arc<BootId> {
 }
 
 fn direction(result: XmlElement) -> Option<Better> {
-    let is = |name, text: &str| result.text(name).eq_ignore_ascii_case(text);
-    match is("DisplayFormat", "BAR_GRAPH") || is("DisplayFormat", "") {
-        true if is("Proportion", "HIB") => Some(Better::Higher),
-        true if is("Proportion", "LIB") => Some(Better::Lower),
+    let has_text = |name, text: &str| result.text(name).eq_ignore_ascii_case(text);
+    match has_text("DisplayFormat", "BAR_GRAPH") || has_text("DisplayFormat", "") {
+        true if has_text("Proportion", "HIB") => Some(Better::Higher),
+        true if has_text("Proportion", "LIB") => Some(Better::Lower),
         _ => None,
     }
 }

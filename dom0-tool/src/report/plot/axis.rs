@@ -28,8 +28,8 @@ pub fn with_ends(slowdown: f64, interval: Option<Interval>) -> [f64; 3] {
 
 impl Axis {
     pub fn linear([low, high]: [f64; 2]) -> Self {
-        let least = (high.abs() * 0.002).max(1e-30);
-        let padding = ((high - low) * 0.06).max(if high == 0.0 { 1.0 } else { least });
+        let min_span = (high.abs() * 0.002).max(1e-30);
+        let padding = ((high - low) * 0.06).max(if high == 0.0 { 1.0 } else { min_span });
         let (low, high) = (if low == 0.0 { 0.0 } else { low - padding }, high + padding);
         Self {
             low,

@@ -147,7 +147,7 @@ pub(super) fn json(variant: &str, profile: &ProfileChange, limit: usize) -> Valu
         let by_name: HashMap<_, _> = (counted.functions(activity))
             .map(|function| ((function.layer, function.name), function))
             .collect();
-        let each = profile
+        let function_objects = profile
             .functions(activity)
             .take(limit)
             .filter_map(|primary| {
@@ -161,7 +161,7 @@ pub(super) fn json(variant: &str, profile: &ProfileChange, limit: usize) -> Valu
                 }
                 Some(keys)
             });
-        each.collect()
+        function_objects.collect()
     };
     let events = profile.events.iter();
     let causes = profile.causes.iter().map(|(cause, change)| {

@@ -12,7 +12,7 @@ pub fn is_cpu_time(series: &MetricSeries) -> bool {
 }
 
 pub fn table(doc: &mut Document, analysis: &Analysis) {
-    let times = analysis.unjudged.iter().filter(|it| is_cpu_time(it));
+    let times = analysis.informational.iter().filter(|it| is_cpu_time(it));
     let by_workload = group_by(times, |it| it.key.workload);
     if by_workload.is_empty() {
         return;

@@ -100,10 +100,10 @@ fn tally(analysis: &Analysis, comparison: &VariantComparison, rows: &[&Compariso
     );
     let first =
         format!("{variant} is {word} {preposition} {baseline} on {number} of {all}{comma}{size}.");
-    let unjudged = with_verdict(rows, None).len();
+    let informational = with_verdict(rows, None).len();
     let rest = groups
         .map(|(number, word, _, size)| format!("{number} {word}{size}"))
-        .chain((unjudged > 0).then(|| format!("{unjudged} with no verdict")))
+        .chain((informational > 0).then(|| format!("{informational} with no verdict")))
         .join(", ");
     match rest.is_empty() {
         true => first,

@@ -75,7 +75,7 @@ fn each_variant<'a>(
 
 /// Lists the means of the metrics that get no verdict, except CPU times, which have a separate table.
 fn informational_table(analysis: &Analysis) -> Table {
-    let series = analysis.unjudged.iter().filter(|it| !is_cpu_time(it));
+    let series = analysis.informational.iter().filter(|it| !is_cpu_time(it));
     Table::of(series.flat_map(|it| each_variant(analysis, it)))
         .text("For information", |(key, ..)| series_name(key))
         .text("Variant", |(_, variant, _)| variant)

@@ -21,6 +21,7 @@ use super::options::ParameterArg;
 use super::supervise::ScratchOptions;
 use super::timing;
 use crate::Parameter;
+use crate::parameter::Defaults;
 
 /// The options and scratch folder that each test receives.
 struct TestInput<'a> {
@@ -92,13 +93,13 @@ pub const MILLISECONDS: Parameter = Parameter::milliseconds("length of the run",
 pub const KIBIBYTES: Parameter = Parameter::integer(
     "kibibytes",
     "size of the file, buffer or working set; 0 is the test's default",
-    [0, 0],
+    Defaults { full: 0, lab: 0 },
     0..=1 << 22,
 );
 pub const PROCESSES: Parameter = Parameter::integer(
     "processes",
     "processes in the ring of context-switch",
-    [2, 2],
+    Defaults { full: 2, lab: 2 },
     2..=256,
 );
 

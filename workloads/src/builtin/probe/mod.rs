@@ -19,13 +19,14 @@ use super::partner::{Exec, fork_and_wait};
 use super::supervise::locate;
 use super::timing::{self, Timing};
 use crate::Parameter;
+use crate::parameter::Defaults;
 
 pub const MILLISECONDS: Parameter = Parameter::milliseconds("length of the run", 30);
 pub const THREADS: Parameter = Parameter::flag("threads", "threads in place of processes");
 pub const CROSS_PERCENT: Parameter = Parameter::integer(
     "cross_percent",
     "share of round trips that go to the other vCPU",
-    [50, 50],
+    Defaults { full: 50, lab: 50 },
     0..=100,
 );
 

@@ -17,12 +17,13 @@ use super::Meter;
 use super::options::ParameterArg;
 use crate::Parameter;
 use crate::labels::SCHBENCH_LABEL;
+use crate::parameter::Defaults;
 use threads::{SchbenchLoad, WorkerResults};
 
 pub const MESSAGE_THREADS: Parameter = Parameter::integer(
     "message_threads",
     "threads that wake the workers",
-    [2, 2],
+    Defaults { full: 2, lab: 2 },
     1..=256,
 );
 /// The lab uses few workers. When workers must share vCPUs, their random placement changes a run's
@@ -30,26 +31,32 @@ pub const MESSAGE_THREADS: Parameter = Parameter::integer(
 pub const THREADS: Parameter = Parameter::integer(
     "threads",
     "workers for each message thread",
-    [16, 6],
+    Defaults { full: 16, lab: 6 },
     1..=MOST_WORKERS,
 );
 pub const SLEEPTIME: Parameter = Parameter::integer(
     "sleeptime",
     "microseconds that a message thread sleeps between rounds",
-    [DEFAULT_MICROS, 500],
+    Defaults {
+        full: DEFAULT_MICROS,
+        lab: 500,
+    },
     0..=10_000_000,
 );
 /// The lab does not spin. A spin lasts a fixed time, so a slower variant would do less work in it.
 pub const CPUTIME: Parameter = Parameter::integer(
     "cputime",
     "microseconds that a woken worker spins",
-    [DEFAULT_MICROS, 0],
+    Defaults {
+        full: DEFAULT_MICROS,
+        lab: 0,
+    },
     0..=10_000_000,
 );
 pub const BYTES: Parameter = Parameter::integer(
     "bytes",
     "bytes written at each hand-off",
-    [4, 4],
+    Defaults { full: 4, lab: 4 },
     1..=1 << 20,
 );
 
@@ -183,10 +190,10 @@ fn report(
     // The original schbench always prints a minimum of zero.
     text += &format!("\tmin=0, max={}\n", latencies.max);
     if load.pipe_bytes > 0 {
-        let each = rate / (load.dispatchers * load.workers) as f64;
+        let worker_rate = rate / (load.dispatchers * load.workers) as f64;
         text += &format!(
-            "avg worker transfer: {each:.2} ops/sec {}/s\n",
-            size(each * load.pipe_bytes as f64)
+            "avg worker transfer: {worker_rate:.2} ops/sec {}/s\n",
+            size(worker_rate * load.pipe_bytes as f64)
         );
     }
     if load.rate > 0 {

@@ -15,37 +15,41 @@ use super::histogram::LatencyHistogram;
 use super::threads::{self, SchbenchLoad};
 use crate::Parameter;
 use crate::builtin::options::ParameterArg;
+use crate::parameter::Defaults;
 
 const LABEL: &str = "schbench-2023 (built into xptibench, sums in memory)";
 
 pub const MESSAGE_THREADS: Parameter = Parameter::integer(
     "message_threads",
     "threads that wake the workers",
-    [1, 1],
+    Defaults { full: 1, lab: 1 },
     1..=256,
 );
 pub const THREADS: Parameter = Parameter::integer(
     "threads",
     "workers for each message thread; 0 makes one worker for each vCPU",
-    [0, 4],
+    Defaults { full: 0, lab: 4 },
     0..=super::MOST_WORKERS,
 );
 pub const CACHE_FOOTPRINT: Parameter = Parameter::integer(
     "cache_footprint",
     "a worker's working set in KiB",
-    [256, 4],
+    Defaults { full: 256, lab: 4 },
     1..=16_384,
 );
 pub const OPERATIONS: Parameter = Parameter::integer(
     "operations",
     "matrix products in a request",
-    [5, 5],
+    Defaults { full: 5, lab: 5 },
     0..=1000,
 );
 pub const SLEEP_USEC: Parameter = Parameter::integer(
     "sleep_usec",
     "microseconds of sleep in a request",
-    [100, 100],
+    Defaults {
+        full: 100,
+        lab: 100,
+    },
     0..=10_000_000,
 );
 pub const NO_LOCKING: Parameter = Parameter::flag("no_locking", "compute without the vCPU's lock");

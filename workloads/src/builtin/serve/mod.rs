@@ -21,15 +21,28 @@ use super::options::ParameterArg;
 use super::remote::{RemoteServer, check_quiet, serve_remote_client};
 use super::supervise::{Process, ScratchOptions, Servers};
 use crate::Parameter;
+use crate::parameter::Defaults;
 use crate::process::from_words;
 use stack::Stack;
 
-pub const VALUE_BYTES: Parameter =
-    Parameter::integer("bytes", "size of a value", [3, 3], 1..=1 << 20);
+pub const VALUE_BYTES: Parameter = Parameter::integer(
+    "bytes",
+    "size of a value",
+    Defaults { full: 3, lab: 3 },
+    1..=1 << 20,
+);
 pub const PAGE_SIZE: Parameter = page_size(1024);
 
 pub const fn page_size(default: u64) -> Parameter {
-    Parameter::integer("bytes", "size of the page", [default; 2], 1..=1 << 26)
+    Parameter::integer(
+        "bytes",
+        "size of the page",
+        Defaults {
+            full: default,
+            lab: default,
+        },
+        1..=1 << 26,
+    )
 }
 
 #[derive(Args)]

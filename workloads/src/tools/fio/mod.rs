@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use super::Tool;
 use super::shared::{SHORTEST_SECONDS, disk_size};
+use crate::parameter::Defaults;
 use crate::reading::{check_errors, lines, slug};
 use crate::saved::tests_by_prefix;
 use crate::workload::{Invocation, Settings, args};
@@ -51,9 +52,21 @@ const PRESET: Parameter = Parameter::choice(
         "random-write",
     ],
 );
-const MEBIBYTES: Parameter =
-    Parameter::integer("mebibytes", "size of the file", [2048, 48], 1..=1 << 20);
-const RECORD: Parameter = Parameter::integer("record", "KiB in one request", [64, 64], 4..=1024);
+const MEBIBYTES: Parameter = Parameter::integer(
+    "mebibytes",
+    "size of the file",
+    Defaults {
+        full: 2048,
+        lab: 48,
+    },
+    1..=1 << 20,
+);
+const RECORD: Parameter = Parameter::integer(
+    "record",
+    "KiB in one request",
+    Defaults { full: 64, lab: 64 },
+    4..=1024,
+);
 const DIRECT: Parameter = Parameter::flag("direct", "bypass the page cache");
 
 /// The number of requests in one pass. fio omits a last request that would not fit in the file.

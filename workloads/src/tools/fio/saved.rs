@@ -1,6 +1,6 @@
 //! Recognises fio's output in a saved file, and splits the file into runs.
 
-use crate::saved::{bare, starts_by_landmarks};
+use crate::saved::{RUN_HEADER, RUN_RESULT, bare, starts_by_landmarks};
 
 pub fn is_signature(line: &str) -> bool {
     is_version(line) || line.contains("\"fio version\"") || line.contains(": (groupid=")
@@ -28,8 +28,8 @@ pub fn run_starts(all: &[&str]) -> Vec<usize> {
         return vec![0];
     }
     starts_by_landmarks(all, |line| match bare(line).split_once(": (g=") {
-        Some((job, _)) => Some((0, job)),
-        None if is_version(bare(line)) => Some((1, "")),
+        Some((job, _)) => Some((RUN_HEADER, job)),
+        None if is_version(bare(line)) => Some((RUN_RESULT, "")),
         None => line.starts_with('{').then_some((2, "")),
     })
 }

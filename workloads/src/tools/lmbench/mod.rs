@@ -11,7 +11,7 @@ use super::shared::{DISK, built_in, printed_metric};
 use crate::builtin::os::{BANDWIDTH_TEST, KIBIBYTES, LATENCY_TEST, MILLISECONDS, PROCESSES};
 use crate::parameter::Length;
 use crate::reading::{quote, slug};
-use crate::saved::{add_metric, bare, starts_by_landmarks};
+use crate::saved::{RUN_HEADER, RUN_RESULT, add_metric, bare, starts_by_landmarks};
 use crate::workload::{Invocation, Settings, args};
 use crate::{Better, Metric, Needs, Parsed, Parser, ReadError, SavedRun, SavedTest, Workload};
 
@@ -53,8 +53,8 @@ pub(super) const TOOL: Tool = Tool {
         },
         run_starts: |all| {
             starts_by_landmarks(all, |line| match line.contains("[lmbench") {
-                true => Some((0, "")),
-                false => Some((1, raw::test_label(bare(line))?)),
+                true => Some((RUN_HEADER, "")),
+                false => Some((RUN_RESULT, raw::test_label(bare(line))?)),
             })
         },
         tests: |_, metrics| Ok(saved_tests(metrics)),
@@ -68,7 +68,7 @@ fn invocation(settings: &Settings, files: u64) -> Invocation {
     let mebibytes = 16 + settings.integer(KIBIBYTES).saturating_mul(files) / 1024;
     let duration = Duration::from_millis(settings.integer(MILLISECONDS));
     Invocation {
-        length: Some(Length::of(MILLISECONDS, 50)),
+        length: Some(Length::with_minimum(MILLISECONDS, 50)),
         ..built_in(settings, args![settings.workload.name], mebibytes, duration)
     }
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use super::Tool;
 use crate::builtin::schbench::{BYTES, CPUTIME, MESSAGE_THREADS, SLEEPTIME, THREADS, modern};
-use crate::parameter::Length;
+use crate::parameter::{Defaults, Length};
 use crate::reading::figure;
 use crate::saved::one_test;
 use crate::workload::{Invocation, Settings, args};
@@ -88,7 +88,12 @@ const PIPE_LENGTH: Parameter = length(45);
 
 const fn length(lab: u64) -> Parameter {
     let help = "length of the run";
-    Parameter::integer("milliseconds", help, [30_000, lab], 1..=86_400_000)
+    Parameter::integer(
+        "milliseconds",
+        help,
+        Defaults { full: 30_000, lab },
+        1..=86_400_000,
+    )
 }
 
 const PARAMETERS_2023: [Parameter; 8] = [
@@ -116,7 +121,7 @@ fn invocation_2018(
     let command = args!["schbench", "-r", seconds, "-m", dispatchers, "-t", workers];
     let program = Program::BuiltIn([command, options, settings.options(&[STEADY])].concat());
     Invocation {
-        length: Some(Length::of(length, 20)),
+        length: Some(Length::with_minimum(length, 20)),
         ..Invocation::new(program, Duration::from_millis(milliseconds) + overrun)
     }
 }

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use super::Tool;
 use super::shared::steady;
-use crate::parameter::Length;
-use crate::saved::{Landmark, starts_by_landmarks, tests_by_prefix};
+use crate::parameter::{Defaults, Length};
+use crate::saved::{Landmark, RUN_HEADER, RUN_RESULT, starts_by_landmarks, tests_by_prefix};
 use crate::workload::{Invocation, Settings, args};
 use crate::{Metric, Needs, Parameter, ParameterKind, Parser, ReadError, Workload};
 use output::StressNgReport;
@@ -105,7 +105,7 @@ const COPY_METHOD: Parameter = method("stress-ng's --memcpy-method", "libc");
 
 const fn instances(lab: u64) -> Parameter {
     let help = "copies of the stressor; 0 is one for each vCPU";
-    Parameter::integer("instances", help, [0, lab], 0..=4096)
+    Parameter::integer("instances", help, Defaults { full: 0, lab }, 0..=4096)
 }
 
 /// A fixed number of operations lets a run be far shorter than stress-ng's minimum of one second.
@@ -113,7 +113,7 @@ const fn operations(lab: u64) -> Parameter {
     let help = "stop after this many operations in total; 0 runs for `seconds`";
     Parameter {
         lab_default_unless: &["seconds", "method"],
-        ..Parameter::integer("operations", help, [0, lab], 0..=1 << 31)
+        ..Parameter::integer("operations", help, Defaults { full: 0, lab }, 0..=1 << 31)
     }
 }
 
@@ -154,7 +154,10 @@ fn invocation(settings: &Settings) -> Invocation {
             // `msg` counts the messages that it sent, and never receives those left in its queue.
             // The default queue holds 4,096 messages, which is a large part of a short run.
             steady_options.extend((stressor == "msg").then(|| "--queue-bytes=1024".to_owned()));
-            (Length::of(operations, 1), each.mul_f64(count as f64))
+            (
+                Length::with_minimum(operations, 1),
+                each.mul_f64(count as f64),
+            )
         }
         None => {
             command.extend([args!["--timeout", settings.value(SECONDS)], select].concat());
@@ -209,12 +212,13 @@ fn read(settings: &Settings, text: &str) -> Result<Vec<Metric>, ReadError> {
 
 fn landmark(line: &str) -> Landmark<'_> {
     if line.contains("dispatching hogs:") {
-        Some((0, ""))
+        Some((RUN_HEADER, ""))
     } else if line.contains("stressor") && line.contains(" bogo ops ") {
-        Some((1, "table"))
+        Some((RUN_RESULT, "table"))
     } else if line.contains("successful run completed") {
-        Some((1, "end"))
+        Some((RUN_RESULT, "end"))
     } else {
-        line.contains("stress-ng-version:").then_some((1, "yaml"))
+        line.contains("stress-ng-version:")
+            .then_some((RUN_RESULT, "yaml"))
     }
 }

@@ -32,7 +32,9 @@ struct LoadCommand<'a> {
 impl<'a> LoadCommand<'a> {
     fn parse(line: &'a str, commands: &[&str]) -> Option<Self> {
         let words: Vec<&str> = line.split_whitespace().collect();
-        commands.contains(words.first()?).then_some(())?;
+        if !commands.contains(words.first()?) {
+            return None;
+        }
         let at = 1 + words[1..].iter().position(|word| !word.starts_with("--"))?;
         Some(Self {
             command: words[..at].to_vec(),
