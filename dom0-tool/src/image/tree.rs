@@ -16,7 +16,7 @@ const MERGED_USR: [&str; 4] = ["bin", "sbin", "lib", "lib64"];
 const LIBRARY_FOLDERS: [&str; 2] = ["/usr/lib/x86_64-linux-gnu", "/usr/lib"];
 const PROGRAM_FOLDERS: [&str; 2] = ["/usr/sbin", "/usr/bin"];
 /// Documentation and translations, which are left out even when a package is included whole.
-const SKIPPED_FOLDERS: [&str; 5] = [
+const OMITTED_FOLDERS: [&str; 5] = [
     "/usr/share/doc",
     "/usr/share/man",
     "/usr/share/info",
@@ -207,7 +207,7 @@ impl ArchiveBuilder<'_> {
         for (path, (_, package)) in &self.tree.files {
             let wanted = package.is_some_and(|package| packages.binary_search(package).is_ok());
             if wanted
-                && !SKIPPED_FOLDERS
+                && !OMITTED_FOLDERS
                     .iter()
                     .any(|folder| path.starts_with(folder))
             {
