@@ -83,7 +83,9 @@
     - name: Stop unless the answer was yes
       ansible.builtin.assert:
         quiet: true
-        that: answer is skipped or answer.user_input | trim | lower in ['y', 'yes']
+        that: >-
+          state not in ['new', 'stopped'] or reboot | default(false) | bool
+          or answer.user_input | default('') | trim | lower in ['y', 'yes']
         fail_msg: Nothing was changed. Where there is no terminal to ask on, give -e reboot=true.
 
     - name: Make a folder that only root can read
