@@ -65,8 +65,8 @@ const ETC_FILES: [(&str, &str); 3] = [
 pub struct Recipe<'a> {
     pub requirements: &'a ImageRequirements,
     kernel: Package,
-    /// The package with the kernel's modules. Up to Debian 13, it is the same as `kernel`.
-    modules: Package,
+    /// The packages with the kernel's modules and its list of built-in ones.
+    modules: Vec<Package>,
     /// The hypervisor, and the packages of the lab's dom0.
     xen: Option<(Package, Vec<Package>)>,
     guest: Vec<Package>,
@@ -117,7 +117,7 @@ impl<'a> Recipe<'a> {
     /// Returns the packages that must be unpacked before [`Self::build`] is called.
     pub fn packages(&self) -> BTreeSet<&Package> {
         let xen = (self.xen.iter()).flat_map(|(hypervisor, dom0)| dom0.iter().chain([hypervisor]));
-        let kernel = [&self.kernel, &self.modules];
+        let kernel = self.modules.iter().chain([&self.kernel]);
         self.guest.iter().chain(xen).chain(kernel).collect()
     }
 
@@ -140,7 +140,7 @@ impl<'a> Recipe<'a> {
         }
         fs::write(out.join(KERNEL), unpacked)?;
         fs::copy(packed, out.join(PACKED_KERNEL))?;
-        let modules = Modules::index(&apt.folder_of(&self.modules))?;
+        let modules = Modules::index(self.modules.iter().map(|it| apt.folder_of(it)))?;
 
         let tree = PackageTree::index(apt, &self.guest)?;
         let guest = self.guest(&tree, init, crates)?;
@@ -281,12 +281,13 @@ impl<'a> Recipe<'a> {
 }
 
 /// Returns the packages that contain the kernel and its modules. Suites after Debian 13 split
-/// `linux-image` into `linux-binary` and `linux-modules`.
-fn kernel_packages(apt: &Apt) -> Result<(Package, Package)> {
+/// `linux-image` into `linux-binary`, `linux-modules` and `linux-base`.
+fn kernel_packages(apt: &Apt) -> Result<(Package, Vec<Package>)> {
     let image = apt.dependency_of("linux-image-amd64", "linux-image-")?;
-    Ok(match apt.dependency_of(&image.name, "linux-binary-") {
-        Ok(binary) => (binary, apt.dependency_of(&image.name, "linux-modules-")?),
-        Err(_) => (image.clone(), image),
+    let part = |prefix| apt.dependency_of(&image.name, prefix);
+    Ok(match part("linux-binary-") {
+        Ok(binary) => (binary, vec![part("linux-modules-")?, part("linux-base-")?]),
+        Err(_) => (image.clone(), vec![image]),
     })
 }
 

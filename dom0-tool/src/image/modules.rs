@@ -1,7 +1,7 @@
 //! Adds kernel modules and their dependencies to an image. The files are numbered in load order.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use fs_err as fs;
@@ -23,9 +23,9 @@ fn name_of(path: &str) -> Option<String> {
 }
 
 impl Modules {
-    pub fn index(package: &Path) -> Result<Self> {
+    pub fn index(packages: impl Iterator<Item = PathBuf>) -> Result<Self> {
         let mut modules = Self::default();
-        for found in walkdir::WalkDir::new(package) {
+        for found in packages.flat_map(walkdir::WalkDir::new) {
             let found = found?;
             if found.file_name() == "modules.builtin" {
                 let list = fs::read_to_string(found.path())?;

@@ -71,7 +71,8 @@ impl Versions {
         let mut workloads = plan.workloads.iter();
         let benchmark = workloads.find(|it| it.tool != self.describe(&it.job, &plan.tool_version));
         let is_booted = |package: &str| {
-            package.starts_with("linux-image-") || package.starts_with("xen-hypervisor-")
+            let prefixes = ["linux-image-", "linux-binary-", "xen-hypervisor-"];
+            prefixes.iter().any(|prefix| package.starts_with(prefix))
         };
         let booted = (plan.packages.iter()).find(|&(package, version)| {
             is_booted(package) && self.by_package.get(package) != Some(version)

@@ -85,3 +85,14 @@ fn a_kernel_file_and_security_modules() {
     assert_warns(&lab.report(), "`nosuchoption=1`");
     assert!(lab.path("out/files/1-vmlinux").exists());
 }
+
+#[test]
+#[ignore = "slow: make test-slow"]
+fn debian_sid_with_its_split_kernel_packages_boots() {
+    let matrix = "boots = 1\nrepeats = 1\nworkloads = ['probe-syscall']\nguest.vcpus = 1\n\
+                  variant = [{ name = 'sid' }]";
+    let lab = Lab::new("sid", matrix);
+    lab.run("--suite sid").exits(0);
+    let kernel = &lab.steps("guest-up")[0]["guest"]["kernel"];
+    assert!(kernel.as_str().unwrap() >= "7", "{kernel}");
+}
