@@ -86,7 +86,7 @@ fn the_headline_hides_no_proven_change() {
         &[
             "by 30.0% (a)",
             "1 faster by 20.0% (b)",
-            "Small but real: 1 change, by 1.0% (c)",
+            "Small but real: 1.0% (c)",
         ],
     );
     says(

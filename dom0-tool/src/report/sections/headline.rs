@@ -52,8 +52,10 @@ pub fn answer(analysis: &Analysis, comparison: &VariantComparison) -> String {
     }
     let small = small_but_real(comparison);
     if let Some(size) = largest_change(&small) {
-        let changes = count(small.len(), "change");
-        sentences.push(format!("Small but real: {changes}, {size}."));
+        sentences.push(match small.len() {
+            1 => format!("Small but real: {}.", size.trim_start_matches("by ")),
+            changes => format!("Small but real: {changes} changes, {size}."),
+        });
     }
     sentences.join(" ")
 }
