@@ -89,9 +89,11 @@
         fail_msg: Nothing was changed. Where there is no terminal to ask on, give -e reboot=true.
 
     - name: Make a folder that only root can read
-      ansible.builtin.raw: mkdir -p {{ place | quote }} && chmod 700 {{ place | quote }}
+      ansible.builtin.file:
+        path: "{{ place }}"
+        state: directory
+        mode: "0700"
       when: state == 'new'
-      changed_when: true
 
     - name: Copy the tool, the matrix and what it needs
       ansible.builtin.copy:
