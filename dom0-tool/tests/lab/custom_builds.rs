@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::lab::{Lab, assert_warns, number, row};
+use crate::lab::{Lab, assert_warns, entry, number, profile, row};
 
 /// Makes one of `build-xen`'s builds unless it exists, and returns the folder that holds them.
 fn build(name: &str) -> String {
@@ -75,11 +75,20 @@ fn costs_that_are_known_in_advance_are_found() {
         ("again", "neither"),
         ("2000", "switches"),
         ("20000", "switches"),
-        ("xpti", "syscalls"),
+        // A guest enters Xen six more times around each switch, and XPTI slows every entry.
+        ("xpti", "both"),
         ("both", "both"),
     ] {
         assert_eq!(costs(name)["driver"], driver, "{:#}", costs(name));
     }
+    // XPTI adds hardly any instructions to those entries, and nothing to the switch itself.
+    let xpti = costs("xpti");
+    assert!(
+        xpti["per_switch_ns"]["drives"] == false && xpti["per_syscall_ns"]["drives"] == true,
+        "{xpti:#}"
+    );
+    let switch = entry(profile(&report, "xpti", "probe-pipe-cross"), "vCPU switch");
+    assert!(number(&switch["added"]) < 0.0, "{switch:#}");
     for (name, added) in [("2000", 2000.0), ("20000", 20_000.0), ("both", 20_000.0)] {
         let found = number(&costs(name)["per_switch_ns"]["value"]);
         assert!((found / added - 1.0).abs() < 0.1, "{:#}", costs(name));
