@@ -30,6 +30,12 @@ pub fn section(doc: &mut Document, report: &Report, comparison: &VariantComparis
         if let Some(costs) = &comparison.costs {
             doc.paragraphs(added_costs(analysis, comparison, costs));
             doc.table(cost_table(costs));
+            if costs.per_switch.is_ok() {
+                doc.paragraph(
+                    "The cost of a switch includes the guest's own switch to and from its idle \
+                     task, and the hypercalls and events by which it blocks and is woken.",
+                );
+            }
             doc.notices(limitations(costs));
             predictions(doc, costs);
             if !is_mail {
