@@ -207,6 +207,7 @@ impl Settings {
                 value => Some(format!("{option}={value}")),
             }
         };
-        parameters.iter().filter_map(option).collect()
+        let variable = parameters.iter().filter(|it| !it.is_fixed());
+        variable.filter_map(option).collect()
     }
 }

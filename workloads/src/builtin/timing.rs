@@ -31,13 +31,21 @@ pub struct Timing {
 
 /// Repeats `operation` for `length`. The batch size grows until a batch is long enough to time, and
 /// the shorter batches serve as the warm-up.
-pub fn measure(
+pub fn measure(length: Duration, operation: impl FnMut() -> io::Result<()>) -> io::Result<Timing> {
+    measure_excluding(length, operation, || Duration::ZERO)
+}
+
+/// Like [`measure`], but leaves time out of the median and the mean. `take_excluded` returns the
+/// time to leave out of the operations since its previous call.
+pub fn measure_excluding(
     length: Duration,
     mut operation: impl FnMut() -> io::Result<()>,
+    mut take_excluded: impl FnMut() -> Duration,
 ) -> io::Result<Timing> {
     // The first operation is not timed, because it also waits for partners to start and for page
     // faults.
     operation()?;
+    take_excluded();
     let (mut operations, mut size) = (1, 1_u64);
     let (mut timed_operations, mut timed) = (0, Duration::ZERO);
     let Batches { most, fewest } = if length < SHORT { SHORT_RUN } else { LONG_RUN };
@@ -53,13 +61,14 @@ pub fn measure(
         let took = start.elapsed() - elapsed;
         elapsed += took;
         operations += size;
+        let counted = took.saturating_sub(take_excluded());
         if took < share {
             let growth = (1.05 * share.div_duration_f64(took)).min(32.0);
             size = (size as f64 * growth).ceil() as u64;
         } else {
-            batches.push(took.as_nanos() as f64 / size as f64);
+            batches.push(counted.as_nanos() as f64 / size as f64);
             timed_operations += size;
-            timed += took;
+            timed += counted;
         }
     }
     batches.sort_by(f64::total_cmp);
@@ -85,6 +94,18 @@ mod tests {
         })
         .unwrap();
         assert_eq!(timing.operations, calls);
+        assert!(timing.elapsed >= length);
+    }
+
+    #[test]
+    fn excluded_time_counts_towards_the_length_but_not_towards_the_latency() {
+        let length = Duration::from_millis(20);
+        let sleep = || {
+            std::thread::sleep(Duration::from_millis(1));
+            Ok(())
+        };
+        let timing = measure_excluding(length, sleep, || Duration::MAX).unwrap();
+        assert_eq!((timing.median_ns, timing.mean_ns), (0.0, 0.0));
         assert!(timing.elapsed >= length);
     }
 }

@@ -84,8 +84,13 @@ pub(super) const TOOL: Tool = Tool {
             name: "probe-idle-wake",
             summary: "How late an idle vCPU wakes from a short sleep",
             role: Role::Cost(CostProbe::IdleWake),
-            // A sleep takes a hundred times as long as the other probes' operations.
-            parameters: &[Parameter::milliseconds("length of the run", 300)],
+            parameters: &[
+                // A sleep takes a hundred times as long as the other probes' operations.
+                Parameter::milliseconds("length of the run", 300),
+                // Plans that lack this parameter slept for a constant time, so their results are
+                // not pooled with later ones.
+                Parameter::choice("sleeps", "how the length of a sleep is chosen", &["random"]),
+            ],
             ..PROBE
         },
         Workload {

@@ -6,6 +6,7 @@
 mod affinity;
 mod fault;
 mod flush;
+mod idle_wake;
 mod pipe;
 
 use std::hint::black_box;
@@ -29,10 +30,6 @@ pub const CROSS_PERCENT: Parameter = Parameter::integer(
     Defaults { full: 50, lab: 50 },
     0..=100,
 );
-
-/// The sleep must make the vCPU block. It is therefore longer than both the path into idle and the
-/// 100 us minimum for which Linux programs Xen's timer.
-const SLEEP: Duration = Duration::from_micros(250);
 
 #[derive(Args)]
 pub struct ProbeOptions {
@@ -109,7 +106,7 @@ pub fn run(options: &ProbeOptions) -> io::Result<String> {
         ProbeCommand::TlbFlush => flush::measure(length),
         ProbeCommand::PipeSame(partners) => round_trips(partners, 0),
         ProbeCommand::PipeCross(partners) => round_trips(partners, 100),
-        ProbeCommand::IdleWake => sleeps(length),
+        ProbeCommand::IdleWake => idle_wake::measure(length),
         ProbeCommand::Sweep {
             cross_percent,
             partners,
@@ -144,17 +141,4 @@ pub fn null_call() -> io::Result<()> {
     // SAFETY: getppid takes no argument and cannot fail.
     unsafe { libc::syscall(libc::SYS_getppid) };
     Ok(())
-}
-
-fn sleeps(length: Duration) -> io::Result<Timing> {
-    // By default Linux may end a sleep 50 us late, to gather timers.
-    // SAFETY: this option takes one integer and changes only this thread's timer slack.
-    super::checked(unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1 as libc::c_ulong) })?;
-    let mut timing = timing::measure(length, || {
-        std::thread::sleep(SLEEP);
-        Ok(())
-    })?;
-    timing.median_ns -= SLEEP.as_nanos() as f64;
-    timing.mean_ns -= SLEEP.as_nanos() as f64;
-    Ok(timing)
 }

@@ -127,7 +127,7 @@ fn invocation_2018(
 }
 
 fn invocation_2023(settings: &Settings) -> Invocation {
-    let [seconds, options @ .., _sums] = PARAMETERS_2023;
+    let [seconds, options @ ..] = PARAMETERS_2023;
     let command = args!["schbench-2023", "--runtime", settings.value(seconds)];
     let program = Program::BuiltIn([command, settings.options(&options)].concat());
     Invocation {
