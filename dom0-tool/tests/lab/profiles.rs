@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use crate::custom_builds::variant;
-use crate::lab::{Lab, entry, interval, number, profile, row};
+use crate::lab::{Lab, entry, interval, number, profile};
 
 #[test]
 #[ignore = "slow: make test-slow"]
@@ -85,7 +85,10 @@ fn a_loop_that_adds_under_1_percent_is_found() {
     let lab = Lab::new("slight", &matrix);
     lab.run("").exits(0);
     let report = lab.report();
-    let slight = row(&report, "slight", "probe-syscall");
+    // The total cycles cannot be relied on to show it, since in some boots Linux takes one more TLB
+    // miss for each call, which costs twice as much as the loop.
+    let mut rows = report["comparisons"].as_array().unwrap().iter();
+    let slight = rows.find(|it| it["metric"] == "instructions").unwrap();
     let [low, high] = interval(slight);
     println!("slight: {low:.4} to {high:.4}");
     assert!(
@@ -94,6 +97,12 @@ fn a_loop_that_adds_under_1_percent_is_found() {
     );
     let first = &profile(&report, "slight", "probe-syscall")["functions"][0];
     assert_eq!(first["name"], "do_iret", "{first:#}");
+    // The loop is 11 instructions, at 0.8 cycles each.
+    let is_exact = |cycles: f64| (cycles / 8.8 - 1.0).abs() < 0.02;
+    assert!(
+        interval(&first["cycles"]).into_iter().all(is_exact),
+        "{first:#}"
+    );
 }
 
 #[test]
