@@ -145,13 +145,23 @@ pub(super) fn judge(
             Verdict::Inconclusive
         }
     };
-    let at_least_slowdown = prices.and_then(|range| range.least.interval);
+    let least = prices.and_then(|range| range.least.interval);
     let greatest = prices.and_then(|range| range.greatest.interval);
-    let low = at_least_slowdown.map_or(interval.low, |it| it.low.min(interval.low));
+    let low = least.map_or(interval.low, |it| it.low.min(interval.low));
     let high = greatest.map_or(interval.high, |it| it.high.max(interval.high));
     let verdict = verdict_on(low, high);
+    // More boots narrow the intervals, but they do not narrow the price range.
+    let prices_allow_verdict = prices.is_none_or(|range| {
+        verdict_on(range.least.slowdown(), range.greatest.slowdown()) != Verdict::Inconclusive
+    });
     let depends_on_cpu = verdict == Verdict::Inconclusive
+        && !prices_allow_verdict
         && verdict_on(interval.low, interval.high) != Verdict::Inconclusive;
+    let intervals = match prices_allow_verdict {
+        true => [Some(interval), least, greatest],
+        false => [Some(interval), None, None],
+    };
+    let intervals = Vec::from_iter(intervals.into_iter().flatten());
     // Withhold a favourable verdict, because the runs that failed may have been the slow ones.
     let withhold = uneven_failures && matches!(verdict, Verdict::Within | Verdict::Faster);
     let more_boots_help =
@@ -166,7 +176,7 @@ pub(super) fn judge(
         small_but_real: !withhold && verdict == Verdict::Within && (low > 1.0 || high < 1.0),
         withheld: withhold.then_some(verdict),
         undecided: depends_on_cpu.then_some(Undecided::DependsOnCpu),
-        boots_needed: more_boots_help.then(|| boots_needed(&interval, margin, boots)),
+        boots_needed: more_boots_help.then(|| boots_needed(&intervals, margin, boots)),
         unseen_slow_share: (!withhold && verdict == Verdict::Within).then(|| unseen_share(boots)),
     })
 }
@@ -178,16 +188,66 @@ fn unseen_share(boots: usize) -> f64 {
     1.0 - 0.05_f64.powf((boots as f64).recip())
 }
 
-/// Estimates the boots needed for a verdict, assuming the observed slowdown and variance.
-fn boots_needed(interval: &Interval, margin: Margin, boots: usize) -> BootsNeeded {
+/// Estimates the boots needed for one verdict on all of `intervals`, assuming the observed
+/// slowdowns and variances.
+fn boots_needed(intervals: &[Interval], margin: Margin, boots: usize) -> BootsNeeded {
     const MAX_BOOTS: usize = 1000;
-    // An interval gives a verdict once it excludes either a slowdown of 1 or the edge of the
-    // margin.
-    let distance = (interval.log.abs()).max(margin.ratio().ln() - interval.log.abs());
-    let too_few = |&count: &usize| interval.spread.detectable_with(count) > distance;
+    let too_few = |&count: &usize| {
+        let all_keep = |distance: &dyn Fn(f64) -> f64| {
+            (intervals.iter()).all(|it| it.spread.detectable_with(count) <= distance(it.log))
+        };
+        let are_within = all_keep(&|log| margin.ratio().ln() - log.abs());
+        let (are_slower, are_faster) = (all_keep(&|log| log), all_keep(&|log| -log));
+        !(are_within || are_slower || are_faster)
+    };
     let counts: Vec<usize> = (boots + 1..=MAX_BOOTS).collect();
     match counts.get(counts.partition_point(too_few)) {
         Some(&count) => BootsNeeded::About(count),
         None => BootsNeeded::Over(MAX_BOOTS.max(boots)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::Pair;
+
+    /// Judges three boots a side that vary by 0.2%. The arguments are the slowdowns in percent at
+    /// the least, the typical and the greatest prices.
+    fn judged(percents: [f64; 3]) -> Judgement {
+        let [least, typical, greatest] = percents.map(|percent| {
+            let boots = |log: f64| vec![log - 0.002, log, log + 0.002];
+            let host = Pair {
+                baseline: boots(0.0),
+                variant: boots((percent / 100.0).ln_1p()),
+            };
+            Estimate::new(&[host], || 0.0).unwrap()
+        });
+        let (prices, margin) = (PriceRange { least, greatest }, Margin::default());
+        judge(Some(typical), Some(prices), margin, 3, false).unwrap()
+    }
+
+    #[test]
+    fn noise_at_the_ends_of_the_price_range_needs_more_boots() {
+        for percents in [[0.4, 1.0, 1.7], [-1.7, -1.0, -0.4], [-0.4, 0.1, 1.7]] {
+            let found = judged(percents);
+            assert_eq!(
+                (found.verdict, found.undecided),
+                (Verdict::Inconclusive, None)
+            );
+            assert!(
+                matches!(found.boots_needed, Some(BootsNeeded::About(5..=12))),
+                "{percents:?}: {found:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_price_range_that_spans_two_verdicts_depends_on_the_cpu() {
+        let found = judged([-0.5, 1.0, 3.0]);
+        assert_eq!(
+            (found.undecided, found.boots_needed),
+            (Some(Undecided::DependsOnCpu), None)
+        );
     }
 }
