@@ -3,6 +3,8 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use serde_json::Value;
+
 use crate::custom_builds::variant;
 use crate::lab::{Lab, entry, interval, number, profile};
 
@@ -95,7 +97,17 @@ fn a_loop_that_adds_under_1_percent_is_found() {
         1.0 < low && number(&slight["slowdown"]) < 1.012,
         "{slight:#}"
     );
-    let first = &profile(&report, "slight", "probe-syscall")["functions"][0];
+    let functions = &profile(&report, "slight", "probe-syscall")["functions"];
+    let is_proven = |function: &&Value| {
+        let [low, high] = interval(&function["cycles"]);
+        low > 0.0 || high < 0.0
+    };
+    let first = functions
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(is_proven)
+        .unwrap();
     assert_eq!(first["name"], "do_iret", "{first:#}");
     // The loop is 11 instructions, at 0.8 cycles each.
     let is_exact = |cycles: f64| (cycles / 8.8 - 1.0).abs() < 0.02;
