@@ -134,12 +134,17 @@ fn debians_later_package_shows_its_flush_in_make_cr3() {
     let functions = profile(&report, "package", "probe-syscall")["functions"]
         .as_array()
         .unwrap();
-    let gaining = functions.iter().filter(|it| number(&it["added"]) > 0.0);
-    let names = Vec::from_iter(gaining.take(4).map(|it| it["name"].as_str().unwrap()));
-    assert!(
-        names[0] == "flush_area_local" && names.contains(&"make_cr3"),
-        "{names:?}"
-    );
+    // Only the package has `_toggle_guest_pt` inlined into `toggle_guest_mode`, which moves cycles
+    // from one to the other and adds none.
+    let (inlined, others): (Vec<_>, Vec<_>) =
+        (functions.iter()).partition(|it| it["name"].as_str().unwrap().contains("toggle_guest_"));
+    let added: f64 = inlined
+        .iter()
+        .map(|it| number(&it["cycles"]["added"]))
+        .sum();
+    assert!(added.abs() < 100.0, "{inlined:#?}");
+    let names = Vec::from_iter(others.iter().take(2).map(|it| it["name"].as_str().unwrap()));
+    assert_eq!(names, ["flush_area_local", "make_cr3"]);
 }
 
 #[test]
