@@ -198,7 +198,7 @@ impl Settings {
         self.values.insert(parameter.name.to_owned(), value);
     }
 
-    /// Writes each parameter as the long option of the same name.
+    /// Writes each parameter that has more than one value as the long option of the same name.
     pub fn options(&self, parameters: &[Parameter]) -> Vec<String> {
         let option = |&parameter: &Parameter| {
             let option = format!("--{}", parameter.name.replace('_', "-"));
