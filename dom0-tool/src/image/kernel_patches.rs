@@ -70,8 +70,23 @@ fn replace_pauses(code: &mut [u8]) -> usize {
 /// timing fails anyway, after 100,000 port reads that each trap. Only GCC's split of the function
 /// is patched, because Linux itself patches the start of a whole function.
 fn skip_calibration(kernel: &mut [u8], map: &Map) {
-    let code = code_of(kernel, map, "native_calibrate_cpu_early.part.0");
-    if let Some(start) = code.and_then(|code| code.first_chunk_mut()) {
+    if let Some(code) = code_of(kernel, map, "native_calibrate_cpu_early.part.0") {
+        return_zero(code);
+    }
+}
+
+/// Makes a function return at once, unless that would overwrite a call, a jump or a NOP. Linux may
+/// patch those at boot, and it panics if one is not as it was built.
+fn return_zero(code: &mut [u8]) {
+    let may_be_patched = (Decoder::new(64, code, DecoderOptions::NONE).into_iter())
+        .take_while(|it| it.ip() < RETURN_ZERO.len() as u64)
+        .any(|it| {
+            matches!(
+                it.mnemonic(),
+                Mnemonic::Call | Mnemonic::Jmp | Mnemonic::Nop
+            )
+        });
+    if let Some(start) = code.first_chunk_mut().filter(|_| !may_be_patched) {
         *start = RETURN_ZERO;
     }
 }
@@ -97,6 +112,17 @@ mod tests {
         let mut code = *b"\xb8\xf3\x90\0\0\xf3\x90\xc3";
         assert_eq!(replace_pauses(&mut code), 1);
         assert_eq!(code, *b"\xb8\xf3\x90\0\0\x66\x90\xc3");
+    }
+
+    #[test]
+    fn a_return_overwrites_pushes_but_not_a_call_that_linux_patches() {
+        let mut pushes = *b"\x41\x57\x55\x53";
+        return_zero(&mut pushes);
+        assert_eq!(pushes, *b"\x31\xc0\xc3\x53");
+        let built = *b"\x55\x53\xff\x15\0\0\0\0";
+        let mut call = built;
+        return_zero(&mut call);
+        assert_eq!(call, built);
     }
 
     #[test]
