@@ -193,11 +193,15 @@ fn unseen_share(boots: usize) -> f64 {
 fn boots_needed(intervals: &[Interval], margin: Margin, boots: usize) -> BootsNeeded {
     const MAX_BOOTS: usize = 1000;
     let too_few = |&count: &usize| {
-        let all_keep = |distance: &dyn Fn(f64) -> f64| {
+        // `distance` gives how far a slowdown's logarithm is from the limit that it must not cross.
+        let all_exclude_limit = |distance: &dyn Fn(f64) -> f64| {
             (intervals.iter()).all(|it| it.spread.detectable_with(count) <= distance(it.log))
         };
-        let are_within = all_keep(&|log| margin.ratio().ln() - log.abs());
-        let (are_slower, are_faster) = (all_keep(&|log| log), all_keep(&|log| -log));
+        let are_within = all_exclude_limit(&|log| margin.ratio().ln() - log.abs());
+        let (are_slower, are_faster) = (
+            all_exclude_limit(&|log| log),
+            all_exclude_limit(&|log| -log),
+        );
         !(are_within || are_slower || are_faster)
     };
     let counts: Vec<usize> = (boots + 1..=MAX_BOOTS).collect();
