@@ -7,6 +7,7 @@
 
 mod attachment;
 mod bare_metal;
+mod description;
 mod estimate;
 mod format;
 mod guest;
@@ -30,7 +31,7 @@ use crate::matrix::{Accelerator, Counters, CpuModel, Lab, Platform};
 use crate::profile::{CostMetric, Pricing};
 use crate::xen::options::{boolean, name_of};
 use crate::xen::xentrace::EventMask;
-use crate::xen::{Build, BuiltFrom, GuestType, Options, Release, Shape};
+use crate::xen::{Build, BuiltFrom, GuestType, Options, Release};
 pub use attachment::Attachment;
 pub use guest::Guest;
 pub use members::{GuestRole, Member, Neighbour};
@@ -268,47 +269,6 @@ impl Plan {
 
     pub fn has_guests(&self, kind: GuestType) -> bool {
         self.all_members().any(|it| it.shape.kind == kind)
-    }
-
-    /// Describes where a variant's workloads run, such as `1 x pv, 16 vCPUs, 512 MiB`, `dom0` or
-    /// `plain Linux`, followed by any neighbours.
-    pub fn describe_guests(&self, variant: &Variant) -> String {
-        let jobs = || self.workloads.iter().map(|it| &it.job);
-        self.describe_domains(
-            variant,
-            jobs().all(Job::is_in_dom0),
-            self.has_client_guest(),
-        )
-    }
-
-    /// Describes the domains that take part in one job.
-    pub fn describe_guests_of(&self, variant: &Variant, job: &Job) -> String {
-        self.describe_domains(variant, job.is_in_dom0(), job.peer().is_some())
-    }
-
-    fn describe_domains(&self, variant: &Variant, in_dom0: bool, has_client: bool) -> String {
-        let Shape { vcpus, memory, .. } = variant.guest.shape;
-        let mut measured = match variant.platform {
-            Platform::Xen if in_dom0 => "dom0".into(),
-            Platform::Xen => variant.guest.to_string(),
-            Platform::PlainLinux if self.uses_xen() => {
-                format!("bare metal, {vcpus} CPUs, {memory}")
-            }
-            Platform::PlainLinux => "plain Linux".into(),
-        };
-        if let Some(client) = self.client.as_ref().filter(|_| has_client) {
-            measured += &format!(", with its client in {client}");
-            measured.extend(client.release.as_ref().map(|it| format!(", Linux {it}")));
-            measured.extend((!client.linux.is_empty()).then(|| format!(", {}", client.linux)));
-        }
-        match &self.neighbour {
-            Some(Neighbour { workload, guest }) => format!(
-                "{measured}, beside {guest} running {} ({})",
-                workload.name,
-                workload.job.describe_parameters()
-            ),
-            None => measured,
-        }
     }
 
     /// Lists the jobs of all workloads, including the neighbours' workload.

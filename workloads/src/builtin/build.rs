@@ -8,8 +8,8 @@ use std::time::Instant;
 use clap::Args;
 
 use super::Meter;
-use super::corpus::Random;
 use super::options::ParameterArg;
+use super::random::Random;
 use super::supervise::{ScratchOptions, output};
 use crate::Parameter;
 use crate::parameter::Defaults;

@@ -12,6 +12,7 @@ mod options;
 pub(crate) mod os;
 mod partner;
 pub(crate) mod probe;
+mod random;
 mod remote;
 mod run;
 pub(crate) mod schbench;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crate::builtin::checked;
-use crate::builtin::corpus::Random;
+use crate::builtin::random::Random;
 use crate::builtin::timing::{self, Timing};
 
 /// A sleep must make the vCPU block. It is therefore longer than both the path into idle and the
