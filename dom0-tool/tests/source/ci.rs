@@ -205,9 +205,9 @@ fn planted_xen<const N: usize>(revisions: [&str; N]) -> (PathBuf, [String; N]) {
 #[test]
 #[ignore = "slow: make test-slow"]
 fn on_real_xen_each_series_job_fails_a_slower_series() {
-    // GitLab's job compares `tip` with `base`, and GitHub's compares `switch` with its parent. In both
-    // pairs, the only difference is a loop in each context switch.
-    let (repository, [base, switch, tip]) = planted_xen(["base", "series~2", "series"]);
+    // GitLab's job compares `tip` with `base`, and GitHub's compares it with its parent. In both
+    // pairs, the only difference in Xen is a loop in each context switch.
+    let (repository, [base, tip]) = planted_xen(["base", "switch"]);
     let [(gitlab, junit), (github, summary)] = SERIES_JOBS;
     let project = Project::new(gitlab, &repository);
     project.run(&tip, &[("CI_MERGE_REQUEST_DIFF_BASE_SHA", &base)], 1);
@@ -236,7 +236,7 @@ fn on_real_xen_each_series_job_fails_a_slower_series() {
     }
 
     let project = Project::new(github, &repository);
-    project.run(&switch, &[], 1);
+    project.run(&tip, &[], 1);
     assert!(project.artifact(summary).contains("probe-pipe-cross"));
 }
 
