@@ -39,10 +39,14 @@ pub struct GatedRow<'a> {
     /// The one-sided p-value, before Holm's correction.
     pub p: Option<f64>,
     pub adjusted_p: Option<f64>,
-    /// The smallest true slowdown that would fail this row with 80% probability.
+    /// The smallest true slowdown that would fail this row with 80% probability. For estimated
+    /// cycles, it applies to the low end of the price range.
     pub detectable: Option<f64>,
     /// Whether the variant is shown to be slower by at most the margin.
     pub no_slower: bool,
+    /// Whether the slowdown exceeds the margin at some prices and not at others, in which case more
+    /// boots cannot settle the row.
+    pub depends_on_cpu: bool,
     estimate_is_past_margin: bool,
 }
 
@@ -93,6 +97,9 @@ impl<'a> Gate<'a> {
                 p: interval.map(|interval| interval.p_above(threshold)),
                 adjusted_p: None,
                 detectable,
+                depends_on_cpu: comparison.price_range.is_some_and(|range| {
+                    range.least.slowdown() <= threshold && threshold < range.greatest.slowdown()
+                }),
                 estimate_is_past_margin: comparison.slowdown().is_some_and(|it| it > threshold),
                 no_slower: intervals.is_some_and(|[_, greatest]| greatest.high <= threshold)
                     && undecided != Some(Undecided::NotExercised)

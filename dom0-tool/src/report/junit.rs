@@ -73,6 +73,9 @@ fn why_it_passes(row: &GatedRow, analysis: &Analysis, gate: &Gate) -> Option<Str
             count(gate.rows.len(), "row"),
             p_value(row.adjusted_p?)
         ),
+        false if row.comparison.price_range.is_some() => {
+            format!("it may be within the margin of {margin} at the low end of its price range")
+        }
         false => format!("its interval includes slowdowns within the margin of {margin}"),
     };
     Some(format!(

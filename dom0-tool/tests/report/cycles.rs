@@ -10,8 +10,8 @@ use xptibench::dataset::{
     Measurement, Pass, RunProfile, VerifiedBoot, count,
 };
 use xptibench::profile::{Activity, CostMetric, PerEvent, Pricing, Profile, Recording, Symbols};
-use xptibench::report::Format;
 use xptibench::report::commits::{Commits, MeasuredStep, cover_letter};
+use xptibench::report::{Format, gate_findings};
 use xptibench::source::{Built, Commit};
 use xptibench_lab_plugin::{CountKey, Operation, Operation::*};
 use xptibench_workloads::{Better, Work};
@@ -220,6 +220,34 @@ fn a_trade_of_instructions_for_a_cr3_write_depends_on_the_cpu() {
             &["depends on the CPU", "1.00 more CR3 writes", &fewer],
         );
     }
+}
+
+#[test]
+fn the_gate_advises_no_more_boots_where_the_price_range_spans_the_margin() {
+    // Three more TLB misses cost 3% at typical prices, and 30 of 2,600 cycles at the least.
+    let dataset = against_base(&[(Ordinary, 2000), (TlbMiss, 23), (TlbMissWithPcid, 23)]);
+    let rules = Rules {
+        fail_on_regression: true,
+        ..Rules::default()
+    };
+    let analysis = analyse(&dataset, Margin::default()).unwrap();
+    let gate = Gate::new(&analysis, rules);
+    assert_eq!(gate.outcome(), Some(GateOutcome::Inconclusive));
+    let findings = gate_findings(&analysis, &gate).join("\n");
+    says(
+        &findings,
+        &[
+            "over 2% slower on some CPUs but not on others",
+            "calls under v1: +3.0%",
+            "+1.2% to +6.7% over the price range",
+            "must reach that at the low end of its price range",
+        ],
+    );
+    assert!(!findings.contains("Measure more boots"), "{findings}");
+    says(
+        &render(&dataset, Format::Junit),
+        &["It passes because it may be within the margin of 2% at the low end of its price range"],
+    );
 }
 
 #[test]

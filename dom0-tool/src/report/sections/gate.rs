@@ -67,7 +67,18 @@ fn write_outcome(doc: &mut Document, analysis: &Analysis, gate: &Gate) {
                 "Gate inconclusive. These rows are estimated to be over {margin} slower, but the data \
                  neither proves that nor rules it out. Measure more boots, or pass them with --allow-inconclusive:"
             );
-            doc.list(&text, rows(|row| row.is_inconclusive()));
+            doc.list(
+                &text,
+                rows(|row| row.is_inconclusive() && !row.depends_on_cpu),
+            );
+            let text = format!(
+                "Gate inconclusive. These rows are estimated to be over {margin} slower on some CPUs but not on \
+                 others, which more boots cannot settle. Measure on hardware, or pass them with --allow-inconclusive:"
+            );
+            doc.list(
+                &text,
+                rows(|row| row.is_inconclusive() && row.depends_on_cpu),
+            );
         }
         GateOutcome::Passed if gate.rules.require_within => doc.paragraph(format!(
             "Gate passed: every row is shown to be at most {margin} slower."
@@ -99,8 +110,15 @@ fn describe(row: &GatedRow, margin: Margin) -> String {
                 false => row_verdict(comparison, margin),
             };
             let interval = numbers::interval(&interval);
+            // For estimated cycles, the gate tests the ends of the price range.
+            let prices = comparison.price_range.map(|range| {
+                let [least, greatest] =
+                    [range.least, range.greatest].map(|it| numbers::slowdown(it.slowdown()));
+                format!("; {least} to {greatest} over the price range")
+            });
+            let prices = prices.unwrap_or_default();
             format!(
-                "{}: {} ({interval}), {reason}",
+                "{}: {} ({interval}), {reason}{prices}",
                 name(row),
                 numbers::slowdown(slowdown)
             )
@@ -122,7 +140,11 @@ fn power(gate: &Gate) -> Option<String> {
         true => best,
         false => format!("from {best} to {worst}"),
     };
+    let prices = match (gate.rows.iter()).any(|row| row.comparison.price_range.is_some()) {
+        true => " An estimated slowdown must reach that at the low end of its price range.",
+        false => "",
+    };
     Some(format!(
-        "The smallest slowdown that this run could have caught, with 80% probability, is {range}."
+        "The smallest slowdown that this run could have caught, with 80% probability, is {range}.{prices}"
     ))
 }
