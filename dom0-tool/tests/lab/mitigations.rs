@@ -6,7 +6,7 @@ use crate::lab::{Lab, number};
 
 #[test]
 #[ignore = "slow: make test-slow"]
-fn xpti_is_found_to_be_the_expensive_one() {
+fn mitigations_are_ranked_by_their_cost_on_a_skylake() {
     let lab = Lab::new("mitigations", "");
     println!(
         "{}",
@@ -20,14 +20,15 @@ fn xpti_is_found_to_be_the_expensive_one() {
         .find(|it| it["workload"] == "stress-ng-msg")
         .unwrap();
     let ranking = messages["ranking"].as_array().unwrap();
-    assert!(
-        ranking.len() >= 3 && ranking[0]["name"] == "xpti",
-        "{messages:#}"
-    );
-    assert!(
-        number(&ranking[0]["interval"][0]) > number(&ranking[1]["interval"][1]),
-        "{messages:#}"
-    );
+    // A system call has 8 writes of MSR_SPEC_CTRL at 1,100 cycles each, and 4 VERWs at 550. The
+    // cost of XPTI lies between those two.
+    for (rank, name) in ["msr-sc", "xpti", "verw"].into_iter().enumerate() {
+        assert_eq!(ranking[rank]["name"], name, "{messages:#}");
+        assert!(
+            number(&ranking[rank]["interval"][0]) > number(&ranking[rank + 1]["interval"][1]),
+            "{messages:#}"
+        );
+    }
 
     // No two variants booted alike, by Xen's own account.
     let state = |step: &Value| {
@@ -37,7 +38,8 @@ fn xpti_is_found_to_be_the_expensive_one() {
         )
     };
     let states = std::collections::BTreeSet::from_iter(lab.steps("verified").iter().map(state));
-    assert_eq!(states.len(), ranking.len() + 2);
+    // The variants without a rank are `baseline`, `none` and `no-spec-ctrl-bits`.
+    assert_eq!(states.len(), ranking.len() + 3);
 }
 
 #[test]
