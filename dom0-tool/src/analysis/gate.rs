@@ -46,7 +46,7 @@ pub struct GatedRow<'a> {
     pub no_slower: bool,
     /// Whether the slowdown exceeds the margin at some prices and not at others, in which case more
     /// boots cannot settle the row.
-    pub depends_on_cpu: bool,
+    pub price_range_spans_margin: bool,
     estimate_is_past_margin: bool,
 }
 
@@ -97,8 +97,9 @@ impl<'a> Gate<'a> {
                 p: interval.map(|interval| interval.p_above(threshold)),
                 adjusted_p: None,
                 detectable,
-                depends_on_cpu: comparison.price_range.is_some_and(|range| {
-                    range.least.slowdown() <= threshold && threshold < range.greatest.slowdown()
+                price_range_spans_margin: comparison.price_range.is_some_and(|range| {
+                    let [least, greatest] = range.slowdowns();
+                    least <= threshold && threshold < greatest
                 }),
                 estimate_is_past_margin: comparison.slowdown().is_some_and(|it| it > threshold),
                 no_slower: intervals.is_some_and(|[_, greatest]| greatest.high <= threshold)

@@ -22,6 +22,13 @@ pub struct PriceRange {
     pub greatest: Estimate,
 }
 
+impl PriceRange {
+    /// Returns the least and the greatest slowdown, as ratios.
+    pub fn slowdowns(self) -> [f64; 2] {
+        [self.least.slowdown(), self.greatest.slowdown()]
+    }
+}
+
 impl WeightedComparison<'_, '_> {
     pub fn slowdown(self) -> Option<Estimate> {
         self.estimate(|_| Some(1.0))

@@ -117,7 +117,7 @@ fn price(event: &PricedEvent) -> Value {
 /// metric is estimated cycles.
 fn on_other_cpus(prices: Option<PriceRange>, with_pcid: Option<Estimate>) -> Value {
     json!({
-        "price_range": prices.map(|range| [range.least.slowdown(), range.greatest.slowdown()]),
+        "price_range": prices.map(|range| range.slowdowns()),
         "slowdown_with_pcid": with_pcid.map(|estimate| estimate.slowdown()),
     })
 }

@@ -74,7 +74,7 @@ fn table(rows: &[CheckedSlowdown]) -> Table {
 fn json(check: &ModelCheck) -> Value {
     let slowdown = |row: &Comparison| {
         let interval = row.estimate.and_then(|it| it.interval);
-        let prices = (row.price_range).map(|it| [it.least.slowdown(), it.greatest.slowdown()]);
+        let prices = row.price_range.map(|it| it.slowdowns());
         json!({
             "metric": row.key.metric, "slowdown": row.slowdown(),
             "interval": interval.map(|it| [it.low, it.high]),

@@ -125,7 +125,7 @@ pub fn one_line(row: &Comparison, margin: Margin) -> String {
 /// Explains the verdict "depends on the CPU". Returns `None` for any other verdict.
 pub fn explain_cpu_dependence(row: &Comparison) -> Option<String> {
     let range = row.price_range.filter(|_| depends_on_cpu(row))?;
-    let [least, greatest] = [range.least, range.greatest].map(|it| slowdown(it.slowdown()));
+    let [least, greatest] = range.slowdowns().map(slowdown);
     let events = row
         .moved_events
         .iter()

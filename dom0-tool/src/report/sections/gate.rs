@@ -69,7 +69,7 @@ fn write_outcome(doc: &mut Document, analysis: &Analysis, gate: &Gate) {
             );
             doc.list(
                 &text,
-                rows(|row| row.is_inconclusive() && !row.depends_on_cpu),
+                rows(|row| row.is_inconclusive() && !row.price_range_spans_margin),
             );
             let text = format!(
                 "Gate inconclusive. These rows are estimated to be over {margin} slower on some CPUs but not on \
@@ -77,7 +77,7 @@ fn write_outcome(doc: &mut Document, analysis: &Analysis, gate: &Gate) {
             );
             doc.list(
                 &text,
-                rows(|row| row.is_inconclusive() && row.depends_on_cpu),
+                rows(|row| row.is_inconclusive() && row.price_range_spans_margin),
             );
         }
         GateOutcome::Passed if gate.rules.require_within => doc.paragraph(format!(
@@ -111,12 +111,10 @@ fn describe(row: &GatedRow, margin: Margin) -> String {
             };
             let interval = numbers::interval(&interval);
             // For estimated cycles, the gate tests the ends of the price range.
-            let prices = comparison.price_range.map(|range| {
-                let [least, greatest] =
-                    [range.least, range.greatest].map(|it| numbers::slowdown(it.slowdown()));
-                format!("; {least} to {greatest} over the price range")
-            });
-            let prices = prices.unwrap_or_default();
+            let ends = comparison.price_range.map(|range| range.slowdowns());
+            let prices = numbers::range(ends, numbers::slowdown)
+                .map(|range| format!("; {range} over the price range"))
+                .unwrap_or_default();
             format!(
                 "{}: {} ({interval}), {reason}{prices}",
                 name(row),

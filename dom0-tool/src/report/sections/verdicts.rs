@@ -67,7 +67,7 @@ pub fn verdict_table(first_heading: &str, rows: &[SummaryRow]) -> Table {
 pub fn other_cpus_table(rows: &[SummaryRow]) -> Table {
     let bounds = |row: &SummaryRow| {
         let extremes = row.estimate.and(row.price_range)?;
-        Some([extremes.least.slowdown(), extremes.greatest.slowdown()])
+        Some(extremes.slowdowns())
     };
     Table::of(rows.iter().filter(|row| bounds(row).is_some()))
         .text("On other CPUs", |row| &row.name)
