@@ -23,7 +23,7 @@ pub use origin::Origin;
 pub use run::{
     BootId, Conditions, ExecutedCode, Incident, MeasuredRun, Measurement, Pass, RunProfile, Sample,
 };
-pub use warning::{VariantNames, Warning};
+pub use warning::{DifferingBoots, VariantNames, Warning};
 
 /// A string that many samples share.
 pub type Text = Arc<str>;

@@ -97,20 +97,23 @@ pub enum Warning {
     // The host environment.
     #[error(
         "Boot {} and boot {} differ in a setting that no variant changes, which contributes to \
-         any difference. {label}: \"{}\" and \"{}\".",
-        .boots[0], .boots[1], .values[0], .values[1]
+         any difference. {label}: \"{}\" and \"{}\".{}",
+        .boots.names[0], .boots.names[1], .values[0], .values[1], .boots.describe_other_variants()
     )]
     HostSettingDiffers {
-        boots: [String; 2],
+        boots: DifferingBoots,
         label: &'static str,
         values: [String; 2],
     },
     #[error(
         "Boot {} and boot {} differ in the mitigations that Linux chose for itself, whose cost \
-         contributes to any difference: {changes}.",
-        .boots[0], .boots[1]
+         contributes to any difference: {changes}.{}",
+        .boots.names[0], .boots.names[1], .boots.describe_other_variants()
     )]
-    LinuxMitigationsDiffer { boots: [String; 2], changes: String },
+    LinuxMitigationsDiffer {
+        boots: DifferingBoots,
+        changes: String,
+    },
     #[error("The host's own `{0}` stays in force in every variant.")]
     HostOptionStays(String),
     #[error(
@@ -241,5 +244,23 @@ pub struct VariantNames(pub String, pub String);
 impl std::fmt::Display for VariantNames {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(f, "{} and {}", self.0, self.1)
+    }
+}
+
+/// The boots that differ in something that their variants do not ask for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DifferingBoots {
+    /// The first two that differ, such as "0003 of xpti-on".
+    pub names: [String; 2],
+    /// The variants of the remaining boots that differ.
+    pub other_variants: Vec<String>,
+}
+
+impl DifferingBoots {
+    fn describe_other_variants(&self) -> String {
+        match self.other_variants.as_slice() {
+            [] => String::new(),
+            names => format!(" Such a difference also affects {}.", names.join(", ")),
+        }
     }
 }

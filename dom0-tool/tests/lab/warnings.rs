@@ -198,6 +198,35 @@ fn boots_that_differ_in_their_host_environment_get_a_warning() {
 }
 
 #[test]
+fn every_variant_whose_environment_differs_from_the_baselines_is_named() {
+    let cases = [
+        ("verified", "/host/tuning", "microcode"),
+        ("guest-up", "/guest/vulnerabilities", "spectre_v2"),
+    ];
+    for (kind, part, key) in cases {
+        // Boots 2, 3 and 5 are the baseline's. Boots 4 and 6 each get a variant of their own.
+        let lab = copy_of("format-2-quick", "every-variant");
+        let mut plan: Value =
+            serde_json::from_slice(&fs::read(lab.path("out/plan.json")).unwrap()).unwrap();
+        for (slot, index, name) in [(3, 2, "third"), (5, 3, "fourth")] {
+            let mut variant = plan["variants"][1].clone();
+            variant["name"] = json!(name);
+            plan["variants"].as_array_mut().unwrap().push(variant);
+            plan["slots"][slot]["variant"] = json!(index);
+        }
+        fs::write(lab.path("out/plan.json"), plan.to_string()).unwrap();
+        for (boot, value) in (1..).zip(["new", "old", "old", "old", "old", "new"]) {
+            edit(&lab, boot, kind, |step| {
+                step.pointer_mut(part).unwrap()[key] = json!(value)
+            });
+        }
+        let report = lab.report();
+        assert_warns(&report, "Boot 0002 of xpti-off and boot 0001 of xpti-on");
+        assert_warns(&report, "Such a difference also affects fourth.");
+    }
+}
+
+#[test]
 fn a_default_that_moves_with_a_removal_is_named() {
     let lab = copy_of("format-1", "moved");
     let mut plan: Value =

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use crate::dataset::Warning;
+use crate::dataset::{DifferingBoots, Warning};
 use crate::plan::{Plan, Variant};
 use crate::store::Attempt;
 use crate::xen::options::name_of;
@@ -164,19 +164,34 @@ fn check_linux_mitigations(plan: &Plan, boots: &[&Attempt]) -> Option<Warning> {
     Some(Warning::LinuxMitigationsDiffer { boots, changes })
 }
 
-/// Finds two boots that differ in `value` although their variants agree on `requested`. Returns their
-/// names, such as "3 of xpti-on", and their values.
+/// Finds the boots that differ in `value` although their variants agree on `requested`, and the values
+/// of the first two. Each boot is compared with the baseline's first boot if their variants agree on
+/// `requested`, and otherwise with the first boot whose variant does.
 fn unexplained_difference<'a, V: Clone + Eq + std::hash::Hash, R: PartialEq>(
     plan: &'a Plan,
     boots: &[&'a Attempt],
     value: impl Fn(&'a Attempt) -> Option<V>,
     requested: impl Fn(&'a Variant) -> R,
-) -> Option<([String; 2], [V; 2])> {
+) -> Option<(DifferingBoots, [V; 2])> {
     let variant = |boot: &Attempt| plan.variant_of(boot.slot);
     let known = boots.iter().filter_map(|&boot| Some((boot, value(boot)?)));
-    let distinct = known.unique_by(|(boot, value)| (&variant(boot).name, value.clone()));
-    let [a, b] = (distinct.collect_vec().into_iter().array_combinations())
-        .find(|[a, b]| a.1 != b.1 && requested(variant(a.0)) == requested(variant(b.0)))?;
-    let names = [a.0, b.0].map(|boot| format!("{} of {}", boot.boot, variant(boot).name));
-    Some((names, [a.1, b.1]))
+    let distinct = known
+        .unique_by(|(boot, value)| (&variant(boot).name, value.clone()))
+        .sorted_by_key(|(boot, _)| variant(boot).name != plan.baseline)
+        .collect_vec();
+    let mut pairs = distinct.iter().filter_map(|other| {
+        let wanted = requested(variant(other.0));
+        let first = (distinct.iter()).find(|(boot, _)| requested(variant(boot)) == wanted)?;
+        (first.1 != other.1).then_some([first, other])
+    });
+    let [first, second] = pairs.next()?;
+    let other_variants = pairs
+        .map(|[_, (boot, _)]| &variant(boot).name)
+        .filter(|&name| *name != variant(second.0).name)
+        .unique();
+    let boots = DifferingBoots {
+        names: [first.0, second.0].map(|boot| format!("{} of {}", boot.boot, variant(boot).name)),
+        other_variants: other_variants.cloned().collect(),
+    };
+    Some((boots, [first.1.clone(), second.1.clone()]))
 }
