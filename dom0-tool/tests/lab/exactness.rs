@@ -145,4 +145,7 @@ fn sixteen_pcpus_give_a_report_with_no_void_counts() {
             assert!(number(&row["guest_switch_rate"][side]) > 0.0, "{row:#}");
         }
     }
+    // This control reads +5%, and over +9% if it is so short that starting its workers counts.
+    let control = row(&report, "xpti-on", "stress-ng-memcpy");
+    assert!(number(&control["slowdown"]) < 1.075, "{control:#}");
 }

@@ -227,6 +227,18 @@ fn every_variant_whose_environment_differs_from_the_baselines_is_named() {
 }
 
 #[test]
+fn cycles_from_several_pcpus_have_a_note_on_timer_interrupts() {
+    let lab = copy_of("format-3", "shared-clock");
+    let notes = || lab.report()["notes"].to_string();
+    assert!(!notes().contains("share one clock"));
+    let mut plan: Value =
+        serde_json::from_slice(&fs::read(lab.path("out/plan.json")).unwrap()).unwrap();
+    plan["pcpus"] = json!(16);
+    fs::write(lab.path("out/plan.json"), plan.to_string()).unwrap();
+    assert!(notes().contains("The 16 emulated pCPUs share one clock"));
+}
+
+#[test]
 fn a_default_that_moves_with_a_removal_is_named() {
     let lab = copy_of("format-1", "moved");
     let mut plan: Value =

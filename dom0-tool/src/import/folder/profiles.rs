@@ -117,6 +117,7 @@ impl<'a> ProfileReader<'a> {
         if plan.estimates_cycles() {
             judge_only_cycles(dataset, plan);
             dataset.notes.extend(unchecked_guest_types(plan));
+            dataset.notes.extend(describe_shared_clock(plan));
         }
     }
 }
@@ -258,6 +259,19 @@ fn unchecked_guest_types(plan: &Plan) -> Option<String> {
         format!(
             "The cycle model has not been checked against hardware for {names} guests. Its prices \
              for a VM exit and a nested page walk are rough."
+        )
+    })
+}
+
+/// Every pCPU's instructions advance the one instruction clock, so a pCPU does less work between two
+/// timer ticks while the others are busy.
+fn describe_shared_clock(plan: &Plan) -> Option<String> {
+    let pcpus = plan.pcpus;
+    (pcpus > 1).then(|| {
+        format!(
+            "The {pcpus} emulated pCPUs share one clock, so the same work takes up to {pcpus} times \
+             as many timer interrupts as on one pCPU. This overstates a change in the cost of an \
+             interrupt, most of all for a workload that stays in user mode."
         )
     })
 }
