@@ -74,7 +74,8 @@ fn every_workload_gives_a_sample_on_xen() {
 #[test]
 #[ignore = "slow: make test-slow"]
 fn xen_2018_full_runs_to_a_report() {
-    assert_eq!(measured("xen-2018-full", None).len(), 24);
+    // The preset has 23 workloads, and runs fio with three presets.
+    assert_eq!(measured("xen-2018-full", None).len(), 25);
 }
 
 #[test]
