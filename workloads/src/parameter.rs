@@ -67,6 +67,9 @@ pub struct Parameter {
     /// If a matrix sets one of these other parameters, this one takes its full-size default even in
     /// the lab, because its lab default was chosen for their defaults.
     pub(crate) lab_default_unless: &'static [&'static str],
+    /// Runs are pooled only if their parameters are described alike. This is false for a parameter
+    /// whose full-size default is how the workload ran in releases that lacked the parameter.
+    pub(crate) is_described_at_full_default: bool,
     /// Whether the lab default applies under KVM too, because the full-size one needs a long run.
     pub(crate) lab_default_under_kvm: bool,
 }
@@ -102,6 +105,7 @@ impl Parameter {
             help,
             kind,
             lab_default_unless: &[],
+            is_described_at_full_default: true,
             lab_default_under_kvm: false,
         }
     }

@@ -1,7 +1,9 @@
 //! Every workload gives a valid sample.
 
+use std::time::{Duration, Instant};
+
 use xptibench_workloads::{
-    Job, ParameterKind, SERVER_VARIABLE, UserCommand, UserMetric, workloads,
+    Job, ParameterKind, Program, SERVER_VARIABLE, Size, UserCommand, UserMetric, workloads,
 };
 
 use crate::rig::{Rig, can_run, finish, job, run, valid};
@@ -64,6 +66,46 @@ fn every_workload_and_every_choice_gives_a_sample() {
                 "{job:?}"
             );
         }
+    }
+}
+
+#[test]
+fn the_window_of_one_child_leaves_out_what_comes_before_and_after() {
+    let script = "(sleep 0.3); (true); sleep 0.3; true";
+    let arguments = ["run", "--only-child=2", "--", "sh", "-c", script];
+    let program = Program::BuiltIn(arguments.map(str::to_owned).to_vec());
+    let (rig, began) = (Rig::new(), Instant::now());
+    let output = finish(rig.command(&program).spawn().unwrap());
+    let span = output.span().expect(&output.stderr);
+    let measured = Duration::from_nanos(span.end.nanos - span.start.nanos);
+    assert!(began.elapsed() - measured > Duration::from_millis(600));
+}
+
+#[test]
+fn fio_leaves_out_its_start_up_only_in_the_lab() {
+    let fio = |size| Job::new("fio", &Default::default(), size).unwrap();
+    let narrows = |size| format!("{:?}", fio(size).program()).contains("--only-child=2");
+    assert!(narrows(Size::Lab) && !narrows(Size::Full));
+    // A run on hardware is pooled with those from before the parameter existed, and one in the lab is not.
+    assert_eq!(
+        fio(Size::Full).describe_parameters(),
+        "direct=false mebibytes=2048 preset=aio-random-write record=64"
+    );
+    assert!(
+        fio(Size::Lab)
+            .describe_parameters()
+            .ends_with("steady=true")
+    );
+}
+
+#[test]
+fn the_lab_compresses_a_text_of_the_full_size() {
+    for name in ["compress", "decompress"] {
+        assert!(
+            job(name, "")
+                .describe_parameters()
+                .contains("mebibytes=64 ")
+        );
     }
 }
 

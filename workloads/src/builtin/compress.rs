@@ -19,10 +19,12 @@ pub const CODEC: Parameter = Parameter::choice(
     "the program, run on one thread at its default level",
     &["zstd", "gzip", "bzip2", "xz"],
 );
+/// The lab makes fewer passes over a text of the same size. Each pass starts the program and faults
+/// its buffers in, and with a short text that would be most of what a mitigation slows.
 pub const MEBIBYTES: Parameter = Parameter::integer(
     "mebibytes",
     "size of the text",
-    Defaults { full: 64, lab: 2 },
+    Defaults { full: 64, lab: 64 },
     1..=4096,
 );
 

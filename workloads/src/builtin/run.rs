@@ -4,8 +4,9 @@
 use std::io;
 use std::process::{Command, ExitStatus};
 
-use clap::{Args, Parser};
+use clap::{Args, Parser, value_parser};
 
+use super::steady::{self, Window};
 use super::supervise::{ScratchOptions, output};
 use super::{BuiltInCli, IoContext, Meter};
 use crate::process::from_words;
@@ -17,6 +18,9 @@ pub struct RunOptions {
     /// Run the program once beforehand, unmeasured, with this argument added
     #[arg(long, value_name = "ARGUMENT", allow_hyphen_values = true)]
     prepare_with: Option<String>,
+    /// Measure only while the program's Nth process or thread exists
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    only_child: Option<u64>,
     /// The program and its arguments; it starts in the scratch folder
     #[arg(last = true, required = true)]
     program: Vec<String>,
@@ -27,12 +31,16 @@ pub fn run(options: &RunOptions, meter: &mut Meter) -> io::Result<String> {
     let in_scratch = |more: Option<&String>| {
         let mut program = from_words(&options.program)?;
         program.args(more).current_dir(scratch.path());
-        output(program)
+        io::Result::Ok(program)
     };
     if let Some(argument) = &options.prepare_with {
-        in_scratch(Some(argument))?;
+        output(in_scratch(Some(argument))?)?;
     }
-    meter.measure(|| in_scratch(None))
+    let program = in_scratch(None)?;
+    match options.only_child {
+        Some(nth) => steady::measure(program, &Window::of_child(nth), meter),
+        None => meter.measure(|| output(program)),
+    }
 }
 
 #[derive(Args)]

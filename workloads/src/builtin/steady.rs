@@ -7,7 +7,7 @@
 
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::ExitStatus;
+use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use clap::{Args, value_parser};
@@ -27,6 +27,19 @@ const SETTLE: Duration = Duration::from_millis(2200);
 
 #[derive(Args)]
 pub struct SteadyOptions {
+    #[command(flatten)]
+    window: Window,
+    /// Give the program System V message queues of this size, where that is allowed
+    #[arg(long, value_name = "BYTES")]
+    queue_bytes: Option<u32>,
+    /// The program and its arguments
+    #[arg(last = true, required = true)]
+    program: Vec<String>,
+}
+
+// The part of a program's run that is measured.
+#[derive(Args)]
+pub struct Window {
     /// Measure from when the program makes its Nth process or thread
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     from_child: u64,
@@ -36,15 +49,19 @@ pub struct SteadyOptions {
     /// Pause the program first, until the kernel has finished the deferred work from its start-up
     #[arg(long)]
     settle: bool,
-    /// Give the program System V message queues of this size, where that is allowed
-    #[arg(long, value_name = "BYTES")]
-    queue_bytes: Option<u32>,
-    /// The program and its arguments
-    #[arg(last = true, required = true)]
-    program: Vec<String>,
 }
 
-/// The program inherits stdout and stderr, so its output is the same as without this command.
+impl Window {
+    /// The lifetime of the program's `nth` process or thread.
+    pub fn of_child(nth: u64) -> Self {
+        Self {
+            from_child: nth,
+            until_it_exits: true,
+            settle: false,
+        }
+    }
+}
+
 pub fn run(options: &SteadyOptions, meter: &mut Meter) -> io::Result<String> {
     // An IPC namespace limits the change to this run. Without root, the queue size is left
     // unchanged.
@@ -53,23 +70,27 @@ pub fn run(options: &SteadyOptions, meter: &mut Meter) -> io::Result<String> {
     {
         let _ = std::fs::write("/proc/sys/kernel/msgmnb", bytes.to_string());
     }
-    let mut program = from_words(&options.program)?;
+    measure(from_words(&options.program)?, &options.window, meter)
+}
+
+/// The program inherits stdout and stderr, so its output is the same as when it runs by itself.
+pub fn measure(mut program: Command, window: &Window, meter: &mut Meter) -> io::Result<String> {
     die_with_parent(&mut program, Signal::SIGKILL);
     // SAFETY: the closure makes one system call, which is allowed between fork and exec.
     unsafe { program.pre_exec(|| Ok(ptrace::traceme()?)) };
     let name = program.get_program().display().to_string();
     let mut child = (program.spawn()).context(format_args!("start {name} under ptrace"))?;
     let parent = pid_of(&child);
-    let status = match until_child(parent, options.from_child)? {
+    let status = match until_child(parent, window.from_child)? {
         TraceResult::End(status) => status,
         TraceResult::Child(last) => {
-            let (watched, other) = if options.until_it_exits {
+            let (watched, other) = if window.until_it_exits {
                 (last, parent)
             } else {
                 (parent, last)
             };
             ptrace::setoptions(watched, Trace::PTRACE_O_TRACEEXIT)?;
-            if options.settle {
+            if window.settle {
                 std::thread::sleep(SETTLE);
             }
             let killed = meter.measure(|| {

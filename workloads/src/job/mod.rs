@@ -223,8 +223,16 @@ impl Job {
     /// have the same name and description do the same work.
     pub fn describe_parameters(&self) -> String {
         let parameters = match &self.origin {
-            JobOrigin::Tool(Settings { values, .. }) => {
-                let pairs = values.iter().map(|(name, value)| format!("{name}={value}"));
+            JobOrigin::Tool(Settings { workload, values }) => {
+                let is_left_out = |name: &str, value: &Value| {
+                    workload.parameters.iter().any(|it| {
+                        it.name == name
+                            && !it.is_described_at_full_default
+                            && *value == it.default(Size::Full)
+                    })
+                };
+                let described = (values.iter()).filter(|(name, value)| !is_left_out(name, value));
+                let pairs = described.map(|(name, value)| format!("{name}={value}"));
                 pairs.collect::<Vec<_>>().join(" ")
             }
             JobOrigin::User(workload) => workload.describe(),

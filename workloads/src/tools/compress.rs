@@ -33,8 +33,8 @@ const COMPRESS: Workload = Workload {
     ..Workload::DEFAULT
 };
 
-const COMPRESSIONS: Parameter = passes(Defaults { full: 10, lab: 3 });
-const DECOMPRESSIONS: Parameter = passes(Defaults { full: 40, lab: 8 });
+const COMPRESSIONS: Parameter = passes(Defaults { full: 10, lab: 1 });
+const DECOMPRESSIONS: Parameter = passes(Defaults { full: 40, lab: 1 });
 
 fn invocation(settings: &Settings) -> Invocation {
     let (codec, mebibytes) = (settings.text(CODEC), settings.integer(MEBIBYTES));

@@ -21,7 +21,7 @@ pub(super) const TOOL: Tool = Tool {
     workloads: &[Workload {
         name: "fio",
         summary: "Reading or writing one large file on a disk",
-        parameters: &[PRESET, MEBIBYTES, RECORD, DIRECT],
+        parameters: &[PRESET, MEBIBYTES, RECORD, DIRECT, STEADY],
         invocation,
         read,
         // fio's rate covers only the I/O, which may be a small part of the process's lifetime.
@@ -68,6 +68,12 @@ const RECORD: Parameter = Parameter::integer(
     4..=1024,
 );
 const DIRECT: Parameter = Parameter::flag("direct", "bypass the page cache");
+/// fio calibrates its clock as it starts, by calling `clock_gettime` for a fixed time. At the lab's
+/// size that would be most of its system calls, and a slower variant would make fewer of them.
+const STEADY: Parameter = Parameter {
+    is_described_at_full_default: false,
+    ..Parameter::STEADY
+};
 
 /// The number of requests in one pass. fio omits a last request that would not fit in the file.
 fn requests(settings: &Settings) -> u64 {
@@ -94,6 +100,8 @@ fn invocation(settings: &Settings) -> Invocation {
     let disk = disk_size(mebibytes);
     let mut command = args!["run", format!("--disk={disk}")];
     command.extend(preparation.map(|option| format!("--prepare-with={option}")));
+    // fio starts a helper thread, and then the process that does the I/O.
+    command.extend(settings.flag(STEADY).then(|| "--only-child=2".to_owned()));
     let fio = format!(
         "-- fio --output-format=json --eta=never --name=scratch --clocksource=clock_gettime \
          --disk_util=0 --end_fsync=1 {options} --size={mebibytes}M --bs={record}K --direct={}",
