@@ -2,12 +2,11 @@
 //! under `perf stat`.
 
 use std::io;
-use std::process::{Command, ExitStatus};
 
 use clap::{Args, Parser, value_parser};
 
 use super::steady::{self, Window};
-use super::supervise::{ScratchOptions, output};
+use super::supervise::{ScratchOptions, check_status, output};
 use super::{BuiltInCli, IoContext, Meter};
 use crate::process::from_words;
 
@@ -64,16 +63,4 @@ pub fn under_perf(options: &PerfOptions, meter: &mut Meter) -> io::Result<String
     // The program inherits stdout and stderr, so its output is the same as without perf.
     let status = meter.measure(|| program.status().context("start the program"))?;
     check_status(&program, status)
-}
-
-/// Checks the status of a program that inherited stdout and stderr. On success there is nothing
-/// more to print.
-pub fn check_status(program: &Command, status: ExitStatus) -> io::Result<String> {
-    match status.success() {
-        true => Ok(String::new()),
-        false => Err(io::Error::other(format!(
-            "{} failed ({status})",
-            program.get_program().display()
-        ))),
-    }
 }

@@ -17,7 +17,7 @@ use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
-use super::run::check_status;
+use super::supervise::check_status;
 use super::{IoContext, Meter};
 use crate::process::{die_with_parent, from_words, pid_of};
 

@@ -7,6 +7,6 @@ mod process;
 mod scratch;
 mod servers;
 
-pub use process::{Daemons, Process, START_LIMIT, locate, output};
+pub use process::{Daemons, Process, START_LIMIT, check_status, locate, output};
 pub use scratch::{Scratch, ScratchOptions};
 pub use servers::{Servers, free_address, is_listening};

@@ -48,6 +48,18 @@ pub fn output(command: Command) -> io::Result<String> {
     Process::start(command, Signal::SIGTERM)?.finish(|_| Ok(()), None)
 }
 
+/// Checks the status of a program that inherited stdout and stderr. On success there is nothing
+/// more to print.
+pub fn check_status(program: &Command, status: ExitStatus) -> io::Result<String> {
+    match status.success() {
+        true => Ok(String::new()),
+        false => Err(io::Error::other(format!(
+            "{} failed ({status})",
+            program.get_program().display()
+        ))),
+    }
+}
+
 pub struct Process {
     name: String,
     supervisor: Supervisor,
